@@ -1,0 +1,78 @@
+# make            build/mixprof and the Mono hook
+# make sanitize   the same and the unit tests, with ASan and UBSan, in build/sanitize
+# make lint       clang-format and clang-tidy; FILES=... narrows it
+#
+# A folder with rules of its own keeps them in build.mk.
+
+BUILD ?= build
+CLANG ?= clang
+PKG_CONFIG ?= pkg-config
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+CFLAGS ?= -O2 -g
+
+ARCH := $(if $(filter aarch64%,$(shell $(CC) -dumpmachine)),arm64,x86_64)
+VERSION := $(shell sed -n 's/.*VERSION_TEXT "\(.*\)"/\1/p' common/version.h)
+
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+INCLUDES := -D_GNU_SOURCE -I. -Iuserspace -Iuserspace/include -isystem $(BUILD)/generated
+COMPILE = $(CC) -std=gnu11 $(WARNINGS) $(INCLUDES) $(CPPFLAGS) -fPIC -fvisibility=hidden \
+	-ffunction-sections -pthread $(CFLAGS) $(SANITIZE) -MMD -MP
+LINK = $(CC) -pthread $(CFLAGS) $(SANITIZE) -Wl,--as-needed,--gc-sections $(LDFLAGS)
+LIBRARIES := -lbpf -ldw -lelf -lzstd -llzma -lz -lm
+
+LIBRARY_FOLDERS := common symbolizer \
+	$(addprefix userspace/,stream unwind profile formats sampler runtimes session agent)
+sources_in = $(sort $(wildcard $(addsuffix /*.c,$1) $(addsuffix /*/*.c,$1)))
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,$1))
+LIBRARY_OBJECTS := $(call objects_in,$(LIBRARY_FOLDERS))
+CLI_OBJECTS := $(call objects_in,userspace/cli)
+UNIT_OBJECTS := $(call objects_in,tests/unit)
+# Files under $(BUILD)/generated that sources include.
+GENERATED :=
+
+Q := $(if $(V),,@)
+announce = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D)
+
+.PHONY: all unit-tests sanitize lint format clean
+.DELETE_ON_ERROR:
+all: $(BUILD)/mixprof
+unit-tests: $(BUILD)/unit-tests
+
+include $(wildcard */build.mk userspace/*/build.mk userspace/*/*/build.mk tests/*/build.mk)
+
+$(BUILD)/%.o: %.c | $(GENERATED)
+	$(call announce,CC)
+	$(Q)$(COMPILE) -c $< -o $@
+
+$(BUILD)/internal.a: $(LIBRARY_OBJECTS)
+	$(call announce,AR)
+	$(Q)rm -f $@ && $(AR) rcsT $@ $^
+
+$(BUILD)/mixprof: $(CLI_OBJECTS) $(BUILD)/internal.a
+	$(call announce,LINK)
+	$(Q)$(LINK) $^ $(LIBRARIES) -o $@
+
+$(BUILD)/unit-tests: $(UNIT_OBJECTS) $(BUILD)/internal.a
+	$(call announce,LINK)
+	$(Q)$(LINK) $^ $(LIBRARIES) -lcunit -o $@
+
+sanitize:
+	$(Q)$(MAKE) --no-print-directory BUILD=build/sanitize CC=$(CLANG) CFLAGS='-O1 -g' \
+		SANITIZE='-fsanitize=address,undefined -fno-sanitize-recover=all' all unit-tests
+
+FILES ?= $(shell find $(wildcard bpf common symbolizer userspace tests examples) -name '*.[ch]')
+TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS)
+
+lint: $(addprefix tidy/,$(filter %.c,$(FILES)))
+	$(Q)clang-format --dry-run --Werror $(FILES)
+
+tidy/%: % | $(GENERATED)
+	$(Q)output=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>&1) || { echo "$$output"; false; }
+
+format:
+	$(Q)clang-format -i $(FILES)
+
+clean:
+	rm -rf build
+
+-include $(patsubst %.o,%.d,$(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(UNIT_OBJECTS))

@@ -1,0 +1,51 @@
+#include "common/text.h"
+
+size_t text_decode_utf8(const char *text, uint32_t *code_point)
+{
+	static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
+	const uint8_t *bytes = (const uint8_t *)text;
+
+	*code_point = bytes[0];
+	if (bytes[0] < 0x80)
+		return 1;
+	if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+		return 0;
+	size_t length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
+	uint32_t value = bytes[0] & (0x7f >> length);
+
+	for (size_t i = 1; i < length; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		value = value << 6 | (bytes[i] & 0x3f);
+	}
+	if (value < smallest[length] || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff))
+		return 0;
+	*code_point = value;
+	return length;
+}
+
+static bool is_control(uint32_t code_point)
+{
+	return code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0);
+}
+
+void text_append_printable(struct buffer *out, const char *text)
+{
+	const char *pending = text;
+
+	while (*text) {
+		uint32_t code_point;
+		size_t length = text_decode_utf8(text, &code_point);
+
+		if (length && !is_control(code_point)) {
+			text += length;
+			continue;
+		}
+		buffer_append(out, pending, text - pending);
+		buffer_printf(out, "\\x%02x", (uint8_t)*text);
+		pending = ++text;
+	}
+	buffer_string(out, pending);
+	if (!out->failed)
+		out->size--;
+}

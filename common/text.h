@@ -1,0 +1,35 @@
+/* Names come from targets, so they may hold anything. These helpers keep them mere text. */
+#pragma once
+
+#include <string.h>
+
+#include "common/buffer.h"
+
+static inline bool text_starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool text_ends_with(const char *text, const char *suffix)
+{
+	size_t length = strlen(text);
+
+	return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+/* What follows the last slash. */
+static inline const char *text_base_name(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+/* The length of the valid UTF-8 sequence that starts `text`, or 0. Sets `code_point`. */
+size_t text_decode_utf8(const char *text, uint32_t *code_point);
+
+/*
+ * Appends `text` as valid UTF-8 that is safe on a terminal: control characters and invalid bytes
+ * become \xNN. Like buffer_printf(), it leaves an uncounted NUL at the end.
+ */
+void text_append_printable(struct buffer *out, const char *text);

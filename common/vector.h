@@ -1,0 +1,37 @@
+/*
+ * Growable arrays. A zeroed vector is empty. The macros take a pointer to the vector and may
+ * evaluate it more than once. Growing moves the items.
+ */
+#pragma once
+
+#include "common/macros.h"
+
+#define VECTOR(type)                                                                               \
+	struct {                                                                                   \
+		type *items; /* NOLINT(bugprone-macro-parentheses) */                              \
+		size_t count;                                                                      \
+		size_t capacity;                                                                   \
+	}
+
+/* Makes room for `total` items. False if memory ran out, with the vector unchanged. */
+#define vector_reserve(vector, total)                                                              \
+	((total) <= (vector)->capacity ||                                                          \
+	 vector_grow(&(vector)->items, &(vector)->capacity, (total), sizeof(*(vector)->items)))
+
+/* Appends a value. False if memory ran out. */
+#define vector_push(vector, ...)                                                                   \
+	(vector_reserve(vector, (vector)->count + 1) &&                                            \
+	 ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true))
+
+/* `item` points at each element in turn. */
+#define vector_for_each(item, vector)                                                              \
+	for (__auto_type item = (vector)->items; /* NOLINT(bugprone-macro-parentheses) */          \
+	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
+
+/* Frees the storage of any vector and leaves it empty. Usable with CLEANUP(). */
+void vector_deinit(void *vector);
+
+bool vector_grow(void *items_pointer, size_t *capacity, size_t total, size_t item_size);
+
+typedef VECTOR(uint64_t) u64_vector;
+typedef VECTOR(int) int_vector;

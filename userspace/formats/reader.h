@@ -1,0 +1,36 @@
+/* What every reader of a file format is given, and must provide. */
+#pragma once
+
+#include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
+
+#define READER_MAGIC_SIZE 32
+
+struct reader_input {
+	const struct logger *logger;
+	const char *path; /* for messages */
+	int fd;           /* borrowed; positioned just after `head` */
+	uint64_t size;    /* 0 if it is a pipe */
+	/* The first bytes, which were read to tell the format. Fewer only in a shorter file. */
+	uint8_t head[READER_MAGIC_SIZE];
+	size_t head_size;
+	struct symbolizer *symbolizer; /* to define the modules and symbols that the file carries */
+	/* May be NULL. Called now and then with the bytes read so far. */
+	void (*progress)(void *context, uint64_t done, uint64_t size);
+	void *progress_context;
+	/* Set by the reader before begin(): the file names its own JIT code, so look for no maps.
+	 */
+	bool has_own_names;
+};
+
+struct reader {
+	const char *name;
+	bool (*recognizes)(const uint8_t *head, size_t size);
+	/*
+	 * Sends the whole file to `sink`, from begin() to finish(). Damage after the header is a
+	 * warning that names the offset, and what is whole is still delivered.
+	 */
+	struct error *(*read)(struct reader_input *input, struct sink *sink);
+};
+
+extern const struct reader perf_data_reader;

@@ -1,0 +1,42 @@
+/*
+ * Gets method names and runtime events out of managed runtimes.
+ *
+ * The runtimes stage comes first in the stream, before the tracker. It watches mappings to learn
+ * which process runs what, follows jitdumps, perf maps and diagnostic channels, and inserts each
+ * code and runtime event ahead of the first event of that process that is not older. It never waits
+ * on a target. Its finish() delivers late names, detaches, and removes the files that mixprof
+ * caused.
+ */
+#pragma once
+
+#include "common/file.h"
+#include "common/log.h"
+#include "stream/sink.h"
+
+struct runtimes;
+
+struct runtimes_options {
+	const struct logger *logger;
+	bool is_live;    /* else the stream is a file, and only maps and dumps are read */
+	bool may_attach; /* ask running processes for their methods over their own channels */
+	bool wants_lines;
+	const char *nettrace_path;    /* keep CoreCLR's trace here, or NULL */
+	const char *recording_folder; /* when not live: also look for maps and dumps here */
+	const char *symfs;
+};
+
+struct error *runtimes_create(const struct runtimes_options *options, struct sink *next,
+			      struct runtimes **out);
+void runtimes_destroy(struct runtimes *runtimes);
+DEFINE_OWNED(runtimes)
+
+/* Owned by `runtimes`. */
+struct sink *runtimes_stage(struct runtimes *runtimes);
+
+/*
+ * The environment in which to launch a command so that any runtime in it, or in its descendants,
+ * announces its code: `base` plus each runtime's settings, with the user's own kept. `user` is who
+ * the command will run as, or NULL. The result ends in NULL and is owned by `runtimes`.
+ */
+struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const *base,
+					  const struct file_owner *user, char *const **out);

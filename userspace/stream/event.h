@@ -1,0 +1,215 @@
+/*
+ * The one time-ordered stream that sources produce and sinks consume. An event, and all that it
+ * points at, is borrowed for the length of the call that delivers it.
+ */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "common/arch.h"
+#include "symbolizer/code.h"
+
+#define MAX_COUNTERS 64
+#define DEFAULT_MAX_STACK 1024 /* user frames */
+#define LARGEST_MAX_STACK 4096
+#define UNKNOWN_CPU (-1)
+
+/* One of the things being sampled: what perf calls an event. */
+struct counter_info {
+	const char *name; /* as perf spells it: "cycles:u" */
+	struct perf_event_attr attr;
+	uint32_t leader;    /* the index of its group's leader; its own if it has no group */
+	bool is_read;       /* it belongs to a group whose leader samples for all (":S") */
+	bool is_wall_clock; /* periods are elapsed nanoseconds, whether running or not */
+	bool is_off_cpu;    /* periods are nanoseconds spent blocked */
+};
+
+/* What holds for a whole stream. Strings may be NULL. */
+struct stream_info {
+	const struct counter_info *counters;
+	uint32_t counter_count;
+	enum arch arch;
+	const char *machine; /* uname -m */
+	const char *hostname;
+	const char *kernel_release;
+	const char *const *command_line; /* the recorder's, ending in NULL */
+	uint32_t cpu_count;
+	/* One instant on both clocks, or zeros. Wall time is nanoseconds since 1970. */
+	uint64_t anchor_time;
+	uint64_t anchor_wall_time;
+};
+
+/* Why a stack stops short of its root. Recordings store these numbers. */
+enum truncation {
+	TRUNCATION_NONE = 0,
+	TRUNCATION_DEPTH = 1,         /* deeper than --max-stack */
+	TRUNCATION_COPY = 2,          /* the caller's frame lies outside the copied stack */
+	TRUNCATION_NO_RULE = 3,       /* code with no usable unwind information */
+	TRUNCATION_BAD_FRAME = 4,     /* a rule led to something that is not a caller */
+	TRUNCATION_STALE = 5,         /* the code was replaced as the sample was taken */
+	TRUNCATION_FRAME_POINTER = 6, /* the frame pointer chain ended before the root */
+	TRUNCATION_ABI = 7,           /* a 32-bit process */
+	TRUNCATION_OVERLOAD = 8,      /* the copy was shortened to keep up */
+	TRUNCATION_COUNT,
+};
+
+#define STACK_COPY_REGISTERS 33
+
+/* What is left to unwind of a user stack. It holds secrets, so it must never reach a file. */
+struct stack_copy {
+	/* By DWARF number. The pc is 16 on x86-64 and 32 on arm64. */
+	uint64_t registers[STACK_COPY_REGISTERS];
+	uint64_t known_registers; /* a bit for each */
+	bool is_interrupted;      /* the pc is not a return address */
+	uint64_t start;           /* the address of bytes[0] */
+	const uint8_t *bytes;
+	size_t size;
+};
+
+enum sample_flag {
+	SAMPLE_IN_KERNEL_MODE = 1 << 0,
+	SAMPLE_EXACT_ADDRESS = 1 << 1, /* a precise event gave the first address */
+	SAMPLE_GUESSED = 1 << 2,       /* part of the stack rests on unverified frame pointers */
+	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
+};
+
+struct sample {
+	uint32_t counter; /* an index into stream_info.counters */
+	uint32_t flags;
+	uint64_t period;
+	/*
+	 * For a group that is read together, what each of its counters counted since the last
+	 * sample: periods[i] belongs to counter + i, and periods[0] equals `period`. Otherwise NULL
+	 * and 0.
+	 */
+	const uint64_t *group_periods;
+	uint32_t group_size;
+	uint64_t data_address;
+	uint64_t cgroup_id; /* 0 if unknown */
+
+	/* Leaf first, kernel before user. Return addresses have had 1 subtracted. */
+	const uint64_t *addresses;
+	uint32_t depth;
+	uint32_t kernel_depth;
+	enum truncation
+		truncation; /* views show a [truncated] root; it is not among the addresses */
+	const struct stack_copy *copy; /* continues the addresses; NULL after unwinding */
+	uint64_t address_space;        /* the kernel side's key for the rule cache, or 0 */
+
+	/* Set by the tracker. Names are never NULL after it, but `cgroup` may be. */
+	const char *thread_name;
+	const char *process_name;
+	const char *cgroup;
+	uint64_t image; /* changes when the pid execs or is reused */
+	/* Set by the namer: one for each address. */
+	const struct frame *frames;
+};
+
+/* Recordings store these numbers. */
+enum tally_kind {
+	TALLY_LOST_IN_RING = 0,   /* samples that found their ring full */
+	TALLY_LOST_IN_QUEUE = 1,  /* samples dropped because processing fell behind */
+	TALLY_LOST_SIDE_BAND = 2, /* task and mapping records */
+	TALLY_THROTTLED = 3,      /* times that the kernel paused an event */
+	TALLY_SELECTED = 4,       /* BPF runs that passed the filter: delivered + lost */
+	TALLY_LOST_RUNTIME = 5,   /* runtime events and methods that a runtime dropped */
+	TALLY_TIME_ENABLED = 6,   /* nanoseconds; with the next, the extent of multiplexing */
+	TALLY_TIME_RUNNING = 7,
+	TALLY_KIND_COUNT,
+};
+
+/* An increase in one of the counts that say how far a recording can be trusted. */
+struct tally {
+	enum tally_kind kind;
+	uint32_t counter; /* where it concerns one, else 0 */
+	uint64_t amount;
+};
+
+/* Recordings store these numbers, and readers pass on those that they do not know. */
+enum runtime_event_kind {
+	RUNTIME_GC = 0,  /* a pause; `value` is the oldest generation collected */
+	RUNTIME_JIT = 1, /* a compilation; `name` is the method and `value` its code size */
+	RUNTIME_THREAD_START = 2,
+	RUNTIME_THREAD_END = 3,
+	RUNTIME_THREAD_NAME = 4,
+	RUNTIME_DOMAIN_LOAD = 5,
+	RUNTIME_DOMAIN_UNLOAD = 6,
+	RUNTIME_CONTEXT_LOAD = 7,
+	RUNTIME_CONTEXT_UNLOAD = 8,
+	RUNTIME_ASSEMBLY_LOAD = 9,
+	RUNTIME_ASSEMBLY_UNLOAD = 10,
+	RUNTIME_IMAGE_LOAD = 11,
+	RUNTIME_IMAGE_UNLOAD = 12,
+	RUNTIME_CLASS_LOAD = 13,
+	RUNTIME_CLASS_UNLOAD = 14,
+	RUNTIME_HEAP_SIZE = 15, /* `value` is bytes */
+	RUNTIME_EVENT_KIND_COUNT,
+};
+
+/* Something that a managed runtime did. The event's time is when it ended. */
+struct runtime_event {
+	uint32_t kind;
+	uint64_t duration;
+	uint64_t value;
+	const char *name;   /* never NULL */
+	const void *detail; /* the runtime's own description, at most 16 KiB */
+	uint32_t detail_size;
+};
+
+enum event_kind {
+	EVENT_SAMPLE,
+	EVENT_FORK, /* a new thread, or a new process when pid differs from parent_pid */
+	EVENT_NAME, /* a thread's name, which an exec also sets */
+	EVENT_EXIT, /* of one thread */
+	EVENT_MAPPING,
+	EVENT_CODE_LOAD,
+	EVENT_CODE_UNLOAD,
+	EVENT_LATE_NAME, /* made by the tracker: names frames of earlier samples */
+	EVENT_TRAITS,
+	EVENT_CGROUP, /* the path for an id that samples carry */
+	EVENT_RUNTIME,
+	EVENT_TALLY,
+	EVENT_NOTICE, /* a line for the quality summary: a shortfall, its cause and its remedy */
+	EVENT_ROUND,  /* the stream has reached this time; comes several times a second when live */
+};
+
+struct event {
+	enum event_kind kind;
+	int pid;
+	int tid;
+	int cpu;
+	/*
+	 * Never decreases between the events of one process, except that runtimes may report code
+	 * and runtime events from before the stream's present.
+	 */
+	uint64_t time;
+	union {
+		struct sample sample;
+		struct {
+			int parent_pid;
+			int parent_tid;
+		} fork;
+		struct {
+			const char *text;
+			bool is_exec; /* the address space starts afresh */
+		} name;
+		struct mapping_info mapping;
+		struct code_info code;
+		struct {
+			uint64_t start;
+			uint64_t size; /* 0 for the one method at `start` */
+		} unload;
+		struct {
+			const struct module *module;
+			const struct symbol *symbol;
+		} late_name;
+		struct process_traits traits;
+		struct {
+			uint64_t id;
+			const char *path;
+		} cgroup;
+		struct runtime_event runtime;
+		struct tally tally;
+		const char *notice;
+	};
+};

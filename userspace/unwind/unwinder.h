@@ -1,0 +1,46 @@
+/*
+ * The user-space unwinder. It finishes stacks from a copy, and gives out the same rules by the page
+ * for the kernel side's cache. Rules come from .eh_frame, .debug_frame, a jitdump's unwind records,
+ * decoded machine code and, last, frame pointers. It asks the symbolizer what is where, so it must
+ * come after the tracker.
+ */
+#pragma once
+
+#include "bpf/unwind_rule.h"
+#include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
+
+struct unwinder;
+
+struct error *unwinder_create(struct symbolizer *symbolizer, struct unwinder **out);
+void unwinder_destroy(struct unwinder *unwinder);
+DEFINE_OWNED(unwinder)
+
+/*
+ * A stage that appends the frames in each sample's `copy` to its addresses, up to `max_stack` user
+ * frames in all, sets its truncation and SAMPLE_GUESSED, and clears `copy`. A sample that arrives
+ * with TRUNCATION_OVERLOAD keeps that cause if its copy runs out. Its begin() tells the unwinder
+ * the architecture.
+ */
+struct error *unwinder_stage_create(struct unwinder *unwinder, uint32_t max_stack,
+				    struct sink *next, struct sink **out);
+
+/* The rule for the bytes from `first` to `last`, inclusive, of a page. */
+struct unwind_row {
+	uint16_t first;
+	uint16_t last;
+	struct unwind_rule rule;
+};
+
+typedef VECTOR(struct unwind_row) unwind_row_vector;
+
+/*
+ * Replaces `rows` with those of the UNWIND_PAGE_SIZE bytes at `page`: sorted, disjoint, and merged
+ * where neighbours agree. Addresses whose rule is unknown, or depends on more than the address, are
+ * left out.
+ */
+struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t time, uint64_t page,
+				 unwind_row_vector *rows);
+/* The rule for one lookup address. */
+struct unwind_rule unwinder_rule(struct unwinder *unwinder, int pid, uint64_t time,
+				 uint64_t address);
