@@ -1,0 +1,65 @@
+"""Finds what scripts/install-runtimes installs, and compiles C# for .NET without NuGet."""
+
+import functools
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import WORKLOADS, _built_path, run
+
+# Resolved now, because each test gets a HOME of its own.
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mixprof-tests"
+DOTNET_VERSIONS = (8, 10)
+
+
+def _find(name, relative):
+    if not (FOLDER / name / ".installed").exists():
+        complain = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        complain(f"{name} is not installed; run scripts/install-runtimes")
+    return FOLDER / name / relative
+
+
+def dotnet(version=10):
+    return _find(f"dotnet{version}", "lib/dotnet/dotnet")
+
+
+def mono_612():
+    return _find("mono6.12", "bin/mono")
+
+
+def python_313():
+    return _find("python3.13", "bin/python3.13")
+
+
+def samply():
+    return _find("samply", "bin/samply")
+
+
+def csc():
+    """The command that runs the Roslyn compiler."""
+    return [dotnet(10), next(dotnet(10).parent.glob("sdk/*/Roslyn/bincore/csc.dll"))]
+
+
+def csc_references(version, framework="Microsoft.NETCore.App"):
+    """Flags that compile against a runtime's own assemblies, so that it needs no SDK."""
+    shared = dotnet(version).parent / "shared"
+    return [f"-r:{path}" for name in sorted({"Microsoft.NETCore.App", framework})
+            for path in sorted(shared.glob(f"{name}/*/*.dll"))]
+
+
+@functools.lru_cache(maxsize=None)
+def build_dotnet(name, version, *flags, framework="Microsoft.NETCore.App"):
+    """Compiles tests/workloads/NAME and returns the command that runs it, as a tuple."""
+    references = csc_references(version, framework)
+    output = _built_path(WORKLOADS / name, (references, flags), ".dll")
+    config = output.with_suffix(".runtimeconfig.json")
+    if not config.exists():
+        run(*csc(), "-nologo", "-optimize+", "-unsafe", "-define:NET", *references, *flags,
+            WORKLOADS / name, f"-out:{output}")
+        config.write_text(json.dumps({"runtimeOptions": {
+            "framework": {"name": framework, "version": f"{version}.0.0"},
+            "configProperties": {"System.Globalization.Invariant": True},
+        }}))
+    return dotnet(version), output
