@@ -1,0 +1,144 @@
+/*
+ * What one managed runtime needs beyond the jitdumps and perf maps that are read for every process.
+ * An adapter is a row in adapters.c. All of its operations are optional, run on the stream's thread
+ * and must not block. An error from one ends the recording, so trouble with a target is a notice.
+ *
+ * A target's life: recognize(), open(), poll() many times, stop(), poll() at least once, close().
+ * The stream runs up to 250 ms behind real time, so the process may be gone at any of these.
+ */
+#pragma once
+
+#include "common/clock.h"
+#include "runtimes/launch.h"
+#include "runtimes/runtimes.h"
+
+/* One adapter's part in one recording. */
+struct adapter_session {
+	const struct runtimes_options *options;
+	/* Where the files that we cause go; NULL until launch_folder() has made it. */
+	const char *folder;
+	void *state; /* the adapter's */
+};
+
+/* One process from one exec to the next. The adapter writes only the last three fields. */
+struct target {
+	struct adapter_session *session;
+	int pid;
+	int inner_pid; /* as the process knows itself, inside its pid namespace */
+	struct file_owner owner;
+	bool is_identified; /* the two above were read from /proc, not assumed */
+	char name[16];
+	uint64_t start_time; /* of the fork or exec, or 0 if that came before the recording */
+	uint64_t time;       /* how far the stream has come */
+	bool is_sampled;
+	bool has_exited;
+	bool is_stopping;
+	/* As the process sees it; NULL until found. Looked for before each poll() once sampled. */
+	const char *jitdump_path;
+	bool has_perf_map;
+
+	void *state;
+	bool ignores_files; /* the adapter's own source is better than the jitdump and the map */
+	bool is_busy;       /* more is to come: after stop(), keep polling for a bounded time */
+};
+
+/* How long a target may stay busy after its exit, in stream time, and at the end of a recording. */
+#define EXIT_PATIENCE (750 * MILLISECOND)
+#define FINISH_PATIENCE (5 * SECOND)
+
+enum code_source {
+	CODE_FROM_JITDUMP,
+	CODE_FROM_PERF_MAP,
+};
+
+struct adapter {
+	const char *name;                      /* for process_traits and `mixprof env`: "mono" */
+	const char *alias;                     /* another name for `mixprof env`, or NULL */
+	enum frame_pointer_use frame_pointers; /* sent as the traits of each recognised process */
+
+	/* Adds the settings that make the runtime announce its code. `session` is NULL for `env`.
+	 */
+	struct error *(*configure)(struct adapter_session *session, struct launch *launch);
+	/* Once a round when live, before the targets are polled. */
+	struct error *(*poll_session)(struct adapter_session *session);
+	/* After the last close(), and before the folder is removed. Frees `state`. */
+	void (*close_session)(struct adapter_session *session);
+
+	/* Asked for each executable mapping of a process until some adapter says yes. */
+	bool (*recognize)(const char *process_name, const struct mapping_info *mapping);
+	/*
+	 * Changes a method from a jitdump or a map, live or not; false drops it. New text goes in
+	 * `scratch`, which starts empty and outlives the event.
+	 */
+	bool (*rewrite)(struct target *target, enum code_source source, struct code_info *code,
+			struct buffer *scratch);
+
+	/* The rest are called only when live. */
+
+	struct error *(*open)(struct target *target);
+	/* Each executable mapping from the recognised one on. */
+	struct error *(*observe)(struct target *target, const struct mapping_info *mapping);
+	/*
+	 * Once a round: before the process's first sample in it, or else at its end. Called again
+	 * in the same round if target_has_room() said no and the queue has drained since.
+	 */
+	struct error *(*poll)(struct target *target);
+	/* The process has exited or execed, or the recording is ending: ask for the last names. */
+	struct error *(*stop)(struct target *target);
+	/* Frees `state`. Always follows open(), also after a failure, when stop() may be skipped.
+	 */
+	void (*close)(struct target *target);
+};
+
+extern const struct adapter coreclr_adapter;
+extern const struct adapter jvm_adapter;
+extern const struct adapter mono_adapter;
+extern const struct adapter node_adapter;
+extern const struct adapter python_adapter;
+
+#define ADAPTER_COUNT 5
+extern const struct adapter *const adapters[ADAPTER_COUNT];
+
+/* What an adapter can ask for. Strings and events are copied. */
+
+/*
+ * Queues a code load, a code unload or a runtime event, in any order. Each is merged with the
+ * jitdump's by time, ties going to the jitdump and then in order of queueing, and is delivered when
+ * the stream reaches it, or next if it already has. `pid` and `cpu` are filled in, and `tid` if it
+ * is 0. rewrite() does not see these. Far past the point where target_has_room() says no, events
+ * are dropped and counted as lost.
+ */
+struct error *target_emit(struct target *target, const struct event *event);
+/* False when the queue is full: leave the rest of the source for the next poll(). */
+bool target_has_room(struct target *target);
+
+/* These three are sent at once. */
+
+struct error *target_set_frame_pointers(struct target *target, enum frame_pointer_use use);
+struct error *target_count_lost(struct target *target, uint64_t amount);
+/*
+ * A shortfall, its cause and its remedy. "NAME (pid N): " is put before it. A target sends each
+ * `format` once, and only the first few targets that share one are heard.
+ */
+struct error *target_notice(struct target *target, const char *format, ...) printf_like(2);
+
+/*
+ * Opens a regular file for reading by the path that the process knows, inside its root, also after
+ * it has exited. Refuses links, and files of anyone but the process's user and root. The code of
+ * the error is ENOENT if there is no such file.
+ */
+struct error *target_open_file(struct target *target, const char *path, int *fd);
+/*
+ * An O_PATH descriptor for a folder inside the process's root, which the caller closes. A socket in
+ * it is reached as /proc/self/fd/FD/NAME.
+ */
+struct error *target_open_folder(struct target *target, const char *path, int *fd);
+/* Copies a variable from the process's initial environment. False if it is unset or unreadable. */
+bool target_getenv(struct target *target, const char *name, char *value, size_t size);
+/* False once the pid has exited or belongs to another process, in real time. */
+bool target_is_alive(struct target *target);
+/*
+ * Removes a file when the target is closed. For those that we caused outside the session's folder;
+ * inside it, a process's files go by themselves if their names hold "-INNER_PID.".
+ */
+struct error *target_remove_later(struct target *target, const char *path);

@@ -1,0 +1,190 @@
+#include "runtimes/launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdarg.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "common/text.h"
+
+#define MAX_PARENT_LENGTH 40 /* a socket's whole path has 107 bytes */
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"
+
+static struct error *add_variable(struct launch *launch, char *owned)
+{
+	cleanup_free char *variable = owned;
+
+	TRY_ALLOC(variable && vector_reserve(&launch->variables, launch->variables.count + 2));
+	launch->variables.items[launch->variables.count++] = take(variable);
+	launch->variables.items[launch->variables.count] = NULL;
+	return NULL;
+}
+
+struct error *launch_init(struct launch *launch, char *const *base)
+{
+	TRY_ALLOC(vector_reserve(&launch->variables, 1));
+	launch->variables.items[0] = NULL;
+	for (; base && *base; base++)
+		TRY(add_variable(launch, strdup(*base)));
+	return NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+	(void)status;
+	(void)kind;
+	(void)place;
+	remove(path);
+	return 0;
+}
+
+void launch_deinit(struct launch *launch)
+{
+	if (launch->folder) {
+		*strrchr(launch->folder, '/') = '\0';
+		/* Shut the targets out first, so that none can swap a folder for a link. */
+		chmod(launch->folder, 0700);
+		nftw(launch->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+		free(take(launch->folder));
+	}
+	vector_for_each(variable, &launch->variables)
+		free(*variable);
+	vector_for_each(name, &launch->touched)
+		free(*name);
+	vector_deinit(&launch->variables);
+	vector_deinit(&launch->touched);
+}
+
+static char **find_variable(const struct launch *launch, const char *name)
+{
+	vector_for_each(variable, &launch->variables) {
+		if (text_starts_with(*variable, name) && (*variable)[strlen(name)] == '=')
+			return variable;
+	}
+	return NULL;
+}
+
+const char *launch_get(const struct launch *launch, const char *name)
+{
+	char **variable = find_variable(launch, name);
+
+	return variable ? *variable + strlen(name) + 1 : NULL;
+}
+
+static struct error *touch(struct launch *launch, const char *name)
+{
+	vector_for_each(touched, &launch->touched) {
+		if (strcmp(*touched, name) == 0)
+			return NULL;
+	}
+	cleanup_free char *copy = strdup(name);
+
+	TRY_ALLOC(copy && vector_push(&launch->touched, take(copy)));
+	return NULL;
+}
+
+struct error *launch_set(struct launch *launch, const char *name, const char *format, ...)
+{
+	cleanup_free char *value = NULL;
+	char *variable;
+	va_list arguments;
+
+	TRY(touch(launch, name));
+	va_start(arguments, format);
+	if (vasprintf(&value, format, arguments) < 0)
+		value = NULL;
+	va_end(arguments);
+	TRY_ALLOC(value && asprintf(&variable, "%s=%s", name, value) >= 0);
+
+	char **old = find_variable(launch, name);
+
+	if (!old)
+		return add_variable(launch, variable);
+	free(*old);
+	*old = variable;
+	return NULL;
+}
+
+static bool list_holds(const char *list, char separator, const char *item)
+{
+	size_t length = strlen(item);
+
+	for (const char *at = list; length && (at = strstr(at, item)); at++) {
+		if ((at == list || at[-1] == separator) && (!at[length] || at[length] == separator))
+			return true;
+	}
+	return false;
+}
+
+static struct error *add_item(struct launch *launch, const char *name, char separator,
+			      const char *item, bool goes_first)
+{
+	const char *list = launch_get(launch, name);
+
+	if (!list || !*list)
+		return launch_set(launch, name, "%s", item);
+	if (list_holds(list, separator, item))
+		return touch(launch, name);
+	return launch_set(launch, name, "%s%c%s", goes_first ? item : list, separator,
+			  goes_first ? list : item);
+}
+
+struct error *launch_append(struct launch *launch, const char *name, char separator,
+			    const char *item)
+{
+	return add_item(launch, name, separator, item, false);
+}
+
+struct error *launch_prepend(struct launch *launch, const char *name, char separator,
+			     const char *item)
+{
+	return add_item(launch, name, separator, item, true);
+}
+
+/*
+ * Makes PARENT/mixprof-XXXXXX/SECRET. Anyone may write in the inner folder, since a command may
+ * change user, but nobody can list either, so only those who were given the path can find it.
+ */
+static char *make_folder(const char *parent)
+{
+	char outer[MAX_PARENT_LENGTH + sizeof("/mixprof-XXXXXX")];
+	char *inner;
+	uint64_t secret;
+
+	if (!parent || parent[0] != '/' || strlen(parent) > MAX_PARENT_LENGTH ||
+	    parent[strspn(parent, PLAIN_CHARACTERS)] ||
+	    getrandom(&secret, sizeof(secret), 0) != sizeof(secret))
+		return NULL;
+	snprintf(outer, sizeof(outer), "%s/mixprof-XXXXXX", parent);
+	if (!mkdtemp(outer))
+		return NULL;
+	if (asprintf(&inner, "%s/%012llx", outer, (unsigned long long)secret >> 16) >= 0) {
+		if (mkdir(inner, 0700) == 0 && chmod(inner, 01733) == 0 && chmod(outer, 0711) == 0)
+			return inner;
+		rmdir(inner);
+		free(inner);
+	}
+	rmdir(outer);
+	return NULL;
+}
+
+struct error *launch_folder(struct launch *launch, const char **out)
+{
+	/* Another user may not be able to enter our TMPDIR. */
+	const char *parents[] = { launch->user ? NULL : getenv("TMPDIR"), "/tmp", "/var/tmp",
+				  "/dev/shm" };
+
+	if (!launch->folder && !launch->is_for_service && !launch->lacks_folder) {
+		for (size_t i = 0; i < ARRAY_SIZE(parents) && !launch->folder; i++)
+			launch->folder = make_folder(parents[i]);
+		launch->lacks_folder = !launch->folder;
+		if (launch->lacks_folder)
+			log_warning(launch->logger,
+				    "no temporary folder is writable, so JIT code may go unnamed; "
+				    "set TMPDIR to one that is");
+	}
+	*out = launch->folder;
+	return NULL;
+}
