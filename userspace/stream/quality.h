@@ -5,7 +5,12 @@
 #include "common/intern.h"
 #include "stream/sink.h"
 
-/* Counts are of samples. A zeroed struct has seen nothing. */
+struct unnamed_module {
+	enum unnamed_cause cause;
+	uint64_t samples[2]; /* as the sampled function, and as a caller */
+};
+
+/* Counts are of samples, and a group's sample is one. A zeroed struct has seen nothing. */
 struct quality {
 	uint64_t samples;
 	uint64_t unwound_in_kernel;
@@ -18,13 +23,14 @@ struct quality {
 	struct intern_table notices; /* distinct lines, in order of arrival */
 	uint64_t omitted_notices;
 
-	struct intern_table unnamed_modules; /* paths, for the summary's examples */
-	u64_vector unnamed_module_samples;
-	VECTOR(struct unnamed_jit) unnamed_jit; /* what a late name would put right */
-	struct intern_table unnamed_jit_keys;
+	struct intern_table unnamed_modules;         /* paths, for the summary's examples */
+	VECTOR(struct unnamed_module) unnamed_files; /* one for each of those */
+	struct unnamed_jit *unnamed_jit;             /* what a late name would put right */
 };
 
 void quality_deinit(struct quality *quality);
+/* Call between streams that count into one struct, since module ids start again. */
+void quality_next_stream(struct quality *quality);
 /* Counts one event from after the namer. */
 struct error *quality_count(struct quality *quality, const struct event *event);
 /* A stage that counts into `quality`, which it borrows. */
@@ -33,17 +39,20 @@ struct error *quality_stage_create(struct quality *quality, struct sink *next, s
 uint64_t quality_lost(const struct quality *quality);
 uint64_t quality_truncated(const struct quality *quality);
 uint64_t quality_unnamed(const struct quality *quality);
+/* The share of the time that counters ran, which is below 1 if they were multiplexed. */
+double quality_running_share(const struct quality *quality);
 
 struct shortfall {
 	const char *kind; /* "lost", "throttled", "truncated", "unnamed", ... */
 	uint64_t count;
 	const char *cause;
 	const char *remedy;
+	const char *example; /* the file most to blame, owned by the quality, or NULL */
 };
 
 #define MAX_SHORTFALLS 32
 
-/* Lists those that occurred, and returns how many. The strings are static. */
+/* Lists those that occurred, and returns how many. Causes and remedies are static. */
 size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MAX_SHORTFALLS]);
 /* Appends the summary that commands end with, as printable lines. */
 void quality_describe(const struct quality *quality, struct buffer *out);
