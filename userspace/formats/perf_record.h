@@ -8,13 +8,15 @@
 /* Holds what the last decoded event points at, other than the record. Zero it, then set `arch`. */
 struct perf_record_decoder {
 	enum arch arch;
-	bool addresses_are_adjusted; /* callchains already have 1 subtracted, as mixprof writes them
-				      */
+	/* Callchains already have 1 subtracted, as mixprof writes them. */
+	bool addresses_are_adjusted;
 	u64_vector addresses;
 	struct stack_copy copy;
 
 	/* Of the last record. */
 	uint64_t id;         /* its sample id, or 0 */
+	uint64_t address;    /* PERF_SAMPLE_IP, which for a precise event may not be the copy's pc */
+	uint32_t cpu_spare;  /* the reserved half of PERF_SAMPLE_CPU */
 	u64_vector read_ids; /* with PERF_SAMPLE_READ: the id and running total of each counter */
 	u64_vector read_values;
 	uint64_t time_enabled;
@@ -27,10 +29,14 @@ void perf_record_decoder_deinit(struct perf_record_decoder *decoder);
 uint64_t perf_record_time(const struct perf_event_attr *attr,
 			  const struct perf_event_header *record);
 
+/* The same for its sample id. */
+uint64_t perf_record_id(const struct perf_event_attr *attr, const struct perf_event_header *record);
+
 /*
  * Decodes an 8-byte-aligned record that an event with `attr` wrote. Clears `is_event` for a record
  * that the stream has no use for. A sample's `counter` and a tally's are left 0, and group periods
- * are left to the caller. LOST records become TALLY_LOST_IN_RING.
+ * are left to the caller. LOST records become TALLY_LOST_IN_RING, and KSYMBOL records become code
+ * events of KERNEL_PID. A sample with a stack copy has only its kernel frames among its addresses.
  */
 struct error *perf_record_decode(struct perf_record_decoder *decoder,
 				 const struct perf_event_attr *attr,
