@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The kernel's struct user_pt_regs on arm64, as an array of words. */
+#pragma once
+
+#define REGISTER_COUNT 34
+#define REGISTER_FP 29
+#define REGISTER_LINK 30
+#define REGISTER_SP 31
+#define REGISTER_PC 32
+
+/* Index 33 is PSTATE, and 0x10 is PSR_MODE32_BIT. */
+#define REGISTERS_ARE_32_BIT(registers) (((registers)[33] & 0x10) != 0)
+
+/* Where each register is, in DWARF's order, which ends with the pc. */
+#define REGISTERS_BY_DWARF_NUMBER                                                                  \
+	0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,  \
+		25, 26, 27, 28, 29, 30, 31, 32
+
+/* Code lies below 2^48 unless a process asks otherwise. Signatures use the bits above. */
+#define USER_ADDRESS_MASK ((1ULL << 48) - 1)
+
+/* Where the kernel keeps a thread's TLS pointer. */
+#define THREAD_STRUCT_FIELDS                                                                       \
+	struct {                                                                                   \
+		unsigned long tp_value;                                                            \
+	} __attribute__((preserve_access_index)) uw;
+#define THREAD_POINTER(thread) ((thread).uw.tp_value)

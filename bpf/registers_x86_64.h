@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The kernel's struct pt_regs on x86-64, as an array of words. */
+#pragma once
+
+#define REGISTER_COUNT 21
+#define REGISTER_FP 4
+#define REGISTER_LINK 0 /* there is none, and no rule asks for it */
+#define REGISTER_PC 16
+#define REGISTER_SP 19
+
+/* Index 17 is the code segment, and 0x23 is __USER32_CS. */
+#define REGISTERS_ARE_32_BIT(registers) (((registers)[17] & 0xffff) == 0x23)
+
+/* Where each register is, in DWARF's order, which ends with the pc. */
+#define REGISTERS_BY_DWARF_NUMBER 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16
+
+#define USER_ADDRESS_MASK (~0ULL)
+
+/* Where the kernel keeps a thread's TLS pointer. */
+#define THREAD_STRUCT_FIELDS unsigned long fsbase;
+#define THREAD_POINTER(thread) ((thread).fsbase)

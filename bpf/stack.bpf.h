@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Unwinds the current user stack into a record with cached rules, and copies what they cannot do.
+ */
+#pragma once
+
+#include "bpf/task.bpf.h"
+#include "bpf/unwind_step.h"
+
+#define WINDOW_SIZE 1024 /* stack bytes fetched at once; divides a page */
+#define MEMO_SIZE 2048
+#define RECORD_SPACE 65536
+
+struct unwind_memory {
+	__u64 start;
+	__u8 bytes[WINDOW_SIZE];
+};
+
+/* Too large for the BPF stack or a per-CPU map, so it is a plain array indexed by CPU. */
+struct workspace {
+	struct unwind_state state;
+	struct unwind_memory window;
+	__u64 registers[REGISTER_COUNT];
+	__u64 memo_salt;
+	__u32 size; /* of the record so far */
+	bool needs_all_registers;
+	__u64 memo[MEMO_SIZE]; /* the top of an address's key, over its rule's index */
+	union {
+		struct record_header header;
+		/* The verifier cannot add up offset and length, so allow for the most of both. */
+		__u8 record[RECORD_SPACE + UNWIND_PAGE_SIZE];
+	};
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__uint(value_size, sizeof(struct rule_cache));
+} rules SEC(".maps");
+
+static __always_inline void *record_end(struct workspace *work)
+{
+	__u64 size = work->size;
+
+	OPAQUE(size);
+	return &work->record[size % RECORD_SPACE];
+}
+
+static __always_inline void record_append(struct workspace *work, __u64 word)
+{
+	*(__u64 *)record_end(work) = word;
+	work->size += sizeof(word);
+}
+
+static __always_inline bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value)
+{
+	__u64 start = address & ~(__u64)(WINDOW_SIZE - 1);
+
+	if (address % sizeof(*value))
+		return false;
+	if (start != memory->start) {
+		memory->start = start;
+		/* A failed read leaves zeros, which no step accepts as a return address. */
+		if (bpf_probe_read_user(memory->bytes, WINDOW_SIZE, (void *)start))
+			return false;
+	}
+	OPAQUE(address);
+	*value = *(__u64 *)&memory->bytes[address & (WINDOW_SIZE - sizeof(*value))];
+	return true;
+}
+
+/* A global function is verified once, however many paths lead to it. */
+__noinline int search_rule_cache(__u64 address_space, __u64 address)
+{
+	const struct rule_cache *cache = bpf_map_lookup_elem(&rules, &(__u32){ 0 });
+
+	return cache ? cache_find_rule(cache, address_space, address) : 0;
+}
+
+static __always_inline __u32 find_rule(struct workspace *work, __u64 address)
+{
+	__u64 key = cache_key(work->memo_salt, address);
+	__u64 *memo = &work->memo[(key >> 53) % MEMO_SIZE];
+
+	/* The top bits chose the slot, so the rest are what tells its users apart. */
+	key <<= 11;
+	if ((*memo ^ key) < CACHE_RULES)
+		return *memo;
+	__u32 index = search_rule_cache(work->header.address_space, address);
+
+	if (index)
+		*memo = (key & ~(__u64)(CACHE_RULES - 1)) | index;
+	return index;
+}
+
+struct walk {
+	struct workspace *work;
+	const struct rule_cache *cache;
+};
+
+static __always_inline long stop_walk(struct workspace *work, enum record_end end)
+{
+	work->header.end = end;
+	return 1;
+}
+
+static long walk_frame(__u32 depth, struct walk *walk)
+{
+	struct workspace *work = walk->work;
+	__u64 index = find_rule(work, unwind_lookup_address(&work->state));
+
+	(void)depth;
+	OPAQUE(index);
+	const struct unwind_rule *rule = &walk->cache->rules[index % CACHE_RULES];
+
+	if (rule->kind == UNWIND_RULE_NONE || rule->kind == UNWIND_RULE_COMPLEX) {
+		work->needs_all_registers = rule->kind == UNWIND_RULE_COMPLEX;
+		return stop_walk(work, END_COPY);
+	}
+	record_append(work, unwind_frame_address(&work->state, rule));
+	work->header.user_depth++;
+	work->header.flags |= rule->flags & UNWIND_GUESSED ? RECORD_GUESSED : 0;
+	if (rule->kind == UNWIND_RULE_ROOT)
+		return stop_walk(work, END_ROOT);
+	if (unwind_step(&work->state, rule, &work->window) != UNWIND_STEPPED)
+		return stop_walk(work, END_BAD_FRAME);
+	return 0;
+}
+
+static long walk_frame_pointer(__u32 depth, struct walk *walk)
+{
+	struct workspace *work = walk->work;
+
+	(void)depth;
+	record_append(work, unwind_lookup_address(&work->state));
+	work->header.user_depth++;
+	if (unwind_step(&work->state, &UNWIND_FRAME_POINTER_RULE, &work->window) != UNWIND_STEPPED)
+		return stop_walk(work, END_FRAME_POINTER);
+	return 0;
+}
+
+struct copying {
+	struct workspace *work;
+	__u64 address;
+	__u64 end;
+	__u32 readable_size; /* of the record, up to the last page that was present */
+};
+
+/* One read would stop at the first page that was never touched, such as an unused buffer. */
+static long copy_page(__u32 index, struct copying *copying)
+{
+	struct workspace *work = copying->work;
+	__u64 size = UNWIND_PAGE_SIZE - copying->address % UNWIND_PAGE_SIZE;
+
+	(void)index;
+	if (size > copying->end - copying->address)
+		size = copying->end - copying->address;
+	OPAQUE(size);
+	if (size == 0 || size > UNWIND_PAGE_SIZE)
+		return 1;
+	long failed = bpf_probe_read_user(record_end(work), size, (void *)copying->address);
+
+	work->size += size;
+	copying->address += size;
+	if (!failed)
+		copying->readable_size = work->size;
+	return 0;
+}
+
+/* Returns the copy's header inside the record. */
+static __always_inline struct record_copy *append_copy(struct workspace *work,
+						       struct task_struct *task, __u32 limit)
+{
+	/* User space starts again from the sample when it will need every register. */
+	if (work->needs_all_registers) {
+		work->size -= work->header.user_depth * sizeof(__u64);
+		work->header.user_depth = 0;
+		work->header.flags &= ~RECORD_GUESSED;
+	}
+	struct record_copy *copy = record_end(work);
+
+	__builtin_memcpy(copy->registers, work->registers, sizeof(copy->registers));
+	copy->has_all_registers = work->header.user_depth == 0;
+	copy->is_interrupted = true;
+	if (!copy->has_all_registers) {
+		copy->registers[REGISTER_LINK] = work->state.link;
+		copy->registers[REGISTER_PC] = work->state.pc;
+		copy->registers[REGISTER_SP] = work->state.sp;
+		copy->registers[REGISTER_FP] = work->state.fp;
+		copy->is_interrupted = work->state.is_interrupted;
+	}
+	work->size += sizeof(*copy);
+
+	__u64 sp = copy->registers[REGISTER_SP];
+	__u64 size = task_stack_top(task, sp) - sp;
+	__u32 start = work->size;
+
+	if (size > SAMPLER_RECORD_LIMIT - start)
+		size = SAMPLER_RECORD_LIMIT - start;
+	if (size > limit) {
+		size = limit;
+		work->header.flags |= RECORD_SHORTENED;
+	}
+	struct copying copying = { work, sp, sp + (size & ~7ULL), start };
+
+	bpf_loop(RECORD_SPACE / UNWIND_PAGE_SIZE + 1, copy_page, &copying, 0);
+	work->size = copying.readable_size;
+	copy->size = work->size - start;
+	return copy;
+}
+
+/* Appends the user frames, and sets the header's `end`. */
+static __always_inline void walk_user_stack(struct workspace *work, struct task_struct *task)
+{
+	struct walk walk = { work, bpf_map_lookup_elem(&rules, &(__u32){ 0 }) };
+	const __u64 *registers = work->registers;
+
+	/* Even for a precise event these are the interrupt's, which match the stack's contents. */
+	if (!walk.cache || !task_has_user_stack(task) ||
+	    bpf_probe_read_kernel(work->registers, sizeof(work->registers),
+				  (void *)bpf_task_pt_regs(task)))
+		return;
+	/* io_uring's workers have an address space but never enter it. */
+	if (!registers[REGISTER_PC] || !registers[REGISTER_SP])
+		return;
+	if (REGISTERS_ARE_32_BIT(registers)) {
+		record_append(work, registers[REGISTER_PC]);
+		work->header.user_depth = 1;
+		work->header.end = END_ABI;
+		return;
+	}
+	work->state = (struct unwind_state){
+		.pc = registers[REGISTER_PC],
+		.sp = registers[REGISTER_SP],
+		.fp = registers[REGISTER_FP],
+		.link = registers[REGISTER_LINK],
+		.address_mask = USER_ADDRESS_MASK,
+		.is_interrupted = true,
+	};
+	work->window.start = 1;
+	work->header.address_space = task_address_space(task);
+	work->memo_salt = cache_key(work->header.address_space, READ_WORD(walk.cache->generation));
+	work->header.end = END_DEPTH;
+	if (config.follows_frame_pointers)
+		bpf_loop(config.max_stack, walk_frame_pointer, &walk, 0);
+	else
+		bpf_loop(config.max_stack, walk_frame, &walk, 0);
+}

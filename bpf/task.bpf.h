@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What the sampler needs to know about a task. CO-RE finds these fields in the running kernel. */
+#pragma once
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "bpf/rule_cache.h"
+#include "bpf/sampler_abi.h"
+
+#define RELOCATED __attribute__((preserve_access_index))
+
+#define PF_EXITING 0x00000004
+#define PF_FORKNOEXEC 0x00000040
+#define PF_KTHREAD 0x00200000
+#define MAX_PID_NS_LEVEL 32
+
+struct ns_common {
+	unsigned int inum;
+} RELOCATED;
+
+struct pid_namespace {
+	struct ns_common ns;
+} RELOCATED;
+
+/* Indexed by a variable below, which CO-RE cannot relocate. Its size has never changed. */
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+} RELOCATED;
+
+struct mm_struct {
+	unsigned long end_code;
+	unsigned long start_stack;
+} RELOCATED;
+
+struct thread_struct {
+	THREAD_STRUCT_FIELDS
+} RELOCATED;
+
+struct task_struct {
+	unsigned int __state;
+	unsigned int flags;
+	int pid;
+	int tgid;
+	struct mm_struct *mm;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	__u64 start_time;
+	__u64 self_exec_id;
+	struct thread_struct thread;
+} RELOCATED;
+
+const volatile struct sampler_config config = {};
+
+struct task_ids {
+	__u32 pid;
+	__u32 tid;
+};
+
+/* The task's id in the profiler's namespace, or 0 if it has none there. */
+static __noinline __u32 translate_id(struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	const struct upid *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
+	__u32 deepest = BPF_CORE_READ(pid, level);
+
+	for (__u32 level = 1; level <= MAX_PID_NS_LEVEL && level <= deepest; level++) {
+		struct upid number;
+
+		if (bpf_probe_read_kernel(&number, sizeof(number), &numbers[level]))
+			break;
+		struct pid_namespace *namespace = number.ns;
+
+		if (BPF_CORE_READ(namespace, ns.inum) == config.pid_namespace)
+			return number.nr;
+	}
+	return 0;
+}
+
+static __always_inline struct task_ids task_ids(struct task_struct *task)
+{
+	if (!config.pid_namespace)
+		return (struct task_ids){ task->tgid, task->pid };
+	return (struct task_ids){ translate_id(task->group_leader), translate_id(task) };
+}
+
+/* Changes on exec and when a pid is reused, both before user space can have heard of it. */
+static __always_inline __u64 task_address_space(struct task_struct *task)
+{
+	__u64 identity = task->self_exec_id << 32 | (__u32)task->tgid;
+
+	return cache_key(cache_key(0, task->group_leader->start_time), identity) | 1;
+}
+
+/* Inside exec, the registers are the old program's until the loader has set `end_code`. */
+static __always_inline bool task_has_user_stack(struct task_struct *task)
+{
+	return !(task->flags & PF_KTHREAD) && task->mm && task->mm->end_code;
+}
+
+/* An address that the stack at `sp` cannot reach past. libc puts TLS above a thread's stack. */
+static __always_inline __u64 task_stack_top(struct task_struct *task, __u64 sp)
+{
+	__u64 main_top = task->mm->start_stack;
+	__u64 thread_top = THREAD_POINTER(task->thread);
+
+	if (thread_top >= sp && (thread_top < main_top || main_top < sp))
+		return thread_top;
+	return main_top >= sp ? main_top : ~0ULL;
+}
