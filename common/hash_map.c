@@ -11,6 +11,13 @@ void hash_map_deinit(struct hash_map *map)
 	*map = (struct hash_map){};
 }
 
+void hash_map_free_all(struct hash_map *map)
+{
+	hash_map_for_each(entry, map)
+		free(entry->pointer);
+	hash_map_deinit(map);
+}
+
 static size_t home_slot(const struct hash_map *map, uint64_t key)
 {
 	return hash_combine(0, key) & (map->capacity - 1);

@@ -23,6 +23,8 @@ struct hash_map {
 
 /* Frees the table, not what its pointers point at, and leaves the map empty. */
 void hash_map_deinit(struct hash_map *map);
+/* The same, after passing each pointer to free(). */
+void hash_map_free_all(struct hash_map *map);
 
 struct hash_entry *hash_map_find(const struct hash_map *map, uint64_t key);
 /* The entry for `key`, added with a zero value if it was absent. NULL if memory ran out. */

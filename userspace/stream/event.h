@@ -71,6 +71,7 @@ enum sample_flag {
 	SAMPLE_EXACT_ADDRESS = 1 << 1, /* a precise event gave the first address */
 	SAMPLE_GUESSED = 1 << 2,       /* part of the stack rests on unverified frame pointers */
 	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
+	SAMPLE_AMBIGUOUS = 1 << 4, /* a recording says that some frame's name was ambiguous */
 };
 
 struct sample {
@@ -94,7 +95,11 @@ struct sample {
 	enum truncation
 		truncation; /* views show a [truncated] root; it is not among the addresses */
 	const struct stack_copy *copy; /* continues the addresses; NULL after unwinding */
-	uint64_t address_space;        /* the kernel side's key for the rule cache, or 0 */
+
+	/* Set by the BPF back end for its own stages, else 0. */
+	uint64_t address_space;   /* the key into the rule cache */
+	uint32_t cached_depth;    /* the addresses that it found by itself */
+	uint64_t precise_address; /* to replace the first address once the stack is unwound */
 
 	/* Set by the tracker. Names are never NULL after it, but `cgroup` may be. */
 	const char *thread_name;
