@@ -32,11 +32,21 @@ struct counter_request {
 struct counter_list {
 	VECTOR(struct counter_request) requests;
 	struct intern_table strings;
+	const char *pmu_folder; /* where the kernel describes its PMUs; NULL for sysfs */
 };
 
 void counter_list_deinit(struct counter_list *list);
-/* Appends the events of one -e argument. The error for a typo suggests a name. */
+/*
+ * Appends the events of one -e argument, or none of them if it fails. The error for a typo
+ * suggests a name.
+ */
 struct error *counter_list_parse(struct counter_list *list, const char *text);
+
+/*
+ * Opens the counter for sampling on the calling thread and closes it again. Gives 0 or an errno
+ * value. Unless the request says otherwise, being allowed to sample user mode is enough.
+ */
+int counter_probe(const struct counter_request *request);
 
 /* Says in one line why perf_event_open() gave `code` for this counter, and what to do about it. */
 struct error *counter_open_error(const struct counter_request *request, int code, bool is_cpu_wide);
