@@ -1,0 +1,23 @@
+/*
+ * One short C# name for a CoreCLR method, however the runtime spelled it:
+ * "Shop.Cart<int>:Total (string, List<Item>)". Only the declaring type keeps its namespace.
+ * The results live in `out`, whose contents they replace.
+ */
+#pragma once
+
+#include "common/buffer.h"
+
+#define CLR_READY_TO_RUN "PreJIT"
+
+/* From the three strings of an EventPipe method event. Never NULL. */
+const char *clr_name_from_parts(const char *type, const char *method, const char *signature,
+				struct buffer *out);
+
+/*
+ * From an entry of a perf map or a jitdump, with its tier or NULL as `variant`. Returns NULL if the
+ * entry is not a method.
+ */
+const char *clr_name_from_map(const char *entry, struct buffer *out, const char **variant);
+
+/* The name that perf maps give to the tier with this number, or NULL. */
+const char *clr_tier_name(unsigned int tier);
