@@ -105,6 +105,7 @@ bool symbolizer_read_code(struct symbolizer *symbolizer, int pid, uint64_t time,
 struct module_files {
 	Elf *elf;   /* the file that ran, or the vDSO's image; NULL if it cannot be had */
 	Elf *debug; /* its separate debug file, or NULL; looked for only when `with_debug` */
+	int fd;     /* of the file that ran, borrowed, for pread(); -1 if none, as for the vDSO */
 	struct attachment *unwind; /* destroyed before the files are closed; never NULL */
 };
 

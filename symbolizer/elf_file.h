@@ -1,0 +1,57 @@
+/*
+ * An open file of code. It is read and never mapped, so it costs no resident pages, and a file that
+ * shrinks under us gives failed reads rather than SIGBUS.
+ */
+#pragma once
+
+#include <gelf.h>
+#include <sys/stat.h>
+
+#include "common/buffer.h"
+#include "common/cleanup.h"
+#include "common/vector.h"
+#include "symbolizer/code.h"
+
+struct elf_segment {
+	uint64_t offset;
+	uint64_t address;
+	uint64_t size;
+};
+
+struct elf_file {
+	int fd;              /* -1 for an image in memory */
+	struct stat status;  /* when it was opened */
+	struct buffer image; /* the bytes, if there is no descriptor */
+	Elf *elf;            /* NULL if it is not ELF, such as a ReadyToRun DLL */
+	GElf_Ehdr header;
+	struct build_id build_id;
+	VECTOR(struct elf_segment) segments; /* those that hold code */
+};
+
+/* These take over their argument. NULL if it is -1 or failed, or if memory ran out. */
+struct elf_file *elf_file_from_fd(int fd);
+struct elf_file *elf_file_from_image(struct buffer *image);
+/* The regular file at a path under `root`, or from the working folder if that is AT_FDCWD. */
+struct elf_file *elf_file_open(int root, const char *path_format, ...) printf_like(2);
+void elf_file_destroy(struct elf_file *file);
+DEFINE_OWNED(elf_file)
+
+/* A second handle, whose loaded sections its caller can change and free with elf_end(). */
+Elf *elf_file_begin(const struct elf_file *file);
+/* Whether its contents may differ from when it was opened. */
+bool elf_file_has_changed(const struct elf_file *file);
+/* Returns how many bytes it read. */
+size_t elf_file_read(const struct elf_file *file, uint64_t offset, void *out, size_t size);
+
+/* The first section of this name or type that has contents. `file` may be NULL. */
+Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header);
+Elf_Scn *elf_file_section_of_type(const struct elf_file *file, uint32_t type, GElf_Shdr *header);
+/* Replaces `out` with a section's raw bytes. False if it is absent, cut off or above `limit`. */
+bool elf_file_read_section(const struct elf_file *file, const char *name, size_t limit,
+			   struct buffer *out);
+bool elf_file_has_dwarf(const struct elf_file *file);
+
+/* The link-time address of the code at a file offset. */
+bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
+/* The first address at or above `address` where .eh_frame starts a function, or UINT64_MAX. */
+uint64_t elf_file_next_function(const struct elf_file *file, uint64_t address);

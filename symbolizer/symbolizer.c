@@ -1,0 +1,223 @@
+/* The half of symbolizer.h that takes changes. Lookups are in lookup.c. */
+#include "symbolizer/symbolizer.h"
+
+#include <string.h>
+
+#include "symbolizer/kernel.h"
+#include "symbolizer/process.h"
+
+#define MEGABYTE ((size_t)1 << 20)
+
+/* A recorder shares the machine with its targets. A report can afford to be fast instead. */
+static const struct limits {
+	size_t memory_budget;
+	size_t code_bytes;
+	size_t cached_frames;
+} live_limits = { 16 * MEGABYTE, 4 * MEGABYTE, 1 << 13 },
+  report_limits = { 1024 * MEGABYTE, 128 * MEGABYTE, 1 << 16 };
+
+static bool copy_option(const char **copy, const char *text)
+{
+	*copy = text ? strdup(text) : NULL;
+	return *copy || !text;
+}
+
+struct error *symbolizer_create(const struct symbolizer_options *options, struct symbolizer **out)
+{
+	const struct limits *limits = options->is_live ? &live_limits : &report_limits;
+	OWNED(symbolizer) symbolizer = calloc(1, sizeof(*symbolizer));
+
+	TRY_ALLOC(symbolizer);
+	symbolizer->options.logger = options->logger;
+	symbolizer->options.is_live = options->is_live;
+	symbolizer->options.memory_budget = options->memory_budget ?: limits->memory_budget;
+	TRY_ALLOC(copy_option(&symbolizer->options.symfs, options->symfs));
+	TRY_ALLOC(copy_option(&symbolizer->options.build_id_cache, options->build_id_cache));
+	symbolizer->modules.search.options = &symbolizer->options;
+	symbolizer->modules.last_id = &symbolizer->last_id;
+	symbolizer->mapping_owner.release = mapping_release;
+	code_store_init(&symbolizer->code, options->logger, limits->code_bytes);
+	symbolizer->cache_size = limits->cached_frames;
+	symbolizer->cache = calloc(symbolizer->cache_size, sizeof(*symbolizer->cache));
+	TRY_ALLOC(symbolizer->cache);
+	*out = take(symbolizer);
+	return NULL;
+}
+
+void symbolizer_destroy(struct symbolizer *symbolizer)
+{
+	if (!symbolizer)
+		return;
+	hash_map_for_each(entry, &symbolizer->processes)
+		process_destroy(symbolizer, entry->pointer);
+	hash_map_deinit(&symbolizer->processes);
+	symbolizer_collect(symbolizer);
+	vector_deinit(&symbolizer->retired_mappings);
+	code_store_deinit(&symbolizer->code);
+	module_table_deinit(&symbolizer->modules);
+	free((char *)symbolizer->options.symfs);
+	free((char *)symbolizer->options.build_id_cache);
+	free(symbolizer->late_symbol);
+	free(symbolizer->cache);
+	free(symbolizer);
+}
+
+/* Starts a change to a process. NULL if memory ran out. */
+static struct process *begin_change(struct symbolizer *symbolizer, int pid)
+{
+	symbolizer_collect(symbolizer);
+	module_table_limit_files(&symbolizer->modules);
+	return process_get(symbolizer, pid);
+}
+
+struct error *symbolizer_fork(struct symbolizer *symbolizer, int parent, int pid, uint64_t time)
+{
+	if (parent == pid)
+		return NULL;
+	symbolizer_exit(symbolizer, pid);
+
+	const struct process *model =
+		parent == KERNEL_PID ? NULL : process_find(symbolizer, parent);
+	struct process *child = begin_change(symbolizer, pid);
+
+	TRY_ALLOC(child);
+	child->born_time = time;
+	if (model) {
+		child->mappings = range_map_copy(&model->mappings);
+		child->code = range_map_copy(&model->code);
+		child->traits = model->traits;
+		child->root = model->root;
+		if (child->root)
+			child->root->references++;
+	}
+	process_touch(symbolizer, child, max_u64(time, model ? model->changed_time : 0));
+	return NULL;
+}
+
+struct error *symbolizer_exec(struct symbolizer *symbolizer, int pid, uint64_t time)
+{
+	struct process *process = begin_change(symbolizer, pid);
+
+	TRY_ALLOC(process);
+	process_reset(symbolizer, process, time);
+	return NULL;
+}
+
+void symbolizer_exit(struct symbolizer *symbolizer, int pid)
+{
+	process_destroy(symbolizer, hash_map_remove(&symbolizer->processes, (uint32_t)pid));
+	symbolizer_collect(symbolizer);
+}
+
+struct error *symbolizer_map(struct symbolizer *symbolizer, int pid, uint64_t time,
+			     const struct mapping_info *mapping)
+{
+	struct process *process = begin_change(symbolizer, pid);
+
+	TRY_ALLOC(process);
+	return process_map(symbolizer, process, time, mapping);
+}
+
+struct error *symbolizer_set_traits(struct symbolizer *symbolizer, int pid,
+				    const struct process_traits *traits)
+{
+	struct process *process = begin_change(symbolizer, pid);
+
+	TRY_ALLOC(process);
+	process->traits = *traits;
+	process_touch(symbolizer, process, 0);
+	return NULL;
+}
+
+/* `offset` is where the code starts in the module. */
+static void claim_unnamed(struct symbolizer *symbolizer, struct module_entry *entry,
+			  uint64_t offset, const struct code_info *code, struct late_name *late)
+{
+	uint64_t start = offset;
+	uint64_t end = offset + code->size;
+
+	/* Code that was on time claims them too, so that no later code can. */
+	if (!entry || !late_names_claim(&entry->late_names, &start, &end) || !code->is_late ||
+	    late->symbol)
+		return;
+	struct symbol fields = {
+		.offset = start,
+		.size = end - start,
+		.name = code->name,
+		.variant = code->variant,
+		.lines = start == offset ? code->lines : NULL,
+		.line_count = code->line_count,
+	};
+
+	free(symbolizer->late_symbol);
+	symbolizer->late_symbol = stored_symbol_create(&symbolizer->modules, &fields);
+	if (symbolizer->late_symbol)
+		*late = (struct late_name){ &entry->module, &symbolizer->late_symbol->symbol };
+}
+
+struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
+				   const struct code_info *code, struct late_name *late)
+{
+	struct process *process = begin_change(symbolizer, pid);
+	struct late_name unwanted;
+
+	late = late ?: &unwanted;
+	*late = (struct late_name){};
+	TRY_ALLOC(process);
+	if (!code->name || !code->size || code->size > UINT32_MAX ||
+	    code->size > UINT64_MAX - code->start)
+		return NULL;
+	process_touch(symbolizer, process, time);
+	TRY(code_table_load(&process->code, time, process->code_lost_time, code));
+
+	const struct mapping *mapping =
+		process_find_mapping(symbolizer, process, UINT64_MAX, code->start);
+
+	if (mapping && mapping->module->kind == MODULE_NATIVE) {
+		claim_unnamed(symbolizer, module_entry_of(mapping->module),
+			      code->start - mapping->start + mapping->offset, code, late);
+	} else {
+		claim_unnamed(symbolizer, process->jit, code->start, code, late);
+		claim_unnamed(symbolizer, process->previous_jit, code->start, code, late);
+	}
+	return NULL;
+}
+
+void symbolizer_unload_code(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t start,
+			    uint64_t size)
+{
+	struct process *process = process_find(symbolizer, pid);
+	uint64_t end = start + min_u64(size ?: 1, UINT64_MAX - start);
+
+	symbolizer_collect(symbolizer);
+	if (process && code_table_unload(&process->code, time, start, end)) {
+		process->code_lost_time = max_u64(process->code_lost_time, time);
+		process_touch(symbolizer, process, time);
+	}
+}
+
+void symbolizer_trim(struct symbolizer *symbolizer)
+{
+	kernel_check_modules(symbolizer);
+	symbolizer_collect(symbolizer);
+	module_table_trim(&symbolizer->modules);
+}
+
+struct error *symbolizer_define_module(struct symbolizer *symbolizer, const struct module *fields,
+				       struct module **out)
+{
+	struct module_entry *entry = module_create(&symbolizer->modules, fields);
+
+	TRY_ALLOC(entry);
+	entry->is_defined = true;
+	entry->references++;
+	*out = &entry->module;
+	return NULL;
+}
+
+struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct module *module,
+				       const struct symbol *fields)
+{
+	TRY_ALLOC(module_define_symbol(&symbolizer->modules, module_entry_of(module), fields));
+	return NULL;
+}
