@@ -15,6 +15,8 @@ struct unwinder;
 struct error *unwinder_create(struct symbolizer *symbolizer, struct unwinder **out);
 void unwinder_destroy(struct unwinder *unwinder);
 DEFINE_OWNED(unwinder)
+/* The architecture of the code to come. It starts as the host's. */
+void unwinder_set_arch(struct unwinder *unwinder, enum arch arch);
 
 /*
  * A stage that appends the frames in each sample's `copy` to its addresses, up to `max_stack` user

@@ -1,0 +1,136 @@
+/* Rules for generated code. A method's are worked out at first need and kept with it. */
+#include "unwind/analysis.h"
+#include "unwind/rules.h"
+
+static void destroy_spans(void *spans)
+{
+	vector_deinit(spans);
+	free(spans);
+}
+
+/*
+ * A jitdump's CFI is addressed as if it lay right after the code, but runtimes differ in the
+ * padding that they assume. The first FDE is for the start of the code in all of them.
+ */
+static void add_announced_cfi(const struct target *target, const struct code_info *code,
+			      struct span_list *list)
+{
+	CLEANUP(cfi_table_deinit) struct cfi_table table = {};
+	struct cfi_function function;
+
+	if (!code->unwind_data || code->unwind_header_size >= code->unwind_size)
+		return;
+
+	struct cfi_section frames = { code->unwind_data,
+				      code->unwind_size - code->unwind_header_size,
+				      code->start + align_up(code->size, 8) };
+
+	if (!cfi_table_init(&table, frames, (struct cfi_section){}, false) ||
+	    !cfi_table_get(&table, 0, &function))
+		return;
+
+	uint64_t bias = -function.start;
+
+	for (size_t rank = 0; cfi_table_get(&table, rank, &function); rank++)
+		cfi_add_rules(target->architecture, &function, bias, 0, code->size, list);
+	vector_for_each(span, &list->spans) {
+		if (span->rule.kind == UNWIND_RULE_COMPLEX) {
+			list->spans.count = 0;
+			return;
+		}
+	}
+}
+
+/* False if the code cannot be read or decoded. */
+static bool add_analysis(const struct target *target, const struct code_info *code,
+			 struct span_list *list)
+{
+	static const enum code_shape shapes[] = {
+		[CODE_FRAME_ANALYZE] = SHAPE_METHOD,
+		[CODE_FRAME_POINTER] = SHAPE_FRAME_POINTER,
+		[CODE_FRAME_STUBS] = SHAPE_STUBS,
+	};
+
+	if (!target->architecture->decode || code->size > MAX_ANALYZED_SIZE ||
+	    code->frame >= ARRAY_SIZE(shapes))
+		return false;
+
+	cleanup_free uint8_t *bytes = malloc(code->size);
+	struct code_piece piece = {
+		.bytes = bytes, .size = code->size, .shape = shapes[code->frame], .end = code->size
+	};
+
+	if (!bytes || !target_read(target, code->start, bytes, code->size))
+		return false;
+	analyze_code(target->architecture, &piece, list);
+	return true;
+}
+
+/* The code's rules by offset, or NULL if memory ran out. */
+static const span_vector *code_spans(const struct target *target, struct loaded_code *code)
+{
+	CLEANUP(span_list_deinit) struct span_list list = { .end = code->info.size };
+
+	if (code->unwind.data)
+		return code->unwind.data;
+	add_announced_cfi(target, &code->info, &list);
+	if (!list.spans.count && !add_analysis(target, &code->info, &list))
+		span_list_add(&list, 0, code->info.size,
+			      code->info.frame == CODE_FRAME_POINTER
+				      ? UNWIND_FRAME_POINTER_RULE
+				      : jit_unannounced_rule(target));
+
+	span_vector *spans = list.failed ? NULL : calloc(1, sizeof(*spans));
+
+	if (!spans)
+		return NULL;
+	*spans = list.spans;
+	list.spans = (span_vector){};
+	code->unwind = (struct attachment){ spans, destroy_spans };
+	return spans;
+}
+
+void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,
+		   uint64_t end, struct span_list *list)
+{
+	const span_vector *spans = code_spans(target, code);
+
+	if (spans)
+		span_list_copy(list, spans, code->info.start, start, end);
+	else
+		list->failed = true;
+}
+
+struct unwind_rule jit_unannounced_rule(const struct target *target)
+{
+	enum frame_pointer_use use =
+		symbolizer_traits(target->symbolizer, target->pid).frame_pointers;
+	struct unwind_rule rule = UNWIND_FRAME_POINTER_RULE;
+
+	if (use == FRAME_POINTERS_OMITTED)
+		return (struct unwind_rule){};
+	if (use != FRAME_POINTERS_KEPT)
+		rule.flags |= UNWIND_GUESSED;
+	return rule;
+}
+
+struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool is_interrupted)
+{
+	const struct mapping *mapping = target_mapping(target, pc);
+	uint8_t bytes[2 * UNWIND_PAGE_SIZE];
+
+	if (!mapping || !target->architecture->decode)
+		return (struct unwind_rule){};
+
+	/* Loops lead a little way back, and the return is ahead. */
+	uint64_t start = pc - min_u64(pc - mapping->start, sizeof(bytes) / 4);
+	uint64_t size = min_u64(mapping->end - start, sizeof(bytes));
+
+	if (!target_read(target, start, bytes, size)) {
+		start = pc & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
+		size = UNWIND_PAGE_SIZE;
+		if (!target_read(target, start, bytes, size))
+			return (struct unwind_rule){};
+	}
+	return analyze_forward(target->architecture, bytes, size, pc - start, is_interrupted);
+}

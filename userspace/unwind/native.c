@@ -1,0 +1,404 @@
+/* Rules for the code of ELF files: from their CFI, and by analysis where they have none. */
+#include <gelf.h>
+
+#include "common/hash_map.h"
+#include "common/text.h"
+#include "unwind/analysis.h"
+#include "unwind/rules.h"
+
+/* Smaller gaps between FDEs are padding and start-up stubs, not worth looking for a debug file. */
+#define SMALL_GAP 1024
+/* How much code around a page is analysed with it, and how much of that in full. */
+#define GAP_CONTEXT (16 << 10)
+#define GAP_LEAD_IN 1024
+/* In a process that keeps frame pointers, a gap this large holds its runtime's generated code. */
+#define LARGE_GAP (256 << 10)
+#define MAX_ANALYZED_PAGES 1024
+
+struct segment {
+	uint64_t offset;
+	uint64_t address;
+	uint64_t size;
+};
+
+/* A section of code. */
+struct code_range {
+	uint64_t start;
+	uint64_t end;
+	bool is_plt;
+};
+
+enum table_kind {
+	TABLE_EH_FRAME,
+	TABLE_DEBUG_FRAME,
+	TABLE_DEBUG_FILE,
+	TABLE_COUNT
+};
+
+struct native_file {
+	VECTOR(struct segment) segments; /* none if the file is not for the architecture */
+	VECTOR(struct code_range) sections;
+	uint64_t entry_point;
+	struct cfi_table tables[TABLE_COUNT];
+	size_t loaded_tables;
+	struct hash_map analyzed; /* the start of a gap, or of a page in one -> span_vector */
+};
+
+static void forget_analyses(struct native_file *file)
+{
+	hash_map_for_each(entry, &file->analyzed) {
+		vector_deinit(entry->pointer);
+		free(entry->pointer);
+	}
+	hash_map_deinit(&file->analyzed);
+}
+
+static void destroy_file(void *data)
+{
+	struct native_file *file = data;
+
+	forget_analyses(file);
+	for (size_t i = 0; i < TABLE_COUNT; i++)
+		cfi_table_deinit(&file->tables[i]);
+	vector_deinit(&file->segments);
+	vector_deinit(&file->sections);
+	free(file);
+}
+
+static const char *section_name(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
+{
+	size_t names;
+
+	if (!gelf_getshdr(section, header) || elf_getshdrstrndx(elf, &names) != 0)
+		return "";
+	return elf_strptr(elf, names, header->sh_name) ?: "";
+}
+
+static struct cfi_section read_section(Elf *elf, const char *name)
+{
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+		const char *found = section_name(elf, section, &header);
+		bool is_gnu_compressed =
+			text_starts_with(found, ".z") && strcmp(found + 2, name + 1) == 0;
+
+		if ((!is_gnu_compressed && strcmp(found, name) != 0) ||
+		    header.sh_type == SHT_NOBITS)
+			continue;
+		/* This fails harmlessly if libdw got there first. */
+		if (is_gnu_compressed)
+			elf_compress_gnu(section, 0, 0);
+		if ((header.sh_flags & SHF_COMPRESSED) && elf_compress(section, 0, 0) < 0)
+			break;
+
+		Elf_Data *data = elf_getdata(section, NULL);
+
+		if (data && data->d_buf)
+			return (struct cfi_section){ data->d_buf, data->d_size, header.sh_addr };
+	}
+	return (struct cfi_section){};
+}
+
+/* At most `size` bytes from `address` on, for files whose section headers are gone. */
+static struct cfi_section read_loaded(const struct native_file *file, Elf *elf, uint64_t address,
+				      uint64_t size)
+{
+	vector_for_each(segment, &file->segments) {
+		uint64_t offset = address - segment->address;
+
+		if (offset >= segment->size)
+			continue;
+
+		Elf_Data *data =
+			elf_getdata_rawchunk(elf, segment->offset + offset,
+					     min_u64(size, segment->size - offset), ELF_T_BYTE);
+
+		if (data)
+			return (struct cfi_section){ data->d_buf, data->d_size, address };
+	}
+	return (struct cfi_section){};
+}
+
+static bool read_layout(struct native_file *file, Elf *elf)
+{
+	GElf_Phdr eh_frame_header = {};
+	GElf_Phdr segment;
+	GElf_Shdr header;
+
+	for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
+		if (segment.p_type == PT_GNU_EH_FRAME)
+			eh_frame_header = segment;
+		if (segment.p_type == PT_LOAD &&
+		    !vector_push(&file->segments,
+				 (struct segment){ segment.p_offset, segment.p_vaddr,
+						   segment.p_filesz }))
+			return false;
+	}
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		const char *name = section_name(elf, section, &header);
+
+		if (name[0] && (header.sh_flags & SHF_EXECINSTR) &&
+		    !vector_push(&file->sections,
+				 (struct code_range){ header.sh_addr,
+						      header.sh_addr + header.sh_size,
+						      text_starts_with(name, ".plt") ||
+							      strcmp(name, ".iplt") == 0 }))
+			return false;
+	}
+
+	struct cfi_section search = {};
+	struct cfi_section frames = read_section(elf, ".eh_frame");
+
+	if (eh_frame_header.p_filesz)
+		search = read_loaded(file, elf, eh_frame_header.p_vaddr, eh_frame_header.p_filesz);
+
+	uint64_t frames_address = cfi_header_frames_address(search);
+
+	if (frames_address && frames_address != frames.address)
+		frames = read_loaded(file, elf, frames_address, UINT64_MAX);
+	file->loaded_tables = 1;
+	return cfi_table_init(&file->tables[TABLE_EH_FRAME], frames, search, false);
+}
+
+static struct native_file *open_file(const struct target *target, struct module *module)
+{
+	struct module_files files =
+		symbolizer_module_files(target->symbolizer, target->pid, module, false);
+	GElf_Ehdr header;
+
+	if (files.unwind->data || !files.elf)
+		return files.unwind->data;
+
+	struct native_file *file = calloc(1, sizeof(*file));
+
+	if (!file)
+		return NULL;
+	if (gelf_getehdr(files.elf, &header) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
+	    header.e_machine == target->architecture->elf_machine) {
+		file->entry_point = header.e_entry;
+		if (!read_layout(file, files.elf)) {
+			destroy_file(file);
+			return NULL;
+		}
+	}
+	*files.unwind = (struct attachment){ file, destroy_file };
+	return file;
+}
+
+static const struct cfi_table *get_table(const struct target *target, struct module *module,
+					 struct native_file *file, enum table_kind kind)
+{
+	if (kind == file->loaded_tables) {
+		bool is_separate = kind == TABLE_DEBUG_FILE;
+		struct module_files files = symbolizer_module_files(target->symbolizer, target->pid,
+								    module, is_separate);
+
+		cfi_table_init(&file->tables[kind],
+			       read_section(is_separate ? files.debug : files.elf, ".debug_frame"),
+			       (struct cfi_section){}, true);
+		file->loaded_tables++;
+	}
+	return &file->tables[kind];
+}
+
+/* Narrows a range to the section that holds `address`, or to the space between two. */
+static const struct code_range *narrow_to_section(const struct native_file *file, uint64_t address,
+						  uint64_t *start, uint64_t *end)
+{
+	const struct code_range *found = NULL;
+
+	vector_for_each(section, &file->sections) {
+		if (address < section->start) {
+			*end = min_u64(*end, section->start);
+		} else if (address >= section->end) {
+			*start = max_u64(*start, section->end);
+		} else {
+			*start = max_u64(*start, section->start);
+			*end = min_u64(*end, section->end);
+			found = section;
+		}
+	}
+	return found;
+}
+
+static void find_function(const struct target *target, struct module *module, uint64_t address,
+			  struct native_place *place)
+{
+	for (enum table_kind kind = 0; kind < TABLE_COUNT; kind++) {
+		if (kind == TABLE_DEBUG_FILE &&
+		    (place->is_plt || !place->is_code || place->end - place->start < SMALL_GAP))
+			return;
+		if (cfi_table_find(get_table(target, module, place->file, kind), address,
+				   &place->function, &place->start, &place->end)) {
+			place->has_function = true;
+			place->start = max_u64(place->start, place->function.start);
+			place->end = min_u64(place->end, place->function.end);
+			return;
+		}
+		if (kind == TABLE_EH_FRAME) {
+			const struct code_range *section =
+				narrow_to_section(place->file, address, &place->start, &place->end);
+
+			place->is_code = section || !place->file->sections.count;
+			place->is_plt = section && section->is_plt;
+		}
+	}
+}
+
+bool native_locate(const struct target *target, const struct mapping *mapping, uint64_t address,
+		   struct native_place *out)
+{
+	struct native_file *file = NULL;
+
+	if (mapping->module && mapping->module->kind != MODULE_KERNEL)
+		file = open_file(target, mapping->module);
+	if (!file || !file->segments.count)
+		return false;
+
+	uint64_t offset = address - mapping->start + mapping->offset;
+
+	/* Mappings are whole pages, so they also hold bytes that are in no segment. */
+	*out = (struct native_place){ .file = file, .start = address, .end = mapping->end };
+	vector_for_each(segment, &file->segments) {
+		if (offset < segment->offset && segment->offset - offset < out->end - address)
+			out->end = address + (segment->offset - offset);
+		if (offset - segment->offset >= segment->size)
+			continue;
+
+		uint64_t linked = segment->address + (offset - segment->offset);
+
+		out->bias = address - linked;
+		out->start = linked - min_u64(linked - segment->address, address - mapping->start);
+		out->end = linked + min_u64(segment->size - (offset - segment->offset),
+					    mapping->end - address);
+		find_function(target, mapping->module, linked, out);
+		out->start += out->bias;
+		out->end += out->bias;
+		break;
+	}
+	return true;
+}
+
+/*
+ * Finds the signal trampoline's addresses, if it is near. They start a byte early, where its return
+ * address is looked up, and end a byte late, where the pc is during its system call.
+ */
+static bool find_signal_return(const struct target *target, uint64_t start, uint64_t end,
+			       struct span *out)
+{
+	const struct architecture *architecture = target->architecture;
+	const struct mapping *mapping = target_mapping(target, start);
+	size_t size = architecture->signal_return_size;
+	uint8_t bytes[UNWIND_PAGE_SIZE + 32];
+
+	if (!mapping)
+		return false;
+	start -= min_u64(size, start - mapping->start);
+	end = min_u64(min_u64(end + size, mapping->end), start + sizeof(bytes));
+	if (!target_read(target, start, bytes, end - start))
+		return false;
+
+	const uint8_t *found = memmem(bytes, end - start, architecture->signal_return, size);
+
+	if (found)
+		*out = (struct span){ start + (found - bytes) - 1,
+				      start + (found - bytes) + size + 1,
+				      architecture->signal_rule };
+	return found;
+}
+
+static enum code_shape gap_shape(const struct target *target, const struct native_place *place)
+{
+	if (place->is_plt)
+		return SHAPE_STUBS;
+	if (place->end - place->start >= LARGE_GAP &&
+	    symbolizer_traits(target->symbolizer, target->pid).frame_pointers ==
+		    FRAME_POINTERS_KEPT)
+		return SHAPE_FRAME_POINTER;
+	return SHAPE_FUNCTIONS;
+}
+
+/* Analyses the part of a gap from `start` to `end`, and gives rules by offset from `start`. */
+static void analyze_gap(const struct target *target, const struct native_place *place,
+			uint64_t start, uint64_t end, struct span_list *list)
+{
+	uint64_t low = start - min_u64(start - place->start, GAP_CONTEXT);
+	uint64_t size = min_u64(place->end, end + GAP_CONTEXT) - low;
+	uint64_t lead_in = min_u64(start - place->start, GAP_LEAD_IN);
+	uint64_t entry_point = place->file->entry_point + place->bias - low;
+	CLEANUP(span_list_deinit) struct span_list found = { .end = size };
+	cleanup_free uint8_t *bytes = malloc(size);
+	struct code_piece piece = {
+		.bytes = bytes,
+		.size = size,
+		.shape = gap_shape(target, place),
+		.start = start - lead_in - low,
+		.end = end - low,
+		.starts_anywhere = start - lead_in != place->start,
+		.has_entry_point = place->file->entry_point && entry_point < size,
+		.entry_point = entry_point,
+	};
+	struct span signal = { .start = end, .end = end };
+
+	if (bytes && target->architecture->decode && target_read(target, low, bytes, size)) {
+		if (place->is_plt && !piece.starts_anywhere)
+			piece.start += target->architecture->plt_header_size(bytes, size);
+		analyze_code(target->architecture, &piece, &found);
+	}
+	find_signal_return(target, start, end, &signal);
+	signal.start = max_u64(signal.start, start);
+	span_list_copy(list, &found.spans, low - start, 0, signal.start - start);
+	span_list_add(list, signal.start - start, signal.end - start, signal.rule);
+	span_list_copy(list, &found.spans, low - start, signal.end - start, end - start);
+	list->failed |= found.failed || !bytes;
+}
+
+static void add_gap_rules(const struct target *target, const struct native_place *place,
+			  uint64_t start, uint64_t end, struct span_list *list)
+{
+	struct native_file *file = place->file;
+	uint64_t page = start & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
+	uint64_t part_start = max_u64(place->start, page);
+	uint64_t part_end = min_u64(place->end, page + UNWIND_PAGE_SIZE);
+	span_vector *spans = hash_map_get(&file->analyzed, part_start - place->bias);
+
+	if (!spans) {
+		CLEANUP(span_list_deinit) struct span_list found = { .end = part_end - part_start };
+
+		analyze_gap(target, place, part_start, part_end, &found);
+		if (part_end - part_start < SMALL_GAP) {
+			span_list_copy(list, &found.spans, part_start, start, end);
+			return;
+		}
+		if (file->analyzed.count >= MAX_ANALYZED_PAGES)
+			forget_analyses(file);
+		spans = found.failed ? NULL : calloc(1, sizeof(*spans));
+		if (!spans || !hash_map_put(&file->analyzed, part_start - place->bias, spans)) {
+			free(spans);
+			list->failed = true;
+			return;
+		}
+		*spans = found.spans;
+		found.spans = (span_vector){};
+	}
+	span_list_copy(list, spans, part_start, start, end);
+}
+
+void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
+		      uint64_t end, struct span_list *list)
+{
+	struct span signal;
+
+	if (!place->has_function) {
+		if (place->is_code)
+			add_gap_rules(target, place, start, end, list);
+	} else if (place->function.is_signal_frame &&
+		   find_signal_return(target, start, end, &signal)) {
+		/* Some arm64 kernels describe their trampoline without the interrupted pc. */
+		span_list_add(list, start, end, signal.rule);
+	} else {
+		cfi_add_rules(target->architecture, &place->function, place->bias, start, end,
+			      list);
+	}
+}

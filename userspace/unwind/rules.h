@@ -1,0 +1,65 @@
+/* Picks the source of rules for each address of a process. */
+#pragma once
+
+#include "symbolizer/symbolizer.h"
+#include "unwind/cfi.h"
+
+/* A process at a time. */
+struct target {
+	struct symbolizer *symbolizer;
+	const struct architecture *architecture;
+	int pid;
+	uint64_t time;
+};
+
+static inline bool target_read(const struct target *target, uint64_t address, void *out,
+			       size_t size)
+{
+	return symbolizer_read_code(target->symbolizer, target->pid, target->time, address, out,
+				    size);
+}
+
+static inline const struct mapping *target_mapping(const struct target *target, uint64_t address)
+{
+	return symbolizer_find_mapping(target->symbolizer, target->pid, target->time, address);
+}
+
+static inline struct loaded_code *target_code(const struct target *target, uint64_t start,
+					      uint64_t end)
+{
+	return symbolizer_find_code(target->symbolizer, target->pid, target->time, start, end);
+}
+
+/* The unwind information of an ELF file. It belongs to the file's module. */
+struct native_file;
+
+/* Where an address lies in an ELF file. The ranges are addresses in the process. */
+struct native_place {
+	struct native_file *file;
+	uint64_t bias; /* an address in the process less the one that it was linked at */
+	bool has_function;
+	bool is_code; /* this and the next are set only where there is no function */
+	bool is_plt;
+	struct cfi_function function;
+	/* The function, or else the whole stretch that no FDE covers. */
+	uint64_t start;
+	uint64_t end;
+};
+
+/* False unless the mapping is of a readable ELF file for the target's architecture. */
+bool native_locate(const struct target *target, const struct mapping *mapping, uint64_t address,
+		   struct native_place *out);
+/* Adds the rules from `start` to `end`, which lie in the place and in one page. */
+void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
+		      uint64_t end, struct span_list *list);
+
+/* Adds the rules from `start` to `end`, which lie in the code. */
+void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,
+		   uint64_t end, struct span_list *list);
+/* The rule for code that nobody announced, which may be of kind NONE. */
+struct unwind_rule jit_unannounced_rule(const struct target *target);
+/* The rule that the code from `pc` on proves, which may be of kind NONE. */
+struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool is_interrupted);
+
+/* Fills the list, whose range must lie in one page. */
+void rules_collect(const struct target *target, struct span_list *list);

@@ -1,0 +1,54 @@
+#include "unwind/spans.h"
+
+#include <string.h>
+
+void span_list_deinit(struct span_list *list)
+{
+	vector_deinit(&list->spans);
+}
+
+void span_list_reset(struct span_list *list, uint64_t start, uint64_t end)
+{
+	list->start = start;
+	list->end = end;
+	list->spans.count = 0;
+	list->failed = false;
+}
+
+void span_list_add(struct span_list *list, uint64_t start, uint64_t end, struct unwind_rule rule)
+{
+	struct span *last = list->spans.count ? &list->spans.items[list->spans.count - 1] : NULL;
+
+	start = max_u64(start, last ? last->end : list->start);
+	end = min_u64(end, list->end);
+	if (start >= end || rule.kind == UNWIND_RULE_NONE)
+		return;
+	if (last && last->end == start && memcmp(&last->rule, &rule, sizeof(rule)) == 0)
+		last->end = end;
+	else if (!vector_push(&list->spans, (struct span){ start, end, rule }))
+		list->failed = true;
+}
+
+void span_list_copy(struct span_list *list, const span_vector *spans, uint64_t origin,
+		    uint64_t start, uint64_t end)
+{
+	size_t low = 0;
+	size_t high = spans->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (spans->items[middle].end <= start - origin)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	for (; low < spans->count && start < end; low++) {
+		const struct span *span = &spans->items[low];
+		uint64_t from = origin + max_u64(span->start, start - origin);
+
+		if (from >= end)
+			break;
+		span_list_add(list, from, min_u64(origin + span->end, end), span->rule);
+	}
+}

@@ -1,0 +1,30 @@
+/* Rules for ranges of code, in the form that every source of rules produces. */
+#pragma once
+
+#include "bpf/unwind_rule.h"
+#include "common/vector.h"
+
+struct span {
+	uint64_t start;
+	uint64_t end;
+	struct unwind_rule rule;
+};
+
+typedef VECTOR(struct span) span_vector;
+
+/* Collects the rules from `start` to `end`. Spans stay sorted, disjoint and merged. */
+struct span_list {
+	uint64_t start;
+	uint64_t end;
+	span_vector spans;
+	bool failed; /* memory ran out */
+};
+
+void span_list_deinit(struct span_list *list);
+/* Empties the list, and keeps its storage. */
+void span_list_reset(struct span_list *list, uint64_t start, uint64_t end);
+/* Adds the part of a span that is in range and above all earlier ones. */
+void span_list_add(struct span_list *list, uint64_t start, uint64_t end, struct unwind_rule rule);
+/* Adds what `spans` say about `start` to `end`, given that they count from `origin`. */
+void span_list_copy(struct span_list *list, const span_vector *spans, uint64_t origin,
+		    uint64_t start, uint64_t end);
