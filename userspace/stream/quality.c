@@ -193,7 +193,7 @@ static struct error *blame_file(struct quality *quality, const struct frame *fra
 static struct error *count_names(struct quality *quality, const struct sample *sample)
 {
 	const struct frame *blamed = NULL;
-	bool is_ambiguous = false;
+	bool is_ambiguous = sample->flags & SAMPLE_AMBIGUOUS;
 	struct gaps gaps; /* the sites are left uninitialised, as this runs for every sample */
 
 	gaps.leaf_cause = sample->depth ? NAMED : UNNAMED_UNMAPPED;

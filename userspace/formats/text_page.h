@@ -1,0 +1,56 @@
+/* What the parts of the text report share: lines that fit the terminal, colour and numbers. */
+#pragma once
+
+#include "formats/exporter.h"
+
+enum style {
+	STYLE_PLAIN,
+	STYLE_HEADING,
+	STYLE_FAINT,
+	STYLE_HOT,
+	STYLE_WARM,
+	STYLE_KERNEL,
+	STYLE_MANAGED,
+};
+
+struct page {
+	FILE *out;
+	const struct text_options *options;
+	size_t column; /* where the next character goes */
+	struct buffer raw;
+	struct buffer printable;
+};
+
+void page_deinit(struct page *page);
+/* Escapes the text, and cuts it with "..." at the terminal's edge. */
+void page_print(struct page *page, enum style style, const char *format, ...) printf_like(3);
+/* The same, but cuts or pads it to `width`. */
+void page_cell(struct page *page, enum style style, size_t width, const char *text);
+/* In `width` columns, which is at least 7. */
+void page_percent(struct page *page, int width, double percent);
+void page_end_line(struct page *page);
+/* The columns that the text takes once escaped. */
+size_t page_measure(struct page *page, const char *text);
+/* Fails if memory ran out at any point. */
+struct error *page_finish(const struct page *page);
+
+enum style function_style(const struct profile *profile, const struct profile_function *function);
+
+struct short_text {
+	char text[32];
+};
+
+struct short_text format_count(uint64_t count);
+struct short_text format_duration(uint64_t nanoseconds);
+struct short_text format_size(uint64_t bytes);
+/* A count or a duration, whichever the column's weights are. */
+struct short_text format_weight(const struct view *view, const struct column *column,
+				uint64_t weight);
+
+/* The parts. */
+
+struct error *text_write_table(struct page *page, const struct view *view);
+struct error *text_write_trees(struct page *page, const struct view *view);
+struct error *text_write_hot_stacks(struct page *page, const struct view *view);
+struct error *text_write_difference(const struct view *baseline, const struct view *view,
+				    const struct export_options *options, FILE *out);

@@ -1,0 +1,53 @@
+/* Chooses the samples and runtime events that a report is about. */
+#pragma once
+
+#include "common/vector.h"
+#include "stream/sink.h"
+
+/* Both ends count. */
+struct range {
+	uint64_t first;
+	uint64_t last;
+};
+
+typedef VECTOR(struct range) range_vector;
+typedef VECTOR(char *) name_vector;
+
+/* An empty list allows anything, so a zeroed filter keeps all. It owns its lists and names. */
+struct filter {
+	name_vector comms;      /* the thread's name or the process's */
+	name_vector modules;    /* of the sampled function: paths or base names */
+	name_vector symbols;    /* the sampled function, with or without its parameter list */
+	name_vector cgroups;    /* with all that lies below them */
+	name_vector containers; /* the starts of ids */
+	range_vector pids;
+	range_vector tids;
+	range_vector cpus;
+	range_vector times; /* on the stream's clock */
+	uint64_t since;     /* wall time, or 0 */
+	uint64_t until;     /* wall time that no longer counts, or 0 */
+	uint32_t max_stack; /* cuts deeper stacks; 0 for no limit */
+};
+
+void filter_deinit(struct filter *filter);
+
+enum verdict {
+	VERDICT_KEEP,
+	VERDICT_IF_NAMED, /* only a late name could make it match `symbols` */
+	VERDICT_HIDE,     /* not shown, but part of the total that percentages refer to */
+	VERDICT_DROP,     /* outside the time or the CPUs */
+};
+
+/* Fails if the filter has a wall-clock window and the stream has no anchor. */
+struct error *filter_check_stream(const struct filter *filter, const struct stream_info *info);
+/* Judges an event from after the namer, and cuts a sample's stack to `max_stack`. */
+enum verdict filter_apply(const struct filter *filter, const struct stream_info *info,
+			  struct event *event);
+bool filter_allows_module(const struct filter *filter, const char *path);
+bool filter_allows_symbol(const struct filter *filter, const char *name);
+/* Whether `wanted` is the function's name, or that name without its parameters and tier. */
+bool function_name_matches(const char *name, const char *wanted);
+
+/* A stage that passes on what the filter keeps. It borrows the filter. */
+struct error *filter_stage_create(const struct filter *filter, struct sink *next,
+				  struct sink **out);
