@@ -14,9 +14,9 @@ struct perf_record_decoder {
 	struct stack_copy copy;
 
 	/* Of the last record. */
-	uint64_t id;         /* its sample id, or 0 */
-	uint64_t address;    /* PERF_SAMPLE_IP, which for a precise event may not be the copy's pc */
-	uint32_t cpu_spare;  /* the reserved half of PERF_SAMPLE_CPU */
+	uint64_t id;        /* its sample id, or 0 */
+	uint64_t address;   /* PERF_SAMPLE_IP, which for a precise event may not be the copy's pc */
+	uint32_t cpu_spare; /* the reserved half of PERF_SAMPLE_CPU */
 	u64_vector read_ids; /* with PERF_SAMPLE_READ: the id and running total of each counter */
 	u64_vector read_values;
 	uint64_t time_enabled;

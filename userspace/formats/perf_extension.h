@@ -1,0 +1,95 @@
+/*
+ * What mixprof adds to a perf.data. Entries travel in EVENT_UPDATE records with a subtype of our
+ * own, which other readers skip. docs/recordings.md has the layout. A reader skips kinds that it
+ * does not know and bytes past the fields that it knows, so only other changes need a new version.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/cursor.h"
+#include "common/error.h"
+#include "common/vector.h"
+#include "stream/event.h"
+
+#define EXTENSION_VERSION 1
+#define EXTENSION_RECORD_LIMIT 60000
+
+/* In the reserved half of a sample's CPU field. Side-band records keep a module number there. */
+#define EXTENSION_FLAG_MASK 0xffff
+#define EXTENSION_TRUNCATION_SHIFT 16
+
+/* The root frame of a truncated stack. It lies below vm.mmap_min_addr. */
+#define TRUNCATED_ADDRESS 0x800
+#define TRUNCATED_NAME "[truncated]"
+
+enum entry_kind {
+	ENTRY_STREAM = 1,
+	ENTRY_MODULE = 2,
+	ENTRY_SYMBOL = 3,
+	ENTRY_EVENT = 4,
+	ENTRY_END = 5,
+};
+
+enum module_role {
+	ROLE_FILE = 0,      /* a file or the kernel */
+	ROLE_METHODS = 1,   /* JIT methods, at offsets that no other such module uses */
+	ROLE_ANONYMOUS = 2, /* JIT code that had no name when sampled; its symbols are late names */
+	ROLE_TRUNCATED = 3, /* holds TRUNCATED_ADDRESS */
+};
+
+struct recorded_module {
+	uint32_t number; /* counts from 1 */
+	enum module_role role;
+	struct module module;
+	/* What MMAP2 records say. The id is made up if the file is a generated one. */
+	const char *perf_path;
+	struct build_id perf_id;
+};
+
+/* Whole records. Entries in a row share one. A zeroed struct is empty. */
+struct record_buffer {
+	struct buffer bytes;
+	size_t record_start;  /* of the last record */
+	bool ends_in_entries; /* that record is ours, and can take more */
+};
+
+/* Starts a record. Append its fields to `bytes`, then end it. */
+struct buffer *record_begin(struct record_buffer *records, uint32_t type, uint16_t misc);
+void record_end(struct record_buffer *records);
+void record_buffer_clear(struct record_buffer *records);
+
+/* Counters have one sample id each. */
+static inline uint64_t counter_sample_id(uint32_t counter)
+{
+	return counter + 1;
+}
+
+/* Where, in a record that starts with the stream entry, a byte says that late names follow. */
+#define LATE_NAMES_FLAG_OFFSET 36
+
+void extension_write_stream(struct record_buffer *records, const struct stream_info *info);
+void extension_write_module(struct record_buffer *records, const struct recorded_module *module);
+void extension_write_symbol(struct record_buffer *records, uint32_t module,
+			    const struct symbol *symbol);
+/* For tallies, notices and runtime events. */
+void extension_write_event(struct record_buffer *records, const struct event *event);
+void extension_write_end(struct record_buffer *records);
+
+/* The version of a record that is ours, whose entries it puts in `entries`, or else 0. */
+uint32_t extension_open(const struct perf_event_header *record, struct cursor *entries);
+/* False at the end, or if `entries` has failed. */
+bool extension_next(struct cursor *entries, enum entry_kind *kind, struct cursor *fields);
+
+typedef VECTOR(struct code_line) code_line_vector;
+
+/* These point into the record, and make `fields` fail if it is damaged. */
+
+/* Fills in the flags and leaders of those of `counters` that the entry describes. */
+void extension_read_stream(struct cursor *fields, struct stream_info *info,
+			   struct counter_info *counters, bool *has_late_names);
+void extension_read_module(struct cursor *fields, struct recorded_module *module);
+/* `lines` holds the symbol's lines. */
+struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, struct symbol *symbol,
+				    code_line_vector *lines);
+/* False for a kind of event that this version does not know. */
+bool extension_read_event(struct cursor *fields, struct event *event);
