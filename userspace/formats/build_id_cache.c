@@ -82,7 +82,7 @@ static struct entry entry_for(const struct build_id_cache *cache, const struct b
 
 	for (size_t i = 0; i < id->size; i++)
 		snprintf(entry.id + 2 * i, 3, "%02x", id->bytes[i]);
-	snprintf(entry.link, sizeof(entry.link), "%s/.build-id/%.2s/%s", cache->folder, entry.id,
+	snprintf(entry.link, sizeof(entry.link), "%s/.build-id/%.2s/%.38s", cache->folder, entry.id,
 		 entry.id + 2);
 	return entry;
 }

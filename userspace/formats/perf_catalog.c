@@ -114,7 +114,7 @@ static struct catalog_module *add_module(struct catalog *catalog, enum module_ro
 	if (!module)
 		return NULL;
 	struct recorded_module *recorded = &module->recorded;
-	char generated_path[32] = "/mixprof/truncated";
+	char generated_path[LONGEST_PATH + 1] = "/mixprof/truncated";
 
 	*recorded = (struct recorded_module){ .number = ++catalog->last_number,
 					      .role = role,
