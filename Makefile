@@ -38,7 +38,7 @@ announce = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D)
 all: $(BUILD)/mixprof
 unit-tests: $(BUILD)/unit-tests
 
-include $(wildcard */build.mk userspace/*/build.mk userspace/*/*/build.mk tests/*/build.mk)
+include $(wildcard *.mk */build.mk userspace/*/build.mk userspace/*/*/build.mk tests/*/build.mk)
 
 $(BUILD)/%.o: %.c | $(GENERATED)
 	$(call announce,CC)

@@ -29,14 +29,14 @@ struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(map_flags, BPF_F_MMAPABLE);
 	__type(key, __u32);
-	__uint(value_size, sizeof(struct sampler_cpu));
+	__type(value, struct sampler_cpu);
 } cpus SEC(".maps");
 
 /* An overflow can interrupt the scheduler hook, so with --off-cpu each CPU has two. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__type(key, __u32);
-	__uint(value_size, sizeof(struct workspace));
+	__type(value, struct workspace);
 } workspaces SEC(".maps");
 
 /* A bit for each id. Unlike a hash map it cannot fill up, and needs no hook at exit. */
@@ -45,7 +45,7 @@ struct {
 	__uint(map_flags, BPF_F_MMAPABLE);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__uint(value_size, sizeof(struct sampler_marks));
+	__type(value, struct sampler_marks);
 } marked SEC(".maps"), blocked SEC(".maps");
 
 struct {

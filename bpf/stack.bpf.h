@@ -36,7 +36,7 @@ struct {
 	__uint(map_flags, BPF_F_MMAPABLE);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__uint(value_size, sizeof(struct rule_cache));
+	__type(value, struct rule_cache);
 } rules SEC(".maps");
 
 static __always_inline void *record_end(struct workspace *work)

@@ -35,3 +35,12 @@ bool vector_grow(void *items_pointer, size_t *capacity, size_t total, size_t ite
 
 typedef VECTOR(uint64_t) u64_vector;
 typedef VECTOR(int) int_vector;
+
+static inline bool int_vector_has(const int_vector *vector, int value)
+{
+	vector_for_each(item, vector) {
+		if (*item == value)
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,106 @@
+#include "sampler/accounts.h"
+
+/* Reading two times at slightly different moments must not look like multiplexing. */
+#define FULL_TIME 0.98
+
+static bool uses_pmu(const struct perf_event_attr *attr)
+{
+	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
+}
+
+void accounts_apply(struct accounts *accounts, struct event *event, uint64_t *group_periods)
+{
+	const struct plan *plan = accounts->events->plan;
+	struct sample *sample = &event->sample;
+
+	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_LOST_IN_RING)
+		accounts->lost += event->tally.amount;
+	if (event->kind != EVENT_SAMPLE || sample->counter >= plan->counters.requests.count)
+		return;
+
+	const struct perf_event_attr *attr =
+		&plan->counters.requests.items[sample->counter].info.attr;
+	uint32_t divisor = event->time < accounts->slowed_time ? accounts->earlier_slow_down
+							       : accounts->slow_down;
+	double scale = accounts->scales[sample->counter];
+
+	/* A clock goes on reporting the period that it was opened with. */
+	if (divisor > 1 && planned_period(attr) && !sample->group_size)
+		sample->period = planned_period(attr) * divisor;
+	if (scale == 0)
+		return;
+	sample->period = (uint64_t)((double)sample->period * scale);
+	for (uint32_t i = 0; i < sample->group_size; i++)
+		group_periods[i] = (uint64_t)((double)group_periods[i] * scale);
+}
+
+static struct error *send_increase(struct sink *sink, uint64_t time, enum tally_kind kind,
+				   uint32_t counter, uint64_t *reported, uint64_t total)
+{
+	struct tally tally = { kind, counter, total - min_u64(total, *reported) };
+
+	*reported += tally.amount;
+	return sink_tally(sink, time, tally);
+}
+
+struct error *accounts_settle_program(struct accounts *accounts, uint64_t time, struct sink *sink)
+{
+	uint64_t selected;
+	uint64_t lost;
+
+	if (!accounts->events->program)
+		return NULL;
+	program_read_counts(accounts->events->program, &selected, &lost);
+	TRY(send_increase(sink, time, TALLY_SELECTED, 0, &accounts->selected, selected));
+	return send_increase(sink, time, TALLY_LOST_IN_RING, 0, &accounts->lost, lost);
+}
+
+static struct error *settle_times(struct accounts *accounts, uint32_t counter,
+				  struct counter_totals now, uint64_t time, struct sink *sink)
+{
+	const struct event_set *events = accounts->events;
+	struct counter_totals *before = &accounts->totals[counter];
+
+	/* A thread's event for each CPU is enabled while the thread runs on any. */
+	if (!events->plan->is_cpu_wide)
+		now.time_enabled /= events->cpus.count;
+	if (now.time_running <= before->time_running || now.time_enabled <= before->time_enabled)
+		return NULL;
+
+	uint64_t enabled = now.time_enabled - before->time_enabled;
+	uint64_t running = now.time_running - before->time_running;
+	bool is_multiplexed = (double)running < FULL_TIME * (double)enabled;
+
+	*before = now;
+	accounts->scales[counter] = is_multiplexed ? (double)enabled / (double)running : 0;
+	TRY(sink_tally(sink, time, (struct tally){ TALLY_TIME_ENABLED, counter, enabled }));
+	return sink_tally(
+		sink, time,
+		(struct tally){ TALLY_TIME_RUNNING, counter, is_multiplexed ? running : enabled });
+}
+
+struct error *accounts_settle_counters(struct accounts *accounts, uint64_t time, bool is_final,
+				       struct sink *sink)
+{
+	const struct plan *plan = accounts->events->plan;
+	struct counter_totals totals[MAX_COUNTERS];
+	bool has_pmu = false;
+	uint64_t lost = 0;
+
+	vector_for_each(request, &plan->counters.requests)
+		has_pmu |= uses_pmu(&request->info.attr);
+	if (!has_pmu && (plan->uses_bpf || !is_final))
+		return NULL;
+	event_set_read_totals(accounts->events, totals);
+	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
+		/* With some CPUs left out, a thread's time on those looks like multiplexing. */
+		bool is_comparable = plan->is_cpu_wide || !plan->options->selection.cpus.count;
+
+		if (uses_pmu(&plan->counters.requests.items[i].info.attr) && is_comparable)
+			TRY(settle_times(accounts, i, totals[i], time, sink));
+		lost += totals[i].lost;
+	}
+	/* A LOST record is written only before the next record, so the last may never come. */
+	return is_final ? send_increase(sink, time, TALLY_LOST_IN_RING, 0, &accounts->lost, lost)
+			: NULL;
+}

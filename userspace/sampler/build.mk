@@ -1,0 +1,1 @@
+include userspace/sampler/counters.mk

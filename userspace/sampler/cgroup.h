@@ -1,0 +1,13 @@
+/* Finds cgroups by name, and names them by id. */
+#pragma once
+
+#include <limits.h>
+
+#include "common/error.h"
+
+/* Opens the folder for perf_event_open(). `name` is a whole path, or one under the mount. */
+struct error *cgroup_open(const char *name, int *fd);
+/* Where the version 2 hierarchy, whose ids samples carry, is mounted. "" if it is not. */
+void cgroup_find_unified_mount(char mount[PATH_MAX]);
+/* The path of the cgroup `id`, if the process is still in it. */
+bool cgroup_path_of(const char *unified_mount, int pid, uint64_t id, char path[PATH_MAX]);

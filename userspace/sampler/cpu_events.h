@@ -1,0 +1,53 @@
+/* One CPU's rings, and the perf events that write to them. */
+#pragma once
+
+#include "sampler/program.h"
+#include "sampler/ring.h"
+
+struct open_counter {
+	int fd;
+	int link_fd; /* its BPF attachment, or -1 */
+	uint32_t counter;
+	uint64_t id; /* in its records, and in those of its inherited copies */
+};
+
+struct cpu_events {
+	int cpu;
+	struct ring samples;
+	struct ring side_band;
+	int_vector side_band_fds;
+	VECTOR(struct open_counter) counters;
+	uint64_t time_alive;
+};
+
+/* Where a CPU's events are opened, if not on the CPU as a whole. */
+struct task_targets {
+	int_vector sampled;
+	int_vector watched; /* for side-band records: every thread that can change the mappings */
+};
+
+/*
+ * Side-band records flow at once, and the counters start disabled. `program` is NULL without BPF.
+ * The code of the error is ENOBUFS if smaller rings might do.
+ */
+struct error *cpu_events_create(const struct plan *plan, struct program *program,
+				const struct task_targets *targets, int cpu,
+				struct cpu_events **out);
+void cpu_events_destroy(struct cpu_events *events);
+DEFINE_OWNED(cpu_events)
+
+void cpu_events_set_sampling(struct cpu_events *events, const struct plan *plan, bool is_sampling);
+/* False if the CPU has been offline since the last call, which stops CPU-wide events for good. */
+bool cpu_events_are_alive(struct cpu_events *events);
+/* Divides the planned rate by `divisor`. */
+void cpu_events_slow_down(struct cpu_events *events, const struct plan *plan, uint32_t divisor);
+
+struct counter_totals {
+	uint64_t time_enabled;
+	uint64_t time_running;
+	uint64_t lost;
+};
+
+/* Adds each sampling counter's totals to its element of `totals`. */
+void cpu_events_add_totals(const struct cpu_events *events, const struct plan *plan,
+			   struct counter_totals *totals);

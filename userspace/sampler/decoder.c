@@ -1,0 +1,236 @@
+#include "sampler/decoder.h"
+
+#include "common/cursor.h"
+#include "common/hash.h"
+
+void decoder_init(struct decoder *decoder, const struct event_set *events)
+{
+	memset(decoder, 0, sizeof(*decoder));
+	decoder->events = events;
+	decoder->kernel.arch = ARCH_HOST;
+	decoder->side_band_attr = plan_side_band_attr(events->plan);
+	for (uint32_t i = 0; i < events->plan->counters.requests.count; i++)
+		decoder->attrs[i] = plan_counter_attr(events->plan, i);
+}
+
+void decoder_deinit(struct decoder *decoder)
+{
+	perf_record_decoder_deinit(&decoder->kernel);
+	hash_map_deinit(&decoder->last_values);
+}
+
+/* The identity's fields are in the same place in the records of every event. */
+static const struct perf_event_attr *any_attr(const struct decoder *decoder,
+					      const struct perf_event_header *header)
+{
+	return header->type == PERF_RECORD_SAMPLE ? &decoder->attrs[0] : &decoder->side_band_attr;
+}
+
+uint64_t decoder_time(const struct decoder *decoder, const struct batch_record *record)
+{
+	const void *body = record + 1;
+
+	if (record->content == RING_BPF_SAMPLES)
+		return ((const struct record_header *)body)->time;
+	return perf_record_time(any_attr(decoder, body), body);
+}
+
+static uint32_t group_size(const struct plan *plan, uint32_t leader)
+{
+	uint32_t end = leader;
+
+	while (end < plan->counters.requests.count &&
+	       plan->counters.requests.items[end].info.is_read &&
+	       plan->counters.requests.items[end].info.leader == leader)
+		end++;
+	return end - leader;
+}
+
+static void set_group(struct decoder *decoder, struct sample *sample, uint32_t size)
+{
+	sample->group_periods = decoder->group_periods;
+	sample->group_size = size;
+	sample->period = decoder->group_periods[0];
+}
+
+/* The kernel gives running totals: for each CPU, and for each thread where it was inherited. */
+static struct error *read_kernel_group(struct decoder *decoder, struct event *event)
+{
+	const struct plan *plan = decoder->events->plan;
+	uint32_t leader = event->sample.counter;
+	uint32_t size = group_size(plan, leader);
+
+	memset(decoder->group_periods, 0, size * sizeof(*decoder->group_periods));
+	for (size_t i = 0; i < decoder->kernel.read_ids.count; i++) {
+		uint64_t id = decoder->kernel.read_ids.items[i];
+		uint64_t value = decoder->kernel.read_values.items[i];
+		const struct hash_entry *member =
+			hash_map_find(&decoder->events->counter_by_id, id);
+		uint64_t key =
+			hash_combine(hash_combine(0, id), plan->is_cpu_wide ? 0 : event->tid);
+		struct hash_entry *last = hash_map_insert(&decoder->last_values, key);
+
+		TRY_ALLOC(last);
+		/* A total below the last belongs to a new thread with the same id. */
+		if (member && member->number - leader < size)
+			decoder->group_periods[member->number - leader] =
+				value - (value >= last->number ? last->number : 0);
+		last->number = value;
+	}
+	set_group(decoder, &event->sample, size);
+	return NULL;
+}
+
+static struct error *decode_kernel_record(struct decoder *decoder,
+					  const struct batch_record *record, struct event *event,
+					  bool *is_event)
+{
+	const struct perf_event_header *header = (const void *)(record + 1);
+	const struct hash_entry *owner = hash_map_find(
+		&decoder->events->counter_by_id, perf_record_id(any_attr(decoder, header), header));
+	uint32_t counter = owner ? owner->number : 0;
+	const struct perf_event_attr *attr = header->type == PERF_RECORD_SAMPLE
+						     ? &decoder->attrs[counter]
+						     : &decoder->side_band_attr;
+
+	TRY(perf_record_decode(&decoder->kernel, attr, header, event, is_event));
+	if (*is_event && event->kind == EVENT_TALLY) {
+		event->tally.counter = counter;
+		if (header->type == PERF_RECORD_LOST && record->content == RING_SIDE_BAND)
+			event->tally.kind = TALLY_LOST_SIDE_BAND;
+	}
+	if (!*is_event || event->kind != EVENT_SAMPLE)
+		return NULL;
+
+	struct sample *sample = &event->sample;
+
+	/* The idle task, or one outside our pid namespace. */
+	*is_event = event->pid > 0;
+	sample->counter = counter;
+	if (record->is_shortened)
+		sample->truncation = TRUNCATION_OVERLOAD;
+	if (!attr->sample_stack_user && sample->depth > sample->kernel_depth)
+		sample->truncation = TRUNCATION_FRAME_POINTER;
+	if (attr->precise_ip)
+		sample->precise_address = decoder->kernel.address;
+	return attr->sample_type & PERF_SAMPLE_READ ? read_kernel_group(decoder, event) : NULL;
+}
+
+static void read_copy(struct cursor *cursor, struct stack_copy *out)
+{
+	static const uint8_t places[] = { REGISTERS_BY_DWARF_NUMBER };
+	const struct record_copy *copy = cursor_bytes(cursor, sizeof(*copy));
+
+	if (!copy)
+		return;
+	out->known_registers = 0;
+	for (size_t number = 0; number < ARRAY_SIZE(places); number++) {
+		uint8_t place = places[number];
+		bool is_tracked = place == REGISTER_PC || place == REGISTER_SP ||
+				  place == REGISTER_FP ||
+				  (REGISTER_LINK && place == REGISTER_LINK && copy->is_interrupted);
+
+		out->registers[number] = copy->registers[place];
+		if (copy->has_all_registers || is_tracked)
+			out->known_registers |= UINT64_C(1) << number;
+	}
+	out->is_interrupted = copy->is_interrupted;
+	out->start = copy->registers[REGISTER_SP];
+	out->size = copy->size;
+	out->bytes = cursor_bytes(cursor, copy->size);
+}
+
+static void read_frames(struct decoder *decoder, struct cursor *cursor,
+			const struct record_header *header, struct sample *sample)
+{
+	uint32_t depth = 0;
+
+	for (uint32_t i = 0; i < min_u64(header->kernel_depth, SAMPLER_KERNEL_FRAMES); i++) {
+		uint64_t address = cursor_u64(cursor);
+
+		/* A precise event's stack comes with the callchain's context markers. */
+		if (address < PERF_CONTEXT_MAX) {
+			decoder->addresses[depth] = address - (depth > 0);
+			depth++;
+		}
+	}
+	uint32_t user_depth = min_u64(header->user_depth, SAMPLER_USER_FRAMES);
+
+	cursor_copy(cursor, &decoder->addresses[depth], user_depth * sizeof(uint64_t));
+	sample->kernel_depth = depth;
+	sample->depth = sample->cached_depth = depth + user_depth;
+	sample->addresses = decoder->addresses;
+}
+
+static enum truncation truncation_of(const struct record_header *header)
+{
+	switch (header->end) {
+	case END_COPY:
+		return header->flags & RECORD_SHORTENED ? TRUNCATION_OVERLOAD : TRUNCATION_NONE;
+	case END_DEPTH:
+		return TRUNCATION_DEPTH;
+	case END_BAD_FRAME:
+		return TRUNCATION_BAD_FRAME;
+	case END_FRAME_POINTER:
+		return TRUNCATION_FRAME_POINTER;
+	case END_ABI:
+		return TRUNCATION_ABI;
+	default:
+		return TRUNCATION_NONE;
+	}
+}
+
+static struct error *decode_bpf_record(struct decoder *decoder, const struct batch_record *record,
+				       struct event *event)
+{
+	const struct plan *plan = decoder->events->plan;
+	struct cursor cursor = cursor_over(record + 1, record->size);
+	struct record_header header;
+	struct sample *sample = &event->sample;
+
+	cursor_copy(&cursor, &header, sizeof(header));
+	*event = (struct event){
+		.kind = EVENT_SAMPLE,
+		.pid = header.pid,
+		.tid = header.tid,
+		.cpu = header.cpu,
+		.time = header.time,
+		.sample = {
+			.counter = header.counter % MAX_COUNTERS,
+			.period = header.period,
+			.cgroup_id = header.cgroup_id,
+			.address_space = header.address_space,
+			.truncation = truncation_of(&header),
+			.flags = ((int64_t)header.address < 0 || header.kernel_depth ? SAMPLE_IN_KERNEL_MODE : 0) |
+				 (header.flags & RECORD_GUESSED ? SAMPLE_GUESSED : 0) |
+				 (header.end == END_COPY ? 0 : SAMPLE_UNWOUND_IN_KERNEL),
+		},
+	};
+
+	const struct perf_event_attr *attr = &decoder->attrs[sample->counter];
+	uint32_t members = group_size(plan, sample->counter);
+
+	if (attr->precise_ip)
+		sample->precise_address = header.address;
+	if (attr->sample_type & PERF_SAMPLE_ADDR)
+		sample->data_address = header.data_address;
+	if (members) {
+		cursor_copy(&cursor, decoder->group_periods, members * sizeof(uint64_t));
+		set_group(decoder, sample, members);
+	}
+	read_frames(decoder, &cursor, &header, sample);
+	if (header.end == END_COPY) {
+		read_copy(&cursor, &decoder->copy);
+		sample->copy = &decoder->copy;
+	}
+	return cursor.failed ? error_create("the BPF sampler wrote a short record") : NULL;
+}
+
+struct error *decoder_decode(struct decoder *decoder, const struct batch_record *record,
+			     struct event *event, bool *is_event)
+{
+	*is_event = true;
+	if (record->content == RING_BPF_SAMPLES)
+		return decode_bpf_record(decoder, record, event);
+	return decode_kernel_record(decoder, record, event, is_event);
+}

@@ -1,0 +1,28 @@
+/* Turns the records of a batch, from either back end, into events. */
+#pragma once
+
+#include "formats/perf_record.h"
+#include "sampler/event_set.h"
+
+struct decoder {
+	const struct event_set *events;
+	struct perf_event_attr attrs[MAX_COUNTERS];
+	struct perf_event_attr side_band_attr;
+	struct perf_record_decoder kernel;
+	struct stack_copy copy;
+	uint64_t addresses[SAMPLER_KERNEL_FRAMES + SAMPLER_USER_FRAMES];
+	uint64_t group_periods[MAX_COUNTERS];
+	struct hash_map last_values; /* of the counters in groups that the kernel reads */
+};
+
+void decoder_init(struct decoder *decoder, const struct event_set *events);
+void decoder_deinit(struct decoder *decoder);
+
+uint64_t decoder_time(const struct decoder *decoder, const struct batch_record *record);
+/*
+ * Clears `is_event` if the stream has no use for the record. The event holds until the next call.
+ * On the off-CPU counter, a sample with addresses is a thread blocking and one without is it
+ * waking.
+ */
+struct error *decoder_decode(struct decoder *decoder, const struct batch_record *record,
+			     struct event *event, bool *is_event);

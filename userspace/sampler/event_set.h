@@ -1,0 +1,33 @@
+/* The perf events of every CPU, kept in step with the CPUs that are online. */
+#pragma once
+
+#include "common/hash_map.h"
+#include "sampler/cpu_events.h"
+#include "sampler/drain.h"
+
+struct event_set {
+	struct plan *plan;
+	struct program *program; /* NULL without BPF */
+	struct drain *drain;     /* NULL until it is connected */
+	struct task_targets targets;
+	VECTOR(struct cpu_events *) cpus;
+	struct hash_map counter_by_id;
+	struct counter_totals retired[MAX_COUNTERS]; /* of CPUs that went away */
+	bool is_sampling;
+	uint32_t slow_down;
+};
+
+/* Raises the soft limits on open files and locked memory as far as the plan may need. */
+void event_set_raise_limits(const struct plan *plan);
+
+/* Shrinks the plan's rings if they do not fit. Deinit is needed even after a failure. */
+struct error *event_set_init(struct event_set *set, struct plan *plan, struct program *program);
+/* Must come before the drain is destroyed. */
+void event_set_deinit(struct event_set *set);
+
+struct error *event_set_connect(struct event_set *set, struct drain *drain);
+void event_set_sample(struct event_set *set, bool is_sampling);
+void event_set_slow_down(struct event_set *set, uint32_t divisor);
+/* Sets `has_gap` if a CPU ran for a while with nobody recording its side-band. */
+struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap);
+void event_set_read_totals(const struct event_set *set, struct counter_totals totals[MAX_COUNTERS]);

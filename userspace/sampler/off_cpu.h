@@ -1,0 +1,10 @@
+/*
+ * The stage that turns "blocked here" and "runs again" into a sample whose period is the time
+ * between them. A thread that stays blocked gives a sample every few seconds, and one at the end.
+ * Its frames are still on its stack all that while, so their names are as they were.
+ */
+#pragma once
+
+#include "stream/sink.h"
+
+struct error *off_cpu_stage_create(uint32_t counter, struct sink *next, struct sink **out);

@@ -1,0 +1,341 @@
+#include "sampler/sampler.h"
+
+#include "sampler/accounts.h"
+#include "sampler/census.h"
+#include "sampler/decoder.h"
+#include "stream/order.h"
+
+#define QUEUE_LIMIT (32 << 20)
+#define BACKGROUND_QUEUE_LIMIT (8 << 20)
+#define QUEUE_PER_CPU (256 << 10)
+/* A record is stamped a little before it appears in its ring. */
+#define WRITE_DELAY MILLISECOND
+#define FIRST_UPKEEP (50 * MILLISECOND)
+
+struct sampler {
+	struct plan plan;
+	struct program *program;
+	struct event_set events;
+	struct drain *drain;
+	size_t queue_limit;
+	struct decoder decoder;
+	struct accounts accounts;
+	struct counter_info counters[MAX_COUNTERS];
+	uint32_t counter_count;
+
+	struct sink *census;
+	struct order_queue order;
+	struct batch *oldest; /* those with records still in `order` */
+	struct batch *newest;
+	uint64_t drained_time;
+	uint64_t time;
+	uint64_t start_time;
+	uint64_t next_upkeep;
+};
+
+static void close_back_end(struct sampler *sampler)
+{
+	event_set_deinit(&sampler->events);
+	drain_destroy(take(sampler->drain));
+	program_destroy(take(sampler->program));
+}
+
+static struct error *open_back_end(struct sampler *sampler, bool uses_bpf)
+{
+	plan_choose_back_end(&sampler->plan, uses_bpf);
+	if (uses_bpf)
+		TRY(program_create(&sampler->plan, &sampler->program));
+	return event_set_init(&sampler->events, &sampler->plan, sampler->program);
+}
+
+static void warn_about_groups(const struct plan *plan)
+{
+	bool has_groups = false;
+
+	vector_for_each(request, &plan->counters.requests)
+		has_groups |= request->info.is_read;
+	if (!has_groups || plan->uses_bpf)
+		return;
+	if (plan->is_cpu_wide)
+		log_warning(
+			plan->options->logger,
+			"without BPF, a group's counts include those of the task that ran before; "
+			"select a command or a process to avoid that");
+	else if (!plan->has_inherited_reads)
+		log_warning(plan->options->logger,
+			    "without BPF, a group does not follow new threads and processes before "
+			    "Linux 6.12; run as root to include them");
+}
+
+static struct error *choose_back_end(struct sampler *sampler)
+{
+	const struct sampler_options *options = sampler->plan.options;
+
+	if (options->unwind == UNWIND_COPY && options->wants_off_cpu)
+		return error_create("--off-cpu needs BPF, which --unwind copy turns off");
+	if (options->unwind == UNWIND_COPY)
+		return open_back_end(sampler, false);
+
+	OWNED(error) obstacle = open_back_end(sampler, true);
+
+	if (!obstacle)
+		return NULL;
+	if (options->wants_off_cpu)
+		return error_wrap(take(obstacle), "--off-cpu needs BPF");
+	if (options->unwind == UNWIND_BPF)
+		return error_create("cannot unwind in the kernel: %s; --unwind copy needs no BPF",
+				    obstacle->message);
+	close_back_end(sampler);
+	TRY(open_back_end(sampler, false));
+	if (options->unwind == UNWIND_AUTO)
+		log_warning(options->logger, "unwinding from stack copies, without BPF: %s",
+			    obstacle->message);
+	return NULL;
+}
+
+static void limit_copies(void *program, uint32_t limit)
+{
+	program_limit_copies(program, limit);
+}
+
+static struct error *start_drain(struct sampler *sampler)
+{
+	const struct plan *plan = &sampler->plan;
+	bool is_background = plan->options->is_background;
+
+	sampler->queue_limit = QUEUE_LIMIT;
+	if (is_background)
+		sampler->queue_limit = BACKGROUND_QUEUE_LIMIT;
+	sampler->queue_limit += QUEUE_PER_CPU * sampler->events.cpus.count;
+
+	struct drain_options options = {
+		.queue_limit = sampler->queue_limit,
+		.short_interval_ms = is_background ? 250 : 10,
+		.long_interval_ms = is_background ? 250 : 50,
+		.stack_size = plan_stack_size(plan),
+		.stack_trailer = plan->has_cgroup_ids ? sizeof(uint64_t) : 0,
+		.limit_copies = sampler->program ? limit_copies : NULL,
+		.context = sampler->program,
+	};
+
+	TRY(drain_create(&options, &sampler->drain));
+	return event_set_connect(&sampler->events, sampler->drain);
+}
+
+static void list_counters(struct sampler *sampler)
+{
+	vector_for_each(request, &sampler->plan.counters.requests)
+		sampler->counters[sampler->counter_count++] = request->info;
+	if (!sampler->plan.options->wants_off_cpu)
+		return;
+	/* The name and the type are those of perf's own --off-cpu. */
+	sampler->counters[sampler->counter_count] = (struct counter_info){
+		.name = "offcpu-time",
+		.attr = { .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_BPF_OUTPUT, .sample_period = 1, },
+		.leader = sampler->counter_count,
+		.is_off_cpu = true,
+	};
+	sampler->counter_count++;
+}
+
+struct error *sampler_create(const struct sampler_options *options, struct sampler **out)
+{
+	OWNED(sampler) sampler = calloc(1, sizeof(*sampler));
+
+	TRY_ALLOC(sampler);
+	/* What /proc says later is stamped with this, so that every record comes after it. */
+	sampler->time = clock_now();
+	TRY(plan_init(&sampler->plan, options));
+	event_set_raise_limits(&sampler->plan);
+	TRY(choose_back_end(sampler));
+	warn_about_groups(&sampler->plan);
+	TRY(start_drain(sampler));
+	decoder_init(&sampler->decoder, &sampler->events);
+	sampler->accounts.events = &sampler->events;
+	list_counters(sampler);
+	*out = take(sampler);
+	return NULL;
+}
+
+static void give_back_batches(struct sampler *sampler, uint64_t released_time)
+{
+	while (sampler->oldest && sampler->oldest->latest_time <= released_time) {
+		struct batch *batch = sampler->oldest;
+
+		sampler->oldest = batch->next;
+		drain_give_back(sampler->drain, batch);
+	}
+}
+
+void sampler_destroy(struct sampler *sampler)
+{
+	if (!sampler)
+		return;
+	give_back_batches(sampler, UINT64_MAX);
+	close_back_end(sampler);
+	order_queue_deinit(&sampler->order);
+	decoder_deinit(&sampler->decoder);
+	sink_destroy(sampler->census);
+	plan_deinit(&sampler->plan);
+	free(sampler);
+}
+
+const struct counter_info *sampler_counters(const struct sampler *sampler, uint32_t *count)
+{
+	*count = sampler->counter_count;
+	return sampler->counters;
+}
+
+struct rule_cache *sampler_rule_cache(struct sampler *sampler)
+{
+	if (!sampler->program || sampler->plan.options->unwind == UNWIND_FRAME_POINTERS)
+		return NULL;
+	return program_rule_cache(sampler->program);
+}
+
+struct error *sampler_start(struct sampler *sampler, struct sink *sink)
+{
+	const struct plan *plan = &sampler->plan;
+
+	TRY(census_create(&plan->options->selection, sink, &sampler->census));
+	TRY(census_take(sampler->census, sampler->time));
+	sampler->start_time = clock_now();
+	sampler->next_upkeep = sampler->start_time + FIRST_UPKEEP;
+	/* A command's own events are enabled by its exec. */
+	if (!plan->options->starts_paused &&
+	    (plan->is_cpu_wide || !plan->options->selection.launched_pid))
+		event_set_sample(&sampler->events, true);
+	return NULL;
+}
+
+void sampler_set_paused(struct sampler *sampler, bool is_paused)
+{
+	event_set_sample(&sampler->events, !is_paused);
+}
+
+void sampler_slow_down(struct sampler *sampler, uint32_t divisor)
+{
+	event_set_slow_down(&sampler->events, divisor);
+	sampler->accounts.earlier_slow_down = sampler->accounts.slow_down;
+	sampler->accounts.slow_down = divisor;
+	sampler->accounts.slowed_time = clock_now();
+}
+
+int sampler_fd(const struct sampler *sampler)
+{
+	return drain_fd(sampler->drain);
+}
+
+void sampler_flush(struct sampler *sampler)
+{
+	drain_flush(sampler->drain);
+}
+
+uint64_t sampler_time(const struct sampler *sampler)
+{
+	return sampler->time;
+}
+
+size_t sampler_queued_bytes(const struct sampler *sampler)
+{
+	return drain_queued_bytes(sampler->drain);
+}
+
+static struct error *send_tally(struct sampler *sampler, enum tally_kind kind, uint64_t amount)
+{
+	return sink_tally(sampler->census, sampler->time, (struct tally){ kind, 0, amount });
+}
+
+static struct error *collect(struct sampler *sampler)
+{
+	struct batch *first = drain_take(sampler->drain);
+
+	*(sampler->oldest ? &sampler->newest->next : &sampler->oldest) = first;
+	for (struct batch *batch = first; batch; batch = batch->next)
+		sampler->newest = batch;
+	for (struct batch *batch = first; batch; batch = batch->next) {
+		for (const struct batch_record *record = batch_next_record(batch, NULL); record;
+		     record = batch_next_record(batch, record)) {
+			uint64_t time = decoder_time(&sampler->decoder, record);
+
+			batch->latest_time = max_u64(batch->latest_time, time);
+			TRY_ALLOC(order_queue_push(&sampler->order, time, record));
+		}
+		sampler->drained_time = batch->start_time;
+		TRY(send_tally(sampler, TALLY_LOST_IN_QUEUE, batch->dropped_samples));
+		TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, batch->dropped_side_band));
+	}
+	return NULL;
+}
+
+static struct error *release(struct sampler *sampler, uint64_t until)
+{
+	const struct order_item *items;
+	size_t count = order_queue_release(&sampler->order, until, &items);
+
+	for (size_t i = 0; i < count; i++) {
+		struct event event;
+		bool is_event;
+
+		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
+		if (!is_event)
+			continue;
+		/* A record is late only if its CPU stalled, and then nothing can depend on it yet.
+		 */
+		event.time = sampler->time = max_u64(sampler->time, event.time);
+		accounts_apply(&sampler->accounts, &event, sampler->decoder.group_periods);
+		TRY(sink_consume(sampler->census, &event));
+	}
+	give_back_batches(sampler, until);
+	return NULL;
+}
+
+static struct error *end_round(struct sampler *sampler, uint64_t time)
+{
+	sampler->time = max_u64(sampler->time, time);
+
+	struct event round = { .kind = EVENT_ROUND, .cpu = UNKNOWN_CPU, .time = sampler->time };
+
+	TRY(accounts_settle_program(&sampler->accounts, sampler->time, sampler->census));
+	return sink_consume(sampler->census, &round);
+}
+
+/* Comes often at first, so that even a short run learns whether it is multiplexed. */
+static struct error *do_upkeep(struct sampler *sampler)
+{
+	uint64_t now = sampler->drained_time;
+	bool has_gap;
+
+	if (now < sampler->next_upkeep)
+		return NULL;
+	sampler->next_upkeep = now + min_u64(now - sampler->start_time, SECOND);
+	log_error(sampler->plan.options->logger,
+		  event_set_follow_hot_plug(&sampler->events, &has_gap));
+	TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, has_gap));
+	return accounts_settle_counters(&sampler->accounts, sampler->time, false, sampler->census);
+}
+
+struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon)
+{
+	TRY(collect(sampler));
+	if (!sampler->drained_time)
+		return NULL;
+	TRY(do_upkeep(sampler));
+
+	uint64_t until = sampler->drained_time - WRITE_DELAY;
+
+	if (drain_queued_bytes(sampler->drain) < sampler->queue_limit / 2)
+		until = min_u64(until, horizon);
+	TRY(release(sampler, until));
+	return end_round(sampler, until);
+}
+
+struct error *sampler_stop(struct sampler *sampler)
+{
+	event_set_sample(&sampler->events, false);
+	drain_flush(sampler->drain);
+	TRY(collect(sampler));
+	TRY(release(sampler, UINT64_MAX));
+	TRY(accounts_settle_counters(&sampler->accounts, sampler->time, true, sampler->census));
+	return end_round(sampler, sampler->drained_time);
+}

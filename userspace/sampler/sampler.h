@@ -1,0 +1,40 @@
+/*
+ * The live source: perf events on every CPU, with or without the BPF program, as one stream in time
+ * order. Its samples may still hold stack copies. One thread calls all of these.
+ */
+#pragma once
+
+#include "bpf/rule_cache.h"
+#include "sampler/options.h"
+#include "stream/sink.h"
+
+struct sampler;
+
+/* Opens everything, so that whatever can fail does so here. `options` is borrowed. */
+struct error *sampler_create(const struct sampler_options *options, struct sampler **out);
+void sampler_destroy(struct sampler *sampler);
+DEFINE_OWNED(sampler)
+
+/* The last is the off-CPU counter, if there is one. */
+const struct counter_info *sampler_counters(const struct sampler *sampler, uint32_t *count);
+/* NULL unless the kernel side unwinds with rules. */
+struct rule_cache *sampler_rule_cache(struct sampler *sampler);
+
+/* Describes the running processes to `sink`, which has begun, and starts unless it starts paused.
+ */
+struct error *sampler_start(struct sampler *sampler, struct sink *sink);
+void sampler_set_paused(struct sampler *sampler, bool is_paused);
+/* Divides the rate that was asked for. Periods grow to match. */
+void sampler_slow_down(struct sampler *sampler, uint32_t divisor);
+
+/* Readable when sampler_deliver() has something to do, which is several times a second. */
+int sampler_fd(const struct sampler *sampler);
+/* Sends what is in order up to `horizon`, or past it if the queue is filling, then a round. */
+struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon);
+/* Takes what the rings hold now, so that the next delivery can reach the present. */
+void sampler_flush(struct sampler *sampler);
+/* How far the stream has come. */
+uint64_t sampler_time(const struct sampler *sampler);
+size_t sampler_queued_bytes(const struct sampler *sampler);
+/* Pauses, and sends all that is left with the final counts. It does not finish the sink. */
+struct error *sampler_stop(struct sampler *sampler);

@@ -1,0 +1,289 @@
+#include "sampler/teacher.h"
+
+#include "common/clock.h"
+#include "sampler/rule_store.h"
+
+/* A process gets one free miss, since most of those in a fork storm never have a second. */
+#define MISSES_BEFORE_TEACHING 2
+/* Exits are not followed, since a process is still sampled after its leader's. */
+#define IDLE_TIME (120 * SECOND)
+#define UNTAUGHT_IDLE_TIME (10 * SECOND)
+#define PAGES_TRACKED (CACHE_BUCKETS * CACHE_WAYS * 2)
+
+/* Rules that samples up to a time may have used after their code was gone. */
+struct stale_page {
+	uint64_t page;
+	uint64_t run;
+	uint64_t until;
+};
+
+struct pupil {
+	uint64_t address_space;
+	uint64_t last_sample_time;
+	uint32_t misses;
+	struct hash_map runs; /* by page: what was last installed */
+	VECTOR(struct stale_page) stale;
+};
+
+struct teacher {
+	struct sink sink;
+	struct unwinder *unwinder;
+	struct rule_store store;
+	struct hash_map pupils; /* by pid */
+	size_t tracked_pages;
+	uint64_t last_sweep;
+	unwind_row_vector rows;
+};
+
+static uint64_t page_of(uint64_t address)
+{
+	return address & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
+}
+
+static void destroy_pupil(struct teacher *teacher, struct pupil *pupil)
+{
+	if (!pupil)
+		return;
+	/* A page that is not tracked could not be evicted when its code changes. */
+	hash_map_for_each(entry, &pupil->runs)
+		rule_store_evict(&teacher->store, pupil->address_space, entry->key);
+	teacher->tracked_pages -= pupil->runs.count;
+	hash_map_deinit(&pupil->runs);
+	vector_deinit(&pupil->stale);
+	free(pupil);
+}
+
+static void dismiss(struct teacher *teacher, int pid)
+{
+	destroy_pupil(teacher, hash_map_remove(&teacher->pupils, pid));
+}
+
+static bool dismiss_if_idle(struct hash_entry *entry, void *context)
+{
+	struct teacher *teacher = context;
+	struct pupil *pupil = entry->pointer;
+	uint64_t patience = pupil->runs.count ? IDLE_TIME : UNTAUGHT_IDLE_TIME;
+
+	if (pupil->last_sample_time + patience > teacher->last_sweep)
+		return false;
+	destroy_pupil(teacher, pupil);
+	return true;
+}
+
+static void dismiss_idle_pupils(struct teacher *teacher, uint64_t time)
+{
+	if (time < teacher->last_sweep + UNTAUGHT_IDLE_TIME)
+		return;
+	teacher->last_sweep = time;
+	hash_map_remove_if(&teacher->pupils, dismiss_if_idle, teacher);
+}
+
+static struct error *find_pupil(struct teacher *teacher, const struct event *event,
+				struct pupil **out)
+{
+	*out = hash_map_get(&teacher->pupils, event->pid);
+	if (*out && (*out)->address_space == event->sample.address_space)
+		return NULL;
+	dismiss(teacher, event->pid);
+
+	cleanup_free struct pupil *pupil = calloc(1, sizeof(*pupil));
+
+	TRY_ALLOC(pupil && hash_map_put(&teacher->pupils, event->pid, pupil));
+	pupil->address_space = event->sample.address_space;
+	*out = take(pupil);
+	return NULL;
+}
+
+static struct error *evict_page(struct teacher *teacher, struct pupil *pupil, uint64_t page,
+				uint64_t start, uint64_t end)
+{
+	const struct hash_entry *entry = hash_map_find(&pupil->runs, page);
+
+	if (!entry || !entry->number ||
+	    !rule_store_covers(&teacher->store, entry->number, max_u64(start, page) - page,
+			       min_u64(end - page, UNWIND_PAGE_SIZE) - 1))
+		return NULL;
+	rule_store_evict(&teacher->store, pupil->address_space, page);
+	TRY_ALLOC(vector_push(&pupil->stale,
+			      (struct stale_page){ page, entry->number, clock_now() }));
+	hash_map_find(&pupil->runs, page)->number = 0;
+	return NULL;
+}
+
+static void forget_stale_pages(struct pupil *pupil, uint64_t time)
+{
+	size_t expired = 0;
+
+	while (expired < pupil->stale.count && pupil->stale.items[expired].until < time)
+		expired++;
+	if (!expired)
+		return;
+	pupil->stale.count -= expired;
+	memmove(pupil->stale.items, pupil->stale.items + expired,
+		pupil->stale.count * sizeof(*pupil->stale.items));
+}
+
+static struct error *evict_range(struct teacher *teacher, int pid, uint64_t start, uint64_t size)
+{
+	struct pupil *pupil = hash_map_get(&teacher->pupils, pid);
+	uint64_t end = start + min_u64(size, UINT64_MAX - UNWIND_PAGE_SIZE - start);
+
+	if (!pupil || start >= end)
+		return NULL;
+	if (size / UNWIND_PAGE_SIZE < pupil->runs.count) {
+		for (uint64_t page = page_of(start); page < end; page += UNWIND_PAGE_SIZE)
+			TRY(evict_page(teacher, pupil, page, start, end));
+		return NULL;
+	}
+	hash_map_for_each(entry, &pupil->runs) {
+		if (entry->key >= page_of(start) && entry->key < end)
+			TRY(evict_page(teacher, pupil, entry->key, start, end));
+	}
+	return NULL;
+}
+
+static bool used_stale_rule(struct teacher *teacher, const struct pupil *pupil,
+			    const struct event *event, uint64_t address)
+{
+	const struct rule_cache *cache = teacher->store.cache;
+
+	vector_for_each(stale, &pupil->stale) {
+		uint32_t used = stale->page == page_of(address)
+					? cache_search_run(cache, stale->run, address)
+					: 0;
+
+		if (!used)
+			continue;
+		struct unwind_rule right =
+			unwinder_rule(teacher->unwinder, event->pid, event->time, address);
+
+		if (memcmp(&right, &cache->rules[used], sizeof(right)) != 0)
+			return true;
+	}
+	return false;
+}
+
+static void cut_at_stale_rule(struct teacher *teacher, struct pupil *pupil, struct event *event)
+{
+	struct sample *sample = &event->sample;
+	uint32_t end = min_u64(sample->cached_depth, sample->depth);
+
+	forget_stale_pages(pupil, event->time);
+	for (uint32_t i = sample->kernel_depth; i < end && pupil->stale.count; i++) {
+		if (used_stale_rule(teacher, pupil, event, sample->addresses[i])) {
+			sample->depth = i + 1;
+			sample->truncation = TRUNCATION_STALE;
+			return;
+		}
+	}
+}
+
+static struct error *teach(struct teacher *teacher, struct pupil *pupil, const struct event *event,
+			   uint64_t address)
+{
+	struct rule_store *store = &teacher->store;
+
+	if (cache_find_rule(store->cache, pupil->address_space, address) ||
+	    unwinder_rule(teacher->unwinder, event->pid, event->time, address).kind ==
+		    UNWIND_RULE_NONE)
+		return NULL;
+	TRY(unwinder_page_rows(teacher->unwinder, event->pid, event->time, page_of(address),
+			       &teacher->rows));
+	if (!teacher->rows.count)
+		return NULL;
+
+	size_t pages = pupil->runs.count;
+	struct hash_entry *entry = hash_map_insert(&pupil->runs, page_of(address));
+
+	TRY_ALLOC(entry);
+	teacher->tracked_pages += pupil->runs.count - pages;
+	TRY(rule_store_install(store, pupil->address_space, address, &teacher->rows));
+	entry->number = rule_store_find(store, pupil->address_space, address);
+	return NULL;
+}
+
+static struct error *learn_from(struct teacher *teacher, struct event *event)
+{
+	const struct sample *sample = &event->sample;
+	struct pupil *pupil;
+
+	while (teacher->tracked_pages > PAGES_TRACKED)
+		dismiss(teacher, hash_map_next(&teacher->pupils, NULL)->key);
+	TRY(find_pupil(teacher, event, &pupil));
+	pupil->last_sample_time = event->time;
+	cut_at_stale_rule(teacher, pupil, event);
+	if (sample->flags & SAMPLE_UNWOUND_IN_KERNEL)
+		return NULL;
+	if (pupil->misses + 1 < MISSES_BEFORE_TEACHING) {
+		pupil->misses++;
+		return NULL;
+	}
+	for (uint32_t i = sample->cached_depth; i < sample->depth; i++)
+		TRY(teach(teacher, pupil, event, sample->addresses[i]));
+	return NULL;
+}
+
+static struct error *observe(struct teacher *teacher, struct event *event)
+{
+	switch (event->kind) {
+	case EVENT_SAMPLE:
+		return event->sample.address_space ? learn_from(teacher, event) : NULL;
+	case EVENT_MAPPING:
+		return evict_range(teacher, event->pid, event->mapping.start, event->mapping.size);
+	case EVENT_CODE_LOAD:
+		return evict_range(teacher, event->pid, event->code.start, event->code.size);
+	case EVENT_CODE_UNLOAD:
+		/* What is loaded over the rest of a lone method evicts it then. */
+		return evict_range(teacher, event->pid, event->unload.start,
+				   event->unload.size ?: 1);
+	case EVENT_TRAITS:
+		return evict_range(teacher, event->pid, 0, UINT64_MAX);
+	case EVENT_NAME:
+		/* After lost records this is a fresh description of the same address space. */
+		if (event->name.is_exec)
+			dismiss(teacher, event->pid);
+		return NULL;
+	case EVENT_ROUND:
+		dismiss_idle_pupils(teacher, event->time);
+		return NULL;
+	default:
+		return NULL;
+	}
+}
+
+static struct error *teacher_consume(struct sink *sink, struct event *event)
+{
+	TRY(observe(container_of(sink, struct teacher, sink), event));
+	return sink_consume(sink->next, event);
+}
+
+static void teacher_destroy(struct sink *sink)
+{
+	struct teacher *teacher = container_of(sink, struct teacher, sink);
+
+	hash_map_for_each(entry, &teacher->pupils)
+		destroy_pupil(teacher, entry->pointer);
+	hash_map_deinit(&teacher->pupils);
+	rule_store_deinit(&teacher->store);
+	vector_deinit(&teacher->rows);
+	free(teacher);
+}
+
+struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, struct sink *next,
+			     struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.consume = teacher_consume,
+		.destroy = teacher_destroy,
+	};
+	struct teacher *teacher = malloc(sizeof(*teacher));
+
+	TRY_ALLOC(teacher);
+	*teacher = (struct teacher){
+		.sink = { &operations, next },
+		.unwinder = unwinder,
+		.store.cache = cache,
+	};
+	*out = &teacher->sink;
+	return NULL;
+}
