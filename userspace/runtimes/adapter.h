@@ -17,10 +17,11 @@ struct adapter_session {
 	const struct runtimes_options *options;
 	/* Where the files that we cause go; NULL until launch_folder() has made it. */
 	const char *folder;
-	void *state; /* the adapter's */
+	uint64_t start_time; /* of the recording, when live */
+	void *state;         /* the adapter's */
 };
 
-/* One process from one exec to the next. The adapter writes only the last three fields. */
+/* One process from one exec to the next. The adapter writes only the fields from `state` on. */
 struct target {
 	struct adapter_session *session;
 	int pid;
@@ -28,9 +29,15 @@ struct target {
 	struct file_owner owner;
 	bool is_identified; /* the two above were read from /proc, not assumed */
 	char name[16];
-	uint64_t start_time; /* of the fork or exec, or 0 if that came before the recording */
-	uint64_t time;       /* how far the stream has come */
+	enum arch arch;
+	char *working_folder; /* when it was recognised, or NULL */
+	int64_t clock_offset; /* what its time namespace adds to CLOCK_MONOTONIC */
+	uint64_t start_time;  /* of the fork or exec, or 0 if that came before the recording */
+	uint64_t time;        /* how far the stream has come */
+	bool is_launched;     /* it descends from the command that we launched with our settings */
+	bool is_fork;         /* it has not execed since its parent made it */
 	bool is_sampled;
+	uint64_t sample_time; /* of its latest sample */
 	bool has_exited;
 	bool is_stopping;
 	/* As the process sees it; NULL until found. Looked for before each poll() once sampled. */
@@ -40,6 +47,7 @@ struct target {
 	void *state;
 	bool ignores_files; /* the adapter's own source is better than the jitdump and the map */
 	bool is_busy;       /* more is to come: after stop(), keep polling for a bounded time */
+	bool owns_perf_map; /* we caused it, so its space can be freed once it has been read */
 };
 
 /* How long a target may stay busy after its exit, in stream time, and at the end of a recording. */
@@ -55,12 +63,18 @@ struct adapter {
 	const char *name;                      /* for process_traits and `mixprof env`: "mono" */
 	const char *alias;                     /* another name for `mixprof env`, or NULL */
 	enum frame_pointer_use frame_pointers; /* sent as the traits of each recognised process */
+	bool survives_fork;     /* the runtime goes on, with files of its own, in a forked child */
+	bool yields;            /* to any other runtime that the process loads later */
+	bool rewrites_perf_map; /* each time whole, so a method that is left out is gone */
 
 	/* Adds the settings that make the runtime announce its code. `session` is NULL for `env`.
 	 */
 	struct error *(*configure)(struct adapter_session *session, struct launch *launch);
 	/* Once a round when live, before the targets are polled. */
 	struct error *(*poll_session)(struct adapter_session *session);
+	/* The time that the stream should not pass yet, as names are on their way, or UINT64_MAX.
+	 */
+	uint64_t (*horizon)(struct adapter_session *session);
 	/* After the last close(), and before the folder is removed. Frees `state`. */
 	void (*close_session)(struct adapter_session *session);
 
@@ -142,3 +156,19 @@ bool target_is_alive(struct target *target);
  * inside it, a process's files go by themselves if their names hold "-INNER_PID.".
  */
 struct error *target_remove_later(struct target *target, const char *path);
+/* The same, if `is_ours` then agrees after seeing the file's first few kilobytes. */
+struct error *target_remove_later_if(struct target *target, const char *path,
+				     bool (*is_ours)(const char *head));
+
+/* Whether its command line, or the one that launched it, holds `text` once joined by spaces. */
+bool target_has_argument(struct target *target, const char *text);
+/*
+ * Whether the process has a setting only because we launched it: `variable` holds `ours`, and
+ * neither it nor the command line holds any of `theirs`, which ends in NULL.
+ */
+bool target_has_only_our_setting(struct target *target, const char *variable, const char *ours,
+				 const char *const *theirs);
+/* Whether the process has been sampled for long enough to say that it has no jitdump or map. */
+bool target_lacks_files(struct target *target);
+/* Where the process would write its perf map. */
+void target_perf_map_path(const struct target *target, char path[static 32]);

@@ -1,15 +1,192 @@
+/*
+ * Node. Its perf map is written a line at a time, whereas its jitdump is buffered by the megabyte
+ * and lands in the working folder, so the map is what we turn on.
+ */
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+
 #include "common/text.h"
 #include "runtimes/adapter.h"
+
+/* Node takes either spelling. The unusual one tells our setting from the user's. */
+#define OUR_OPTION "--perf_basic_prof"
+#define MAX_SCANNED_ENTRIES 100000
+
+static struct error *configure(struct adapter_session *session, struct launch *launch)
+{
+	const char *options = launch_get(launch, "NODE_OPTIONS");
+
+	if (!options || !(strstr(options, "--perf-basic-prof") || strstr(options, OUR_OPTION)))
+		TRY(launch_append(launch, "NODE_OPTIONS", ' ',
+				  session ? OUR_OPTION : "--perf-basic-prof"));
+	return launch_append(launch, "NODE_OPTIONS", ' ', "--interpreted-frames-native-stack");
+}
 
 static bool recognize(const char *process_name, const struct mapping_info *mapping)
 {
 	const char *file = text_base_name(mapping->path);
+	size_t length = strcspn(file, " "); /* before any "(deleted)" */
 
 	(void)process_name;
-	return strcmp(file, "node") == 0 || text_starts_with(file, "libnode.so");
+	if (text_starts_with(file, "nodejs"))
+		return length == strlen("nodejs");
+	if (text_starts_with(file, "node"))
+		return strspn(file + strlen("node"), "-.0123456789") == length - strlen("node");
+	return text_starts_with(file, "libnode.so");
+}
+
+static const char *tier_of_mark(char mark)
+{
+	switch (mark) {
+	case '~':
+		return "interpreted";
+	case '^':
+		return "baseline";
+	case '+':
+		return "maglev";
+	case '*':
+		return "turbofan";
+	default:
+		return NULL;
+	}
+}
+
+/* WebAssembly is NAME-INDEX-TIER. */
+static bool rewrite_wasm(const char *name, struct code_info *code, struct buffer *scratch)
+{
+	const char *tier = strrchr(name, '-');
+	const char *index = tier;
+
+	if (!tier || (strcmp(tier, "-liftoff") != 0 && strcmp(tier, "-turbofan") != 0))
+		return false;
+	while (index > name && index[-1] >= '0' && index[-1] <= '9')
+		index--;
+	if (index == tier || index < name + 2 || index[-1] != '-')
+		return false;
+	buffer_printf(scratch, "%.*s", (int)(index - 1 - name), name);
+	code->variant = tier + 1;
+	return true;
+}
+
+/* "JS:*total /app/cart.js:3:15" becomes "total /app/cart.js:3:15", of the variant "turbofan". */
+static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
+		    struct buffer *scratch)
+{
+	static const char *const prefixes[] = {
+		"JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Eval:", "Script:",
+	};
+	const char *name = NULL;
+
+	(void)target;
+	(void)source;
+	if (!code->unwind_data)
+		code->frame = CODE_FRAME_POINTER;
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes) && !name; i++) {
+		if (text_starts_with(code->name, prefixes[i]))
+			name = code->name + strlen(prefixes[i]);
+	}
+	if (!name || !*name)
+		return true;
+	code->variant = tier_of_mark(*name);
+	if (code->variant)
+		name += name[1] == '\'' ? 2 : 1; /* the quote marks code specialised to a context */
+	if (code->variant || !rewrite_wasm(name, code, scratch))
+		buffer_printf(scratch, "%s%s", *name == ' ' || !*name ? "(anonymous)" : "", name);
+	if (!scratch->failed)
+		code->name = (const char *)scratch->data;
+	return true;
+}
+
+static bool is_v8_map(const char *head)
+{
+	return strstr(head, " Builtin:");
+}
+
+static bool is_idle_log(const char *head)
+{
+	return text_starts_with(head, "v8-version,") && !strstr(head, "\ncode-creation,") &&
+	       !strstr(head, "\nshared-library,") && !strstr(head, "\nprofiler,");
+}
+
+/* Any of V8's perf options also starts a log for each isolate, which no allowed option prevents. */
+static struct error *remove_logs(struct target *target, const char *folder_path)
+{
+	cleanup_close int path_fd = -1;
+	OWNED(error) missing = target_open_folder(target, folder_path, &path_fd);
+	cleanup_close int fd =
+		missing ? -1 : openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+	struct error *error = NULL;
+	struct dirent *entry;
+	char suffix[32];
+	char path[PATH_MAX + NAME_MAX + 2];
+
+	if (!folder)
+		return NULL;
+	take_fd(&fd);
+	snprintf(suffix, sizeof(suffix), "-%d-v8.log", target->inner_pid);
+	for (int i = 0; i < MAX_SCANNED_ENTRIES && !error && (entry = readdir(folder)); i++) {
+		if (!text_starts_with(entry->d_name, "isolate-") ||
+		    !text_ends_with(entry->d_name, suffix))
+			continue;
+		snprintf(path, sizeof(path), "%s/%s", folder_path, entry->d_name);
+		error = target_remove_later_if(target, path, is_idle_log);
+	}
+	closedir(folder);
+	return error;
+}
+
+static struct error *open_target(struct target *target)
+{
+	static const char *const theirs[] = { "--perf-basic-prof", NULL };
+	char path[PATH_MAX];
+
+	target->owns_perf_map =
+		target_has_only_our_setting(target, "NODE_OPTIONS", OUR_OPTION, theirs);
+	if (!target->owns_perf_map)
+		return NULL;
+	/* The first log is in the folder that the process started in, which it may have left. */
+	if (target_getenv(target, "PWD", path, sizeof(path)))
+		TRY_ALLOC(target->state = strdup(path));
+	target_perf_map_path(target, path);
+	return target_remove_later_if(target, path, is_v8_map);
+}
+
+static struct error *poll_target(struct target *target)
+{
+	if (!target_lacks_files(target) || target->owns_perf_map)
+		return NULL;
+	return target_notice(target,
+			     "JavaScript and WebAssembly frames have no names; start it with "
+			     "--perf-basic-prof --interpreted-frames-native-stack, or under "
+			     "'mixprof record --'");
+}
+
+static struct error *stop(struct target *target)
+{
+	if (!target->owns_perf_map)
+		return NULL;
+	if (target->state &&
+	    (!target->working_folder || strcmp(target->state, target->working_folder) != 0))
+		TRY(remove_logs(target, target->state));
+	return target->working_folder ? remove_logs(target, target->working_folder) : NULL;
+}
+
+static void close_target(struct target *target)
+{
+	free(target->state);
 }
 
 const struct adapter node_adapter = {
 	.name = "node",
+	.alias = "nodejs",
+	.frame_pointers = FRAME_POINTERS_KEPT,
+	.configure = configure,
 	.recognize = recognize,
+	.rewrite = rewrite,
+	.open = open_target,
+	.poll = poll_target,
+	.stop = stop,
+	.close = close_target,
 };

@@ -6,6 +6,9 @@
  * code and runtime event ahead of the first event of that process that is not older. It never waits
  * on a target. Its finish() delivers late names, detaches, and removes the files that mixprof
  * caused.
+ *
+ * In a live stream, a fork or exec whose cpu is UNKNOWN_CPU was made up from /proc, and says
+ * nothing about when the process started.
  */
 #pragma once
 
@@ -23,6 +26,7 @@ struct runtimes_options {
 	const char *nettrace_path;    /* keep CoreCLR's trace here, or NULL */
 	const char *recording_folder; /* when not live: also look for maps and dumps here */
 	const char *symfs;
+	char *const *command; /* what will be launched, or NULL */
 };
 
 struct error *runtimes_create(const struct runtimes_options *options, struct sink *next,
@@ -32,6 +36,9 @@ DEFINE_OWNED(runtimes)
 
 /* Owned by `runtimes`. */
 struct sink *runtimes_stage(struct runtimes *runtimes);
+
+/* The time that a live stream should not pass yet, as names are on their way, or UINT64_MAX. */
+uint64_t runtimes_horizon(struct runtimes *runtimes);
 
 /*
  * The environment in which to launch a command so that any runtime in it, or in its descendants,

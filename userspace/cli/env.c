@@ -1,0 +1,129 @@
+#include <string.h>
+
+#include "cli/commands.h"
+#include "runtimes/adapter.h"
+
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@"
+
+static const char help[] =
+	"usage: mixprof env [--format plain|shell|systemd] [RUNTIME...]\n"
+	"\n"
+	"Prints the settings with which a runtime announces its code, so that a service can\n"
+	"be profiled later. RUNTIME is mono (the default), dotnet, java, node or python.\n"
+	"What the variables hold now is kept.\n"
+	"\n"
+	"  --format plain    NAME=VALUE, quoted only where it must be (the default):\n"
+	"                      env $(mixprof env) mono app.exe\n"
+	"                      mixprof env > FILE, for systemd's EnvironmentFile=\n"
+	"  --format shell    export NAME=VALUE:\n"
+	"                      eval \"$(mixprof env --format shell node)\"\n"
+	"  --format systemd  a drop-in for 'systemctl edit'\n";
+
+/* A shell and systemd's EnvironmentFile= read double quotes in the same way. */
+static void print_plain(const char *name, const char *value)
+{
+	if (!value[strspn(value, PLAIN_CHARACTERS)]) {
+		printf("%s=%s\n", name, value);
+		return;
+	}
+	printf("%s=\"", name);
+	for (; *value; value++)
+		printf("%s%c", strchr("\"\\$`", *value) ? "\\" : "", *value);
+	puts("\"");
+}
+
+static void print_shell(const char *name, const char *value)
+{
+	fputs("export ", stdout);
+	print_plain(name, value);
+}
+
+static void print_systemd(const char *name, const char *value)
+{
+	printf("Environment=\"%s=", name);
+	for (; *value; value++) {
+		if ((unsigned char)*value < ' ' || *value == '"' || *value == '\\')
+			printf("\\x%02x", *value);
+		else
+			printf("%s%c", *value == '%' ? "%" : "", *value);
+	}
+	puts("\"");
+}
+
+static const struct format {
+	const char *name;
+	const char *heading;
+	void (*print)(const char *name, const char *value);
+} formats[] = {
+	{ "plain", "", print_plain },
+	{ "shell", "", print_shell },
+	{ "systemd", "[Service]\n", print_systemd },
+};
+
+static const struct format *find_format(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+		if (strcmp(formats[i].name, name) == 0)
+			return &formats[i];
+	}
+	return NULL;
+}
+
+static const struct adapter *find_adapter(const char *name)
+{
+	for (size_t i = 0; i < ADAPTER_COUNT; i++) {
+		if (strcasecmp(adapters[i]->name, name) == 0 ||
+		    (adapters[i]->alias && strcasecmp(adapters[i]->alias, name) == 0))
+			return adapters[i];
+	}
+	return NULL;
+}
+
+static struct error *print_settings(const struct format *format, char *const *names, int count)
+{
+	CLEANUP(launch_deinit)
+	struct launch launch = { .logger = &cli_logger, .is_for_service = true };
+
+	TRY(launch_init(&launch, environ));
+	for (int i = 0; i < (count ?: 1); i++) {
+		const struct adapter *adapter = count ? find_adapter(names[i]) : adapters[0];
+
+		if (adapter->configure)
+			TRY(adapter->configure(NULL, &launch));
+	}
+	if (launch.touched.count)
+		fputs(format->heading, stdout);
+	else
+		log_warning(&cli_logger, "no settings are needed");
+	vector_for_each(name, &launch.touched)
+		format->print(*name, launch_get(&launch, *name));
+	return NULL;
+}
+
+static int run(int argc, char **argv)
+{
+	static const struct option options[] = { { "format", required_argument, NULL, 'f' }, {} };
+	const struct format *format = &formats[0];
+
+	while (cli_next_option(argc, argv, "", options) != -1) {
+		format = find_format(optarg);
+		if (!format)
+			return cli_usage_error(error_create(
+				"unknown format '%s'; use plain, shell or systemd", optarg));
+	}
+	for (int i = optind; i < argc; i++) {
+		if (!find_adapter(argv[i]))
+			return cli_usage_error(error_create(
+				"unknown runtime '%s'; use mono, dotnet, java, node or python",
+				argv[i]));
+	}
+	return cli_exit_status(print_settings(format, argv + optind, argc - optind));
+}
+
+static const struct command env_command = {
+	.name = "env",
+	.summary = "print the settings that let a service be profiled later",
+	.help = help,
+	.run = run,
+};
+COMMAND(env_command);

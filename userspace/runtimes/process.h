@@ -1,0 +1,112 @@
+/* What the files of the runtimes stage share. Adapters see only `struct target`. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "common/hash_map.h"
+#include "runtimes/adapter.h"
+#include "runtimes/event_queue.h"
+
+/* File times come from a clock that advances once a tick. */
+#define FILE_CLOCK_LAG (12 * MILLISECOND)
+
+struct runtimes {
+	struct sink stage;
+	struct runtimes_options options;
+	const struct stream_info *info;
+	struct adapter_session sessions[ADAPTER_COUNT];
+	struct launch launch;
+	struct file_owner launch_user;
+	uint64_t launch_time; /* 0 unless a launch environment was made */
+	bool has_seen_command;
+
+	struct hash_map processes; /* by pid */
+	struct hash_map watched;   /* those that have something to do each round */
+	struct hash_map roots;
+	struct hash_map notice_counts; /* by the address of the format */
+	uint64_t round;                /* counted from 1 */
+	uint64_t time;
+	uint64_t sweep_time;
+	bool is_finished;
+};
+
+/* A root folder that stays whole, mounts and all, after its last process has exited. */
+struct root {
+	uint64_t key;
+	int fd;
+	int namespace_fd;
+	unsigned int references;
+};
+
+struct doomed_file {
+	struct root *root;
+	char *path;
+	bool (*is_ours)(const char *head);
+	uint64_t oldest_wall_time;
+};
+
+struct process {
+	struct target target;
+	struct runtimes *runtimes;
+	const struct adapter *adapter;
+	bool is_adapter_open;
+	enum frame_pointer_use frame_pointers;
+	bool has_jit; /* it has memory that JIT code could run from, or a runtime */
+
+	int parent_pid;      /* 0 if unknown */
+	uint64_t first_time; /* of the first event of this image */
+	uint64_t birth_time; /* files older than this are not its own; 0 if unknown */
+	uint64_t first_sample_time;
+	uint64_t exit_time; /* of its main thread, or 0 */
+	uint64_t polled_round;
+	uint64_t delivered_time; /* of the last sample that went down the stream */
+	uint64_t quiet_until;    /* this round, its files hold nothing earlier */
+
+	struct root *root;    /* NULL until identified */
+	uint64_t start_ticks; /* from /proc/PID/stat, which tells owners of one pid apart */
+
+	struct code_files *files;
+	struct event_queue queue;
+	bool was_refused_room;
+	VECTOR(const char *) sent_notices;
+	VECTOR(struct doomed_file) doomed;
+};
+
+static inline struct process *process_of(struct target *target)
+{
+	return container_of(target, struct process, target);
+}
+
+/* process.c */
+
+/* Sends an event about the process down the stream. */
+struct error *process_send(struct process *process, struct event *event);
+struct error *process_adopt(struct process *process, const struct adapter *adapter);
+/* Delivers what the process's sources hold up to `time`, refreshing them once a round. */
+struct error *process_advance(struct process *process, uint64_t time);
+struct error *process_stop(struct process *process);
+/* Delivers all that is left, and says what fell short. */
+struct error *process_drain(struct process *process);
+void process_destroy(struct process *process);
+
+/* identity.c */
+
+/* Learns the process's root, inner pid and user: from its nearest ancestor if it is gone. */
+struct error *process_identify(struct process *process);
+/* Reads the user again, which a service may have changed. */
+void process_update_owner(struct process *process);
+/* Drops the part of a path from /proc that leads to a chrooted process's root. */
+const char *process_inner_path(const struct process *process, const char *path);
+/* The parent of a running process, or 0. */
+int read_parent_pid(int pid);
+void root_release(struct runtimes *runtimes, struct root *root);
+
+/* leftovers.c */
+
+/* The wall time before which a file cannot be the process's own, or 0 if that is unknown. */
+uint64_t process_oldest_wall_time(const struct process *process);
+bool process_path_is_in_folder(const struct process *process, const char *path);
+/* Removes the files that we caused the process to write. */
+void process_remove_leftovers(struct process *process);
+/* Frees the disk space of a file that we caused, well behind `position`. Updates `*freed`. */
+void free_read_space(int fd, uint64_t position, uint64_t *freed);
