@@ -94,7 +94,7 @@ struct adapter {
 	struct error *(*observe)(struct target *target, const struct mapping_info *mapping);
 	/*
 	 * Once a round: before the process's first sample in it, or else at its end. Called again
-	 * in the same round if target_has_room() said no and the queue has drained since.
+	 * in the same round if target_has_room() said no and the queue has half drained since.
 	 */
 	struct error *(*poll)(struct target *target);
 	/* The process has exited or execed, or the recording is ending: ask for the last names. */

@@ -48,7 +48,6 @@ struct error *target_set_frame_pointers(struct target *target, enum frame_pointe
 		.traits = { process->adapter->name, use },
 	};
 
-	process->frame_pointers = use;
 	return process_send(process, &event);
 }
 
@@ -165,7 +164,7 @@ static struct error *merge(struct process *process, uint64_t time)
 	for (int polls = 0;;) {
 		struct code_file *file;
 
-		if (process->was_refused_room && !process->queue.heap.count) {
+		if (process->was_refused_room && process->queue.bytes < QUEUE_ROOM / 2) {
 			if (polls++ == MAX_POLLS)
 				return NULL;
 			TRY(poll_adapter(process));

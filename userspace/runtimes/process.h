@@ -50,7 +50,6 @@ struct process {
 	struct runtimes *runtimes;
 	const struct adapter *adapter;
 	bool is_adapter_open;
-	enum frame_pointer_use frame_pointers;
 	bool has_jit; /* it has memory that JIT code could run from, or a runtime */
 
 	int parent_pid;      /* 0 if unknown */

@@ -200,7 +200,10 @@ static struct error *start_over(struct process *process, struct event *event)
 	}
 	if (!process->adapter)
 		return NULL;
-	return target_set_frame_pointers(&process->target, process->frame_pointers);
+	/* So are the adapter's sources, as if the process had been found running. */
+	process->target.start_time = 0;
+	process->target.ignores_files = process->target.is_busy = false;
+	return process_adopt(process, process->adapter);
 }
 
 static bool may_hold_jit_code(const char *path)
