@@ -1,0 +1,201 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "cli/commands.h"
+#include "cli/sampling.h"
+#include "common/clock.h"
+#include "formats/perf_data_writer.h"
+
+#define PROGRESS_INTERVAL (200 * MILLISECOND)
+#define DEFAULT_COMPRESSION 3
+
+enum {
+	OPTION_LINES = OPTION_FIRST_FREE,
+	OPTION_NETTRACE,
+};
+
+struct recording {
+	struct sampling sampling;
+	struct perf_data_writer_options file;
+	bool is_quiet;
+};
+
+static struct error *parse_option(struct recording *recording, int option)
+{
+	uint64_t level = DEFAULT_COMPRESSION;
+
+	switch (option) {
+	case 'o':
+		recording->file.path = optarg;
+		return NULL;
+	case 'q':
+		recording->is_quiet = true;
+		return NULL;
+	case 'z':
+		if (optarg)
+			TRY(cli_parse_number("-z", optarg, 0, 22, &level));
+		recording->file.compression_level = (int)level;
+		return NULL;
+	case OPTION_LINES:
+		recording->sampling.options.wants_lines = true;
+		return NULL;
+	case OPTION_NETTRACE:
+		recording->sampling.options.nettrace_path = optarg;
+		return NULL;
+	default:
+		return sampling_parse_option(&recording->sampling, option, optarg);
+	}
+}
+
+static struct error *parse_options(struct recording *recording, int argc, char **argv)
+{
+	static const struct option options[] = {
+		SAMPLING_LONG_OPTIONS,
+		{ "compression-level", optional_argument, NULL, 'z' },
+		{ "lines", no_argument, NULL, OPTION_LINES },
+		{ "nettrace", required_argument, NULL, OPTION_NETTRACE },
+		{ "output", required_argument, NULL, 'o' },
+		{ "quiet", no_argument, NULL, 'q' },
+		{},
+	};
+	int option;
+
+	while ((option = cli_next_option(argc, argv, "+" SAMPLING_SHORT_OPTIONS "o:qz::", options)) >= 0)
+		TRY(parse_option(recording, option));
+	if (strcmp(recording->file.path, "-") == 0) {
+		if (isatty(STDOUT_FILENO))
+			return error_create("-o - writes binary data; pipe it or redirect it");
+		recording->sampling.options.prints_to_stderr = true;
+	}
+	return sampling_finish_options(&recording->sampling, argc, argv);
+}
+
+static struct error *cannot_write(int code, const char *path)
+{
+	return error_create("cannot write %s: %s; choose another place with -o", path, strerror(code));
+}
+
+/* The file is always a new one, so a link that someone planted leads nowhere. */
+static struct error *create_file(const char *path, int *fd)
+{
+	const struct file_owner *user = cli_invoking_user();
+	char old_path[PATH_MAX];
+	struct stat status;
+
+	snprintf(old_path, sizeof(old_path), "%s.old", path);
+	if (lstat(path, &status) == 0 && (status.st_size ? rename(path, old_path) : unlink(path)) != 0)
+		return cannot_write(errno, path);
+	*fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (*fd < 0)
+		return cannot_write(errno, path);
+	if (user && fchown(*fd, user->uid, user->gid) != 0)
+		log_error(&cli_logger, error_from_errno(errno, "%s stays root's", path));
+	return NULL;
+}
+
+static struct error *open_output(struct perf_data_writer_options *file, int *fd)
+{
+	bool is_stdout = strcmp(file->path, "-") == 0;
+	struct stat status;
+
+	if (!is_stdout && (stat(file->path, &status) != 0 || S_ISREG(status.st_mode)))
+		return create_file(file->path, fd);
+	file->is_pipe = true;
+	*fd = is_stdout ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+			: open(file->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+	return *fd < 0 ? cannot_write(errno, file->path) : NULL;
+}
+
+static double mebibytes_written(const struct sink *writer)
+{
+	return (double)perf_data_writer_size(writer) / (1 << 20);
+}
+
+static struct error *sample_until_done(struct session *session, const struct recording *recording,
+				       const struct quality *quality, const struct sink *writer)
+{
+	uint64_t start = clock_now();
+	uint64_t last_shown = start;
+
+	while (!sampling_is_interrupted() && !session_is_over(session)) {
+		TRY(session_poll(session));
+
+		uint64_t now = clock_now();
+
+		if (recording->is_quiet || now - last_shown < PROGRESS_INTERVAL)
+			continue;
+		last_shown = now;
+		cli_progress("recording: %.1f s, %" PRIu64 " samples, %" PRIu64
+			     " lost, %.1f MiB (Ctrl-C stops)",
+			     (double)(now - start) / SECOND, quality->samples, quality_lost(quality),
+			     mebibytes_written(writer));
+	}
+	return session_finish(session);
+}
+
+static struct error *record(struct recording *recording, int *status)
+{
+	CLEANUP(quality_deinit) struct quality quality = {};
+	cleanup_close int fd = -1;
+	OWNED(sink) writer = NULL;
+	OWNED(sink) counter = NULL;
+	OWNED(session) session = NULL;
+
+	TRY(session_create(&recording->sampling.options, &session));
+	TRY(open_output(&recording->file, &fd));
+	sampling_catch_signals();
+	recording->file.fd = fd;
+	recording->file.build_id_cache = cli_build_id_cache();
+	recording->file.cache_owner = cli_invoking_user();
+	TRY(perf_data_writer_create(&recording->file, &writer));
+	TRY(quality_stage_create(&quality, writer, &counter));
+	TRY(session_start(session, counter));
+	TRY(sample_until_done(session, recording, &quality, writer));
+	cli_progress_clear();
+	if (!recording->is_quiet) {
+		log_warning(&cli_logger, "wrote %.2f MiB to %s", mebibytes_written(writer),
+			    recording->file.path);
+		cli_print_quality(&quality);
+	}
+	*status = session_exit_status(session);
+	return NULL;
+}
+
+static int run(int argc, char **argv)
+{
+	struct recording recording = { .file = { .logger = &cli_logger, .path = "perf.data" } };
+	struct error *error = parse_options(&recording, argc, argv);
+	int status = EXIT_FAILURE;
+
+	if (error)
+		status = cli_usage_error(error);
+	else if ((error = record(&recording, &status)))
+		status = cli_exit_status(error);
+	sampling_deinit(&recording.sampling);
+	return status;
+}
+
+/* clang-format off */
+static const struct command record_command = {
+	.name = "record",
+	.summary = "sample a command, some processes or the machine into perf.data",
+	.help = "usage: mixprof record [FLAGS] [[--] CMD...]\n"
+		"\n"
+		"Samples until CMD exits, the selected tasks exit, or Ctrl-C. Exits with CMD's status.\n"
+		"\n"
+		SAMPLING_HELP("999")
+		"\n"
+		"Output:\n"
+		"  -o, --output FILE       '-' is a pipe; an old FILE becomes FILE.old (default: perf.data)\n"
+		"  -z[LEVEL]               compress with zstd\n"
+		"      --lines             have runtimes report source lines for JIT code\n"
+		"      --nettrace FILE     also keep .NET's own trace, for dotnet-pgo\n"
+		"  -q, --quiet             no progress and no summary\n",
+	.run = run,
+};
+/* clang-format on */
+
+COMMAND(record_command);

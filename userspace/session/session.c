@@ -1,0 +1,306 @@
+#include "session/session.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+
+#include "common/clock.h"
+#include "runtimes/runtimes.h"
+#include "sampler/finisher.h"
+#include "sampler/off_cpu.h"
+#include "sampler/procfs.h"
+#include "sampler/sampler.h"
+#include "sampler/teacher.h"
+#include "session/child.h"
+#include "stream/namer.h"
+#include "stream/tracker.h"
+
+/* A JVM, for one, writes its method names on the way out. */
+#define EXIT_PATIENCE (3 * SECOND)
+#define INTERRUPT_PATIENCE (200 * MILLISECOND)
+#define LONGEST_WAIT (250 * MILLISECOND)
+#define STAGE_LIMIT 6
+
+struct session {
+	struct session_options options;
+	struct symbolizer *symbolizer;
+	struct unwinder *unwinder;
+	struct runtimes *runtimes;
+	struct sampler *sampler;
+	struct sink *stages[STAGE_LIMIT]; /* after the runtimes, last first */
+	size_t stage_count;
+
+	struct account account;
+	struct child child;
+	int_vector pidfds; /* of the processes whose exit ends the session */
+
+	struct utsname system;
+	struct stream_info info;
+	uint64_t resume_time; /* 0 unless it is waiting out the delay */
+	uint64_t end_time;
+	bool has_timed_out;
+};
+
+static struct error *watch_process(struct session *session, int pid)
+{
+	TRY_ALLOC(vector_reserve(&session->pidfds, session->pidfds.count + 1));
+	int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+
+	if (fd >= 0)
+		session->pidfds.items[session->pidfds.count++] = fd;
+	return NULL;
+}
+
+static bool selects_command(const struct session_options *options)
+{
+	const struct selection *selection = &options->sampler.selection;
+
+	return options->command && !options->is_machine_wide && !selection_has_tasks(selection) && !selection->cgroup && !selection->cpus.count;
+}
+
+static struct error *create_runtimes(struct session *session)
+{
+	const struct session_options *options = &session->options;
+	const struct selection *selection = &options->sampler.selection;
+	struct runtimes_options runtimes = {
+		.logger = options->sampler.logger,
+		.is_live = true,
+		.may_attach = options->attaches || selection_has_tasks(selection) || (selects_command(options) && !options->keeps_environment),
+		.wants_lines = options->wants_lines,
+		.nettrace_path = options->nettrace_path,
+		.command = options->command,
+	};
+
+	return runtimes_create(&runtimes, NULL, &session->runtimes);
+}
+
+static struct error *fork_command(struct session *session)
+{
+	struct session_options *options = &session->options;
+	struct child_options child = {
+		.command = options->command,
+		.environment = environ,
+		.prints_to_stderr = options->prints_to_stderr,
+	};
+
+	if (options->user) {
+		TRY(account_init(&session->account, options->user));
+		child.account = &session->account;
+		child.environment = session->account.environment.items;
+	}
+	if (!options->keeps_environment)
+		TRY(runtimes_launch_environment(session->runtimes, child.environment,
+						options->user ? &session->account.ids : NULL,
+						&child.environment));
+	TRY(child_init(&session->child, &child));
+	if (selects_command(options))
+options->sampler.selection.launched_pid = session->child.pid;
+	return watch_process(session, session->child.pid);
+}
+
+struct error *session_create(const struct session_options *options, struct session **out)
+{
+	OWNED(session) session = calloc(1, sizeof(*session));
+	struct symbolizer_options symbolizer = {
+		.logger = options->sampler.logger,
+		.is_live = true,
+		.build_id_cache = options->build_id_cache,
+		.memory_budget = options->memory_budget,
+	};
+
+	TRY_ALLOC(session);
+	session->options = *options;
+	session->options.sampler.starts_paused = options->delay;
+	session->options.sampler.max_stack = options->sampler.max_stack ?: DEFAULT_MAX_STACK;
+	TRY(create_runtimes(session));
+	if (options->command)
+		TRY(fork_command(session));
+	TRY(sampler_create(&session->options.sampler, &session->sampler));
+	for (size_t i = 0; i < options->sampler.selection.pids.count && !options->command; i++)
+		TRY(watch_process(session, options->sampler.selection.pids.items[i]));
+	TRY(symbolizer_create(&symbolizer, &session->symbolizer));
+	TRY(unwinder_create(session->symbolizer, &session->unwinder));
+	*out = take(session);
+	return NULL;
+}
+
+void session_destroy(struct session *session)
+{
+	if (!session)
+		return;
+	child_deinit(&session->child);
+	sampler_destroy(session->sampler);
+	runtimes_destroy(session->runtimes);
+	while (session->stage_count)
+		sink_destroy(session->stages[--session->stage_count]);
+	unwinder_destroy(session->unwinder);
+	symbolizer_destroy(session->symbolizer);
+	account_deinit(&session->account);
+	vector_for_each(fd, &session->pidfds)
+		close(*fd);
+	vector_deinit(&session->pidfds);
+	free(session);
+}
+
+/* Calls a stage's constructor so that the stage goes in front of `next`, and becomes it. */
+#define PREPEND(create, ...)                                                                       \
+	do {                                                                                       \
+		TRY(create(__VA_ARGS__, next, &next));                                             \
+		session->stages[session->stage_count++] = next;                                    \
+	} while (0)
+
+static struct error *build_pipeline(struct session *session, struct sink *next)
+{
+	const struct sampler_options *options = &session->options.sampler;
+	struct rule_cache *cache = sampler_rule_cache(session->sampler);
+
+	PREPEND(namer_create, session->symbolizer);
+	if (options->wants_off_cpu)
+		PREPEND(off_cpu_stage_create, session->info.counter_count - 1);
+	PREPEND(finisher_create, session->symbolizer, session->unwinder, options->max_stack);
+	if (cache)
+		PREPEND(teacher_create, cache, session->unwinder);
+	PREPEND(unwinder_stage_create, session->unwinder, options->max_stack);
+	PREPEND(tracker_create, session->symbolizer);
+	runtimes_stage(session->runtimes)->next = next;
+	return NULL;
+}
+
+static void describe_machine(struct session *session)
+{
+	uname(&session->system);
+	session->info = (struct stream_info){
+		.arch = ARCH_HOST,
+		.machine = session->system.machine,
+		.hostname = session->system.nodename,
+		.kernel_release = session->system.release,
+		.command_line = session->options.command_line,
+		.cpu_count = sysconf(_SC_NPROCESSORS_CONF),
+		.anchor_time = clock_now(),
+		.anchor_wall_time = clock_read(CLOCK_REALTIME),
+	};
+	session->info.counters = sampler_counters(session->sampler, &session->info.counter_count);
+}
+
+struct error *session_start(struct session *session, struct sink *sink)
+{
+	const struct session_options *options = &session->options;
+	struct sink *first = runtimes_stage(session->runtimes);
+
+	describe_machine(session);
+	TRY(build_pipeline(session, sink));
+	TRY(symbolizer_map_running_kernel(session->symbolizer));
+	TRY(sink_begin(first, &session->info));
+	TRY(sampler_start(session->sampler, first));
+
+	uint64_t start = clock_now() + options->delay;
+
+	session->resume_time = options->delay ? start : 0;
+	session->end_time = options->duration ? start + options->duration : UINT64_MAX;
+	return options->command ? child_release(&session->child) : NULL;
+}
+
+/* Processes are watched one at a time, since only the last exit matters. */
+static struct error *run_round(struct session *session, uint64_t deadline)
+{
+	int_vector *pidfds = &session->pidfds;
+	struct pollfd watched[] = {
+		{ .fd = sampler_fd(session->sampler), .events = POLLIN },
+		{ .fd = pidfds->count ? pidfds->items[pidfds->count - 1] : -1, .events = POLLIN },
+	};
+	uint64_t wait = min_u64(deadline - min_u64(deadline, clock_now()), LONGEST_WAIT);
+
+	ppoll(watched, ARRAY_SIZE(watched), &(struct timespec){ .tv_nsec = (long)wait }, NULL);
+	if (watched[1].revents && pidfds->count)
+		close(pidfds->items[--pidfds->count]);
+	return sampler_deliver(session->sampler, runtimes_horizon(session->runtimes));
+}
+
+struct error *session_poll(struct session *session)
+{
+	if (session->resume_time && clock_now() >= session->resume_time) {
+		session->resume_time = 0;
+		sampler_set_paused(session->sampler, false);
+	}
+	return run_round(session, session->resume_time ?: session->end_time);
+}
+
+bool session_is_over(struct session *session)
+{
+	const struct selection *selection = &session->options.sampler.selection;
+
+	if (session->options.command && child_has_exited(&session->child))
+		return true;
+	if (clock_now() >= session->end_time) {
+		session->has_timed_out = true;
+		return true;
+	}
+	if (session->options.command || !selection_has_tasks(selection) || session->pidfds.count)
+		return false;
+	vector_for_each(tid, &selection->tids) {
+		if (procfs_thread_is_alive(*tid))
+			return false;
+	}
+	return true;
+}
+
+static struct error *await_exit(struct session *session, uint64_t patience)
+{
+	uint64_t deadline = clock_now() + patience;
+
+	while (!child_has_exited(&session->child) && clock_now() < deadline)
+		TRY(run_round(session, deadline));
+	return NULL;
+}
+
+static struct error *end_command(struct session *session)
+{
+	/* A Ctrl-C has reached the command too, and its own status should be the result. */
+	if (!session->has_timed_out)
+		TRY(await_exit(session, INTERRUPT_PATIENCE));
+	if (child_has_exited(&session->child))
+		return NULL;
+	kill(session->child.pid, SIGTERM);
+	TRY(await_exit(session, EXIT_PATIENCE));
+	if (!child_has_exited(&session->child))
+		log_warning(session->options.sampler.logger,
+			    "%s (pid %d) has not exited on SIGTERM, and runs on", session->child.name,
+			    session->child.pid);
+	return NULL;
+}
+
+struct error *session_finish(struct session *session)
+{
+	sampler_set_paused(session->sampler, true);
+
+	uint64_t last_sample_time = clock_now();
+
+	if (session->options.command)
+		TRY(end_command(session));
+	/* A runtime may still owe the methods of the last samples. It bounds this wait. */
+	while (runtimes_horizon(session->runtimes) < last_sample_time)
+		TRY(run_round(session, clock_now() + 10 * MILLISECOND));
+	TRY(sampler_stop(session->sampler));
+	return sink_finish(runtimes_stage(session->runtimes));
+}
+
+int session_exit_status(const struct session *session)
+{
+	return session->has_timed_out ? 0 : session->child.exit_status;
+}
+
+struct symbolizer *session_symbolizer(struct session *session)
+{
+	return session->symbolizer;
+}
+
+void session_slow_down(struct session *session, uint32_t divisor)
+{
+	sampler_slow_down(session->sampler, divisor);
+}
+
+size_t session_queued_bytes(const struct session *session)
+{
+	return sampler_queued_bytes(session->sampler);
+}

@@ -1,0 +1,53 @@
+/*
+ * A live profiling run: it connects the sampler, the runtimes, the unwinder and the symbolizer, so that
+ * its sink sees whole, named samples. One thread calls all of these.
+ *
+ *	session_create()  session_start()  while (!session_is_over()) session_poll()  session_finish()
+ */
+#pragma once
+
+#include "sampler/options.h"
+#include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
+
+struct session;
+
+struct session_options {
+	struct sampler_options sampler;
+	/* Run this, and end with it. It is also the selection, if there is no other. May be NULL. */
+	char *const *command;
+	bool is_machine_wide;
+	const char *user;
+	bool keeps_environment; /* do not load hooks into the command */
+	bool prints_to_stderr;	/* send the command's standard output there */
+	bool attaches;		/* even to processes that were not selected by id */
+	bool wants_lines;
+	const char *nettrace_path;
+	uint64_t delay;
+	uint64_t duration; /* after the delay; 0 for no limit */
+	size_t memory_budget; /* the symbolizer's */
+	const char *build_id_cache;
+	const char *const *command_line; /* to store in the recording */
+};
+
+/* Whatever can fail does so here, before the command starts. What `options` points at is borrowed. */
+struct error *session_create(const struct session_options *options, struct session **out);
+/* A command that is still running runs on. */
+void session_destroy(struct session *session);
+DEFINE_OWNED(session)
+
+/* Begins `sink`, which is borrowed, and lets the command go. */
+struct error *session_start(struct session *session, struct sink *sink);
+/* Waits for a round, or a signal, and delivers it. A round comes every 250 ms or sooner. */
+struct error *session_poll(struct session *session);
+/* Whether the command or the selected tasks have exited, or the duration has passed. */
+bool session_is_over(struct session *session);
+/* Stops sampling, ends a command that is still running, delivers the rest and finishes the sink. */
+struct error *session_finish(struct session *session);
+/* The command's, or 0 if there is none or the duration ended it. */
+int session_exit_status(const struct session *session);
+
+struct symbolizer *session_symbolizer(struct session *session);
+/* Divides the sampling rate. Periods grow to match. */
+void session_slow_down(struct session *session, uint32_t divisor);
+size_t session_queued_bytes(const struct session *session);
