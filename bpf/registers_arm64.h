@@ -16,6 +16,8 @@
 	0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,  \
 		25, 26, 27, 28, 29, 30, 31, 32
 
+#define RED_ZONE_SIZE 0
+
 /* Code lies below 2^48 unless a process asks otherwise. Signatures use the bits above. */
 #define USER_ADDRESS_MASK ((1ULL << 48) - 1)
 

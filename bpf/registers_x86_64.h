@@ -14,6 +14,9 @@
 /* Where each register is, in DWARF's order, which ends with the pc. */
 #define REGISTERS_BY_DWARF_NUMBER 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16
 
+/* A leaf may keep saved registers this far below the stack pointer. */
+#define RED_ZONE_SIZE 128
+
 #define USER_ADDRESS_MASK (~0ULL)
 
 /* Where the kernel keeps a thread's TLS pointer. */

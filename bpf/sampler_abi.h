@@ -92,7 +92,7 @@ struct record_header {
 	__u8 flags;
 };
 
-/* Followed by the stack from `registers[REGISTER_SP]` up. Pages that are not present are zeros. */
+/* Followed by the stack from the red zone up. Pages that are not present are zeros. */
 struct record_copy {
 	__u64 registers[REGISTER_COUNT];
 	__u32 size;

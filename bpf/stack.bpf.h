@@ -110,7 +110,6 @@ static long walk_frame(__u32 depth, struct walk *walk)
 	struct workspace *work = walk->work;
 	__u64 index = find_rule(work, unwind_lookup_address(&work->state));
 
-	(void)depth;
 	OPAQUE(index);
 	const struct unwind_rule *rule = &walk->cache->rules[index % CACHE_RULES];
 
@@ -123,9 +122,11 @@ static long walk_frame(__u32 depth, struct walk *walk)
 	work->header.flags |= rule->flags & UNWIND_GUESSED ? RECORD_GUESSED : 0;
 	if (rule->kind == UNWIND_RULE_ROOT)
 		return stop_walk(work, END_ROOT);
-	if (unwind_step(&work->state, rule, &work->window) != UNWIND_STEPPED)
-		return stop_walk(work, END_BAD_FRAME);
-	return 0;
+	if (unwind_step(&work->state, rule, &work->window) == UNWIND_STEPPED)
+		return 0;
+	/* Only its other registers tell a new thread, with no caller yet, from its parent. */
+	work->needs_all_registers = depth == 0;
+	return stop_walk(work, depth == 0 ? END_COPY : END_BAD_FRAME);
 }
 
 static long walk_frame_pointer(__u32 depth, struct walk *walk)
@@ -193,7 +194,8 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 	work->size += sizeof(*copy);
 
 	__u64 sp = copy->registers[REGISTER_SP];
-	__u64 size = task_stack_top(task, sp) - sp;
+	__u64 bottom = sp - RED_ZONE_SIZE;
+	__u64 size = task_stack_top(task, sp) - bottom;
 	__u32 start = work->size;
 
 	if (size > SAMPLER_RECORD_LIMIT - start)
@@ -202,7 +204,7 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 		size = limit;
 		work->header.flags |= RECORD_SHORTENED;
 	}
-	struct copying copying = { work, sp, sp + (size & ~7ULL), start };
+	struct copying copying = { work, bottom, bottom + (size & ~7ULL), start };
 
 	bpf_loop(RECORD_SPACE / UNWIND_PAGE_SIZE + 1, copy_page, &copying, 0);
 	work->size = copying.readable_size;

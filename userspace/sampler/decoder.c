@@ -135,7 +135,7 @@ static void read_copy(struct cursor *cursor, struct stack_copy *out)
 			out->known_registers |= UINT64_C(1) << number;
 	}
 	out->is_interrupted = copy->is_interrupted;
-	out->start = copy->registers[REGISTER_SP];
+	out->start = copy->registers[REGISTER_SP] - RED_ZONE_SIZE;
 	out->size = copy->size;
 	out->bytes = cursor_bytes(cursor, copy->size);
 }

@@ -43,12 +43,12 @@ static void raise_file_limit(const struct plan *plan, size_t thread_count)
 	rlim_t needed = SPARE_FILES + each_cpu * sysconf(_SC_NPROCESSORS_CONF);
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
-	    limit.rlim_cur >= min_u64(needed, limit.rlim_max))
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur == limit.rlim_max)
 		return;
-	log_warning(plan->options->logger,
-		    "raising the open-file limit from %" PRIu64 " to %" PRIu64,
-		    (uint64_t)limit.rlim_cur, (uint64_t)limit.rlim_max);
+	if (limit.rlim_cur < needed)
+		log_warning(plan->options->logger,
+			    "raising the open-file limit from %" PRIu64 " to %" PRIu64,
+			    (uint64_t)limit.rlim_cur, (uint64_t)limit.rlim_max);
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &limit);
 }

@@ -89,6 +89,7 @@ struct perf_event_attr plan_side_band_attr(const struct plan *plan)
 	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
 	attr.build_id = plan->has_build_ids;
 	attr.cgroup = plan->has_cgroup_ids;
+	attr.ksymbol = plan->is_cpu_wide;
 	attr.inherit = !plan->is_cpu_wide;
 	return attr;
 }
