@@ -18,14 +18,15 @@ struct reader_input {
 	/* May be NULL. Called now and then with the bytes read so far. */
 	void (*progress)(void *context, uint64_t done, uint64_t size);
 	void *progress_context;
-	/* Set by the reader before begin(): the file names its own JIT code, so look for no maps.
-	 */
+	/* Set by the reader before begin(): the file names its own JIT code, so seek no maps. */
 	bool has_own_names;
 };
 
 struct reader {
 	const char *name;
 	bool (*recognizes)(const uint8_t *head, size_t size);
+	/* May be NULL. If it says so, a pipe is first copied to a temporary file. */
+	bool (*needs_seeking)(const uint8_t *head, size_t size);
 	/*
 	 * Sends the whole file to `sink`, from begin() to finish(). Damage after the header is a
 	 * warning that names the offset, and what is whole is still delivered.
@@ -34,3 +35,10 @@ struct reader {
 };
 
 extern const struct reader perf_data_reader;
+
+/*
+ * Opens `path`, or standard input for "-", and tells its format, looking through gzip. Fills in the
+ * path, descriptor, size and head of `input`. The caller closes the descriptor unless it is -1, also
+ * after a failure.
+ */
+struct error *reader_open(const char *path, struct reader_input *input, const struct reader **reader);
