@@ -9,14 +9,16 @@ static struct error *restore(const char *path, const char *folder)
 	const struct reader *reader;
 
 	if (!folder)
-		return error_create("there is no home folder for the build-id cache; name one with --buildid-dir");
+		return error_create("there is no home folder for the build-id cache; name one with "
+				    "--buildid-dir");
 	struct error *error = reader_open(path, &input, &reader);
 	cleanup_close int fd = input.fd;
 
 	TRY(error);
 	TRY(perf_data_restore_symbols(&input, cache, &restored));
 	if (restored.files)
-		log_warning(&cli_logger, "wrote %zu symbols in %zu files under %s", restored.symbols, restored.files, folder);
+		log_warning(&cli_logger, "wrote %zu symbols in %zu files under %s",
+			    restored.symbols, restored.files, folder);
 	else
 		log_warning(&cli_logger, "perf needs no generated files for %s", input.path);
 	return NULL;

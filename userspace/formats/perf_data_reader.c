@@ -58,7 +58,8 @@ static struct error *skip_damage(struct perf_reader *reader, uint64_t offset, st
 	if (!damage || damage->code == ENOMEM)
 		return damage;
 	if (!reader->damaged_records++)
-		log_warning(reader->file->logger, "%s is damaged at offset %" PRIu64 ": %s", reader->file->path, offset, damage->message);
+		log_warning(reader->file->logger, "%s is damaged at offset %" PRIu64 ": %s",
+			    reader->file->path, offset, damage->message);
 	error_destroy(damage);
 	return NULL;
 }
@@ -80,14 +81,17 @@ static struct error *begin(struct perf_reader *reader)
 	if (reader->has_begun)
 		return NULL;
 	if (!header->event_count)
-		return error_create("%s is cut off or damaged: it describes no event before offset %" PRIu64, file->path, reader->input.offset);
+		return error_create(
+			"%s is cut off or damaged: it describes no event before offset %" PRIu64,
+			file->path, reader->input.offset);
 	reader->has_begun = true;
 	TRY(perf_header_settle(header));
 	reader->translator = (struct perf_translator){
 		.header = header,
 		.sink = reader->sink,
 		.names = file->has_own_names ? &reader->names : NULL,
-		.decoder = { .arch = header->info.arch, .addresses_are_adjusted = file->has_own_names },
+		.decoder = { .arch = header->info.arch,
+			     .addresses_are_adjusted = file->has_own_names },
 	};
 	reader->needs_ordering = !file->has_own_names && attr->sample_id_all;
 	if (reader->has_late_names && file->size) {
@@ -97,7 +101,8 @@ static struct error *begin(struct perf_reader *reader)
 	return sink_begin(reader->sink, &header->info);
 }
 
-static struct error *deliver(struct perf_reader *reader, const struct perf_event_header *record, uint64_t offset)
+static struct error *deliver(struct perf_reader *reader, const struct perf_event_header *record,
+			     uint64_t offset)
 {
 	struct error *damage = NULL;
 
@@ -129,10 +134,12 @@ static struct error *end_round(struct perf_reader *reader)
 	return release(reader, time);
 }
 
-static struct error *add_kernel_record(struct perf_reader *reader, const struct perf_event_header *record)
+static struct error *add_kernel_record(struct perf_reader *reader,
+				       const struct perf_event_header *record)
 {
 	TRY(begin(reader));
-	uint64_t time = reader->needs_ordering ? perf_translator_time(&reader->translator, record) : 0;
+	uint64_t time =
+		reader->needs_ordering ? perf_translator_time(&reader->translator, record) : 0;
 
 	if (!time || time == UINT64_MAX)
 		return deliver(reader, record, reader->input.offset);
@@ -167,14 +174,16 @@ static struct error *add_entry(void *context, enum entry_kind kind, struct curso
 
 	if (kind == ENTRY_STREAM) {
 		reader->file->has_own_names |= !reader->has_begun;
-		return perf_header_add_stream_entry(&reader->header, fields, &reader->has_late_names);
+		return perf_header_add_stream_entry(&reader->header, fields,
+						    &reader->has_late_names);
 	}
 	TRY(begin(reader));
 	switch (kind) {
 	case ENTRY_MODULE:
 		return perf_names_add_module(&reader->names, fields);
 	case ENTRY_SYMBOL:
-		return perf_names_add_symbol(&reader->names, fields, reader->sink, reader->translator.now);
+		return perf_names_add_symbol(&reader->names, fields, reader->sink,
+					     reader->translator.now);
 	case ENTRY_EVENT:
 		return add_event_entry(reader, fields);
 	case ENTRY_END:
@@ -196,13 +205,15 @@ static struct error *add_record(struct perf_reader *reader, const struct perf_ev
 		return end_round(reader);
 	TRY(perf_entries_of_record(reader->file, record, add_entry, reader, &is_damaged));
 	if (is_damaged)
-		return skip_damage(reader, offset, error_create("an entry of mixprof's is malformed"));
+		return skip_damage(reader, offset,
+				   error_create("an entry of mixprof's is malformed"));
 
 	struct error *error = perf_header_add_record(&reader->header, record);
 
 	if (error && error->code == E2BIG) {
 		error_destroy(error);
-		return error_create("%s has more events than the %d that mixprof reads", reader->file->path, MAX_COUNTERS);
+		return error_create("%s has more events than the %d that mixprof reads",
+				    reader->file->path, MAX_COUNTERS);
 	}
 	return skip_damage(reader, offset, error);
 }
@@ -217,12 +228,16 @@ static struct error *finish(struct perf_reader *reader, struct error *damage)
 	if (damage)
 		log_warning(file->logger, "%s; using what comes before", damage->message);
 	else if (reader->header.is_unfinished || (file->has_own_names && !reader->has_end_entry))
-		log_warning(file->logger, "%s ends at offset %" PRIu64 " unfinished: its recorder was killed, or is still running", file->path, reader->input.offset);
+		log_warning(file->logger,
+			    "%s ends at offset %" PRIu64
+			    " unfinished: its recorder was killed, or is still running",
+			    file->path, reader->input.offset);
 	error_destroy(damage);
 	TRY(begin(reader));
 	TRY(release(reader, UINT64_MAX));
 	if (reader->damaged_records > 1)
-		log_warning(file->logger, "skipped %" PRIu64 " damaged records in %s", reader->damaged_records, file->path);
+		log_warning(file->logger, "skipped %" PRIu64 " damaged records in %s",
+			    reader->damaged_records, file->path);
 	TRY(perf_translator_finish(&reader->translator));
 	return sink_finish(reader->sink);
 }

@@ -34,7 +34,8 @@ static struct error *add_module(struct restorer *restorer, struct cursor *fields
 	if (fields->failed || hash_map_get(&restorer->modules, recorded->number))
 		return NULL;
 	recorded->module.path = NULL;
-	TRY_ALLOC(recorded->perf_path = intern_copy(&restorer->header.strings, recorded->perf_path));
+	TRY_ALLOC(recorded->perf_path =
+			  intern_copy(&restorer->header.strings, recorded->perf_path));
 	TRY_ALLOC(hash_map_put(&restorer->modules, recorded->number, module));
 	module = NULL;
 	return NULL;
@@ -49,7 +50,8 @@ static struct error *add_symbol(struct restorer *restorer, struct cursor *fields
 	struct catalog_module *module = hash_map_get(&restorer->modules, number);
 
 	if (module && !fields->failed)
-		TRY_ALLOC(symbol_list_add(&module->symbols, symbol.offset, symbol.size, symbol.name));
+		TRY_ALLOC(
+			symbol_list_add(&module->symbols, symbol.offset, symbol.size, symbol.name));
 	return NULL;
 }
 
@@ -66,7 +68,9 @@ static struct error *add_entry(void *context, enum entry_kind kind, struct curso
 	return kind == ENTRY_SYMBOL ? add_symbol(restorer, fields) : NULL;
 }
 
-struct error *perf_data_restore_symbols(const struct reader_input *file, struct build_id_cache cache, struct restored_symbols *restored)
+struct error *perf_data_restore_symbols(const struct reader_input *file,
+					struct build_id_cache cache,
+					struct restored_symbols *restored)
 {
 	OWNED(restorer) restorer = calloc(1, sizeof(*restorer));
 
@@ -74,10 +78,12 @@ struct error *perf_data_restore_symbols(const struct reader_input *file, struct 
 	*restored = (struct restored_symbols){};
 	if (perf_header_recognizes(file->head, file->head_size)) {
 		TRY(perf_header_read(&restorer->header, file));
-		TRY(perf_entries_of_file(file, &restorer->header, file->logger, add_entry, restorer));
+		TRY(perf_entries_of_file(file, &restorer->header, file->logger, add_entry,
+					 restorer));
 	}
 	if (!restorer->is_own)
-		return error_create("%s holds no symbols, since 'mixprof record' did not write it", file->path);
+		return error_create("%s holds no symbols, since 'mixprof record' did not write it",
+				    file->path);
 	TRY(perf_header_settle(&restorer->header));
 	cache.arch = restorer->header.info.arch;
 	hash_map_for_each(entry, &restorer->modules) {

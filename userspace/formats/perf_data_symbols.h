@@ -10,4 +10,6 @@ struct restored_symbols {
 };
 
 /* The cache's `arch` is taken from the recording. */
-struct error *perf_data_restore_symbols(const struct reader_input *file, struct build_id_cache cache, struct restored_symbols *restored);
+struct error *perf_data_restore_symbols(const struct reader_input *file,
+					struct build_id_cache cache,
+					struct restored_symbols *restored);

@@ -4,7 +4,9 @@
 
 #include "formats/perf_input.h"
 
-struct error *perf_entries_of_record(const struct reader_input *file, const struct perf_event_header *record, entry_visitor *visit, void *context, bool *is_damaged)
+struct error *perf_entries_of_record(const struct reader_input *file,
+				     const struct perf_event_header *record, entry_visitor *visit,
+				     void *context, bool *is_damaged)
 {
 	struct cursor entries = {};
 	struct cursor fields;
@@ -15,7 +17,9 @@ struct error *perf_entries_of_record(const struct reader_input *file, const stru
 	if (!version)
 		return NULL;
 	if (version > EXTENSION_VERSION)
-		return error_create("%s has version %u of the recording format, and this mixprof reads up to %d; use a newer one", file->path, version, EXTENSION_VERSION);
+		return error_create("%s has version %u of the recording format, and this mixprof "
+				    "reads up to %d; use a newer one",
+				    file->path, version, EXTENSION_VERSION);
 	while (extension_next(&entries, &kind, &fields)) {
 		TRY(visit(context, kind, &fields));
 		*is_damaged |= fields.failed;
@@ -24,7 +28,9 @@ struct error *perf_entries_of_record(const struct reader_input *file, const stru
 	return NULL;
 }
 
-struct error *perf_entries_of_file(const struct reader_input *file, const struct perf_header *header, const struct logger *logger, entry_visitor *visit, void *context)
+struct error *perf_entries_of_file(const struct reader_input *file,
+				   const struct perf_header *header, const struct logger *logger,
+				   entry_visitor *visit, void *context)
 {
 	CLEANUP(perf_input_deinit) struct perf_input input;
 
@@ -40,6 +46,7 @@ struct error *perf_entries_of_file(const struct reader_input *file, const struct
 		}
 		TRY(perf_entries_of_record(file, record, visit, context, &is_damaged));
 		if (is_damaged)
-			log_warning(logger, "%s is damaged at offset %" PRIu64, file->path, input.offset);
+			log_warning(logger, "%s is damaged at offset %" PRIu64, file->path,
+				    input.offset);
 	}
 }

@@ -3,16 +3,28 @@
 #include <stdio.h>
 
 static const char *const hardware_names[] = {
-	"cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses", "bus-cycles", "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles",
+	"cycles",
+	"instructions",
+	"cache-references",
+	"cache-misses",
+	"branches",
+	"branch-misses",
+	"bus-cycles",
+	"stalled-cycles-frontend",
+	"stalled-cycles-backend",
+	"ref-cycles",
 };
 
 static const char *const software_names[] = {
-	"cpu-clock", "task-clock", "page-faults", "context-switches", "cpu-migrations", "minor-faults", "major-faults", "alignment-faults", "emulation-faults", "dummy", "bpf-output", "cgroup-switches",
+	"cpu-clock",        "task-clock",   "page-faults",  "context-switches",
+	"cpu-migrations",   "minor-faults", "major-faults", "alignment-faults",
+	"emulation-faults", "dummy",        "bpf-output",   "cgroup-switches",
 };
 
 static bool append_cache_name(uint32_t config, struct buffer *out)
 {
-	static const char *const caches[] = { "L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node" };
+	static const char *const caches[] = { "L1-dcache", "L1-icache", "LLC", "dTLB",
+					      "iTLB",      "branch",    "node" };
 	static const char *const operations[][2] = {
 		{ "loads", "load-misses" },
 		{ "stores", "store-misses" },
@@ -48,11 +60,17 @@ void perf_event_name(const struct perf_event_attr *attr, struct buffer *out)
 {
 	bool has_levels = attr->exclude_kernel || attr->exclude_user || attr->exclude_hv;
 	/* Without other modifiers perf excludes guests, and it spells out any other choice. */
-	bool has_sides = attr->exclude_host || attr->exclude_guest == (has_levels || attr->precise_ip);
+	bool has_sides =
+		attr->exclude_host || attr->exclude_guest == (has_levels || attr->precise_ip);
 	char modifiers[16];
 
 	append_base_name(attr, out);
-	snprintf(modifiers, sizeof(modifiers), "%s%s%s%.*s%s%s", has_levels && !attr->exclude_kernel ? "k" : "", has_levels && !attr->exclude_user ? "u" : "", has_levels && !attr->exclude_hv ? "h" : "", (int)attr->precise_ip, "ppp", has_sides && !attr->exclude_host ? "H" : "", has_sides && !attr->exclude_guest ? "G" : "");
+	snprintf(modifiers, sizeof(modifiers), "%s%s%s%.*s%s%s",
+		 has_levels && !attr->exclude_kernel ? "k" : "",
+		 has_levels && !attr->exclude_user ? "u" : "",
+		 has_levels && !attr->exclude_hv ? "h" : "", (int)attr->precise_ip, "ppp",
+		 has_sides && !attr->exclude_host ? "H" : "",
+		 has_sides && !attr->exclude_guest ? "G" : "");
 	if (*modifiers)
 		buffer_printf(out, ":%s", modifiers);
 }

@@ -32,7 +32,8 @@ bool perf_header_recognizes(const uint8_t *head, size_t size)
 	/* Half of the magic is enough to call a file cut off rather than foreign. */
 	if (size >= PERF_MAGIC_SIZE / 2 && size < PERF_MAGIC_SIZE)
 		return memcmp(head, PERF_MAGIC, size) == 0;
-	return has_magic(head, size, PERF_MAGIC) || has_magic(head, size, SWAPPED_MAGIC) || has_magic(head, size, FIRST_MAGIC);
+	return has_magic(head, size, PERF_MAGIC) || has_magic(head, size, SWAPPED_MAGIC) ||
+	       has_magic(head, size, FIRST_MAGIC);
 }
 
 bool perf_header_is_pipe_mode(const uint8_t *head, size_t size)
@@ -98,7 +99,8 @@ static struct error *read_event_names(struct perf_header *header, struct cursor 
 		uint32_t id_count = cursor_u32(section);
 		const char *name = read_string(section);
 		struct cursor ids = cursor_slice(section, (uint64_t)id_count * sizeof(uint64_t));
-		struct counter_info *event = id_count ? event_with_id(header, cursor_u64(&ids)) : NULL;
+		struct counter_info *event =
+			id_count ? event_with_id(header, cursor_u64(&ids)) : NULL;
 
 		if (!event && i < header->event_count)
 			event = &header->events[i];
@@ -143,16 +145,19 @@ static struct error *add_build_id(struct perf_header *header, uint16_t misc, str
 	uint8_t size = cursor_u32(body);
 	const char *path = cursor_string(body);
 
-	if (body->failed || mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER)
+	if (body->failed || mode == PERF_RECORD_MISC_GUEST_KERNEL ||
+	    mode == PERF_RECORD_MISC_GUEST_USER)
 		return NULL;
 	if (misc & PERF_MISC_BUILD_ID_SIZE)
 		id.size = min_u64(size, BUILD_ID_MAX);
 	/* Old versions pad a shorter id with zeros. */
-	while (!(misc & PERF_MISC_BUILD_ID_SIZE) && id.size && memcmp(id.bytes + id.size - sizeof(zeros), zeros, sizeof(zeros)) == 0)
+	while (!(misc & PERF_MISC_BUILD_ID_SIZE) && id.size &&
+	       memcmp(id.bytes + id.size - sizeof(zeros), zeros, sizeof(zeros)) == 0)
 		id.size -= sizeof(zeros);
 	memset(id.bytes + id.size, 0, BUILD_ID_MAX - id.size);
 	/* The kernel is listed under its vmlinux, if perf found one. */
-	if (mode == PERF_RECORD_MISC_KERNEL && (text_starts_with(path, KERNEL_PREFIX) || (path[0] != '[' && !strstr(path, ".ko"))))
+	if (mode == PERF_RECORD_MISC_KERNEL &&
+	    (text_starts_with(path, KERNEL_PREFIX) || (path[0] != '[' && !strstr(path, ".ko"))))
 		path = PERF_KERNEL_PATH;
 
 	uint32_t key = intern_string(&header->strings, path);
@@ -181,11 +186,14 @@ static struct error *read_build_ids(struct perf_header *header, struct cursor *s
 
 void perf_header_add_build_id(const struct perf_header *header, struct mapping_info *mapping)
 {
-	const char *path = text_starts_with(mapping->path, KERNEL_PREFIX) ? PERF_KERNEL_PATH : mapping->path;
-	const struct hash_entry *entry = hash_map_find(&header->build_id_by_path, intern_find(&header->strings, path, strlen(path)));
+	const char *path =
+		text_starts_with(mapping->path, KERNEL_PREFIX) ? PERF_KERNEL_PATH : mapping->path;
+	const struct hash_entry *entry = hash_map_find(
+		&header->build_id_by_path, intern_find(&header->strings, path, strlen(path)));
 
 	if (entry && !mapping->build_id.size)
-		memcpy(&mapping->build_id, intern_get(&header->strings, entry->number), sizeof(mapping->build_id));
+		memcpy(&mapping->build_id, intern_get(&header->strings, entry->number),
+		       sizeof(mapping->build_id));
 }
 
 static struct error *read_hostname(struct perf_header *header, struct cursor *section)
@@ -218,14 +226,10 @@ static struct error *read_clock(struct perf_header *header, struct cursor *secti
 }
 
 static struct error *(*const feature_readers[])(struct perf_header *, struct cursor *) = {
-	[PERF_FEATURE_BUILD_ID] = read_build_ids,
-	[PERF_FEATURE_HOSTNAME] = read_hostname,
-	[PERF_FEATURE_OSRELEASE] = read_release,
-	[PERF_FEATURE_ARCH] = read_machine,
-	[PERF_FEATURE_NRCPUS] = read_cpu_count,
-	[PERF_FEATURE_CMDLINE] = read_command_line,
-	[PERF_FEATURE_EVENT_DESC] = read_event_names,
-	[PERF_FEATURE_GROUP_DESC] = read_groups,
+	[PERF_FEATURE_BUILD_ID] = read_build_ids,     [PERF_FEATURE_HOSTNAME] = read_hostname,
+	[PERF_FEATURE_OSRELEASE] = read_release,      [PERF_FEATURE_ARCH] = read_machine,
+	[PERF_FEATURE_NRCPUS] = read_cpu_count,       [PERF_FEATURE_CMDLINE] = read_command_line,
+	[PERF_FEATURE_EVENT_DESC] = read_event_names, [PERF_FEATURE_GROUP_DESC] = read_groups,
 	[PERF_FEATURE_CLOCK_DATA] = read_clock,
 };
 
@@ -236,27 +240,37 @@ static bool is_wanted(uint64_t feature)
 
 /* Files. */
 
-static struct error *load_section(const struct reader_input *input, const char *name, struct perf_section section, struct buffer *storage, struct cursor *out)
+static struct error *load_section(const struct reader_input *input, const char *name,
+				  struct perf_section section, struct buffer *storage,
+				  struct cursor *out)
 {
 	if (section.offset > input->size || section.size > input->size - section.offset)
-		return error_create("%s is cut off or damaged: it ends at offset %" PRIu64 ", short of its %s at offset %" PRIu64, input->path, input->size, name, section.offset);
+		return error_create("%s is cut off or damaged: it ends at offset %" PRIu64
+				    ", short of its %s at offset %" PRIu64,
+				    input->path, input->size, name, section.offset);
 	if (section.size > SECTION_LIMIT)
-		return error_create("%s has more than %d MB of %s at offset %" PRIu64, input->path, SECTION_LIMIT >> 20, name, section.offset);
+		return error_create("%s has more than %d MB of %s at offset %" PRIu64, input->path,
+				    SECTION_LIMIT >> 20, name, section.offset);
 	storage->size = 0;
 	TRY_ALLOC(buffer_extend(storage, section.size));
-	ssize_t count = TEMP_FAILURE_RETRY(pread(input->fd, storage->data, section.size, section.offset));
+	ssize_t count =
+		TEMP_FAILURE_RETRY(pread(input->fd, storage->data, section.size, section.offset));
 
 	if (count != (ssize_t)section.size)
-		return error_from_errno(count < 0 ? errno : ENODATA, "cannot read %s at offset %" PRIu64, input->path, section.offset);
+		return error_from_errno(count < 0 ? errno : ENODATA,
+					"cannot read %s at offset %" PRIu64, input->path,
+					section.offset);
 	*out = cursor_over(storage->data, section.size);
 	return NULL;
 }
 
-static struct error *read_features(struct perf_header *header, const struct reader_input *input, uint64_t features)
+static struct error *read_features(struct perf_header *header, const struct reader_input *input,
+				   uint64_t features)
 {
 	CLEANUP(buffer_deinit) struct buffer table_storage = {};
 	CLEANUP(buffer_deinit) struct buffer storage = {};
-	struct perf_section place = { header->data_end, __builtin_popcountll(features) * sizeof(place) };
+	struct perf_section place = { header->data_end,
+				      __builtin_popcountll(features) * sizeof(place) };
 	struct cursor table = {};
 	struct cursor section = {};
 
@@ -270,12 +284,15 @@ static struct error *read_features(struct perf_header *header, const struct read
 		TRY(load_section(input, "features", place, &storage, &section));
 		TRY(feature_readers[feature](header, &section));
 		if (section.failed)
-			log_warning(input->logger, "%s is damaged at offset %" PRIu64 ", in feature %u", input->path, place.offset + section.position, feature);
+			log_warning(input->logger,
+				    "%s is damaged at offset %" PRIu64 ", in feature %u",
+				    input->path, place.offset + section.position, feature);
 	}
 	return NULL;
 }
 
-static struct error *read_attrs(struct perf_header *header, const struct reader_input *input, const struct perf_file_header *file)
+static struct error *read_attrs(struct perf_header *header, const struct reader_input *input,
+				const struct perf_file_header *file)
 {
 	CLEANUP(buffer_deinit) struct buffer attrs_storage = {};
 	CLEANUP(buffer_deinit) struct buffer ids_storage = {};
@@ -284,9 +301,12 @@ static struct error *read_attrs(struct perf_header *header, const struct reader_
 	struct cursor ids = {};
 
 	if (file->attr_size < PERF_ATTR_SIZE_VER0 + sizeof(place) || file->attr_size > LARGEST_ATTR)
-		return error_create("%s is damaged at offset %zu: its events have size %" PRIu64, input->path, offsetof(struct perf_file_header, attr_size), file->attr_size);
+		return error_create("%s is damaged at offset %zu: its events have size %" PRIu64,
+				    input->path, offsetof(struct perf_file_header, attr_size),
+				    file->attr_size);
 	if (file->attrs.size / file->attr_size > MAX_COUNTERS)
-		return error_create("%s has %" PRIu64 " events, and mixprof reads at most %d", input->path, file->attrs.size / file->attr_size, MAX_COUNTERS);
+		return error_create("%s has %" PRIu64 " events, and mixprof reads at most %d",
+				    input->path, file->attrs.size / file->attr_size, MAX_COUNTERS);
 	TRY(load_section(input, "events", file->attrs, &attrs_storage, &attrs));
 	while (cursor_remaining(&attrs) >= file->attr_size) {
 		struct cursor attr = cursor_slice(&attrs, file->attr_size - sizeof(place));
@@ -304,10 +324,14 @@ static struct error *read_file_header(struct perf_header *header, const struct r
 	struct perf_file_header file;
 	struct cursor bytes = {};
 
-	TRY(load_section(input, "header", (struct perf_section){ 0, sizeof(file) }, &storage, &bytes));
+	TRY(load_section(input, "header", (struct perf_section){ 0, sizeof(file) }, &storage,
+			 &bytes));
 	cursor_copy(&bytes, &file, sizeof(file));
-	if (file.size < offsetof(struct perf_file_header, features) || file.size > LARGEST_ATTR || file.data.offset < file.size || file.data.offset > INT64_MAX || file.data.size > INT64_MAX)
-		return error_create("%s is damaged: the header at offset 0 is not perf's", input->path);
+	if (file.size < offsetof(struct perf_file_header, features) || file.size > LARGEST_ATTR ||
+	    file.data.offset < file.size || file.data.offset > INT64_MAX ||
+	    file.data.size > INT64_MAX)
+		return error_create("%s is damaged: the header at offset 0 is not perf's",
+				    input->path);
 	TRY(read_attrs(header, input, &file));
 	header->data_start = file.data.offset;
 	/* perf writes the size, and the features that it has flagged, only when it finishes. */
@@ -319,19 +343,28 @@ static struct error *read_file_header(struct perf_header *header, const struct r
 	if (file.size >= sizeof(file) && header->data_end <= input->size)
 		log_error(input->logger, read_features(header, input, file.features[0]));
 	if (file.size >= sizeof(file) && file.features[0] >> PERF_FEATURE_DIR_FORMAT & 1)
-		log_warning(input->logger, "%s is one part of a 'perf record --threads' folder; 'perf inject -i FOLDER -o FILE' joins the parts", input->path);
+		log_warning(input->logger,
+			    "%s is one part of a 'perf record --threads' folder; 'perf inject -i "
+			    "FOLDER -o FILE' joins the parts",
+			    input->path);
 	return NULL;
 }
 
 struct error *perf_header_read(struct perf_header *header, const struct reader_input *input)
 {
 	if (has_magic(input->head, input->head_size, SWAPPED_MAGIC))
-		return error_create("%s is a perf.data from a big-endian machine, which mixprof cannot read", input->path);
+		return error_create(
+			"%s is a perf.data from a big-endian machine, which mixprof cannot read",
+			input->path);
 	if (has_magic(input->head, input->head_size, FIRST_MAGIC))
-		return error_create("%s has the format of perf 3.3 or older, which mixprof cannot read", input->path);
+		return error_create(
+			"%s has the format of perf 3.3 or older, which mixprof cannot read",
+			input->path);
 	header->data_start = PERF_PIPE_HEADER_SIZE;
 	header->data_end = UINT64_MAX;
-	return perf_header_is_pipe_mode(input->head, input->head_size) ? NULL : read_file_header(header, input);
+	return perf_header_is_pipe_mode(input->head, input->head_size)
+		       ? NULL
+		       : read_file_header(header, input);
 }
 
 /* Records. */
@@ -348,7 +381,8 @@ static struct error *add_attr_record(struct perf_header *header, struct cursor b
 	return add_event(header, attr, body);
 }
 
-struct error *perf_header_add_record(struct perf_header *header, const struct perf_event_header *record)
+struct error *perf_header_add_record(struct perf_header *header,
+				     const struct perf_event_header *record)
 {
 	struct cursor body = cursor_over(record + 1, record->size - sizeof(*record));
 
@@ -372,7 +406,8 @@ struct error *perf_header_add_record(struct perf_header *header, const struct pe
 	return NULL;
 }
 
-struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields, bool *has_late_names)
+struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields,
+					   bool *has_late_names)
 {
 	struct stream_info stated = { .counter_count = header->event_count };
 
@@ -394,7 +429,8 @@ static enum arch arch_named(const char *machine)
 		return ARCH_HOST;
 	if (strcmp(machine, "x86_64") == 0)
 		return ARCH_X86_64;
-	return strcmp(machine, "aarch64") == 0 || strcmp(machine, "arm64") == 0 ? ARCH_ARM64 : ARCH_OTHER;
+	return strcmp(machine, "aarch64") == 0 || strcmp(machine, "arm64") == 0 ? ARCH_ARM64
+										: ARCH_OTHER;
 }
 
 static bool is_dummy(const struct counter_info *event)
@@ -410,12 +446,14 @@ static struct error *add_counter(struct perf_header *header, uint32_t index)
 	*counter = header->events[index];
 	header->counter_by_event[index] = number;
 	counter->leader = min_u64(header->counter_by_event[counter->leader], number);
-	counter->is_read |= (counter->attr.sample_type & PERF_SAMPLE_READ) && (counter->attr.read_format & PERF_FORMAT_GROUP);
+	counter->is_read |= (counter->attr.sample_type & PERF_SAMPLE_READ) &&
+			    (counter->attr.read_format & PERF_FORMAT_GROUP);
 	if (!counter->name) {
 		CLEANUP(buffer_deinit) struct buffer name = {};
 
 		perf_event_name(&counter->attr, &name);
-		TRY_ALLOC(!name.failed && (counter->name = intern_copy(&header->strings, (char *)name.data)));
+		TRY_ALLOC(!name.failed &&
+			  (counter->name = intern_copy(&header->strings, (char *)name.data)));
 	}
 	counter->is_off_cpu |= strcmp(counter->name, "offcpu-time") == 0;
 	return NULL;

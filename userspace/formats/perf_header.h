@@ -38,9 +38,11 @@ bool perf_header_is_pipe_mode(const uint8_t *head, size_t size);
 /* Damage to what can be done without is a warning. */
 struct error *perf_header_read(struct perf_header *header, const struct reader_input *input);
 /* Takes what it can use from a tool's record. */
-struct error *perf_header_add_record(struct perf_header *header, const struct perf_event_header *record);
+struct error *perf_header_add_record(struct perf_header *header,
+				     const struct perf_event_header *record);
 /* Takes mixprof's own description of the stream. */
-struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields, bool *has_late_names);
+struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields,
+					   bool *has_late_names);
 struct error *perf_header_settle(struct perf_header *header);
 
 /* Gives a mapping with no build-id the one that the header lists for its file. */

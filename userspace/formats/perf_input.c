@@ -9,7 +9,8 @@
 #define FETCH_SIZE (256 * 1024)
 #define SIMPLEPERF_FIRST_TYPE 32768
 
-void perf_input_init(struct perf_input *input, const struct reader_input *file, uint64_t start, uint64_t end)
+void perf_input_init(struct perf_input *input, const struct reader_input *file, uint64_t start,
+		     uint64_t end)
 {
 	*input = (struct perf_input){ .file = file, .fetched = start, .end = end, .offset = start };
 	if (!file->size) {
@@ -44,7 +45,8 @@ static void *window_room(struct window *window)
 }
 
 /* Takes the next record if it is all there. */
-static struct error *window_take(struct perf_input *input, struct window *window, const struct perf_event_header **record)
+static struct error *window_take(struct perf_input *input, struct window *window,
+				 const struct perf_event_header **record)
 {
 	struct perf_event_header header;
 
@@ -55,7 +57,9 @@ static struct error *window_take(struct perf_input *input, struct window *window
 
 	memcpy(&header, start, sizeof(header));
 	if (header.size < sizeof(header) || !header.type)
-		return error_create("%s is damaged at offset %" PRIu64 ": a record has type %u and size %u", input->file->path, input->offset, header.type, header.size);
+		return error_create("%s is damaged at offset %" PRIu64
+				    ": a record has type %u and size %u",
+				    input->file->path, input->offset, header.type, header.size);
 	if (window_left(window) < header.size)
 		return NULL;
 	window->position += header.size;
@@ -76,10 +80,12 @@ static struct error *fetch(struct perf_input *input, bool *has_more)
 	void *room = window_room(&input->raw);
 
 	TRY_ALLOC(room);
-	ssize_t count = TEMP_FAILURE_RETRY(file->size ? pread(file->fd, room, size, input->fetched) : read(file->fd, room, size));
+	ssize_t count = TEMP_FAILURE_RETRY(file->size ? pread(file->fd, room, size, input->fetched)
+						      : read(file->fd, room, size));
 
 	if (count < 0)
-		return error_from_errno(errno, "cannot read %s at offset %" PRIu64, file->path, input->fetched);
+		return error_from_errno(errno, "cannot read %s at offset %" PRIu64, file->path,
+					input->fetched);
 	input->raw.bytes.size += count;
 	input->fetched += count;
 	*has_more = count > 0;
@@ -104,9 +110,14 @@ static uint64_t payload_size(const struct perf_event_header *record)
 static struct error *check_end(const struct perf_input *input)
 {
 	if (input->fetched == input->end && (window_left(&input->raw) || input->to_skip))
-		return error_create("%s is damaged at offset %" PRIu64 ": a record runs past the end of the data", input->file->path, input->offset);
-	if (window_left(&input->raw) || input->to_skip || (input->end != UINT64_MAX && input->fetched < input->end) || window_left(&input->unpacked))
-		return error_create("%s is cut off at offset %" PRIu64, input->file->path, input->offset);
+		return error_create("%s is damaged at offset %" PRIu64
+				    ": a record runs past the end of the data",
+				    input->file->path, input->offset);
+	if (window_left(&input->raw) || input->to_skip ||
+	    (input->end != UINT64_MAX && input->fetched < input->end) ||
+	    window_left(&input->unpacked))
+		return error_create("%s is cut off at offset %" PRIu64, input->file->path,
+				    input->offset);
 	return NULL;
 }
 
@@ -130,7 +141,8 @@ static struct error *next_raw(struct perf_input *input, const struct perf_event_
 }
 
 /* All compressed records form one zstd stream, whose records can cross from one to the next. */
-static struct error *start_unpacking(struct perf_input *input, const struct perf_event_header *record)
+static struct error *start_unpacking(struct perf_input *input,
+				     const struct perf_event_header *record)
 {
 	size_t size = record->size - sizeof(*record);
 	/* Not `record`, whose aligned copy the records inside it may overwrite. */
@@ -141,7 +153,9 @@ static struct error *start_unpacking(struct perf_input *input, const struct perf
 	if (record->type == PERF_TOOL_COMPRESSED2)
 		body = cursor_slice(&body, cursor_u64(&body));
 	if (body.failed)
-		return error_create("%s is damaged at offset %" PRIu64 ": compressed data overruns its record", input->file->path, input->offset);
+		return error_create("%s is damaged at offset %" PRIu64
+				    ": compressed data overruns its record",
+				    input->file->path, input->offset);
 	input->packed = (ZSTD_inBuffer){ .src = body.data, .size = body.size };
 	input->may_unpack_more = true;
 	return NULL;
@@ -155,7 +169,8 @@ static struct error *unpack(struct perf_input *input)
 	size_t result = ZSTD_decompressStream(input->decompressor, &out, &input->packed);
 
 	if (ZSTD_isError(result))
-		return error_create("%s is damaged at offset %" PRIu64 ": zstd: %s", input->file->path, input->offset, ZSTD_getErrorName(result));
+		return error_create("%s is damaged at offset %" PRIu64 ": zstd: %s",
+				    input->file->path, input->offset, ZSTD_getErrorName(result));
 	input->unpacked.bytes.size += out.pos;
 	input->may_unpack_more = input->packed.pos < input->packed.size || out.pos == out.size;
 	return NULL;
@@ -172,7 +187,8 @@ struct error *perf_input_next(struct perf_input *input, const struct perf_event_
 			continue;
 		}
 		TRY(next_raw(input, record));
-		if (!*record || ((*record)->type != PERF_TOOL_COMPRESSED && (*record)->type != PERF_TOOL_COMPRESSED2))
+		if (!*record || ((*record)->type != PERF_TOOL_COMPRESSED &&
+				 (*record)->type != PERF_TOOL_COMPRESSED2))
 			return NULL;
 		TRY(start_unpacking(input, *record));
 	}

@@ -27,7 +27,8 @@ struct perf_input {
 };
 
 /* In a pipe, `start` must lie within the head. */
-void perf_input_init(struct perf_input *input, const struct reader_input *file, uint64_t start, uint64_t end);
+void perf_input_init(struct perf_input *input, const struct reader_input *file, uint64_t start,
+		     uint64_t end);
 void perf_input_deinit(struct perf_input *input);
 
 /*

@@ -40,7 +40,8 @@ static bool has_role(const struct perf_names *names, uint32_t number, enum modul
 }
 
 /* Gives no module if the entry is damaged. */
-static struct error *read_symbol(struct perf_names *names, struct cursor *fields, struct module **module, struct symbol *symbol, bool *is_late)
+static struct error *read_symbol(struct perf_names *names, struct cursor *fields,
+				 struct module **module, struct symbol *symbol, bool *is_late)
 {
 	uint32_t number;
 
@@ -51,7 +52,8 @@ static struct error *read_symbol(struct perf_names *names, struct cursor *fields
 	return NULL;
 }
 
-struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields, struct sink *sink, uint64_t time)
+struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields,
+				    struct sink *sink, uint64_t time)
 {
 	struct module *module;
 	struct symbol symbol;
@@ -64,7 +66,10 @@ struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fie
 	if (!is_late)
 		return NULL;
 
-	struct event event = { .kind = EVENT_LATE_NAME, .cpu = UNKNOWN_CPU, .time = time, .late_name = { module, &symbol } };
+	struct event event = { .kind = EVENT_LATE_NAME,
+			       .cpu = UNKNOWN_CPU,
+			       .time = time,
+			       .late_name = { module, &symbol } };
 
 	symbol.id = LATE_ID_BASE + names->late_name_count++;
 	return sink_consume(sink, &event);
@@ -77,12 +82,15 @@ struct error *perf_names_add_late_symbol(struct perf_names *names, struct cursor
 	bool is_late;
 
 	TRY(read_symbol(names, fields, &module, &symbol, &is_late));
-	return module && is_late ? symbolizer_define_symbol(names->symbolizer, module, &symbol) : NULL;
+	return module && is_late ? symbolizer_define_symbol(names->symbolizer, module, &symbol)
+				 : NULL;
 }
 
-struct error *perf_names_resolve(struct perf_names *names, uint32_t number, struct mapping_info *mapping, bool *is_needed)
+struct error *perf_names_resolve(struct perf_names *names, uint32_t number,
+				 struct mapping_info *mapping, bool *is_needed)
 {
-	static const struct module nothing = { .path = "[unknown]", .unnamed_cause = UNNAMED_UNMAPPED };
+	static const struct module nothing = { .path = "[unknown]",
+					       .unnamed_cause = UNNAMED_UNMAPPED };
 
 	*is_needed = !has_role(names, number, ROLE_TRUNCATED);
 	mapping->module = hash_map_get(&names->modules, number);

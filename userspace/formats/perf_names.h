@@ -25,9 +25,11 @@ void perf_names_deinit(struct perf_names *names);
 
 struct error *perf_names_add_module(struct perf_names *names, struct cursor *fields);
 /* Tells `sink` of a name that comes too late for samples that it has had. */
-struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields, struct sink *sink, uint64_t time);
+struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields,
+				    struct sink *sink, uint64_t time);
 /* For a first pass over the file: skips other symbols. */
 struct error *perf_names_add_late_symbol(struct perf_names *names, struct cursor *fields);
 
 /* Points a mapping at its recorded module. Clears `is_needed` if only stock perf needs it. */
-struct error *perf_names_resolve(struct perf_names *names, uint32_t number, struct mapping_info *mapping, bool *is_needed);
+struct error *perf_names_resolve(struct perf_names *names, uint32_t number,
+				 struct mapping_info *mapping, bool *is_needed);

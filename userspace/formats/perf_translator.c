@@ -40,15 +40,21 @@ static uint32_t counter_of(const struct perf_header *header, uint32_t event)
 	return event == NO_COUNTER ? NO_COUNTER : header->counter_by_event[event];
 }
 
-uint64_t perf_translator_time(const struct perf_translator *translator, const struct perf_event_header *record)
+uint64_t perf_translator_time(const struct perf_translator *translator,
+			      const struct perf_event_header *record)
 {
 	uint32_t index = event_of(translator->header, record);
 
-	return index == NO_COUNTER ? 0 : perf_record_time(&translator->header->events[index].attr, record);
+	return index == NO_COUNTER
+		       ? 0
+		       : perf_record_time(&translator->header->events[index].attr, record);
 }
 
-/* With PERF_SAMPLE_READ a period is the growth of a running total. Clears `has_counts` if none grew. */
-static struct error *read_periods(struct perf_translator *translator, const struct perf_event_attr *attr, struct event *event, bool *has_counts)
+/* With PERF_SAMPLE_READ a period is the growth of a running total. Clears `has_counts` if none
+ * grew. */
+static struct error *read_periods(struct perf_translator *translator,
+				  const struct perf_event_attr *attr, struct event *event,
+				  bool *has_counts)
 {
 	const struct perf_record_decoder *decoder = &translator->decoder;
 	struct sample *sample = &event->sample;
@@ -60,17 +66,22 @@ static struct error *read_periods(struct perf_translator *translator, const stru
 	for (size_t i = 0; i < decoder->read_ids.count; i++) {
 		uint64_t id = decoder->read_ids.items[i];
 		uint64_t total = decoder->read_values.items[i];
-		uint32_t counter = id ? counter_of(translator->header, event_with_id(translator->header, id)) : sample->counter + i;
+		uint32_t counter =
+			id ? counter_of(translator->header, event_with_id(translator->header, id))
+			   : sample->counter + i;
 
 		if (counter < sample->counter || counter >= translator->header->info.counter_count)
 			continue;
 		/* An inherited counter has a total for each thread. */
-		struct hash_entry *last = hash_map_insert(&translator->totals, hash_combine(hash_combine(id, counter), attr->inherit ? event->tid : 0));
+		struct hash_entry *last = hash_map_insert(
+			&translator->totals,
+			hash_combine(hash_combine(id, counter), attr->inherit ? event->tid : 0));
 
 		TRY_ALLOC(last);
 		for (; size <= counter - sample->counter; size++)
 			periods[size] = 0;
-		periods[counter - sample->counter] = total >= last->number ? total - last->number : total;
+		periods[counter - sample->counter] =
+			total >= last->number ? total - last->number : total;
 		*has_counts |= total != last->number;
 		last->number = total;
 	}
@@ -90,7 +101,8 @@ static void restore_own_sample(struct sample *sample, uint32_t spare)
 	if (!cause)
 		return;
 	sample->truncation = cause < TRUNCATION_COUNT ? cause : TRUNCATION_NO_RULE;
-	if (sample->depth > sample->kernel_depth && sample->addresses[sample->depth - 1] == TRUNCATED_ADDRESS)
+	if (sample->depth > sample->kernel_depth &&
+	    sample->addresses[sample->depth - 1] == TRUNCATED_ADDRESS)
 		sample->depth--;
 }
 
@@ -105,7 +117,8 @@ static void judge_foreign_stack(const struct perf_event_attr *attr, struct sampl
 		sample->truncation = TRUNCATION_DEPTH;
 }
 
-static struct error *complete_sample(struct perf_translator *translator, uint32_t index, struct event *event, bool *is_event)
+static struct error *complete_sample(struct perf_translator *translator, uint32_t index,
+				     struct event *event, bool *is_event)
 {
 	const struct perf_event_attr *attr = &translator->header->events[index].attr;
 
@@ -121,7 +134,9 @@ static struct error *complete_sample(struct perf_translator *translator, uint32_
 }
 
 /* False if the tally must not be sent. */
-static bool complete_tally(struct perf_translator *translator, const struct perf_event_header *record, uint32_t index, struct event *event)
+static bool complete_tally(struct perf_translator *translator,
+			   const struct perf_event_header *record, uint32_t index,
+			   struct event *event)
 {
 	uint32_t counter = counter_of(translator->header, index);
 
@@ -133,8 +148,10 @@ static bool complete_tally(struct perf_translator *translator, const struct perf
 	/* Our own files have these only for stock perf. */
 	if (translator->names || (record->misc & MISC_DROPPED_BY_FILTER))
 		return false;
-	/* perf 6.1 ends with each event's exact total, which repeats what LOST records have told. */
-	if (!event->time && (translator->header->events[index].attr.read_format & PERF_FORMAT_LOST)) {
+	/* perf 6.1 ends with each event's exact total, which repeats what LOST records have told.
+	 */
+	if (!event->time &&
+	    (translator->header->events[index].attr.read_format & PERF_FORMAT_LOST)) {
 		translator->lost_in_total += event->tally.amount;
 		return false;
 	}
@@ -149,10 +166,13 @@ static struct error *advance(struct perf_translator *translator, struct event *e
 	if (translator->now < translator->next_round)
 		return NULL;
 	translator->next_round = translator->now + ROUND_INTERVAL;
-	return sink_consume(translator->sink, &(struct event){ .kind = EVENT_ROUND, .cpu = UNKNOWN_CPU, .time = translator->now });
+	return sink_consume(translator->sink, &(struct event){ .kind = EVENT_ROUND,
+							       .cpu = UNKNOWN_CPU,
+							       .time = translator->now });
 }
 
-struct error *perf_translate(struct perf_translator *translator, const struct perf_event_header *record, struct error **damage)
+struct error *perf_translate(struct perf_translator *translator,
+			     const struct perf_event_header *record, struct error **damage)
 {
 	const struct perf_header *header = translator->header;
 	uint32_t index = event_of(header, record);
@@ -160,10 +180,12 @@ struct error *perf_translate(struct perf_translator *translator, const struct pe
 	bool is_event;
 
 	if (index == NO_COUNTER) {
-		*damage = error_create("a sample has the id %" PRIu64 ", which no event has", perf_record_id(&header->events[0].attr, record));
+		*damage = error_create("a sample has the id %" PRIu64 ", which no event has",
+				       perf_record_id(&header->events[0].attr, record));
 		return NULL;
 	}
-	*damage = perf_record_decode(&translator->decoder, &header->events[index].attr, record, &event, &is_event);
+	*damage = perf_record_decode(&translator->decoder, &header->events[index].attr, record,
+				     &event, &is_event);
 	if (*damage || !is_event)
 		return NULL;
 	if (event.kind == EVENT_SAMPLE)
@@ -171,7 +193,8 @@ struct error *perf_translate(struct perf_translator *translator, const struct pe
 	else if (event.kind == EVENT_TALLY)
 		is_event = complete_tally(translator, record, index, &event);
 	else if (event.kind == EVENT_MAPPING && translator->names)
-		TRY(perf_names_resolve(translator->names, translator->decoder.cpu_spare, &event.mapping, &is_event));
+		TRY(perf_names_resolve(translator->names, translator->decoder.cpu_spare,
+				       &event.mapping, &is_event));
 	else if (event.kind == EVENT_MAPPING)
 		perf_header_add_build_id(header, &event.mapping);
 	if (!is_event)
@@ -182,7 +205,9 @@ struct error *perf_translate(struct perf_translator *translator, const struct pe
 
 struct error *perf_translator_finish(struct perf_translator *translator)
 {
-	uint64_t untold = translator->lost_in_total - min_u64(translator->lost_in_total, translator->lost_as_reported);
+	uint64_t untold = translator->lost_in_total -
+			  min_u64(translator->lost_in_total, translator->lost_as_reported);
 
-	return sink_tally(translator->sink, translator->now, (struct tally){ .kind = TALLY_LOST_IN_RING, .amount = untold });
+	return sink_tally(translator->sink, translator->now,
+			  (struct tally){ .kind = TALLY_LOST_IN_RING, .amount = untold });
 }

@@ -23,7 +23,9 @@ struct perf_translator {
 void perf_translator_deinit(struct perf_translator *translator);
 
 /* The time of a record, or 0 if it has none. */
-uint64_t perf_translator_time(const struct perf_translator *translator, const struct perf_event_header *record);
+uint64_t perf_translator_time(const struct perf_translator *translator,
+			      const struct perf_event_header *record);
 /* Sets `damage`, which the caller then owns, if the record cannot be used. */
-struct error *perf_translate(struct perf_translator *translator, const struct perf_event_header *record, struct error **damage);
+struct error *perf_translate(struct perf_translator *translator,
+			     const struct perf_event_header *record, struct error **damage);
 struct error *perf_translator_finish(struct perf_translator *translator);

@@ -16,6 +16,7 @@
 
 static const struct reader *const readers[] = {
 	&perf_data_reader,
+	&nettrace_reader,
 };
 
 static struct error *read_head(struct reader_input *input)
@@ -28,9 +29,11 @@ static struct error *read_head(struct reader_input *input)
 		return error_create("%s is a folder; name a recording in it", input->path);
 	if (isatty(input->fd))
 		return error_create("%s is a terminal, not a recording", input->path);
-	input->size = S_ISREG(status.st_mode) && lseek(input->fd, 0, SEEK_CUR) == 0 ? status.st_size : 0;
+	input->size =
+		S_ISREG(status.st_mode) && lseek(input->fd, 0, SEEK_CUR) == 0 ? status.st_size : 0;
 	for (input->head_size = 0; input->head_size < sizeof(input->head);) {
-		ssize_t count = TEMP_FAILURE_RETRY(read(input->fd, input->head + input->head_size, sizeof(input->head) - input->head_size));
+		ssize_t count = TEMP_FAILURE_RETRY(read(input->fd, input->head + input->head_size,
+							sizeof(input->head) - input->head_size));
 
 		if (count < 0)
 			return error_from_errno(errno, "cannot read %s", input->path);
@@ -62,10 +65,14 @@ static struct error *copy_append(struct copy *copy, const void *data, size_t siz
 {
 	copy->size += size;
 	if (copy->size > LARGEST_COPY)
-		return error_create("%s is past the limit of %" PRIu64 " GB for gzip or a pipe; save it as a plain file", copy->input->path, LARGEST_COPY >> 30);
+		return error_create("%s is past the limit of %" PRIu64
+				    " GB for gzip or a pipe; save it as a plain file",
+				    copy->input->path, LARGEST_COPY >> 30);
 	int code = file_write_all(copy->fd, data, size);
 
-	return code ? error_from_errno(code, "cannot copy %s to %s (TMPDIR picks another folder)", copy->input->path, copy->folder) : NULL;
+	return code ? error_from_errno(code, "cannot copy %s to %s (TMPDIR picks another folder)",
+				       copy->input->path, copy->folder)
+		    : NULL;
 }
 
 static bool is_gzip_damaged(const struct copy *copy)
@@ -87,7 +94,8 @@ static struct error *copy_inflate(struct copy *copy, const uint8_t *data, size_t
 		copy->gzip.avail_out = sizeof(out);
 		copy->gzip_status = inflate(&copy->gzip, Z_NO_FLUSH);
 		TRY(copy_append(copy, out, sizeof(out) - copy->gzip.avail_out));
-	} while (!is_gzip_damaged(copy) && (copy->gzip.avail_in || (!copy->gzip.avail_out && copy->gzip_status == Z_OK)));
+	} while (!is_gzip_damaged(copy) &&
+		 (copy->gzip.avail_in || (!copy->gzip.avail_out && copy->gzip_status == Z_OK)));
 	return NULL;
 }
 
@@ -98,15 +106,19 @@ static struct error *copy_fill(struct copy *copy)
 	uint64_t offset = 0;
 
 	memcpy(bytes, input->head, input->head_size);
-	for (ssize_t count = input->head_size; count && !is_gzip_damaged(copy); count = TEMP_FAILURE_RETRY(read(input->fd, bytes, sizeof(bytes)))) {
+	for (ssize_t count = input->head_size; count && !is_gzip_damaged(copy);
+	     count = TEMP_FAILURE_RETRY(read(input->fd, bytes, sizeof(bytes)))) {
 		if (count < 0)
 			return error_from_errno(errno, "cannot read %s", input->path);
-		TRY(copy->is_gzip ? copy_inflate(copy, bytes, count) : copy_append(copy, bytes, count));
+		TRY(copy->is_gzip ? copy_inflate(copy, bytes, count)
+				  : copy_append(copy, bytes, count));
 		offset += count - copy->gzip.avail_in;
 	}
 	if (!copy->is_gzip || copy->gzip_status == Z_STREAM_END)
 		return NULL;
-	struct error *damage = error_create("%s is a gzip file that is %s at offset %" PRIu64, input->path, is_gzip_damaged(copy) ? "damaged" : "cut off", offset);
+	struct error *damage =
+		error_create("%s is a gzip file that is %s at offset %" PRIu64, input->path,
+			     is_gzip_damaged(copy) ? "damaged" : "cut off", offset);
 
 	if (!copy->size)
 		return damage;
@@ -116,13 +128,17 @@ static struct error *copy_fill(struct copy *copy)
 
 static struct error *replace_with_copy(struct reader_input *input, bool is_gzip)
 {
-	CLEANUP(copy_deinit) struct copy copy = { .input = input, .folder = secure_getenv("TMPDIR") ?: "/tmp", .is_gzip = is_gzip };
+	CLEANUP(copy_deinit)
+	struct copy copy = { .input = input,
+			     .folder = secure_getenv("TMPDIR") ?: "/tmp",
+			     .is_gzip = is_gzip };
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), "%s/mixprof-XXXXXX", copy.folder);
 	copy.fd = mkostemp(path, O_CLOEXEC);
 	if (copy.fd < 0)
-		return error_from_errno(errno, "cannot copy %s to %s (TMPDIR picks another folder)", input->path, copy.folder);
+		return error_from_errno(errno, "cannot copy %s to %s (TMPDIR picks another folder)",
+					input->path, copy.folder);
 	unlink(path);
 	TRY_ALLOC(!is_gzip || inflateInit2(&copy.gzip, GZIP_WINDOW_BITS) == Z_OK);
 	TRY(copy_fill(&copy));
@@ -132,14 +148,19 @@ static struct error *replace_with_copy(struct reader_input *input, bool is_gzip)
 	return read_head(input);
 }
 
-struct error *reader_open(const char *path, struct reader_input *input, const struct reader **reader)
+struct error *reader_open(const char *path, struct reader_input *input,
+			  const struct reader **reader)
 {
 	bool is_standard_input = strcmp(path, "-") == 0;
 
 	input->path = is_standard_input ? "standard input" : path;
-	input->fd = is_standard_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+	input->fd = is_standard_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+				      : open(path, O_RDONLY | O_CLOEXEC);
 	if (input->fd < 0 && errno == ENOENT)
-		return error_from_errno(errno, "cannot open %s (name a recording with -i, or make one with 'mixprof record')", path);
+		return error_from_errno(errno,
+					"cannot open %s (name a recording with -i, or make one "
+					"with 'mixprof record')",
+					path);
 	if (input->fd < 0)
 		return error_from_errno(errno, "cannot open %s", input->path);
 	TRY(read_head(input));
@@ -149,9 +170,12 @@ struct error *reader_open(const char *path, struct reader_input *input, const st
 		*reader = readers[i];
 		if (!readers[i]->recognizes(input->head, input->head_size))
 			continue;
-		if (!input->size && readers[i]->needs_seeking && readers[i]->needs_seeking(input->head, input->head_size))
+		if (!input->size && readers[i]->needs_seeking &&
+		    readers[i]->needs_seeking(input->head, input->head_size))
 			return replace_with_copy(input, false);
 		return NULL;
 	}
-	return error_create("%s is not a recording: it starts like neither a perf.data nor a .nettrace file", input->path);
+	return error_create(
+		"%s is not a recording: it starts like neither a perf.data nor a .nettrace file",
+		input->path);
 }

@@ -35,10 +35,12 @@ struct reader {
 };
 
 extern const struct reader perf_data_reader;
+extern const struct reader nettrace_reader;
 
 /*
  * Opens `path`, or standard input for "-", and tells its format, looking through gzip. Fills in the
- * path, descriptor, size and head of `input`. The caller closes the descriptor unless it is -1, also
- * after a failure.
+ * path, descriptor, size and head of `input`. The caller closes the descriptor unless it is -1,
+ * also after a failure.
  */
-struct error *reader_open(const char *path, struct reader_input *input, const struct reader **reader);
+struct error *reader_open(const char *path, struct reader_input *input,
+			  const struct reader **reader);
