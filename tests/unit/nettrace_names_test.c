@@ -13,7 +13,8 @@ TEST(events_and_maps_give_the_same_short_name)
 		{ { "Shop.Cart", "Total", "instance int64  (int32)" },
 		  "instance int64 [Shop] Shop.Cart::Total(int32)[QuickJitted]",
 		  "Shop.Cart:Total (int)" },
-		{ { "Shop.Box`2[System.Int32,System.__Canon]", ".ctor", "instance void  (!0,!!1[])" },
+		{ { "Shop.Box`2[System.Int32,System.__Canon]", ".ctor",
+		    "instance void  (!0,!!1[])" },
 		  "instance void [Shop] Shop.Box`2[System.Int32,System.__Canon]::.ctor(!0,!!1[])"
 		  "[QuickJitted]",
 		  "Shop.Box<int, __Canon>:.ctor (T0, M1[])" },
@@ -26,7 +27,8 @@ TEST(events_and_maps_give_the_same_short_name)
 		  "bool [Shop] Shop.Cart+<>c::<Sum>b__1_0(string,class [System.Collections]System."
 		  "Collections.Generic.List`1<class Shop.Item>,valuetype Shop.Cart/Line&,uint8*,"
 		  "char,native int,native uint)[QuickJitted]",
-		  "Shop.Cart.<>c:<Sum>b__1_0 (string, List<Item>, Line&, byte*, char, nint, nuint)" },
+		  "Shop.Cart.<>c:<Sum>b__1_0 (string, List<Item>, Line&, byte*, char, nint, "
+		  "nuint)" },
 		{ { "Grid", "Fill", "void  (float64[,],fnptr void(int32,int32),class Größe)" },
 		  "!0& modreq(In) [A] Grid::Fill(float64[0...,0...],method void *(int32,int32),"
 		  "class Größe modreq(System.In))[QuickJitted]",

@@ -1,7 +1,7 @@
 /*
- * An incremental parser for EventPipe's nettrace format, versions 4 and 5. It takes a file or a live
- * stream in pieces of any size, and hands out events in the order written, which is time order only
- * within one thread. It holds one block, and the stacks since the last sequence point.
+ * An incremental parser for EventPipe's nettrace format, versions 4 and 5. It takes a file or a
+ * live stream in pieces of any size, and hands out events in the order written, which is time order
+ * only within one thread. It holds one block, and the stacks since the last sequence point.
  */
 #pragma once
 
@@ -53,7 +53,8 @@ DEFINE_OWNED(nettrace_parser)
  * error the parser ignores the rest of its input.
  */
 struct error *nettrace_parser_feed(struct nettrace_parser *parser, const void *data, size_t size);
-/* The input has ended. If it was cut, hands out the events that are whole and fails with EBADMSG. */
+/* The input has ended. If it was cut, hands out the events that are whole and fails with EBADMSG.
+ */
 struct error *nettrace_parser_finish(struct nettrace_parser *parser);
 
 /* NULL until it has been parsed, which is before the first event. */

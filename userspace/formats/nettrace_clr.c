@@ -348,9 +348,8 @@ static struct error *add_rundown_event(struct clr_decoder *decoder, struct nettr
 	switch (event->id) {
 	case METHOD_AT_START:
 	case METHOD_AT_END:
-		return read_method(decoder, &event->payload, &method) ?
-			       list_method(decoder, method) :
-			       NULL;
+		return read_method(decoder, &event->payload, &method) ? list_method(decoder, method)
+								      : NULL;
 	case MODULE_AT_START:
 	case MODULE_AT_END:
 		return load_module(decoder, event);

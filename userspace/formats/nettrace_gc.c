@@ -45,7 +45,9 @@ static uint64_t read_heap_size(struct cursor payload)
 
 struct error *gc_tracker_add(struct gc_tracker *tracker, struct nettrace_event *event)
 {
-	struct gc_step step = { .time = event->time, .thread = (int)event->thread, .id = event->id };
+	struct gc_step step = { .time = event->time,
+				.thread = (int)event->thread,
+				.id = event->id };
 	struct cursor *payload = &event->payload;
 
 	switch (event->id) {
@@ -143,7 +145,8 @@ static struct error *apply(struct gc_tracker *tracker, const struct gc_step *ste
 {
 	switch (step->id) {
 	case GC_SUSPEND_BEGIN:
-		/* The restart is announced after the threads run, so the next pause can come first. */
+		/* The restart is announced after the threads run, so the next pause can come first.
+		 */
 		if (tracker->has_foreground)
 			TRY(end_pause(tracker, step->time, sink));
 		tracker->pause_start = step->time;
@@ -152,8 +155,8 @@ static struct error *apply(struct gc_tracker *tracker, const struct gc_step *ste
 	case GC_START:
 		return start_collection(tracker, step, sink);
 	case GC_END:
-		return step->value == tracker->background_number ? end_background(tracker, sink) :
-								   NULL;
+		return step->value == tracker->background_number ? end_background(tracker, sink)
+								 : NULL;
 	case GC_RESTART_END:
 		return tracker->pause_start ? end_pause(tracker, step->time, sink) : NULL;
 	case GC_HEAP_STATS:

@@ -72,8 +72,8 @@ static struct error *store_event(struct sink *sink, struct event *event)
 	}
 	if (trace->events.count == MAX_OTHER_EVENTS)
 		return error_create("more than %d methods and runtime events", MAX_OTHER_EVENTS);
-	TRY_ALLOC(vector_push(&trace->events,
-			      (struct stored_event){ *event, trace->events.count }));
+	TRY_ALLOC(
+		vector_push(&trace->events, (struct stored_event){ *event, trace->events.count }));
 	return NULL;
 }
 
@@ -251,7 +251,8 @@ static struct error *send_in_order(struct trace *trace, struct sink *sink)
 	if (events)
 		qsort(events, trace->events.count, sizeof(*events), compare_events);
 	if (samples) {
-		qsort(trace->samples.items, trace->samples.count, sizeof(*samples), compare_samples);
+		qsort(trace->samples.items, trace->samples.count, sizeof(*samples),
+		      compare_samples);
 		start = min_u64(start, samples[0].time);
 	}
 	TRY(send_process(trace, header->pid, start, sink));

@@ -240,8 +240,9 @@ static struct error *explain_missing_socket(struct coreclr *self)
 
 	if (self->is_folder_read_only)
 		return target_notice(target,
-				     UNNAMED "%s is read-only, so the runtime has no diagnostics "
-					     "socket; start it with TMPDIR set to a writable folder",
+				     UNNAMED
+				     "%s is read-only, so the runtime has no diagnostics "
+				     "socket; start it with TMPDIR set to a writable folder",
 				     self->folder);
 	if (self->status.failure_detail != ENOENT)
 		return target_notice(target,
@@ -346,13 +347,13 @@ static struct error *keep_trace(struct coreclr *self)
 		return NULL;
 	if (self->trace_fd < 0)
 		self->trace_fd = create_trace(self->target);
-	int code = self->trace_fd < 0 ? errno :
-					file_write_all(self->trace_fd, bytes.data, bytes.size);
+	int code =
+		self->trace_fd < 0 ? errno : file_write_all(self->trace_fd, bytes.data, bytes.size);
 
 	self->is_trace_abandoned = code;
 	return code ? target_notice(self->target, "cannot write its trace to %s: %s",
-				    self->target->session->options->nettrace_path, strerror(code)) :
-		      NULL;
+				    self->target->session->options->nettrace_path, strerror(code))
+		    : NULL;
 }
 
 static struct error *announce_listed(struct coreclr *self)
@@ -386,9 +387,9 @@ static struct error *read_sessions(struct coreclr *self)
 
 	if (is_drained) {
 		TRY(announce_listed(self));
-		TRY(clr_decoder_settle(self->decoder,
-				       is_over ? UINT64_MAX :
-						 min_u64(target->time, clock_now() - LINK_LATENCY)));
+		TRY(clr_decoder_settle(
+			self->decoder,
+			is_over ? UINT64_MAX : min_u64(target->time, clock_now() - LINK_LATENCY)));
 	}
 	target->is_busy = !is_over || !self->is_listed;
 	return precompiled_rest(&self->precompiled, target);

@@ -84,14 +84,15 @@ static struct entry *find_or_add_caller(struct hub *hub, int pid, uint64_t ident
 	struct entry *added = NULL;
 
 	vector_for_each(entry, &hub->entries)
-		if (entry->pid == pid && (entry->identity ? entry->identity == identity :
-							    !link_status(entry->link).is_finished))
+		if (entry->pid == pid && (entry->identity ? entry->identity == identity
+							  : !link_status(entry->link).is_finished))
 			return entry;
 	error_destroy(add_link(hub, options, &added));
 	return added;
 }
 
-/* False if the connection must stay with us: a runtime whose call is dropped calls again at once. */
+/* False if the connection must stay with us: a runtime whose call is dropped calls again at once.
+ */
 static bool serve_caller(struct hub *hub, int fd)
 {
 	uint8_t greeting[IPC_GREETING_SIZE];
@@ -224,7 +225,8 @@ void hub_sweep(struct hub *hub)
 		/* An unclaimed process is not being recorded, but its link stays until it exits. */
 		if (now > entry->expiry && !entry->is_claimed)
 			link_stop(entry->link);
-		if (now > entry->expiry && (entry->is_claimed || (kill(entry->pid, 0) && errno == ESRCH)))
+		if (now > entry->expiry &&
+		    (entry->is_claimed || (kill(entry->pid, 0) && errno == ESRCH)))
 			link_destroy(entry->link);
 		else
 			hub->entries.items[kept++] = *entry;

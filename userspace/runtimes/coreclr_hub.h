@@ -1,7 +1,7 @@
 /*
  * Owns the links of one recording, and the port to which launched runtimes connect as they start.
- * Those do not wait for us, so that none is stuck if we die. A thread answers them at once, which is
- * usually before their first managed instruction and always before the stream has heard of them.
+ * Those do not wait for us, so that none is stuck if we die. A thread answers them at once, which
+ * is usually before their first managed instruction and always before the stream has heard of them.
  *
  * One thread calls these functions.
  */

@@ -46,7 +46,8 @@ static bool read_at(const struct image *image, int fd, uint32_t address, void *o
 		uint32_t within = address - section->address;
 
 		if (within < section->size)
-			return pread(fd, out, size, (off_t)(image->base + section->offset + within)) ==
+			return pread(fd, out, size,
+				     (off_t)(image->base + section->offset + within)) ==
 			       (ssize_t)size;
 	}
 	return false;
@@ -193,8 +194,9 @@ static uint32_t measure(const struct image *image, int fd, size_t index)
 	uint32_t newer = decode_code_length(image, bits, false);
 	uint32_t older = decode_code_length(image, bits, true);
 
-	while (end - body.start < max_u64(newer, older) && end - body.start != min_u64(newer, older) &&
-	       ++index < limit && *entry_at(image, index) == end)
+	while (end - body.start < max_u64(newer, older) &&
+	       end - body.start != min_u64(newer, older) && ++index < limit &&
+	       *entry_at(image, index) == end)
 		end = function_at(image, fd, index).end;
 	if (end - body.start != newer && end - body.start != older)
 		end = body.end;

@@ -33,8 +33,8 @@
  */
 static const struct ipc_session sessions[CHANNEL_COUNT] = {
 	[CHANNEL_METHODS] = { NETTRACE_RUNTIME_NAME,
-			      KEYWORD_LOADER | KEYWORD_JIT | KEYWORD_READY_TO_RUN, LEVEL_VERBOSE, 64,
-			      false },
+			      KEYWORD_LOADER | KEYWORD_JIT | KEYWORD_READY_TO_RUN, LEVEL_VERBOSE,
+			      64, false },
 	[CHANNEL_COLLECTIONS] = { NETTRACE_RUNTIME_NAME, KEYWORD_GC, LEVEL_INFORMATION, 16, false },
 	[CHANNEL_KEPT] = { NETTRACE_RUNTIME_NAME, KEYWORDS_FOR_PGO, LEVEL_VERBOSE, 256, true },
 	[CHANNEL_RUNDOWN] = { "mixprof", 0, LEVEL_INFORMATION, 256, true },
@@ -204,7 +204,8 @@ static int send_command(struct link *link, const struct buffer *message)
 {
 	cleanup_close int fd = message->failed ? -1 : reach_runtime(link);
 
-	if (fd < 0 || send(fd, message->data, message->size, MSG_NOSIGNAL) != (ssize_t)message->size)
+	if (fd < 0 ||
+	    send(fd, message->data, message->size, MSG_NOSIGNAL) != (ssize_t)message->size)
 		return -1;
 	return take_fd(&fd);
 }

@@ -39,13 +39,13 @@ struct link_status {
 	uint64_t watched_since; /* when method events began; 0 if they have not */
 	/* When the rundown ended, or 0 if it has not. 1 if there was nothing to list. */
 	uint64_t listed_at;
-	bool is_finished;      /* no more bytes will come */
+	bool is_finished; /* no more bytes will come */
 };
 
 struct link_options {
 	int pid;
 	int inner_pid;
-	int folder;     /* holds the runtime's socket; the link closes it. -1 to await link_offer(). */
+	int folder; /* holds the runtime's socket; the link closes it. -1 to await link_offer(). */
 	uint64_t since; /* the stream waits here for the names of existing methods */
 	bool keeps_trace;
 };

@@ -128,8 +128,8 @@ static struct error *release(struct precompiled *set, struct target *target,
 	size_t kept = 0;
 
 	vector_for_each(method, &set->waiting) {
-		bool is_due = assembly ? method->start - assembly->start < assembly->size :
-					 method->mapped_by < target->time;
+		bool is_due = assembly ? method->start - assembly->start < assembly->size
+				       : method->mapped_by < target->time;
 
 		if (is_due && !error) {
 			error = announce(assembly, target, *method);
@@ -145,8 +145,8 @@ static struct error *release(struct precompiled *set, struct target *target,
 struct error *precompiled_map(struct precompiled *set, struct target *target,
 			      const struct mapping_info *mapping)
 {
-	if ((!mapping->inode && !mapping->build_id.size) || text_starts_with(mapping->path, "/memfd:") ||
-	    set->assemblies.count == MAX_ASSEMBLIES)
+	if ((!mapping->inode && !mapping->build_id.size) ||
+	    text_starts_with(mapping->path, "/memfd:") || set->assemblies.count == MAX_ASSEMBLIES)
 		return NULL;
 	TRY_ALLOC(vector_reserve(&set->assemblies, set->assemblies.count + 1));
 	struct assembly *assembly = &set->assemblies.items[set->assemblies.count];
