@@ -1,0 +1,243 @@
+"""Records real .NET 8 and 10 processes, launched and attached, with no runtime flags."""
+
+import collections
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import installed
+from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views, mixprof,
+                     mixprof_stacks, summary, wait_until)
+from known_stacks import DOTNET, assert_known_stacks, in_program
+
+versions = pytest.mark.parametrize("version", installed.DOTNET_VERSIONS)
+UNNAMED_MANAGED = re.compile(r"(\[jit\]|\[unknown\]|\.dll|memfd:.*)\+0x[0-9a-f]+$")
+MANAGED = re.compile(r"^\S[^:]*:[^:].* \(.*\)$")
+
+
+def known_stacks(version):
+    return installed.build_dotnet("KnownStacks.cs", version)
+
+
+def churn(version):
+    return installed.build_dotnet("CodeChurn.cs", version)
+
+
+@contextlib.contextmanager
+def running(*command, **environment):
+    with background(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
+                    env={**os.environ, "TMPDIR": os.getcwd(), **environment}) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
+
+
+def assert_exits_normally(process):
+    assert process.communicate(timeout=60)[0].endswith("done\n") and process.returncode == 0
+
+
+def attach(pid, seconds=1, *flags):
+    return mixprof("record", "-p", pid, "--duration", seconds, *flags)
+
+
+def session_threads(pid):
+    """The diagnostics server's thread, and one for each session."""
+    names = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            names.append((task / "comm").read_text())
+    return names.count(".NET EventPipe\n")
+
+
+def assert_whole_and_named(stacks):
+    assert_share(stacks, lambda stack: stack[:1] != (TRUNCATED,), 0.97, minimum=500)
+    frames = collections.Counter()
+    for stack, count in stacks.items():
+        for frame in stack:
+            frames[(frame,)] += count
+    assert_share(frames, lambda frame: not UNNAMED_MANAGED.search(frame[0]), 0.99, minimum=5000,
+                 among=lambda frame: MANAGED.match(frame[0]) or UNNAMED_MANAGED.search(frame[0]))
+
+
+def made_methods(stacks):
+    """Samples by (the name of a marker's caller, the marker's number)."""
+    calls = collections.Counter()
+    for stack, count in stacks.items():
+        for caller, callee in zip(stack, stack[1:]):
+            if marker := re.match(r"Marker:Spin(\d)", callee):
+                calls[caller, marker[1]] += count
+    return calls
+
+
+def is_rightly_named(call):
+    made = re.search(r":Made_(\d+) \(\)$", call[0])
+    return bool(made) and int(made[1]) % 4 == int(call[1])
+
+
+def is_unnamed(call):
+    return call[0] == TRUNCATED or bool(UNNAMED_MANAGED.search(call[0]))
+
+
+@versions
+def test_known_stacks_when_launched(version):
+    mixprof("record", "--", *known_stacks(version), 2)
+    for stacks in both_views():
+        assert_known_stacks(stacks, DOTNET, 0.97)
+    tiers = {frame for stack in mixprof_stacks("perf.data", "--tiers") for frame in stack}
+    assert any(re.match(r"Known\.Work:Spin \(int\).*OptimizedTier1", frame) for frame in tiers)
+
+
+@versions
+def test_known_stacks_when_attached(version):
+    with running(*known_stacks(version), 4) as process:
+        threads = session_threads(process.pid)
+        files = set(os.listdir())
+        attach(process.pid, 1.5)
+        wait_until(lambda: session_threads(process.pid) == threads)
+        assert_exits_normally(process)
+    assert set(os.listdir()) - files <= {"perf.data", ".debug"}
+    for stacks in both_views():
+        assert_known_stacks(stacks, DOTNET, 0.97)
+
+
+def test_children_are_named_even_without_the_environment():
+    child = " ".join(map(str, [*known_stacks(10), 0.5]))
+    mixprof("record", "--", "sh", "-c", f"{child} plain; env -i {child} virtuals")
+    assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain", "Virtuals"))
+
+
+def test_the_roslyn_compiler():
+    mixprof("record", "--", *installed.csc(), "-nologo", "-optimize+",
+            *installed.csc_references(10), WORKLOADS / "KnownStacks.cs")
+    assert_whole_and_named(mixprof_stacks())
+
+
+def test_a_web_service_under_load():
+    service = installed.build_dotnet("WebService.cs", 10, framework="Microsoft.AspNetCore.App")
+    assert mixprof("record", "--", *service, 3).stdout == "ready\ndone\n"
+    stacks = mixprof_stacks()
+    assert_whole_and_named(stacks)
+    assert any("Orders:List (int)" in stack for stack in stacks)
+
+
+@pytest.mark.parametrize("version, mode", [(8, "dynamic"), (10, "dynamic"), (10, "collectible")])
+def test_reused_addresses_get_the_name_of_their_time(version, mode):
+    mixprof("record", "--", *churn(version), mode, 1.5)
+    for stacks in both_views():
+        calls = made_methods(stacks)
+        assert_share(calls, is_rightly_named, 0.999, among=lambda call: not is_unnamed(call))
+        assert_share(calls, is_rightly_named, 0.9)
+    frames = set(re.findall(r"([0-9a-f]+) \S*:(Made_\d+)", mixprof("script").stdout))
+    assert len({address for address, _ in frames}) < len({name for _, name in frames}) / 2
+
+
+@versions
+def test_attaching_again_and_again_harms_nothing(version):
+    """Half of the 50 for each version: during start-up, then amid collections and unloads."""
+    calls = collections.Counter()
+    for delay in (0, 0.01, 0.02, 0.04, 0.08):
+        with background(*churn(version), "mixed", 0, stdin=subprocess.PIPE, text=True,
+                        stdout=subprocess.PIPE) as process, contextlib.ExitStack() as recorders:
+            time.sleep(delay)
+            attach(process.pid, 0.2)
+            calls += made_methods(mixprof_stacks())
+            for number, recorder in enumerate([
+                    recorders.enter_context(background(
+                        MIXPROF, "record", "-p", process.pid, "--duration", 0.1 + 0.1 * number,
+                        "-o", f"{number}.data")) for number in range(4)]):
+                assert recorder.wait(timeout=60) == 0
+                calls += made_methods(mixprof_stacks(f"{number}.data"))
+            assert_exits_normally(process)
+    assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call))
+
+
+def test_a_container_with_its_own_pids_tmp_and_clock():
+    inside = 'mount -t tmpfs none /tmp && TMPDIR= exec "$@"'
+    with running("unshare", "--pid", "--mount-proc", "--kill-child", "--time", "--monotonic", 9000,
+                 "sh", "-c", inside, "sh", *churn(10), "dynamic", 0) as process:
+        attach(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().strip(), 1.5)
+        assert_exits_normally(process)
+    calls = made_methods(mixprof_stacks())
+    assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call))
+    assert_share(calls, is_rightly_named, 0.8)
+
+
+def assert_native_frames_only():
+    stacks = mixprof_stacks()
+    assert not any(map(in_program, stacks))
+    assert_share(stacks, lambda stack: any("read" in frame for frame in stack), 0.5)
+
+
+def test_a_read_only_tmp_is_explained():
+    inside = 'mount -t tmpfs -o ro none /tmp && cd / && TMPDIR= exec "$@"'
+    with running("unshare", "--mount", "sh", "-c", inside, "sh", *known_stacks(10), 60,
+                 "syscalls") as process:
+        assert re.search("/tmp is read-only.*TMPDIR", attach(process.pid, 0.5).stderr)
+    assert_native_frames_only()
+
+
+def test_diagnostics_turned_off_is_explained():
+    result = mixprof("record", "--", *known_stacks(10), 0.7, "syscalls",
+                     env={**os.environ, "DOTNET_EnableDiagnostics": "0"})
+    assert "DOTNET_EnableDiagnostics=1" in result.stderr
+    assert_native_frames_only()
+
+
+def test_the_users_own_map_serves_when_there_is_no_socket():
+    with running(*known_stacks(10), 60, "plain", DOTNET_PerfMapEnabled="3") as process:
+        perf_map = Path(f"/tmp/perf-{process.pid}.map")
+        try:
+            next(Path().glob("dotnet-diagnostic-*")).unlink()
+            assert "unnamed:" not in attach(process.pid, 0.5).stderr
+        finally:
+            perf_map.unlink()
+    assert_share(mixprof_stacks(), lambda stack: stack[-1] == "Known.Work:Spin (int)", 0.5)
+
+
+def test_a_runtime_that_does_not_answer_costs_one_warning():
+    with running(*known_stacks(10), 60, "plain") as silent, \
+            running(*known_stacks(8), 60, "virtuals") as other:
+        with background(MIXPROF, "record", "-p", f"{silent.pid},{other.pid}", "--duration", 1,
+                        "-D", 0, stderr=subprocess.PIPE, text=True,
+                        preexec_fn=lambda: silent.send_signal(signal.SIGSTOP)) as recorder:
+            assert recorder.communicate(timeout=30)[1].count("did not answer") == 1
+        silent.send_signal(signal.SIGCONT)
+        assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Virtuals",))
+        attach(silent.pid, 0.5)
+    assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain",))
+
+
+def test_the_command_and_later_children_outlive_a_killed_recorder():
+    child = " ".join(map(str, [*churn(10), "mixed"]))
+    with running(MIXPROF, "record", "--", "sh", "-c", f"{child} 0 && {child} 0.1") as recorder:
+        recorder.kill()
+        recorder.wait()
+        time.sleep(0.3)
+        assert recorder.communicate(timeout=60)[0] == "done\nready\ndone\n"
+
+
+@versions
+def test_collections_and_loads_match_the_runtimes_own_account(version):
+    output = mixprof("record", "--nettrace", "kept.nettrace", "--",
+                     *installed.build_dotnet("ClrEvents.cs", version)).stdout
+    counts = [int(word) for word in re.search("counts (.*)", output)[1].split()]
+    runtime = summary()["runtime"]
+    assert runtime["gc"]["count"] == counts[0]
+    assert runtime["gc"]["generations"] == [counts[0] - counts[1], counts[1] - counts[2], counts[2]]
+    assert runtime["jit"]["count"] > 0 and runtime["jit"]["total_ns"] > 0
+
+    for start, end in re.findall(r"call (\d+) (\d+)", output):
+        window = ",".join(f"{time[:-9]}.{time[-9:]}" for time in (start, end))
+        pauses = summary("perf.data", "--time", window)["runtime"]["gc"]
+        assert pauses["count"] == 1 and 0 < pauses["total_ns"] < int(end) - int(start)
+
+    recording = Path("perf.data").read_bytes()
+    assert b"System.Net.Mail\0" in recording and b"System.Xml.XDocument\0" in recording
+    kept = mixprof("report", "-i", "kept.nettrace", "--format", "json")
+    assert "cut off" not in kept.stderr
+    assert "ClrEvents\0Main".encode("utf-16-le") in Path("kept.nettrace").read_bytes()
