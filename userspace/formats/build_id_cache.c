@@ -9,6 +9,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "symbolizer/build_id.h"
 #include "symbolizer/target_file.h"
 
 #define BINARY_NAME "elf"
@@ -72,7 +73,7 @@ static bool has_build_id(Elf *elf, const struct build_id *id)
 }
 
 struct entry {
-	char id[2 * BUILD_ID_MAX + 1];
+	char id[BUILD_ID_TEXT_SIZE];
 	char link[PATH_MAX - NAME_MAX];
 };
 
@@ -80,8 +81,7 @@ static struct entry entry_for(const struct build_id_cache *cache, const struct b
 {
 	struct entry entry = {};
 
-	for (size_t i = 0; i < id->size; i++)
-		snprintf(entry.id + 2 * i, 3, "%02x", id->bytes[i]);
+	build_id_format(id, entry.id);
 	snprintf(entry.link, sizeof(entry.link), "%s/.build-id/%.2s/%.38s", cache->folder, entry.id,
 		 entry.id + 2);
 	return entry;

@@ -102,6 +102,8 @@ struct error *perf_names_resolve(struct perf_names *names, uint32_t number,
 	if (mapping->module) {
 		mapping->path = mapping->module->path;
 		mapping->build_id = mapping->module->build_id;
+		if (mapping->module->kind == MODULE_KERNEL)
+			mapping->offset = mapping->start;
 	}
 	return NULL;
 }

@@ -6,6 +6,7 @@
 #include "common/hash.h"
 #include "formats/perf_format.h"
 #include "formats/perf_ranges.h"
+#include "symbolizer/kallsyms.h"
 #include "symbolizer/symbolizer.h"
 
 #define EXITED_PROCESS_LIFE (2 * SECOND)
@@ -204,18 +205,26 @@ static void write_mapping(struct record_buffer *records, const struct event *eve
 			(id->size ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0);
 	struct buffer *out = record_begin(records, PERF_RECORD_MMAP2, misc);
 	uint8_t identity[4 + BUILD_ID_MAX] = { id->size };
-	bool is_vmlinux = is_kernel && strcmp(module->perf_path, PERF_KERNEL_PATH) == 0;
+	const char *anchor = "";
+	uint64_t offset = range->start - range->bias;
 
+	/* perf follows a kernel that has moved by the symbol at its start. 0 means unknown. */
+	if (is_kernel && strcmp(module->perf_path, PERF_KERNEL_PATH) == 0) {
+		anchor = "_text";
+		kallsyms_text_start(&anchor);
+		if (module->module.unnamed_cause == UNNAMED_KERNEL_HIDDEN)
+			offset = 0;
+	}
 	buffer_u32(out, is_kernel ? KERNEL_PID : event->pid);
 	buffer_u32(out, is_kernel ? 0 : event->pid);
 	buffer_u64(out, range->start);
 	buffer_u64(out, range->end - range->start);
-	buffer_u64(out, range->start - range->bias);
+	buffer_u64(out, offset);
 	memcpy(identity + 4, id->bytes, id->size);
 	buffer_append(out, identity, sizeof(identity));
 	buffer_u32(out, range->module ? PROT_READ | PROT_EXEC : PROT_NONE);
 	buffer_u32(out, MAP_PRIVATE);
-	buffer_printf(out, "%s%s%c", module->perf_path, is_vmlinux ? "_text" : "", '\0');
+	buffer_printf(out, "%s%s%c", module->perf_path, anchor, '\0');
 	side_band_end_record(records, event, 0, module->number);
 }
 
