@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "sampler/counters.h"
 #include "sampler/cpu_list.h"
 
 #define LARGEST_RING (UINT64_C(1) << 30)
@@ -162,7 +163,10 @@ struct error *sampling_parse_option(struct sampling *sampling, int option, const
 static struct error *check_options(const struct session_options *options)
 {
 	const struct selection *selection = &options->sampler.selection;
+	CLEANUP(counter_list_deinit) struct counter_list counters = {};
 
+	if (options->sampler.events)
+		TRY(counter_list_parse(&counters, options->sampler.events));
 	if (selection->pids.count && selection->tids.count)
 		return error_create("-p and -t cannot be used together");
 	if (selection_has_tasks(selection) && (options->is_machine_wide || selection->cgroup))

@@ -250,7 +250,7 @@ struct error *process_drain(struct process *process)
 	return code_files_report(process);
 }
 
-void process_destroy(struct process *process)
+void jit_process_destroy(struct process *process)
 {
 	if (!process)
 		return;

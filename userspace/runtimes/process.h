@@ -86,7 +86,7 @@ struct error *process_advance(struct process *process, uint64_t time);
 struct error *process_stop(struct process *process);
 /* Delivers all that is left, and says what fell short. */
 struct error *process_drain(struct process *process);
-void process_destroy(struct process *process);
+void jit_process_destroy(struct process *process);
 
 /* identity.c */
 

@@ -55,7 +55,7 @@ static struct error *remove_process(struct process *process)
 	struct error *error = end_process(process);
 
 	forget_process(process);
-	process_destroy(process);
+	jit_process_destroy(process);
 	return error;
 }
 
@@ -165,7 +165,7 @@ static struct error *start_image(struct runtimes *runtimes, struct process *old,
 		if (process->doomed.count)
 			error = process_identify(process);
 	}
-	process_destroy(old);
+	jit_process_destroy(old);
 	return error;
 }
 
@@ -403,7 +403,7 @@ static struct error *wait_for_busy(struct runtimes *runtimes)
 static void release_everything(struct runtimes *runtimes)
 {
 	hash_map_for_each(entry, &runtimes->processes)
-		process_destroy(entry->pointer);
+		jit_process_destroy(entry->pointer);
 	hash_map_deinit(&runtimes->processes);
 	hash_map_deinit(&runtimes->watched);
 	for (size_t i = 0; i < ADAPTER_COUNT && !runtimes->is_finished; i++) {

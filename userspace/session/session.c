@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "common/clock.h"
+#include "common/cursor.h"
 #include "runtimes/runtimes.h"
 #include "sampler/finisher.h"
 #include "sampler/off_cpu.h"
@@ -24,6 +25,12 @@
 
 struct session {
 	struct session_options options;
+	/* Until the start, warnings are held back, so that a failure is the only line. */
+	struct logger logger;
+	const struct logger *user_logger;
+	struct buffer held_warnings;
+	bool has_started;
+
 	struct symbolizer *symbolizer;
 	struct unwinder *unwinder;
 	struct runtimes *runtimes;
@@ -42,6 +49,25 @@ struct session {
 	bool has_timed_out;
 };
 
+static void pass_warning(void *context, const char *message)
+{
+	struct session *session = context;
+
+	if (session->has_started)
+		log_warning(session->user_logger, "%s", message);
+	else
+		buffer_string(&session->held_warnings, message);
+}
+
+static void release_warnings(struct session *session)
+{
+	struct cursor held = cursor_over(session->held_warnings.data, session->held_warnings.size);
+
+	session->has_started = true;
+	while (cursor_remaining(&held))
+		pass_warning(session, cursor_string(&held));
+}
+
 static struct error *watch_process(struct session *session, int pid)
 {
 	TRY_ALLOC(vector_reserve(&session->pidfds, session->pidfds.count + 1));
@@ -56,7 +82,8 @@ static bool selects_command(const struct session_options *options)
 {
 	const struct selection *selection = &options->sampler.selection;
 
-	return options->command && !options->is_machine_wide && !selection_has_tasks(selection) && !selection->cgroup && !selection->cpus.count;
+	return options->command && !options->is_machine_wide && !selection_has_tasks(selection) &&
+	       !selection->cgroup && !selection->cpus.count;
 }
 
 static struct error *create_runtimes(struct session *session)
@@ -66,7 +93,8 @@ static struct error *create_runtimes(struct session *session)
 	struct runtimes_options runtimes = {
 		.logger = options->sampler.logger,
 		.is_live = true,
-		.may_attach = options->attaches || selection_has_tasks(selection) || (selects_command(options) && !options->keeps_environment),
+		.may_attach = options->attaches || selection_has_tasks(selection) ||
+			      (selects_command(options) && !options->keeps_environment),
 		.wants_lines = options->wants_lines,
 		.nettrace_path = options->nettrace_path,
 		.command = options->command,
@@ -95,22 +123,26 @@ static struct error *fork_command(struct session *session)
 						&child.environment));
 	TRY(child_init(&session->child, &child));
 	if (selects_command(options))
-options->sampler.selection.launched_pid = session->child.pid;
+		options->sampler.selection.launched_pid = session->child.pid;
 	return watch_process(session, session->child.pid);
 }
 
 struct error *session_create(const struct session_options *options, struct session **out)
 {
 	OWNED(session) session = calloc(1, sizeof(*session));
+	TRY_ALLOC(session);
+
 	struct symbolizer_options symbolizer = {
-		.logger = options->sampler.logger,
+		.logger = &session->logger,
 		.is_live = true,
 		.build_id_cache = options->build_id_cache,
 		.memory_budget = options->memory_budget,
 	};
 
-	TRY_ALLOC(session);
+	session->logger = (struct logger){ pass_warning, session };
+	session->user_logger = options->sampler.logger;
 	session->options = *options;
+	session->options.sampler.logger = &session->logger;
 	session->options.sampler.starts_paused = options->delay;
 	session->options.sampler.max_stack = options->sampler.max_stack ?: DEFAULT_MAX_STACK;
 	TRY(create_runtimes(session));
@@ -130,16 +162,17 @@ void session_destroy(struct session *session)
 	if (!session)
 		return;
 	child_deinit(&session->child);
-	sampler_destroy(session->sampler);
 	runtimes_destroy(session->runtimes);
 	while (session->stage_count)
 		sink_destroy(session->stages[--session->stage_count]);
+	sampler_destroy(session->sampler);
 	unwinder_destroy(session->unwinder);
 	symbolizer_destroy(session->symbolizer);
 	account_deinit(&session->account);
 	vector_for_each(fd, &session->pidfds)
 		close(*fd);
 	vector_deinit(&session->pidfds);
+	buffer_deinit(&session->held_warnings);
 	free(session);
 }
 
@@ -188,6 +221,7 @@ struct error *session_start(struct session *session, struct sink *sink)
 	const struct session_options *options = &session->options;
 	struct sink *first = runtimes_stage(session->runtimes);
 
+	release_warnings(session);
 	describe_machine(session);
 	TRY(build_pipeline(session, sink));
 	TRY(symbolizer_map_running_kernel(session->symbolizer));
@@ -265,8 +299,8 @@ static struct error *end_command(struct session *session)
 	TRY(await_exit(session, EXIT_PATIENCE));
 	if (!child_has_exited(&session->child))
 		log_warning(session->options.sampler.logger,
-			    "%s (pid %d) has not exited on SIGTERM, and runs on", session->child.name,
-			    session->child.pid);
+			    "%s (pid %d) has not exited on SIGTERM, and runs on",
+			    session->child.name, session->child.pid);
 	return NULL;
 }
 
