@@ -1,5 +1,7 @@
 #include "unwind/analysis.h"
 
+#include <string.h>
+
 #include "common/cleanup.h"
 #include "unwind/flow.h"
 
@@ -73,6 +75,13 @@ static void analyze_method(struct flow *flow)
 
 static void analyze_stubs(struct flow *flow, const struct code_piece *piece)
 {
+	const char *opcode = flow->architecture->stub_opcode;
+
+	/* The data between stubs would put a sweep out of step, so take the usual kind first. */
+	for (uint32_t at = piece->start; opcode && at + strlen(opcode) < piece->end; at++) {
+		if (memcmp(flow->code + at, opcode, strlen(opcode)) == 0 && needs_state(flow, at))
+			settle_entry(flow, at);
+	}
 	for (uint32_t at = piece->start; at < piece->end; at = sweep_on(flow, at)) {
 		if (needs_state(flow, at))
 			settle_entry(flow, at);
@@ -121,7 +130,7 @@ static void settle_function_part(struct flow *flow, uint32_t offset, const struc
 	}
 	if (trial.call_fits_entry) {
 		state.is_guessed = true;
-	} else if (call && has_frame(flow, call)) {
+	} else if (call && has_frame(flow, call) && trial.evidence != EVIDENCE_TAIL_CALL) {
 		state = *call;
 	} else if (trial.evidence != EVIDENCE_NONE) {
 		state = trial.state;

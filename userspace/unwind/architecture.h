@@ -71,6 +71,9 @@ struct architecture {
 	size_t signal_return_size;
 	struct unwind_rule signal_rule;
 
+	/* How a stub that is one jump starts, where instructions vary in size. Else NULL. */
+	const char *stub_opcode;
+
 	/* False if the bytes are no instruction. NULL if this build has no decoder. */
 	bool (*decode)(const uint8_t *code, size_t size, struct instruction *out);
 	/* Whether `code` ends in a system call that starts a thread on a new stack. */

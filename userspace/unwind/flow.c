@@ -6,7 +6,6 @@
 #define STEPS_PER_BYTE 16
 #define MAX_TRIAL_STEPS 20000
 #define STACK_ALIGNMENT 16
-#define FUNCTION_ALIGNMENT 16
 
 bool flow_init(struct flow *flow, const struct architecture *architecture, const uint8_t *code,
 	       uint32_t size, enum flow_reach reach)
@@ -168,18 +167,6 @@ static void enqueue_handler(struct flow *flow, int64_t offset, const struct fram
 	enqueue(flow, &flow->queue.certain, offset, &state);
 }
 
-/* Whether what follows a call looks like the next function, or like data for the callee. */
-static bool may_end_function(struct flow *flow, uint32_t next, const struct frame_state *state)
-{
-	const struct flow_node *node = flow_node_at(flow, next);
-
-	if (value_is(state->sp, BASE_FRAME) &&
-	    state->sp.offset == -architecture_call_size(flow->architecture))
-		return !state->is_root;
-	return !state->is_root &&
-	       (next % FUNCTION_ALIGNMENT == 0 || (node && node->instruction.is_padding));
-}
-
 void flow_settle(struct flow *flow, uint32_t offset, const struct frame_state *state)
 {
 	struct flow_path path;
@@ -206,8 +193,9 @@ void flow_settle(struct flow *flow, uint32_t offset, const struct frame_state *s
 		if (is_call && flow->reach == FLOW_METHOD && instruction.target)
 			enqueue_handler(flow, (int64_t)path.offset + instruction.target,
 					&path.state);
-		if (!is_call || flow->reach == FLOW_METHOD ||
-		    !may_end_function(flow, path.offset + instruction.size, &path.state))
+		/* Among functions, what follows a call may be the next one. It gets its own trial.
+		 */
+		if (!is_call || flow->reach == FLOW_METHOD || path.state.is_root)
 			enqueue_successors(flow, &instruction, &path);
 	}
 }

@@ -2,12 +2,6 @@
 #include "unwind/analysis.h"
 #include "unwind/rules.h"
 
-static void destroy_spans(void *spans)
-{
-	vector_deinit(spans);
-	free(spans);
-}
-
 /*
  * A jitdump's CFI is addressed as if it lay right after the code, but runtimes differ in the
  * padding that they assume. The first FDE is for the start of the code in all of them.
@@ -41,9 +35,8 @@ static void add_announced_cfi(const struct target *target, const struct code_inf
 	}
 }
 
-/* False if the code cannot be read or decoded. */
-static bool add_analysis(const struct target *target, const struct code_info *code,
-			 struct span_list *list)
+bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enum code_frame frame,
+		 struct span_list *list)
 {
 	static const enum code_shape shapes[] = {
 		[CODE_FRAME_ANALYZE] = SHAPE_METHOD,
@@ -51,16 +44,16 @@ static bool add_analysis(const struct target *target, const struct code_info *co
 		[CODE_FRAME_STUBS] = SHAPE_STUBS,
 	};
 
-	if (!target->architecture->decode || code->size > MAX_ANALYZED_SIZE ||
-	    code->frame >= ARRAY_SIZE(shapes))
+	if (!target->architecture->decode || size > MAX_ANALYZED_SIZE ||
+	    frame >= ARRAY_SIZE(shapes))
 		return false;
 
-	cleanup_free uint8_t *bytes = malloc(code->size);
+	cleanup_free uint8_t *bytes = malloc(size);
 	struct code_piece piece = {
-		.bytes = bytes, .size = code->size, .shape = shapes[code->frame], .end = code->size
+		.bytes = bytes, .size = size, .shape = shapes[frame], .end = size
 	};
 
-	if (!bytes || !target_read(target, code->start, bytes, code->size))
+	if (!bytes || !target_read(target, start, bytes, size))
 		return false;
 	analyze_code(target->architecture, &piece, list);
 	return true;
@@ -74,20 +67,14 @@ static const span_vector *code_spans(const struct target *target, struct loaded_
 	if (code->unwind.data)
 		return code->unwind.data;
 	add_announced_cfi(target, &code->info, &list);
-	if (!list.spans.count && !add_analysis(target, &code->info, &list))
+	if (!list.spans.count &&
+	    !jit_analyze(target, code->info.start, code->info.size, code->info.frame, &list))
 		span_list_add(&list, 0, code->info.size,
 			      code->info.frame == CODE_FRAME_POINTER
 				      ? UNWIND_FRAME_POINTER_RULE
 				      : jit_unannounced_rule(target));
-
-	span_vector *spans = list.failed ? NULL : calloc(1, sizeof(*spans));
-
-	if (!spans)
-		return NULL;
-	*spans = list.spans;
-	list.spans = (span_vector){};
-	code->unwind = (struct attachment){ spans, destroy_spans };
-	return spans;
+	code->unwind = (struct attachment){ span_list_freeze(&list), free };
+	return code->unwind.data;
 }
 
 void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,

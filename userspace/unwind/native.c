@@ -13,7 +13,7 @@
 #define GAP_LEAD_IN 1024
 /* In a process that keeps frame pointers, a gap this large holds its runtime's generated code. */
 #define LARGE_GAP (256 << 10)
-#define MAX_ANALYZED_PAGES 1024
+#define MAX_ANALYSES 4096
 
 struct segment {
 	uint64_t offset;
@@ -39,17 +39,16 @@ struct native_file {
 	VECTOR(struct segment) segments; /* none if the file is not for the architecture */
 	VECTOR(struct code_range) sections;
 	uint64_t entry_point;
+	bool is_mono_image;
 	struct cfi_table tables[TABLE_COUNT];
 	size_t loaded_tables;
-	struct hash_map analyzed; /* the start of a gap, or of a page in one -> span_vector */
+	struct hash_map analyzed; /* the start of a method, gap or page of a gap -> span_vector */
 };
 
 static void forget_analyses(struct native_file *file)
 {
-	hash_map_for_each(entry, &file->analyzed) {
-		vector_deinit(entry->pointer);
+	hash_map_for_each(entry, &file->analyzed)
 		free(entry->pointer);
-	}
 	hash_map_deinit(&file->analyzed);
 }
 
@@ -147,6 +146,8 @@ static bool read_layout(struct native_file *file, Elf *elf)
 			return false;
 	}
 
+	static const char mono_symbol[] = "mono_aot_file_info";
+	struct cfi_section names = read_section(elf, ".dynstr");
 	struct cfi_section search = {};
 	struct cfi_section frames = read_section(elf, ".eh_frame");
 
@@ -157,6 +158,8 @@ static bool read_layout(struct native_file *file, Elf *elf)
 
 	if (frames_address && frames_address != frames.address)
 		frames = read_loaded(file, elf, frames_address, UINT64_MAX);
+	file->is_mono_image =
+		names.size && memmem(names.data, names.size, mono_symbol, sizeof(mono_symbol));
 	file->loaded_tables = 1;
 	return cfi_table_init(&file->tables[TABLE_EH_FRAME], frames, search, false);
 }
@@ -227,7 +230,8 @@ static void find_function(const struct target *target, struct module *module, ui
 {
 	for (enum table_kind kind = 0; kind < TABLE_COUNT; kind++) {
 		if (kind == TABLE_DEBUG_FILE &&
-		    (place->is_plt || !place->is_code || place->end - place->start < SMALL_GAP))
+		    (place->is_plt || !place->is_code || place->file->is_mono_image ||
+		     place->end - place->start < SMALL_GAP))
 			return;
 		if (cfi_table_find(get_table(target, module, place->file, kind), address,
 				   &place->function, &place->start, &place->end)) {
@@ -310,7 +314,7 @@ static bool find_signal_return(const struct target *target, uint64_t start, uint
 
 static enum code_shape gap_shape(const struct target *target, const struct native_place *place)
 {
-	if (place->is_plt)
+	if (place->is_plt || place->file->is_mono_image)
 		return SHAPE_STUBS;
 	if (place->end - place->start >= LARGE_GAP &&
 	    symbolizer_traits(target->symbolizer, target->pid).frame_pointers ==
@@ -354,35 +358,40 @@ static void analyze_gap(const struct target *target, const struct native_place *
 	list->failed |= found.failed || !bytes;
 }
 
-static void add_gap_rules(const struct target *target, const struct native_place *place,
-			  uint64_t start, uint64_t end, struct span_list *list)
+static void analyze_method(const struct target *target, const struct native_place *place,
+			   uint64_t start, uint64_t end, struct span_list *list)
+{
+	if (!jit_analyze(target, start, end - start, CODE_FRAME_ANALYZE, list))
+		cfi_add_rules(target->architecture, &place->function, place->bias - start, 0,
+			      end - start, list);
+}
+
+/* Adds rules from the analysis of the function, or of the page of the gap, that holds `start`. */
+static void add_analyzed_rules(const struct target *target, const struct native_place *place,
+			       uint64_t start, uint64_t end, struct span_list *list)
 {
 	struct native_file *file = place->file;
 	uint64_t page = start & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
-	uint64_t part_start = max_u64(place->start, page);
-	uint64_t part_end = min_u64(place->end, page + UNWIND_PAGE_SIZE);
-	span_vector *spans = hash_map_get(&file->analyzed, part_start - place->bias);
+	uint64_t low = place->has_function ? place->start : max_u64(place->start, page);
+	uint64_t high =
+		place->has_function ? place->end : min_u64(place->end, page + UNWIND_PAGE_SIZE);
+	span_vector *spans = hash_map_get(&file->analyzed, low - place->bias);
 
 	if (!spans) {
-		CLEANUP(span_list_deinit) struct span_list found = { .end = part_end - part_start };
+		CLEANUP(span_list_deinit) struct span_list found = { .end = high - low };
 
-		analyze_gap(target, place, part_start, part_end, &found);
-		if (part_end - part_start < SMALL_GAP) {
-			span_list_copy(list, &found.spans, part_start, start, end);
-			return;
-		}
-		if (file->analyzed.count >= MAX_ANALYZED_PAGES)
+		(place->has_function ? analyze_method : analyze_gap)(target, place, low, high,
+								     &found);
+		if (file->analyzed.count >= MAX_ANALYSES)
 			forget_analyses(file);
-		spans = found.failed ? NULL : calloc(1, sizeof(*spans));
-		if (!spans || !hash_map_put(&file->analyzed, part_start - place->bias, spans)) {
+		spans = span_list_freeze(&found);
+		if (!spans || !hash_map_put(&file->analyzed, low - place->bias, spans)) {
 			free(spans);
 			list->failed = true;
 			return;
 		}
-		*spans = found.spans;
-		found.spans = (span_vector){};
 	}
-	span_list_copy(list, spans, part_start, start, end);
+	span_list_copy(list, spans, low, start, end);
 }
 
 void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
@@ -392,7 +401,11 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 
 	if (!place->has_function) {
 		if (place->is_code)
-			add_gap_rules(target, place, start, end, list);
+			add_analyzed_rules(target, place, start, end, list);
+	} else if (place->file->is_mono_image && place->function.table->is_debug_frame) {
+		/* Mono puts the rows of a method's epilogue straight after those of its prologue.
+		 */
+		add_analyzed_rules(target, place, start, end, list);
 	} else if (place->function.is_signal_frame &&
 		   find_signal_return(target, start, end, &signal)) {
 		/* Some arm64 kernels describe their trampoline without the interrupted pc. */

@@ -56,6 +56,9 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 /* Adds the rules from `start` to `end`, which lie in the code. */
 void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,
 		   uint64_t end, struct span_list *list);
+/* Adds rules by offset from `start`. False if the code cannot be read or decoded. */
+bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enum code_frame frame,
+		 struct span_list *list);
 /* The rule for code that nobody announced, which may be of kind NONE. */
 struct unwind_rule jit_unannounced_rule(const struct target *target);
 /* The rule that the code from `pc` on proves, which may be of kind NONE. */

@@ -1,5 +1,6 @@
 #include "unwind/spans.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 void span_list_deinit(struct span_list *list)
@@ -51,4 +52,17 @@ void span_list_copy(struct span_list *list, const span_vector *spans, uint64_t o
 			break;
 		span_list_add(list, from, min_u64(origin + span->end, end), span->rule);
 	}
+}
+
+span_vector *span_list_freeze(const struct span_list *list)
+{
+	size_t size = list->spans.count * sizeof(struct span);
+	span_vector *spans = list->failed ? NULL : malloc(sizeof(*spans) + size);
+
+	if (!spans)
+		return NULL;
+	*spans = (span_vector){ .items = (struct span *)(spans + 1), .count = list->spans.count };
+	if (size)
+		memcpy(spans->items, list->spans.items, size);
+	return spans;
 }

@@ -28,3 +28,5 @@ void span_list_add(struct span_list *list, uint64_t start, uint64_t end, struct 
 /* Adds what `spans` say about `start` to `end`, given that they count from `origin`. */
 void span_list_copy(struct span_list *list, const span_vector *spans, uint64_t origin,
 		    uint64_t start, uint64_t end);
+/* A copy of the spans in one block, for free(). NULL if memory ran out, now or before. */
+span_vector *span_list_freeze(const struct span_list *list);

@@ -200,6 +200,7 @@ const struct architecture x86_64_architecture = {
 			 .fp_offset = 40 + 10 * 8,
 			 .cfa_offset = 40 + 15 * 8,
 			 .return_offset = 40 + 16 * 8 },
+	.stub_opcode = "\xff\x25", /* jmp [rip + ...] */
 #ifdef __x86_64__
 	.decode = decode,
 #endif
