@@ -7,6 +7,7 @@
 
 #include "common/cursor.h"
 #include "unwind/architecture.h"
+#include "unwind/lazy_bytes.h"
 #include "unwind/spans.h"
 
 /* The bytes of a section, and their address. */
@@ -14,6 +15,7 @@ struct cfi_section {
 	const uint8_t *data;
 	size_t size;
 	uint64_t address;
+	struct lazy_bytes *source; /* fills `data` on demand; NULL if it is all there */
 };
 
 struct cfi_index_entry {
@@ -26,7 +28,8 @@ struct cfi_table {
 	struct cfi_section frames;
 	bool is_debug_frame;
 	/* FDEs are found through the search table of .eh_frame_hdr, or else through `index`. */
-	struct cfi_section search;
+	struct cfi_section header;
+	size_t search_position;
 	VECTOR(struct cfi_index_entry) index;
 	size_t count;
 };

@@ -7,6 +7,8 @@
 /* The only form of search table that linkers write: pairs of 32-bit offsets from the header. */
 #define SEARCH_ENCODING (DW_EH_PE_datarel | DW_EH_PE_sdata4)
 #define SEARCH_ENTRY_SIZE 8
+#define LONGEST_LENGTH_FIELD 12
+#define LONGEST_HEADER 24
 
 static uint64_t read_encoded(struct cursor *cursor, uint8_t encoding)
 {
@@ -60,6 +62,7 @@ static bool read_entry(const struct cfi_table *table, uint64_t position, struct 
 	struct cursor cursor = cursor_over(table->frames.data, table->frames.size);
 
 	cursor_seek(&cursor, position);
+	lazy_bytes_fetch(table->frames.source, position, LONGEST_LENGTH_FIELD);
 
 	uint64_t size = cursor_u32(&cursor);
 	bool is_wide = size == UINT32_MAX;
@@ -71,6 +74,7 @@ static bool read_entry(const struct cfi_table *table, uint64_t position, struct 
 
 	entry->body = cursor_slice(&cursor, size);
 	entry->next_position = cursor.position;
+	lazy_bytes_fetch(table->frames.source, id_position, entry->body.size);
 
 	uint64_t id = is_wide ? cursor_u64(&entry->body) : cursor_u32(&entry->body);
 
@@ -149,9 +153,15 @@ static bool read_fde(const struct cfi_table *table, uint64_t position, struct cf
 	return !fde->failed && out->start < out->end;
 }
 
+static struct cursor open_header(const struct cfi_section *header)
+{
+	lazy_bytes_fetch(header->source, 0, LONGEST_HEADER);
+	return cursor_over(header->data, header->size);
+}
+
 uint64_t cfi_header_frames_address(struct cfi_section header)
 {
-	struct cursor cursor = cursor_over(header.data, header.size);
+	struct cursor cursor = open_header(&header);
 	uint8_t version = cursor_u8(&cursor);
 	uint8_t encoding = cursor_u8(&cursor);
 
@@ -164,7 +174,7 @@ uint64_t cfi_header_frames_address(struct cfi_section header)
 
 static bool use_search_table(struct cfi_table *table, struct cfi_section header)
 {
-	struct cursor cursor = cursor_over(header.data, header.size);
+	struct cursor cursor = open_header(&header);
 	uint8_t version = cursor_u8(&cursor);
 	uint8_t address_encoding = cursor_u8(&cursor);
 	uint8_t count_encoding = cursor_u8(&cursor);
@@ -177,7 +187,8 @@ static bool use_search_table(struct cfi_table *table, struct cfi_section header)
 
 	if (!entries || !count || version != 1 || entry_encoding != SEARCH_ENCODING)
 		return false;
-	table->search = (struct cfi_section){ entries, count * SEARCH_ENTRY_SIZE, header.address };
+	table->header = header;
+	table->search_position = entries - header.data;
 	table->count = count;
 	return true;
 }
@@ -223,12 +234,16 @@ static struct cfi_index_entry entry_of_rank(const struct cfi_table *table, size_
 {
 	int32_t offsets[2];
 
-	if (!table->search.data)
+	if (!table->header.data)
 		return table->index.items[rank];
-	memcpy(offsets, table->search.data + rank * SEARCH_ENTRY_SIZE, sizeof(offsets));
+
+	size_t position = table->search_position + rank * SEARCH_ENTRY_SIZE;
+
+	lazy_bytes_fetch(table->header.source, position, sizeof(offsets));
+	memcpy(offsets, table->header.data + position, sizeof(offsets));
 	return (struct cfi_index_entry){
-		.start = table->search.address + offsets[0],
-		.position = table->search.address + offsets[1] - table->frames.address,
+		.start = table->header.address + offsets[0],
+		.position = table->header.address + offsets[1] - table->frames.address,
 	};
 }
 

@@ -15,9 +15,9 @@ static void add_announced_cfi(const struct target *target, const struct code_inf
 	if (!code->unwind_data || code->unwind_header_size >= code->unwind_size)
 		return;
 
-	struct cfi_section frames = { code->unwind_data,
-				      code->unwind_size - code->unwind_header_size,
-				      code->start + align_up(code->size, 8) };
+	struct cfi_section frames = { .data = code->unwind_data,
+				      .size = code->unwind_size - code->unwind_header_size,
+				      .address = code->start + align_up(code->size, 8) };
 
 	if (!cfi_table_init(&table, frames, (struct cfi_section){}, false) ||
 	    !cfi_table_get(&table, 0, &function))

@@ -1,10 +1,6 @@
 /* Rules for the code of ELF files: from their CFI, and by analysis where they have none. */
-#include <gelf.h>
-
-#include "common/hash_map.h"
-#include "common/text.h"
 #include "unwind/analysis.h"
-#include "unwind/rules.h"
+#include "unwind/native_file.h"
 
 /* Smaller gaps between FDEs are padding and start-up stubs, not worth looking for a debug file. */
 #define SMALL_GAP 1024
@@ -14,196 +10,6 @@
 /* In a process that keeps frame pointers, a gap this large holds its runtime's generated code. */
 #define LARGE_GAP (256 << 10)
 #define MAX_ANALYSES 4096
-
-struct segment {
-	uint64_t offset;
-	uint64_t address;
-	uint64_t size;
-};
-
-/* A section of code. */
-struct code_range {
-	uint64_t start;
-	uint64_t end;
-	bool is_plt;
-};
-
-enum table_kind {
-	TABLE_EH_FRAME,
-	TABLE_DEBUG_FRAME,
-	TABLE_DEBUG_FILE,
-	TABLE_COUNT
-};
-
-struct native_file {
-	VECTOR(struct segment) segments; /* none if the file is not for the architecture */
-	VECTOR(struct code_range) sections;
-	uint64_t entry_point;
-	bool is_mono_image;
-	struct cfi_table tables[TABLE_COUNT];
-	size_t loaded_tables;
-	struct hash_map analyzed; /* the start of a method, gap or page of a gap -> span_vector */
-};
-
-static void forget_analyses(struct native_file *file)
-{
-	hash_map_for_each(entry, &file->analyzed)
-		free(entry->pointer);
-	hash_map_deinit(&file->analyzed);
-}
-
-static void destroy_file(void *data)
-{
-	struct native_file *file = data;
-
-	forget_analyses(file);
-	for (size_t i = 0; i < TABLE_COUNT; i++)
-		cfi_table_deinit(&file->tables[i]);
-	vector_deinit(&file->segments);
-	vector_deinit(&file->sections);
-	free(file);
-}
-
-static const char *section_name(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
-{
-	size_t names;
-
-	if (!gelf_getshdr(section, header) || elf_getshdrstrndx(elf, &names) != 0)
-		return "";
-	return elf_strptr(elf, names, header->sh_name) ?: "";
-}
-
-static struct cfi_section read_section(Elf *elf, const char *name)
-{
-	GElf_Shdr header;
-
-	for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
-		const char *found = section_name(elf, section, &header);
-		bool is_gnu_compressed =
-			text_starts_with(found, ".z") && strcmp(found + 2, name + 1) == 0;
-
-		if ((!is_gnu_compressed && strcmp(found, name) != 0) ||
-		    header.sh_type == SHT_NOBITS)
-			continue;
-		/* This fails harmlessly if libdw got there first. */
-		if (is_gnu_compressed)
-			elf_compress_gnu(section, 0, 0);
-		if ((header.sh_flags & SHF_COMPRESSED) && elf_compress(section, 0, 0) < 0)
-			break;
-
-		Elf_Data *data = elf_getdata(section, NULL);
-
-		if (data && data->d_buf)
-			return (struct cfi_section){ data->d_buf, data->d_size, header.sh_addr };
-	}
-	return (struct cfi_section){};
-}
-
-/* At most `size` bytes from `address` on, for files whose section headers are gone. */
-static struct cfi_section read_loaded(const struct native_file *file, Elf *elf, uint64_t address,
-				      uint64_t size)
-{
-	vector_for_each(segment, &file->segments) {
-		uint64_t offset = address - segment->address;
-
-		if (offset >= segment->size)
-			continue;
-
-		Elf_Data *data =
-			elf_getdata_rawchunk(elf, segment->offset + offset,
-					     min_u64(size, segment->size - offset), ELF_T_BYTE);
-
-		if (data)
-			return (struct cfi_section){ data->d_buf, data->d_size, address };
-	}
-	return (struct cfi_section){};
-}
-
-static bool read_layout(struct native_file *file, Elf *elf)
-{
-	GElf_Phdr eh_frame_header = {};
-	GElf_Phdr segment;
-	GElf_Shdr header;
-
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-		if (segment.p_type == PT_GNU_EH_FRAME)
-			eh_frame_header = segment;
-		if (segment.p_type == PT_LOAD &&
-		    !vector_push(&file->segments,
-				 (struct segment){ segment.p_offset, segment.p_vaddr,
-						   segment.p_filesz }))
-			return false;
-	}
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		const char *name = section_name(elf, section, &header);
-
-		if (name[0] && (header.sh_flags & SHF_EXECINSTR) &&
-		    !vector_push(&file->sections,
-				 (struct code_range){ header.sh_addr,
-						      header.sh_addr + header.sh_size,
-						      text_starts_with(name, ".plt") ||
-							      strcmp(name, ".iplt") == 0 }))
-			return false;
-	}
-
-	static const char mono_symbol[] = "mono_aot_file_info";
-	struct cfi_section names = read_section(elf, ".dynstr");
-	struct cfi_section search = {};
-	struct cfi_section frames = read_section(elf, ".eh_frame");
-
-	if (eh_frame_header.p_filesz)
-		search = read_loaded(file, elf, eh_frame_header.p_vaddr, eh_frame_header.p_filesz);
-
-	uint64_t frames_address = cfi_header_frames_address(search);
-
-	if (frames_address && frames_address != frames.address)
-		frames = read_loaded(file, elf, frames_address, UINT64_MAX);
-	file->is_mono_image =
-		names.size && memmem(names.data, names.size, mono_symbol, sizeof(mono_symbol));
-	file->loaded_tables = 1;
-	return cfi_table_init(&file->tables[TABLE_EH_FRAME], frames, search, false);
-}
-
-static struct native_file *open_file(const struct target *target, struct module *module)
-{
-	struct module_files files =
-		symbolizer_module_files(target->symbolizer, target->pid, module, false);
-	GElf_Ehdr header;
-
-	if (files.unwind->data || !files.elf)
-		return files.unwind->data;
-
-	struct native_file *file = calloc(1, sizeof(*file));
-
-	if (!file)
-		return NULL;
-	if (gelf_getehdr(files.elf, &header) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
-	    header.e_machine == target->architecture->elf_machine) {
-		file->entry_point = header.e_entry;
-		if (!read_layout(file, files.elf)) {
-			destroy_file(file);
-			return NULL;
-		}
-	}
-	*files.unwind = (struct attachment){ file, destroy_file };
-	return file;
-}
-
-static const struct cfi_table *get_table(const struct target *target, struct module *module,
-					 struct native_file *file, enum table_kind kind)
-{
-	if (kind == file->loaded_tables) {
-		bool is_separate = kind == TABLE_DEBUG_FILE;
-		struct module_files files = symbolizer_module_files(target->symbolizer, target->pid,
-								    module, is_separate);
-
-		cfi_table_init(&file->tables[kind],
-			       read_section(is_separate ? files.debug : files.elf, ".debug_frame"),
-			       (struct cfi_section){}, true);
-		file->loaded_tables++;
-	}
-	return &file->tables[kind];
-}
 
 /* Narrows a range to the section that holds `address`, or to the space between two. */
 static const struct code_range *narrow_to_section(const struct native_file *file, uint64_t address,
@@ -233,7 +39,7 @@ static void find_function(const struct target *target, struct module *module, ui
 		    (place->is_plt || !place->is_code || place->file->is_mono_image ||
 		     place->end - place->start < SMALL_GAP))
 			return;
-		if (cfi_table_find(get_table(target, module, place->file, kind), address,
+		if (cfi_table_find(native_file_table(place->file, target, module, kind), address,
 				   &place->function, &place->start, &place->end)) {
 			place->has_function = true;
 			place->start = max_u64(place->start, place->function.start);
@@ -256,7 +62,7 @@ bool native_locate(const struct target *target, const struct mapping *mapping, u
 	struct native_file *file = NULL;
 
 	if (mapping->module && mapping->module->kind != MODULE_KERNEL)
-		file = open_file(target, mapping->module);
+		file = native_file_open(target, mapping->module);
 	if (!file || !file->segments.count)
 		return false;
 
@@ -383,7 +189,7 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 		(place->has_function ? analyze_method : analyze_gap)(target, place, low, high,
 								     &found);
 		if (file->analyzed.count >= MAX_ANALYSES)
-			forget_analyses(file);
+			native_file_forget_analyses(file);
 		spans = span_list_freeze(&found);
 		if (!spans || !hash_map_put(&file->analyzed, low - place->bias, spans)) {
 			free(spans);

@@ -21,9 +21,10 @@ struct walk {
 	struct registers *registers;
 
 	uint64_t *addresses;
-	uint32_t first_depth; /* that of the frames that came with the sample */
+
 	uint32_t depth;
 	uint32_t max_depth;
+	bool has_leaf; /* a precise event has given a better address for the first frame */
 	bool is_guessed;
 	bool needs_registers;
 };
@@ -142,10 +143,12 @@ static enum truncation walk_frames(struct walk *walk)
 				return was_guessed ? TRUNCATION_FRAME_POINTER
 						   : TRUNCATION_BAD_FRAME;
 		}
-		if (walk->depth >= walk->max_depth)
+		if (walk->depth >= walk->max_depth && !walk->has_leaf)
 			return TRUNCATION_DEPTH;
 		walk->is_guessed |= was_guessed;
-		walk->addresses[walk->depth++] = unwind_frame_address(&walk->state, &rule);
+		if (!walk->has_leaf)
+			walk->addresses[walk->depth++] = unwind_frame_address(&walk->state, &rule);
+		walk->has_leaf = false;
 		if (rule.kind == UNWIND_RULE_ROOT)
 			return TRUNCATION_NONE;
 		if (rule.kind == UNWIND_RULE_NONE)
@@ -189,6 +192,7 @@ static enum truncation walk_copy(struct walk *walk, const struct stack_copy *cop
 	walk->state.is_interrupted = copy->is_interrupted;
 	state_from_registers(walk, copy->registers, copy->known_registers);
 
+	uint32_t leaf_depth = walk->depth + !walk->has_leaf;
 	struct walk again = *walk;
 	enum truncation truncation = walk_frames(walk);
 
@@ -202,10 +206,10 @@ static enum truncation walk_copy(struct walk *walk, const struct stack_copy *cop
 		walk->depth = again.depth;
 		walk->is_guessed = again.is_guessed;
 	}
-	if (truncation != TRUNCATION_NONE && walk->depth == 1 + walk->first_depth &&
-	    is_new_thread(walk, copy))
-		return TRUNCATION_NONE;
-	return truncation;
+	if (truncation == TRUNCATION_NONE || walk->depth < leaf_depth || !is_new_thread(walk, copy))
+		return truncation;
+	walk->depth = leaf_depth;
+	return TRUNCATION_NONE;
 }
 
 static struct error *unwind_sample(struct stage *stage, struct event *event)
@@ -227,7 +231,8 @@ static struct error *unwind_sample(struct stage *stage, struct event *event)
 		.target = { unwinder->symbolizer, unwinder->architecture, event->pid, event->time },
 		.generation = symbolizer_generation(unwinder->symbolizer, event->pid),
 		.addresses = stage->addresses.items,
-		.first_depth = sample->depth,
+		.has_leaf = (sample->flags & SAMPLE_EXACT_ADDRESS) && copy->is_interrupted &&
+			    sample->depth == 1 && !sample->kernel_depth,
 		.depth = sample->depth,
 		.max_depth = min_u64(sample->kernel_depth, sample->depth) + stage->max_stack,
 	};

@@ -22,7 +22,8 @@ void unwinder_set_arch(struct unwinder *unwinder, enum arch arch);
  * A stage that appends the frames in each sample's `copy` to its addresses, up to `max_stack` user
  * frames in all, sets its truncation and SAMPLE_GUESSED, and clears `copy`. A sample that arrives
  * with TRUNCATION_OVERLOAD keeps that cause if its copy runs out. Its begin() tells the unwinder
- * the architecture.
+ * the architecture. A lone user address with SAMPLE_EXACT_ADDRESS stands for the copy's first
+ * frame.
  */
 struct error *unwinder_stage_create(struct unwinder *unwinder, uint32_t max_stack,
 				    struct sink *next, struct sink **out);

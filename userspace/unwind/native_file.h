@@ -1,0 +1,44 @@
+/* What the unwinder keeps of an ELF file. It hangs on the file's module, and goes with it. */
+#pragma once
+
+#include "common/hash_map.h"
+#include "unwind/rules.h"
+
+struct segment {
+	uint64_t offset;
+	uint64_t address;
+	uint64_t size;
+};
+
+/* A section of code. */
+struct code_range {
+	uint64_t start;
+	uint64_t end;
+	bool is_plt;
+};
+
+enum table_kind {
+	TABLE_EH_FRAME,
+	TABLE_DEBUG_FRAME,
+	TABLE_DEBUG_FILE, /* the .debug_frame of the separate debug file */
+	TABLE_COUNT,
+};
+
+struct native_file {
+	VECTOR(struct segment) segments; /* none if the file is not for the architecture */
+	VECTOR(struct code_range) sections;
+	uint64_t entry_point;
+	bool is_mono_image; /* settled when its .debug_frame is loaded */
+	struct lazy_bytes *eh_frame;
+	struct lazy_bytes *eh_frame_header;
+	struct cfi_table tables[TABLE_COUNT];
+	bool is_loaded[TABLE_COUNT];
+	struct hash_map analyzed; /* the start of a method, gap or page of a gap -> span_vector */
+};
+
+/* NULL if the module is not a readable ELF file. */
+struct native_file *native_file_open(const struct target *target, struct module *module);
+/* Loads the table at first need. It is empty if the file has none. */
+const struct cfi_table *native_file_table(struct native_file *file, const struct target *target,
+					  struct module *module, enum table_kind kind);
+void native_file_forget_analyses(struct native_file *file);
