@@ -54,7 +54,7 @@ static void settle_entry(struct flow *flow, uint32_t offset)
 static void settle_orphan(struct flow *flow, uint32_t offset)
 {
 	struct flow_trial trial = flow_try(flow, offset);
-	bool is_solved = trial.evidence >= EVIDENCE_TAIL_CALL ||
+	bool is_solved = trial.evidence == EVIDENCE_PROOF ||
 			 (trial.evidence != EVIDENCE_NONE && has_frame(flow, &trial.state));
 
 	if (!is_solved)
