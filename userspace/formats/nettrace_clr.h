@@ -10,6 +10,9 @@
 #include "formats/nettrace.h"
 #include "stream/sink.h"
 
+/* The ids of the runtime provider's events that the decoder uses, and then 0. */
+extern const uint32_t clr_decoded_events[];
+
 struct clr_decoder;
 
 struct error *clr_decoder_create(struct sink *sink, struct clr_decoder **out);

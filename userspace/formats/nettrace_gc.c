@@ -2,14 +2,6 @@
 
 #include "common/clock.h"
 
-enum gc_event_id {
-	GC_START = 1,
-	GC_END = 2,
-	GC_RESTART_END = 3,
-	GC_HEAP_STATS = 4,
-	GC_SUSPEND_BEGIN = 9,
-};
-
 #define SUSPEND_FOR_GC 1
 #define SUSPEND_FOR_BACKGROUND_GC 6
 #define TYPE_BACKGROUND 1

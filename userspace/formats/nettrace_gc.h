@@ -9,6 +9,14 @@
 #include "formats/nettrace.h"
 #include "stream/sink.h"
 
+enum gc_event_id {
+	GC_START = 1,
+	GC_END = 2,
+	GC_RESTART_END = 3,
+	GC_HEAP_STATS = 4,
+	GC_SUSPEND_BEGIN = 9,
+};
+
 struct gc_step;
 
 struct gc_tracker {

@@ -15,12 +15,13 @@
 #define GREETING_MAGIC "ADVR_V1"
 #define COOKIE_SIZE 16
 #define FORMAT_NETTRACE 1
+#define SESSION_STREAMING 0
 
 /* The command set is the low byte. */
 enum command {
 	STOP_TRACING = 0x0102,
 	COLLECT_TRACING_2 = 0x0302,
-	COLLECT_TRACING_3 = 0x0402,
+	COLLECT_TRACING_5 = 0x0602,
 	REPLY_OK = 0x00ff,
 };
 
@@ -41,16 +42,34 @@ static void write_size(struct buffer *message)
 		memcpy(message->data + sizeof(MAGIC), &size, sizeof(size));
 }
 
-void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool without_stacks)
+/* A list to allow, or else an empty list to deny. */
+static void write_filter(struct buffer *message, const uint32_t *only_events)
+{
+	size_t count = 0;
+
+	while (only_events && only_events[count])
+		count++;
+	buffer_u8(message, count > 0);
+	buffer_u32(message, count);
+	for (size_t i = 0; i < count; i++)
+		buffer_u32(message, only_events[i]);
+}
+
+void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern)
 {
 	size_t units = strlen(session->provider) + 1;
 
-	write_header(message, without_stacks ? COLLECT_TRACING_3 : COLLECT_TRACING_2);
+	write_header(message, is_modern ? COLLECT_TRACING_5 : COLLECT_TRACING_2);
+	if (is_modern)
+		buffer_u32(message, SESSION_STREAMING);
 	buffer_u32(message, session->buffer_megabytes);
 	buffer_u32(message, FORMAT_NETTRACE);
-	buffer_u8(message, session->ends_with_rundown);
-	if (without_stacks)
-		buffer_u8(message, false);
+	if (is_modern) {
+		buffer_u64(message, session->rundown_keywords);
+		buffer_u8(message, false); /* no stacks */
+	} else {
+		buffer_u8(message, session->rundown_keywords != 0);
+	}
 	buffer_u32(message, 1); /* one provider */
 	buffer_u64(message, session->keywords);
 	buffer_u32(message, session->level);
@@ -58,6 +77,8 @@ void ipc_write_start(struct buffer *message, const struct ipc_session *session, 
 	for (size_t i = 0; i < units; i++)
 		buffer_u16(message, session->provider[i]);
 	buffer_u32(message, 0); /* no arguments */
+	if (is_modern)
+		write_filter(message, session->only_events);
 	write_size(message);
 }
 

@@ -15,13 +15,16 @@ struct ipc_session {
 	const char *provider;
 	uint64_t keywords;
 	uint32_t level;
-	uint32_t buffer_megabytes; /* a cap: the runtime allocates as events wait */
-	bool ends_with_rundown;
+	uint32_t buffer_megabytes;   /* a cap: the runtime allocates as events wait */
+	uint64_t rundown_keywords;   /* 0 for no rundown at the end */
+	const uint32_t *only_events; /* ends in 0; NULL for all that the keywords select */
 };
 
-/* `without_stacks` saves a stack walk for each event, but is an unknown command before .NET 9. */
-void ipc_write_start(struct buffer *message, const struct ipc_session *session,
-		     bool without_stacks);
+/*
+ * The modern command is unknown before .NET 10. The other one walks a stack for each event, ignores
+ * `only_events`, and has a fixed set of rundown keywords.
+ */
+void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern);
 void ipc_write_stop(struct buffer *message, uint64_t session_id);
 
 /* The whole size of the reply that starts with this header, or 0 if it is not one that we expect.

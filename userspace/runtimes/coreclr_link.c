@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "formats/nettrace.h"
+#include "formats/nettrace_clr.h"
 #include "runtimes/coreclr_ipc.h"
 
 #define PATIENCE (LINK_PATIENCE_SECONDS * SECOND)
@@ -23,21 +23,35 @@
 #define KEYWORD_JIT 0x10
 #define KEYWORD_READY_TO_RUN UINT64_C(0x2000000000)
 #define KEYWORDS_FOR_PGO UINT64_C(0x1f000080018)
+#define RUNDOWN_OF_METHODS 0x138
+#define RUNDOWN_OF_EVERYTHING 0x80020139
 #define LEVEL_INFORMATION 4
 #define LEVEL_VERBOSE 5
 
 /*
- * Methods have names only at the verbose level, where the collector would add an event for each
- * 100 KB allocated, so the two have a session each. A rundown comes only at a session's end, so one
- * is started just to be stopped.
+ * Methods have names only at the verbose level, where the collector adds an event for each 100 KB
+ * allocated. A runtime that cannot filter those out needs a second session for collections. A
+ * rundown comes only at a session's end, so one is started just to be stopped.
  */
 static const struct ipc_session sessions[CHANNEL_COUNT] = {
-	[CHANNEL_METHODS] = { NETTRACE_RUNTIME_NAME,
-			      KEYWORD_LOADER | KEYWORD_JIT | KEYWORD_READY_TO_RUN, LEVEL_VERBOSE,
-			      64, false },
-	[CHANNEL_COLLECTIONS] = { NETTRACE_RUNTIME_NAME, KEYWORD_GC, LEVEL_INFORMATION, 16, false },
-	[CHANNEL_KEPT] = { NETTRACE_RUNTIME_NAME, KEYWORDS_FOR_PGO, LEVEL_VERBOSE, 256, true },
-	[CHANNEL_RUNDOWN] = { "mixprof", 0, LEVEL_INFORMATION, 256, true },
+	[CHANNEL_METHODS] = { .provider = NETTRACE_RUNTIME_NAME,
+			      .keywords = KEYWORD_LOADER | KEYWORD_JIT | KEYWORD_READY_TO_RUN,
+			      .level = LEVEL_VERBOSE,
+			      .buffer_megabytes = 64,
+			      .only_events = clr_decoded_events },
+	[CHANNEL_COLLECTIONS] = { .provider = NETTRACE_RUNTIME_NAME,
+				  .keywords = KEYWORD_GC,
+				  .level = LEVEL_INFORMATION,
+				  .buffer_megabytes = 16 },
+	[CHANNEL_KEPT] = { .provider = NETTRACE_RUNTIME_NAME,
+			   .keywords = KEYWORDS_FOR_PGO,
+			   .level = LEVEL_VERBOSE,
+			   .buffer_megabytes = 256,
+			   .rundown_keywords = RUNDOWN_OF_EVERYTHING },
+	[CHANNEL_RUNDOWN] = { .provider = "mixprof",
+			      .level = LEVEL_INFORMATION,
+			      .buffer_megabytes = 256,
+			      .rundown_keywords = RUNDOWN_OF_METHODS },
 };
 
 struct channel {
@@ -52,7 +66,7 @@ struct link {
 	pthread_t thread;
 	int wake_fd;
 	struct channel channels[CHANNEL_COUNT];
-	bool always_walks_stacks;
+	bool is_old_runtime;
 
 	pthread_mutex_t lock; /* for the rest */
 	struct link_status status;
@@ -184,11 +198,11 @@ static int reach_runtime(struct link *link)
 			set_time(link, &link->reached_at, clock_now());
 			return fd;
 		}
-		if (!is_first && !is_watching(link))
+		if (link->status.watched_since && !is_watching(link))
 			return -1;
+		if (!link->status.watched_since && is_set(link, &link->should_stop))
+			break;
 		if (is_first) {
-			if (is_set(link, &link->should_stop))
-				break;
 			LOCK(link);
 			link->is_searching = true;
 		}
@@ -238,7 +252,11 @@ static bool start_session(struct link *link, enum channel_kind kind)
 	uint64_t value;
 
 	for (;;) {
-		ipc_write_start(&message, &sessions[kind], !link->always_walks_stacks);
+		struct ipc_session session = sessions[kind];
+
+		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
+			session.keywords |= KEYWORD_GC;
+		ipc_write_start(&message, &session, !link->is_old_runtime);
 		cleanup_close int fd = send_command(link, &message);
 
 		if (fd < 0 || !receive(link, fd, reply, IPC_REPLY_HEADER_SIZE))
@@ -254,9 +272,9 @@ static bool start_session(struct link *link, enum channel_kind kind)
 			channel->fd = take_fd(&fd);
 			return true;
 		}
-		if (value != IPC_UNKNOWN_COMMAND || link->always_walks_stacks)
+		if (value != IPC_UNKNOWN_COMMAND || link->is_old_runtime)
 			return fail(link, LINK_REFUSED, value);
-		link->always_walks_stacks = true;
+		link->is_old_runtime = true;
 	}
 }
 
@@ -325,15 +343,17 @@ static void follow_process(struct link *link)
 	set_time(link, &link->status.watched_since, clock_now());
 	bool has_older_methods = read_start_up_stage(link->options.pid) != STAGE_NO_MANAGED_CODE;
 
-	start_session(link, CHANNEL_COLLECTIONS);
+	if (link->is_old_runtime)
+		start_session(link, CHANNEL_COLLECTIONS);
 	if (link->options.keeps_trace)
 		start_session(link, CHANNEL_KEPT);
 	if (has_older_methods)
 		list_methods(link);
 	set_time(link, &link->status.listed_at, 1);
 
+	/* The runtime writes a field at a time, so let a few gather. */
 	while (is_watching(link) && !is_set(link, &link->should_stop) && pump(link, -1, UINT64_MAX))
-		continue;
+		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
 	/* Methods go last, because while they last the process is known to be there. */
 	for (int kind = CHANNEL_COUNT; kind--;)
 		stop_session(link, kind);
