@@ -54,7 +54,7 @@ FRAME void *worker(void *repeats)
 	return NULL;
 }
 
-static inline __attribute__((always_inline)) void run_threads(long repeats)
+FRAME void run_threads(long repeats)
 {
 	pthread_t started[3];
 
@@ -102,7 +102,7 @@ FRAME int interrupted(const volatile int *pointer)
 	return *pointer;
 }
 
-static inline __attribute__((always_inline)) void fault(int flags)
+FRAME void fault(int flags)
 {
 	struct sigaction action = { .sa_handler = handler, .sa_flags = flags };
 
