@@ -56,7 +56,8 @@ KEEP static void run_for(long milliseconds, leaf *work)
 static int run_copy(long milliseconds)
 {
 	size_t size = (size_t)__stop_copied - (size_t)__start_copied;
-	char *code = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *code = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char path[64];
 
 	if (code == MAP_FAILED)

@@ -294,7 +294,8 @@ static uint64_t owner_of(const struct frame *frame)
 	if (!is_method(frame))
 		return frame->mapping ? frame->module->id : NO_OWNER;
 	if (frame->symbol->size > LARGEST_METHOD)
-		return METHOD_OWNER | hash_combine(frame->symbol->id, frame->address);
+		return METHOD_OWNER |
+		       hash_combine(hash_combine(0, frame->symbol->id), frame->address);
 	return METHOD_OWNER | frame->symbol->id;
 }
 

@@ -73,9 +73,9 @@ static struct error *read_periods(struct perf_translator *translator,
 		if (counter < sample->counter || counter >= translator->header->info.counter_count)
 			continue;
 		/* An inherited counter has a total for each thread. */
-		struct hash_entry *last = hash_map_insert(
-			&translator->totals,
-			hash_combine(hash_combine(id, counter), attr->inherit ? event->tid : 0));
+		uint64_t key[] = { id, counter, attr->inherit ? event->tid : 0 };
+		struct hash_entry *last =
+			hash_map_insert(&translator->totals, hash_bytes(key, sizeof(key)));
 
 		TRY_ALLOC(last);
 		for (; size <= counter - sample->counter; size++)
