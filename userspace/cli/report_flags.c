@@ -102,6 +102,7 @@ struct parser {
 	uint64_t now;
 	int color; /* an index into "auto", "always" and "never" */
 	bool has_stack_count;
+	uint32_t refused_detail;
 };
 
 /* `words` ends in NULL, and `hint` lists them. */
@@ -365,9 +366,10 @@ static struct error *parse_flag(struct parser *parser, int flag, const char *val
 		break;
 	case FLAG_INLINE:
 		options->detail |= DETAIL_INLINES;
+		parser->refused_detail = 0;
 		break;
 	case FLAG_NO_INLINE:
-		options->detail &= ~DETAIL_INLINES;
+		parser->refused_detail = DETAIL_INLINES;
 		break;
 	case FLAG_TIERS:
 		options->detail |= DETAIL_TIERS;
@@ -459,6 +461,7 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	if (options->script_fields && request->exporter != &script_exporter)
 		return error_create("-F chooses the fields of script; for a table, use --sort");
 	options->detail |= request->exporter->detail | table_keys_detail(&options->text.keys);
+	options->detail &= ~parser.refused_detail;
 	settle_text(&parser);
 	return NULL;
 }

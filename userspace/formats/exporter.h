@@ -67,6 +67,8 @@ extern const struct exporter text_exporter;
 extern const struct exporter json_exporter;
 extern const struct exporter folded_exporter;
 extern const struct exporter script_exporter;
+extern const struct exporter pprof_exporter;
+extern const struct exporter speedscope_exporter;
 
 struct error *exporter_find(const char *name, const struct exporter **out);
 /* The format that the file's extension implies, or NULL. */

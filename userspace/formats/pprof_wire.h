@@ -1,0 +1,77 @@
+/* The little of the protobuf wire format that pprof needs, and the field numbers of profile.proto.
+ */
+#pragma once
+
+#include "common/buffer.h"
+
+enum {
+	PROFILE_SAMPLE_TYPE = 1,
+	PROFILE_SAMPLE = 2,
+	PROFILE_MAPPING = 3,
+	PROFILE_LOCATION = 4,
+	PROFILE_FUNCTION = 5,
+	PROFILE_STRING_TABLE = 6,
+	PROFILE_TIME_NANOS = 9,
+	PROFILE_DURATION_NANOS = 10,
+	PROFILE_PERIOD_TYPE = 11,
+	PROFILE_PERIOD = 12,
+	PROFILE_COMMENT = 13,
+	PROFILE_DEFAULT_SAMPLE_TYPE = 14,
+
+	VALUE_TYPE_TYPE = 1,
+	VALUE_TYPE_UNIT = 2,
+
+	SAMPLE_LOCATION_ID = 1,
+	SAMPLE_VALUE = 2,
+	SAMPLE_LABEL = 3,
+
+	LABEL_KEY = 1,
+	LABEL_STRING = 2,
+
+	MAPPING_ID = 1,
+	MAPPING_MEMORY_START = 2,
+	MAPPING_MEMORY_LIMIT = 3,
+	MAPPING_FILE_OFFSET = 4,
+	MAPPING_FILENAME = 5,
+	MAPPING_BUILD_ID = 6,
+	MAPPING_HAS_FUNCTIONS = 7,
+	MAPPING_HAS_FILENAMES = 8,
+	MAPPING_HAS_LINE_NUMBERS = 9,
+	MAPPING_HAS_INLINE_FRAMES = 10,
+
+	LOCATION_ID = 1,
+	LOCATION_MAPPING_ID = 2,
+	LOCATION_ADDRESS = 3,
+	LOCATION_LINE = 4,
+
+	LINE_FUNCTION_ID = 1,
+	LINE_LINE = 2,
+
+	FUNCTION_ID = 1,
+	FUNCTION_NAME = 2,
+	FUNCTION_FILENAME = 4,
+};
+
+/* Zero is every field's default, so it is left out. */
+static inline void wire_number(struct buffer *out, unsigned field, uint64_t value)
+{
+	if (!value)
+		return;
+	buffer_uleb128(out, field << 3);
+	buffer_uleb128(out, value);
+}
+
+static inline void wire_bytes(struct buffer *out, unsigned field, const void *data, size_t size)
+{
+	buffer_uleb128(out, field << 3 | 2);
+	buffer_uleb128(out, size);
+	buffer_append(out, data, size);
+}
+
+/* Moves a nested message or a packed list into `out`, which inherits its failure. */
+static inline void wire_nest(struct buffer *out, unsigned field, struct buffer *nested)
+{
+	wire_bytes(out, field, nested->data, nested->size);
+	out->failed |= nested->failed;
+	nested->size = 0;
+}
