@@ -1,0 +1,51 @@
+/* The two ways into a process: Mono's --profile option, and LD_PRELOAD for a host that embeds it. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "hook/callbacks.h"
+#include "hook/mono_api.h"
+#include "hook/writer.h"
+
+#define exported __attribute__((visibility("default")))
+
+exported void mono_profiler_init_mixprof(const char *description);
+
+/* `caller` is any address in Mono. With nowhere to write, the hook leaves no trace in it. */
+static void install(const void *caller, const char *description)
+{
+	static atomic_flag is_installed = ATOMIC_FLAG_INIT;
+	struct options options;
+
+	if (atomic_flag_test_and_set(&is_installed))
+		return;
+	if (!mono_api_bind(caller)) {
+		atomic_flag_clear(&is_installed);
+		return;
+	}
+	options_init(&options, description);
+	if (!writer_start(&options))
+		return;
+
+	void *profiler = mono.profiler_create(NULL);
+
+	code_callbacks_subscribe(profiler, &options);
+	runtime_callbacks_subscribe(profiler);
+}
+
+void mono_profiler_init_mixprof(const char *description)
+{
+	install(__builtin_return_address(0), description);
+}
+
+/*
+ * Only the `mono` program reads MONO_ENV_OPTIONS. But however a host has loaded the runtime, that
+ * asks for this variable as it starts, just before it makes its first code. Unlike dlopen() and
+ * dlsym(), getenv() does not depend on who calls it, so standing in for it changes nothing.
+ */
+exported char *getenv(const char *name)
+{
+	if (strcmp(name, "MONO_LLDB") == 0)
+		install(__builtin_return_address(0), NULL);
+	return secure_getenv(name);
+}
