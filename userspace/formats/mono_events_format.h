@@ -19,8 +19,8 @@ struct mono_events_header {
 	uint32_t pid;
 	uint32_t generation; /* how many files of this process came before */
 	uint64_t start_time;
-	uint64_t dropped;         /* events and methods, since the process started */
-	uint32_t write_error;     /* why events are being held back: an errno value, or 0 */
+	uint64_t dropped;          /* events and methods, since the process started */
+	uint32_t write_error;      /* why events are being held back: an errno value, or 0 */
 	uint32_t dump_write_error; /* the same for the jitdump */
 };
 

@@ -29,6 +29,7 @@ struct compilation {
 struct compiler_thread {
 	struct compilation stack[MAX_NESTED_COMPILATIONS];
 	size_t depth;
+	const MonoJitInfo *last_done;
 	struct buffer scratch;
 };
 
@@ -120,8 +121,9 @@ static void on_jit_done(void *profiler, MonoMethod *method, MonoJitInfo *info)
 	 */
 	MonoMethod *owner = mono.jit_info_get_method(info);
 
-	if (!was_compiling && owner != method)
+	if (!was_compiling && (owner != method || info == thread->last_done))
 		return;
+	thread->last_done = info;
 
 	char *name = mono.method_full_name(owner, true);
 	/* Mono may call us again from the calls below. */

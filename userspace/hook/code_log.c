@@ -49,7 +49,8 @@ struct dump_load {
 	uint64_t virtual_address;
 	uint64_t address;
 	uint64_t code_size;
-	/* Rises by 2 a record, and is odd for code in a chunk, which is all that can be unloaded. */
+	/* Rises by 2 a record, and is odd for code in a chunk, which is all that can be unloaded.
+	 */
 	uint64_t index;
 };
 
@@ -143,7 +144,8 @@ static void append_records(struct buffer *out, const struct code *code, uint64_t
 	uint64_t time = code->time ?: clock_now();
 	uint64_t address = (uintptr_t)code->start;
 	struct dump_load load = {
-		.prefix = { JIT_CODE_LOAD, sizeof(load) + strlen(code->name) + 1 + code->size, time },
+		.prefix = { JIT_CODE_LOAD, sizeof(load) + strlen(code->name) + 1 + code->size,
+			    time },
 		.pid = dump.pid,
 		.tid = gettid(),
 		.virtual_address = address,
@@ -234,12 +236,13 @@ static bool copy_range(int fd, uint64_t start, uint64_t end, struct buffer *out)
 {
 	void *space = start < end ? buffer_extend(out, end - start) : NULL;
 
-	return start == end || (space && pread(fd, space, end - start, start) == (off_t)(end - start));
+	return start == end ||
+	       (space && pread(fd, space, end - start, start) == (off_t)(end - start));
 }
 
 /*
- * Copies the live methods, with their lines, from `*offset` on, and leaves that after the last whole
- * one before `end`. Other threads go on compiling meanwhile.
+ * Copies the live methods, with their lines, from `*offset` on, and leaves that after the last
+ * whole one before `end`. Other threads go on compiling meanwhile.
  */
 static bool copy_live_code(int fd, uint64_t *offset, uint64_t end, struct output *to,
 			   uint64_t *dead_bytes)
@@ -300,7 +303,8 @@ static bool replace_file(struct output *next, uint64_t offset)
 	*next = (struct output){};
 
 	/* Profilers learn of the file from this mapping, which a noexec mount refuses. */
-	void *marker = mmap(NULL, getpagesize(), PROT_READ | PROT_EXEC, MAP_PRIVATE, dump.file.fd, 0);
+	void *marker =
+		mmap(NULL, getpagesize(), PROT_READ | PROT_EXEC, MAP_PRIVATE, dump.file.fd, 0);
 
 	dump.marker = marker == MAP_FAILED ? NULL : marker;
 	return true;

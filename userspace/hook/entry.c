@@ -1,4 +1,5 @@
-/* The two ways into a process: Mono's --profile option, and LD_PRELOAD for a host that embeds it. */
+/* The two ways into a process: Mono's --profile option, and LD_PRELOAD for a host that embeds it.
+ */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>

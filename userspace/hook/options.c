@@ -7,7 +7,8 @@
 
 static const char *value_of(const char *item, const char *prefix)
 {
-	return text_starts_with(item, prefix) && item[strlen(prefix)] ? item + strlen(prefix) : NULL;
+	return text_starts_with(item, prefix) && item[strlen(prefix)] ? item + strlen(prefix)
+								      : NULL;
 }
 
 static void parse(struct options *options, const char *text)

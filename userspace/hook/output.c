@@ -75,7 +75,8 @@ bool output_publish(struct output *output, const char *name)
 	int folder_length = strrchr(output->path, '/') - output->path;
 	char path[PATH_MAX];
 
-	if (snprintf(path, sizeof(path), "%.*s/%s", folder_length, output->path, name) >= PATH_MAX ||
+	if (snprintf(path, sizeof(path), "%.*s/%s", folder_length, output->path, name) >=
+		    PATH_MAX ||
 	    !output_flush(output) || rename(output->path, path) != 0)
 		return false;
 	memcpy(output->path, path, sizeof(path));

@@ -46,7 +46,8 @@ static void tidy_entry(int folder, const char *entry)
 
 static void tidy_at(int parent, const char *path, bool is_private)
 {
-	cleanup_close int fd = openat(parent, path, O_RDONLY | O_CLOEXEC | O_DIRECTORY | O_NOFOLLOW);
+	cleanup_close int fd =
+		openat(parent, path, O_RDONLY | O_CLOEXEC | O_DIRECTORY | O_NOFOLLOW);
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) != 0)
