@@ -95,7 +95,8 @@ static __always_inline bool is_selected(struct task_struct *task, struct task_id
 		return false;
 	if (config.filter == FILTER_NONE)
 		return true;
-	if (ids.pid == config.launched_pid && (task->flags & PF_FORKNOEXEC))
+	/* Only the leader: every later thread has this flag too. */
+	if (ids.tid == config.launched_pid && (task->flags & PF_FORKNOEXEC))
 		return false;
 	return is_marked(&marked, config.filter == FILTER_THREADS ? ids.tid : ids.pid);
 }

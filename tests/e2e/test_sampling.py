@@ -56,10 +56,11 @@ def test_kernel_frames_sit_on_the_whole_user_stack():
 
 
 def test_a_steady_workload_unwinds_in_the_kernel():
-    query = ("with recursive c(x) as (select 1 union all select x + 1 from c where x < 12000000)"
+    query = ("with recursive c(x) as (select 1 union all select x + 1 from c)"
              " select sum(x * x % 7), max(printf('%d', x)) from c")
-    mixprof("record", "--unwind", "bpf", "--duration", "3", "--", "sqlite3", ":memory:", query)
-    report = summary()
+    mixprof("record", "--unwind", "bpf", "--", "sh", "-c", 'ulimit -t 2; sqlite3 :memory: "$0"',
+            query, check=False)
+    report = summary("perf.data", "--time", "50%-100%")
     assert report["samples"] > 300
     assert report["unwound_in_kernel"] >= 0.9 * report["samples"]
 
@@ -107,6 +108,13 @@ def test_a_running_process_is_sampled_alone_until_it_exits(sampled, back_end):
         mixprof("record", "--unwind", back_end, "-p", target.pid)
         assert target.poll() == 0
     assert_only_burns(target.pid)
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_every_thread_of_a_command_is_sampled(sampled, back_end):
+    mixprof("record", "--unwind", back_end, "--", sampled, "threads", 0.2)
+    counts = collections.Counter(sample.comm for sample in perf_samples())
+    assert counts["other"] == pytest.approx(counts["sampled"], rel=0.3)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

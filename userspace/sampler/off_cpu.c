@@ -7,6 +7,7 @@
 
 #define REPORT_INTERVAL (5 * SECOND)
 #define NAME_SIZE 32
+#define TRACING_FRAMES 6
 
 /* One for each blocked thread, so their number follows the machine's. */
 struct wait {
@@ -18,14 +19,35 @@ struct wait {
 
 struct off_cpu {
 	struct sink sink;
+	struct symbolizer *symbolizer;
 	uint32_t counter;
 	struct hash_map waits; /* by tid */
 	uint64_t now;
 	uint64_t last_report;
 };
 
-static struct error *begin_wait(struct off_cpu *stage, const struct event *event)
+/* The kernel stack starts inside the BPF program and its tracepoint. */
+static void start_at_scheduler(struct off_cpu *stage, struct event *event)
 {
+	struct sample *sample = &event->sample;
+	struct frame frames[TRACING_FRAMES];
+	uint32_t count = min_u64(sample->kernel_depth, TRACING_FRAMES);
+
+	symbolizer_resolve(stage->symbolizer, KERNEL_PID, event->time, sample->addresses, count,
+			   frames);
+	for (uint32_t i = 0; i < count; i++) {
+		if (frames[i].symbol && strcmp(frames[i].symbol->name, "__schedule") == 0) {
+			sample->addresses += i;
+			sample->depth -= i;
+			sample->kernel_depth -= i;
+			return;
+		}
+	}
+}
+
+static struct error *begin_wait(struct off_cpu *stage, struct event *event)
+{
+	start_at_scheduler(stage, event);
 	const struct sample *sample = &event->sample;
 	size_t stack_size = sample->depth * sizeof(uint64_t);
 	size_t cgroup_size = sample->cgroup ? strlen(sample->cgroup) + 1 : 0;
@@ -76,6 +98,10 @@ static struct error *off_cpu_consume(struct sink *sink, struct event *event)
 		TRY(report_waits(stage));
 	if (event->kind != EVENT_SAMPLE && event->kind != EVENT_EXIT)
 		return sink_consume(sink->next, event);
+	/* A thread can still be sampled between saying that it blocks and leaving the CPU. */
+	if (event->kind == EVENT_SAMPLE && event->sample.counter != stage->counter &&
+	    (event->sample.flags & SAMPLE_IN_KERNEL_MODE))
+		return sink_consume(sink->next, event);
 
 	/* Any other sign of life means that the wake-up was lost, and with it the wait's length. */
 	cleanup_free struct wait *wait = hash_map_remove(&stage->waits, event->tid);
@@ -100,7 +126,8 @@ static void off_cpu_destroy(struct sink *sink)
 	free(stage);
 }
 
-struct error *off_cpu_stage_create(uint32_t counter, struct sink *next, struct sink **out)
+struct error *off_cpu_stage_create(struct symbolizer *symbolizer, uint32_t counter,
+				   struct sink *next, struct sink **out)
 {
 	static const struct sink_operations operations = {
 		.consume = off_cpu_consume,
@@ -110,7 +137,11 @@ struct error *off_cpu_stage_create(uint32_t counter, struct sink *next, struct s
 	struct off_cpu *stage = malloc(sizeof(*stage));
 
 	TRY_ALLOC(stage);
-	*stage = (struct off_cpu){ .sink = { &operations, next }, .counter = counter };
+	*stage = (struct off_cpu){
+		.sink = { &operations, next },
+		.symbolizer = symbolizer,
+		.counter = counter,
+	};
 	*out = &stage->sink;
 	return NULL;
 }

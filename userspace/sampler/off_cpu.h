@@ -6,5 +6,7 @@
 #pragma once
 
 #include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
 
-struct error *off_cpu_stage_create(uint32_t counter, struct sink *next, struct sink **out);
+struct error *off_cpu_stage_create(struct symbolizer *symbolizer, uint32_t counter,
+				   struct sink *next, struct sink **out);

@@ -190,7 +190,7 @@ static struct error *build_pipeline(struct session *session, struct sink *next)
 
 	PREPEND(namer_create, session->symbolizer);
 	if (options->wants_off_cpu)
-		PREPEND(off_cpu_stage_create, session->info.counter_count - 1);
+		PREPEND(off_cpu_stage_create, session->symbolizer, session->info.counter_count - 1);
 	PREPEND(finisher_create, session->symbolizer, session->unwinder, options->max_stack);
 	if (cache)
 		PREPEND(teacher_create, cache, session->unwinder);
