@@ -16,7 +16,7 @@ VERSION := $(shell sed -n 's/.*VERSION_TEXT "\(.*\)"/\1/p' common/version.h)
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 INCLUDES := -D_GNU_SOURCE -I. -Iuserspace -Iuserspace/include -isystem $(BUILD)/generated
 COMPILE = $(CC) -std=gnu11 $(WARNINGS) $(INCLUDES) $(CPPFLAGS) -fPIC -fvisibility=hidden \
-	-ffunction-sections -pthread $(CFLAGS) $(SANITIZE) -MMD -MP
+	-ffunction-sections -pthread $(CFLAGS) $(SANITIZE) -MD -MP
 LINK = $(CC) -pthread $(CFLAGS) $(SANITIZE) -Wl,--as-needed,--gc-sections $(LDFLAGS)
 LIBRARIES := -lbpf -ldw -lelf -lzstd -llzma -lz -lm
 
