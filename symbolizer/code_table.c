@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#define MAX_MEMORY (256u << 20)
 #define MAX_TEXT_LENGTH 8192
 #define MAX_UNWIND_SIZE (1u << 20)
 #define MAX_LINES (1u << 16)
@@ -76,11 +75,12 @@ static void release(struct range_owner *owner, struct range_value *value)
 		store->has_overflowed = true; /* a leak is better than a dangling frame */
 }
 
-void code_store_init(struct code_store *store, const struct logger *logger, size_t ring_size)
+void code_store_init(struct code_store *store, const struct logger *logger, size_t ring_size,
+		     size_t budget)
 {
-	*store = (struct code_store){ .owner = { release },
-				      .logger = logger,
-				      .ring_size = ring_size };
+	*store = (struct code_store){
+		.owner = { release }, .logger = logger, .ring_size = ring_size, .budget = budget
+	};
 }
 
 void code_store_collect(struct code_store *store)
@@ -300,11 +300,11 @@ struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t b
 {
 	struct code_store *store = store_of(table);
 
-	if (store->memory > MAX_MEMORY) {
+	if (store->memory > store->budget) {
 		if (!store->has_overflowed)
 			log_warning(store->logger,
-				    "JIT names fill their %u MB; new methods go unnamed",
-				    MAX_MEMORY >> 20);
+				    "JIT names fill their %zu MB; new methods go unnamed",
+				    store->budget >> 20);
 		store->has_overflowed = true;
 		TRY_ALLOC(range_map_erase(table, code->start, code->start + code->size));
 		return NULL;

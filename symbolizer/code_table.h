@@ -10,6 +10,7 @@ struct code_store {
 	struct range_owner owner;
 	const struct logger *logger;
 	size_t memory;
+	size_t budget;
 	bool has_overflowed;
 	/* Machine code goes in a ring, so the newest is kept: that is what may soon be unreadable.
 	 */
@@ -27,7 +28,8 @@ struct method_view {
 	struct loaded_code code;
 };
 
-void code_store_init(struct code_store *store, const struct logger *logger, size_t ring_size);
+void code_store_init(struct code_store *store, const struct logger *logger, size_t ring_size,
+		     size_t budget);
 void code_store_deinit(struct code_store *store);
 /* Frees retired methods. */
 void code_store_collect(struct code_store *store);

@@ -1,12 +1,21 @@
 #include "symbolizer/demangle.h"
 
 #include <libiberty/demangle.h>
+#include <libiberty/safe-ctype.h>
 #include <setjmp.h>
-
-#include "common/text.h"
 
 /* Back-references let a short name expand exponentially. */
 #define MAX_DEMANGLED_SIZE (16 * 1024)
+
+/*
+ * The demanglers' licences let any program link them. That of the character table that Rust's uses
+ * does not, so this one, with the only classes that it tests, keeps libiberty's out of the link.
+ */
+const unsigned short _sch_istable[256] = {
+	['0' ... '9'] = _sch_isdigit,
+	['A' ... 'Z'] = _sch_isupper,
+	['a' ... 'z'] = _sch_islower,
+};
 
 typedef int demangler(const char *name, int options, demangle_callbackref emit, void *context);
 

@@ -1,7 +1,6 @@
 /* The half of symbolizer.h that answers questions. */
 #include <sys/uio.h>
 
-#include "common/hash.h"
 #include "symbolizer/kernel.h"
 #include "symbolizer/process.h"
 
@@ -28,8 +27,7 @@ static const struct symbol *find_symbol(struct symbolizer *symbolizer, struct pr
 		return defined;
 	if (entry->kernel)
 		return kernel_find_symbol(symbolizer, entry, frame->offset);
-	if (is_unverified(symbolizer, entry) ||
-	    !process_open_module(symbolizer, process, entry, frame->mapping, frame->address))
+	if (is_unverified(symbolizer, entry) || !process_open_module(symbolizer, process, entry))
 		return NULL;
 	return module_file_symbol(&symbolizer->modules, entry, frame->offset);
 }
@@ -73,41 +71,72 @@ static struct frame resolve_slowly(struct symbolizer *symbolizer, struct process
 	return frame;
 }
 
-static bool is_current(struct symbolizer *symbolizer, const struct cached_frame *cached)
+static uint64_t stamp_for(const struct process *process, const struct frame *frame)
 {
-	struct module_entry *entry = module_entry_of(cached->frame.module);
+	return frame->symbol ? process->epoch : process->generation;
+}
 
-	entry->last_used = symbolizer->modules.trims;
-	return cached->module_version == entry->version;
+static const struct frame *recall(struct symbolizer *symbolizer, const struct process *process,
+				  uint64_t address)
+{
+	const struct cached_frame *set = frame_cache_set(&symbolizer->cache, process->pid, address);
+
+	for (const struct cached_frame *cached = set; cached < set + FRAME_CACHE_WAYS; cached++) {
+		if (cached->frame.address != address ||
+		    cached->stamp != stamp_for(process, &cached->frame))
+			continue;
+		struct module_entry *entry = module_entry_of(cached->frame.module);
+
+		entry->last_used = symbolizer->modules.trims;
+		if (cached->module_version ==
+		    (cached->is_defined ? entry->defined_version : entry->version))
+			return &cached->frame;
+	}
+	return NULL;
+}
+
+static void remember(struct symbolizer *symbolizer, const struct process *process,
+		     const struct frame *frame)
+{
+	/* An unnamed kernel address may get its name from a later scan. */
+	if (!frame->module ||
+	    (!frame->symbol && process->pid == KERNEL_PID && symbolizer->kernel.is_visible))
+		return;
+	const struct module_entry *entry = module_entry_of(frame->module);
+	bool is_defined =
+		frame->symbol && frame->symbol == module_defined_symbol(entry, frame->offset);
+	struct cached_frame cached = {
+		.stamp = stamp_for(process, frame),
+		.module_version = is_defined ? entry->defined_version : entry->version,
+		.is_defined = is_defined,
+		.frame = *frame,
+	};
+
+	frame_cache_add(&symbolizer->cache, process->pid, &cached);
 }
 
 void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
 			const uint64_t *addresses, size_t count, struct frame *frames)
 {
 	struct process *process = process_at(symbolizer, pid, time);
+	bool is_present = process && time >= process->changed_time;
 
+	for (size_t i = 0; i < count; i++)
+		__builtin_prefetch(frame_cache_set(&symbolizer->cache, pid, addresses[i]));
 	for (size_t i = 0; i < count; i++) {
-		uint64_t address = addresses[i];
+		const struct frame *known =
+			is_present ? recall(symbolizer, process, addresses[i]) : NULL;
 
-		if (!process) {
-			frames[i] = (struct frame){ .address = address, .offset = address };
-			continue;
+		if (known) {
+			frames[i] = *known;
+		} else if (process) {
+			frames[i] = resolve_slowly(symbolizer, process, time, addresses[i]);
+			if (is_present)
+				remember(symbolizer, process, &frames[i]);
+		} else {
+			frames[i] =
+				(struct frame){ .address = addresses[i], .offset = addresses[i] };
 		}
-		bool is_present = time >= process->changed_time;
-		size_t slot = hash_combine((uint32_t)pid, address) & (symbolizer->cache_size - 1);
-		struct cached_frame *cached = &symbolizer->cache[slot];
-
-		if (is_present && cached->generation == process->generation &&
-		    cached->frame.address == address && is_current(symbolizer, cached)) {
-			frames[i] = cached->frame;
-			continue;
-		}
-		frames[i] = resolve_slowly(symbolizer, process, time, address);
-		/* An unnamed kernel address may get its name from a later scan. */
-		if (is_present && frames[i].module && (frames[i].symbol || pid != KERNEL_PID))
-			*cached = (struct cached_frame){ process->generation,
-							 module_entry_of(frames[i].module)->version,
-							 frames[i] };
 	}
 }
 
@@ -155,7 +184,7 @@ size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct fram
 	out[0] = (struct source_frame){};
 	if (frame->symbol && frame->symbol->line_count)
 		out[0] = announced_line(frame->symbol, frame->offset);
-	else if (entry && process_open_module(symbolizer, NULL, entry, NULL, 0) &&
+	else if (entry && process_open_module(symbolizer, NULL, entry) &&
 		 (!is_unverified(symbolizer, entry) || file_has_symbol(symbolizer, frame)))
 		count = module_source_frames(&symbolizer->modules, entry, frame->offset, &found);
 	if (!count)
@@ -210,7 +239,7 @@ static bool read_mapped(struct symbolizer *symbolizer, struct process *process,
 	struct module_entry *entry = mapping ? module_entry_of(mapping->module) : NULL;
 
 	return entry && size <= mapping->end - address &&
-	       process_open_module(symbolizer, process, entry, mapping, address) &&
+	       process_open_module(symbolizer, process, entry) &&
 	       elf_file_read(entry->file, address - mapping->start + mapping->offset, out, size) ==
 		       size;
 }
@@ -251,7 +280,7 @@ struct module_files symbolizer_module_files(struct symbolizer *symbolizer, int p
 	struct module_entry *entry = module_entry_of(module);
 	struct module_files files = { .fd = -1, .unwind = &entry->unwind };
 
-	if (!process_open_module(symbolizer, process_find(symbolizer, pid), entry, NULL, 0))
+	if (!process_open_module(symbolizer, process_find(symbolizer, pid), entry))
 		return files;
 	const struct elf_file *debug =
 		with_debug ? module_debug_file(&symbolizer->modules, entry) : NULL;

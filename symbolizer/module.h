@@ -11,13 +11,15 @@
 
 struct module_entry {
 	struct module module;
-	uint32_t version;   /* changes when an answer given earlier may no longer hold */
-	uint32_t last_used; /* in trims */
+	uint32_t version;         /* changes when an answer given earlier may no longer hold */
+	uint32_t defined_version; /* the same for answers from `defined_symbols` */
+	uint32_t last_used;       /* in trims */
 	size_t references;
 	uint64_t key; /* in the table's `files`, or 0 */
 	struct file_identity identity;
 	uint64_t mapped_time;
-	bool is_defined; /* by a reader */
+	uint64_t last_address; /* where a process last found it */
+	bool is_defined;       /* by a reader */
 	struct range_map defined_symbols;
 	struct late_names late_names;
 

@@ -83,6 +83,7 @@ bool module_define_symbol(struct module_table *table, struct module_entry *entry
 	{
 		const struct symbol *old = symbol_of(&piece);
 
+		entry->defined_version++;
 		if (entry->module.kind == MODULE_NATIVE && old->size < fields->size &&
 		    old->offset >= fields->offset && old->size <= end - old->offset) {
 			is_placed &= range_map_assign(symbols, next, piece.start, &stored->shared);

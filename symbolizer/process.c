@@ -33,10 +33,16 @@ void symbolizer_collect(struct symbolizer *symbolizer)
 	code_store_collect(&symbolizer->code);
 }
 
-void process_touch(struct symbolizer *symbolizer, struct process *process, uint64_t time)
+void process_extend(struct symbolizer *symbolizer, struct process *process, uint64_t time)
 {
 	process->generation = ++symbolizer->last_id;
 	process->changed_time = max_u64(process->changed_time, time);
+}
+
+void process_touch(struct symbolizer *symbolizer, struct process *process, uint64_t time)
+{
+	process_extend(symbolizer, process, time);
+	process->epoch = ++symbolizer->last_id;
 }
 
 struct process *process_get(struct symbolizer *symbolizer, int pid)
@@ -52,10 +58,10 @@ struct process *process_get(struct symbolizer *symbolizer, int pid)
 	}
 	*process = (struct process){
 		.pid = pid,
-		.generation = ++symbolizer->last_id,
 		.mappings.owner = &symbolizer->mapping_owner,
 		.code.owner = &symbolizer->code.owner,
 	};
+	process_touch(symbolizer, process, 0);
 	return process;
 }
 
@@ -220,7 +226,9 @@ static struct error *install(struct symbolizer *symbolizer, struct process *proc
 		if (piece.end > end)
 			TRY_ALLOC(add_mapping(symbolizer, process, &old, end, piece.end));
 	}
-	process_touch(symbolizer, process, new->time);
+	if (range_map_first(&process->code, start, end))
+		process_touch(symbolizer, process, new->time);
+	process_extend(symbolizer, process, new->time);
 	TRY_ALLOC(add_mapping(symbolizer, process, new, start, end));
 	return NULL;
 }
@@ -262,8 +270,10 @@ const struct mapping *process_find_mapping(struct symbolizer *symbolizer, struct
 
 	if (!entry || entry->time > time)
 		return NULL;
-	if (!entry->is_anonymous)
+	if (!entry->is_anonymous) {
+		module_entry_of(entry->mapping.module)->last_address = address;
 		return &entry->mapping;
+	}
 	struct module_entry *jit = process_jit_module(symbolizer, process);
 
 	/* It was inherited, or the process has since started a new JIT module. */
@@ -285,33 +295,19 @@ struct method_view *process_find_code(struct symbolizer *symbolizer, struct proc
 			       &symbolizer->last_id);
 }
 
-static const struct mapping *any_mapping_of(const struct process *process,
-					    const struct module *module)
-{
-	range_map_for_each(piece, &process->mappings, 0, UINT64_MAX)
-	{
-		if (mapping_of(&piece)->mapping.module == module)
-			return &mapping_of(&piece)->mapping;
-	}
-	return NULL;
-}
-
 bool process_open_module(struct symbolizer *symbolizer, const struct process *process,
-			 struct module_entry *entry, const struct mapping *mapping,
-			 uint64_t address)
+			 struct module_entry *entry)
 {
-	struct wanted_file wanted = {};
+	struct wanted_file wanted = { .pid = process ? process->pid : 0,
+				      .root = process ? process->root : NULL };
+	const struct range *range =
+		process && !entry->file ? range_map_find(&process->mappings, entry->last_address)
+					: NULL;
 
-	if (process) {
-		wanted.pid = process->pid;
-		wanted.root = process->root;
-		if (!mapping && !entry->file && !entry->failures && symbolizer->options.is_live)
-			mapping = any_mapping_of(process, &entry->module);
-	}
-	if (mapping) {
-		wanted.address = address ?: mapping->start;
-		wanted.mapping_start = mapping->start;
-		wanted.mapping_end = mapping->end;
+	if (range && mapping_of(range)->mapping.module == &entry->module) {
+		wanted.address = entry->last_address;
+		wanted.mapping_start = range->start;
+		wanted.mapping_end = range->end;
 	}
 	return module_open(&symbolizer->modules, entry, wanted);
 }

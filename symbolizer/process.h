@@ -2,6 +2,7 @@
 #pragma once
 
 #include "symbolizer/code_table.h"
+#include "symbolizer/frame_cache.h"
 #include "symbolizer/module.h"
 
 /* A value of a process's `mappings`. Processes share it after a fork, so it never changes. */
@@ -15,7 +16,8 @@ struct mapping_entry {
 struct process {
 	int pid;
 	uint64_t generation;
-	uint64_t born_time;    /* before it, the pid was another process's */
+	uint64_t epoch;     /* like `generation`, but changes that only fill gaps leave it alone */
+	uint64_t born_time; /* before it, the pid was another process's */
 	uint64_t changed_time; /* the answers for all times from this one on are the same */
 	uint64_t code_lost_time;
 	struct range_map mappings;
@@ -44,14 +46,7 @@ struct symbolizer {
 	struct range_owner mapping_owner;
 	VECTOR(struct mapping_entry *) retired_mappings; /* frames may still point at these */
 	struct stored_symbol *late_symbol;
-	struct cached_frame *cache;
-	size_t cache_size;
-};
-
-struct cached_frame {
-	uint64_t generation;
-	uint32_t module_version;
-	struct frame frame;
+	struct frame_cache cache;
 };
 
 static inline struct process *process_find(const struct symbolizer *symbolizer, int pid)
@@ -64,7 +59,8 @@ struct process *process_get(struct symbolizer *symbolizer, int pid);
 void process_destroy(struct symbolizer *symbolizer, struct process *process);
 /* Empties the address space. */
 void process_reset(struct symbolizer *symbolizer, struct process *process, uint64_t time);
-/* Call after each change. */
+/* Call one of these at each change: the first if it replaces nothing. */
+void process_extend(struct symbolizer *symbolizer, struct process *process, uint64_t time);
 void process_touch(struct symbolizer *symbolizer, struct process *process, uint64_t time);
 
 struct module_entry *process_jit_module(struct symbolizer *symbolizer, struct process *process);
@@ -79,10 +75,9 @@ const struct mapping *process_find_mapping(struct symbolizer *symbolizer, struct
 struct method_view *process_find_code(struct symbolizer *symbolizer, struct process *process,
 				      uint64_t time, uint64_t start, uint64_t end);
 
-/* Opens a module by way of a process that maps it. `process` and `mapping` may be NULL. */
+/* Opens a module by way of a process that maps it. `process` may be NULL. */
 bool process_open_module(struct symbolizer *symbolizer, const struct process *process,
-			 struct module_entry *entry, const struct mapping *mapping,
-			 uint64_t address);
+			 struct module_entry *entry);
 
 void mapping_release(struct range_owner *owner, struct range_value *value);
 /* Frees the mappings and code that changes have retired. */

@@ -7,14 +7,15 @@
 #include "symbolizer/process.h"
 
 #define MEGABYTE ((size_t)1 << 20)
+#define DEFAULT_CODE_BUDGET (256 * MEGABYTE)
 
 /* A recorder shares the machine with its targets. A report can afford to be fast instead. */
 static const struct limits {
 	size_t memory_budget;
 	size_t code_bytes;
 	size_t cached_frames;
-} live_limits = { 16 * MEGABYTE, 4 * MEGABYTE, 1 << 13 },
-  report_limits = { 1024 * MEGABYTE, 128 * MEGABYTE, 1 << 16 };
+} live_limits = { 16 * MEGABYTE, 4 * MEGABYTE, 1 << 14 },
+  report_limits = { 1024 * MEGABYTE, 128 * MEGABYTE, 1 << 19 };
 
 static bool copy_option(const char **copy, const char *text)
 {
@@ -36,10 +37,9 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	symbolizer->modules.search.options = &symbolizer->options;
 	symbolizer->modules.last_id = &symbolizer->last_id;
 	symbolizer->mapping_owner.release = mapping_release;
-	code_store_init(&symbolizer->code, options->logger, limits->code_bytes);
-	symbolizer->cache_size = limits->cached_frames;
-	symbolizer->cache = calloc(symbolizer->cache_size, sizeof(*symbolizer->cache));
-	TRY_ALLOC(symbolizer->cache);
+	code_store_init(&symbolizer->code, options->logger, limits->code_bytes,
+			options->code_budget ?: DEFAULT_CODE_BUDGET);
+	TRY_ALLOC(frame_cache_init(&symbolizer->cache, limits->cached_frames));
 	*out = take(symbolizer);
 	return NULL;
 }
@@ -58,7 +58,7 @@ void symbolizer_destroy(struct symbolizer *symbolizer)
 	free((char *)symbolizer->options.symfs);
 	free((char *)symbolizer->options.build_id_cache);
 	free(symbolizer->late_symbol);
-	free(symbolizer->cache);
+	frame_cache_deinit(&symbolizer->cache);
 	free(symbolizer);
 }
 
@@ -167,12 +167,16 @@ struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint6
 	if (!code->name || !code->size || code->size > UINT32_MAX ||
 	    code->size > UINT64_MAX - code->start)
 		return NULL;
-	process_touch(symbolizer, process, time);
-	TRY(code_table_load(&process->code, time, process->code_lost_time, code));
 
 	const struct mapping *mapping =
 		process_find_mapping(symbolizer, process, UINT64_MAX, code->start);
+	uint64_t end = code->start + code->size;
+	bool is_in_gap = mapping && end <= mapping->end && process->jit &&
+			 mapping->module == &process->jit->module &&
+			 !range_map_first(&process->code, code->start, end);
 
+	(is_in_gap ? process_extend : process_touch)(symbolizer, process, time);
+	TRY(code_table_load(&process->code, time, process->code_lost_time, code));
 	if (mapping && mapping->module->kind == MODULE_NATIVE) {
 		claim_unnamed(symbolizer, module_entry_of(mapping->module),
 			      code->start - mapping->start + mapping->offset, code, late);

@@ -28,6 +28,7 @@ struct symbolizer_options {
 	const char *symfs;          /* look for files under this folder, or NULL */
 	const char *build_id_cache; /* perf's ~/.debug, or NULL */
 	size_t memory_budget;       /* for tables that can be loaded again; 0 for the default */
+	size_t code_budget;         /* for the names of JIT code, which cannot; 0 for the default */
 };
 
 struct error *symbolizer_create(const struct symbolizer_options *options, struct symbolizer **out);

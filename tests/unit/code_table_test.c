@@ -1,0 +1,228 @@
+#include "tests/unit/symbolizer_fixture.h"
+
+#define PID 7
+
+static struct symbolizer *with_jit_memory(void)
+{
+	struct symbolizer *symbolizer = symbolizer_with((struct symbolizer_options){});
+
+	map_path(symbolizer, PID, 1, 0x1000, 0x8000, "/memfd:doublemapper (deleted)");
+	return symbolizer;
+}
+
+static struct late_name load(struct symbolizer *symbolizer, uint64_t time, struct code_info code)
+{
+	struct late_name late;
+
+	unit_check_error(symbolizer_load_code(symbolizer, PID, time, &code, &late), NULL, __FILE__,
+			 __LINE__);
+	return late;
+}
+
+#define LOAD(time, first, length, ...)                                                             \
+	load(symbolizer, time,                                                                     \
+	     (struct code_info){ .start = (first), .size = (length), .name = __VA_ARGS__ })
+#define ASSERT_NAME(time, address, expected)                                                       \
+	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, PID, time, address), expected)
+
+TEST(a_method_replaces_those_that_it_overlaps)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	LOAD(10, 0x1000, 0x100, "A");
+	ASSERT_NAME(11, 0x1010, "A");
+	LOAD(20, 0x1000, 0x40, "B");
+	ASSERT_NAME(21, 0x1010, "B");
+	ASSERT_NAME(21, 0x1080, "");
+	ASSERT_NAME(15, 0x1010, "");
+	CU_ASSERT_FALSE(frame_at(symbolizer, PID, 21, 0x1010).is_ambiguous);
+	LOAD(12, 0x1000, 0x40, "reported out of order");
+	ASSERT_NAME(21, 0x1010, "B");
+}
+
+TEST(an_untimed_replacement_is_ambiguous_but_a_repeat_is_not)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	LOAD(10, 0x1000, 0x100, "A", .latest_time = 12);
+	LOAD(14, 0x1000, 0x100, "A", .latest_time = 16);
+	CU_ASSERT_FALSE(frame_at(symbolizer, PID, 17, 0x1010).is_ambiguous);
+	LOAD(20, 0x1000, 0x100, "B", .latest_time = 22);
+	ASSERT_NAME(21, 0x1010, "B");
+	CU_ASSERT(frame_at(symbolizer, PID, 21, 0x1010).is_ambiguous);
+}
+
+TEST(a_small_entry_wins_whichever_came_first)
+{
+	for (int small_first = 0; small_first < 2; small_first++) {
+		OWNED(symbolizer) symbolizer = with_jit_memory();
+
+		for (int i = 0; i < 2; i++) {
+			if (i == small_first)
+				LOAD(10, 0x1000, 0x1000, "large", .latest_time = 12);
+			else
+				LOAD(10, 0x1400, 0x10, "small", .latest_time = 12);
+		}
+		ASSERT_NAME(13, 0x13ff, "large");
+		ASSERT_NAME(13, 0x1400, "small");
+		ASSERT_NAME(13, 0x1410, "large");
+		CU_ASSERT_FALSE(frame_at(symbolizer, PID, 13, 0x1400).is_ambiguous);
+	}
+}
+
+TEST(code_survives_a_growing_region_but_not_a_file)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	LOAD(10, 0x2000, 0x100, "A");
+	map_path(symbolizer, PID, 20, 0x1000, 0x10000, "//anon");
+	ASSERT_NAME(21, 0x2000, "A");
+	map_path(symbolizer, PID, 30, 0x2000, 0x1000, "/no/such/library.so");
+	ASSERT_NAME(31, 0x2000, "");
+}
+
+TEST(announced_code_comes_before_the_file_under_it)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	map_path(symbolizer, PID, 2, 0x100000, 0x1000, "/no/such/App.dll");
+	struct frame before = frame_at(symbolizer, PID, 3, 0x100210);
+	struct late_name late = LOAD(10, 0x100200, 0x40, "App.Main", .is_late = true);
+
+	REQUIRE(late.symbol);
+	CU_ASSERT_PTR_EQUAL(late.module, before.module);
+	CU_ASSERT_EQUAL(late.symbol->offset, 0x200);
+	map_path(symbolizer, PID, 11, 0x100000, 0x1000, "/no/such/App.dll");
+	ASSERT_NAME(12, 0x100210, "App.Main");
+	CU_ASSERT_EQUAL(frame_at(symbolizer, PID, 12, 0x100210).module->kind, MODULE_JIT);
+}
+
+TEST(unloads_take_one_method_or_a_range)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	for (uint64_t i = 0; i < 4; i++)
+		LOAD(10, 0x1000 + 0x100 * i, 0x100, "method");
+	symbolizer_unload_code(symbolizer, PID, 20, 0x1000, 0);
+	symbolizer_unload_code(symbolizer, PID, 20, 0x1180, 0x180);
+	symbolizer_unload_code(symbolizer, PID, 5, 0x1300, 0);
+	ASSERT_NAME(21, 0x1000, "");
+	ASSERT_NAME(21, 0x11ff, "method");
+	ASSERT_NAME(21, 0x1200, "");
+	ASSERT_NAME(21, 0x1300, "method");
+}
+
+TEST(late_names_of_one_module_never_overlap)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+	uint64_t first = frame_at(symbolizer, PID, 5, 0x1010).module->id;
+
+	frame_at(symbolizer, PID, 5, 0x3000);
+	CU_ASSERT_PTR_NULL(LOAD(10, 0x2000, 0x100, "never sampled", .is_late = true).symbol);
+
+	struct late_name late = LOAD(10, 0x1000, 0x100, "A", .is_late = true);
+
+	REQUIRE(late.symbol && late.module->id == first);
+	CU_ASSERT_STRING_EQUAL(late.symbol->name, "A");
+	ASSERT_NAME(6, 0x1010, "A");
+	symbolizer_unload_code(symbolizer, PID, 20, 0x1000, 0);
+
+	struct frame again = frame_at(symbolizer, PID, 21, 0x1010);
+	uint64_t second = again.module->id;
+
+	CU_ASSERT_NOT_EQUAL(second, first);
+	CU_ASSERT_PTR_EQUAL(again.mapping->module, again.module);
+	late = LOAD(30, 0x1000, 0x100, "B", .is_late = true);
+	CU_ASSERT(late.symbol && late.module->id == second);
+	late = LOAD(30, 0x3000, 0x100, "C", .is_late = true);
+	CU_ASSERT(late.symbol && late.module->id == first);
+	ASSERT_NAME(15, 0x1010, "");
+}
+
+TEST(a_late_name_does_not_reach_past_code_that_was_on_time)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	frame_at(symbolizer, PID, 5, 0x1010);
+	CU_ASSERT_PTR_NULL(LOAD(10, 0x1000, 0x100, "A").symbol);
+	CU_ASSERT_PTR_NULL(LOAD(20, 0x1000, 0x100, "B", .is_late = true).symbol);
+}
+
+TEST(a_child_inherits_code_into_a_module_of_its_own)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	LOAD(10, 0x1000, 0x100, "A");
+	REQUIRE_OK(symbolizer_fork(symbolizer, PID, 8, 11));
+	struct frame parent = frame_at(symbolizer, PID, 12, 0x1000);
+	struct frame child = frame_at(symbolizer, 8, 12, 0x1000);
+
+	REQUIRE(parent.symbol && child.symbol);
+	CU_ASSERT_NOT_EQUAL(parent.module->id, child.module->id);
+	CU_ASSERT_NOT_EQUAL(parent.symbol->id, child.symbol->id);
+	CU_ASSERT_PTR_EQUAL(child.mapping->module, child.module);
+	LOAD(20, 0x1000, 0x100, "B");
+	symbolizer_exit(symbolizer, PID);
+	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, 8, 21, 0x1000), "A");
+}
+
+TEST(past_the_budget_new_code_is_unnamed_rather_than_misnamed)
+{
+	OWNED(symbolizer)
+	symbolizer = symbolizer_with((struct symbolizer_options){ .code_budget = 1 });
+
+	LOAD(10, 0x1000, 0x100, "A");
+	ASSERT_NAME(11, 0x1000, "A");
+	LOAD(20, 0x1000, 0x100, "B");
+	ASSERT_NAME(21, 0x1000, "");
+}
+
+static void count_destruction(void *count)
+{
+	++*(int *)count;
+}
+
+TEST(bytes_lines_and_attachments_go_with_the_code)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+	struct code_line lines[] = { { 0, 10, "a.cs" }, { 2, 11, "a.cs" }, { 3, 5, "b.cs" } };
+	struct source_frame source;
+	int destroyed = 0;
+	char bytes[2];
+
+	LOAD(10, 0x2000, 4, "A", .variant = "Tier1", .bytes = "wxyz", .lines = lines,
+	     .line_count = 3, .unwind_data = "frame", .unwind_size = 6);
+	struct loaded_code *code = symbolizer_find_code(symbolizer, PID, 11, 0x1000, 0x2001);
+	struct frame frame = frame_at(symbolizer, PID, 11, 0x2002);
+
+	REQUIRE(code && frame.symbol);
+	CU_ASSERT_PTR_NULL(symbolizer_find_code(symbolizer, PID, 11, 0x1000, 0x2000));
+	CU_ASSERT_STRING_EQUAL(code->info.unwind_data, "frame");
+	CU_ASSERT_STRING_EQUAL(frame.symbol->variant, "Tier1");
+	CU_ASSERT(symbolizer_read_code(symbolizer, PID, 11, 0x2002, bytes, 2) && bytes[0] == 'y');
+	CU_ASSERT_FALSE(symbolizer_read_code(symbolizer, PID, 11, 0x2003, bytes, 2));
+	REQUIRE(symbolizer_source_frames(symbolizer, &frame, &source, 1) == 1);
+	CU_ASSERT(source.line == 11 && strcmp(source.file, "a.cs") == 0);
+	code->unwind = (struct attachment){ &destroyed, count_destruction };
+	symbolizer_exit(symbolizer, PID);
+	CU_ASSERT_EQUAL(destroyed, 1);
+}
+
+TEST(old_code_bytes_make_way_for_new_and_are_never_mixed_up)
+{
+	OWNED(symbolizer)
+	symbolizer = symbolizer_with((struct symbolizer_options){ .is_live = true });
+	uint8_t bytes[5000];
+	size_t kept = 0;
+
+	for (uint64_t i = 0; i < 2000; i++)
+		LOAD(1, i << 16, sizeof(bytes), "method", .bytes = memset(bytes, i, sizeof(bytes)));
+	for (uint64_t i = 0; i < 2000; i++) {
+		const uint8_t *found =
+			symbolizer_find_code(symbolizer, PID, 1, i << 16, 0)->info.bytes;
+
+		kept += found != NULL;
+		REQUIRE(found ? found[0] == (uint8_t)i && found[4999] == (uint8_t)i : i < 1500);
+	}
+	CU_ASSERT(kept < 1000);
+}

@@ -1,0 +1,42 @@
+/* Shorthand for the symbolizer's tests. */
+#pragma once
+
+#include <string.h>
+
+#include "symbolizer/symbolizer.h"
+#include "tests/unit/unit.h"
+
+static inline struct symbolizer *symbolizer_with(struct symbolizer_options options)
+{
+	struct symbolizer *symbolizer;
+
+	if (symbolizer_create(&options, &symbolizer))
+		abort();
+	return symbolizer;
+}
+
+static inline struct frame frame_at(struct symbolizer *symbolizer, int pid, uint64_t time,
+				    uint64_t address)
+{
+	struct frame frame;
+
+	symbolizer_resolve(symbolizer, pid, time, &address, 1, &frame);
+	return frame;
+}
+
+/* "" if it has none. */
+static inline const char *name_at(struct symbolizer *symbolizer, int pid, uint64_t time,
+				  uint64_t address)
+{
+	struct frame frame = frame_at(symbolizer, pid, time, address);
+
+	return frame.symbol ? frame.symbol->name : "";
+}
+
+static inline void map_path(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t start,
+			    uint64_t size, const char *path)
+{
+	struct mapping_info mapping = { .start = start, .size = size, .path = path };
+
+	REQUIRE_OK(symbolizer_map(symbolizer, pid, time, &mapping));
+}
