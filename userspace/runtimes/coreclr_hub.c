@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "common/thread.h"
 #include "common/vector.h"
 #include "runtimes/coreclr_ipc.h"
 
@@ -161,7 +162,7 @@ struct error *hub_listen(struct hub *hub, const char *path)
 	hub->polled[POLLED_QUIT] = (struct pollfd){ .fd = quit_fd, .events = POLLIN };
 	hub->polled[POLLED_LISTENER] = (struct pollfd){ .fd = fd, .events = POLLIN };
 	hub->polled_count = POLLED_CALLERS;
-	int code = link_start_thread(&hub->thread, run_port, hub);
+	int code = thread_start(&hub->thread, "mixprof-port", run_port, hub);
 
 	if (code)
 		return error_from_errno(code, "cannot start a thread for %s", path);

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "common/thread.h"
 #include "formats/nettrace_clr.h"
 #include "runtimes/coreclr_ipc.h"
 
@@ -16,7 +16,6 @@
 #define RETRY_INTERVAL (10 * MILLISECOND)
 #define LONGEST_START (500 * MILLISECOND)
 #define MAX_UNREAD (256 << 20)
-#define THREAD_STACK_SIZE (256 << 10)
 
 #define KEYWORD_GC 0x1
 #define KEYWORD_LOADER 0x8
@@ -377,23 +376,6 @@ static void *run_link(void *argument)
 	return NULL;
 }
 
-int link_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-	pthread_attr_t attributes;
-	sigset_t all;
-	sigset_t previous;
-
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &previous);
-	int code = pthread_create(thread, &attributes, run, argument);
-
-	pthread_sigmask(SIG_SETMASK, &previous, NULL);
-	pthread_attr_destroy(&attributes);
-	return code;
-}
-
 static void free_link(struct link *link)
 {
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
@@ -421,7 +403,8 @@ struct error *link_create(const struct link_options *options, struct link **out)
 	link->options.folder = take_fd(&folder);
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		link->channels[kind].fd = -1;
-	int code = link->wake_fd < 0 ? errno : link_start_thread(&link->thread, run_link, link);
+	int code = link->wake_fd < 0 ? errno
+				     : thread_start(&link->thread, "mixprof-dotnet", run_link, link);
 
 	if (code) {
 		free_link(link);

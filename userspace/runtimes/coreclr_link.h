@@ -66,6 +66,3 @@ struct link_status link_status(struct link *link);
 void link_take(struct link *link, enum channel_kind kind, struct buffer *bytes);
 /* The time that the stream should not pass yet, or UINT64_MAX. */
 uint64_t link_horizon(struct link *link);
-
-/* Starts a thread with a small stack that takes no signals. 0, or an errno value. */
-int link_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -1,14 +1,13 @@
 #include "sampler/drain.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include "common/clock.h"
+#include "common/thread.h"
 #include "common/vector.h"
 
 #define SHORT_COPY 4096
@@ -98,7 +97,6 @@ static void *run(void *argument)
 	struct drain *drain = argument;
 	int interval = drain->options.short_interval_ms;
 
-	pthread_setname_np(pthread_self(), "mixprof-drain");
 	/* Where this is refused, busy CPUs merely fill the rings further. */
 	setpriority(PRIO_PROCESS, gettid(), DRAIN_NICENESS);
 	while (!drain->is_stopping) {
@@ -124,9 +122,6 @@ static struct error *watch(struct drain *drain, int fd)
 
 static struct error *start(struct drain *drain)
 {
-	sigset_t all;
-	sigset_t previous;
-
 	drain->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	drain->stop_fd = eventfd(0, EFD_CLOEXEC);
 	drain->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -134,12 +129,8 @@ static struct error *start(struct drain *drain)
 		return error_from_errno(errno, "cannot set up the ring reader");
 	TRY(watch(drain, drain->stop_fd));
 
-	/* Signals are for the thread that owns the session. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &previous);
-	int code = pthread_create(&drain->thread, NULL, run, drain);
+	int code = thread_start(&drain->thread, "mixprof-drain", run, drain);
 
-	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	drain->has_thread = code == 0;
 	return code ? error_from_errno(code, "cannot start the ring reader") : NULL;
 }

@@ -1,0 +1,24 @@
+#include "common/thread.h"
+
+#include <signal.h>
+
+#define STACK_SIZE (512 << 10)
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	sigset_t all;
+	sigset_t previous;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_SIZE);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &previous);
+	int code = pthread_create(thread, &attributes, run, argument);
+
+	pthread_sigmask(SIG_SETMASK, &previous, NULL);
+	pthread_attr_destroy(&attributes);
+	if (code == 0)
+		pthread_setname_np(*thread, name);
+	return code;
+}
