@@ -36,6 +36,7 @@ struct target {
 	uint64_t time;        /* how far the stream has come */
 	bool is_launched;     /* it descends from the command that we launched with our settings */
 	bool is_fork;         /* it has not execed since its parent made it */
+	bool may_attach;      /* the recording may, and its limit allows this process */
 	bool is_sampled;
 	uint64_t sample_time; /* of its latest sample */
 	bool has_exited;

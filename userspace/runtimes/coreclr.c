@@ -219,7 +219,7 @@ static struct error *open_target(struct target *target)
 			TRY(nettrace_parser_create(decode, self, &self->intakes[kind].parser));
 
 	self->off_switch = find_off_switch(target);
-	self->may_attach = target->is_launched || target->session->options->may_attach;
+	self->may_attach = target->is_launched || target->may_attach;
 	if (self->off_switch || !self->may_attach)
 		return NULL;
 	OWNED(error) error = attach(self);

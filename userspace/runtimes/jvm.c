@@ -101,7 +101,7 @@ static struct error *open_target(struct target *target)
 	TRY_ALLOC(target->state = jvm);
 	jvm->interval = BASE_INTERVAL;
 	/* A map from before the recording may list methods that have since been replaced. */
-	target->ignores_files = target->session->options->may_attach && !target->start_time;
+	target->ignores_files = target->may_attach && !target->start_time;
 	if (!target_has_only_our_setting(target, "JAVA_TOOL_OPTIONS", OUR_PROPERTY, theirs))
 		return NULL;
 	jvm->writes_map_at_exit = jvm->keeps_frame_pointers = true;
@@ -147,7 +147,7 @@ static off_t map_size(struct target *target)
 
 static bool request_is_due(const struct target *target, const struct jvm *jvm)
 {
-	if (!target->session->options->may_attach || target->has_exited ||
+	if (!target->may_attach || target->has_exited ||
 	    jvm->attach.state != JVM_ATTACH_IDLE || target->sample_time <= jvm->request_time)
 		return false;
 	if (target->is_stopping)
@@ -205,7 +205,7 @@ static struct error *poll_target(struct target *target)
 		return target_notice(
 			target, "Java frames have no names, as it wrote no map; that takes JDK 16 "
 				"or later, and either a normal exit or --attach");
-	if (jvm->writes_map_at_exit || target->session->options->may_attach)
+	if (jvm->writes_map_at_exit || target->may_attach)
 		return NULL;
 	return target_notice(target, "Java frames have no names; record it with -p or --attach, or "
 				     "run 'jcmd PID Compiler.perfmap' meanwhile");

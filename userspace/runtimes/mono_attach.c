@@ -299,7 +299,7 @@ static struct error *announce_images(struct mono_attachment *attachment)
 {
 	struct target *target = attachment->target;
 
-	if (!target->session->options->may_attach && !target->is_launched)
+	if (!target->may_attach && !target->is_launched)
 		return NULL;
 	while (target_has_room(target) &&
 	       (attachment->aot || attachment->images_read < attachment->images.count)) {

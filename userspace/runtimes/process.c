@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 
+#include "runtimes/attach_limit.h"
 #include "runtimes/code_files.h"
 
 #define QUEUE_ROOM (4 << 20)
@@ -107,6 +108,9 @@ struct error *process_adopt(struct process *process, const struct adapter *adapt
 	}
 	TRY(process_identify(process));
 	TRY(target_set_frame_pointers(&process->target, adapter->frame_pointers));
+	process->target.may_attach = runtimes->options.may_attach &&
+				     attach_limit_allows(runtimes->options.attach_limit,
+							 process->target.pid, process->target.name);
 	process->is_adapter_open = runtimes->options.is_live;
 	return process->is_adapter_open && adapter->open ? adapter->open(&process->target) : NULL;
 }

@@ -22,6 +22,7 @@ struct runtimes_options {
 	const struct logger *logger;
 	bool is_live;    /* else the stream is a file, and only maps and dumps are read */
 	bool may_attach; /* ask running processes for their methods over their own channels */
+	const char *const *attach_limit; /* see attach_limit.h */
 	bool wants_lines;
 	const char *nettrace_path;    /* keep CoreCLR's trace here, or NULL */
 	const char *recording_folder; /* when not live: also look for maps and dumps here */

@@ -95,6 +95,7 @@ static struct error *create_runtimes(struct session *session)
 		.is_live = true,
 		.may_attach = options->attaches || selection_has_tasks(selection) ||
 			      (selects_command(options) && !options->keeps_environment),
+		.attach_limit = options->attach_limit,
 		.wants_lines = options->wants_lines,
 		.nettrace_path = options->nettrace_path,
 		.command = options->command,

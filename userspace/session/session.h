@@ -21,6 +21,7 @@ struct session_options {
 	bool keeps_environment; /* do not load hooks into the command */
 	bool prints_to_stderr;	/* send the command's standard output there */
 	bool attaches;		/* even to processes that were not selected by id */
+	const char *const *attach_limit; /* see runtimes/attach_limit.h */
 	bool wants_lines;
 	const char *nettrace_path;
 	uint64_t delay;
