@@ -338,6 +338,18 @@ bool code_table_unload(struct range_map *table, uint64_t time, uint64_t start, u
 	return has_retired;
 }
 
+size_t code_table_erase_unseen(struct range_map *table)
+{
+	size_t count = 0;
+
+	range_map_for_each(piece, table, 0, UINT64_MAX)
+	{
+		if (!method_of(&piece)->view)
+			count += range_map_erase(table, piece.start, piece.end);
+	}
+	return count;
+}
+
 /* Gives this table its own copy of a method that another module, such as a parent's, has viewed. */
 static struct method *unshare(struct range_map *table, struct range piece)
 {

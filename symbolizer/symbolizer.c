@@ -207,6 +207,37 @@ void symbolizer_trim(struct symbolizer *symbolizer)
 	module_table_trim(&symbolizer->modules);
 }
 
+void symbolizer_set_budgets(struct symbolizer *symbolizer, size_t tables, size_t jit_names)
+{
+	symbolizer->options.memory_budget = tables;
+	symbolizer->code.budget = jit_names;
+}
+
+size_t symbolizer_jit_memory(const struct symbolizer *symbolizer)
+{
+	return symbolizer->code.memory;
+}
+
+size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, int *pid)
+{
+	struct process *largest = NULL;
+
+	hash_map_for_each(entry, &symbolizer->processes) {
+		struct process *process = entry->pointer;
+
+		if (!largest || range_map_count(&process->code) > range_map_count(&largest->code))
+			largest = process;
+	}
+	if (!largest)
+		return 0;
+	size_t count = code_table_erase_unseen(&largest->code);
+
+	largest->code_lost_time = max_u64(largest->code_lost_time, time);
+	process_touch(symbolizer, largest, 0);
+	*pid = largest->pid;
+	return count;
+}
+
 struct error *symbolizer_define_module(struct symbolizer *symbolizer, const struct module *fields,
 				       struct module **out)
 {

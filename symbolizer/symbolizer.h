@@ -67,6 +67,14 @@ void symbolizer_unload_code(struct symbolizer *symbolizer, int pid, uint64_t tim
 			    uint64_t size);
 /* Frees unused modules and tables past the budget. Counts as a change. Call about once a second. */
 void symbolizer_trim(struct symbolizer *symbolizer);
+/* Sets the budgets for tables that can be loaded again, and for JIT names, which cannot. */
+void symbolizer_set_budgets(struct symbolizer *symbolizer, size_t tables, size_t jit_names);
+size_t symbolizer_jit_memory(const struct symbolizer *symbolizer);
+/*
+ * Forgets the methods that no lookup has found in the process that has the most, and says how many.
+ * Their frames go unnamed. Counts as a change.
+ */
+size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, int *pid);
 
 /* Lookups. */
 
