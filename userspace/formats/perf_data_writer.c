@@ -144,7 +144,8 @@ static void add_tally(struct writer *writer, const struct event *event)
 	const struct tally *tally = &event->tally;
 
 	extension_write_event(&writer->records, event);
-	if (tally->kind != TALLY_LOST_IN_RING && tally->kind != TALLY_LOST_IN_QUEUE)
+	if (tally->kind != TALLY_LOST_IN_RING && tally->kind != TALLY_LOST_IN_QUEUE &&
+	    tally->kind != TALLY_LOST_UNWRITTEN)
 		return;
 	/* So that stock perf tells of the loss too. */
 	buffer_u64(record_begin(&writer->records, PERF_RECORD_LOST_SAMPLES, 0), tally->amount);

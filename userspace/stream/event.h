@@ -120,6 +120,7 @@ enum tally_kind {
 	TALLY_LOST_RUNTIME = 5,   /* runtime events and methods that a runtime dropped */
 	TALLY_TIME_ENABLED = 6,   /* nanoseconds; with the next, the extent of multiplexing */
 	TALLY_TIME_RUNNING = 7,
+	TALLY_LOST_UNWRITTEN = 8, /* samples that an earlier file of the agent failed to take */
 	TALLY_KIND_COUNT,
 };
 
