@@ -1,11 +1,10 @@
 // Reuses code addresses. Each generation of code is named BurnN and runs on a thread named
 // generationN, so every sample shows whether its name is right.
 //
-// Usage: Churn domains|dynamic|both SECONDS MILLISECONDS_PER_GENERATION [gc]
-// With 0 seconds it runs until its input ends. "gc" adds a thread that allocates without pause.
+// Usage: Churn domains|dynamic|both GENERATIONS CALLS_PER_GENERATION [gc]
+// A call takes about 60 microseconds. With 0 generations it runs until its input ends. "gc" adds a
+// thread that allocates without pause.
 using System;
-using System.Diagnostics;
-using System.Globalization;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
 using System.Threading;
@@ -15,20 +14,18 @@ namespace Churn
     public class Plugin : MarshalByRefObject
     {
         const MethodImplOptions Kept = MethodImplOptions.NoInlining;
-        const int Rounds = 50000;
+        public const int Rounds = 50000;
 
         // Alike but for the name, so that each lands where the last domain had another.
         [MethodImpl(Kept)] static long Burn0(long x) { for (int i = 0; i < Rounds; i++) x = x * 31 + (x >> 7); return x; }
         [MethodImpl(Kept)] static long Burn1(long x) { for (int i = 0; i < Rounds; i++) x = x * 31 + (x >> 7); return x; }
         [MethodImpl(Kept)] static long Burn2(long x) { for (int i = 0; i < Rounds; i++) x = x * 31 + (x >> 7); return x; }
 
-        public long Run(int number, long ticks)
+        public long Run(int number, int calls)
         {
-            long end = Stopwatch.GetTimestamp() + ticks;
             long x = 1;
-            do
+            for (int i = 0; i < calls; i++)
                 x += number == 0 ? Burn0(x) : number == 1 ? Burn1(x) : Burn2(x);
-            while (Stopwatch.GetTimestamp() < end);
             return x;
         }
     }
@@ -37,16 +34,16 @@ namespace Churn
     {
         static readonly object[] Kept = new object[50000];
 
-        static void RunDomain(int number, long ticks)
+        static void RunDomain(int number, int calls)
         {
             var domain = AppDomain.CreateDomain("plugin" + number);
             var plugin = (Plugin)domain.CreateInstanceAndUnwrap(typeof(Plugin).Assembly.FullName,
                                                                 typeof(Plugin).FullName);
-            plugin.Run(number, ticks);
+            plugin.Run(number, calls);
             AppDomain.Unload(domain);
         }
 
-        static Func<long, long> Compile(int number, int rounds)
+        static Func<long, long> Compile(int number)
         {
             var method = new DynamicMethod("Burn" + number, typeof(long), new[] { typeof(long) });
             var code = method.GetILGenerator();
@@ -62,20 +59,18 @@ namespace Churn
             code.Emit(OpCodes.Add);
             code.Emit(OpCodes.Dup);
             code.Emit(OpCodes.Stloc_0);
-            code.Emit(OpCodes.Ldc_I4, rounds);
+            code.Emit(OpCodes.Ldc_I4, Plugin.Rounds);
             code.Emit(OpCodes.Blt, loop);
             code.Emit(OpCodes.Ldarg_0);
             code.Emit(OpCodes.Ret);
             return (Func<long, long>)method.CreateDelegate(typeof(Func<long, long>));
         }
 
-        static void RunDynamic(int number, long ticks)
+        static void RunDynamic(int number, int calls)
         {
-            var burn = Compile(number, ticks == 0 ? 1 : 50000);
-            long end = Stopwatch.GetTimestamp() + ticks;
-            do
+            var burn = Compile(number);
+            for (int i = 0; i < calls; i++)
                 burn(3);
-            while (Stopwatch.GetTimestamp() < end);
         }
 
         static void Litter()
@@ -87,29 +82,28 @@ namespace Churn
         static void Main(string[] arguments)
         {
             string mode = arguments[0];
-            double seconds = double.Parse(arguments[1], CultureInfo.InvariantCulture);
-            long end = Stopwatch.GetTimestamp() + (long)(seconds * Stopwatch.Frequency);
-            long ticks = long.Parse(arguments[2]) * Stopwatch.Frequency / 1000;
+            int generations = int.Parse(arguments[1]);
+            int calls = int.Parse(arguments[2]);
             bool stops = false;
             int generation = 0;
 
             if (arguments.Length > 3)
                 new Thread(Litter) { IsBackground = true, Name = "litter" }.Start();
-            if (seconds == 0)
+            if (generations == 0)
                 new Thread(() => { Console.In.ReadToEnd(); Volatile.Write(ref stops, true); }).Start();
             Console.WriteLine("ready");
-            for (; seconds == 0 ? !Volatile.Read(ref stops) : Stopwatch.GetTimestamp() < end; generation++) {
+            for (; generations == 0 ? !Volatile.Read(ref stops) : generation < generations; generation++) {
                 int number = generation % 3;
                 bool isDynamic = mode == "dynamic" || (mode == "both" && generation % 2 == 1);
                 var thread = new Thread(() => {
                     if (isDynamic)
-                        RunDynamic(number, ticks);
+                        RunDynamic(number, calls);
                     else
-                        RunDomain(number, ticks);
+                        RunDomain(number, calls);
                 }) { Name = "generation" + number };
                 thread.Start();
                 thread.Join();
-                if (isDynamic && (ticks > 0 || generation % 100 == 0)) {
+                if (isDynamic && (calls > 0 || generation % 100 == 0)) {
                     GC.Collect();
                     GC.WaitForPendingFinalizers();
                 }

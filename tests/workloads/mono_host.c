@@ -41,6 +41,8 @@ int main(int count, char **arguments)
 	void *domain = start("host", "v4.0.30319");
 	void *assembly = open_assembly(domain, arguments[2]);
 
+	/* Mono started in private, but its class library's native half links against it. */
+	dlopen(arguments[1], RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
 	if (getenv("HOST_FORKS"))
 		become_daemon();
 	return assembly ? execute(domain, assembly, count - 2, arguments + 2) : 1;

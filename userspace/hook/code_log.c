@@ -49,8 +49,7 @@ struct dump_load {
 	uint64_t virtual_address;
 	uint64_t address;
 	uint64_t code_size;
-	/* Rises by 2 a record, and is odd for code in a chunk, which is all that can be unloaded.
-	 */
+	/* Rises by 2 a record, and is odd for code in a chunk: only that can be unloaded. */
 	uint64_t index;
 };
 
@@ -329,6 +328,11 @@ bool code_log_open(const char *folder)
 	buffer_append(&next.pending, &header, sizeof(header));
 
 	code_log_lock();
+	/* If the program closed the old file and someone deleted it, its methods are lost. */
+	if (dump.file.is_open && !output_is_reachable(&dump.file)) {
+		close_file();
+		dump.dropped++;
+	}
 	int fd = dump.file.fd;
 	uint64_t end = dump.file.is_open ? dump.file.size : 0;
 

@@ -1,5 +1,4 @@
-/* The two ways into a process: Mono's --profile option, and LD_PRELOAD for a host that embeds it.
- */
+/* The two ways in: Mono's --profile option, and LD_PRELOAD for a host that embeds it. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>

@@ -128,6 +128,13 @@ bool output_flush(struct output *output)
 	return !output->error;
 }
 
+bool output_is_reachable(struct output *output)
+{
+	struct stat status;
+
+	return check_descriptor(output, &status);
+}
+
 bool output_is_linked(struct output *output)
 {
 	struct stat status;

@@ -31,5 +31,7 @@ void output_close(struct output *output);
 
 /* True if nothing is left pending. */
 bool output_flush(struct output *output);
+/* Makes `fd` good again if the program has closed it. */
+bool output_is_reachable(struct output *output);
 /* False if the file has been deleted. */
 bool output_is_linked(struct output *output);
