@@ -91,12 +91,16 @@ static struct error *print_entry(const struct catalog_entry *entry, void *contex
 static struct error *print_catalog(struct listing *listing)
 {
 	CLEANUP(pmu_table_deinit) struct pmu_table pmus = {};
-	bool every_model = false;
+	char model[64] = "";
 
-	for (char **pattern = listing->patterns; *pattern; pattern++)
-		every_model |= strstr(*pattern, "::") != NULL;
+	for (char **pattern = listing->patterns; *pattern; pattern++) {
+		const char *end = strstr(*pattern, "::");
+
+		if (end)
+			snprintf(model, sizeof(model), "%.*s", (int)(end - *pattern), *pattern);
+	}
 	TRY(pmu_table_load(&pmus, NULL));
-	TRY(catalog_visit(&pmus, every_model, print_entry, listing));
+	TRY(catalog_visit(&pmus, model, print_entry, listing));
 	if (listing->count)
 		return NULL;
 	if (listing->only_open)
@@ -173,7 +177,7 @@ static const struct command list_command = {
 		"\n"
 		"Shows events, what they count, and whether they open here for this user.\n"
 		"A PATTERN is part of a name, a glob, or a kind: hw, sw, cache, pmu or pfm.\n"
-		"One with '::', such as 'skl::MEM_LOAD', also finds the events of other CPUs.\n"
+		"One that starts with a model, such as 'skl::MEM_LOAD', finds that CPU's events.\n"
 		"\n"
 		"      --open          show only the events that open\n"
 		"  -e, --event EVENTS  show what perf_event_open() is given for these\n",

@@ -79,7 +79,7 @@ static struct error *visit_libpfm_event(const struct libpfm_event *event, void *
 	return visitor->visit(&entry, visitor->context);
 }
 
-struct error *catalog_visit(struct pmu_table *pmus, bool every_model,
+struct error *catalog_visit(struct pmu_table *pmus, const char *other_model,
 			    struct error *(*visit)(const struct catalog_entry *, void *),
 			    void *context)
 {
@@ -90,7 +90,7 @@ struct error *catalog_visit(struct pmu_table *pmus, bool every_model,
 	vector_for_each(pmu, &pmus->pmus)
 		TRY(visit_pmu(pmus, pmu, &visitor));
 	error_destroy(libpfm_create(&library));
-	return library ? libpfm_visit(library, every_model, visit_libpfm_event, &visitor) : NULL;
+	return library ? libpfm_visit(library, other_model, visit_libpfm_event, &visitor) : NULL;
 }
 
 /* Case and the choice of separator make no difference to what was meant. */
@@ -152,33 +152,31 @@ struct error *suggestion_append(const struct suggestion *suggestion, struct erro
 	return error_create("%s; %s", cause->message, otherwise);
 }
 
-struct search {
-	struct suggestion here;
-	struct suggestion elsewhere;
-};
-
-static struct error *consider_entry(const struct catalog_entry *entry, void *context)
+static struct error *consider_entry(const struct catalog_entry *entry, void *suggestion)
 {
-	struct search *search = context;
-	struct suggestion *suggestion = entry->is_foreign ? &search->elsewhere : &search->here;
-
 	suggestion_consider(suggestion, entry->name);
 	for (size_t i = 0; i < ARRAY_SIZE(entry->aliases); i++)
 		suggestion_consider(suggestion, entry->aliases[i]);
 	return NULL;
 }
 
+static bool is_of_another_cpu(const char *name)
+{
+	OWNED(libpfm) library = NULL;
+
+	error_destroy(libpfm_create(&library));
+	return library && libpfm_knows(library, name);
+}
+
 struct error *catalog_unknown_event(struct pmu_table *pmus, const char *name)
 {
-	struct search search = { .here.word = name, .elsewhere.word = name };
+	struct suggestion suggestion = { .word = name };
 
-	TRY(catalog_visit(pmus, true, consider_entry, &search));
-	if (search.elsewhere.best[0] && search.elsewhere.distance == 0 &&
-	    !(search.here.best[0] && search.here.distance == 0))
-		return error_create(
-			"event '%s' belongs to %s; 'mixprof list' shows the events here", name,
-			pmus->core_count ? "another model of CPU"
-					 : "a PMU, and this machine has none");
-	return suggestion_append(&search.here, error_create("unknown event '%s'", name),
+	TRY(catalog_visit(pmus, NULL, consider_entry, &suggestion));
+	if ((!suggestion.best[0] || suggestion.distance > 0) && is_of_another_cpu(name))
+		return error_create("event '%s' belongs to another model of CPU; 'mixprof list' "
+				    "shows the events here",
+				    name);
+	return suggestion_append(&suggestion, error_create("unknown event '%s'", name),
 				 "'mixprof list' shows the events here");
 }

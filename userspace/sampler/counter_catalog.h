@@ -21,10 +21,10 @@ struct catalog_entry {
 };
 
 /*
- * Visits the entries, kind by kind, until one call fails. `every_model` adds the foreign ones. The
- * last kind is absent if libpfm4 is not installed.
+ * Visits the entries, kind by kind, until one call fails. `other_model`, libpfm4's name for a PMU
+ * or NULL, adds foreign ones. The last kind is absent if libpfm4 is not installed.
  */
-struct error *catalog_visit(struct pmu_table *pmus, bool every_model,
+struct error *catalog_visit(struct pmu_table *pmus, const char *other_model,
 			    struct error *(*visit)(const struct catalog_entry *, void *),
 			    void *context);
 

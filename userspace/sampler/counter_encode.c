@@ -314,5 +314,5 @@ struct error *counter_encode_libpfm(struct pmu_table *pmus, const char *name,
 		return NULL;
 	struct other_cores search = { pmus, library, name, terms, request, NULL };
 
-	return libpfm_visit(library, false, add_other_core, &search);
+	return libpfm_visit(library, NULL, add_other_core, &search);
 }

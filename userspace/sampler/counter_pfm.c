@@ -48,6 +48,15 @@ void libpfm_destroy(struct libpfm *library)
 	free(library);
 }
 
+/* The length of "model::EVENT" without the unit masks and attributes that follow. */
+static size_t base_length(const char *name)
+{
+	const char *separator = strstr(name, "::");
+	size_t start = separator ? separator + 2 - name : 0;
+
+	return start + strcspn(name + start, ":.");
+}
+
 struct error *libpfm_encode(const struct libpfm *library, const char *name,
 			    struct perf_event_attr *attr)
 {
@@ -60,7 +69,8 @@ struct error *libpfm_encode(const struct libpfm *library, const char *name,
 	if (status == PFM_ERR_NOTFOUND)
 		return error_from_errno(ENOENT, "libpfm4");
 	if (status != PFM_SUCCESS)
-		return error_create("%s", library->strerror(status));
+		return error_create("%s; 'mixprof list %.*s' shows its unit masks",
+				    library->strerror(status), (int)base_length(name), name);
 	/* libpfm4 sets these unasked, and some PMUs refuse any exclusion. */
 	if (!encoded.exclude_user && !encoded.exclude_kernel)
 		encoded.exclude_hv = false;
@@ -68,6 +78,46 @@ struct error *libpfm_encode(const struct libpfm *library, const char *name,
 		encoded.exclude_guest = false;
 	memcpy(attr, &encoded, PERF_ATTR_SIZE_VER1);
 	return NULL;
+}
+
+/* Steps through the hardware PMUs of every model. Start `number` at 0. */
+static bool next_pmu(const struct libpfm *library, int *number, pfm_pmu_info_t *pmu)
+{
+	/* The installed library may know more PMUs than the header that this was built with. */
+	while (*number < 4 * PFM_PMU_MAX) {
+		*pmu = (pfm_pmu_info_t){ .size = sizeof(*pmu) };
+		if (library->get_pmu_info((*number)++, pmu) == PFM_SUCCESS &&
+		    pmu->type != PFM_PMU_TYPE_OS_GENERIC)
+			return true;
+	}
+	return false;
+}
+
+static bool is_word(const char *word, const char *text, size_t length)
+{
+	return strncasecmp(word, text, length) == 0 && !word[length];
+}
+
+bool libpfm_knows(const struct libpfm *library, const char *name)
+{
+	const char *separator = strstr(name, "::");
+	const char *event = separator ? separator + 2 : name;
+	pfm_pmu_info_t pmu;
+
+	for (int number = 0; next_pmu(library, &number, &pmu);) {
+		if (separator ? !is_word(pmu.name, name, separator - name)
+			      : pmu.type != PFM_PMU_TYPE_CORE)
+			continue;
+		for (int index = pmu.first_event; index != -1;
+		     index = library->get_event_next(index)) {
+			pfm_event_info_t info = { .size = sizeof(info) };
+
+			if (library->get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS &&
+			    is_word(info.name, event, strcspn(event, ":.")))
+				return true;
+		}
+	}
+	return false;
 }
 
 struct visitor {
@@ -108,16 +158,14 @@ static struct error *visit_event(const struct libpfm *library, const pfm_pmu_inf
 	return has_masks ? NULL : visitor->visit(&event, visitor->context);
 }
 
-struct error *libpfm_visit(const struct libpfm *library, bool every_model,
+struct error *libpfm_visit(const struct libpfm *library, const char *other_model,
 			   struct error *(*visit)(const struct libpfm_event *, void *),
 			   void *context)
 {
-	/* The installed library may know more PMUs than the header that this was built with. */
-	for (int number = 0; number < 4 * PFM_PMU_MAX; number++) {
-		pfm_pmu_info_t pmu = { .size = sizeof(pmu) };
+	pfm_pmu_info_t pmu;
 
-		if (library->get_pmu_info(number, &pmu) != PFM_SUCCESS ||
-		    pmu.type == PFM_PMU_TYPE_OS_GENERIC || !(every_model || pmu.is_present))
+	for (int number = 0; next_pmu(library, &number, &pmu);) {
+		if (!pmu.is_present && !(other_model && strcasecmp(pmu.name, other_model) == 0))
 			continue;
 		for (int index = pmu.first_event; index != -1;
 		     index = library->get_event_next(index))

@@ -25,7 +25,10 @@ DEFINE_OWNED(libpfm)
 struct error *libpfm_encode(const struct libpfm *library, const char *name,
 			    struct perf_event_attr *attr);
 
-/* Visits this machine's events, or with `every_model` those of all CPUs, until one call fails. */
-struct error *libpfm_visit(const struct libpfm *library, bool every_model,
+/* Whether any model of CPU has the event. Its unit masks are not checked. */
+bool libpfm_knows(const struct libpfm *library, const char *name);
+
+/* Visits this machine's events and those of `other_model`, which may be NULL, until one fails. */
+struct error *libpfm_visit(const struct libpfm *library, const char *other_model,
 			   struct error *(*visit)(const struct libpfm_event *, void *),
 			   void *context);
