@@ -1,0 +1,106 @@
+"""Runs named shell steps on this host or in an emulated guest, and keeps what each one did.
+
+A guest takes seconds to boot, so it runs all of its steps at once and the tests judge them later.
+"""
+
+import collections
+import functools
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from harness import BUILD, MIXPROF, ROOT, WORKLOADS, build_mono, parse_perf_script, run, PERF_SCRIPT
+
+VM_RUN = ROOT / "scripts" / "vm-run"
+HOST = "arm64" if platform.machine() == "aarch64" else "amd64"
+# Read now, since each test has a home of its own.
+VM_CACHE = os.environ.get(
+    "VM_CACHE", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "vm-run")
+
+PRELUDE = f"""
+results=$PWD
+PATH=$PWD/bin:$PATH
+export HOME=$PWD
+nobody='setpriv --reuid 65534 --regid 65534 --clear-groups'
+record() {{ mixprof record -o "$results/$step.data" "$@"; }}
+# Records as an ordinary user who holds the capabilities in $1, such as +perfmon,+bpf.
+record_with() {{
+    capabilities=$1 && shift
+    home=$(mktemp -d) && chown 65534 "$home"
+    (cd "$home" && HOME=$home $nobody --inh-caps "$capabilities" --ambient-caps "$capabilities" \\
+        mixprof record "$@")
+    status=$?
+    [ ! -f "$home/perf.data" ] || cat "$home/perf.data" >"$results/$step.data"
+    rm -rf "$home"
+    return $status
+}}
+read_with_perf() {{ perf {" ".join(PERF_SCRIPT)} -f -i "$results/$step.data" >"$step.script"; }}
+# Runs a command until the step ends.
+beside() {{ "$@" >/dev/null & started="$started $!"; trap 'kill $started' EXIT; }}
+"""
+
+
+class Step(collections.namedtuple("Step", "base status stdout stderr")):
+    @property
+    def data(self):
+        """The recording of a step that succeeded."""
+        assert self.status == 0, self.stderr
+        return self.base.with_suffix(".data")
+
+    @property
+    def perf_samples(self):
+        """What the machine's own perf read from it."""
+        return parse_perf_script(self.data.with_suffix(".script").read_text())
+
+
+@functools.lru_cache(maxsize=None)
+def _build_for(arch):
+    if arch == HOST:
+        return MIXPROF.parent
+    run("make", "-C", ROOT, f"-j{os.cpu_count()}", "arm64", timeout=900,
+        env={**os.environ, "VM_CACHE": str(VM_CACHE)})
+    return BUILD / "arm64"
+
+
+def install(folder, arch=HOST):
+    """Puts mixprof, its hook and the workloads in folder/bin, where any user can run them."""
+    build = _build_for(arch)
+    target = folder / "bin"
+    target.mkdir()
+    folder.chmod(0o755)
+    for file in (build / "mixprof", *build.glob("*.so"), build_mono("KnownStacks.cs")):
+        shutil.copy(file, target)
+    compiler = "gcc" if arch == HOST else "aarch64-linux-gnu-gcc"
+    signed = ["-mbranch-protection=pac-ret"] if arch == "arm64" else []
+    run(compiler, "-O2", "-g", "-fomit-frame-pointer", "-D_GNU_SOURCE", *signed,
+        WORKLOADS / "counted.c", "-o", target / "counted")
+
+
+def run_steps(folder, steps, guest=None, **settings):
+    """Gives a Step for each name in `steps`. `settings` are vm-run's, such as VM_SMP."""
+    install(folder, guest or HOST)
+    script = PRELUDE
+    for name, commands in steps.items():
+        script += f"step={name}\n(\n{commands}\n) >$step.out 2>$step.err\necho $? >$step.status\n"
+    (folder / "steps").write_text(script)
+    if guest:
+        run(VM_RUN, guest, folder, "sh", "steps", timeout=900,
+            env={**os.environ, "VM_CACHE": str(VM_CACHE), **settings})
+    else:
+        run("sh", "steps", cwd=folder)
+
+    def read(name, suffix):
+        return (folder / name).with_suffix(suffix).read_text(errors="backslashreplace")
+
+    return {name: Step(folder / name, int(read(name, ".status")), read(name, ".out"),
+                       read(name, ".err")) for name in steps}
+
+
+def with_pmus(folder, files):
+    """A prefix that runs a command on a machine whose sysfs describes these PMUs."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text + "\n")
+    return ("unshare", "--mount", "sh", "-c",
+            'mount --bind "$0" /sys/bus/event_source/devices && exec "$@"', folder)
