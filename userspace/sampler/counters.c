@@ -319,7 +319,7 @@ static struct error *take_word(struct parser *parser, char word[static LONGEST_E
 
 static struct error *parse_event(struct parser *parser, uint32_t leader)
 {
-	char text[LONGEST_EVENT + 1];
+	char text[LONGEST_EVENT + 1] = "";
 
 	TRY(take_word(parser, text));
 	if (*parser->next == '{')
