@@ -7,12 +7,15 @@ import collections
 import functools
 import os
 import platform
+import re
 import shutil
+import tempfile
 from pathlib import Path
 
-from harness import BUILD, MIXPROF, ROOT, WORKLOADS, build_mono, parse_perf_script, run, PERF_SCRIPT
+from harness import (BUILD, MIXPROF, PERF_SCRIPT, ROOT, WORKLOADS, assert_share, build_mono,
+                     mixprof_stacks, parse_perf_script, run)
+from known_stacks import MONO, assert_known_stacks
 
-VM_RUN = ROOT / "scripts" / "vm-run"
 HOST = "arm64" if platform.machine() == "aarch64" else "amd64"
 # Read now, since each test has a home of its own.
 VM_CACHE = os.environ.get(
@@ -20,14 +23,17 @@ VM_CACHE = os.environ.get(
 
 PRELUDE = f"""
 results=$PWD
-PATH=$PWD/bin:$PATH
+# Another user cannot reach this folder, and a guest reads it slowly.
+cp -r bin "$SCRATCH" && chmod -R a+rX "$SCRATCH"
+bin=$SCRATCH/bin
+PATH=$bin:$PATH
 export HOME=$PWD
 nobody='setpriv --reuid 65534 --regid 65534 --clear-groups'
 record() {{ mixprof record -o "$results/$step.data" "$@"; }}
 # Records as an ordinary user who holds the capabilities in $1, such as +perfmon,+bpf.
 record_with() {{
     capabilities=$1 && shift
-    home=$(mktemp -d) && chown 65534 "$home"
+    home=$(mktemp -d -p "$SCRATCH") && chown 65534 "$home"
     (cd "$home" && HOME=$home $nobody --inh-caps "$capabilities" --ambient-caps "$capabilities" \\
         mixprof record "$@")
     status=$?
@@ -36,8 +42,13 @@ record_with() {{
     return $status
 }}
 read_with_perf() {{ perf {" ".join(PERF_SCRIPT)} -f -i "$results/$step.data" >"$step.script"; }}
-# Runs a command until the step ends.
-beside() {{ "$@" >/dev/null & started="$started $!"; trap 'kill $started' EXIT; }}
+# What these do lasts until the step ends. Only a guest may change a setting.
+defer() {{ deferred="$1; $deferred"; trap 'eval "$deferred"' EXIT; }}
+beside() {{ "$@" >/dev/null & defer "kill $!"; }}
+setting() {{
+    defer "echo $(cat /proc/sys/kernel/$1) >/proc/sys/kernel/$1"
+    echo "$2" >/proc/sys/kernel/$1
+}}
 """
 
 
@@ -54,6 +65,11 @@ class Step(collections.namedtuple("Step", "base status stdout stderr")):
         return parse_perf_script(self.data.with_suffix(".script").read_text())
 
 
+def vm_run(*arguments, **settings):
+    return run(ROOT / "scripts" / "vm-run", *arguments, timeout=900,
+               env={**os.environ, "VM_CACHE": str(VM_CACHE), **settings})
+
+
 @functools.lru_cache(maxsize=None)
 def _build_for(arch):
     if arch == HOST:
@@ -64,16 +80,17 @@ def _build_for(arch):
 
 
 def install(folder, arch=HOST):
-    """Puts mixprof, its hook and the workloads in folder/bin, where any user can run them."""
+    """Puts mixprof, its hook and the workloads in folder/bin."""
     build = _build_for(arch)
     target = folder / "bin"
     target.mkdir()
-    folder.chmod(0o755)
     for file in (build / "mixprof", *build.glob("*.so"), build_mono("KnownStacks.cs")):
         shutil.copy(file, target)
-    compiler = "gcc" if arch == HOST else "aarch64-linux-gnu-gcc"
+    compiler = ["gcc"]
+    if arch != HOST:
+        compiler = ["aarch64-linux-gnu-gcc", "--sysroot", vm_run("sysroot").stdout.strip()]
     signed = ["-mbranch-protection=pac-ret"] if arch == "arm64" else []
-    run(compiler, "-O2", "-g", "-fomit-frame-pointer", "-D_GNU_SOURCE", *signed,
+    run(*compiler, "-O2", "-g", "-fomit-frame-pointer", "-D_GNU_SOURCE", *signed,
         WORKLOADS / "counted.c", "-o", target / "counted")
 
 
@@ -85,10 +102,10 @@ def run_steps(folder, steps, guest=None, **settings):
         script += f"step={name}\n(\n{commands}\n) >$step.out 2>$step.err\necho $? >$step.status\n"
     (folder / "steps").write_text(script)
     if guest:
-        run(VM_RUN, guest, folder, "sh", "steps", timeout=900,
-            env={**os.environ, "VM_CACHE": str(VM_CACHE), **settings})
+        vm_run(guest, folder, "env", "SCRATCH=/tmp", "/bin/sh", "steps", **settings)
     else:
-        run("sh", "steps", cwd=folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            run("env", f"SCRATCH={scratch}", "sh", "steps", cwd=folder)
 
     def read(name, suffix):
         return (folder / name).with_suffix(suffix).read_text(errors="backslashreplace")
@@ -104,3 +121,26 @@ def with_pmus(folder, files):
         (folder / name).write_text(text + "\n")
     return ("unshare", "--mount", "sh", "-c",
             'mount --bind "$0" /sys/bus/event_source/devices && exec "$@"', folder)
+
+
+def kernel_share(step):
+    """The share of a step's samples that were unwound in the kernel."""
+    match = re.search(r"([\d.]+)% unwound in the kernel", step.stderr)
+    print(match[0] if match else "none unwound in the kernel")
+    return float(match[1]) / 100 if match else 0
+
+
+def assert_whole_split(path):
+    """Requires whole stacks for the samples in `counted split` or `counted spin`."""
+    def is_whole(stack):
+        ours = [name for name in stack if name in ("_start", "main", "split")]
+        return stack[0] == "_start" and ours == ["_start", "main", "split"]
+
+    stacks = mixprof_stacks(path)
+    assert_share(stacks, is_whole, 0.99,
+                 among=lambda stack: "three_parts" in stack or "one_part" in stack)
+
+
+def assert_mono_stacks(path, *flags):
+    """Judges a run of KnownStacks.exe with the scenarios plain, callbacks and corlib."""
+    assert_known_stacks(mixprof_stacks(path, *flags), MONO, 0.99, ("Plain", "Callbacks", "Corlib"))

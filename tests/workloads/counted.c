@@ -1,12 +1,12 @@
 /*
  * Work whose counts are known.
  *
- *   split ROUNDS COUNT  each round, three_parts() runs 3 * COUNT instructions and one_part() COUNT
- *   signal ROUNDS COUNT the same inside a signal handler
- *   spin SECONDS        split until it has used that much CPU time
- *   faults PAGES        faults in three_parts_of_faults() and one_part_of_faults(); prints its total
- *   misses STEPS        chase() misses the cache at every step, and one_part() never
- *   tick                interrupts CPU 0 every 50 microseconds until it is killed
+ * - split ROUNDS COUNT: each round, three_parts() runs 3 * COUNT instructions and one_part() COUNT.
+ * - signal ROUNDS COUNT: the same inside a signal handler.
+ * - spin SECONDS: split until it has used that much CPU time.
+ * - faults PAGES: faults in three_parts_of_faults() and one_part_of_faults(); prints its total.
+ * - misses STEPS: chase() misses the cache at every step, and one_part() never.
+ * - tick: interrupts CPU 0 every 50 microseconds until it is killed.
  */
 #include <linux/perf_event.h>
 #include <signal.h>
