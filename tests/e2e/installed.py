@@ -1,4 +1,4 @@
-"""Finds what scripts/install-runtimes installs, and compiles C# for .NET without NuGet."""
+"""Finds what the install scripts provide, and compiles C# for .NET without NuGet."""
 
 import functools
 import json
@@ -14,10 +14,10 @@ FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mix
 DOTNET_VERSIONS = (8, 10)
 
 
-def _find(name, relative):
+def _find(name, relative, script="install-runtimes"):
     if not (FOLDER / name / ".installed").exists():
         complain = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        complain(f"{name} is not installed; run scripts/install-runtimes")
+        complain(f"{name} is not installed; run scripts/{script}")
     return FOLDER / name / relative
 
 
@@ -35,6 +35,18 @@ def python_313():
 
 def samply():
     return _find("samply", "bin/samply")
+
+
+def pprof():
+    return _find("pprof", "pprof", "install-viewers")
+
+
+def speedscope_schema():
+    return _find("speedscope", "file-format-schema.json", "install-viewers")
+
+
+def hotspot_parser():
+    return _find("hotspot", "hotspot-perfparser", "install-viewers")
 
 
 def csc():

@@ -70,7 +70,7 @@ def rows(text):
 
 
 def pprof(*arguments):
-    return run(installed._find("pprof", "pprof"), "-symbolize=none", *arguments).stdout
+    return run(installed.pprof(), "-symbolize=none", *arguments).stdout
 
 
 def pprof_totals(path):
@@ -83,8 +83,7 @@ def pprof_totals(path):
 
 def load_speedscope(path):
     document = json.loads(Path(path).read_text())
-    schema = installed._find("speedscope", "file-format-schema.json")
-    jsonschema.validate(document, json.loads(schema.read_text()))
+    jsonschema.validate(document, json.loads(installed.speedscope_schema().read_text()))
     return document
 
 
@@ -122,8 +121,8 @@ def test_functions_agree_with_perf_report(by_perf, event):
 
 
 def test_totals_and_filters_agree_with_perf_report(by_perf):
-    theirs = rows(run("perf", "report", "-i", by_perf, "--stdio", "-g", "none", "--sort", "sym",
-                      "--symbols", "main").stdout)[0]
+    table = run("perf", "report", "-i", by_perf, "--stdio", "-g", "none", "--sort", "sym").stdout
+    theirs = next(row for row in rows(table) if row[3] == "main")
     ours = rows(report(by_perf, "--stdio", "-e", "cpu-clock", "--symbols", "main"))
     assert [row[:2] for row in ours] == [[theirs[1], theirs[0]]]
 
@@ -185,8 +184,8 @@ def test_trees_show_callers_and_callees(tree):
 def test_lines_and_inlines_agree_with_addr2line(tree):
     assert_share(mixprof_stacks(tree, "--inline"), lambda stack: stack[-2:] == ("spin", "step"),
                  0.95, among=lambda stack: stack[-1] in ("spin", "step"), minimum=20)
-    offsets = re.findall(r"^\n\t +(\w+) spin$", mixprof("script", "-i", tree, "-F", "ip,sym").stdout,
-                         re.M)
+    script = mixprof("script", "-i", tree, "-F", "ip,sym").stdout
+    offsets = re.findall(r"^\n\t +(\w+) spin$", script, re.M)
     places = run("addr2line", "-e", build_native("report_tree.c"), *offsets).stdout
     expected = collections.Counter(map(int, re.findall(r":(\d+)", places)))
     found = {row["line"]: row["self_samples"] for row in summary(tree, "--lines")["rows"]
