@@ -8,6 +8,9 @@
 /* Exits are not followed, since a process is still sampled after its leader's. */
 #define IDLE_TIME (120 * SECOND)
 #define UNTAUGHT_IDLE_TIME (10 * SECOND)
+/* In a process that unloads code, new code may be replaced before its rules arrive. */
+#define PROBATION_TIME (5 * SECOND)
+#define CHURN_MEMORY (60 * SECOND)
 #define PAGES_TRACKED (CACHE_BUCKETS * CACHE_WAYS * 2)
 
 /* Rules that samples up to a time may have used after their code was gone. */
@@ -23,6 +26,8 @@ struct pupil {
 	uint32_t misses;
 	struct hash_map runs; /* by page: what was last installed */
 	VECTOR(struct stale_page) stale;
+	uint64_t churns_until;
+	struct hash_map probation; /* by page: the time before which it is not taught */
 };
 
 struct teacher {
@@ -49,6 +54,7 @@ static void destroy_pupil(struct teacher *teacher, struct pupil *pupil)
 		rule_store_evict(&teacher->store, pupil->address_space, entry->key);
 	teacher->tracked_pages -= pupil->runs.count;
 	hash_map_deinit(&pupil->runs);
+	hash_map_deinit(&pupil->probation);
 	vector_deinit(&pupil->stale);
 	free(pupil);
 }
@@ -58,12 +64,18 @@ static void dismiss(struct teacher *teacher, int pid)
 	destroy_pupil(teacher, hash_map_remove(&teacher->pupils, pid));
 }
 
+static bool has_passed(struct hash_entry *entry, void *time)
+{
+	return entry->number <= *(uint64_t *)time;
+}
+
 static bool dismiss_if_idle(struct hash_entry *entry, void *context)
 {
 	struct teacher *teacher = context;
 	struct pupil *pupil = entry->pointer;
 	uint64_t patience = pupil->runs.count ? IDLE_TIME : UNTAUGHT_IDLE_TIME;
 
+	hash_map_remove_if(&pupil->probation, has_passed, &teacher->last_sweep);
 	if (pupil->last_sample_time + patience > teacher->last_sweep)
 		return false;
 	destroy_pupil(teacher, pupil);
@@ -142,6 +154,33 @@ static struct error *evict_range(struct teacher *teacher, int pid, uint64_t star
 	return NULL;
 }
 
+static struct error *note_load(struct teacher *teacher, const struct event *event)
+{
+	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
+	uint64_t page = page_of(event->code.start);
+
+	for (;
+	     pupil && event->time < pupil->churns_until &&
+	     page < event->code.start + event->code.size && pupil->probation.count < PAGES_TRACKED;
+	     page += UNWIND_PAGE_SIZE) {
+		struct hash_entry *entry = hash_map_insert(&pupil->probation, page);
+
+		TRY_ALLOC(entry);
+		entry->number = event->time + PROBATION_TIME;
+	}
+	return evict_range(teacher, event->pid, event->code.start, event->code.size);
+}
+
+static struct error *note_unload(struct teacher *teacher, const struct event *event)
+{
+	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
+
+	if (pupil)
+		pupil->churns_until = event->time + CHURN_MEMORY;
+	/* What is loaded over the rest of a lone method evicts it then. */
+	return evict_range(teacher, event->pid, event->unload.start, event->unload.size ?: 1);
+}
+
 static bool used_stale_rule(struct teacher *teacher, const struct pupil *pupil,
 			    const struct event *event, uint64_t address)
 {
@@ -181,9 +220,11 @@ static void cut_at_stale_rule(struct teacher *teacher, struct pupil *pupil, stru
 static struct error *teach(struct teacher *teacher, struct pupil *pupil, const struct event *event,
 			   uint64_t address)
 {
+	const struct hash_entry *probation = hash_map_find(&pupil->probation, page_of(address));
 	struct rule_store *store = &teacher->store;
 
-	if (cache_find_rule(store->cache, pupil->address_space, address) ||
+	if ((probation && event->time < probation->number) ||
+	    cache_find_rule(store->cache, pupil->address_space, address) ||
 	    unwinder_rule(teacher->unwinder, event->pid, event->time, address).kind ==
 		    UNWIND_RULE_NONE)
 		return NULL;
@@ -231,11 +272,9 @@ static struct error *observe(struct teacher *teacher, struct event *event)
 	case EVENT_MAPPING:
 		return evict_range(teacher, event->pid, event->mapping.start, event->mapping.size);
 	case EVENT_CODE_LOAD:
-		return evict_range(teacher, event->pid, event->code.start, event->code.size);
+		return note_load(teacher, event);
 	case EVENT_CODE_UNLOAD:
-		/* What is loaded over the rest of a lone method evicts it then. */
-		return evict_range(teacher, event->pid, event->unload.start,
-				   event->unload.size ?: 1);
+		return note_unload(teacher, event);
 	case EVENT_TRAITS:
 		return evict_range(teacher, event->pid, 0, UINT64_MAX);
 	case EVENT_NAME:
