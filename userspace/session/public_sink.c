@@ -1,0 +1,99 @@
+#include "session/public_sink.h"
+
+#include <errno.h>
+
+static void pass_warning(void *context, const char *message)
+{
+	const struct mixprof_callbacks *callbacks = context;
+
+	if (callbacks->on_warning)
+		callbacks->on_warning(callbacks->context, message);
+}
+
+static struct mixprof_frame publish_frame(const struct frame *frame, bool is_in_kernel)
+{
+	bool is_managed = frame->module && frame->module->kind == MODULE_JIT;
+
+	return (struct mixprof_frame){
+		.address = frame->address,
+		.offset = frame->offset,
+		.function = frame->symbol ? frame->symbol->name : NULL,
+		.module = frame->module ? frame->module->path : NULL,
+		.kind = is_in_kernel ? MIXPROF_FRAME_KERNEL
+			: is_managed ? MIXPROF_FRAME_MANAGED
+				     : MIXPROF_FRAME_NATIVE,
+	};
+}
+
+static struct error *publish_sample(struct public_sink *sink, const struct event *event)
+{
+	const struct sample *sample = &event->sample;
+
+	TRY_ALLOC(vector_reserve(&sink->frames, sample->depth));
+	TRY_ALLOC(vector_reserve(&sink->frame_pointers, sample->depth));
+	for (uint32_t i = 0; i < sample->depth; i++) {
+		sink->frames.items[i] = publish_frame(&sample->frames[i], i < sample->kernel_depth);
+		sink->frame_pointers.items[i] = &sink->frames.items[i];
+	}
+
+	struct mixprof_sample published = {
+		.time = event->time,
+		.pid = event->pid,
+		.tid = event->tid,
+		.cpu = event->cpu,
+		.process_name = sample->process_name,
+		.thread_name = sample->thread_name,
+		.cgroup = sample->cgroup,
+		.frames = sink->frame_pointers.items,
+		.depth = sample->depth,
+		.is_truncated = sample->truncation != TRUNCATION_NONE,
+	};
+
+	for (uint32_t i = 0; i < max_u64(sample->group_size, 1) && !sink->has_enough; i++) {
+		published.event = sink->info->counters[sample->counter + i].name;
+		published.period = sample->group_size ? sample->group_periods[i] : sample->period;
+		sink->has_enough = !sink->callbacks.on_sample(sink->callbacks.context, &published);
+	}
+	return NULL;
+}
+
+static struct error *public_begin(struct sink *base, const struct stream_info *info)
+{
+	container_of(base, struct public_sink, sink)->info = info;
+	return NULL;
+}
+
+static struct error *public_consume(struct sink *base, struct event *event)
+{
+	struct public_sink *sink = container_of(base, struct public_sink, sink);
+
+	if (sink->has_enough)
+		return sink->fails_when_enough ? error_from_errno(ECANCELED, "reading") : NULL;
+	TRY(quality_count(&sink->quality, event));
+	if (event->kind == EVENT_NOTICE)
+		pass_warning(&sink->callbacks, event->notice);
+	if (event->kind == EVENT_SAMPLE && sink->callbacks.on_sample)
+		return publish_sample(sink, event);
+	return NULL;
+}
+
+void public_sink_init(struct public_sink *sink, const struct mixprof_callbacks *callbacks)
+{
+	static const struct sink_operations operations = {
+		.begin = public_begin,
+		.consume = public_consume,
+	};
+
+	*sink = (struct public_sink){
+		.sink.operations = &operations,
+		.logger = { pass_warning, &sink->callbacks },
+		.callbacks = *callbacks,
+	};
+}
+
+void public_sink_deinit(struct public_sink *sink)
+{
+	quality_deinit(&sink->quality);
+	vector_deinit(&sink->frames);
+	vector_deinit(&sink->frame_pointers);
+}
