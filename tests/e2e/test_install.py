@@ -59,10 +59,10 @@ def test_the_debian_package_profiles_mono(tmp_path):
 
 
 def test_uninstalling_leaves_no_file(tmp_path):
-    run("make", "-s", "install", f"DESTDIR={tmp_path}", cwd=ROOT)
-    assert (tmp_path / "usr/local/bin/mixprof").exists()
-    run("make", "-s", "uninstall", f"DESTDIR={tmp_path}", cwd=ROOT)
-    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
+    run("make", "-s", "install", f"DESTDIR={tmp_path}/stage", cwd=ROOT)
+    assert (tmp_path / "stage/usr/local/bin/mixprof").exists()
+    run("make", "-s", "uninstall", f"DESTDIR={tmp_path}/stage", cwd=ROOT)
+    assert [path for path in tmp_path.glob("stage/**/*") if not path.is_dir()] == []
 
 
 def test_the_example_profiles_mono_through_the_library(prefix):

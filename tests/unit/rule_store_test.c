@@ -4,7 +4,7 @@
 
 #define SPACES 16
 #define PAGES 64
-#define STEPS 40000 /* enough to wrap the ring of rows several times */
+#define STEPS 60000 /* enough to wrap the ring of rows several times */
 
 /* A version stands for a page's code, and decides its rows. 0 is no code. */
 static uint32_t row_width(uint32_t version)
