@@ -3,8 +3,8 @@
 #include "common/text.h"
 
 static const struct exporter *const exporters[] = {
-	&text_exporter,   &json_exporter,  &folded_exporter,
-	&script_exporter, &pprof_exporter, &speedscope_exporter,
+	&text_exporter,  &json_exporter,       &folded_exporter, &script_exporter,
+	&pprof_exporter, &speedscope_exporter, &html_exporter,
 };
 
 struct error *exporter_find(const char *name, const struct exporter **out)

@@ -69,6 +69,7 @@ extern const struct exporter folded_exporter;
 extern const struct exporter script_exporter;
 extern const struct exporter pprof_exporter;
 extern const struct exporter speedscope_exporter;
+extern const struct exporter html_exporter;
 
 struct error *exporter_find(const char *name, const struct exporter **out);
 /* The format that the file's extension implies, or NULL. */
