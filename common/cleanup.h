@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* For a struct with a `_deinit` function: CLEANUP(buffer_deinit) struct buffer text = {}; */
-#define CLEANUP(function) __attribute__((cleanup(function)))
+#define CLEANUP(function) __attribute__((cleanup(function), unused))
 
 /* Lets OWNED(name) declare a `struct name *` that name_destroy() releases. */
 #define DEFINE_OWNED(name)                                                                         \

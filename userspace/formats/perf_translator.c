@@ -113,7 +113,7 @@ static void judge_foreign_stack(const struct perf_event_attr *attr, struct sampl
 		return;
 	if (sample->depth > sample->kernel_depth + 1)
 		sample->flags |= SAMPLE_GUESSED;
-	if (sample->depth == (attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH))
+	if (sample->depth == (uint32_t)(attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH))
 		sample->truncation = TRUNCATION_DEPTH;
 }
 
