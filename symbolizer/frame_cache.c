@@ -1,21 +1,28 @@
 #include "symbolizer/frame_cache.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
+#define HUGE_PAGE_SIZE (2 << 20)
 #define FIRST_SET_COUNT 1024
 #define SET_SIZE (FRAME_CACHE_WAYS * sizeof(struct cached_frame))
 
 /* Starts again, empty. calloc() leaves pages untouched, which aligned_alloc() could not. */
 static bool resize(struct frame_cache *cache, size_t set_count)
 {
-	void *memory = calloc(set_count + 1, SET_SIZE);
+	size_t size = set_count * SET_SIZE;
+	size_t alignment = size < HUGE_PAGE_SIZE ? SET_SIZE : HUGE_PAGE_SIZE;
+	void *memory = calloc(size + alignment, 1);
 
 	cache->conflicts = 0;
 	if (!memory)
 		return false;
 	free(cache->memory);
 	cache->memory = memory;
-	cache->frames = (void *)align_up((uintptr_t)memory, SET_SIZE);
+	cache->frames = (void *)align_up((uintptr_t)memory, alignment);
+	/* Lookups land all over it, so with small pages most of them would miss the TLB. */
+	if (alignment == HUGE_PAGE_SIZE)
+		madvise(cache->frames, size, MADV_HUGEPAGE);
 	cache->set_count = set_count;
 	return true;
 }

@@ -121,14 +121,20 @@ void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
 	struct process *process = process_at(symbolizer, pid, time);
 	bool is_present = process && time >= process->changed_time;
 
-	for (size_t i = 0; i < count; i++)
-		__builtin_prefetch(frame_cache_set(&symbolizer->cache, pid, addresses[i]));
+	for (size_t i = 0; i < count; i++) {
+		const struct cached_frame *set =
+			frame_cache_set(&symbolizer->cache, pid, addresses[i]);
+
+		__builtin_prefetch(&set[0]);
+		__builtin_prefetch(&set[1]);
+	}
 	for (size_t i = 0; i < count; i++) {
 		const struct frame *known =
 			is_present ? recall(symbolizer, process, addresses[i]) : NULL;
 
 		if (known) {
 			frames[i] = *known;
+			__builtin_prefetch(known->symbol); /* for whoever asked */
 		} else if (process) {
 			frames[i] = resolve_slowly(symbolizer, process, time, addresses[i]);
 			if (is_present)

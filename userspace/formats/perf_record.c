@@ -137,8 +137,8 @@ static struct error *read_counters(struct perf_record_decoder *decoder, uint64_t
 }
 
 /* Drops the context markers. The first address after each is where the CPU was interrupted. */
-static void read_callchain(struct perf_record_decoder *decoder, struct cursor chain,
-			   struct sample *sample)
+static void read_callchain(struct perf_record_decoder *decoder, const uint8_t *chain,
+			   size_t length, struct sample *sample)
 {
 	uint64_t context =
 		sample->flags & SAMPLE_IN_KERNEL_MODE ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
@@ -148,9 +148,10 @@ static void read_callchain(struct perf_record_decoder *decoder, struct cursor ch
 	uint32_t depth = 0;
 	uint32_t kernel_depth = 0;
 
-	while (cursor_remaining(&chain)) {
-		uint64_t address = cursor_u64(&chain);
+	for (size_t i = 0; i < length; i++) {
+		uint64_t address;
 
+		memcpy(&address, chain + i * sizeof(address), sizeof(address));
 		if (address >= PERF_CONTEXT_MAX) {
 			if (address == CONTEXT_USER_DEFERRED)
 				break;
@@ -321,7 +322,7 @@ static struct error *decode_sample(struct perf_record_decoder *decoder,
 	/* The sampled address and the user pc may each add a frame. */
 	TRY_ALLOC(vector_reserve(&decoder->addresses, length + 2));
 	sample->addresses = decoder->addresses.items;
-	read_callchain(decoder, cursor_over(chain, length * sizeof(uint64_t)), sample);
+	read_callchain(decoder, chain, length, sample);
 	if (type & PERF_SAMPLE_RAW)
 		cursor_bytes(body, cursor_u32(body));
 	if (type & PERF_SAMPLE_BRANCH_STACK)

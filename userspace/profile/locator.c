@@ -154,9 +154,12 @@ static struct error *locate_function(struct locator *locator, const struct frame
 	return add_location(locator, location, id);
 }
 
-static struct error *remember_symbol(struct locator *locator, const struct frame *frame,
-				     struct hash_entry *recent)
+static struct error *remember_symbol(struct locator *locator, const struct frame *frame)
 {
+	struct hash_entry *recent = &locator->recent_symbols[frame->symbol->id % RECENT_SYMBOLS];
+
+	if (recent->key == frame->symbol->id)
+		return NULL;
 	struct hash_entry *entry = hash_map_insert(&locator->symbols, frame->symbol->id);
 	uint32_t id;
 
@@ -274,6 +277,27 @@ static struct error *push_frame(struct locator *locator, const struct frame *fra
 	return NULL;
 }
 
+/* The usual case, in a tight loop. Stops at a frame that needs more, and returns its index. */
+static uint32_t push_recent_symbols(struct locator *locator, const struct sample *sample,
+				    uint32_t first)
+{
+	uint32_t *next = locator->stack.items + locator->stack.count;
+	const struct frame *frames = sample->frames;
+	uint32_t depth = sample->depth;
+	uint32_t i = first;
+
+	for (; i < depth && frames[i].symbol; i++) {
+		uint64_t key = frames[i].symbol->id;
+		const struct hash_entry *recent = &locator->recent_symbols[key % RECENT_SYMBOLS];
+
+		if (recent->key != key)
+			break;
+		*next++ = recent->number;
+	}
+	locator->stack.count += i - first;
+	return i;
+}
+
 struct error *locator_locate(struct locator *locator, const struct sample *sample,
 			     struct profile_stack *out)
 {
@@ -281,19 +305,17 @@ struct error *locator_locate(struct locator *locator, const struct sample *sampl
 	bool by_symbol = !keeps_addresses(locator);
 
 	stack->count = 0;
-	for (uint32_t i = 0; i < sample->depth; i++) {
+	for (uint32_t i = 0; i < sample->depth;) {
 		const struct frame *frame = &sample->frames[i];
 
 		if (!by_symbol || !frame->symbol) {
 			TRY(push_frame(locator, frame));
+			i++;
 			continue;
 		}
-		uint64_t key = frame->symbol->id;
-		struct hash_entry *recent = &locator->recent_symbols[key % RECENT_SYMBOLS];
-
-		if (recent->key != key)
-			TRY(remember_symbol(locator, frame, recent));
-		TRY_ALLOC(vector_push(stack, recent->number));
+		TRY(remember_symbol(locator, frame));
+		TRY_ALLOC(vector_reserve(stack, stack->count + sample->depth));
+		i = push_recent_symbols(locator, sample, i);
 	}
 	if (!sample->depth)
 		TRY(push_frame(locator, &(struct frame){}));
