@@ -1,3 +1,4 @@
+#undef __clang_analyzer__ /* its macros would hide the definitions */
 #include "common/error.h"
 
 #include <errno.h>

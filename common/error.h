@@ -23,6 +23,15 @@ struct error *error_wrap(struct error *cause, const char *format, ...) printf_li
 	__attribute__((returns_nonnull));
 struct error *error_no_memory(void) __attribute__((returns_nonnull));
 
+#ifdef __clang_analyzer__
+/* The analyzer of clang 14 ignores returns_nonnull, and would follow failures that return NULL. */
+#define ERROR_NONNULL(call) ((call) ?: (__builtin_unreachable(), NULL))
+#define error_create(...) ERROR_NONNULL(error_create(__VA_ARGS__))
+#define error_from_errno(...) ERROR_NONNULL(error_from_errno(__VA_ARGS__))
+#define error_wrap(...) ERROR_NONNULL(error_wrap(__VA_ARGS__))
+#define error_no_memory() ERROR_NONNULL(error_no_memory())
+#endif
+
 void error_destroy(struct error *error);
 DEFINE_OWNED(error)
 

@@ -137,8 +137,8 @@ static struct error *read_counters(struct perf_record_decoder *decoder, uint64_t
 }
 
 /* Drops the context markers. The first address after each is where the CPU was interrupted. */
-static void read_callchain(struct perf_record_decoder *decoder, const uint8_t *chain,
-			   size_t length, struct sample *sample)
+static void read_callchain(struct perf_record_decoder *decoder, const uint8_t *chain, size_t length,
+			   struct sample *sample)
 {
 	uint64_t context =
 		sample->flags & SAMPLE_IN_KERNEL_MODE ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;

@@ -13,6 +13,6 @@ void locator_destroy(struct locator *locator);
 void locator_use_symbolizer(struct locator *locator, struct symbolizer *symbolizer);
 /* The stack holds until the next call. */
 struct error *locator_locate(struct locator *locator, const struct sample *sample,
-			     struct profile_stack *stack);
+			     struct profile_stack *out);
 struct error *locator_apply_late_name(struct locator *locator, const struct module *module,
 				      const struct symbol *symbol);
