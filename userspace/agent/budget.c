@@ -1,0 +1,183 @@
+#include "agent/budget.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+
+#include "agent/usage.h"
+#include "common/clock.h"
+
+#define MEBIBYTE (UINT64_C(1) << 20)
+#define MOST_TABLE_MEMORY (16 * MEBIBYTE)
+#define LEAST_TABLE_MEMORY MEBIBYTE
+#define MEMORY_CHECK_INTERVAL SECOND
+#define CHECKS_BEFORE_STOPPING 5
+#define SHEDDING_INTERVAL (10 * SECOND)
+/* One is not enough, since reading a large program's tables is costly at any rate. */
+#define WINDOWS_BEFORE_SLOWING 2
+#define LARGEST_DIVISOR 32
+
+/* Shares of the cap on memory. */
+#define TIGHT 0.85
+#define ROOMY 0.6
+#define FOR_TABLES 0.25
+#define FOR_JIT_NAMES 0.625
+#define WORTH_FREEING 0.05
+
+static uint64_t share_of_memory(const struct budget *budget, double share)
+{
+	return (uint64_t)((double)budget->options.max_memory * share);
+}
+
+static void set_table_memory(struct budget *budget, uint64_t size)
+{
+	uint64_t most = min_u64(MOST_TABLE_MEMORY, share_of_memory(budget, FOR_TABLES));
+
+	budget->table_memory = max_u64(min_u64(size, most), LEAST_TABLE_MEMORY);
+	symbolizer_set_budgets(session_symbolizer(budget->session), budget->table_memory,
+			       share_of_memory(budget, FOR_JIT_NAMES));
+}
+
+void budget_init(struct budget *budget, const struct budget_options *options,
+		 struct session *session, struct metrics *metrics, struct sink *sink)
+{
+	*budget = (struct budget){ *options, session, metrics, sink, .divisor = 1 };
+	set_table_memory(budget, MOST_TABLE_MEMORY);
+	metrics_set(metrics, METRIC_MEMORY_LIMIT, options->max_memory);
+	metrics_set(metrics, METRIC_RATE_DIVISOR, 1);
+}
+
+/* `cap` is the flag to blame, or NULL if the rate is going back up. */
+static struct error *set_divisor(struct budget *budget, uint64_t time, uint32_t divisor,
+				 const char *cap)
+{
+	char *notice = budget->slow_down_notice;
+
+	if (divisor > LARGEST_DIVISOR)
+		return NULL;
+	budget->divisor = divisor;
+	session_slow_down(budget->session, divisor);
+	metrics_set(budget->metrics, METRIC_RATE_DIVISOR, divisor);
+	*notice = '\0';
+	if (divisor == 1)
+		return sink_notice(budget->sink, time, 0, "sampling at the full rate again");
+	snprintf(notice, sizeof(budget->slow_down_notice),
+		 "sampling at 1/%u of the rate to stay within %s; each sample weighs %u times as "
+		 "much",
+		 divisor, cap ?: "the caps", divisor);
+	return sink_notice(budget->sink, time, 0, "%s", notice);
+}
+
+static struct error *check_cpu(struct budget *budget, uint64_t time, uint64_t now)
+{
+	if (now < budget->window_time + budget->options.cpu_window)
+		return NULL;
+	uint64_t cpu_time = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+	double used =
+		(double)(cpu_time - budget->window_cpu_time) / (double)(now - budget->window_time);
+
+	budget->window_time = now;
+	budget->window_cpu_time = cpu_time;
+	budget->windows_over_cpu =
+		used > budget->options.max_cpu ? budget->windows_over_cpu + 1 : 0;
+	if (budget->windows_over_cpu >= WINDOWS_BEFORE_SLOWING)
+		return set_divisor(budget, time, budget->divisor * 2, "--max-cpu");
+	/* Twice the rate costs at most twice as much. */
+	if (budget->divisor > 1 && used < 0.4 * budget->options.max_cpu &&
+	    !budget->checks_over_memory)
+		return set_divisor(budget, time, budget->divisor / 2, NULL);
+	return NULL;
+}
+
+static struct error *shed_jit_names(struct budget *budget, uint64_t time, uint64_t now)
+{
+	int pid;
+	size_t count = symbolizer_shed_code(session_symbolizer(budget->session), time, &pid);
+
+	budget->next_shedding = now + SHEDDING_INTERVAL;
+	if (!count)
+		return NULL;
+	metrics_add(budget->metrics, METRIC_EVICTIONS, 1);
+	return sink_notice(
+		budget->sink, time, pid,
+		"forgot %zu methods of pid %d that had not been sampled, so they will be "
+		"unnamed; raise --max-memory",
+		count, pid);
+}
+
+static struct error *shrink_tables(struct budget *budget, uint64_t time, bool is_over)
+{
+	if (budget->table_memory == LEAST_TABLE_MEMORY)
+		return NULL;
+	set_table_memory(budget, is_over ? 0 : budget->table_memory / 2);
+	symbolizer_trim(session_symbolizer(budget->session));
+	metrics_add(budget->metrics, METRIC_EVICTIONS, 1);
+	return sink_notice(budget->sink, time, 0,
+			   "keeping only %" PRIu64
+			   " MiB of symbols and unwind rules to stay within "
+			   "--max-memory, which costs CPU",
+			   budget->table_memory / MEBIBYTE);
+}
+
+/* Takes the steps that cost least first, and all at once if the cap has been passed. */
+static struct error *free_memory(struct budget *budget, uint64_t time, uint64_t now, bool is_over)
+{
+	uint64_t worthwhile = share_of_memory(budget, WORTH_FREEING);
+	bool had_no_tables = budget->table_memory == LEAST_TABLE_MEMORY;
+
+	TRY(shrink_tables(budget, time, is_over));
+	if ((is_over || (had_no_tables && now >= budget->next_shedding)) &&
+	    symbolizer_jit_memory(session_symbolizer(budget->session)) > worthwhile)
+		TRY(shed_jit_names(budget, time, now));
+	if (is_over && session_queued_bytes(budget->session) > worthwhile)
+		TRY(set_divisor(budget, time, budget->divisor * 2, "--max-memory"));
+	malloc_trim(0);
+	return NULL;
+}
+
+static uint64_t needed_memory(const struct budget *budget)
+{
+	uint64_t resident = usage_resident_bytes();
+
+	return resident > share_of_memory(budget, TIGHT) && malloc_trim(0) ? usage_resident_bytes()
+									   : resident;
+}
+
+static struct error *check_memory(struct budget *budget, uint64_t time, uint64_t now)
+{
+	if (now < budget->next_memory_check)
+		return NULL;
+	uint64_t jit_memory = symbolizer_jit_memory(session_symbolizer(budget->session));
+	uint64_t resident = needed_memory(budget);
+	bool is_over = resident > budget->options.max_memory;
+
+	metrics_set(budget->metrics, METRIC_JIT_BYTES, jit_memory);
+	budget->next_memory_check = now + MEMORY_CHECK_INTERVAL;
+	budget->checks_over_memory = is_over ? budget->checks_over_memory + 1 : 0;
+	if (budget->checks_over_memory > CHECKS_BEFORE_STOPPING)
+		return error_create("the agent needs %" PRIu64
+				    " MiB and has no more to free; raise "
+				    "--max-memory, lower -m, or sample less with -G",
+				    resident / MEBIBYTE + 1);
+	if (resident > share_of_memory(budget, TIGHT)) {
+		budget->is_memory_tight = true;
+		return free_memory(budget, time, now, is_over);
+	}
+	if (resident < share_of_memory(budget, ROOMY)) {
+		budget->is_memory_tight = false;
+		set_table_memory(budget, budget->table_memory + MEBIBYTE);
+	}
+	/* One process with a vast number of methods must not leave all others unnamed. */
+	if (jit_memory >= share_of_memory(budget, FOR_JIT_NAMES) && now >= budget->next_shedding)
+		return shed_jit_names(budget, time, now);
+	return NULL;
+}
+
+struct error *budget_check(struct budget *budget, uint64_t time, bool *is_newly_tight)
+{
+	bool was_tight = budget->is_memory_tight;
+	uint64_t now = clock_now();
+
+	TRY(check_memory(budget, time, now));
+	*is_newly_tight = budget->is_memory_tight && !was_tight;
+	return check_cpu(budget, time, now);
+}

@@ -1,0 +1,43 @@
+/*
+ * Keeps the agent within its caps. Near the cap on memory it frees tables that can be read again,
+ * and then JIT names that no sample has needed. Past the cap on CPU it halves the sampling rate,
+ * which doubles each sample's weight. It undoes what it can when there is room, and says each step.
+ */
+#pragma once
+
+#include "agent/metrics.h"
+#include "session/session.h"
+
+struct budget_options {
+	uint64_t max_memory; /* resident */
+	double max_cpu;      /* in CPUs */
+	uint64_t cpu_window; /* over which that is averaged */
+};
+
+struct budget {
+	struct budget_options options;
+	struct session *session;
+	struct metrics *metrics;
+	struct sink *sink; /* takes the notices */
+
+	uint64_t next_memory_check;
+	uint64_t next_shedding;
+	size_t table_memory;
+	unsigned int checks_over_memory;
+	bool is_memory_tight;
+
+	uint64_t window_time;
+	uint64_t window_cpu_time;
+	unsigned int windows_over_cpu;
+	uint32_t divisor;
+	char slow_down_notice[160]; /* empty at the full rate */
+};
+
+/* All pointers are borrowed. */
+void budget_init(struct budget *budget, const struct budget_options *options,
+		 struct session *session, struct metrics *metrics, struct sink *sink);
+/*
+ * Call between rounds, with the stream's time. Sets `is_newly_tight` when the caller should free
+ * what it can too. Fails if memory stays over its cap with nothing left to free.
+ */
+struct error *budget_check(struct budget *budget, uint64_t time, bool *is_newly_tight);
