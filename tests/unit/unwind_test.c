@@ -251,7 +251,7 @@ TEST(announced_unwind_records_give_rules)
 
 TEST(damaged_cfi_never_gives_rules_outside_its_function)
 {
-	const struct unwind_memory stack = { STACK, (const uint8_t[64]){}, 64 };
+	const struct unwind_memory stack = { STACK, (const uint8_t[64]){}, 64, 0 };
 	unsigned int seed = 1;
 
 	for (int round = 0; round < 20000; round++) {

@@ -125,6 +125,7 @@ struct unwind_memory {
 	uint64_t start;
 	const uint8_t *bytes;
 	size_t size;
+	uint64_t red_zone_word; /* stands in for what an expression reads just below; 0 for none */
 };
 
 static inline bool stack_read(const struct unwind_memory *stack, uint64_t address, void *word)
@@ -140,7 +141,8 @@ static inline bool stack_read(const struct unwind_memory *stack, uint64_t addres
 enum cfi_outcome {
 	CFI_DONE,
 	CFI_OUTSIDE_STACK,
-	CFI_UNUSABLE, /* it is malformed, or needs a register that is not known */
+	CFI_IN_RED_ZONE, /* it needs a word from just below the stack that is at hand */
+	CFI_UNUSABLE,    /* it is malformed, or needs a register that is not known */
 };
 
 /* Turns the registers of a frame at `address` into those of its caller. */

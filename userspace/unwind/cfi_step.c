@@ -5,6 +5,7 @@
 
 #define MAX_OPERANDS 32
 #define MAX_OPERATIONS 1000
+#define RED_ZONE_SIZE 128
 
 /* Failure is sticky, as it is in the cursor. */
 struct machine {
@@ -13,7 +14,7 @@ struct machine {
 	const struct unwind_memory *stack;
 	uint64_t operands[MAX_OPERANDS];
 	size_t count;
-	bool left_stack;
+	enum cfi_outcome failure; /* of a read */
 };
 
 static bool is_known(const struct registers *registers, uint64_t number)
@@ -61,8 +62,13 @@ static uint64_t load(struct machine *machine, unsigned int size)
 	if (machine->code.failed || size < 1 || size > 8)
 		return fail(machine);
 	if (!stack_read(machine->stack, address, &word)) {
-		machine->left_stack = true;
-		return fail(machine);
+		bool is_in_red_zone = machine->stack->start - address <= RED_ZONE_SIZE;
+
+		word = machine->stack->red_zone_word;
+		if (!is_in_red_zone || !word) {
+			machine->failure = is_in_red_zone ? CFI_IN_RED_ZONE : CFI_OUTSIDE_STACK;
+			return fail(machine);
+		}
 	}
 	return word & (UINT64_MAX >> (64 - 8 * size));
 }
@@ -220,8 +226,8 @@ static enum cfi_outcome evaluate(const struct cfi_location *location, const uint
 	for (int i = 0; i < MAX_OPERATIONS && cursor_remaining(&machine.code); i++)
 		run_operation(&machine);
 	*result = pop(&machine);
-	if (machine.left_stack)
-		return CFI_OUTSIDE_STACK;
+	if (machine.failure != CFI_DONE)
+		return machine.failure;
 	return machine.code.failed || cursor_remaining(&machine.code) ? CFI_UNUSABLE : CFI_DONE;
 }
 

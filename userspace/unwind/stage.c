@@ -75,6 +75,42 @@ static enum truncation step_by_rule(struct walk *walk, const struct unwind_rule 
 	return result == UNWIND_UNREADABLE ? TRUNCATION_COPY : TRUNCATION_BAD_FRAME;
 }
 
+/*
+ * OpenSSL's SHA-2 keeps its first stack pointer in the red zone, which the kernel's own copies
+ * leave out. It has another in its frame: the first word that points a little way up at a return
+ * address.
+ */
+static uint64_t guess_first_sp(const struct walk *walk)
+{
+	uint64_t word;
+	uint64_t pointee;
+
+	for (uint64_t at = walk->state.sp;
+	     at < walk->state.sp + UNWIND_PAGE_SIZE && stack_read(&walk->stack, at, &word);
+	     at += 8) {
+		if (word - at < UNWIND_PAGE_SIZE && stack_read(&walk->stack, word, &pointee) &&
+		    target_mapping(&walk->target, pointee))
+			return word;
+	}
+	return 0;
+}
+
+static enum cfi_outcome step_by_cfi(struct walk *walk, const struct native_place *place)
+{
+	const struct architecture *architecture = walk->target.architecture;
+	uint64_t address = unwind_lookup_address(&walk->state) - place->bias;
+	struct unwind_memory stack = walk->stack;
+	enum cfi_outcome outcome =
+		cfi_step(architecture, &place->function, address, &stack, walk->registers);
+
+	if (outcome != CFI_IN_RED_ZONE)
+		return outcome;
+	stack.red_zone_word = guess_first_sp(walk);
+	outcome = cfi_step(architecture, &place->function, address, &stack, walk->registers);
+	walk->is_guessed |= outcome == CFI_DONE;
+	return outcome;
+}
+
 static enum truncation step_with_registers(struct walk *walk, const struct unwind_rule *rule)
 {
 	uint64_t address = unwind_lookup_address(&walk->state);
@@ -86,8 +122,7 @@ static enum truncation step_with_registers(struct walk *walk, const struct unwin
 	    place.has_function &&
 	    (rule->kind != UNWIND_RULE_SIGNAL ||
 	     place.function.return_column == walk->target.architecture->pc))
-		outcome = cfi_step(walk->target.architecture, &place.function, address - place.bias,
-				   &walk->stack, walk->registers);
+		outcome = step_by_cfi(walk, &place);
 	if (outcome == CFI_DONE) {
 		struct unwind_state callee = walk->state;
 
@@ -99,7 +134,7 @@ static enum truncation step_with_registers(struct walk *walk, const struct unwin
 		return TRUNCATION_NONE;
 	}
 	if (rule->kind == UNWIND_RULE_COMPLEX)
-		return outcome == CFI_OUTSIDE_STACK ? TRUNCATION_COPY : TRUNCATION_NO_RULE;
+		return outcome == CFI_UNUSABLE ? TRUNCATION_NO_RULE : TRUNCATION_COPY;
 
 	enum truncation truncation = step_by_rule(walk, rule);
 
@@ -187,7 +222,9 @@ static enum truncation walk_copy(struct walk *walk, const struct stack_copy *cop
 
 	if ((copy->known_registers & needed) != needed)
 		return TRUNCATION_NO_RULE;
-	walk->stack = (struct unwind_memory){ copy->start, copy->bytes, copy->size };
+	walk->stack = (struct unwind_memory){ .start = copy->start,
+					      .bytes = copy->bytes,
+					      .size = copy->size };
 	walk->state.address_mask = mask_of(architecture->address_bits[0]);
 	walk->state.is_interrupted = copy->is_interrupted;
 	state_from_registers(walk, copy->registers, copy->known_registers);
