@@ -1,5 +1,6 @@
 #include "symbolizer/dwarf_file.h"
 
+#include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <limits.h>
 #include <zstd.h>
@@ -70,6 +71,7 @@ static struct dwarf_file *open_alone(const struct elf_file *source)
 
 	if (!file || !source || elf_file_has_changed(source))
 		return NULL;
+	file->source = source;
 	file->elf = elf_file_begin(source);
 	if (!file->elf || !prepare_sections(file))
 		return NULL;
@@ -111,6 +113,41 @@ struct dwarf_file *dwarf_file_create(const struct elf_file *source, struct file_
 	dwarf_setalt(file->dwarf, file->shared->dwarf);
 	file->memory += file->shared->memory;
 	return take(file);
+}
+
+static bool is_special_file(const struct buffer *path)
+{
+	struct stat status;
+
+	return path->failed || (stat((char *)path->data, &status) == 0 && !S_ISREG(status.st_mode));
+}
+
+/* libdw opens whatever a skeleton names, and would wait for ever on a FIFO. */
+static bool leads_to_special_file(const struct dwarf_file *file, Dwarf_Die *skeleton)
+{
+	CLEANUP(buffer_deinit) struct buffer beside = {};
+	CLEANUP(buffer_deinit) struct buffer built = {};
+	Dwarf_Attribute attribute;
+	const char *folder = dwarf_formstring(dwarf_attr(skeleton, DW_AT_comp_dir, &attribute));
+	const char *name =
+		dwarf_formstring(dwarf_attr(skeleton, DW_AT_dwo_name, &attribute)
+					 ?: dwarf_attr(skeleton, DW_AT_GNU_dwo_name, &attribute));
+
+	resolve_link(file->source, name ?: "", &beside);
+	resolve_link(file->source, folder ?: ".", &built);
+	buffer_printf(&built, "/%s", name ?: "");
+	return is_special_file(&beside) || is_special_file(&built);
+}
+
+Dwarf_Die dwarf_file_unit_contents(const struct dwarf_file *file, Dwarf_Die *unit)
+{
+	Dwarf_Die split = {};
+	uint8_t type;
+
+	if (dwarf_cu_info(unit->cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) == 0 &&
+	    type == DW_UT_skeleton && !leads_to_special_file(file, unit))
+		dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
+	return split.addr ? split : *unit;
 }
 
 void dwarf_file_destroy(struct dwarf_file *file)

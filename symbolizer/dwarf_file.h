@@ -1,4 +1,4 @@
-/* Opens a file's DWARF, however it is compressed, and without letting libdw open other files. */
+/* Opens a file's DWARF, however it is compressed. libdw itself opens only .dwo files. */
 #pragma once
 
 #include <elfutils/libdw.h>
@@ -6,6 +6,7 @@
 #include "symbolizer/file_search.h"
 
 struct dwarf_file {
+	const struct elf_file *source;
 	Dwarf *dwarf;
 	size_t memory;
 
@@ -19,3 +20,5 @@ struct dwarf_file {
 struct dwarf_file *dwarf_file_create(const struct elf_file *source, struct file_search *search);
 void dwarf_file_destroy(struct dwarf_file *file);
 DEFINE_OWNED(dwarf_file)
+/* The unit itself, or the half of it that -gsplit-dwarf left in a .dwo file. */
+Dwarf_Die dwarf_file_unit_contents(const struct dwarf_file *file, Dwarf_Die *unit);

@@ -56,8 +56,7 @@ static void sort_spans(span_vector *spans)
 		qsort(spans->items, spans->count, sizeof(*spans->items), compare_spans);
 }
 
-static bool find_span(struct source_lines *lines, const span_vector *spans, uint64_t address,
-		      Dwarf_Die *die)
+static bool find_span(Dwarf *dwarf, const span_vector *spans, uint64_t address, Dwarf_Die *die)
 {
 	size_t low = 0;
 
@@ -71,7 +70,7 @@ static bool find_span(struct source_lines *lines, const span_vector *spans, uint
 	}
 	for (size_t tried = 0; low-- && tried < MAX_DEPTH; tried++) {
 		if (address < spans->items[low].end)
-			return dwarf_offdie(lines->file->dwarf, spans->items[low].die, die);
+			return dwarf_offdie(dwarf, spans->items[low].die, die);
 	}
 	return false;
 }
@@ -129,7 +128,8 @@ static void collect_functions(span_vector *spans, Dwarf_Die *parent, int depth)
 	} while (dwarf_siblingof(&die, &die) == 0);
 }
 
-static const span_vector *functions_of(struct source_lines *lines, Dwarf_Die *unit)
+static const span_vector *functions_of(struct source_lines *lines, Dwarf_Die *unit,
+				       Dwarf_Die *contents)
 {
 	span_vector *spans = hash_map_get(&lines->functions, dwarf_dieoffset(unit));
 
@@ -140,7 +140,7 @@ static const span_vector *functions_of(struct source_lines *lines, Dwarf_Die *un
 		free(spans);
 		return NULL;
 	}
-	collect_functions(spans, unit, 0);
+	collect_functions(spans, contents, 0);
 	sort_spans(spans);
 	lines->memory += spans->capacity * sizeof(*spans->items);
 	return spans;
@@ -240,11 +240,12 @@ static size_t trace(struct source_lines *lines, uint64_t address,
 	Dwarf_Die unit;
 	int number;
 
-	if (!find_span(lines, &lines->units, address, &unit))
+	if (!find_span(lines->file->dwarf, &lines->units, address, &unit))
 		return index;
-	const span_vector *functions = functions_of(lines, &unit);
+	Dwarf_Die contents = dwarf_file_unit_contents(lines->file, &unit);
+	const span_vector *functions = functions_of(lines, &unit, &contents);
 
-	if (functions && find_span(lines, functions, address, &scope)) {
+	if (functions && find_span(dwarf_cu_getdwarf(contents.cu), functions, address, &scope)) {
 		while (index && find_inlined_call(&scope, address, 0, &scope)) {
 			set_call_site(lines, &unit, &scope, &frames[index]);
 			frames[--index].function = function_name(lines, &scope);
