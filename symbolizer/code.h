@@ -4,6 +4,8 @@
 #include "common/macros.h"
 
 #define BUILD_ID_MAX 20
+/* What the kernel adds to the path of a mapped file that has been unlinked. */
+#define DELETED_SUFFIX " (deleted)"
 
 struct build_id {
 	uint8_t size; /* 0 when there is none */

@@ -7,8 +7,6 @@
 #include "common/text.h"
 #include "symbolizer/kernel.h"
 
-#define DELETED " (deleted)"
-
 static struct mapping_entry *mapping_of(const struct range *range)
 {
 	return container_of(range->value, struct mapping_entry, shared);
@@ -160,8 +158,8 @@ static struct module_entry *file_module(struct symbolizer *symbolizer, uint64_t 
 	struct module fields = { .kind = MODULE_NATIVE, .path = path, .build_id = info->build_id };
 
 	snprintf(path, sizeof(path), "%s", info->path ?: "");
-	if (text_ends_with(path, DELETED))
-		path[strlen(path) - strlen(DELETED)] = '\0';
+	if (text_ends_with(path, DELETED_SUFFIX))
+		path[strlen(path) - strlen(DELETED_SUFFIX)] = '\0';
 	/* A 32-bit process has a vDSO that is not ours. */
 	if (strcmp(path, VDSO_PATH) == 0 && info->start <= UINT32_MAX &&
 	    symbolizer->options.is_live)

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/hash.h"
+#include "common/text.h"
 #include "formats/perf_format.h"
 
 #define MAX_MODULES 16384
@@ -46,7 +47,10 @@ void catalog_deinit(struct catalog *catalog)
 
 static uint64_t inode_key(const char *path, uint64_t start)
 {
-	return hash_combine(hash_bytes(path, strlen(path)), start);
+	/* A mapping's path may have this ending, but its module's never does. */
+	size_t ending = text_ends_with(path, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0;
+
+	return hash_combine(hash_bytes(path, strlen(path) - ending), start);
 }
 
 struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping_info *mapping)
