@@ -10,11 +10,11 @@
 #define IDLE_TIME (2 * SECOND)
 #define EDITION_MASK UINT64_C(0xff)
 
-struct error *code_files_create(struct process *process)
+struct error *code_files_create(struct jit_process *process)
 {
 	if (process->files)
 		return NULL;
-	TRY(process_identify(process));
+	TRY(jit_process_identify(process));
 	TRY_ALLOC(process->files = calloc(1, sizeof(*process->files)));
 	process->files->dump_file.fd = -1;
 	process->files->map_file.fd = -1;
@@ -57,7 +57,7 @@ void code_files_destroy(struct code_files *files)
 	free(files);
 }
 
-static struct error *note_arrival(struct process *process, struct code_file *file,
+static struct error *note_arrival(struct jit_process *process, struct code_file *file,
 				  const struct file_tail *tail)
 {
 	struct arrival arrival = { tail->size, file->checked_time, UINT64_MAX, file->checked_time };
@@ -79,7 +79,7 @@ static struct error *note_arrival(struct process *process, struct code_file *fil
 	return NULL;
 }
 
-static struct error *refresh_file(struct process *process, struct code_file *file,
+static struct error *refresh_file(struct jit_process *process, struct code_file *file,
 				  struct file_tail *tail)
 {
 	struct code_files *files = process->files;
@@ -139,7 +139,7 @@ static bool stream_is_monotonic(const struct runtimes *runtimes)
 }
 
 /* Relates the dump's clock to the stream's, given its first load. */
-static void settle_clock(struct process *process, const struct jitdump *dump, uint64_t first)
+static void settle_clock(struct jit_process *process, const struct jitdump *dump, uint64_t first)
 {
 	struct code_files *files = process->files;
 	uint64_t time = first - process->target.clock_offset;
@@ -171,7 +171,7 @@ static uint64_t entry_key(const struct code_info *code)
 	return hash_combine(hash_bytes(code->name, strlen(code->name)), code->start);
 }
 
-static struct error *scout_dump(struct process *process)
+static struct error *scout_dump(struct jit_process *process)
 {
 	struct code_files *files = process->files;
 	struct jitdump_load load;
@@ -222,7 +222,7 @@ static bool repeats_last_edition(struct code_files *files, const struct code_inf
 
 static bool retire_if_left_out(struct hash_entry *entry, void *context)
 {
-	struct process *process = context;
+	struct jit_process *process = context;
 	struct event event = {
 		.kind = EVENT_CODE_UNLOAD,
 		.time = process->target.time,
@@ -233,7 +233,7 @@ static bool retire_if_left_out(struct hash_entry *entry, void *context)
 	       event_queue_push(&process->queue, &event);
 }
 
-static struct error *check_map(struct process *process)
+static struct error *check_map(struct jit_process *process)
 {
 	struct code_file *file = &process->files->map_file;
 	const struct perf_map *map = &process->files->map;
@@ -253,7 +253,7 @@ static struct error *check_map(struct process *process)
 	return NULL;
 }
 
-struct error *code_files_refresh(struct process *process)
+struct error *code_files_refresh(struct jit_process *process)
 {
 	struct target *target = &process->target;
 
@@ -282,14 +282,14 @@ struct error *code_files_refresh(struct process *process)
 		files->needs_sweep = false;
 		hash_map_remove_if(&files->in_map, retire_if_left_out, process);
 	}
-	if (target->jitdump_path && process_path_is_in_folder(process, dump->path))
+	if (target->jitdump_path && jit_process_path_is_in_folder(process, dump->path))
 		free_read_space(dump->fd, files->dump.tail.position, &dump->freed);
 	if (target->has_perf_map && target->owns_perf_map)
 		free_read_space(map->fd, tail->position, &map->freed);
 	return NULL;
 }
 
-static bool rewrite(struct process *process, enum code_source source, struct code_file *file)
+static bool rewrite(struct jit_process *process, enum code_source source, struct code_file *file)
 {
 	const struct adapter *adapter = process->adapter;
 
@@ -298,7 +298,7 @@ static bool rewrite(struct process *process, enum code_source source, struct cod
 	       adapter->rewrite(&process->target, source, &file->next, &file->scratch);
 }
 
-static void read_dump(struct process *process, struct code_files *files)
+static void read_dump(struct jit_process *process, struct code_files *files)
 {
 	struct code_file *file = &files->dump_file;
 	struct jitdump_load load;
@@ -324,7 +324,7 @@ static void read_dump(struct process *process, struct code_files *files)
 	}
 }
 
-static struct error *read_map(struct process *process, struct code_files *files)
+static struct error *read_map(struct jit_process *process, struct code_files *files)
 {
 	struct code_file *file = &files->map_file;
 	struct perf_map *map = &files->map;
@@ -355,7 +355,7 @@ static struct error *read_map(struct process *process, struct code_files *files)
 	return NULL;
 }
 
-struct error *code_files_peek(struct process *process, struct code_file **out)
+struct error *code_files_peek(struct jit_process *process, struct code_file **out)
 {
 	struct code_files *files = process->files;
 
@@ -446,7 +446,7 @@ static struct error *report_map(struct target *target, struct code_files *files)
 	return NULL;
 }
 
-struct error *code_files_report(struct process *process)
+struct error *code_files_report(struct jit_process *process)
 {
 	struct target *target = &process->target;
 

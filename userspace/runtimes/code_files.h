@@ -72,21 +72,21 @@ struct code_files {
 
 bool mapping_is_jitdump_marker(const struct mapping_info *mapping);
 /* Opens the jitdump at once, since it may soon be unlinked. */
-struct error *code_files_take_marker(struct process *process, const struct event *mapping);
+struct error *code_files_take_marker(struct jit_process *process, const struct event *mapping);
 /* Looks for the files that have not been found, and for a map that has been replaced. */
-struct error *code_files_search(struct process *process);
+struct error *code_files_search(struct jit_process *process);
 
 /* code_files.c */
 
-struct error *code_files_create(struct process *process);
+struct error *code_files_create(struct jit_process *process);
 void code_files_destroy(struct code_files *files);
 /* Starts one of the files afresh, on `fd`, which it takes over. */
 void code_files_restart(struct code_files *files, struct code_file *file, int fd);
 /* Finds out what has been written, and grants a round's worth of reading. */
-struct error *code_files_refresh(struct process *process);
+struct error *code_files_refresh(struct jit_process *process);
 /* The file whose `next` is earliest, the jitdump first, or NULL. Clear `has_next` to go on. */
-struct error *code_files_peek(struct process *process, struct code_file **out);
+struct error *code_files_peek(struct jit_process *process, struct code_file **out);
 /* Whether this round's reading ended before the files did. */
 bool code_files_are_behind(const struct code_files *files);
 /* Sends notices about all that could not be used. */
-struct error *code_files_report(struct process *process);
+struct error *code_files_report(struct jit_process *process);

@@ -34,7 +34,7 @@ bool mapping_is_jitdump_marker(const struct mapping_info *mapping)
 	return marker_pid(mapping->path);
 }
 
-static struct error *adopt(struct process *process, struct code_file *file, int fd,
+static struct error *adopt(struct jit_process *process, struct code_file *file, int fd,
 			   const char *path)
 {
 	struct code_files *files = process->files;
@@ -61,7 +61,7 @@ static uint64_t changed_wall_time(int fd)
 }
 
 /* Consumes the result of an attempt to open `path`. */
-static struct error *consider(struct process *process, struct code_file *file, const char *path,
+static struct error *consider(struct jit_process *process, struct code_file *file, const char *path,
 			      struct error *failure, int fd)
 {
 	OWNED(error) error = failure;
@@ -73,7 +73,7 @@ static struct error *consider(struct process *process, struct code_file *file, c
 				     error->message);
 
 	uint64_t wall_time = changed_wall_time(fd);
-	bool is_stale = wall_time < process_oldest_wall_time(process);
+	bool is_stale = wall_time < jit_process_oldest_wall_time(process);
 
 	if (is_stale && !process->runtimes->options.is_live) {
 		close(fd);
@@ -86,7 +86,7 @@ static struct error *consider(struct process *process, struct code_file *file, c
 	return NULL;
 }
 
-static struct error *try_in_target(struct process *process, struct code_file *file,
+static struct error *try_in_target(struct jit_process *process, struct code_file *file,
 				   const char *folder, const char *name)
 {
 	char path[PATH_MAX];
@@ -102,8 +102,8 @@ static struct error *try_in_target(struct process *process, struct code_file *fi
 }
 
 /* In a folder that anyone can write to, the file must be ours, as perf requires too. */
-static struct error *try_here(struct process *process, struct code_file *file, const char *prefix,
-			      const char *folder, const char *name)
+static struct error *try_here(struct jit_process *process, struct code_file *file,
+			      const char *prefix, const char *folder, const char *name)
 {
 	char path[PATH_MAX];
 	char real_folder[PATH_MAX];
@@ -124,7 +124,7 @@ static struct error *try_here(struct process *process, struct code_file *file, c
 	return consider(process, file, path, error, fd);
 }
 
-static struct error *search_here(struct process *process, struct code_file *file,
+static struct error *search_here(struct jit_process *process, struct code_file *file,
 				 const char *folder, const char *name)
 {
 	const struct runtimes_options *options = &process->runtimes->options;
@@ -186,7 +186,7 @@ static bool is_same_file(int a, int b)
 	       first.st_ino == second.st_ino;
 }
 
-static int open_marked(struct process *process, const struct mapping_info *mapping,
+static int open_marked(struct jit_process *process, const struct mapping_info *mapping,
 		       const char *path, struct error **failure)
 {
 	struct target *target = &process->target;
@@ -200,7 +200,7 @@ static int open_marked(struct process *process, const struct mapping_info *mappi
 	return fd;
 }
 
-struct error *code_files_take_marker(struct process *process, const struct event *mapping)
+struct error *code_files_take_marker(struct jit_process *process, const struct event *mapping)
 {
 	struct target *target = &process->target;
 	const struct runtimes *runtimes = process->runtimes;
@@ -233,7 +233,7 @@ struct error *code_files_take_marker(struct process *process, const struct event
 		target->inner_pid = marker_pid(path);
 
 	const char *inner =
-		process->root && !target->start_time ? process_inner_path(process, path) : path;
+		process->root && !target->start_time ? jit_process_inner_path(process, path) : path;
 	OWNED(error) error = NULL;
 	cleanup_close int fd = open_marked(process, &mapping->mapping, inner, &error);
 
@@ -246,7 +246,7 @@ struct error *code_files_take_marker(struct process *process, const struct event
 }
 
 /* A writer may put a new file in place by renaming it. The old one is read to its end first. */
-static struct error *follow_replacement(struct process *process, struct code_file *file,
+static struct error *follow_replacement(struct jit_process *process, struct code_file *file,
 					const struct file_tail *tail)
 {
 	struct stat status;
@@ -265,7 +265,7 @@ static struct error *follow_replacement(struct process *process, struct code_fil
 }
 
 /* Every round at first, and then less often: most processes never have either file. */
-static bool search_is_due(struct process *process)
+static bool search_is_due(struct jit_process *process)
 {
 	const struct target *target = &process->target;
 	struct code_files *files = process->files;
@@ -283,7 +283,7 @@ static bool search_is_due(struct process *process)
 	return true;
 }
 
-struct error *code_files_search(struct process *process)
+struct error *code_files_search(struct jit_process *process)
 {
 	struct target *target = &process->target;
 	struct code_files *files = process->files;

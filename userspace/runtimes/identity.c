@@ -73,7 +73,7 @@ static bool read_state_as_of(int pid, uint64_t time, struct task_state *out)
 
 bool target_is_alive(struct target *target)
 {
-	const struct process *process = process_of(target);
+	const struct jit_process *process = jit_process_of(target);
 	struct task_state state;
 
 	return process->runtimes->options.is_live && !target->has_exited &&
@@ -104,7 +104,7 @@ static bool read_status(int pid, struct file_owner *owner, int *inner_pid)
 	return true;
 }
 
-void process_update_owner(struct process *process)
+void jit_process_update_owner(struct jit_process *process)
 {
 	if (target_is_alive(&process->target))
 		read_status(process->target.pid, &process->target.owner, NULL);
@@ -132,7 +132,7 @@ static bool read_link(const char *link, char path[static PATH_MAX])
 	return length > 0;
 }
 
-const char *process_inner_path(const struct process *process, const char *path)
+const char *jit_process_inner_path(const struct jit_process *process, const char *path)
 {
 	char link[32];
 	char root[PATH_MAX];
@@ -191,7 +191,7 @@ static struct root *root_acquire(struct runtimes *runtimes, int pid)
 }
 
 /* Takes the surroundings of the running process `pid`, which is the target or an ancestor. */
-static bool take_surroundings(struct process *process, int pid)
+static bool take_surroundings(struct jit_process *process, int pid)
 {
 	struct target *target = &process->target;
 	char link[32];
@@ -204,12 +204,12 @@ static bool take_surroundings(struct process *process, int pid)
 		read_status(pid, &target->owner, NULL);
 	snprintf(link, sizeof(link), "/proc/%d/cwd", pid);
 	if (read_link(link, folder))
-		target->working_folder = strdup(process_inner_path(process, folder));
+		target->working_folder = strdup(jit_process_inner_path(process, folder));
 	target->clock_offset = (uint64_t)read_clock_offset(pid) - read_clock_offset(getpid());
 	return true;
 }
 
-static void copy_surroundings(struct process *process, const struct process *ancestor)
+static void copy_surroundings(struct jit_process *process, const struct jit_process *ancestor)
 {
 	struct target *target = &process->target;
 
@@ -222,13 +222,14 @@ static void copy_surroundings(struct process *process, const struct process *anc
 	target->clock_offset = ancestor->target.clock_offset;
 }
 
-static void inherit_surroundings(struct process *process)
+static void inherit_surroundings(struct jit_process *process)
 {
 	int pid = process->parent_pid;
 	struct task_state state;
 
 	for (int depth = 0; pid > 0 && depth < MAX_ANCESTORS; depth++) {
-		const struct process *ancestor = hash_map_get(&process->runtimes->processes, pid);
+		const struct jit_process *ancestor =
+			hash_map_get(&process->runtimes->processes, pid);
 
 		if (read_state_as_of(pid, process->first_time, &state) &&
 		    take_surroundings(process, pid))
@@ -242,7 +243,7 @@ static void inherit_surroundings(struct process *process)
 	take_surroundings(process, getpid());
 }
 
-struct error *process_identify(struct process *process)
+struct error *jit_process_identify(struct jit_process *process)
 {
 	struct target *target = &process->target;
 	struct task_state state;
@@ -307,7 +308,7 @@ static bool words_hold(struct buffer *words, const char *text)
 
 bool target_has_argument(struct target *target, const char *text)
 {
-	const struct runtimes *runtimes = process_of(target)->runtimes;
+	const struct runtimes *runtimes = jit_process_of(target)->runtimes;
 	const char *const *word = runtimes->info ? runtimes->info->command_line : NULL;
 	CLEANUP(buffer_deinit) struct buffer words = {};
 
@@ -327,9 +328,10 @@ bool target_has_only_our_setting(struct target *target, const char *variable, co
 	if (!target->is_launched)
 		return false;
 
-	const char *value = read_strings(target, "environ", &environment)
-				    ? find_variable(&environment, variable)
-				    : launch_get(&process_of(target)->runtimes->launch, variable);
+	const char *value =
+		read_strings(target, "environ", &environment)
+			? find_variable(&environment, variable)
+			: launch_get(&jit_process_of(target)->runtimes->launch, variable);
 
 	if (!value || !strstr(value, ours))
 		return false;

@@ -10,7 +10,7 @@
 
 #define KEPT_SPACE (32 << 20)
 
-bool process_path_is_in_folder(const struct process *process, const char *path)
+bool jit_process_path_is_in_folder(const struct jit_process *process, const char *path)
 {
 	const char *folder = process->runtimes->launch.folder;
 
@@ -32,11 +32,11 @@ static struct error *open_as(const struct root *root, const char *path, uid_t ow
 
 struct error *target_open_file(struct target *target, const char *path, int *fd)
 {
-	struct process *process = process_of(target);
+	struct jit_process *process = jit_process_of(target);
 	const struct file_owner *user = process->runtimes->launch.user;
 
 	/* Only the launched command and its descendants know the way into our folder. */
-	if (process->root && process_path_is_in_folder(process, path))
+	if (process->root && jit_process_path_is_in_folder(process, path))
 		return target_file_open(process->root->fd, path,
 					&(struct target_file_rules){ .refuse_link = true }, fd);
 
@@ -47,13 +47,13 @@ struct error *target_open_file(struct target *target, const char *path, int *fd)
 	error_destroy(error);
 	if (!target->is_identified && target->is_launched && user)
 		target->owner = *user;
-	process_update_owner(process);
+	jit_process_update_owner(process);
 	return open_as(process->root, path, target->owner.uid, fd);
 }
 
 struct error *target_open_folder(struct target *target, const char *path, int *fd)
 {
-	const struct root *root = process_of(target)->root;
+	const struct root *root = jit_process_of(target)->root;
 
 	*fd = root ? target_path_open(root->fd, path, true) : -1;
 	return *fd < 0 ? error_from_errno(root ? errno : EMFILE, "cannot open %s", path) : NULL;
@@ -64,7 +64,7 @@ void target_perf_map_path(const struct target *target, char path[static 32])
 	snprintf(path, 32, "/tmp/perf-%d.map", target->inner_pid);
 }
 
-uint64_t process_oldest_wall_time(const struct process *process)
+uint64_t jit_process_oldest_wall_time(const struct jit_process *process)
 {
 	const struct runtimes *runtimes = process->runtimes;
 	const struct stream_info *info = runtimes->info;
@@ -86,7 +86,7 @@ uint64_t process_oldest_wall_time(const struct process *process)
 struct error *target_remove_later_if(struct target *target, const char *path,
 				     bool (*is_ours)(const char *head))
 {
-	struct process *process = process_of(target);
+	struct jit_process *process = jit_process_of(target);
 
 	if (!process->root)
 		return NULL;
@@ -98,9 +98,10 @@ struct error *target_remove_later_if(struct target *target, const char *path,
 	}
 	cleanup_free char *copy = strdup(path);
 
-	TRY_ALLOC(copy && vector_push(&process->doomed,
-				      (struct doomed_file){ process->root, take(copy), is_ours,
-							    process_oldest_wall_time(process) }));
+	TRY_ALLOC(copy &&
+		  vector_push(&process->doomed,
+			      (struct doomed_file){ process->root, take(copy), is_ours,
+						    jit_process_oldest_wall_time(process) }));
 	process->root->references++;
 	return NULL;
 }
@@ -122,7 +123,7 @@ static bool content_is_ours(int path_fd, const struct doomed_file *file)
 	       (!head[0] || file->is_ours(head));
 }
 
-static void remove_file(struct process *process, const struct doomed_file *file)
+static void remove_file(struct jit_process *process, const struct doomed_file *file)
 {
 	const struct file_owner *user = process->runtimes->launch.user;
 	const char *name = text_base_name(file->path);
@@ -134,7 +135,7 @@ static void remove_file(struct process *process, const struct doomed_file *file)
 	if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
 		return;
 	if (status.stx_uid != process->target.owner.uid)
-		process_update_owner(process);
+		jit_process_update_owner(process);
 
 	struct statx_timestamp made =
 		status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_mtime;
@@ -146,7 +147,7 @@ static void remove_file(struct process *process, const struct doomed_file *file)
 		unlinkat(folder, name, 0);
 }
 
-static void remove_from_folder(const struct process *process)
+static void remove_from_folder(const struct jit_process *process)
 {
 	const struct target *target = &process->target;
 	const char *path = process->runtimes->launch.folder;
@@ -167,7 +168,7 @@ static void remove_from_folder(const struct process *process)
 	closedir(folder);
 }
 
-void process_remove_leftovers(struct process *process)
+void jit_process_remove_leftovers(struct jit_process *process)
 {
 	vector_for_each(file, &process->doomed) {
 		remove_file(process, file);

@@ -8,11 +8,11 @@
 
 #define QUEUE_ROOM (4 << 20)
 #define QUEUE_CAP (64 << 20)
-#define MAX_POLLS 16 /* in one call of process_advance() */
+#define MAX_POLLS 16 /* in one call of jit_process_advance() */
 #define MAX_TARGETS_HEARD 3
 #define FILES_GRACE (2 * SECOND)
 
-struct error *process_send(struct process *process, struct event *event)
+struct error *jit_process_send(struct jit_process *process, struct event *event)
 {
 	event->pid = process->target.pid;
 	event->tid = event->tid ?: event->pid;
@@ -22,7 +22,7 @@ struct error *process_send(struct process *process, struct event *event)
 
 struct error *target_emit(struct target *target, const struct event *event)
 {
-	struct process *process = process_of(target);
+	struct jit_process *process = jit_process_of(target);
 
 	if (process->queue.bytes >= QUEUE_CAP)
 		return target_count_lost(target, 1);
@@ -32,7 +32,7 @@ struct error *target_emit(struct target *target, const struct event *event)
 
 bool target_has_room(struct target *target)
 {
-	struct process *process = process_of(target);
+	struct jit_process *process = jit_process_of(target);
 
 	if (process->queue.bytes < QUEUE_ROOM)
 		return true;
@@ -42,25 +42,25 @@ bool target_has_room(struct target *target)
 
 struct error *target_set_frame_pointers(struct target *target, enum frame_pointer_use use)
 {
-	struct process *process = process_of(target);
+	struct jit_process *process = jit_process_of(target);
 	struct event event = {
 		.kind = EVENT_TRAITS,
 		.time = target->time,
 		.traits = { process->adapter->name, use },
 	};
 
-	return process_send(process, &event);
+	return jit_process_send(process, &event);
 }
 
 struct error *target_count_lost(struct target *target, uint64_t amount)
 {
-	return sink_tally(process_of(target)->runtimes->stage.next, target->time,
+	return sink_tally(jit_process_of(target)->runtimes->stage.next, target->time,
 			  (struct tally){ .kind = TALLY_LOST_RUNTIME, .amount = amount });
 }
 
 struct error *target_notice(struct target *target, const char *format, ...)
 {
-	struct process *process = process_of(target);
+	struct jit_process *process = jit_process_of(target);
 	struct runtimes *runtimes = process->runtimes;
 	char text[960];
 	va_list arguments;
@@ -85,10 +85,10 @@ bool target_lacks_files(struct target *target)
 {
 	return target->is_sampled && !target->has_perf_map && !target->jitdump_path &&
 	       (target->is_stopping ||
-		target->time > process_of(target)->first_sample_time + FILES_GRACE);
+		target->time > jit_process_of(target)->first_sample_time + FILES_GRACE);
 }
 
-static void close_adapter(struct process *process)
+static void close_adapter(struct jit_process *process)
 {
 	if (process->is_adapter_open && process->adapter->close)
 		process->adapter->close(&process->target);
@@ -96,7 +96,7 @@ static void close_adapter(struct process *process)
 	process->target.state = NULL;
 }
 
-struct error *process_adopt(struct process *process, const struct adapter *adapter)
+struct error *jit_process_adopt(struct jit_process *process, const struct adapter *adapter)
 {
 	struct runtimes *runtimes = process->runtimes;
 
@@ -106,7 +106,7 @@ struct error *process_adopt(struct process *process, const struct adapter *adapt
 		if (adapters[i] == adapter)
 			process->target.session = &runtimes->sessions[i];
 	}
-	TRY(process_identify(process));
+	TRY(jit_process_identify(process));
 	TRY(target_set_frame_pointers(&process->target, adapter->frame_pointers));
 	process->target.may_attach = runtimes->options.may_attach &&
 				     attach_limit_allows(runtimes->options.attach_limit,
@@ -115,7 +115,7 @@ struct error *process_adopt(struct process *process, const struct adapter *adapt
 	return process->is_adapter_open && adapter->open ? adapter->open(&process->target) : NULL;
 }
 
-static struct error *poll_adapter(struct process *process)
+static struct error *poll_adapter(struct jit_process *process)
 {
 	process->was_refused_room = false;
 	if (!process->is_adapter_open || !process->adapter->poll)
@@ -123,7 +123,7 @@ static struct error *poll_adapter(struct process *process)
 	return process->adapter->poll(&process->target);
 }
 
-static struct error *refresh(struct process *process)
+static struct error *refresh(struct jit_process *process)
 {
 	bool needs_files = process->target.is_sampled || process->queue.heap.count;
 	bool ignored_files = process->target.ignores_files;
@@ -138,7 +138,7 @@ static struct error *refresh(struct process *process)
 	return ignored_files && needs_files ? code_files_refresh(process) : NULL;
 }
 
-static struct error *send_from_file(struct process *process, struct code_file *file)
+static struct error *send_from_file(struct jit_process *process, struct code_file *file)
 {
 	struct event unload = {
 		.kind = EVENT_CODE_UNLOAD,
@@ -152,18 +152,18 @@ static struct error *send_from_file(struct process *process, struct code_file *f
 	file->has_next = false;
 	load.code.is_late |= load.time < process->delivered_time;
 	if (file->retired_start)
-		TRY(process_send(process, &unload));
-	return process_send(process, &load);
+		TRY(jit_process_send(process, &unload));
+	return jit_process_send(process, &load);
 }
 
-static struct error *send_from_queue(struct process *process)
+static struct error *send_from_queue(struct jit_process *process)
 {
 	cleanup_free struct queued_event *queued = event_queue_pop(&process->queue);
 
-	return process_send(process, &queued->event);
+	return jit_process_send(process, &queued->event);
 }
 
-static struct error *merge(struct process *process, uint64_t time)
+static struct error *merge(struct jit_process *process, uint64_t time)
 {
 	for (int polls = 0;;) {
 		struct code_file *file;
@@ -191,7 +191,7 @@ static struct error *merge(struct process *process, uint64_t time)
 	}
 }
 
-struct error *process_advance(struct process *process, uint64_t time)
+struct error *jit_process_advance(struct jit_process *process, uint64_t time)
 {
 	process->target.time = max_u64(process->target.time, time);
 	if (process->polled_round != process->runtimes->round)
@@ -208,7 +208,7 @@ struct error *process_advance(struct process *process, uint64_t time)
 	return NULL;
 }
 
-struct error *process_stop(struct process *process)
+struct error *jit_process_stop(struct jit_process *process)
 {
 	struct target *target = &process->target;
 
@@ -220,11 +220,11 @@ struct error *process_stop(struct process *process)
 	if (process->is_adapter_open && process->adapter->stop)
 		TRY(process->adapter->stop(target));
 	process->polled_round = 0;
-	return process_advance(process, target->time);
+	return jit_process_advance(process, target->time);
 }
 
 /* Code from after the last sample names nothing, unless it is late. */
-static struct error *drain_late_names(struct process *process)
+static struct error *drain_late_names(struct jit_process *process)
 {
 	for (struct code_file *file;;) {
 		TRY(code_files_peek(process, &file));
@@ -237,12 +237,12 @@ static struct error *drain_late_names(struct process *process)
 	}
 }
 
-struct error *process_drain(struct process *process)
+struct error *jit_process_drain(struct jit_process *process)
 {
 	if (!process->has_jit)
 		return NULL;
 	process->polled_round = 0;
-	TRY(process_advance(process, process->target.time));
+	TRY(jit_process_advance(process, process->target.time));
 	TRY(drain_late_names(process));
 	for (int polls = 0; polls < MAX_POLLS * MAX_POLLS; polls++) {
 		while (process->queue.heap.count)
@@ -254,12 +254,12 @@ struct error *process_drain(struct process *process)
 	return code_files_report(process);
 }
 
-void jit_process_destroy(struct process *process)
+void jit_process_destroy(struct jit_process *process)
 {
 	if (!process)
 		return;
 	close_adapter(process);
-	process_remove_leftovers(process);
+	jit_process_remove_leftovers(process);
 	code_files_destroy(process->files);
 	event_queue_deinit(&process->queue);
 	vector_deinit(&process->sent_notices);

@@ -45,7 +45,7 @@ struct doomed_file {
 	uint64_t oldest_wall_time;
 };
 
-struct process {
+struct jit_process {
 	struct target target;
 	struct runtimes *runtimes;
 	const struct adapter *adapter;
@@ -71,31 +71,31 @@ struct process {
 	VECTOR(struct doomed_file) doomed;
 };
 
-static inline struct process *process_of(struct target *target)
+static inline struct jit_process *jit_process_of(struct target *target)
 {
-	return container_of(target, struct process, target);
+	return container_of(target, struct jit_process, target);
 }
 
 /* process.c */
 
 /* Sends an event about the process down the stream. */
-struct error *process_send(struct process *process, struct event *event);
-struct error *process_adopt(struct process *process, const struct adapter *adapter);
+struct error *jit_process_send(struct jit_process *process, struct event *event);
+struct error *jit_process_adopt(struct jit_process *process, const struct adapter *adapter);
 /* Delivers what the process's sources hold up to `time`, refreshing them once a round. */
-struct error *process_advance(struct process *process, uint64_t time);
-struct error *process_stop(struct process *process);
+struct error *jit_process_advance(struct jit_process *process, uint64_t time);
+struct error *jit_process_stop(struct jit_process *process);
 /* Delivers all that is left, and says what fell short. */
-struct error *process_drain(struct process *process);
-void jit_process_destroy(struct process *process);
+struct error *jit_process_drain(struct jit_process *process);
+void jit_process_destroy(struct jit_process *process);
 
 /* identity.c */
 
 /* Learns the process's root, inner pid and user: from its nearest ancestor if it is gone. */
-struct error *process_identify(struct process *process);
+struct error *jit_process_identify(struct jit_process *process);
 /* Reads the user again, which a service may have changed. */
-void process_update_owner(struct process *process);
+void jit_process_update_owner(struct jit_process *process);
 /* Drops the part of a path from /proc that leads to a chrooted process's root. */
-const char *process_inner_path(const struct process *process, const char *path);
+const char *jit_process_inner_path(const struct jit_process *process, const char *path);
 /* The parent of a running process, or 0. */
 int read_parent_pid(int pid);
 void root_release(struct runtimes *runtimes, struct root *root);
@@ -103,9 +103,9 @@ void root_release(struct runtimes *runtimes, struct root *root);
 /* leftovers.c */
 
 /* The wall time before which a file cannot be the process's own, or 0 if that is unknown. */
-uint64_t process_oldest_wall_time(const struct process *process);
-bool process_path_is_in_folder(const struct process *process, const char *path);
+uint64_t jit_process_oldest_wall_time(const struct jit_process *process);
+bool jit_process_path_is_in_folder(const struct jit_process *process, const char *path);
 /* Removes the files that we caused the process to write. */
-void process_remove_leftovers(struct process *process);
+void jit_process_remove_leftovers(struct jit_process *process);
 /* Frees the disk space of a file that we caused, well behind `position`. Updates `*freed`. */
 void free_read_space(int fd, uint64_t position, uint64_t *freed);

@@ -18,9 +18,9 @@ static struct runtimes *runtimes_of(struct sink *sink)
 }
 
 static struct error *add_process(struct runtimes *runtimes, const struct event *event,
-				 struct process **out)
+				 struct jit_process **out)
 {
-	cleanup_free struct process *process = calloc(1, sizeof(*process));
+	cleanup_free struct jit_process *process = calloc(1, sizeof(*process));
 
 	TRY_ALLOC(process && hash_map_put(&runtimes->processes, event->pid, process));
 	process->runtimes = runtimes;
@@ -32,25 +32,25 @@ static struct error *add_process(struct runtimes *runtimes, const struct event *
 	return NULL;
 }
 
-static void forget_process(struct process *process)
+static void forget_process(struct jit_process *process)
 {
 	hash_map_remove(&process->runtimes->processes, process->target.pid);
 	hash_map_remove(&process->runtimes->watched, process->target.pid);
 }
 
-static struct error *watch(struct process *process)
+static struct error *watch(struct jit_process *process)
 {
 	TRY_ALLOC(hash_map_put(&process->runtimes->watched, process->target.pid, process));
 	return NULL;
 }
 
-static struct error *end_process(struct process *process)
+static struct error *end_process(struct jit_process *process)
 {
-	TRY(process_stop(process));
-	return process_drain(process);
+	TRY(jit_process_stop(process));
+	return jit_process_drain(process);
 }
 
-static struct error *remove_process(struct process *process)
+static struct error *remove_process(struct jit_process *process)
 {
 	struct error *error = end_process(process);
 
@@ -59,15 +59,15 @@ static struct error *remove_process(struct process *process)
 	return error;
 }
 
-static struct error *adopt(struct process *process, const struct adapter *adapter)
+static struct error *adopt(struct jit_process *process, const struct adapter *adapter)
 {
 	process->has_jit = true;
 	TRY(watch(process));
-	return process_adopt(process, adapter);
+	return jit_process_adopt(process, adapter);
 }
 
 /* Catches a process's sources up for a sample, or for a child that takes its code along. */
-static struct error *demand_names(struct process *process, uint64_t time)
+static struct error *demand_names(struct jit_process *process, uint64_t time)
 {
 	if (!process->target.is_sampled) {
 		process->target.is_sampled = true;
@@ -76,7 +76,7 @@ static struct error *demand_names(struct process *process, uint64_t time)
 		TRY(watch(process));
 	}
 	process->target.sample_time = time;
-	return process_advance(process, time);
+	return jit_process_advance(process, time);
 }
 
 static bool is_made_up(const struct runtimes *runtimes, const struct event *event)
@@ -84,10 +84,10 @@ static bool is_made_up(const struct runtimes *runtimes, const struct event *even
 	return runtimes->options.is_live ? event->cpu == UNKNOWN_CPU : event->time == 0;
 }
 
-static struct error *consume_fork(struct runtimes *runtimes, struct process *old,
+static struct error *consume_fork(struct runtimes *runtimes, struct jit_process *old,
 				  struct event *event)
 {
-	struct process *process;
+	struct jit_process *process;
 
 	if (event->pid == event->fork.parent_pid || event->pid != event->tid ||
 	    is_made_up(runtimes, event))
@@ -97,7 +97,7 @@ static struct error *consume_fork(struct runtimes *runtimes, struct process *old
 		TRY(remove_process(old));
 	}
 
-	struct process *parent = hash_map_get(&runtimes->processes, event->fork.parent_pid);
+	struct jit_process *parent = hash_map_get(&runtimes->processes, event->fork.parent_pid);
 	bool inherits_runtime = parent && parent->adapter && parent->adapter->survives_fork;
 
 	if (parent && parent->has_jit &&
@@ -130,8 +130,8 @@ static bool is_our_command(const struct runtimes *runtimes, const struct event *
 	return parent_pid == getpid() || (!parent_pid && !runtimes->has_seen_command);
 }
 
-static struct error *start_image(struct runtimes *runtimes, struct process *old,
-				 const struct event *event, struct process **out)
+static struct error *start_image(struct runtimes *runtimes, struct jit_process *old,
+				 const struct event *event, struct jit_process **out)
 {
 	if (old) {
 		old->target.time = event->time;
@@ -142,7 +142,7 @@ static struct error *start_image(struct runtimes *runtimes, struct process *old,
 	struct error *error = add_process(runtimes, event, out);
 
 	if (!error) {
-		struct process *process = *out;
+		struct jit_process *process = *out;
 
 		process->target.start_time = event->time;
 		/* A map that was written for the process before it ran any code is still its own.
@@ -163,13 +163,13 @@ static struct error *start_image(struct runtimes *runtimes, struct process *old,
 			process->target.is_launched = runtimes->has_seen_command = true;
 		}
 		if (process->doomed.count)
-			error = process_identify(process);
+			error = jit_process_identify(process);
 	}
 	jit_process_destroy(old);
 	return error;
 }
 
-static struct error *consume_name(struct runtimes *runtimes, struct process *process,
+static struct error *consume_name(struct runtimes *runtimes, struct jit_process *process,
 				  const struct event *event)
 {
 	if (event->pid != event->tid)
@@ -183,7 +183,7 @@ static struct error *consume_name(struct runtimes *runtimes, struct process *pro
 }
 
 /* The symbolizer is about to forget the process's code, so its files are read again. */
-static struct error *start_over(struct process *process, struct event *event)
+static struct error *start_over(struct jit_process *process, struct event *event)
 {
 	struct code_files *files = process->files;
 
@@ -203,7 +203,7 @@ static struct error *start_over(struct process *process, struct event *event)
 	/* So are the adapter's sources, as if the process had been found running. */
 	process->target.start_time = 0;
 	process->target.ignores_files = process->target.is_busy = false;
-	return process_adopt(process, process->adapter);
+	return jit_process_adopt(process, process->adapter);
 }
 
 static bool may_hold_jit_code(const char *path)
@@ -220,7 +220,7 @@ static bool may_hold_jit_code(const char *path)
 	return !path[0];
 }
 
-static const struct adapter *recognize(const struct process *process,
+static const struct adapter *recognize(const struct jit_process *process,
 				       const struct mapping_info *mapping)
 {
 	if (process->adapter && !process->adapter->yields)
@@ -233,7 +233,7 @@ static const struct adapter *recognize(const struct process *process,
 	return NULL;
 }
 
-static struct error *consume_mapping(struct runtimes *runtimes, struct process *process,
+static struct error *consume_mapping(struct runtimes *runtimes, struct jit_process *process,
 				     struct event *event)
 {
 	const struct mapping_info *mapping = &event->mapping;
@@ -245,7 +245,7 @@ static struct error *consume_mapping(struct runtimes *runtimes, struct process *
 	if (is_marker)
 		process->polled_round = 0; /* to finish a jitdump that this one replaces */
 	if (process->target.is_sampled)
-		TRY(process_advance(process, event->time));
+		TRY(jit_process_advance(process, event->time));
 
 	const struct adapter *adapter = recognize(process, mapping);
 
@@ -254,7 +254,7 @@ static struct error *consume_mapping(struct runtimes *runtimes, struct process *
 	if (is_marker || may_hold_jit_code(mapping->path)) {
 		process->has_jit = true;
 		/* Now, while a container's root can still be had. */
-		TRY(process_identify(process));
+		TRY(jit_process_identify(process));
 	}
 	if (is_marker) {
 		TRY(code_files_take_marker(process, event));
@@ -266,7 +266,7 @@ static struct error *consume_mapping(struct runtimes *runtimes, struct process *
 }
 
 /* Sets `is_done` when nothing more can come from the process. */
-static struct error *run_process(struct process *process, uint64_t time, bool *is_done)
+static struct error *run_process(struct jit_process *process, uint64_t time, bool *is_done)
 {
 	struct target *target = &process->target;
 
@@ -278,10 +278,10 @@ static struct error *run_process(struct process *process, uint64_t time, bool *i
 			target->has_exited = true;
 	}
 	if (process->has_jit)
-		TRY(process_advance(process, time));
+		TRY(jit_process_advance(process, time));
 	if (!target->has_exited)
 		return NULL;
-	TRY(process_stop(process));
+	TRY(jit_process_stop(process));
 	*is_done = time >= max_u64(process->exit_time, process->target.sample_time) +
 				   (target->is_busy ? EXIT_PATIENCE : EXIT_LINGER);
 	return NULL;
@@ -294,7 +294,7 @@ static struct error *sweep(struct runtimes *runtimes)
 		return NULL;
 	runtimes->sweep_time = runtimes->time + SWEEP_INTERVAL;
 	hash_map_for_each(entry, &runtimes->processes) {
-		struct process *process = entry->pointer;
+		struct jit_process *process = entry->pointer;
 
 		if (!process->exit_time && kill(process->target.pid, 0) < 0 && errno == ESRCH) {
 			process->exit_time = clock_now();
@@ -315,7 +315,7 @@ static struct error *poll_sessions(struct runtimes *runtimes)
 
 static struct error *consume_round(struct runtimes *runtimes, uint64_t time)
 {
-	CLEANUP(vector_deinit) VECTOR(struct process *) done = {};
+	CLEANUP(vector_deinit) VECTOR(struct jit_process *) done = {};
 
 	TRY(poll_sessions(runtimes));
 	if (runtimes->options.is_live)
@@ -336,7 +336,7 @@ static struct error *consume_round(struct runtimes *runtimes, uint64_t time)
 static struct error *consume(struct sink *sink, struct event *event)
 {
 	struct runtimes *runtimes = runtimes_of(sink);
-	struct process *process = hash_map_get(&runtimes->processes, event->pid);
+	struct jit_process *process = hash_map_get(&runtimes->processes, event->pid);
 
 	runtimes->time = max_u64(runtimes->time, event->time);
 	if (event->kind == EVENT_ROUND)
@@ -388,10 +388,10 @@ static struct error *wait_for_busy(struct runtimes *runtimes)
 		runtimes->round++;
 		TRY(poll_sessions(runtimes));
 		hash_map_for_each(entry, &runtimes->watched) {
-			struct process *process = entry->pointer;
+			struct jit_process *process = entry->pointer;
 
 			if (process->target.is_busy)
-				TRY(process_advance(process, clock_now()));
+				TRY(jit_process_advance(process, clock_now()));
 			is_busy |= process->target.is_busy;
 		}
 		if (is_busy)
@@ -420,15 +420,15 @@ static struct error *finish(struct sink *sink)
 
 	TRY(poll_sessions(runtimes));
 	hash_map_for_each(entry, &runtimes->watched) {
-		struct process *process = entry->pointer;
+		struct jit_process *process = entry->pointer;
 
 		process->target.time = max_u64(process->target.time, runtimes->time);
 		process->target.has_exited = process->has_jit && !target_is_alive(&process->target);
-		TRY(process_stop(process));
+		TRY(jit_process_stop(process));
 	}
 	TRY(wait_for_busy(runtimes));
 	hash_map_for_each(entry, &runtimes->watched)
-		TRY(process_drain(entry->pointer));
+		TRY(jit_process_drain(entry->pointer));
 	release_everything(runtimes);
 	return NULL;
 }
