@@ -99,8 +99,16 @@ struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t ti
 	span_list_reset(list, page, page + UNWIND_PAGE_SIZE);
 	rules_collect(&target, list);
 	TRY_ALLOC(!list->failed && vector_reserve(rows, list->spans.count));
-	vector_for_each(span, &list->spans)
+
+	/* The room between methods is where the next ones will go, so no guess is made for it. */
+	bool has_methods = target_code(&target, page, page + UNWIND_PAGE_SIZE);
+
+	vector_for_each(span, &list->spans) {
+		if (has_methods && (span->rule.flags & UNWIND_GUESSED) &&
+		    !target_code(&target, span->start, span->end))
+			continue;
 		rows->items[rows->count++] =
 			(struct unwind_row){ span->start - page, span->end - 1 - page, span->rule };
+	}
 	return NULL;
 }
