@@ -1,0 +1,205 @@
+#include <fcntl.h>
+
+#include "common/text.h"
+#include "runtimes/process.h"
+#include "tests/unit/jitdump_builder.h"
+#include "tests/unit/unit.h"
+
+#define PID 2000000001 /* that no process has */
+
+/* The stage, fed as from a file, with its files in a folder and its output as text. */
+struct bench {
+	struct sink sink;
+	struct buffer log;
+	struct launch launch;
+	const char *folder;
+	struct counter_info counter;
+	struct stream_info info;
+	struct runtimes *runtimes;
+};
+
+static struct error *log_event(struct sink *sink, struct event *event)
+{
+	struct buffer *log = &container_of(sink, struct bench, sink)->log;
+
+	if (event->kind == EVENT_SAMPLE)
+		buffer_printf(log, "sample;");
+	else if (event->kind == EVENT_CODE_UNLOAD)
+		buffer_printf(log, "unload;");
+	else if (event->kind == EVENT_CODE_LOAD && event->code.variant)
+		buffer_printf(log, "%s [%s];", event->code.name, event->code.variant);
+	else if (event->kind == EVENT_CODE_LOAD)
+		buffer_printf(log, "%s;", event->code.name);
+	return NULL;
+}
+
+static void bench_deinit(struct bench *bench)
+{
+	runtimes_destroy(bench->runtimes);
+	launch_deinit(&bench->launch);
+	buffer_deinit(&bench->log);
+}
+
+static struct error *bench_send(struct bench *bench, struct event event)
+{
+	event.pid = event.tid = PID;
+	return sink_consume(runtimes_stage(bench->runtimes), &event);
+}
+
+static struct error *bench_sample(struct bench *bench, uint64_t time)
+{
+	return bench_send(bench, (struct event){ .kind = EVENT_SAMPLE, .time = time });
+}
+
+static struct error *bench_init(struct bench *bench, const char *mapped_path)
+{
+	static const struct sink_operations operations = { .consume = log_event };
+
+	bench->sink.operations = &operations;
+	bench->counter.attr.use_clockid = 1;
+	bench->counter.attr.clockid = CLOCK_MONOTONIC;
+	bench->info = (struct stream_info){ .counters = &bench->counter, .counter_count = 1 };
+	TRY(launch_folder(&bench->launch, &bench->folder));
+	TRY(runtimes_create(&(struct runtimes_options){ .recording_folder = bench->folder },
+			    &bench->sink, &bench->runtimes));
+	TRY(sink_begin(runtimes_stage(bench->runtimes), &bench->info));
+	return bench_send(bench,
+			  (struct event){ .kind = EVENT_MAPPING, .mapping.path = mapped_path });
+}
+
+static void bench_write(const struct bench *bench, const char *prefix, const char *suffix,
+			const void *data, size_t size)
+{
+	char path[128];
+
+	snprintf(path, sizeof(path), "%s/%s-%d.%s", bench->folder, prefix, PID, suffix);
+
+	cleanup_close int fd = creat(path, 0600);
+
+	CU_ASSERT_EQUAL(file_write_all(fd, data, size), 0);
+}
+
+static void expect_names(const char *mapped_path, const char *map, const char *expected)
+{
+	CLEANUP(bench_deinit) struct bench bench = {};
+
+	REQUIRE_OK(bench_init(&bench, mapped_path));
+	bench_write(&bench, "perf", "map", map, strlen(map));
+	REQUIRE_OK(bench_sample(&bench, 1));
+	CU_ASSERT_STRING_EQUAL((char *)bench.log.data, expected);
+}
+
+TEST(v8s_marks_become_variants)
+{
+	expect_names("/usr/bin/node",
+		     "10 1 JS:*get x /a.js:2:36\n20 1 LazyCompile:~ b.js:1\n"
+		     "30 1 JS:my-sum-12-liftoff\n40 1 Builtin:ArrayMap\n50 1 JS:\n",
+		     "get x /a.js:2:36 [turbofan];(anonymous) b.js:1 [interpreted];"
+		     "my-sum [liftoff];Builtin:ArrayMap;JS:;sample;");
+}
+
+TEST(java_names_start_with_their_class)
+{
+	expect_names("/jdk/lib/server/libjvm.so",
+		     "10 1 long[] shop.Cart.total(int, java.lang.String)\n20 1 Lshop/Cart;::add\n"
+		     "30 1 StubRoutines (2)\n40 1 I2C/C2I adapters\n",
+		     "shop.Cart.total(int, java.lang.String);shop.Cart.add;StubRoutines (2);"
+		     "I2C/C2I adapters;sample;");
+}
+
+TEST(an_unknown_runtimes_names_stay_as_they_are)
+{
+	expect_names("//anon", "10 1 JS:*f a.js\n", "JS:*f a.js;sample;");
+}
+
+TEST(a_process_with_no_jit_memory_has_no_files_looked_for)
+{
+	expect_names("/usr/bin/true", "10 1 stray\n", "sample;");
+}
+
+TEST(a_dump_a_map_and_an_adapters_events_merge_by_time)
+{
+	CLEANUP(bench_deinit) struct bench bench = {};
+	CLEANUP(buffer_deinit) struct buffer dump = {};
+	const char *map = "1000 d first\n1000 d second\n2000 d only in the map\n";
+
+	REQUIRE_OK(bench_init(&bench, "//anon"));
+	dump_header(&dump, 1);
+	dump_load(&dump, 10, 0x1000, "first", 1);
+	dump_load(&dump, 30, 0x1000, "second", 2);
+	bench_write(&bench, "jit", "dump", dump.data, dump.size);
+	bench_write(&bench, "perf", "map", map, strlen(map));
+
+	struct jit_process *process = hash_map_get(&bench.runtimes->processes, PID);
+
+	for (int time = 40; time >= 10; time -= 30)
+		REQUIRE_OK(target_emit(&process->target,
+				       &(struct event){ .kind = EVENT_CODE_UNLOAD, .time = time }));
+	for (uint64_t time = 5; time < 50; time += 10)
+		REQUIRE_OK(bench_sample(&bench, time));
+	CU_ASSERT_STRING_EQUAL(
+		(char *)bench.log.data,
+		"sample;first;unload;sample;sample;second;only in the map;sample;unload;sample;");
+}
+
+TEST(the_queue_copies_events_and_keeps_ties_in_order)
+{
+	CLEANUP(event_queue_deinit) struct event_queue queue = {};
+	uint64_t last = 0;
+	char name[16];
+
+	for (uint32_t i = 0; i < 500; i++) {
+		struct code_line line = { 0, i, name };
+		struct event event = { .kind = EVENT_CODE_LOAD, .time = i * 7919 % 23 };
+
+		snprintf(name, sizeof(name), "%u", i);
+		event.code = (struct code_info){ .name = name, .lines = &line, .line_count = 1 };
+		REQUIRE(event_queue_push(&queue, &event));
+	}
+	while (queue.heap.count) {
+		cleanup_free struct queued_event *queued = event_queue_pop(&queue);
+		const struct code_info *code = &queued->event.code;
+		uint64_t rank = queued->event.time * 1000 + code->lines[0].line;
+
+		snprintf(name, sizeof(name), "%u", code->lines[0].line);
+		CU_ASSERT(strcmp(code->name, name) == 0 && strcmp(code->lines[0].file, name) == 0);
+		CU_ASSERT(rank >= last);
+		last = rank;
+	}
+	CU_ASSERT_EQUAL(queue.bytes, 0);
+}
+
+TEST(launch_settings_add_to_the_users_once)
+{
+	CLEANUP(launch_deinit) struct launch launch = {};
+
+	REQUIRE_OK(launch_init(&launch, (char *[]){ "PATHS=/a:/bc", "EMPTY=", NULL }));
+	for (int i = 0; i < 2; i++) {
+		REQUIRE_OK(launch_append(&launch, "PATHS", ':', "/b"));
+		REQUIRE_OK(launch_prepend(&launch, "EMPTY", ' ', "-x"));
+		REQUIRE_OK(launch_set(&launch, "PATH", "%d", i));
+	}
+	CU_ASSERT_STRING_EQUAL(launch_get(&launch, "PATHS"), "/a:/bc:/b");
+	CU_ASSERT_STRING_EQUAL(launch_get(&launch, "EMPTY"), "-x");
+	CU_ASSERT_STRING_EQUAL(launch.variables.items[2], "PATH=1");
+	CU_ASSERT_PTR_NULL(launch.variables.items[3]);
+}
+
+TEST(the_space_of_what_was_read_is_freed)
+{
+	CLEANUP(launch_deinit) struct launch launch = {};
+	const char *folder;
+	uint64_t freed = 0;
+	uint64_t size = 100 << 20;
+	char first;
+	char last;
+
+	REQUIRE_OK(launch_folder(&launch, &folder));
+
+	cleanup_close int fd = open(folder, O_TMPFILE | O_RDWR, 0600);
+
+	REQUIRE(pwrite(fd, "a", 1, 0) == 1 && pwrite(fd, "z", 1, size - 1) == 1);
+	free_read_space(fd, size, &freed);
+	REQUIRE(pread(fd, &first, 1, 0) == 1 && pread(fd, &last, 1, size - 1) == 1);
+	CU_ASSERT(first == 0 && last == 'z');
+}
