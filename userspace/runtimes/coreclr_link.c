@@ -403,8 +403,9 @@ struct error *link_create(const struct link_options *options, struct link **out)
 	link->options.folder = take_fd(&folder);
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		link->channels[kind].fd = -1;
-	int code = link->wake_fd < 0 ? errno
-				     : thread_start(&link->thread, "mixprof-dotnet", run_link, link);
+	int code = link->wake_fd < 0
+			   ? errno
+			   : thread_start(&link->thread, "mixprof-dotnet", run_link, link);
 
 	if (code) {
 		free_link(link);
