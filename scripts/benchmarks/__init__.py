@@ -1,0 +1,19 @@
+"""The rows of scripts/bench. Each takes a number of rounds, and runs in an empty folder."""
+
+from collections.abc import Callable, Iterator
+
+from . import always_on, reading, recording
+from .table import Line
+
+ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
+    "sample": recording.cost_per_sample,
+    "sqlite": recording.sqlite,
+    "dotnet": recording.dotnet,
+    "start": recording.start_up,
+    "busy": recording.every_cpu_busy,
+    "memory": recording.memory_on_templates,
+    "replay": recording.simulated_cpus,
+    "report": reading.folded_report,
+    "agent": always_on.agent,
+    "hook": always_on.mono_hook,
+}
