@@ -64,7 +64,8 @@ def public_sample(name):
 
 def _built_path(source, recipe, suffix=""):
     key = hashlib.sha1(source.read_bytes() + repr(recipe).encode()).hexdigest()[:12]
-    folder = BUILD / "workloads" / key
+    # One test must not rebuild a program that another, beside it, is running.
+    folder = BUILD / "workloads" / (key + os.environ.get("PYTEST_XDIST_WORKER", ""))
     folder.mkdir(parents=True, exist_ok=True)
     return folder / (source.stem + suffix)
 
