@@ -146,9 +146,9 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 		attr.read_format |= info->is_read ? PERF_FORMAT_GROUP | PERF_FORMAT_ID : 0;
 		attr.read_format |= plan->has_lost_counts && !info->is_read ? PERF_FORMAT_LOST : 0;
 	} else if (attr.precise_ip) {
-		/* The kernel refuses bpf_get_stack() on a precise event that has no callchain. */
+		/* The kernel refuses bpf_get_stack() on a precise event without a whole callchain.
+		 */
 		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
-		attr.exclude_callchain_user = 1;
 	}
 	return attr;
 }
