@@ -102,7 +102,8 @@ static __always_inline bool is_selected(struct task_struct *task, struct task_id
 }
 
 /* What the counter in `slot` counted on this CPU since it was last asked. */
-static __always_inline __u64 take_count(struct sampler_cpu *cpu, __u32 cpu_number, __u64 slot)
+static __always_inline __u64 take_count(struct sampler_cpu *cpu, __u32 cpu_number, __u64 slot,
+					bool is_wanted)
 {
 	struct bpf_perf_event_value now;
 
@@ -113,7 +114,12 @@ static __always_inline __u64 take_count(struct sampler_cpu *cpu, __u32 cpu_numbe
 		return 0;
 	__u64 count = now.counter - cpu->last_counts[slot];
 
+	/* An NMI came after the read, and took a later count. */
+	if ((__s64)count < 0)
+		return 0;
 	cpu->last_counts[slot] = now.counter;
+	if (is_wanted)
+		__sync_fetch_and_add(&cpu->counted[slot], count);
 	return count;
 }
 
@@ -124,7 +130,7 @@ static __always_inline void append_group(struct workspace *work, struct sampler_
 
 	for (__u32 i = 0; i < config.read_count && i < counter->read_count; i++) {
 		__u64 slot = counter->first_read + i;
-		__u64 count = take_count(cpu, work->header.cpu, slot);
+		__u64 count = take_count(cpu, work->header.cpu, slot, true);
 
 		if (earlier) {
 			OPAQUE(slot);
@@ -239,17 +245,21 @@ int on_fork(const __u64 *arguments)
 }
 
 /* The counters belong to the CPU, so settle with each task as it leaves. */
-static __always_inline void settle_counts(struct sampler_cpu *cpu, __u32 cpu_number, __u32 tid)
+static __always_inline void settle_counts(struct sampler_cpu *cpu, __u32 cpu_number, __u32 tid,
+					  bool is_exiting)
 {
 	struct counts *counts = NULL;
 
-	if (tid) {
+	/* The next thread with this id must not inherit the debt. */
+	if (tid && is_exiting) {
+		bpf_map_delete_elem(&owed, &tid);
+	} else if (tid) {
 		counts = bpf_map_lookup_elem(&owed, &tid);
 		if (!counts && bpf_map_update_elem(&owed, &tid, &(struct counts){}, BPF_ANY) == 0)
 			counts = bpf_map_lookup_elem(&owed, &tid);
 	}
 	for (__u32 slot = 0; slot < config.read_count && slot < SAMPLER_READ_COUNTERS; slot++) {
-		__u64 count = take_count(cpu, cpu_number, slot);
+		__u64 count = take_count(cpu, cpu_number, slot, tid);
 
 		if (counts)
 			counts->values[slot] += count;
@@ -292,7 +302,7 @@ int on_switch(__u64 *arguments)
 			 (!config.has_cgroup || bpf_current_task_under_cgroup(&cgroup, 0) == 1);
 
 	if (config.read_count)
-		settle_counts(cpu, cpu_number, is_wanted ? ids.tid : 0);
+		settle_counts(cpu, cpu_number, is_wanted ? ids.tid : 0, task->flags & PF_EXITING);
 	if (!config.has_off_cpu)
 		return 0;
 	report_wake_up(arguments, cpu_number, task_ids((struct task_struct *)arguments[2]));

@@ -52,6 +52,7 @@ struct sampler_cpu {
 	__u32 copy_limit; /* set by user space, which lowers it under load */
 	__u32 is_sampled;
 	__u64 last_counts[SAMPLER_READ_COUNTERS];
+	__u64 counted[SAMPLER_READ_COUNTERS]; /* by the selected tasks */
 } __attribute__((aligned(64)));
 
 struct sampler_marks {

@@ -8,6 +8,7 @@
 #include "cli/sampling.h"
 #include "common/clock.h"
 #include "formats/perf_data_writer.h"
+#include "stream/run_totals.h"
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
 #define DEFAULT_COMPRESSION 3
@@ -63,7 +64,8 @@ static struct error *parse_options(struct recording *recording, int argc, char *
 	};
 	int option;
 
-	while ((option = cli_next_option(argc, argv, "+" SAMPLING_SHORT_OPTIONS "o:qz::", options)) >= 0)
+	while ((option = cli_next_option(argc, argv,
+					 "+" SAMPLING_SHORT_OPTIONS "o:qz::", options)) >= 0)
 		TRY(parse_option(recording, option));
 	if (strcmp(recording->file.path, "-") == 0) {
 		if (isatty(STDOUT_FILENO))
@@ -75,7 +77,8 @@ static struct error *parse_options(struct recording *recording, int argc, char *
 
 static struct error *cannot_write(int code, const char *path)
 {
-	return error_create("cannot write %s: %s; choose another place with -o", path, strerror(code));
+	return error_create("cannot write %s: %s; choose another place with -o", path,
+			    strerror(code));
 }
 
 /* The file is always a new one, so a link that someone planted leads nowhere. */
@@ -86,7 +89,8 @@ static struct error *create_file(const char *path, int *fd)
 	struct stat status;
 
 	snprintf(old_path, sizeof(old_path), "%s.old", path);
-	if (lstat(path, &status) == 0 && (status.st_size ? rename(path, old_path) : unlink(path)) != 0)
+	if (lstat(path, &status) == 0 &&
+	    (status.st_size ? rename(path, old_path) : unlink(path)) != 0)
 		return cannot_write(errno, path);
 	*fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (*fd < 0)
@@ -130,10 +134,19 @@ static struct error *sample_until_done(struct session *session, const struct rec
 		last_shown = now;
 		cli_progress("recording: %.1f s, %" PRIu64 " samples, %" PRIu64
 			     " lost, %.1f MiB (Ctrl-C stops)",
-			     (double)(now - start) / SECOND, quality->samples, quality_lost(quality),
-			     mebibytes_written(writer));
+			     (double)(now - start) / SECOND, quality->samples,
+			     quality_lost(quality), mebibytes_written(writer));
 	}
 	return session_finish(session);
+}
+
+static void print_totals(const struct sink *totals)
+{
+	CLEANUP(buffer_deinit) struct buffer text = {};
+
+	run_totals_describe(totals, &text);
+	if (text.size && !text.failed)
+		fwrite(text.data, 1, text.size, stderr);
 }
 
 static struct error *record(struct recording *recording, int *status)
@@ -141,6 +154,7 @@ static struct error *record(struct recording *recording, int *status)
 	CLEANUP(quality_deinit) struct quality quality = {};
 	cleanup_close int fd = -1;
 	OWNED(sink) writer = NULL;
+	OWNED(sink) totals = NULL;
 	OWNED(sink) counter = NULL;
 	OWNED(session) session = NULL;
 
@@ -151,13 +165,15 @@ static struct error *record(struct recording *recording, int *status)
 	recording->file.build_id_cache = cli_build_id_cache();
 	recording->file.cache_owner = cli_invoking_user();
 	TRY(perf_data_writer_create(&recording->file, &writer));
-	TRY(quality_stage_create(&quality, writer, &counter));
+	TRY(run_totals_create(writer, &totals));
+	TRY(quality_stage_create(&quality, totals, &counter));
 	TRY(session_start(session, counter));
 	TRY(sample_until_done(session, recording, &quality, writer));
 	cli_progress_clear();
 	if (!recording->is_quiet) {
 		log_warning(&cli_logger, "wrote %.2f MiB to %s", mebibytes_written(writer),
 			    recording->file.path);
+		print_totals(totals);
 		cli_print_quality(&quality);
 	}
 	*status = session_exit_status(session);

@@ -79,25 +79,44 @@ static struct error *settle_times(struct accounts *accounts, uint32_t counter,
 		(struct tally){ TALLY_TIME_RUNNING, counter, is_multiplexed ? running : enabled });
 }
 
+static struct error *settle_count(struct accounts *accounts, uint32_t counter, uint64_t total,
+				  uint64_t time, struct sink *sink)
+{
+	const struct event_set *events = accounts->events;
+	double scale = accounts->scales[events->plan->counters.requests.items[counter].info.leader];
+
+	if (events->program)
+		total = program_counted(events->program, counter);
+	uint64_t amount = total - min_u64(total, accounts->counted[counter]);
+
+	accounts->counted[counter] += amount;
+	if (scale != 0)
+		amount = (uint64_t)((double)amount * scale);
+	return sink_tally(sink, time, (struct tally){ TALLY_COUNTED, counter, amount });
+}
+
 struct error *accounts_settle_counters(struct accounts *accounts, uint64_t time, bool is_final,
 				       struct sink *sink)
 {
 	const struct plan *plan = accounts->events->plan;
-	struct counter_totals totals[MAX_COUNTERS];
+	struct counter_totals totals[MAX_COUNTERS] = {};
 	bool has_pmu = false;
 	uint64_t lost = 0;
 
 	vector_for_each(request, &plan->counters.requests)
 		has_pmu |= uses_pmu(&request->info.attr);
-	if (!has_pmu && (plan->uses_bpf || !is_final))
-		return NULL;
-	event_set_read_totals(accounts->events, totals);
+	/* Each read interrupts the counter's CPU. */
+	if (has_pmu || (!plan->uses_bpf && is_final))
+		event_set_read_totals(accounts->events, totals);
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
+		const struct counter_info *info = &plan->counters.requests.items[i].info;
 		/* With some CPUs left out, a thread's time on those looks like multiplexing. */
 		bool is_comparable = plan->is_cpu_wide || !plan->options->selection.cpus.count;
 
-		if (uses_pmu(&plan->counters.requests.items[i].info.attr) && is_comparable)
+		if (uses_pmu(&info->attr) && is_comparable)
 			TRY(settle_times(accounts, i, totals[i], time, sink));
+		if (info->is_read)
+			TRY(settle_count(accounts, i, totals[i].count, time, sink));
 		lost += totals[i].lost;
 	}
 	/* A LOST record is written only before the next record, so the last may never come. */

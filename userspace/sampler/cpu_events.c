@@ -229,5 +229,8 @@ void cpu_events_add_totals(const struct cpu_events *events, const struct plan *p
 		totals[open->counter].time_running += values[2];
 		if (size == 4 * sizeof(*values))
 			totals[open->counter].lost += values[3];
+		/* Then come a count and an id for each member, in the order of opening. */
+		for (size_t i = 0; (5 + 2 * i) * sizeof(*values) <= (size_t)size; i++)
+			totals[open[i].counter].count += values[3 + 2 * i];
 	}
 }

@@ -46,8 +46,9 @@ struct counter_totals {
 	uint64_t time_enabled;
 	uint64_t time_running;
 	uint64_t lost;
+	uint64_t count; /* only for a group that the kernel reads */
 };
 
-/* Adds each sampling counter's totals to its element of `totals`. */
+/* Adds each counter's totals to its element of `totals`. */
 void cpu_events_add_totals(const struct cpu_events *events, const struct plan *plan,
 			   struct counter_totals *totals);

@@ -245,6 +245,15 @@ void program_read_counts(const struct program *program, uint64_t *selected, uint
 	}
 }
 
+uint64_t program_counted(const struct program *program, uint32_t counter)
+{
+	uint64_t total = 0;
+
+	for (int cpu = 0; cpu < program->cpu_count; cpu++)
+		total += READ_WORD(program->cpus[cpu].counted[program->read_slots[counter]]);
+	return total;
+}
+
 struct rule_cache *program_rule_cache(struct program *program)
 {
 	return program->cache;

@@ -23,4 +23,6 @@ void program_limit_copies(struct program *program, uint32_t limit);
 
 /* Totals over all CPUs. */
 void program_read_counts(const struct program *program, uint64_t *selected, uint64_t *lost);
+/* What a counter of a group has counted while selected tasks ran. */
+uint64_t program_counted(const struct program *program, uint32_t counter);
 struct rule_cache *program_rule_cache(struct program *program);

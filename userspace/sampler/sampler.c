@@ -64,7 +64,7 @@ static void warn_about_groups(const struct plan *plan)
 	else if (!plan->has_inherited_reads)
 		log_warning(plan->options->logger,
 			    "without BPF, a group does not follow new threads and processes before "
-			    "Linux 6.12; run as root to include them");
+			    "Linux 6.12; -p covers the threads that are already running");
 }
 
 static struct error *choose_back_end(struct sampler *sampler)
@@ -335,6 +335,10 @@ struct error *sampler_stop(struct sampler *sampler)
 	event_set_sample(&sampler->events, false);
 	drain_flush(sampler->drain);
 	TRY(collect(sampler));
+	/* A short run learns only now by how much to scale its samples. */
+	if (sampler->next_upkeep == sampler->start_time + FIRST_UPKEEP)
+		TRY(accounts_settle_counters(&sampler->accounts, sampler->time, false,
+					     sampler->census));
 	TRY(release(sampler, UINT64_MAX));
 	TRY(accounts_settle_counters(&sampler->accounts, sampler->time, true, sampler->census));
 	return end_round(sampler, sampler->drained_time);

@@ -121,6 +121,7 @@ enum tally_kind {
 	TALLY_TIME_ENABLED = 6,   /* nanoseconds; with the next, the extent of multiplexing */
 	TALLY_TIME_RUNNING = 7,
 	TALLY_LOST_UNWRITTEN = 8, /* samples that an earlier file of the agent failed to take */
+	TALLY_COUNTED = 9, /* what a member of a group counted, whether or not a sample says so */
 	TALLY_KIND_COUNT,
 };
 
