@@ -24,6 +24,8 @@ enum unwind_rule_flag {
 	UNWIND_CFA_INDIRECT = 1 << 2,   /* the CFA is stored at that address: a realigned stack */
 	UNWIND_RETURN_IN_LINK = 1 << 3, /* else it is at CFA + return_offset */
 	UNWIND_GUESSED = 1 << 4,        /* frame pointers, for want of anything better */
+	UNWIND_OTHER_STACK = 1 << 5,    /* the caller's frame may lie anywhere */
+	UNWIND_NEVER_CALLS = 1 << 6,    /* its return address was planted, not left by a call */
 };
 
 /* Has no padding, so rules compare and hash as bytes. */
@@ -58,9 +60,11 @@ static inline __u64 unwind_lookup_address(const struct unwind_state *state)
 	return state->pc - !state->is_interrupted;
 }
 
-/* The address to record. A signal trampoline is returned to without ever having called. */
+/* The address to record. A trampoline is returned to without ever having called. */
 static inline __u64 unwind_frame_address(const struct unwind_state *state,
 					 const struct unwind_rule *rule)
 {
-	return rule->kind == UNWIND_RULE_SIGNAL ? state->pc : unwind_lookup_address(state);
+	if (rule->kind == UNWIND_RULE_SIGNAL || (rule->flags & UNWIND_NEVER_CALLS))
+		return state->pc;
+	return unwind_lookup_address(state);
 }

@@ -46,18 +46,19 @@ static inline enum unwind_result unwind_step(struct unwind_state *state,
 
 	__u64 cfa = (rule->kind == UNWIND_RULE_FP ? state->fp : state->sp) + rule->cfa_offset;
 	__u64 return_address = state->link;
+	__u64 lowest = rule->flags & UNWIND_OTHER_STACK ? 0 : state->sp;
 
 	if ((rule->flags & UNWIND_CFA_INDIRECT) && !unwind_read(memory, cfa, &cfa))
 		return UNWIND_UNREADABLE;
 	/* Only an interrupted leaf can have no frame, which also rules out endless loops. */
-	if (cfa < state->sp || (cfa == state->sp && !state->is_interrupted))
+	if (cfa < lowest || (cfa == state->sp && !state->is_interrupted))
 		return UNWIND_IMPLAUSIBLE;
 
 	if (rule->flags & UNWIND_FP_SAVED) {
 		__u64 slot = (rule->flags & UNWIND_FP_AT_FP ? state->fp : cfa) + rule->fp_offset;
 
 		/* In an epilogue, CFI goes on naming a slot that has already been popped. */
-		if (slot >= state->sp && !unwind_read(memory, slot, &state->fp))
+		if (slot >= lowest && !unwind_read(memory, slot, &state->fp))
 			return UNWIND_UNREADABLE;
 	}
 	if (!(rule->flags & UNWIND_RETURN_IN_LINK)) {

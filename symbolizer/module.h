@@ -7,6 +7,7 @@
 #include "common/hash_map.h"
 #include "symbolizer/elf_symbols.h"
 #include "symbolizer/file_search.h"
+#include "symbolizer/go_table.h"
 #include "symbolizer/late_names.h"
 
 struct module_entry {
@@ -31,6 +32,7 @@ struct module_entry {
 	struct elf_file *file;
 	struct elf_file *debug;
 	struct elf_symbols *elf_symbols;
+	struct go_table go; /* read with `elf_symbols` */
 	struct source_lines *lines;
 	struct kernel_module *kernel;
 	struct hash_map symbols; /* those that were asked for */

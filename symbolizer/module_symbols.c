@@ -131,9 +131,24 @@ static bool load_symbols(struct module_table *table, struct module_entry *entry)
 		return true;
 	if (!elf_file_section_of_type(entry->file, SHT_SYMTAB, &header))
 		module_debug_file(table, entry);
-	if (!elf_file_has_changed(entry->file))
-		entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
+	if (elf_file_has_changed(entry->file))
+		return false;
+	entry->go = go_table_of(entry->file->elf, entry->file->fd);
+	entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
 	return entry->elf_symbols;
+}
+
+static const struct symbol *go_symbol(struct module_table *table, struct module_entry *entry,
+				      uint64_t offset, uint64_t address)
+{
+	CLEANUP(buffer_deinit) struct buffer name = {};
+	struct go_function function;
+
+	if (!go_table_find(&entry->go, address, &function) ||
+	    !go_function_name(&entry->go, &function, &name) || elf_file_has_changed(entry->file))
+		return NULL;
+	return module_keep_symbol(table, entry, offset - (address - function.start),
+				  function.end - function.start, (const char *)name.data);
 }
 
 const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
@@ -148,7 +163,7 @@ const struct symbol *module_file_symbol(struct module_table *table, struct modul
 	bool is_stub = !elf_symbols_find(entry->elf_symbols, address, &extent);
 
 	if (is_stub && !plt_find(entry->file, address, &extent))
-		return NULL;
+		return go_symbol(table, entry, offset, address);
 	uint64_t start = offset - (address - extent.start);
 	uint64_t size = extent.end - extent.start;
 	const struct symbol *known = module_keep_symbol(table, entry, start, size, NULL);

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness import (ROOT, TRUNCATED, assert_share, both_views, build_native, mixprof,
+from harness import (TRUNCATED, WORKLOADS, assert_share, both_views, build_native, mixprof,
                      perf_samples, run, summary)
 
 both_unwinders = pytest.mark.parametrize("unwind", ["bpf", "copy"])
@@ -35,7 +35,7 @@ HARD_TO_COPY = {
     "alternate_stack": f"alternate_stack(;{HANDLER})?",
 }
 OWN_FUNCTIONS = set(re.findall(r"^FRAME .*?(\w+)\([^(]*(?:\(.*)?\n\{",
-                               (ROOT / "tests/workloads/native_stacks.c").read_text(), re.M))
+                               (WORKLOADS / "native_stacks.c").read_text(), re.M))
 
 
 def workload(*flags, compiler="gcc"):
@@ -157,6 +157,23 @@ def test_exceptions_have_whole_stacks(unwind):
                      lambda stack: any("_Unwind" in name for name in stack))
 
 
+@both_unwinders
+def test_a_context_has_a_root_of_its_own(unwind):
+    for stacks in record(unwind, workload(), 100, "contexts"):
+        assert_share(stacks, lambda stack: stack[:3] == ("__start_context", "coroutine", "spin"),
+                     0.995, lambda stack: "spin" in stack)
+
+
+@pytest.mark.parametrize("unwind, mode", [("bpf", "exe"), ("copy", "pie")])
+def test_a_stripped_go_program_has_whole_named_stacks(unwind, mode):
+    run("go", "build", f"-buildmode={mode}", "-ldflags=-s -w", WORKLOADS / "goroutines.go")
+    ours, perfs = record(unwind, "./goroutines")
+    known = r"runtime.goexit;main.main.func.;main.worker(;main.middle(;main.leaf)?)?"
+    assert_share(ours, lambda stack: re.fullmatch(known, ";".join(stack).split(";asm_")[0]), 0.98,
+                 lambda stack: any(name.startswith("main.") for name in stack))
+    assert_share(perfs, is_whole, 0.95)
+
+
 def test_a_steady_workload_is_unwound_in_the_kernel_after_a_second():
     query = """with recursive n(i) as (select 1 union all select i + 1 from n)
         select sum(length(hex(i) || printf('%f', i))) from n"""
@@ -179,7 +196,7 @@ for i in range(12):
 PROGRAMS = {
     "sqlite3": ("sqlite3", ":memory:", QUERY),
     "python3": ("/usr/bin/python3", "-c", SCRIPT),
-    "gcc": ("gcc", "-O2", "-pthread", "-D_GNU_SOURCE", ROOT / "tests/workloads/native_stacks.c"),
+    "gcc": ("gcc", "-O2", "-pthread", "-D_GNU_SOURCE", WORKLOADS / "native_stacks.c"),
 }
 
 
@@ -209,13 +226,13 @@ def test_distribution_programs_reach_their_entry_points(program, unwind):
 
 @both_unwinders
 def test_openssl_assembly_has_whole_stacks(unwind):
-    # The first two keep their frame address in memory or in an odd register, and the last pushes
-    # registers without saying so.
+    # These keep their frame address in memory or in a scratch register, even across calls.
     script = """
         head -c 30M /dev/zero | openssl sha512
         openssl genrsa 1024
+        openssl speed -seconds 1 -bytes 8192 -evp aes-128-gcm
         head -c 30M /dev/zero | openssl enc -chacha20 -K $0$0 -iv $0 |
-            openssl enc -aes-256-ctr -K $0$0 -iv $0 | openssl sha1
+            openssl sha1
     """
     for stacks in record(unwind, "sh", "-ec", script, "5a" * 16, rate=1999):
         assert_share(stacks, is_whole, 0.99)

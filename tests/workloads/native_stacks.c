@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #ifdef __clang__
@@ -214,6 +215,26 @@ FRAME void vforks(void)
 	waitpid(child, NULL, 0);
 }
 
+FRAME void coroutine(void)
+{
+	spin(1000000);
+}
+
+FRAME void contexts(void)
+{
+#ifdef __GLIBC__
+	static char memory[1 << 14];
+	ucontext_t here;
+	ucontext_t there;
+
+	getcontext(&there);
+	there.uc_stack = (stack_t){ .ss_sp = memory, .ss_size = sizeof(memory) };
+	there.uc_link = &here;
+	makecontext(&there, coroutine, 0);
+	swapcontext(&here, &there);
+#endif
+}
+
 FRAME void repeat(void (*scenario)(void), long milliseconds)
 {
 	clock_t end = clock() + milliseconds * (CLOCKS_PER_SEC / 1000);
@@ -245,6 +266,7 @@ static const struct {
 	SCENARIO(deep_1000),
 	SCENARIO(large_frame),
 	SCENARIO(vforks),
+	SCENARIO(contexts),
 };
 
 FRAME int main(int count, char **words)

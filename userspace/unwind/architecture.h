@@ -62,7 +62,6 @@ struct architecture {
 	uint8_t pc;
 	uint8_t result; /* of a system call */
 	uint8_t instruction_alignment;
-	uint64_t callee_saved; /* a bit for each register */
 	/* The widths that user addresses may have, widest first, ending in 0. */
 	uint8_t address_bits[5];
 
@@ -78,6 +77,8 @@ struct architecture {
 	bool (*decode)(const uint8_t *code, size_t size, struct instruction *out);
 	/* Whether `code` ends in a system call that starts a thread on a new stack. */
 	bool (*ends_in_clone)(const uint8_t *code, size_t size);
+	/* Whether `code` is glibc's __start_context(). NULL where its CFI says enough. */
+	bool (*starts_context)(const uint8_t *code, size_t size);
 	/* The size of the code that starts a PLT and is reached only from its entries. */
 	size_t (*plt_header_size)(const uint8_t *code, size_t size);
 };

@@ -5,7 +5,6 @@
 
 enum {
 	X0 = 0,
-	X19 = 19,
 	FP = 29,
 	LINK = 30,
 	SP = 31,
@@ -171,7 +170,6 @@ const struct architecture arm64_architecture = {
 	.pc = PC,
 	.result = X0,
 	.instruction_alignment = 4,
-	.callee_saved = UINT64_C(0x7ff) << X19,
 	.address_bits = { 48, 47, 42, 39 },
 	.signal_return = signal_return,
 	.signal_return_size = sizeof(signal_return),

@@ -283,12 +283,9 @@ static enum cfi_outcome recover(const struct architecture *architecture,
 		*value = cfa;
 		return CFI_DONE;
 	}
+	/* CFI needs a scratch register across a call only where its author knows it survives. */
 	*value = registers->values[number];
-	if (!is_known(registers, number) || number == architecture->pc)
-		return CFI_UNUSABLE;
-	return (architecture->callee_saved >> number & 1) || number == function->return_column
-		       ? CFI_DONE
-		       : CFI_UNUSABLE;
+	return is_known(registers, number) && number != architecture->pc ? CFI_DONE : CFI_UNUSABLE;
 }
 
 enum cfi_outcome cfi_step(const struct architecture *architecture,

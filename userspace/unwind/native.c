@@ -10,6 +10,8 @@
 /* In a process that keeps frame pointers, a gap this large holds its runtime's generated code. */
 #define LARGE_GAP (256 << 10)
 #define MAX_ANALYSES 4096
+#define CONTEXT_ROOT_RULE                                                                          \
+	((struct unwind_rule){ .kind = UNWIND_RULE_ROOT, .flags = UNWIND_NEVER_CALLS })
 
 /* Narrows a range to the section that holds `address`, or to the space between two. */
 static const struct code_range *narrow_to_section(const struct native_file *file, uint64_t address,
@@ -29,6 +31,17 @@ static const struct code_range *narrow_to_section(const struct native_file *file
 		}
 	}
 	return found;
+}
+
+static bool find_go_function(uint64_t address, struct native_place *place)
+{
+	place->is_go = go_table_find(&place->file->go, address, &place->go_function) &&
+		       place->go_function.frame_sizes;
+	if (place->is_go) {
+		place->start = max_u64(place->start, place->go_function.start);
+		place->end = min_u64(place->end, place->go_function.end);
+	}
+	return place->is_go;
 }
 
 static void find_function(const struct target *target, struct module *module, uint64_t address,
@@ -52,6 +65,9 @@ static void find_function(const struct target *target, struct module *module, ui
 
 			place->is_code = section || !place->file->sections.count;
 			place->is_plt = section && section->is_plt;
+			/* Go's .debug_frame says nothing of outermost frames or other stacks. */
+			if (find_go_function(address, place))
+				return;
 		}
 	}
 }
@@ -116,6 +132,16 @@ static bool find_signal_return(const struct target *target, uint64_t start, uint
 				      start + (found - bytes) + size + 1,
 				      architecture->signal_rule };
 	return found;
+}
+
+/* The function that makecontext() starts will return to the first byte of such code. */
+static bool starts_context(const struct target *target, uint64_t address)
+{
+	uint8_t code[16];
+
+	return target->architecture->starts_context &&
+	       target_read(target, address, code, sizeof(code)) &&
+	       target->architecture->starts_context(code, sizeof(code));
 }
 
 static enum code_shape gap_shape(const struct target *target, const struct native_place *place)
@@ -205,9 +231,14 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 {
 	struct span signal;
 
-	if (!place->has_function) {
+	if (place->is_go) {
+		go_add_rules(&place->file->go, &place->go_function, place->bias, start, end, list);
+	} else if (!place->has_function) {
+		bool is_root = end == place->end && starts_context(target, end);
+
 		if (place->is_code)
-			add_analyzed_rules(target, place, start, end, list);
+			add_analyzed_rules(target, place, start, end - is_root, list);
+		span_list_add(list, end - is_root, end, CONTEXT_ROOT_RULE);
 	} else if (place->file->is_mono_image && place->function.table->is_debug_frame) {
 		/* Mono puts the rows of a method's epilogue straight after those of its prologue.
 		 */

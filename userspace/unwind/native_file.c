@@ -193,6 +193,8 @@ struct native_file *native_file_open(const struct target *target, struct module 
 	if (gelf_getehdr(files.elf, &header) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
 	    header.e_machine == target->architecture->elf_machine) {
 		file->entry_point = header.e_entry;
+		if (header.e_machine == EM_X86_64)
+			file->go = go_table_of(files.elf, files.fd);
 		if (!read_layout(file, files.elf)) {
 			destroy_file(file);
 			return NULL;

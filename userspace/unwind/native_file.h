@@ -28,6 +28,7 @@ struct native_file {
 	VECTOR(struct segment) segments; /* none if the file is not for the architecture */
 	VECTOR(struct code_range) sections;
 	uint64_t entry_point;
+	struct go_table go;
 	bool is_mono_image; /* settled when its .debug_frame is loaded */
 	struct lazy_bytes *eh_frame;
 	struct lazy_bytes *eh_frame_header;

@@ -1,6 +1,7 @@
 /* Picks the source of rules for each address of a process. */
 #pragma once
 
+#include "symbolizer/go_table.h"
 #include "symbolizer/symbolizer.h"
 #include "unwind/cfi.h"
 
@@ -38,9 +39,11 @@ struct native_place {
 	struct native_file *file;
 	uint64_t bias; /* an address in the process less the one that it was linked at */
 	bool has_function;
-	bool is_code; /* this and the next are set only where there is no function */
+	bool is_code; /* this and the next two are set only where there is no function */
 	bool is_plt;
+	bool is_go;
 	struct cfi_function function;
+	struct go_function go_function;
 	/* The function, or else the whole stretch that no FDE covers. */
 	uint64_t start;
 	uint64_t end;
@@ -52,6 +55,10 @@ bool native_locate(const struct target *target, const struct mapping *mapping, u
 /* Adds the rules from `start` to `end`, which lie in the place and in one page. */
 void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
 		      uint64_t end, struct span_list *list);
+
+/* The same for a function of x86-64 Go, whose addresses are `bias` lower. */
+void go_add_rules(const struct go_table *table, const struct go_function *function, uint64_t bias,
+		  uint64_t start, uint64_t end, struct span_list *list);
 
 /* Adds the rules from `start` to `end`, which lie in the code. */
 void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,

@@ -5,10 +5,8 @@
 
 enum {
 	RAX = 0,
-	RBX = 3,
 	RBP = 6,
 	RSP = 7,
-	R12 = 12,
 	RIP = 16
 };
 
@@ -175,6 +173,14 @@ static bool ends_in_clone(const uint8_t *code, size_t size)
 		memmem(code, size, "\x31\xc0\xb0\x38", 4));                /* the same in musl */
 }
 
+static bool starts_context(const uint8_t *code, size_t size)
+{
+	size_t at = memcmp(code, "\xf3\x0f\x1e\xfa", 4) == 0 ? 4 : 0; /* endbr64 */
+
+	return memcmp(code + at, "\x48\x89\xdc", 3) == 0 && /* mov rsp, rbx */
+	       memmem(code, size, "\x48\x85\xff\x74", 4);   /* test rdi, rdi; jz */
+}
+
 static size_t plt_header_size(const uint8_t *code, size_t size)
 {
 	return size > 16 && memcmp(code, "\xff\x35", 2) == 0 ? 16 : 0; /* push [rip + ...] */
@@ -191,7 +197,6 @@ const struct architecture x86_64_architecture = {
 	.pc = RIP,
 	.result = RAX,
 	.instruction_alignment = 1,
-	.callee_saved = 1 << RBX | 1 << RBP | 0xf << R12,
 	.address_bits = { 64 },
 	.signal_return = signal_return,
 	.signal_return_size = sizeof(signal_return),
@@ -205,5 +210,6 @@ const struct architecture x86_64_architecture = {
 	.decode = decode,
 #endif
 	.ends_in_clone = ends_in_clone,
+	.starts_context = starts_context,
 	.plt_header_size = plt_header_size,
 };
