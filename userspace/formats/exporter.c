@@ -2,16 +2,17 @@
 
 #include "common/text.h"
 
-static const struct exporter *const exporters[] = {
+const struct exporter *const exporters[] = {
 	&text_exporter,  &json_exporter,       &folded_exporter, &script_exporter,
 	&pprof_exporter, &speedscope_exporter, &html_exporter,
 };
+const size_t exporter_count = ARRAY_SIZE(exporters);
 
 struct error *exporter_find(const char *name, const struct exporter **out)
 {
 	CLEANUP(buffer_deinit) struct buffer names = {};
 
-	for (size_t i = 0; i < ARRAY_SIZE(exporters); i++) {
+	for (size_t i = 0; i < exporter_count; i++) {
 		if (strcmp(exporters[i]->name, name) == 0) {
 			*out = exporters[i];
 			return NULL;
@@ -29,7 +30,7 @@ const struct exporter *exporter_for_path(const char *path)
 	size_t best_length = 0;
 
 	/* The longest wins, so that .speedscope.json is not taken for .json. */
-	for (size_t i = 0; i < ARRAY_SIZE(exporters); i++) {
+	for (size_t i = 0; i < exporter_count; i++) {
 		for (const char *const *end = exporters[i]->extensions; end && *end; end++) {
 			size_t length = strlen(*end);
 

@@ -71,6 +71,9 @@ extern const struct exporter pprof_exporter;
 extern const struct exporter speedscope_exporter;
 extern const struct exporter html_exporter;
 
+extern const struct exporter *const exporters[];
+extern const size_t exporter_count;
+
 struct error *exporter_find(const char *name, const struct exporter **out);
 /* The format that the file's extension implies, or NULL. */
 const struct exporter *exporter_for_path(const char *path);

@@ -130,13 +130,14 @@ static unsigned edit_distance(const char *a, const char *b)
 void suggestion_consider(struct suggestion *suggestion, const char *name)
 {
 	size_t length = strlen(suggestion->word);
+	size_t limit = min_u64((length + 1) / 3, 4);
 
-	if (!name || max_u64(length, strlen(name)) >= sizeof(suggestion->best))
+	if (!name || max_u64(length, strlen(name)) >= sizeof(suggestion->best) ||
+	    strlen(name) > length + limit || strlen(name) + limit < length)
 		return;
 	unsigned distance = edit_distance(suggestion->word, name);
 
-	if (distance > min_u64((length + 1) / 3, 4) ||
-	    (suggestion->best[0] && distance >= suggestion->distance))
+	if (distance > limit || (suggestion->best[0] && distance >= suggestion->distance))
 		return;
 	snprintf(suggestion->best, sizeof(suggestion->best), "%s", name);
 	suggestion->distance = distance;
