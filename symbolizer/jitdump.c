@@ -118,7 +118,8 @@ static bool peek_record(struct file_tail *tail, struct record *record, const cha
 		return false;
 	}
 	if (header->size < sizeof(*header) || header->size > JITDUMP_MAX_RECORD) {
-		*damage = "a record has an impossible size";
+		*damage = header->size < sizeof(*header) ? "a record has an impossible size"
+							 : "a record is past the limit of 64 MiB";
 		return false;
 	}
 	bytes = peek_whole(tail, header->size);

@@ -9,6 +9,7 @@ import os
 import pty
 import re
 import resource
+import select
 import shutil
 import struct
 import subprocess
@@ -19,8 +20,8 @@ import jsonschema
 import pytest
 
 import installed
-from harness import (MIXPROF, PERF_SCRIPT, assert_share, build_native, mixprof, mixprof_stacks,
-                     parse_folded, parse_perf_script, run, summary)
+from harness import (MIXPROF, PERF_SCRIPT, assert_share, background, build_native, mixprof,
+                     mixprof_stacks, parse_folded, parse_perf_script, run, summary, wait_until)
 
 HOSTILE = b"</script>\"a;b'\x1b[2J\xff\\"
 
@@ -131,6 +132,28 @@ def test_totals_and_filters_agree_with_perf_report(by_perf):
     assert rows(report(by_perf, "-e", "cpu-clock", *flags))[0][:2] == theirs[:2]
 
 
+def test_perfs_fields_and_separator_give_the_same_rows(by_perf):
+    flags = ("--stdio", "-g", "none", "--no-children", "-F", "overhead,sample,comm", "-t", ";")
+
+    def table(text):
+        return sorted([cell.strip(" %") for cell in line.split(";")]
+                      for line in text.splitlines() if line and line[0] != "#")
+
+    theirs = run("perf", "report", "-i", by_perf, *flags).stdout.split("# Samples:")[1]
+    assert table("#" + theirs) == table(report(by_perf, "-e", "cpu-clock", *flags)) != []
+
+
+def test_headers_agree_with_perf(by_perf):
+    def fields(text):
+        return re.findall(r"(?m)^# (hostname|os release|arch|nrcpus avail|cmdline) : (.*\S)", text)
+
+    ours = report(by_perf, "--header-only")
+    theirs = run("perf", "report", "-i", by_perf, "--header-only").stdout
+    assert fields(ours) == fields(theirs) != []
+    assert report(by_perf, "--header") == ours + report(by_perf)
+    assert mixprof("script", "-i", by_perf, "--header").stdout.startswith(ours)
+
+
 def test_script_reads_like_perf_script(by_perf):
     theirs = run("perf", "script", "-i", by_perf, "--no-inline").stdout
     ours = mixprof("script", "-i", by_perf).stdout
@@ -139,6 +162,9 @@ def test_script_reads_like_perf_script(by_perf):
         return sorted(" ".join(line.split()) for line in re.findall(pattern, text, re.M))
 
     assert lines(ours, r"^\S.*") == lines(theirs, r"^\S.*")
+    flags = ("-i", by_perf, "-G", "-F", "comm,tid,time,event,ip,sym,dso,trace")
+    assert (lines(mixprof("script", *flags).stdout, ".* spin .*")
+            == lines(run("perf", "script", *flags).stdout, ".* spin .*") != [])
     leaves = r"^\t.* spin\+.*"
     assert lines(ours, leaves) == lines(theirs, leaves) != []
 
@@ -163,6 +189,8 @@ def test_filters_partition_the_samples(by_perf):
     assert sum(samples("--pid", pid) for pid in pids) == whole["samples"]
     assert sum(samples("--tid", pid) for pid in pids) == whole["samples"]
     assert samples("--cpu", "0") + samples("--cpu", "1-9999") == whole["samples"]
+    for flags in (("--pid", "1"), ("--time", "0.1,0.2")):
+        assert "none of the samples" in mixprof("report", "-i", by_perf, *flags).stderr
     halves = [samples("--time", f"50%/{half}") for half in (1, 2)]
     assert min(halves) > 0 and sum(halves) == whole["samples"]
     times = re.findall(r"([\d.]+):", mixprof("script", "-i", by_perf, "--ns", "-F", "time").stdout)
@@ -223,7 +251,8 @@ def test_speedscope_has_the_same_stacks(tree):
 @pytest.mark.parametrize("arguments", [
     ("report",), ("report", "-g"), ("report", "--sort", "comm,tid,dso,sym"), ("script",),
     ("report", "--format", "folded"), ("report", "--format", "json"),
-    ("report", "--format", "speedscope"), ("diff", "--since", "1d"),
+    ("report", "-t", ","), ("script", "--header"), ("report", "--format", "speedscope"),
+    ("diff", "--since", "1d"),
 ], ids=" ".join)
 def test_hostile_names_stay_text(hostile, arguments):
     result = mixprof(*arguments, "-i", hostile, text=False)
@@ -255,6 +284,20 @@ def test_text_fits_the_terminal_and_honours_no_color(by_perf):
     assert on_terminal("report", "-i", by_perf, "--format", "pprof", columns=60) == (1, "")
 
 
+def test_a_long_read_shows_progress_on_a_terminal():
+    leader, follower = pty.openpty()
+    contents = mixprof("record", "-o", "-", "--", "true", text=False).stdout
+    end_of_round = struct.pack("<IHH", 68, 0, 8)
+    with background(MIXPROF, "report", "-i", "-", stdin=subprocess.PIPE, stderr=follower,
+                    stdout=subprocess.DEVNULL, bufsize=0) as process:
+        process.stdin.write(contents)
+        wait_until(lambda: process.stdin.write(end_of_round)
+                   and select.select([leader], [], [], 0)[0]
+                   and b"mixprof: reading" in os.read(leader, 4096))
+    os.close(leader)
+    os.close(follower)
+
+
 def test_a_failed_output_leaves_the_old_file_whole(tree):
     def limit_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
@@ -281,7 +324,8 @@ def test_a_failed_output_leaves_the_old_file_whole(tree):
 @pytest.mark.parametrize("flags", [
     "--format nope", "--weight heavy", "--sort nope", "--pid x", "--cpu 3-1", "--time soon",
     "--time 5,1", "--time 50%/3", "--since whenever", "--since 2026-02-31", "--since 1m --until 2m",
-    "--percent-limit 101", "-g sideways", "--max-stack 0", "one two",
+    "--percent-limit 101", "-g sideways", "--max-stack 0", "one two", "-F nope",
+    "--header --format json",
 ])
 def test_bad_flags_get_one_line(flags):
     result = mixprof("report", *flags.split(), check=False)

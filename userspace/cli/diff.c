@@ -97,7 +97,9 @@ static struct error *compare(struct report_request *request, struct side *before
 						output.file));
 	TRY(output_commit(&output));
 	if (!request->is_quiet) {
+		log_warning(&cli_logger, "before:");
 		cli_print_quality(&before->profile->quality);
+		log_warning(&cli_logger, "after:");
 		cli_print_quality(&after->profile->quality);
 	}
 	return NULL;

@@ -31,6 +31,11 @@ static bool filters_rows(const struct report_request *request)
 	       !text->hides_totals && !request->options.view.is_relative;
 }
 
+static bool has_window(const struct filter *filter)
+{
+	return filter->times.count || filter->cpus.count || filter->since || filter->until;
+}
+
 static struct error *aggregate(struct report_request *request, struct output *output)
 {
 	CLEANUP(filter_deinit) struct filter row_filter = {};
@@ -44,6 +49,9 @@ static struct error *aggregate(struct report_request *request, struct output *ou
 	}
 	TRY(report_load_profile(request, request->input, &profile));
 	TRY(view_init(&view, profile, &request->options.view));
+	if (!profile->quality.samples && (view.columns[0].whole || has_window(&request->filter)))
+		log_warning(&cli_logger, "the flags choose none of the samples");
+
 	struct export_options options = request->options;
 
 	options.text.row_filter = &row_filter;
@@ -60,6 +68,11 @@ static struct error *report(struct report_request *request)
 
 	request->options.title = request->input;
 	TRY(output_open(&output, request, (const char *[]){ request->input, NULL }));
+	request->header_out = request->header ? output.file : NULL;
+	if (request->header == HEADER_ONLY) {
+		TRY(report_replay(request, request->input, NULL));
+		return output_commit(&output);
+	}
 	return request->exporter->create_sink ? stream(request, &output)
 					      : aggregate(request, &output);
 }
@@ -103,6 +116,8 @@ static const struct command report_command = {
 		"      --tiers            show a method's JIT tiers apart\n"
 		"      --max-stack N      cut stacks to N frames\n"
 		"      --symfs DIR        look for binaries and debug files under DIR\n"
+		"      --buildid-dir DIR  perf's build-id cache (default: ~/.debug)\n"
+		"      --header, --header-only   say where and how it was recorded\n"
 		"  -q, --quiet            leave out the quality summary\n"
 		"\n" REPORT_FILTER_HELP "\n"
 		"Text:\n"
@@ -112,6 +127,8 @@ static const struct command report_command = {
 		"      --children         order by total rather than self\n"
 		"      --no-children      show self only\n"
 		"  -n, --show-nr-samples, --show-total-period   add those columns\n"
+		"  -F, --fields FIELDS    overhead, overhead_children, sample, period and keys\n"
+		"  -t, --field-separator TEXT   put this between columns, and no padding\n"
 		"      --lines            the hottest source lines\n"
 		"  -g [caller|callee]     the call tree, from the roots or from the leaves\n"
 		"      --callers FUNCTION, --callees FUNCTION   the tree above or below a "

@@ -18,15 +18,24 @@ struct window {
 	uint64_t until;
 };
 
+enum header_use {
+	HEADER_NONE,
+	HEADER_FIRST,
+	HEADER_ONLY,
+};
+
 struct report_request {
 	const char *input; /* NULL if no -i was given */
 	const char *output;
 	const char *symfs;
+	const char *build_id_cache;
 	const char *time_ranges; /* --time, which may need a look at the input */
 	const struct exporter *exporter;
 	struct export_options options;
 	struct filter filter;
 	struct window baseline;
+	enum header_use header;
+	FILE *header_out; /* where each recording's header goes as it is read, or NULL */
 	bool is_quiet;
 };
 

@@ -1,10 +1,12 @@
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "cli/report.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "formats/text_header.h"
 #include "session/replay.h"
 
 #define PROGRESS_DELAY (300 * MILLISECOND)
@@ -48,7 +50,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.logger = reading->is_silent ? NULL : &cli_logger,
 		.path = path,
 		.symfs = request->symfs,
-		.build_id_cache = cli_build_id_cache(),
+		.build_id_cache = request->build_id_cache,
 		.max_stack = request->filter.max_stack > DEFAULT_MAX_STACK
 				     ? min_u64(request->filter.max_stack, LARGEST_MAX_STACK)
 				     : 0,
@@ -61,7 +63,9 @@ static struct error *read_file(struct reading *reading, const char *path)
 	request->options.symbolizer = replay_symbolizer(replay);
 	if (reading->profile)
 		profile_use_symbolizer(reading->profile, request->options.symbolizer);
-	struct error *error = replay_run(replay, reading->sink);
+	struct header_stage header =
+		header_stage(reading->is_silent ? NULL : request->header_out, reading->sink);
+	struct error *error = replay_run(replay, &header.sink);
 
 	request->options.symbolizer = NULL;
 	return error;
@@ -114,6 +118,10 @@ static struct error *list_recordings(const char *path, name_vector *paths)
 				   text_ends_with(path, "/") ? "" : "/", entry->d_name) >= 0);
 		paths->count++;
 	}
+	if (!paths->count && faccessat(dirfd(folder), "data.0", F_OK, 0) == 0)
+		return error_create("%s is a 'perf record --threads' folder; 'perf inject -i %s -o "
+				    "FILE' joins its parts",
+				    path, path);
 	if (!paths->count)
 		return error_create("%s holds no *.data recordings", path);
 	qsort(paths->items, paths->count, sizeof(char *), compare_names);

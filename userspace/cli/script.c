@@ -19,6 +19,8 @@ static const struct command script_command = {
 		"ip,\n"
 		"                         sym, symoff, dso and srcline; + and - change the "
 		"defaults\n"
+		"  -G, --hide-call-graph  print only the sampled function\n"
+		"      --header           start with where and how it was recorded\n"
 		"      --ns               times in nanoseconds\n"
 		"      --inline           show inlined calls as frames\n"
 		"      --tiers            show a method's JIT tier\n"

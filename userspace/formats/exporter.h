@@ -20,6 +20,7 @@ struct text_options {
 	const char *function;
 	struct table_keys keys;          /* none for module and function */
 	const struct filter *row_filter; /* its modules and symbols choose rows; may be NULL */
+	const char *separator; /* between the columns of a table in place of padding, or NULL */
 	double percent_limit;
 	unsigned stack_count; /* how many of the hottest stacks follow the table */
 	unsigned width;       /* of the terminal, or 0 for no limit */
@@ -39,6 +40,7 @@ struct export_options {
 	struct text_options text;
 	const char *script_fields; /* as for perf script -F, or NULL */
 	bool shows_nanoseconds;
+	bool hides_stacks;
 	/* For sinks. It is that of the stream under way, so read it anew in begin(). */
 	struct symbolizer *symbolizer;
 };

@@ -8,8 +8,10 @@
 #include "formats/perf_translator.h"
 #include "stream/order.h"
 
-/* A file without rounds is put in order this much at a time. */
+/* Records are put in order with this much memory for a round, and less in a file that has none. */
 #define LARGEST_ROUND (256 << 20)
+#define MADE_UP_ROUND (16 << 20)
+#define QUEUE_OVERHEAD 64 /* bytes a record */
 
 struct queued_record {
 	uint64_t offset;
@@ -29,6 +31,7 @@ struct perf_reader {
 	uint64_t damaged_records;
 
 	bool needs_ordering;
+	bool has_rounds;
 	struct order_queue queue;
 	uint64_t latest_time;
 	uint64_t safe_time; /* the latest before the last round ended */
@@ -153,8 +156,10 @@ static struct error *add_kernel_record(struct perf_reader *reader,
 	queued->offset = reader->input.offset;
 	memcpy(queued->bytes, record, record->size);
 	reader->latest_time = max_u64(reader->latest_time, time);
-	reader->round_size += record->size;
-	return reader->round_size > LARGEST_ROUND ? end_round(reader) : NULL;
+	reader->round_size += record->size + QUEUE_OVERHEAD;
+	if (reader->round_size > (reader->has_rounds ? LARGEST_ROUND : MADE_UP_ROUND))
+		return end_round(reader);
+	return NULL;
 }
 
 static struct error *add_event_entry(struct perf_reader *reader, struct cursor *fields)
@@ -201,8 +206,10 @@ static struct error *add_record(struct perf_reader *reader, const struct perf_ev
 
 	if (record->type < PERF_TOOL_FIRST)
 		return add_kernel_record(reader, record);
-	if (record->type == PERF_TOOL_FINISHED_ROUND)
+	if (record->type == PERF_TOOL_FINISHED_ROUND) {
+		reader->has_rounds = true;
 		return end_round(reader);
+	}
 	TRY(perf_entries_of_record(reader->file, record, add_entry, reader, &is_damaged));
 	if (is_damaged)
 		return skip_damage(reader, offset,

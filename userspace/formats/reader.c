@@ -12,6 +12,9 @@
 
 #define COPY_SIZE 65536
 #define LARGEST_COPY (UINT64_C(16) << 30)
+/* Deflate stops at 1,032 to 1, which takes a file of one repeated byte. */
+#define LARGEST_GZIP_RATIO 900
+#define SMALL_COPY (16 << 20) /* any ratio will do up to here */
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 
 static const struct reader *const readers[] = {
@@ -113,6 +116,11 @@ static struct error *copy_fill(struct copy *copy)
 		TRY(copy->is_gzip ? copy_inflate(copy, bytes, count)
 				  : copy_append(copy, bytes, count));
 		offset += count - copy->gzip.avail_in;
+		if (copy->size > SMALL_COPY && copy->size / LARGEST_GZIP_RATIO > offset)
+			return error_create(
+				"%s unpacks past the limit of %d times its size; if it is a "
+				"recording, unpack it with gunzip",
+				input->path, LARGEST_GZIP_RATIO);
 	}
 	if (!copy->is_gzip || copy->gzip_status == Z_STREAM_END)
 		return NULL;

@@ -24,6 +24,7 @@ enum field {
 	FIELD_SYMBOL_OFFSET = 1 << 11,
 	FIELD_MODULE = 1 << 12,
 	FIELD_LINE = 1 << 13,
+	FIELD_TRACE = 1 << 14, /* prints nothing, but flame graph recipes ask for it */
 };
 
 #define DEFAULT_FIELDS (FIELD_LINE - 1 - FIELD_PID - FIELD_DATA_ADDRESS - FIELD_CGROUP)
@@ -43,9 +44,9 @@ struct script {
 static struct error *parse_fields(const char *text, uint32_t *fields)
 {
 	/* In the order of their bits. */
-	static const char *const names[] = { "comm",   "pid",    "tid",  "cpu",    "time",
-					     "period", "event",  "addr", "cgroup", "ip",
-					     "sym",    "symoff", "dso",  "srcline" };
+	static const char *const names[] = { "comm",   "pid",    "tid",  "cpu",     "time",
+					     "period", "event",  "addr", "cgroup",  "ip",
+					     "sym",    "symoff", "dso",  "srcline", "trace" };
 
 	*fields = !text || *text == '+' || *text == '-' ? DEFAULT_FIELDS : 0;
 	while (text && *text) {
@@ -210,6 +211,7 @@ static void append_sample(struct script *script, const struct event *event, uint
 			 script->info->counters[counter].attr.sample_type & PERF_SAMPLE_CALLCHAIN;
 	struct buffer *text = &script->text;
 
+	has_stack &= !script->options->hides_stacks;
 	append_header(script, event, counter, period, has_stack);
 	if (script->fields & FIELD_ADDRESS && has_stack) {
 		append(text, "\n");

@@ -161,7 +161,7 @@ static struct error *write_text(const struct view *view, const struct export_opt
 		TRY(text_write_table(&page, view));
 		TRY(text_write_hot_stacks(&page, view));
 	}
-	if (view->profile->runtime.events)
+	if (view->profile->runtime.events && !options->text.separator)
 		TRY(write_runtime(&page, view->profile));
 	return page_finish(&page);
 }

@@ -26,7 +26,7 @@ void page_deinit(struct page *page);
 void page_print(struct page *page, enum style style, const char *format, ...) printf_like(3);
 /* The same, but cuts or pads it to `width`. */
 void page_cell(struct page *page, enum style style, size_t width, const char *text);
-/* In `width` columns, which is at least 7. */
+/* Padded to `width` columns. */
 void page_percent(struct page *page, int width, double percent);
 void page_end_line(struct page *page);
 /* The columns that the text takes once escaped. */

@@ -25,6 +25,7 @@ struct figure {
 struct layout {
 	VECTOR(struct figure) figures;
 	size_t key_widths[KEY_COUNT];
+	const char *separator;
 };
 
 static void layout_deinit(struct layout *layout)
@@ -39,7 +40,7 @@ static struct error *add_figure(struct layout *layout, enum figure_kind kind, si
 
 	snprintf(figure.title, sizeof(figure.title), "%s%s%s", event, *event && *title ? " " : "",
 		 title);
-	figure.width = max_u64(width, strlen(figure.title));
+	figure.width = layout->separator ? 1 : max_u64(width, strlen(figure.title));
 	TRY_ALLOC(vector_push(&layout->figures, figure));
 	return NULL;
 }
@@ -144,11 +145,30 @@ static void measure_keys(struct page *page, const struct table *table, struct la
 	}
 }
 
+static void write_gap(struct page *page, const struct layout *layout)
+{
+	if (layout->separator)
+		fputs(page->column ? layout->separator : "", page->out);
+	else
+		page_cell(page, STYLE_PLAIN, GAP, "");
+}
+
+/* As in perf, a dot stands for the separator inside a name. */
+static void write_separated(struct page *page, enum style style, const char *text,
+			    const char *separator)
+{
+	for (const char *found; (found = strstr(text, separator)); text = found + strlen(separator))
+		page_print(page, style, "%.*s.", (int)(found - text), text);
+	page_print(page, style, "%s", text);
+}
+
 static void write_key(struct page *page, const struct layout *layout, size_t key, enum style style,
 		      const char *text)
 {
-	page_cell(page, STYLE_PLAIN, GAP, "");
-	if (layout->key_widths[key])
+	write_gap(page, layout);
+	if (layout->separator)
+		write_separated(page, style, text, layout->separator);
+	else if (layout->key_widths[key])
 		page_cell(page, style, layout->key_widths[key], text);
 	else
 		page_print(page, style, "%s", text);
@@ -157,9 +177,13 @@ static void write_key(struct page *page, const struct layout *layout, size_t key
 static void write_titles(struct page *page, const struct table *table, const struct layout *layout)
 {
 	page_end_line(page);
-	vector_for_each(figure, &layout->figures)
-		page_print(page, STYLE_HEADING, "%s%*s", page->column ? "  " : "# ", figure->width,
-			   figure->title);
+	vector_for_each(figure, &layout->figures) {
+		if (page->column)
+			write_gap(page, layout);
+		else
+			page_print(page, STYLE_HEADING, "# ");
+		page_print(page, STYLE_HEADING, "%*s", figure->width, figure->title);
+	}
 	for (size_t key = 0; key < table->keys.count; key++)
 		write_key(page, layout, key, STYLE_HEADING,
 			  table_key_title(table->keys.items[key]));
@@ -172,7 +196,7 @@ static void write_row(struct page *page, const struct table *table, const struct
 	const struct profile *profile = table->view->profile;
 
 	vector_for_each(figure, &layout->figures) {
-		page_cell(page, STYLE_PLAIN, GAP, "");
+		write_gap(page, layout);
 		write_figure(page, table->view, figure, row);
 	}
 	for (size_t key = 0; key < table->keys.count; key++) {
@@ -209,10 +233,11 @@ static size_t trim_rows(struct table *table, const struct text_options *options,
 		bool is_large = false;
 
 		for (size_t i = 0; i < view->column_count; i++) {
+			const struct table_cell *cell = &row->cells[i];
 			struct amount amount =
-				has_totals ? row->cells[i].total : row->cells[i].self;
+				has_totals && options->orders_by_total ? cell->total : cell->self;
 
-			has_samples |= amount.samples != 0;
+			has_samples |= (has_totals ? cell->total : cell->self).samples != 0;
 			is_large |= column_percent(&view->columns[i], view_weigh(view, amount)) >=
 				    options->percent_limit;
 		}
@@ -229,11 +254,11 @@ static size_t trim_rows(struct table *table, const struct text_options *options,
 
 struct error *text_write_table(struct page *page, const struct view *view)
 {
-	static const struct table_keys by_function = { { KEY_MODULE, KEY_FUNCTION }, 2 };
 	const struct text_options *options = page->options;
-	const struct table_keys *keys = options->keys.count ? &options->keys : &by_function;
+	const struct table_keys *keys =
+		options->keys.count ? &options->keys : &TABLE_KEYS_BY_FUNCTION;
 	CLEANUP(table_deinit) struct table table = {};
-	CLEANUP(layout_deinit) struct layout layout = {};
+	CLEANUP(layout_deinit) struct layout layout = { .separator = options->separator };
 	bool has_totals = false;
 
 	/* Self and total differ only where rows are about code. */
@@ -243,13 +268,15 @@ struct error *text_write_table(struct page *page, const struct view *view)
 	size_t small = trim_rows(&table, options, has_totals);
 
 	TRY(choose_figures(&layout, view, options, has_totals));
-	measure_keys(page, &table, &layout);
+	if (!layout.separator)
+		measure_keys(page, &table, &layout);
 	write_titles(page, &table, &layout);
 	vector_for_each(row, &table.rows)
 		write_row(page, &table, &layout, row);
 	if (small) {
-		page_print(page, STYLE_FAINT, "# %s more below %g%%; --percent-limit 0 shows them",
-			   format_count(small).text, options->percent_limit);
+		page_print(page, STYLE_FAINT, "# %s more below %g%%; see --percent-limit%s",
+			   format_count(small).text, options->percent_limit,
+			   has_totals && !options->orders_by_total ? " and --children" : "");
 		page_end_line(page);
 	}
 	return NULL;

@@ -22,6 +22,8 @@ struct table_keys {
 	size_t count;
 };
 
+#define TABLE_KEYS_BY_FUNCTION ((struct table_keys){ { KEY_MODULE, KEY_FUNCTION }, 2 })
+
 /* Reads names between commas, such as perf's "comm,dso,sym". */
 struct error *table_keys_parse(const char *text, struct table_keys *keys);
 /* The detail that a profile must keep for these keys. */

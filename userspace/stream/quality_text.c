@@ -39,7 +39,7 @@ static const struct {
 static const struct advice truncation_advice[TRUNCATION_COUNT] = {
 	[TRUNCATION_DEPTH] = { "the stack was deeper than the limit", "raise --max-stack" },
 	[TRUNCATION_COPY] = { "the stack was larger than the part that was copied",
-			      "use --unwind bpf, which copies only code that it has not yet met" },
+			      "record with mixprof's --unwind bpf, which seldom needs a copy" },
 	[TRUNCATION_NO_RULE] = { "some code has no usable unwind information",
 				 "build it with -fasynchronous-unwind-tables or frame pointers" },
 	[TRUNCATION_BAD_FRAME] = { "unwinding led to something that is not a caller",
@@ -48,7 +48,8 @@ static const struct advice truncation_advice[TRUNCATION_COUNT] = {
 	[TRUNCATION_STALE] = { "the code was replaced as the sample was taken",
 			       "none is needed, as the frames that are shown are right" },
 	[TRUNCATION_FRAME_POINTER] = { "the frame pointer chain ended early",
-				       "use --unwind auto, or build with -fno-omit-frame-pointer" },
+				       "have the runtime announce its JIT code, keep frame "
+				       "pointers in that code, or leave out --unwind fp" },
 	[TRUNCATION_ABI] = { "32-bit processes are not unwound", "profile a 64-bit build" },
 	[TRUNCATION_OVERLOAD] = { "stack copies were shortened to keep up",
 				  "raise -m, or lower the rate with -F" },
@@ -70,7 +71,7 @@ static const struct advice unnamed_advice[UNNAMED_CAUSE_COUNT] = {
 
 static const struct advice guessed_advice = {
 	"part of the stack rests on frame pointers that could not be checked",
-	"keep unwind information in the code, and use --unwind auto",
+	"record with mixprof's default unwinder, and keep unwind information in the code",
 };
 
 static const struct advice ambiguous_advice = {
