@@ -1,5 +1,5 @@
 # make            build/mixprof and the Mono hook
-# make sanitize   the same and the unit tests, with ASan and UBSan, in build/sanitize
+# make sanitize   the same, the unit tests and the fuzzers, with ASan and UBSan, in build/sanitize
 # make lint       clang-format and clang-tidy; FILES=... narrows it
 #
 # A folder with rules of its own keeps them in build.mk.
@@ -58,7 +58,8 @@ $(BUILD)/unit-tests: $(UNIT_OBJECTS) $(BUILD)/internal.a
 
 sanitize:
 	$(Q)$(MAKE) --no-print-directory BUILD=build/sanitize CC=$(CLANG) CFLAGS='-O1 -g' \
-		SANITIZE='-fsanitize=address,undefined -fno-sanitize-recover=all' all unit-tests
+		SANITIZE='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all' \
+		all unit-tests fuzzers
 
 FILES ?= $(shell find $(wildcard bpf common symbolizer userspace tests examples) -name '*.[ch]')
 TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS)

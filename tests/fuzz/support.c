@@ -1,0 +1,123 @@
+#include "tests/fuzz/support.h"
+
+#include <sys/mman.h>
+
+#include "common/hash.h"
+#include "formats/exporter.h"
+#include "session/replay.h"
+
+int fuzz_file(const uint8_t *data, size_t size)
+{
+	static int fd = -1;
+
+	if (fd < 0)
+		fd = memfd_create("input", MFD_CLOEXEC);
+	if (pwrite(fd, data, size, 0) != (ssize_t)size || ftruncate(fd, size) != 0)
+		abort();
+	return fd;
+}
+
+void fuzz_touch(const void *data, size_t size)
+{
+	volatile uint64_t hash = data ? hash_bytes(data, size) : 0;
+
+	(void)hash;
+}
+
+void fuzz_touch_text(const char *text)
+{
+	fuzz_touch(text, text ? strlen(text) : 0);
+}
+
+void fuzz_check_code(const struct code_info *code)
+{
+	assert(code->name && code->start + code->size >= code->start);
+	fuzz_touch_text(code->name);
+	fuzz_touch_text(code->variant);
+	fuzz_touch(code->bytes, code->size);
+	fuzz_touch(code->unwind_data, code->unwind_size);
+	for (uint32_t i = 0; i < code->line_count; i++) {
+		assert(i == 0 || code->lines[i - 1].offset <= code->lines[i].offset);
+		fuzz_touch_text(code->lines[i].file);
+	}
+}
+
+void fuzz_check_spans(const struct span_list *list)
+{
+	uint64_t position = list->start;
+
+	vector_for_each(span, &list->spans) {
+		assert(position <= span->start && span->start < span->end);
+		position = span->end;
+	}
+	assert(position <= list->end);
+}
+
+static struct error *stream(struct replay *replay, const struct exporter *exporter,
+			    const struct export_options *options, FILE *out)
+{
+	OWNED(sink) sink = NULL;
+
+	TRY(exporter->create_sink(options, out, &sink));
+	return replay_run(replay, sink);
+}
+
+static struct error *aggregate(struct replay *replay, const struct exporter *exporter,
+			       const struct export_options *options, FILE *out)
+{
+	struct profile_options wanted = { .detail = exporter->detail,
+					  .max_time_buckets = exporter->max_time_buckets };
+	CLEANUP(buffer_deinit) struct buffer summary = {};
+	OWNED(profile) profile = NULL;
+	struct view view;
+
+	TRY(profile_create(&wanted, &profile));
+	profile_use_symbolizer(profile, options->symbolizer);
+	TRY(replay_run(replay, profile_sink(profile)));
+	quality_describe(&profile->quality, &summary);
+	TRY(view_init(&view, profile, &options->view));
+	TRY(exporter->write(&view, options, out));
+	return exporter->write_difference ? exporter->write_difference(&view, &view, options, out)
+					  : NULL;
+}
+
+static void touch_message(void *context, const char *message)
+{
+	(void)context;
+	fuzz_touch_text(message);
+}
+
+static struct error *report(const char *path, uint64_t choice, FILE *out)
+{
+	static const struct logger logger = { touch_message, NULL };
+	/* Nothing is found under this, so runs do not depend on the machine's files. */
+	struct replay_options input = { .logger = &logger, .path = path, .symfs = "/dev/null" };
+	const struct exporter *exporter = exporters[choice % exporter_count];
+	struct export_options options = {
+		.logger = &logger,
+		.title = path,
+		.baseline_title = path,
+		.text = { .layout = choice / exporter_count % TEXT_CALLERS,
+			  .stack_count = 3,
+			  .width = 80 },
+	};
+	OWNED(replay) replay = NULL;
+
+	TRY(replay_create(&input, &replay));
+	options.symbolizer = replay_symbolizer(replay);
+	return (exporter->create_sink ? stream : aggregate)(replay, exporter, &options, out);
+}
+
+void fuzz_report(const struct reader *reader, const uint8_t *data, size_t size)
+{
+	char path[32];
+
+	if (!reader->recognizes(data, min_u64(size, READER_MAGIC_SIZE)))
+		return;
+	FILE *out = fopen("/dev/null", "we");
+
+	unsetenv("DEBUGINFOD_URLS");
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fuzz_file(data, size));
+	error_destroy(report(path, hash_bytes(data, size), out));
+	fclose(out);
+}
