@@ -5,6 +5,9 @@
 
 /* A process gets one free miss, since most of those in a fork storm never have a second. */
 #define MISSES_BEFORE_TEACHING 2
+/* Working out a page's rules costs as much as finishing several samples from copies. */
+#define THRIFTY_PAGE_MISSES 6
+#define MISSED_PAGES_COUNTED 2048
 /* Exits are not followed, since a process is still sampled after its leader's. */
 #define IDLE_TIME (120 * SECOND)
 #define UNTAUGHT_IDLE_TIME (10 * SECOND)
@@ -24,6 +27,7 @@ struct pupil {
 	uint64_t address_space;
 	uint64_t last_sample_time;
 	uint32_t misses;
+	struct hash_map page_misses;
 	struct hash_map runs; /* by page: what was last installed */
 	VECTOR(struct stale_page) stale;
 	uint64_t churns_until;
@@ -33,6 +37,7 @@ struct pupil {
 struct teacher {
 	struct sink sink;
 	struct unwinder *unwinder;
+	bool is_thrifty;
 	struct rule_store store;
 	struct hash_map pupils; /* by pid */
 	size_t tracked_pages;
@@ -54,6 +59,7 @@ static void destroy_pupil(struct teacher *teacher, struct pupil *pupil)
 		rule_store_evict(&teacher->store, pupil->address_space, entry->key);
 	teacher->tracked_pages -= pupil->runs.count;
 	hash_map_deinit(&pupil->runs);
+	hash_map_deinit(&pupil->page_misses);
 	hash_map_deinit(&pupil->probation);
 	vector_deinit(&pupil->stale);
 	free(pupil);
@@ -217,6 +223,18 @@ static void cut_at_stale_rule(struct teacher *teacher, struct pupil *pupil, stru
 	}
 }
 
+static bool has_missed_enough(struct pupil *pupil, uint64_t page)
+{
+	if (pupil->page_misses.count >= MISSED_PAGES_COUNTED)
+		hash_map_deinit(&pupil->page_misses);
+	struct hash_entry *misses = hash_map_insert(&pupil->page_misses, page);
+
+	if (!misses || ++misses->number < THRIFTY_PAGE_MISSES)
+		return false;
+	hash_map_remove(&pupil->page_misses, page);
+	return true;
+}
+
 static struct error *teach(struct teacher *teacher, struct pupil *pupil, const struct event *event,
 			   uint64_t address)
 {
@@ -225,6 +243,7 @@ static struct error *teach(struct teacher *teacher, struct pupil *pupil, const s
 
 	if ((probation && event->time < probation->number) ||
 	    cache_find_rule(store->cache, pupil->address_space, address) ||
+	    (teacher->is_thrifty && !has_missed_enough(pupil, page_of(address))) ||
 	    unwinder_rule(teacher->unwinder, event->pid, event->time, address).kind ==
 		    UNWIND_RULE_NONE)
 		return NULL;
@@ -308,8 +327,8 @@ static void teacher_destroy(struct sink *sink)
 	free(teacher);
 }
 
-struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, struct sink *next,
-			     struct sink **out)
+struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, bool is_thrifty,
+			     struct sink *next, struct sink **out)
 {
 	static const struct sink_operations operations = {
 		.consume = teacher_consume,
@@ -321,6 +340,7 @@ struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder
 	*teacher = (struct teacher){
 		.sink = { &operations, next },
 		.unwinder = unwinder,
+		.is_thrifty = is_thrifty,
 		.store.cache = cache,
 	};
 	*out = &teacher->sink;

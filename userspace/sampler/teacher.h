@@ -8,5 +8,6 @@
 #include "bpf/rule_cache.h"
 #include "unwind/unwinder.h"
 
-struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, struct sink *next,
-			     struct sink **out);
+/* A thrifty one leaves pages that are seldom met to user space, which suits a low rate. */
+struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, bool is_thrifty,
+			     struct sink *next, struct sink **out);

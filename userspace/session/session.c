@@ -194,7 +194,7 @@ static struct error *build_pipeline(struct session *session, struct sink *next)
 		PREPEND(off_cpu_stage_create, session->symbolizer, session->info.counter_count - 1);
 	PREPEND(finisher_create, session->symbolizer, session->unwinder, options->max_stack);
 	if (cache)
-		PREPEND(teacher_create, cache, session->unwinder);
+		PREPEND(teacher_create, cache, session->unwinder, options->is_background);
 	PREPEND(unwinder_stage_create, session->unwinder, options->max_stack);
 	PREPEND(tracker_create, session->symbolizer);
 	runtimes_stage(session->runtimes)->next = next;
