@@ -1,0 +1,257 @@
+"""Pushes to a stand-in for Pyroscope, through failures of the server, the disk and the agent."""
+
+import base64
+import collections
+import gzip
+import os
+import shutil
+import socket
+import ssl
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import pyroscope
+from agents import Cgroup, agent, fill, recordings, small_disk, without_proxies
+from harness import (FIXTURES, TRUNCATED, build_native, mixprof, mixprof_stacks, run, summary,
+                     wait_until)
+
+ACCEPTED, REFUSED, DROPPED = (f'pushes_total{{result="{result}"}}'
+                              for result in ("accepted", "refused", "dropped"))
+CPU_TIME = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
+
+
+@pytest.fixture
+def cgroup():
+    with Cgroup() as group:
+        yield group
+
+
+@pytest.fixture
+def busy(cgroup):
+    cgroup.start(build_native("sampled.c"), "burn", 600)
+    return "-G", cgroup.name, "--interval", "250ms"
+
+
+@pytest.fixture
+def server():
+    with pyroscope.Server().serving() as serving:
+        yield serving
+    assert not serving.refusals
+
+
+def spooled(folder="out"):
+    return sorted(Path(folder).glob("spool/*.push"))
+
+
+def push_command(server, *arguments):
+    return mixprof("agent", "--dir", "out", "--push", server.url, "--max-cpu", 100, *arguments,
+                   env=without_proxies())
+
+
+def pushed_stacks(server):
+    stacks = collections.Counter()
+    for profile in server.profiles:
+        for stack, _, period in profile.stacks:
+            stacks[stack] += period
+    return stacks
+
+
+def test_the_server_gets_what_the_files_hold_labelled_by_origin(cgroup, server):
+    in_pod, in_docker = "a1" * 32, "b2" * 32
+    Path("logs").mkdir()
+    Path(f"logs/cart-7d9_shop_web-api-{in_pod}.log").symlink_to("elsewhere")
+    program = shutil.copy(build_native("sampled.c"), "a {b,c=d}")
+    with agent("-G", cgroup.name, "-F", 499, "--push", server.url + "/", "--container-logs", "logs",
+               "--label", "zone=eu west/ü&1") as running:
+        for path in (f"kubepods.slice/cri-containerd-{in_pod}.scope", f"docker/{in_docker}",
+                     "system.slice/billing@2.service/worker", "plain"):
+            target = cgroup.start(f"./{program}", "burn", 600, under=path)
+            running.wait_for("samples_written_total", 30)
+            target.kill()
+        threads = Path(f"/proc/{running.process.pid}/task").glob("*/comm")
+        assert sorted(thread.read_text().strip() for thread in threads) == [
+            "mixprof", "mixprof-drain", "mixprof-metrics", "mixprof-push"]
+        running.stop()
+    assert sum(pushed_stacks(server).values()) == summary("out")["events"][0]["period"]
+    assert {profile.type for profile in server.profiles} == {CPU_TIME}
+    shared = dict(host=socket.gethostname(), zone="eu west/ü&1")
+    for labels in (
+        dict(service_name="shop/web-api", namespace="shop", pod="cart-7d9", container="web-api"),
+        dict(service_name="a__b_c_d_", container=in_docker[:12]),
+        dict(service_name="billing"),
+        dict(service_name="a__b_c_d_"),
+    ):
+        assert {**shared, **labels} in [profile.labels for profile in server.profiles]
+    assert not spooled()
+
+
+def test_each_event_is_a_type_of_its_own_and_flags_override_labels(server):
+    push_command(server, "--service", "shop", "--label", "host=web1", "--off-cpu",
+                 "-e", "cpu-clock,page-faults", "-F", 999, build_native("sampled.c"), "block")
+    assert {profile.type for profile in server.profiles} >= {
+        "process_cpu:off_cpu:nanoseconds:off_cpu:nanoseconds",
+        "page_faults:page_faults:count:page_faults:count"}
+    assert all(profile.labels == dict(service_name="shop", host="web1")
+               for profile in server.profiles)
+
+
+def test_a_profile_past_the_limits_is_split_and_deep_stacks_keep_their_leaves(server):
+    push_command(server, "-e", "page-faults", "-c", 1, "-m", "32M", "--max-stack", 2000,
+                 build_native("distinct_stacks.c"), 15, 1500)
+    stacks = pushed_stacks(server)
+    assert sum(stacks.values()) == summary("out")["events"][0]["period"]
+    assert len(stacks) > pyroscope.MAX_STACKS
+    deep, = (stack for stack in stacks if stack.count("descend") > 900 and stack[-1] == "touch")
+    assert deep[0] == TRUNCATED and len(deep) == pyroscope.MAX_DEPTH
+
+
+def test_max_push_bounds_each_profile(server):
+    push_command(server, "-e", "page-faults", "-c", 1, "--max-push", "4K",
+                 build_native("distinct_stacks.c"), 9, 0)
+    assert pushed_stacks(server) == mixprof_stacks("out", weight="period")
+    assert max(profile.size for profile in server.profiles) <= 4096 and len(server.profiles) > 3
+
+
+def test_pushes_catch_up_after_an_outage_and_a_restart(busy):
+    server = pyroscope.Server()
+    with agent(*busy, "--push", server.url) as first:
+        first.wait_for("spool_profiles", 2)
+        written, _ = first.stop()
+    assert first.log().count("cannot push") == 1 and spooled()
+    with agent(*busy, "--push", server.url) as second:
+        second.wait_for("push_retries_total", 1)
+        with server.serving():
+            wait_until(lambda: "answers again" in second.log())
+            written += second.stop()[0]
+    assert server.samples() == written and not spooled()
+    times = [profile.time for profile in server.profiles]
+    assert times == sorted(times)
+
+
+def test_a_slow_or_failing_server_is_retried_with_pauses(busy, server):
+    released = threading.Event()
+    answers = [lambda: (429, "slow down", {"Retry-After": 1}), lambda: (500, "oops", {}),
+               lambda: None, lambda: released.wait(60) and (503, "", {})]
+    server.obstacle = lambda request: answers.pop(0)() if answers else None
+    with agent(*busy, "--push", server.url, "--push-timeout", 1) as running:
+        wait_until(lambda: running.log().count("answers again") >= 2)
+        released.set()
+        wait_until(lambda: running.metrics()["spool_profiles"] == 0)
+        written, lost = running.stop()
+    assert server.samples() == written and lost == 0
+    (first, _, body), (second, _, again), (third, _, _) = server.requests[:3]
+    assert body == again and second - first >= 1 and third - second >= 0.5
+    assert "status 429, slow down" in running.log() and "timed out" in running.log()
+
+
+def test_a_silent_server_does_not_hold_up_sampling_or_the_exit(busy, server):
+    released = threading.Event()
+    server.obstacle = lambda request: released.wait(120) and (503, "", {})
+    with agent(*busy, "--push", server.url, "--push-timeout", "1h",
+               "--max-spool", "16K") as running:
+        running.wait_for(DROPPED, 1)
+        assert running.stop()[1] == 0
+    released.set()
+    assert len(spooled()) == 4 and running.log().count("the spool is full") == 1
+
+
+def test_a_permanent_refusal_is_never_retried(busy, server):
+    statuses = [400, 401, 403, 404, 413, 422, 302]
+    server.obstacle = lambda request: statuses and (statuses.pop(0), "no", {"Location": "/moved"})
+    with agent(*busy, "--push", server.url) as running:
+        running.wait_for(ACCEPTED, 1)
+        assert running.metrics()[REFUSED] == 7 and running.metrics()["push_retries_total"] == 0
+        running.stop()
+    assert len({body for _, _, body in server.requests}) == len(server.requests)
+    assert "status 400, no" in running.log()
+
+
+def test_pushes_go_on_while_the_disk_is_full(busy, server):
+    with small_disk("1m") as disk:
+        with agent(*busy, "--push", server.url, folder=disk / "out") as running:
+            running.wait_for(ACCEPTED, 1)
+            while not running.metrics()["write_failures_total"]:
+                fill(disk / f"filler{time.monotonic()}")
+            running.wait_for(ACCEPTED, 3)
+            written, lost = running.stop()
+    assert lost and server.samples() == written + lost
+
+
+def make_certificate(name):
+    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+        "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1",
+        "-keyout", f"{name}.key", "-out", f"{name}.pem")
+
+
+def test_tls_is_verified_both_ways_and_a_token_can_be_renewed(busy):
+    make_certificate("server")
+    make_certificate("client")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="client.pem")
+    context.load_cert_chain("server.pem", "server.key")
+    context.verify_mode = ssl.CERT_REQUIRED
+    Path("token").write_text("first-secret\n")
+    Path("renewed").write_text("second-secret")
+    with pyroscope.Server(context).serving() as server:
+        flags = (*busy, "--push", server.url, "--token-file", "token", "--tenant", "shop",
+                 "--cert-file", "client.pem", "--key-file", "client.key")
+        with agent(*flags) as distrustful:
+            wait_until(lambda: "certificate" in distrustful.log())
+            written, _ = distrustful.stop()
+        assert not server.requests
+        with agent(*flags, "--ca-file", "server.pem") as running:
+            wait_until(lambda: server.profiles)
+            os.rename("renewed", "token")
+            running.wait_for(ACCEPTED, 2)
+            written += running.stop()[0]
+    assert server.samples() == written
+    first, last = server.profiles[0].headers, server.profiles[-1].headers
+    assert (first["Authorization"], first["X-Scope-OrgID"]) == ("Bearer first-secret", "shop")
+    assert last["Authorization"] == "Bearer second-secret"
+
+
+def test_a_password_reaches_the_server_and_no_file_or_log(busy, server):
+    Path("login").write_text("shop:hunter2\n")
+    encoded = base64.b64encode(b"shop:hunter2")
+    seen = []
+    server.obstacle = lambda request: seen.append(request.headers["Authorization"]) or (
+        502, f"bad gateway for {seen[-1]}", {})
+    with agent(*busy, "--push", server.url, "--basic-auth-file", "login", "-z", 0) as running:
+        wait_until(lambda: "status 502" in running.log())
+        running.stop()
+    assert set(seen) == {f"Basic {encoded.decode()}"}
+    for path in (running.log_path, *recordings(), *spooled()):
+        assert b"hunter2" not in path.read_bytes() and encoded not in path.read_bytes()
+
+
+@pytest.mark.parametrize("flag, contents, message", [
+    ("--token-file", None, "cannot open secret"),
+    ("--token-file", "a\nInjected: b\n", "a token on one line"),
+    ("--basic-auth-file", "hunter2", "USER:PASSWORD"),
+    ("--ca-file", None, "cannot read secret"),
+])
+def test_a_bad_credential_file_fails_at_the_start(cgroup, server, flag, contents, message):
+    if contents:
+        Path("secret").write_text(contents)
+    result = mixprof("agent", "--dir", "out", "-G", cgroup.name, "--push", server.url,
+                     flag, "secret", check=False)
+    assert result.returncode == 1 and message in result.stderr and "hunter2" not in result.stderr
+
+
+def test_a_folder_of_layout_1_is_read_and_its_spool_is_sent(cgroup, server):
+    shutil.copytree(FIXTURES / "agent-1", "out")
+    Path("out/spool").chmod(0o700)
+    assert any("burn" in stack for stack in mixprof_stacks("out"))
+    kept, = spooled()
+    query, _, body = kept.read_bytes().partition(b"\n")
+    Path("out/spool/00000000000000000001.push").write_bytes(query)
+    Path("out/spool/notes.txt").write_text("mine")
+    server.obstacle = lambda request: (200, "", {})
+    with agent("-G", cgroup.name, "--push", server.url) as running:
+        wait_until(lambda: not spooled())
+        running.stop()
+    assert [request[1:] for request in server.requests] == [(f"/ingest?{query.decode()}", body)]
+    assert b"burn" in gzip.decompress(body) and "damaged" in running.log()
+    assert os.listdir("out/spool") == ["notes.txt"]
