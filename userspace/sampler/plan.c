@@ -106,6 +106,9 @@ static void request_kernel_samples(const struct plan *plan, bool is_read,
 				   struct perf_event_attr *attr)
 {
 	attr->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN;
+	/* Newer kernels refuse an ordinary user the kernel's callchain, even on a user-only event.
+	 */
+	attr->exclude_callchain_kernel = attr->exclude_kernel;
 	/* Asked for its period, a software event with a fixed one samples every occurrence. */
 	if (attr->freq)
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
@@ -185,9 +188,11 @@ static void probe_features(struct plan *plan)
 	plan->has_inherited_reads = try_open(inherited_reads) == 0;
 }
 
-static void set_rate(const struct plan *plan, struct counter_request *request)
+static void set_rate(const struct plan *plan, struct counter_request *request, bool is_member)
 {
 	const struct sampler_options *options = plan->options;
+	/* A member that is only read never uses its rate. */
+	const struct logger *logger = is_member ? NULL : options->logger;
 	struct perf_event_attr *attr = &request->info.attr;
 	uint64_t highest = file_read_number("/proc/sys/kernel/perf_event_max_sample_rate", 100000);
 
@@ -197,7 +202,7 @@ static void set_rate(const struct plan *plan, struct counter_request *request)
 	}
 	if (attr->freq && attr->sample_freq > highest) {
 		if (attr->sample_freq != FREQUENCY_HIGHEST)
-			log_warning(options->logger,
+			log_warning(logger,
 				    "sampling %s at %" PRIu64 " Hz, not %" PRIu64
 				    ": raise kernel.perf_event_max_sample_rate for more",
 				    request->info.name, highest, (uint64_t)attr->sample_freq);
@@ -206,7 +211,7 @@ static void set_rate(const struct plan *plan, struct counter_request *request)
 	if (counter_is_clock(attr) && attr->freq)
 		attr->sample_freq = min_u64(attr->sample_freq, SECOND / SHORTEST_CLOCK_PERIOD);
 	if (counter_is_clock(attr) && !attr->freq && attr->sample_period < SHORTEST_CLOCK_PERIOD) {
-		log_warning(options->logger, "sampling %s every %d ns, the shortest period it has",
+		log_warning(logger, "sampling %s every %d ns, the shortest period it has",
 			    request->info.name, SHORTEST_CLOCK_PERIOD);
 		attr->sample_period = SHORTEST_CLOCK_PERIOD;
 	}
@@ -265,13 +270,14 @@ static struct error *settle_counter(struct plan *plan, uint32_t counter, bool *i
 {
 	struct counter_request *request = &plan->counters.requests.items[counter];
 	struct perf_event_attr *attr = &request->info.attr;
+	bool is_member = !counter_samples(plan, counter);
 
-	set_rate(plan, request);
+	set_rate(plan, request, is_member);
 	if (request->wants_best_precision)
 		attr->precise_ip = 3;
 
 	struct counter_request asked = *request;
-	int code = relax(request, !counter_samples(plan, counter));
+	int code = relax(request, is_member);
 
 	if (code) {
 		struct error *error = counter_open_error(&asked, code, false);

@@ -9,6 +9,7 @@
 
 #include "sampler.skel.h"
 #include "sampler/counter_kernel.h"
+#include "sampler/counter_privilege.h"
 
 #define INITIAL_PID_NAMESPACE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
 
@@ -37,8 +38,13 @@ static struct error *check_kernel(void)
 /* Asked only after a failure, since each probe costs a load. */
 static struct error *explain_load_failure(int code)
 {
-	if (code == EPERM)
+	struct privileges held = privileges_read();
+
+	if (!held.has_bpf || !held.has_perfmon)
 		return error_create("loading BPF needs root, or CAP_BPF and CAP_PERFMON");
+	if (code == EPERM)
+		return error_create("loading BPF is forbidden by seccomp, by a security module, or "
+				    "before Linux 5.11 by ulimit -l");
 	if (libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) == 0)
 		return error_create("this kernel lacks bpf_loop, which came with Linux 5.17");
 	return error_from_errno(code, "the kernel refused the BPF program");
