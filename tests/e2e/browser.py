@@ -17,7 +17,7 @@ FLAGS = (
     "--disable-extensions", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND",
 )
 PATIENCE = 120
-SHIFT = 8
+CONTROL, SHIFT = 2, 8
 
 
 class Browser:

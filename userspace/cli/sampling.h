@@ -43,6 +43,12 @@ enum {
 	{ "user", required_argument, NULL, OPTION_USER }
 
 #define SAMPLING_HELP(frequency) \
+	SAMPLING_HELP_FOR_TOP(frequency) \
+	"  -d, --data              also record data addresses\n" \
+	"  -D, --delay MS          wait before sampling\n"
+
+/* As in perf, top has a meaning of its own for -d and --delay. */
+#define SAMPLING_HELP_FOR_TOP(frequency) \
 	"What to sample (default: CMD and its descendants, or else the whole machine):\n" \
 	"  -a, --all-cpus          the whole machine\n" \
 	"  -C, --cpu LIST          these CPUs, such as 0-3,8\n" \
@@ -55,12 +61,10 @@ enum {
 	"  -e, --event LIST        events, as in perf; see 'mixprof list' (default: cycles)\n" \
 	"  -F, --freq HZ           samples a second, or 'max' (default: " frequency ")\n" \
 	"  -c, --count PERIOD      one sample every PERIOD events\n" \
-	"  -d, --data              also record data addresses\n" \
 	"      --off-cpu           also record the time that threads spend blocked\n" \
 	"      --unwind MODE       auto, bpf, copy or fp (default: auto)\n" \
 	"      --max-stack N       user frames to keep, up to 4096 (default: 1024)\n" \
 	"  -m, --mmap-pages N      each CPU's ring, in pages or as a size such as 4M\n" \
-	"  -D, --delay MS          wait before sampling\n" \
 	"      --duration SECONDS  stop after this long, and end CMD\n" \
 	"      --user NAME         run CMD as this user\n" \
 	"      --no-inject         leave CMD's environment alone: no hook, no runtime options\n" \

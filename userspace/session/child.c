@@ -1,6 +1,7 @@
 #include "session/child.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
@@ -104,6 +105,16 @@ static bool become(const struct account *account)
 		setgid(account->ids.gid) == 0 && setuid(account->ids.uid) == 0);
 }
 
+static void leave_terminal(void)
+{
+	int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (isatty(fd))
+			dup2(nowhere, fd);
+	}
+}
+
 __attribute__((noreturn)) static void run_child(const struct child_options *options, int socket)
 {
 	char go;
@@ -112,6 +123,8 @@ __attribute__((noreturn)) static void run_child(const struct child_options *opti
 		_exit(EXIT_FAILURE);
 	if (options->prints_to_stderr)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
+	if (options->avoids_terminal)
+		leave_terminal();
 	if (become(options->account))
 		execvpe(options->command[0], options->command, options->environment);
 

@@ -47,6 +47,7 @@ struct session {
 	uint64_t resume_time; /* 0 unless it is waiting out the delay */
 	uint64_t end_time;
 	bool has_timed_out;
+	bool awaits_keys;
 };
 
 static void pass_warning(void *context, const char *message)
@@ -111,6 +112,7 @@ static struct error *fork_command(struct session *session)
 		.command = options->command,
 		.environment = environ,
 		.prints_to_stderr = options->prints_to_stderr,
+		.avoids_terminal = options->takes_terminal,
 	};
 
 	if (options->user) {
@@ -243,6 +245,7 @@ static struct error *run_round(struct session *session, uint64_t deadline)
 	struct pollfd watched[] = {
 		{ .fd = sampler_fd(session->sampler), .events = POLLIN },
 		{ .fd = pidfds->count ? pidfds->items[pidfds->count - 1] : -1, .events = POLLIN },
+		{ .fd = session->awaits_keys ? STDIN_FILENO : -1, .events = POLLIN },
 	};
 	uint64_t wait = min_u64(deadline - min_u64(deadline, clock_now()), LONGEST_WAIT);
 
@@ -258,6 +261,7 @@ struct error *session_poll(struct session *session)
 		session->resume_time = 0;
 		sampler_set_paused(session->sampler, false);
 	}
+	session->awaits_keys = session->options.takes_terminal;
 	return run_round(session, session->resume_time ?: session->end_time);
 }
 
@@ -307,6 +311,7 @@ static struct error *end_command(struct session *session)
 
 struct error *session_finish(struct session *session)
 {
+	session->awaits_keys = false;
 	sampler_set_paused(session->sampler, true);
 
 	uint64_t last_sample_time = clock_now();

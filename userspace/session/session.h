@@ -20,6 +20,7 @@ struct session_options {
 	const char *user;
 	bool keeps_environment; /* do not load hooks into the command */
 	bool prints_to_stderr;	/* send the command's standard output there */
+	bool takes_terminal;    /* the command loses it, and input ends a session_poll() */
 	bool attaches;		/* even to processes that were not selected by id */
 	const char *const *attach_limit; /* see runtimes/attach_limit.h */
 	bool wants_lines;

@@ -1,0 +1,59 @@
+/* Runs until it is stopped, three parts in heavy() to one in light(). SIGUSR1 moves it to later().
+ */
+#include <signal.h>
+#include <stdio.h>
+
+#define ROUNDS 100000
+#define KEEP __attribute__((noinline))
+
+static volatile sig_atomic_t has_moved;
+static volatile unsigned long result;
+
+static inline __attribute__((always_inline)) void spin(unsigned long rounds, int shift)
+{
+	unsigned long state = result;
+
+	while (rounds--)
+		state = state * 5 + (state >> shift) + 1;
+	result = state;
+}
+
+KEEP static void heavy(void)
+{
+	spin(3 * ROUNDS, 5);
+}
+
+KEEP static void light(void)
+{
+	spin(ROUNDS, 6);
+}
+
+KEEP static void later(void)
+{
+	spin(ROUNDS, 7);
+}
+
+KEEP static void both(void)
+{
+	heavy();
+	light();
+	result++;
+}
+
+static void move_on(int number)
+{
+	has_moved = number;
+}
+
+int main(void)
+{
+	signal(SIGUSR1, move_on);
+	puts("steady says hello");
+	fflush(stdout);
+	for (;;) {
+		if (has_moved)
+			later();
+		else
+			both();
+	}
+}
