@@ -163,7 +163,7 @@ def test_any_size_of_screen_and_any_name_will_do():
         top.resize(52, 5)
         top.until(lambda: len(top.selected()) == 1 and "q quit" in top.screen.display[4])
         top.press("/script\r")
-        top.until(lambda: top.names() == ["</script>\"a;b'\\x1~"])
+        top.until(lambda: top.names() == ["</script>\"a;b'\\x1b~"])
         top.resize(120, 40)
         top.until(lambda: top.screen.display[39].rstrip().endswith("i quality"))
         top.press("q")

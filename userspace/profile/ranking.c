@@ -221,6 +221,7 @@ static struct error *fade(struct ranking *ranking, double kept)
 
 	*ranking = (struct ranking){ .seconds = old.seconds * kept, .evicted = old.evicted };
 	TRY_ALLOC(new_ids);
+	TRY_ALLOC(vector_reserve(&ranking->functions, max_u64(old.functions.count, 1)));
 	TRY(keep_functions(ranking, &old, sieve, new_ids));
 	ranking->whole = ranking->functions.count ? old.whole * kept : 0;
 	return keep_calls(ranking, &old, sieve, new_ids);

@@ -65,8 +65,8 @@ function frameFacts(shown, frame) {
  * @param {Frame} frame
  */
 export function frameStatus(shown, frame) {
-	const facts = frameFacts(shown, frame).map(fact => fact.join(" "));
-	return [shown.profile.names[frame.id], ...facts].join(" · ");
+	const facts = frameFacts(shown, frame).map(([term, value]) => ` · ${term} ${value}`);
+	return [element("b", "", shown.profile.names[frame.id]), element("span", "", ...facts)];
 }
 
 /**

@@ -29,7 +29,7 @@ class Page {
 		this.threadMenu = typedById("thread", HTMLSelectElement);
 		this.strip = new Strip(profile.sides[0], range => this.update({ range }));
 		this.graph = new Graph(zoom => this.update({ zoom }),
-			frame => setText("status", frameStatus(this.shown, frame)));
+			frame => byId("status").replaceChildren(...frameStatus(this.shown, frame)));
 		this.table = new FunctionTable(profile,
 			id => this.update({ picked: id === this.shown.state.picked ? null : id }));
 		this.showDirection = bindChoice("direction",
