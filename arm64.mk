@@ -10,6 +10,8 @@ arm64:
 ifeq ($(ARCH),arm64)
 	$(Q)$(MAKE) --no-print-directory BUILD=build/arm64 $(ARM64_GOALS)
 else
+	$(Q)command -v $(firstword $(ARM64_CC)) >/dev/null || { \
+		echo "$(ARM64_CC) is missing; run scripts/install-packages build arm64" >&2; false; }
 	$(Q)root=$(if $(SYSROOT),'$(abspath $(SYSROOT))',$$(scripts/vm-run sysroot)) && \
 	libraries=$$root/usr/lib/aarch64-linux-gnu && \
 	PKG_CONFIG_SYSROOT_DIR=$$root PKG_CONFIG_PATH= \
