@@ -1,6 +1,7 @@
 """Event names and their encodings, against perf and libpfm4."""
 
 import ctypes
+import itertools
 import os
 import re
 import struct
@@ -10,6 +11,7 @@ import pytest
 from harness import MIXPROF, mixprof, run
 from machines import with_pmus
 
+THOROUGH = os.environ.get("MIXPROF_THOROUGH") == "1"
 COMPARED = ("type", "config", "config1", "config2", "exclude_user", "exclude_kernel", "exclude_hv",
             "exclude_idle", "exclude_host", "precise_ip", "pinned")
 
@@ -39,18 +41,31 @@ def our_encodings(events, prefix=(), **options):
             for line in lines]
 
 
-def perf_encoding(event, prefix=()):
-    log = run(*prefix, "perf", "record", "-vv", "-B", "--no-bpf-event", "--synth=no", "-e", event,
-              "-o", os.devnull, "true", check=False).stderr
+def parse_attributes(log):
     assert "perf_event_attr:" in log, log
-    first = log.split("perf_event_attr:")[1].split("-----")[0]
     # A union prints as "{ bp_addr, config1 }".
-    return {key: int(value, 0) for key, value in re.findall(r"(\w+)(?: })? +(\d\w*)", first)}
+    return [{key: int(value, 0)
+             for key, value in re.findall(r"(\w+)(?: })? +(\d\w*)", text.split("-----")[0])}
+            for text in log.split("perf_event_attr:")[1:]]
 
 
-def assert_same_as_perf(events, prefix=()):
-    for event, ours in zip(events, our_encodings(",".join(events), prefix), strict=True):
-        theirs = perf_encoding(event, prefix)
+def perf_record_encodings(events, prefix):
+    """perf record stops at the first event that does not open, so it gets one at a time."""
+    command = (*prefix, "perf", "record", "-vv", "-B", "--no-bpf-event", "--synth=no")
+    return [parse_attributes(run(*command, "-e", event, "-o", os.devnull, "true",
+                                 check=False).stderr)[0] for event in events]
+
+
+def perf_stat_encodings(events, prefix):
+    """Much quicker. An event that fails may be tried again, with other flags."""
+    log = run(*prefix, "perf", "stat", "-vv", "-e", ",".join(events), "true", check=False).stderr
+    tries = itertools.groupby(parse_attributes(log), lambda a: (a.get("type"), a.get("config")))
+    return [next(attributes) for _, attributes in tries]
+
+
+def assert_same_as_perf(events, prefix, perf_encodings=perf_record_encodings):
+    for event, ours, theirs in zip(events, our_encodings(",".join(events), prefix),
+                                   perf_encodings(events, prefix), strict=True):
         assert [ours.get(k, 0) for k in COMPARED] == [theirs.get(k, 0) for k in COMPARED], event
         if "period" in event or "freq" in event:
             rate = "sample_freq" if theirs.get("freq") else "sample_period"
@@ -67,13 +82,15 @@ def listed(*arguments, **options):
 def test_listed_generic_events_encode_as_in_perf(kind, count, tmp_path):
     names = [name for name in listed(kind) if "::" not in name and "/" not in name]
     assert len(names) == count
-    assert_same_as_perf(names, with_pmus(tmp_path / "pmus", INTEL))
+    assert_same_as_perf(names, with_pmus(tmp_path / "pmus", INTEL),
+                        perf_record_encodings if THOROUGH else perf_stat_encodings)
 
 
 def test_intel_terms_and_modifiers_encode_as_in_perf(tmp_path):
     # perf 6.1 ORs a term into the event's own value, so ldlat has to cover mem-loads' 3.
     assert_same_as_perf(
-        ["r20d1:pp", "l1d-miss", "cycles:u", "instructions:kD", "cycles:uk", "cs:I", "branches:Gh",
+        ["r20d1:pp", "LLC-load-misses", "cache-misses",
+         "l1d-miss", "cycles:u", "instructions:kD", "cycles:uk", "cs:I", "branches:Gh",
          "cycles/period=100003/u", "faults/freq=77/", "cpu/mem-loads,ldlat=63/upp", "mem-loads",
          "cpu/event=0xa3,umask=6,cmask=6,inv,edge/k", "cpu/r1a8/",
          "cpu/event=0xb7,umask=1,offcore_rsp=0x3fbc000491,period=9/"],
