@@ -12,8 +12,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from harness import (BUILD, MIXPROF, PERF_SCRIPT, ROOT, WORKLOADS, assert_share, build_mono,
-                     mixprof_stacks, parse_perf_script, run)
+from harness import (BUILD, MIXPROF, PERF_SCRIPT, ROOT, TRUNCATED, WORKLOADS, assert_share,
+                     build_mono, mixprof_stacks, parse_perf_script, run)
 from known_stacks import MONO, assert_known_stacks
 
 HOST = "arm64" if platform.machine() == "aarch64" else "amd64"
@@ -66,16 +66,16 @@ class Step(collections.namedtuple("Step", "base status stdout stderr")):
 
 
 def vm_run(*arguments, **settings):
-    return run(ROOT / "scripts" / "vm-run", *arguments, timeout=900,
-               env={**os.environ, "VM_CACHE": str(VM_CACHE), **settings})
+    return run(ROOT / "scripts" / "vm-run", *arguments, timeout=1300,
+               env={**os.environ, "VM_CACHE": str(VM_CACHE), "VM_TIMEOUT": "1200", **settings})
 
 
 @functools.lru_cache(maxsize=None)
 def _build_for(arch):
     if arch == HOST:
         return MIXPROF.parent
-    run("make", "-C", ROOT, f"-j{os.cpu_count()}", "arm64", timeout=900,
-        env={**os.environ, "VM_CACHE": str(VM_CACHE)})
+    run("flock", BUILD / "arm64.lock", "make", "-C", ROOT, f"-j{os.cpu_count()}", "arm64",
+        "CFLAGS=-O2", timeout=900, env={**os.environ, "VM_CACHE": str(VM_CACHE)})
     return BUILD / "arm64"
 
 
@@ -141,6 +141,18 @@ def assert_whole_split(path):
                  among=lambda stack: "three_parts" in stack or "one_part" in stack)
 
 
+def sqlite_command(rows=40000):
+    return (f"sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n "
+            f"limit {rows}) select count(distinct i * 7919 % 10007) from n'")
+
+
+def assert_whole_sqlite(path):
+    """Judges a run of sqlite_command(), with the cut stacks, which may have been in it."""
+    assert_share(mixprof_stacks(path),
+                 lambda stack: TRUNCATED not in stack and "__libc_start_main" in ";".join(stack),
+                 0.99, among=lambda stack: TRUNCATED in stack or "sqlite3_step" in stack)
+
+
 def assert_mono_stacks(path, *flags):
-    """Judges a run of KnownStacks.exe with the scenarios plain, callbacks and corlib."""
-    assert_known_stacks(mixprof_stacks(path, *flags), MONO, 0.99, ("Plain", "Callbacks", "Corlib"))
+    """Judges a run of KnownStacks.exe with all its scenarios."""
+    assert_known_stacks(mixprof_stacks(path, *flags), MONO, 0.99)
