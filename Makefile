@@ -13,7 +13,8 @@ CFLAGS ?= -O2 -g
 ARCH := $(if $(filter aarch64%,$(shell $(CC) -dumpmachine)),arm64,x86_64)
 VERSION := $(shell sed -n 's/.*VERSION_TEXT "\(.*\)"/\1/p' common/version.h)
 
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	-Wno-missing-field-initializers
 INCLUDES := -D_GNU_SOURCE -I. -Iuserspace -Iuserspace/include -isystem $(BUILD)/generated
 COMPILE = $(CC) -std=gnu11 $(WARNINGS) $(INCLUDES) $(CPPFLAGS) -fPIC -fvisibility=hidden \
 	-ffunction-sections -pthread $(CFLAGS) $(SANITIZE) -MD -MP

@@ -39,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct cfi_section header = { header_bytes.data, header_bytes.size, HEADER_ADDRESS, NULL };
 	struct cfi_section frames = { frame_bytes.data, frame_bytes.size,
 				      cfi_header_frames_address(header), NULL };
-	struct unwind_memory stack = { STACK_ADDRESS, data, size };
+	struct unwind_memory stack = { .start = STACK_ADDRESS, .bytes = data, .size = size };
 	CLEANUP(cfi_table_deinit) struct cfi_table table = {};
 	struct cfi_function function;
 

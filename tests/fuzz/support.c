@@ -90,7 +90,7 @@ static void touch_message(void *context, const char *message)
 static struct error *report(const char *path, uint64_t choice, FILE *out)
 {
 	static const struct logger logger = { touch_message, NULL };
-	/* Nothing is found under this, so runs do not depend on the machine's files. */
+	/* With a symfs, no file of this machine is read unless it has the right build-id. */
 	struct replay_options input = { .logger = &logger, .path = path, .symfs = "/dev/null" };
 	const struct exporter *exporter = exporters[choice % exporter_count];
 	struct export_options options = {
