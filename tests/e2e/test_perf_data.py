@@ -89,7 +89,8 @@ def test_public_files_have_the_expected_samples_and_periods():
 
 
 @pytest.mark.parametrize("flags", [["-g"], ["-g", "-z"], ["--call-graph", "dwarf"],
-                                   ["-g", "--buildid-mmap"]], ids=" ".join)
+                                   ["-g", "--buildid-mmap"], ["-g", "--threads"],
+                                   ["-g", "-z", "--threads=package"]], ids=" ".join)
 def test_perf_recordings_agree_with_perf(flags):
     keeps_frames = [] if "dwarf" in flags else ["-fno-omit-frame-pointer"]
     perf_record(*flags, "--", program(*keeps_frames), 200)

@@ -1,6 +1,6 @@
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 
 #include "cli/report.h"
@@ -118,10 +118,6 @@ static struct error *list_recordings(const char *path, name_vector *paths)
 				   text_ends_with(path, "/") ? "" : "/", entry->d_name) >= 0);
 		paths->count++;
 	}
-	if (!paths->count && faccessat(dirfd(folder), "data.0", F_OK, 0) == 0)
-		return error_create("%s is a 'perf record --threads' folder; 'perf inject -i %s -o "
-				    "FILE' joins its parts",
-				    path, path);
 	if (!paths->count)
 		return error_create("%s holds no *.data recordings", path);
 	qsort(paths->items, paths->count, sizeof(char *), compare_names);
@@ -184,7 +180,12 @@ static struct error *read_path(struct reading *reading, const char *path)
 {
 	struct stat status;
 	bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+	char inner[PATH_MAX];
 
+	/* With --threads or --kcore, perf makes a folder for one recording. */
+	snprintf(inner, sizeof(inner), "%s/data", path);
+	if (is_folder && stat(inner, &status) == 0 && S_ISREG(status.st_mode))
+		return read_path(reading, inner);
 	reading->next_progress = clock_now() + PROGRESS_DELAY;
 	struct error *error = is_folder ? read_folder(reading, path) : read_file(reading, path);
 

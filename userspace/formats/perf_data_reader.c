@@ -4,8 +4,7 @@
 
 #include "formats/perf_entries.h"
 #include "formats/perf_format.h"
-#include "formats/perf_input.h"
-#include "formats/perf_translator.h"
+#include "formats/perf_parts.h"
 #include "stream/order.h"
 
 /* Records are put in order with this much memory for a round, and less in a file that has none. */
@@ -13,8 +12,13 @@
 #define MADE_UP_ROUND (16 << 20)
 #define QUEUE_OVERHEAD 64 /* bytes a record */
 
-struct queued_record {
+struct origin {
+	const char *path;
 	uint64_t offset;
+};
+
+struct queued_record {
+	struct origin origin;
 	uint64_t bytes[];
 };
 
@@ -23,6 +27,7 @@ struct perf_reader {
 	struct sink *sink;
 	struct perf_header header;
 	struct perf_input input;
+	struct perf_parts parts;
 	struct perf_names names;
 	struct perf_translator translator;
 	bool has_begun;
@@ -49,6 +54,7 @@ static void perf_reader_destroy(struct perf_reader *reader)
 	order_queue_deinit(&reader->queue);
 	perf_translator_deinit(&reader->translator);
 	perf_names_deinit(&reader->names);
+	perf_parts_deinit(&reader->parts);
 	perf_input_deinit(&reader->input);
 	perf_header_deinit(&reader->header);
 	free(reader);
@@ -56,13 +62,14 @@ static void perf_reader_destroy(struct perf_reader *reader)
 DEFINE_OWNED(perf_reader)
 
 /* Tells of the first damaged record, and counts the rest. Consumes `damage`, which may be NULL. */
-static struct error *skip_damage(struct perf_reader *reader, uint64_t offset, struct error *damage)
+static struct error *skip_damage(struct perf_reader *reader, struct origin origin,
+				 struct error *damage)
 {
 	if (!damage || damage->code == ENOMEM)
 		return damage;
 	if (!reader->damaged_records++)
 		log_warning(reader->file->logger, "%s is damaged at offset %" PRIu64 ": %s",
-			    reader->file->path, offset, damage->message);
+			    origin.path, origin.offset, damage->message);
 	error_destroy(damage);
 	return NULL;
 }
@@ -105,12 +112,12 @@ static struct error *begin(struct perf_reader *reader)
 }
 
 static struct error *deliver(struct perf_reader *reader, const struct perf_event_header *record,
-			     uint64_t offset)
+			     struct origin origin)
 {
 	struct error *damage = NULL;
 
 	TRY(perf_translate(&reader->translator, record, &damage));
-	return skip_damage(reader, offset, damage);
+	return skip_damage(reader, origin, damage);
 }
 
 static struct error *release(struct perf_reader *reader, uint64_t time)
@@ -122,7 +129,7 @@ static struct error *release(struct perf_reader *reader, uint64_t time)
 	for (size_t i = 0; i < count; i++) {
 		cleanup_free struct queued_record *queued = (void *)items[i].record;
 
-		error = error ?: deliver(reader, (const void *)queued->bytes, queued->offset);
+		error = error ?: deliver(reader, (const void *)queued->bytes, queued->origin);
 	}
 	return error;
 }
@@ -138,14 +145,14 @@ static struct error *end_round(struct perf_reader *reader)
 }
 
 static struct error *add_kernel_record(struct perf_reader *reader,
-				       const struct perf_event_header *record)
+				       const struct perf_event_header *record, struct origin origin)
 {
 	TRY(begin(reader));
 	uint64_t time =
 		reader->needs_ordering ? perf_translator_time(&reader->translator, record) : 0;
 
 	if (!time || time == UINT64_MAX)
-		return deliver(reader, record, reader->input.offset);
+		return deliver(reader, record, origin);
 
 	struct queued_record *queued = malloc(sizeof(*queued) + record->size);
 
@@ -153,7 +160,7 @@ static struct error *add_kernel_record(struct perf_reader *reader,
 		free(queued);
 		return error_no_memory();
 	}
-	queued->offset = reader->input.offset;
+	queued->origin = origin;
 	memcpy(queued->bytes, record, record->size);
 	reader->latest_time = max_u64(reader->latest_time, time);
 	reader->round_size += record->size + QUEUE_OVERHEAD;
@@ -199,20 +206,21 @@ static struct error *add_entry(void *context, enum entry_kind kind, struct curso
 	}
 }
 
-static struct error *add_record(struct perf_reader *reader, const struct perf_event_header *record)
+static struct error *add_record(struct perf_reader *reader, const struct perf_input *input,
+				const struct perf_event_header *record)
 {
-	uint64_t offset = reader->input.offset;
+	struct origin origin = { input->file->path, input->offset };
 	bool is_damaged;
 
 	if (record->type < PERF_TOOL_FIRST)
-		return add_kernel_record(reader, record);
+		return add_kernel_record(reader, record, origin);
 	if (record->type == PERF_TOOL_FINISHED_ROUND) {
 		reader->has_rounds = true;
 		return end_round(reader);
 	}
 	TRY(perf_entries_of_record(reader->file, record, add_entry, reader, &is_damaged));
 	if (is_damaged)
-		return skip_damage(reader, offset,
+		return skip_damage(reader, origin,
 				   error_create("an entry of mixprof's is malformed"));
 
 	struct error *error = perf_header_add_record(&reader->header, record);
@@ -222,7 +230,18 @@ static struct error *add_record(struct perf_reader *reader, const struct perf_ev
 		return error_create("%s has more events than the %d that mixprof reads",
 				    reader->file->path, MAX_COUNTERS);
 	}
-	return skip_damage(reader, offset, error);
+	return skip_damage(reader, origin, error);
+}
+
+static struct error *read_parts(struct perf_reader *reader)
+{
+	const struct perf_event_header *record;
+	const struct perf_input *input;
+
+	TRY(perf_parts_open(&reader->parts, reader->file, &reader->translator));
+	while ((record = perf_parts_next(&reader->parts, &input)))
+		TRY(add_record(reader, input, record));
+	return NULL;
 }
 
 /* Consumes `damage`, which says why reading stopped early and may be NULL. */
@@ -241,6 +260,8 @@ static struct error *finish(struct perf_reader *reader, struct error *damage)
 			    file->path, reader->input.offset);
 	error_destroy(damage);
 	TRY(begin(reader));
+	if (reader->header.has_parts)
+		TRY(read_parts(reader));
 	TRY(release(reader, UINT64_MAX));
 	if (reader->damaged_records > 1)
 		log_warning(file->logger, "skipped %" PRIu64 " damaged records in %s",
@@ -265,7 +286,7 @@ static struct error *read_perf_data(struct reader_input *file, struct sink *sink
 
 		if (damage || !record)
 			return finish(reader, damage);
-		TRY(add_record(reader, record));
+		TRY(add_record(reader, &reader->input, record));
 	}
 }
 

@@ -99,13 +99,12 @@ static struct error *read_event_names(struct perf_header *header, struct cursor 
 		uint32_t id_count = cursor_u32(section);
 		const char *name = read_string(section);
 		struct cursor ids = cursor_slice(section, (uint64_t)id_count * sizeof(uint64_t));
-		struct counter_info *event =
-			id_count ? event_with_id(header, cursor_u64(&ids)) : NULL;
+		const struct hash_entry *entry =
+			id_count ? hash_map_find(&header->event_by_id, cursor_u64(&ids)) : NULL;
+		uint64_t index = entry ? entry->number : i;
 
-		if (!event && i < header->event_count)
-			event = &header->events[i];
-		if (event && !section->failed)
-			TRY(keep_text(header, name, &event->name));
+		if (index < header->event_count && !section->failed)
+			TRY(keep_text(header, name, &header->events[index].name));
 	}
 	return NULL;
 }
@@ -334,6 +333,8 @@ static struct error *read_file_header(struct perf_header *header, const struct r
 				    input->path);
 	TRY(read_attrs(header, input, &file));
 	header->data_start = file.data.offset;
+	header->has_parts =
+		file.size >= sizeof(file) && file.features[0] >> PERF_FEATURE_DIR_FORMAT & 1;
 	/* perf writes the size, and the features that it has flagged, only when it finishes. */
 	header->is_unfinished = !file.data.size;
 	if (header->is_unfinished)
@@ -342,11 +343,6 @@ static struct error *read_file_header(struct perf_header *header, const struct r
 	/* The reader of the records tells of a cut among them. */
 	if (file.size >= sizeof(file) && header->data_end <= input->size)
 		log_error(input->logger, read_features(header, input, file.features[0]));
-	if (file.size >= sizeof(file) && file.features[0] >> PERF_FEATURE_DIR_FORMAT & 1)
-		log_warning(input->logger,
-			    "%s is one part of a 'perf record --threads' folder; 'perf inject -i "
-			    "FOLDER -o FILE' joins the parts",
-			    input->path);
 	return NULL;
 }
 

@@ -16,6 +16,7 @@ struct perf_header {
 	uint64_t data_start;
 	uint64_t data_end; /* UINT64_MAX if it is not known */
 	bool is_unfinished;
+	bool has_parts; /* more records lie in the files beside it */
 
 	struct counter_info events[MAX_COUNTERS]; /* every attr, in the file's order */
 	uint32_t event_count;
