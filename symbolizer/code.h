@@ -83,6 +83,8 @@ enum code_frame {
 	CODE_FRAME_ANALYZE, /* decode its instructions, starting at the first */
 	CODE_FRAME_POINTER, /* the runtime promises a frame pointer in its body */
 	CODE_FRAME_STUBS,   /* a block of stubs, each with an entry point of its own */
+	/* Like the first, but a later tier may take over its frame and its frame pointer. */
+	CODE_FRAME_REPLACEABLE,
 };
 
 /* A method or stub that a runtime announced. */
@@ -107,6 +109,7 @@ enum frame_pointer_use {
 	FRAME_POINTERS_UNKNOWN,
 	FRAME_POINTERS_KEPT,
 	FRAME_POINTERS_OMITTED,
+	FRAME_POINTERS_IN_METHODS, /* most announced methods keep one, and no other code does */
 };
 
 /* What is known about the runtime in a process. */

@@ -117,7 +117,7 @@ static struct error *announce(struct clr_decoder *decoder, const struct method *
 			.name = method->name,
 			.variant = variant_of(method->flags),
 			.frame = method->flags & METHOD_IS_HELPER ? CODE_FRAME_STUBS :
-								    CODE_FRAME_ANALYZE,
+				 clr_tier_frame(variant_of(method->flags)),
 			.is_late = is_late,
 		},
 	};

@@ -239,6 +239,14 @@ const char *clr_name_from_parts(const char *type, const char *method, const char
 }
 
 /* RETURN_TYPE [ASSEMBLY] TYPE::METHOD(PARAMETERS)[TIER] */
+enum code_frame clr_tier_frame(const char *tier)
+{
+	bool is_first =
+		tier && (strcmp(tier, "QuickJitted") == 0 || strcmp(tier, "InstrumentedTier") == 0);
+
+	return is_first ? CODE_FRAME_REPLACEABLE : CODE_FRAME_ANALYZE;
+}
+
 const char *clr_name_from_map(const char *entry, struct buffer *out, const char **variant)
 {
 	const char *colons = strstr(entry, "::");

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "symbolizer/code.h"
 
 #define CLR_READY_TO_RUN "PreJIT"
 
@@ -21,3 +22,5 @@ const char *clr_name_from_map(const char *entry, struct buffer *out, const char 
 
 /* The name that perf maps give to the tier with this number, or NULL. */
 const char *clr_tier_name(unsigned int tier);
+/* Unoptimised tiers are open to on-stack replacement. `tier` may be NULL. */
+enum code_frame clr_tier_frame(const char *tier);

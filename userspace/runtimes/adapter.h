@@ -98,6 +98,8 @@ struct adapter {
 	 * in the same round if target_has_room() said no and the queue has half drained since.
 	 */
 	struct error *(*poll)(struct target *target);
+	/* The machine code of a queued load that has none, as it is delivered, or NULL. */
+	const void *(*read_code)(struct target *target, const struct code_info *code);
 	/* The process has exited or execed, or the recording is ending: ask for the last names. */
 	struct error *(*stop)(struct target *target);
 	/* Frees `state`. Always follows open(), also after a failure, when stop() may be skipped.
@@ -148,6 +150,11 @@ struct error *target_open_file(struct target *target, const char *path, int *fd)
  * it is reached as /proc/self/fd/FD/NAME.
  */
 struct error *target_open_folder(struct target *target, const char *path, int *fd);
+/*
+ * Opens for reading a regular file that a process has open, by the start of its base name, or gives
+ * -1. It may be unlinked, and unlike map_files this takes no privileges. Any thread may call it.
+ */
+int open_held_file(int pid, const char *name);
 /* Copies a variable from the process's initial environment. False if it is unset or unreadable. */
 bool target_getenv(struct target *target, const char *name, char *value, size_t size);
 /* False once the pid has exited or belongs to another process, in real time. */

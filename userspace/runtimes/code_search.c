@@ -134,7 +134,7 @@ static struct error *search_here(struct jit_process *process, struct code_file *
 	return try_here(process, file, "", folder, name);
 }
 
-/* Follows one of /proc's links to an open file, if that is the jitdump. */
+/* Follows one of /proc's links to an open file, if its name starts with `name`. */
 static int open_proc_link(int folder, const char *link, const char *name)
 {
 	char path[PATH_MAX] = {};
@@ -158,8 +158,7 @@ static int open_mapped(int pid, const struct mapping_info *mapping, const char *
 	return open_proc_link(AT_FDCWD, link, name);
 }
 
-/* For an unlinked file when map_files, which takes privileges, is closed to us. */
-static int open_held(int pid, const char *name)
+int open_held_file(int pid, const char *name)
 {
 	char path[32];
 	int fd = -1;
@@ -196,7 +195,7 @@ static int open_marked(struct jit_process *process, const struct mapping_info *m
 	if (fd < 0)
 		*failure = target_open_file(target, path, &fd);
 	if (fd < 0 && is_alive)
-		fd = open_held(target->pid, text_base_name(path));
+		fd = open_held_file(target->pid, text_base_name(path));
 	return fd;
 }
 

@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "formats/nettrace_clr.h"
 #include "formats/nettrace_names.h"
+#include "runtimes/coreclr_heap.h"
 #include "runtimes/coreclr_hub.h"
 #include "runtimes/coreclr_precompiled.h"
 
@@ -40,6 +41,7 @@ struct coreclr {
 	struct intake intakes[CHANNEL_COUNT];
 	struct clr_decoder *decoder;
 	struct precompiled precompiled;
+	struct code_heap heap;
 	bool is_listed;
 	bool may_attach;
 	const char *off_switch;
@@ -122,7 +124,7 @@ static bool recognize(const char *process_name, const struct mapping_info *mappi
 {
 	(void)process_name;
 	return text_starts_with(text_base_name(mapping->path), "libcoreclr.so") ||
-	       text_starts_with(mapping->path, "/memfd:doublemapper");
+	       text_starts_with(mapping->path, "/" CODE_HEAP_NAME);
 }
 
 static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
@@ -137,6 +139,7 @@ static bool rewrite(struct target *target, enum code_source source, struct code_
 		code->frame = CODE_FRAME_STUBS;
 	} else {
 		code->name = clr_name_from_map(code->name, scratch, &code->variant) ?: code->name;
+		code->frame = clr_tier_frame(code->variant);
 	}
 	return true;
 }
@@ -231,7 +234,19 @@ static struct error *observe(struct target *target, const struct mapping_info *m
 {
 	struct coreclr *self = target->state;
 
+	if (text_starts_with(mapping->path, "/" CODE_HEAP_NAME))
+		TRY_ALLOC(code_heap_map(&self->heap, mapping));
 	return precompiled_map(&self->precompiled, target, mapping);
+}
+
+/* Methods from before the session are too many to copy, and most of them never run again. */
+static const void *read_code(struct target *target, const struct code_info *code)
+{
+	struct coreclr *self = target->state;
+
+	if (!self->link || (code->is_late && !target->start_time))
+		return NULL;
+	return code_heap_read(&self->heap, link_status(self->link).code_fd, code);
 }
 
 static struct error *explain_missing_socket(struct coreclr *self)
@@ -375,11 +390,15 @@ static struct error *announce_listed(struct coreclr *self)
 static struct error *read_sessions(struct coreclr *self)
 {
 	struct target *target = self->target;
+	bool was_watched = self->status.watched_since;
 	bool is_drained = true;
 
 	/* Read first, so that it speaks of no bytes that have yet to be taken. */
 	self->status = link_status(self->link);
 	target->ignores_files = self->status.watched_since && !self->status.failure;
+	/* The code that a session leaves out is stubs, which have no frames. */
+	if (target->ignores_files && !was_watched)
+		TRY(target_set_frame_pointers(target, FRAME_POINTERS_IN_METHODS));
 	for (int kind = 0; kind < CHANNEL_COUNT && is_drained; kind++)
 		TRY(kind == CHANNEL_KEPT ? keep_trace(self) : feed(self, kind, &is_drained));
 
@@ -431,6 +450,7 @@ static void close_target(struct target *target)
 	}
 	clr_decoder_destroy(self->decoder);
 	precompiled_deinit(&self->precompiled);
+	code_heap_deinit(&self->heap);
 	close_pointer(&self->trace_fd);
 	free(self);
 }
@@ -447,6 +467,7 @@ const struct adapter coreclr_adapter = {
 	.open = open_target,
 	.observe = observe,
 	.poll = poll_target,
+	.read_code = read_code,
 	.stop = stop_target,
 	.close = close_target,
 };

@@ -8,6 +8,8 @@
 
 #include "common/thread.h"
 #include "formats/nettrace_clr.h"
+#include "runtimes/adapter.h"
+#include "runtimes/coreclr_heap.h"
 #include "runtimes/coreclr_ipc.h"
 
 #define PATIENCE (LINK_PATIENCE_SECONDS * SECOND)
@@ -335,6 +337,14 @@ static void list_methods(struct link *link)
 		stop_session(link, CHANNEL_RUNDOWN);
 }
 
+static void hold_code(struct link *link)
+{
+	int fd = open_held_file(link->options.pid, CODE_HEAP_NAME);
+
+	LOCK(link);
+	link->status.code_fd = fd;
+}
+
 static void follow_process(struct link *link)
 {
 	if (!start_session(link, CHANNEL_METHODS))
@@ -342,6 +352,7 @@ static void follow_process(struct link *link)
 	set_time(link, &link->status.watched_since, clock_now());
 	bool has_older_methods = read_start_up_stage(link->options.pid) != STAGE_NO_MANAGED_CODE;
 
+	hold_code(link);
 	if (link->is_old_runtime)
 		start_session(link, CHANNEL_COLLECTIONS);
 	if (link->options.keeps_trace)
@@ -383,6 +394,7 @@ static void free_link(struct link *link)
 	close_pointer(&link->options.folder);
 	close_pointer(&link->wake_fd);
 	close_pointer(&link->offered);
+	close_pointer(&link->status.code_fd);
 	pthread_mutex_destroy(&link->lock);
 	free(link);
 }
@@ -398,6 +410,7 @@ struct error *link_create(const struct link_options *options, struct link **out)
 		.created_at = clock_now(),
 		.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.status.code_fd = -1,
 		.offered = -1,
 	};
 	link->options.folder = take_fd(&folder);

@@ -39,6 +39,7 @@ struct link_status {
 	uint64_t watched_since; /* when method events began; 0 if they have not */
 	/* When the rundown ended, or 0 if it has not. 1 if there was nothing to list. */
 	uint64_t listed_at;
+	int code_fd;      /* the memfd of its code, which the link owns, or -1 */
 	bool is_finished; /* no more bytes will come */
 };
 

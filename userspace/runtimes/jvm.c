@@ -147,8 +147,8 @@ static off_t map_size(struct target *target)
 
 static bool request_is_due(const struct target *target, const struct jvm *jvm)
 {
-	if (!target->may_attach || target->has_exited ||
-	    jvm->attach.state != JVM_ATTACH_IDLE || target->sample_time <= jvm->request_time)
+	if (!target->may_attach || target->has_exited || jvm->attach.state != JVM_ATTACH_IDLE ||
+	    target->sample_time <= jvm->request_time)
 		return false;
 	if (target->is_stopping)
 		return true;

@@ -159,8 +159,12 @@ static struct error *send_from_file(struct jit_process *process, struct code_fil
 static struct error *send_from_queue(struct jit_process *process)
 {
 	cleanup_free struct queued_event *queued = event_queue_pop(&process->queue);
+	struct event *event = &queued->event;
 
-	return jit_process_send(process, &queued->event);
+	if (event->kind == EVENT_CODE_LOAD && !event->code.bytes && process->is_adapter_open &&
+	    process->adapter->read_code)
+		event->code.bytes = process->adapter->read_code(&process->target, &event->code);
+	return jit_process_send(process, event);
 }
 
 static struct error *merge(struct jit_process *process, uint64_t time)

@@ -214,9 +214,16 @@ static void analyze_frame_edges(struct flow *flow, const struct code_piece *piec
 	}
 }
 
-static struct unwind_rule node_rule(const struct flow *flow, const struct flow_node *node)
+static struct unwind_rule node_rule(const struct flow *flow, const struct flow_node *node,
+				    enum code_shape shape)
 {
-	struct unwind_rule rule = frame_state_rule(&node->state);
+	struct frame_state state = node->state;
+
+	/* A replacement that never returns seems to be a callee, but does not restore this. */
+	if (shape == SHAPE_REPLACEABLE && value_is(state.sp, BASE_FRAME))
+		state.fp.value = (struct value){};
+
+	struct unwind_rule rule = frame_state_rule(&state);
 
 	if (rule.kind == UNWIND_RULE_NONE && node->instruction.control == CONTROL_RETURN) {
 		struct frame_state entry = frame_state_at_entry(flow->architecture);
@@ -240,7 +247,7 @@ static void add_rules(const struct flow *flow, const struct code_piece *piece,
 
 	for (uint32_t at = 0; at < piece->end;) {
 		const struct flow_node *node = flow_settled_at(flow, at);
-		struct unwind_rule rule = node ? node_rule(flow, node) : filling;
+		struct unwind_rule rule = node ? node_rule(flow, node, piece->shape) : filling;
 		uint32_t size = node ? node->instruction.size : 1;
 
 		if (rule.kind == UNWIND_RULE_NONE && filling.kind != UNWIND_RULE_NONE)
@@ -254,9 +261,8 @@ void analyze_code(const struct architecture *architecture, const struct code_pie
 		  struct span_list *list)
 {
 	static const enum flow_reach reaches[] = {
-		[SHAPE_METHOD] = FLOW_METHOD,
-		[SHAPE_FRAME_POINTER] = FLOW_FRAMELESS,
-		[SHAPE_STUBS] = FLOW_FUNCTIONS,
+		[SHAPE_METHOD] = FLOW_METHOD,       [SHAPE_FRAME_POINTER] = FLOW_FRAMELESS,
+		[SHAPE_REPLACEABLE] = FLOW_METHOD,  [SHAPE_STUBS] = FLOW_FUNCTIONS,
 		[SHAPE_FUNCTIONS] = FLOW_FUNCTIONS,
 	};
 	CLEANUP(flow_deinit) struct flow flow = {};
@@ -265,7 +271,7 @@ void analyze_code(const struct architecture *architecture, const struct code_pie
 		list->failed = true;
 		return;
 	}
-	if (piece->shape == SHAPE_METHOD)
+	if (piece->shape == SHAPE_METHOD || piece->shape == SHAPE_REPLACEABLE)
 		analyze_method(&flow);
 	else if (piece->shape == SHAPE_FRAME_POINTER)
 		analyze_frame_edges(&flow, piece);

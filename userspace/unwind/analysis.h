@@ -11,6 +11,7 @@ enum code_shape {
 	SHAPE_FRAME_POINTER, /* any code that keeps a frame record outside prologues and epilogues
 			      */
 	SHAPE_STUBS,         /* small pieces, each with an entry of its own */
+	SHAPE_REPLACEABLE,   /* a method whose frame pointer may not survive its calls */
 	SHAPE_FUNCTIONS,     /* a stretch of compiled functions */
 };
 

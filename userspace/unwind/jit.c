@@ -42,6 +42,7 @@ bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enu
 		[CODE_FRAME_ANALYZE] = SHAPE_METHOD,
 		[CODE_FRAME_POINTER] = SHAPE_FRAME_POINTER,
 		[CODE_FRAME_STUBS] = SHAPE_STUBS,
+		[CODE_FRAME_REPLACEABLE] = SHAPE_REPLACEABLE,
 	};
 
 	if (!target->architecture->decode || size > MAX_ANALYZED_SIZE ||
@@ -59,6 +60,19 @@ bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enu
 	return true;
 }
 
+static struct unwind_rule assumed_rule(const struct target *target, bool is_announced)
+{
+	enum frame_pointer_use use =
+		symbolizer_traits(target->symbolizer, target->pid).frame_pointers;
+	struct unwind_rule rule = UNWIND_FRAME_POINTER_RULE;
+
+	if (use == FRAME_POINTERS_OMITTED || (use == FRAME_POINTERS_IN_METHODS && !is_announced))
+		return (struct unwind_rule){};
+	if (use != FRAME_POINTERS_KEPT)
+		rule.flags |= UNWIND_GUESSED;
+	return rule;
+}
+
 /* The code's rules by offset, or NULL if memory ran out. */
 static const span_vector *code_spans(const struct target *target, struct loaded_code *code)
 {
@@ -70,9 +84,8 @@ static const span_vector *code_spans(const struct target *target, struct loaded_
 	if (!list.spans.count &&
 	    !jit_analyze(target, code->info.start, code->info.size, code->info.frame, &list))
 		span_list_add(&list, 0, code->info.size,
-			      code->info.frame == CODE_FRAME_POINTER
-				      ? UNWIND_FRAME_POINTER_RULE
-				      : jit_unannounced_rule(target));
+			      code->info.frame == CODE_FRAME_POINTER ? UNWIND_FRAME_POINTER_RULE
+								     : assumed_rule(target, true));
 	code->unwind = (struct attachment){ span_list_freeze(&list), free };
 	return code->unwind.data;
 }
@@ -90,15 +103,7 @@ void jit_add_rules(const struct target *target, struct loaded_code *code, uint64
 
 struct unwind_rule jit_unannounced_rule(const struct target *target)
 {
-	enum frame_pointer_use use =
-		symbolizer_traits(target->symbolizer, target->pid).frame_pointers;
-	struct unwind_rule rule = UNWIND_FRAME_POINTER_RULE;
-
-	if (use == FRAME_POINTERS_OMITTED)
-		return (struct unwind_rule){};
-	if (use != FRAME_POINTERS_KEPT)
-		rule.flags |= UNWIND_GUESSED;
-	return rule;
+	return assumed_rule(target, false);
 }
 
 struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool is_interrupted)
