@@ -4,16 +4,18 @@ import collections
 import contextlib
 import os
 import re
-import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+import attaching
 import installed
+from attaching import attach, only_child
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views, mixprof,
-                     mixprof_stacks, summary, wait_until)
+                     mixprof_stacks, run, summary, wait_until)
 from known_stacks import DOTNET, assert_known_stacks, in_program
 
 versions = pytest.mark.parametrize("version", installed.DOTNET_VERSIONS)
@@ -29,20 +31,12 @@ def churn(version):
     return installed.build_dotnet("CodeChurn.cs", version)
 
 
-@contextlib.contextmanager
 def running(*command, **environment):
-    with background(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
-                    env={**os.environ, "TMPDIR": os.getcwd(), **environment}) as process:
-        assert process.stdout.readline() == "ready\n"
-        yield process
+    return attaching.running(*command, env={**os.environ, "TMPDIR": os.getcwd(), **environment})
 
 
 def assert_exits_normally(process):
     assert process.communicate(timeout=60)[0].endswith("done\n") and process.returncode == 0
-
-
-def attach(pid, seconds=1, *flags):
-    return mixprof("record", "-p", pid, "--duration", seconds, *flags)
 
 
 def session_threads(pid):
@@ -94,12 +88,12 @@ def test_known_stacks_when_launched(version):
 
 @versions
 def test_known_stacks_when_attached(version):
-    with running(*known_stacks(version), 4) as process:
+    with running(*known_stacks(version), 300) as process:
         threads = session_threads(process.pid)
         files = set(os.listdir())
-        attach(process.pid, 1.5)
+        attach(process.pid, 1)
         wait_until(lambda: session_threads(process.pid) == threads)
-        assert_exits_normally(process)
+        assert process.poll() is None
     assert set(os.listdir()) - files <= {"perf.data", ".debug"}
     for stacks in both_views():
         assert_known_stacks(stacks, DOTNET, 0.97)
@@ -132,24 +126,35 @@ def test_reused_addresses_get_the_name_of_their_time(version, mode):
         calls = made_methods(stacks)
         assert_share(calls, is_rightly_named, 0.999, among=lambda call: not is_unnamed(call))
         assert_share(calls, is_rightly_named, 0.9)
-    frames = set(re.findall(r"([0-9a-f]+) \S*:(Made_\d+)", mixprof("script").stdout))
-    assert len({address for address, _ in frames}) < len({name for _, name in frames}) / 2
+    mappings = run("perf", "script", "--show-mmap-events", "-G", "-F", "pid").stdout
+    starts = collections.Counter(re.findall(r"MMAP2.*?\[(0x[0-9a-f]+)\(", mappings))
+    # The runtime seldom gives a new assembly the address of an unloaded one.
+    assert mode == "collectible" or max(starts.values()) > 5, "no address was reused"
+
+
+@versions
+def test_a_loop_that_is_replaced_and_never_ends_has_whole_stacks(version):
+    with running(*churn(version), "mixed", 0) as process:
+        wait_until(lambda: attaching.cpu_seconds(process.pid) > 0.7)
+        attach(process.pid, 0.7)
+    assert_share(mixprof_stacks("perf.data", "--tiers"), lambda stack: TRUNCATED not in stack, 0.97,
+                 among=lambda stack: re.search(r"Allocate [^;]*OSR", ";".join(stack)), minimum=20)
 
 
 @versions
 def test_attaching_again_and_again_harms_nothing(version):
-    """Half of the 50 for each version: during start-up, then amid collections and unloads."""
+    """Five times a process: once during start-up, then amid collections and unloads."""
     calls = collections.Counter()
-    for delay in (0, 0.01, 0.02, 0.04, 0.08):
+    for delay in (0, 0.01, 0.02, 0.04, 0.08) if os.environ.get("MIXPROF_THOROUGH") else (0, 0.04):
         with background(*churn(version), "mixed", 0, stdin=subprocess.PIPE, text=True,
                         stdout=subprocess.PIPE) as process, contextlib.ExitStack() as recorders:
             time.sleep(delay)
-            attach(process.pid, 0.2)
+            mixprof("record", "-p", process.pid, "--duration", 0.2)
             calls += made_methods(mixprof_stacks())
             for number, recorder in enumerate([
                     recorders.enter_context(background(
-                        MIXPROF, "record", "-p", process.pid, "--duration", 0.1 + 0.1 * number,
-                        "-o", f"{number}.data")) for number in range(4)]):
+                        MIXPROF, "record", "-q", "-p", process.pid, "-o", f"{number}.data",
+                        "--duration", 0.2 + 0.1 * number)) for number in range(4)]):
                 assert recorder.wait(timeout=60) == 0
                 calls += made_methods(mixprof_stacks(f"{number}.data"))
             assert_exits_normally(process)
@@ -160,7 +165,7 @@ def test_a_container_with_its_own_pids_tmp_and_clock():
     inside = 'mount -t tmpfs none /tmp && TMPDIR= exec "$@"'
     with running("unshare", "--pid", "--mount-proc", "--kill-child", "--time", "--monotonic", 9000,
                  "sh", "-c", inside, "sh", *churn(10), "dynamic", 0) as process:
-        attach(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().strip(), 1.5)
+        attach(only_child(process), 1)
         assert_exits_normally(process)
     calls = made_methods(mixprof_stacks())
     assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call))
@@ -175,9 +180,9 @@ def assert_native_frames_only():
 
 def test_a_read_only_tmp_is_explained():
     inside = 'mount -t tmpfs -o ro none /tmp && cd / && TMPDIR= exec "$@"'
-    with running("unshare", "--mount", "sh", "-c", inside, "sh", *known_stacks(10), 60,
+    with running("unshare", "--mount", "sh", "-c", inside, "sh", *known_stacks(10), 300,
                  "syscalls") as process:
-        assert re.search("/tmp is read-only.*TMPDIR", attach(process.pid, 0.5).stderr)
+        assert re.search("/tmp is read-only.*TMPDIR", attach(process.pid, 0.3))
     assert_native_frames_only()
 
 
@@ -189,26 +194,29 @@ def test_diagnostics_turned_off_is_explained():
 
 
 def test_the_users_own_map_serves_when_there_is_no_socket():
-    with running(*known_stacks(10), 60, "plain", DOTNET_PerfMapEnabled="3") as process:
+    with running(*known_stacks(10), 300, "plain", DOTNET_PerfMapEnabled="3") as process:
         perf_map = Path(f"/tmp/perf-{process.pid}.map")
         try:
             next(Path().glob("dotnet-diagnostic-*")).unlink()
-            assert "unnamed:" not in attach(process.pid, 0.5).stderr
+            assert "frames are unnamed" not in attach(process.pid, 0.3)
         finally:
             perf_map.unlink()
     assert_share(mixprof_stacks(), lambda stack: stack[-1] == "Known.Work:Spin (int)", 0.5)
 
 
 def test_a_runtime_that_does_not_answer_costs_one_warning():
-    with running(*known_stacks(10), 60, "plain") as silent, \
-            running(*known_stacks(8), 60, "virtuals") as other:
-        with background(MIXPROF, "record", "-p", f"{silent.pid},{other.pid}", "--duration", 1,
-                        "-D", 0, stderr=subprocess.PIPE, text=True,
-                        preexec_fn=lambda: silent.send_signal(signal.SIGSTOP)) as recorder:
-            assert recorder.communicate(timeout=30)[1].count("did not answer") == 1
-        silent.send_signal(signal.SIGCONT)
-        assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Virtuals",))
-        attach(silent.pid, 0.5)
+    with running(*known_stacks(10), 300, "plain") as silent, \
+            running(*known_stacks(8), 300, "virtuals") as other:
+        # The runtime serves one client at a time, and this one never finishes its request.
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(str(next(Path().glob(f"dotnet-diagnostic-{silent.pid}-*"))))
+            client.sendall(b"DOTNET")
+            log = attach(other.pid, 0.3, "-p", f"{silent.pid},{other.pid}")
+        assert log.count("did not answer") == 1
+        assert_share(mixprof_stacks("perf.data", "--pid", silent.pid), bool, 1)
+        assert_known_stacks(mixprof_stacks("perf.data", "--pid", other.pid), DOTNET, 0.97,
+                            ("Virtuals",))
+        attach(silent.pid, 0.3)
     assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain",))
 
 

@@ -1,0 +1,42 @@
+"""Records processes that are already running, for a stretch of their own CPU time."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import MIXPROF, background, wait_until
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    """Starts a workload, and waits for its first line."""
+    with background(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
+                    **options) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
+
+
+def only_child(process):
+    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def attach(pid, seconds, *selection):
+    """Records into perf.data while `pid` uses that much CPU time. Returns the recorder's log."""
+    output = Path("perf.data")
+    output.unlink(missing_ok=True)
+    with background(MIXPROF, "record", *(selection or ("-p", pid)), stderr=subprocess.PIPE,
+                    text=True) as recorder:
+        wait_until(lambda: recorder.poll() or output.exists() and output.stat().st_size)
+        end = cpu_seconds(pid) + seconds
+        wait_until(lambda: recorder.poll() or cpu_seconds(pid) >= end)
+        recorder.send_signal(signal.SIGINT)
+        log = recorder.communicate(timeout=60)[1]
+    assert recorder.returncode == 0, log
+    return log

@@ -1,0 +1,236 @@
+"""The JVM, Node and Python, launched and attached, and what a recording leaves behind."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import attaching
+import installed
+from harness import (TRUNCATED, WORKLOADS, _built_path, assert_share, background, both_views,
+                     mixprof, run)
+
+RECORD = ("record", "-e", "cpu-clock")
+JAVA_CHAIN = ["KnownStacks.outer(long)", "KnownStacks.middle(long, java.lang.String)",
+              "KnownStacks.leaf(long)"]
+NODE = ("node", "--no-turbo-inlining")
+NATIVE_STACK = "--interpreted-frames-native-stack"
+SCRIPT = WORKLOADS / "known_stacks.js"
+PYTHON_SCRIPT = WORKLOADS / "known_stacks.py"
+
+
+@functools.lru_cache(maxsize=None)
+def java_program():
+    source = WORKLOADS / "KnownStacks.java"
+    folder = _built_path(source, "javac").parent
+    run("javac", "-d", folder, source)
+    return ("-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,KnownStacks::*",
+            "-Xbatch", "-cp", folder, "KnownStacks")
+
+
+def with_pid(*command):
+    """Notes the command's pid in a file."""
+    return "sh", "-c", 'echo $$ >pid; exec "$@"', "-", *command
+
+
+def perf_map(pid=None):
+    return Path(f"/tmp/perf-{pid or Path('pid').read_text().strip()}.map")
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    with attaching.running(*command, **options) as process:
+        try:
+            yield process
+        finally:
+            perf_map(process.pid).unlink(missing_ok=True)
+            Path(f"/tmp/.java_pid{process.pid}").unlink(missing_ok=True)
+
+
+def attach(process, seconds=0.5):
+    log = attaching.attach(process.pid, seconds)
+    assert process.poll() is None
+    return log
+
+
+def assert_chain(frames_of, chain, views=None):
+    """Stacks that reach the chain's leaf are whole and end in it, and most stacks of it do."""
+    for stacks in views or both_views():
+        assert_share(stacks, lambda stack: frames_of(stack)[-len(chain):] == chain
+                     and TRUNCATED not in stack, 0.95,
+                     among=lambda stack: chain[-1] in frames_of(stack))
+
+
+def java_frames(stack):
+    return [frame for frame in stack if frame.startswith("KnownStacks.")]
+
+
+def assert_java_is_named():
+    views = both_views()
+    assert_chain(java_frames, JAVA_CHAIN, views)
+    for stacks in views:
+        assert_share(stacks, java_frames, 0.9, among=lambda stack: "JavaMain" in stack
+                     and "jni_CallStaticVoidMethod" in stack or TRUNCATED in stack)
+
+
+def node_frames(stack):
+    return [frame.split()[0] for frame in stack
+            if f" {SCRIPT}:" in frame or frame.startswith("wasm_")]
+
+
+def assert_node_is_named():
+    views = both_views()
+    assert_chain(node_frames, ["main", "outer", "middle", "leaf"], views)
+    assert_chain(node_frames, ["main", "outer", "wasm_outer", "wasm_leaf"], views)
+
+
+def python_frames(stack):
+    return [frame.split(":")[2] for frame in stack if frame.endswith(f":{PYTHON_SCRIPT}")]
+
+
+def assert_python_is_named():
+    for stacks in both_views():
+        assert_share(stacks, lambda stack: "_start" in stack and python_frames(stack) ==
+                     ["<module>", "main", "outer", "Worker.middle", "leaf"], 0.95,
+                     among=lambda stack: python_frames(stack) or TRUNCATED in stack)
+
+
+def test_launched_java_keeps_the_users_options_and_leaves_nothing(monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xss2m")
+    result = mixprof(*RECORD, "--", *with_pid("java", *java_program(), 1500))
+    assert result.stdout == "ready\ndone\n"
+    assert re.search("Picked up JAVA_TOOL_OPTIONS: .*PreserveFramePointer.* -Xss2m\n",
+                     result.stderr)
+    assert_java_is_named()
+    assert not perf_map().exists()
+
+
+def test_a_running_jvm_is_asked_for_its_map():
+    with running("java", "-XX:+PreserveFramePointer", *java_program(), 60000) as process:
+        attach(process)
+        assert not perf_map(process.pid).exists()
+        assert not Path(f"/tmp/.attach_pid{process.pid}").exists()
+        process.kill()
+        assert process.stdout.read() == "", "the signal made it print its threads"
+    assert_java_is_named()
+
+
+def test_a_jvm_with_no_flags_in_a_container_is_named_and_the_missing_flag_too():
+    folder = java_program()[-2]
+    script = 'mount -t tmpfs tmpfs /tmp && exec "$@"'
+    with running("unshare", "-mpf", "--kill-child", "--mount-proc", "sh", "-c", script, "-", "java",
+                 *java_program()[:-2], ".", "KnownStacks", 60000, cwd=folder) as process:
+        log = attaching.attach(attaching.only_child(process), 0.5)
+    assert "-XX:+PreserveFramePointer" in log
+    for stacks in both_views():
+        assert_share(stacks, lambda stack: JAVA_CHAIN[-1] in stack, 0.9)
+
+
+def test_a_jvm_that_will_not_attach_is_not_signalled():
+    Path("options").write_text("-XX:+DisableAttachMechanism")
+    with running("java", "@options", *java_program(), 60000) as process:
+        assert "-XX:+DisableAttachMechanism" in attach(process, 0.2)
+        process.kill()
+        assert process.stdout.read() == ""
+
+
+def test_attaching_to_a_jvm_as_it_starts_does_no_harm():
+    with background("java", *java_program(), 300, stdout=subprocess.PIPE, text=True) as process:
+        mixprof(*RECORD, "-p", process.pid)
+        assert process.wait() == 0
+        assert process.stdout.read() == "ready\ndone\n"
+    assert not perf_map(process.pid).exists()
+
+
+def test_launched_node_names_javascript_and_webassembly_and_leaves_nothing():
+    mixprof(*RECORD, "--", *with_pid(*NODE, SCRIPT, 1000))
+    assert_node_is_named()
+    assert not perf_map().exists() and not list(Path().glob("isolate-*"))
+
+
+def test_a_running_nodes_own_map_is_used_and_kept():
+    with running(*NODE, "--perf-basic-prof", NATIVE_STACK, SCRIPT, 60000) as process:
+        attach(process, 0.8)
+        assert perf_map(process.pid).exists()
+    assert_node_is_named()
+
+
+def test_a_running_nodes_own_jitdump_is_used_and_kept():
+    with running(*NODE, "--perf-prof", NATIVE_STACK, SCRIPT, 2000) as process:
+        # Node holds the end of its jitdump back until it exits.
+        mixprof(*RECORD, "-p", process.pid)
+        assert Path(f"jit-{process.pid}.dump").exists()
+    assert_node_is_named()
+
+
+def test_a_running_node_with_no_flags_gets_the_flag_named():
+    with running(*NODE, SCRIPT, 60000) as process:
+        assert "--perf-basic-prof" in attach(process, 0.2)
+
+
+@pytest.mark.parametrize("how", [(), ("fork",)])
+def test_launched_python_names_its_functions_and_leaves_nothing(how):
+    mixprof(*RECORD, "--", installed.python_313(), PYTHON_SCRIPT, 700, *how)
+    assert_python_is_named()
+    for pid in set(run("perf", "script", "-G", "-F", "pid").stdout.split()):
+        assert not perf_map(pid).exists()
+
+
+def test_a_running_python_with_a_map_is_named():
+    with running(installed.python_313(), "-X", "perf", PYTHON_SCRIPT, 60000) as process:
+        attach(process)
+        assert perf_map(process.pid).exists()
+    assert_python_is_named()
+
+
+def test_pythons_own_jitdump_is_used_and_kept():
+    mixprof(*RECORD, "--", *with_pid(installed.python_313(), "-X", "perf_jit", PYTHON_SCRIPT, 500))
+    Path(f"/tmp/jit-{Path('pid').read_text().strip()}.dump").unlink()
+    assert_python_is_named()
+
+
+def test_a_running_python_with_no_flags_gets_the_flag_named():
+    with running(installed.python_313(), PYTHON_SCRIPT, 60000) as process:
+        assert "-X perf" in attach(process, 0.2)
+
+
+@pytest.mark.parametrize("prefix, flags", [((), ("-X", "perf")),
+                                           (("env", "PYTHONPERFSUPPORT=1"), ())])
+def test_a_map_that_the_user_asked_for_is_kept(prefix, flags):
+    mixprof(*RECORD, "--", *with_pid(*prefix, installed.python_313(), *flags, PYTHON_SCRIPT, 500))
+    perf_map().unlink()
+
+
+def test_short_scripts_leave_nothing():
+    script = f"for i in 1 2 3; do {installed.python_313()} -c pass & echo $!; node -e 0 & echo $!;"
+    pids = mixprof(*RECORD, "--", "sh", "-c", script + "wait; done").stdout.split()
+    assert len(pids) == 6 and not any(perf_map(pid).exists() for pid in pids)
+    assert not list(Path().glob("isolate-*"))
+
+
+def test_the_sessions_folder_goes_with_it():
+    folders = re.findall(r"/[\w/.-]*/mixprof-\w{6}(?=/)", mixprof(*RECORD, "--", "env").stdout)
+    assert folders and not any(map(os.path.exists, folders))
+
+
+def test_no_inject_leaves_the_environment_alone():
+    assert mixprof(*RECORD, "--no-inject", "--", "env").stdout == run("env").stdout
+
+
+def test_env_prints_settings_for_a_shell_and_for_systemd(monkeypatch):
+    theirs = '--title="a $b 5%"'
+    monkeypatch.setenv("NODE_OPTIONS", theirs)
+    wanted = f"{theirs} --perf-basic-prof --interpreted-frames-native-stack"
+    shell = mixprof("env", "--format", "shell", "node").stdout
+    assert run("sh", "-c", f"unset NODE_OPTIONS; {shell} printenv NODE_OPTIONS").stdout == \
+        wanted + "\n"
+    escaped = wanted.replace('"', r"\x22").replace("%", "%%")
+    assert mixprof("env", "--format", "systemd", "node").stdout == \
+        f'[Service]\nEnvironment="NODE_OPTIONS={escaped}"\n'
+    assert mixprof("env", "python").stdout == "PYTHONPERFSUPPORT=1\n"
+    assert "MONO_ENV_OPTIONS=" in mixprof("env").stdout
+    assert mixprof("env", "cobol", check=False).returncode == 2
