@@ -100,6 +100,39 @@ def test_perf_recordings_agree_with_perf(flags):
                  among=lambda stack: stack[-1] in LEAVES)
 
 
+def source_chains(script, binary):
+    """For each offset in the binary, its inlined calls as (function, place), innermost first."""
+    chains, calls = {}, []
+    for offset, function, module, place in re.findall(
+            r"^\t +(\w+) (\S+) \((.*)\)(?:\n  (\S+))?$", script, re.M):
+        calls.append((function, place) if module == "inlined" else (None, place))
+        if module != "inlined":
+            if module == str(binary) and place:
+                chains[int(offset, 16)] = calls
+            calls = []
+    return chains
+
+
+def addr2line_chains(binary, offsets):
+    text = run("addr2line", "-afis", "-e", binary, *map(hex, offsets)).stdout
+    chains = {}
+    for offset, lines in re.findall(r"^0x(\w+)\n((?:(?!0x).*\n)+)", text, re.M):
+        *inlined, (_, place) = re.findall(r"(.*)\n(\S+).*\n", lines)
+        chains[int(offset, 16)] = [*inlined, (None, place)]
+    return chains
+
+
+@pytest.mark.parametrize("mode", ["fp", "dwarf"])
+def test_lines_and_inlines_in_perf_recordings_agree_with_addr2line(mode):
+    """The program is mixprof itself, which inlines a great deal."""
+    run(build_native("many_stacks.c"), "input.data", 30000, 10000)
+    perf_record("--call-graph", mode, "--", MIXPROF, "report", "-i", "input.data", "-o", "a.pprof")
+    script = mixprof("script", "--inline", "-F", "ip,sym,dso,srcline").stdout
+    ours = source_chains(script, MIXPROF.resolve())
+    assert len(ours) > 15 and max(map(len, ours.values())) > 2
+    assert ours == addr2line_chains(MIXPROF, ours)
+
+
 def test_perf_pipes_and_groups_agree_with_perf():
     piped = run("perf", "record", "--no-bpf-event", "-g", "-e", "{cpu-clock,page-faults}:S",
                 "-o", "-", "--", program(), 100, text=False).stdout
