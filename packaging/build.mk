@@ -8,6 +8,7 @@ INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 # Not under LIBDIR: the program and the library look for it from where they are.
 HOOKDIR := $(PREFIX)/lib/mixprof
+UNITDIR := $(PREFIX)/lib/systemd/system
 DOCDIR := $(DATADIR)/doc/mixprof
 
 MANUAL := $(BUILD)/mixprof.1
@@ -28,6 +29,7 @@ install: all $(MANUAL)
 	install -Dm644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(MANUAL)
 	install -Dm644 packaging/completion.bash \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/mixprof"
+	install -Dm644 -t "$(DESTDIR)$(UNITDIR)" deploy/mixprof-agent.service
 	install -Dm644 -t "$(DESTDIR)$(DOCDIR)" README.md LICENSE
 	install -Dm644 -t "$(DESTDIR)$(DOCDIR)/docs" docs/*
 	install -Dm644 -t "$(DESTDIR)$(DOCDIR)/examples" examples/*
@@ -39,7 +41,8 @@ uninstall:
 	rm -f "$(DESTDIR)$(BINDIR)/mixprof" "$(DESTDIR)$(INCLUDEDIR)/mixprof.h" \
 		"$(DESTDIR)$(LIBDIR)/libmixprof.so" "$(DESTDIR)$(LIBDIR)/libmixprof.so.1" \
 		"$(DESTDIR)$(LIBDIR)/pkgconfig/mixprof.pc" "$(DESTDIR)$(DATADIR)/man/man1/mixprof.1" \
-		"$(DESTDIR)$(DATADIR)/bash-completion/completions/mixprof"
+		"$(DESTDIR)$(DATADIR)/bash-completion/completions/mixprof" \
+		"$(DESTDIR)$(UNITDIR)/mixprof-agent.service"
 	rm -rf "$(DESTDIR)$(HOOKDIR)" "$(DESTDIR)$(DOCDIR)"
 
 deb: all $(MANUAL)

@@ -118,10 +118,11 @@ static bool append_unit(struct buffer *out, const char *cgroup)
 	return length;
 }
 
+/* From inside a cgroup namespace, the root looks like "/../..". */
 static bool is_kernel_thread(const struct sample *sample)
 {
 	return sample->depth == sample->kernel_depth && !sample->truncation &&
-	       (!sample->cgroup || strcmp(sample->cgroup, "/") == 0);
+	       (!sample->cgroup || !sample->cgroup[strspn(sample->cgroup, "/.")]);
 }
 
 static void append_service(struct buffer *out, const struct sample *sample, const struct pod *pod,
