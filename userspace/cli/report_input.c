@@ -51,9 +51,6 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.path = path,
 		.symfs = request->symfs,
 		.build_id_cache = request->build_id_cache,
-		.max_stack = request->filter.max_stack > DEFAULT_MAX_STACK
-				     ? min_u64(request->filter.max_stack, LARGEST_MAX_STACK)
-				     : 0,
 		.progress = show_progress,
 		.progress_context = reading,
 	};

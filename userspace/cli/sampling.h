@@ -63,7 +63,7 @@ enum {
 	"  -c, --count PERIOD      one sample every PERIOD events\n" \
 	"      --off-cpu           also record the time that threads spend blocked\n" \
 	"      --unwind MODE       auto, bpf, copy or fp (default: auto)\n" \
-	"      --max-stack N       user frames to keep, up to 4096 (default: 1024)\n" \
+	"      --max-stack N       user frames to keep, up to the default of 4096\n" \
 	"  -m, --mmap-pages N      each CPU's ring, in pages or as a size such as 4M\n" \
 	"      --duration SECONDS  stop after this long, and end CMD\n" \
 	"      --user NAME         run CMD as this user\n" \

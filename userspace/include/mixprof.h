@@ -106,7 +106,7 @@ struct mixprof_options {
 	uint64_t frequency;   /* samples a second; by default 999 */
 	uint64_t period;      /* or one sample for this many events */
 	uint64_t duration_ms; /* by default no limit */
-	uint32_t max_stack;   /* user frames: by default 1024, and at most 4096 */
+	uint32_t max_stack;   /* user frames: at most 4096, which is the default */
 	bool off_cpu;         /* also deliver blocked time, as the event "offcpu-time" */
 };
 

@@ -91,8 +91,7 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 
 	TRY(namer_create(replay->symbolizer, sink, &namer));
 	TRY(unwinder_create(replay->symbolizer, &unwinder));
-	TRY(unwinder_stage_create(unwinder, options->max_stack ?: DEFAULT_MAX_STACK, namer,
-				  &unwinder_stage));
+	TRY(unwinder_stage_create(unwinder, LARGEST_MAX_STACK, namer, &unwinder_stage));
 	TRY(tracker_create(replay->symbolizer, unwinder_stage, &tracker));
 	TRY(runtimes_create(&runtimes_options, tracker, &runtimes));
 

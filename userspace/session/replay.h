@@ -11,7 +11,6 @@ struct replay_options {
 	const char *path; /* "-" is standard input */
 	const char *symfs;
 	const char *build_id_cache;
-	uint32_t max_stack; /* for files with stack copies; 0 for the default */
 	void (*progress)(void *context, uint64_t done, uint64_t size);
 	void *progress_context;
 };

@@ -10,8 +10,8 @@
 #include "symbolizer/code.h"
 
 #define MAX_COUNTERS 64
-#define DEFAULT_MAX_STACK 1024 /* user frames */
-#define LARGEST_MAX_STACK 4096
+#define LARGEST_MAX_STACK 4096 /* user frames */
+#define DEFAULT_MAX_STACK LARGEST_MAX_STACK
 #define UNKNOWN_CPU (-1)
 
 /* One of the things being sampled: what perf calls an event. */
