@@ -17,7 +17,10 @@ static void unload(struct module_table *table, struct module_entry *entry)
 	hash_map_for_each(symbol, &entry->symbols)
 		free(symbol->pointer);
 	hash_map_deinit(&entry->symbols);
-	table->open_count -= entry->file != NULL;
+	for (size_t i = 0; entry->file && i < table->open.count; i++) {
+		if (table->open.items[i] == entry)
+			table->open.items[i] = table->open.items[--table->open.count];
+	}
 	source_lines_destroy(take(entry->lines));
 	elf_symbols_destroy(take(entry->elf_symbols));
 	elf_file_destroy(take(entry->debug));
@@ -51,6 +54,7 @@ void module_table_deinit(struct module_table *table)
 	vector_for_each(entry, &table->all)
 		module_destroy(table, *entry);
 	vector_deinit(&table->all);
+	vector_deinit(&table->open);
 	hash_map_deinit(&table->files);
 	vector_deinit(&table->search.roots);
 	debuginfod_deinit(&table->search.debuginfod);
@@ -63,32 +67,34 @@ static size_t loaded_memory(const struct module_entry *entry)
 	       (entry->lines ? source_lines_memory(entry->lines) : 0);
 }
 
-static int compare_last_use(const void *left, const void *right)
+/* The last used come first, and among equals those that cost most to load again. */
+static int compare_worth(const void *left, const void *right)
 {
 	const struct module_entry *a = *(struct module_entry *const *)left;
 	const struct module_entry *b = *(struct module_entry *const *)right;
 
-	return compare_u64(a->last_used, b->last_used) ?: compare_u64(a->references, b->references);
+	return compare_u64(b->last_used, a->last_used)
+		       ?: compare_u64(loaded_memory(b), loaded_memory(a));
 }
 
 static void unload_oldest(struct module_table *table, size_t excess_memory, size_t open_limit)
 {
-	qsort(table->all.items, table->all.count, sizeof(*table->all.items), compare_last_use);
-	vector_for_each(item, &table->all) {
-		struct module_entry *entry = *item;
+	qsort(table->open.items, table->open.count, sizeof(*table->open.items), compare_worth);
+	while (table->open.count) {
+		struct module_entry *entry = table->open.items[table->open.count - 1];
 		/* To drop what is in use would only have it loaded again at once. */
 		bool is_idle = table->trims - entry->last_used > 1;
 
-		if (entry->file && (table->open_count > open_limit || (excess_memory && is_idle))) {
-			excess_memory -= min_u64(excess_memory, loaded_memory(entry));
-			unload(table, entry);
-		}
+		if (table->open.count <= open_limit && !(excess_memory && is_idle))
+			return;
+		excess_memory -= min_u64(excess_memory, loaded_memory(entry));
+		unload(table, entry);
 	}
 }
 
 void module_table_limit_files(struct module_table *table)
 {
-	if (table->open_count > MAX_OPEN_MODULES)
+	if (table->open.count > MAX_OPEN_MODULES)
 		unload_oldest(table, 0, MAX_OPEN_MODULES * 3 / 4);
 }
 
@@ -143,8 +149,8 @@ static uint64_t file_key(const struct module *fields, const struct file_identity
 	return hash_combine(hash_combine(key, identity->device), identity->inode) | 1;
 }
 
-static bool is_same_file(const struct module_entry *entry, const struct module *fields,
-			 const struct file_identity *identity)
+static bool is_same_file(const struct module_table *table, const struct module_entry *entry,
+			 const struct module *fields, const struct file_identity *identity)
 {
 	const struct build_id *id = &entry->identity.build_id;
 
@@ -153,6 +159,9 @@ static bool is_same_file(const struct module_entry *entry, const struct module *
 	if (id->size)
 		return memcmp(id->bytes, identity->build_id.bytes, id->size) == 0;
 	if (entry->identity.device != identity->device || entry->identity.inode != identity->inode)
+		return false;
+	/* Names from this file must not reach frames of one that was gone before it was read. */
+	if (entry->failures && table->search.options->is_live)
 		return false;
 	/* With nothing holding the inode, it may have gone to a new file. */
 	return entry->file ? !elf_file_has_changed(entry->file)
@@ -165,7 +174,7 @@ struct module_entry *module_for_file(struct module_table *table, const struct mo
 	uint64_t key = file_key(fields, identity);
 	struct module_entry *entry = hash_map_get(&table->files, key);
 
-	if (entry && !is_same_file(entry, fields, identity))
+	if (entry && !is_same_file(table, entry, fields, identity))
 		unlist(table, take(entry));
 	if (!entry) {
 		entry = module_create(table, fields);
@@ -213,6 +222,8 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 	wanted.identity.build_id = entry->module.build_id;
 	wanted.mapped_time = entry->mapped_time;
 	entry->file = search_file(&table->search, &wanted);
+	if (entry->file && !vector_push(&table->open, entry))
+		elf_file_destroy(take(entry->file));
 	if (!entry->is_defined)
 		entry->module.unnamed_cause = cause_for(entry);
 	if (!entry->file) {
@@ -220,7 +231,6 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 		entry->failed_pid = wanted.pid;
 		return false;
 	}
-	table->open_count++;
 	entry->failures = 0;
 	entry->version++;
 	if (!entry->module.build_id.size && !entry->is_defined)

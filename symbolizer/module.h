@@ -47,8 +47,8 @@ struct module_table {
 	struct file_search search;
 	uint64_t *last_id;
 	uint32_t trims;
-	size_t open_count;
 	VECTOR(struct module_entry *) all;
+	VECTOR(struct module_entry *) open; /* those that have a file */
 	struct hash_map files;
 };
 
