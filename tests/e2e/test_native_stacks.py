@@ -164,9 +164,9 @@ def test_a_context_has_a_root_of_its_own(unwind):
                      0.995, lambda stack: "spin" in stack)
 
 
-@pytest.mark.parametrize("unwind, mode", [("bpf", "exe"), ("copy", "pie")])
-def test_a_stripped_go_program_has_whole_named_stacks(unwind, mode):
-    run("go", "build", f"-buildmode={mode}", "-ldflags=-s -w", WORKLOADS / "goroutines.go")
+@both_unwinders
+def test_a_stripped_go_program_has_whole_named_stacks(unwind):
+    run("go", "build", "-ldflags=-s -w", WORKLOADS / "goroutines.go")
     ours, perfs = record(unwind, "./goroutines")
     known = r"runtime.goexit;main.main.func.;main.worker(;main.middle(;main.leaf)?)?"
     assert_share(ours, lambda stack: re.fullmatch(known, ";".join(stack).split(";asm_")[0]), 0.98,

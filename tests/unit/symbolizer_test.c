@@ -9,6 +9,7 @@
 #include "common/file.h"
 #include "symbolizer/build_id.h"
 #include "symbolizer/elf_file.h"
+#include "symbolizer/process.h"
 #include "tests/unit/symbolizer_fixture.h"
 
 #define GONE (1 << 30) /* above any pid */
@@ -174,6 +175,31 @@ TEST(tables_past_the_budget_are_dropped_and_come_back)
 		symbolizer_trim(symbolizer);
 		CU_ASSERT_EQUAL(count_descriptors(), descriptors);
 	}
+}
+
+TEST(nothing_is_kept_of_processes_that_have_gone)
+{
+	OWNED(symbolizer) symbolizer = symbolizer_with(live);
+	CLEANUP(program_deinit) struct program program;
+	struct code_info code = { .start = 0x1000, .size = 16, .name = "method" };
+
+	program_init(&program);
+	for (int pid = GONE; pid < GONE + 2000; pid++) {
+		REQUIRE_OK(symbolizer_fork(symbolizer, pid - 1, pid, 0));
+		REQUIRE_OK(symbolizer_map(symbolizer, pid, 0, &program.mapping));
+		code.start += code.size;
+		REQUIRE_OK(symbolizer_load_code(symbolizer, pid, 0, &code, NULL));
+		CU_ASSERT_STRING_EQUAL(name_at(symbolizer, pid, 1, code.start), "method");
+		CU_ASSERT_STRING_EQUAL(name_at(symbolizer, pid, 1, program.function),
+				       "program_deinit");
+	}
+	for (int pid = GONE; pid < GONE + 2000; pid++)
+		symbolizer_exit(symbolizer, pid);
+	for (int second = 0; second < 20; second++)
+		symbolizer_trim(symbolizer);
+	CU_ASSERT_EQUAL(symbolizer->processes.count, 0);
+	CU_ASSERT_EQUAL(symbolizer->modules.all.count, 0);
+	CU_ASSERT_EQUAL(symbolizer->code.memory, 0);
 }
 
 TEST(open_files_are_capped)
