@@ -104,6 +104,7 @@ def page_timings(browser, page):
         "range": lambda: browser.drag("#strip", 0.2, 0.7),
         "invert": lambda: browser.press("i"),
     }
+    # A file comes first, so that one process, with one clock, serves all the steps.
     page.with_name("blank.html").write_text("<p>")
-    browser.open(page.with_name("blank.html"))  # so that one process, and one clock, serves all the steps
+    browser.open(page.with_name("blank.html"))
     return {name: browser.busy_seconds(step) for name, step in steps.items()}

@@ -76,6 +76,11 @@ def frame(browser):
     return browser.text("#status").split(" · ")[0]
 
 
+def nanoseconds(text):
+    number, unit = re.search(r"([\d.]+) ([nµm]?s)\b", text).groups()
+    return float(number) * {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}[unit]
+
+
 def above_root(row):
     return -(row * ROW_HEIGHT + ROW_HEIGHT // 2)
 
@@ -285,7 +290,7 @@ def test_a_hundred_thousand_stacks(browser, tmp_path):
 
 def test_mono_shows_three_kinds_of_frame_and_its_pauses(browser):
     run("mcs", "-optimize+", ROOT / "examples" / "Shop.cs", "-out:Shop.exe")
-    mixprof("record", "-e", "cpu-clock", "--", "mono", "Shop.exe", env={
+    mixprof("record", "-e", "cpu-clock", "-F", 4000, "--", "mono", "Shop.exe", env={
         **os.environ, "MONO_GC_PARAMS": "nursery-size=512k"})
     show(browser, "perf.data")
     for name, kind in [("Cart:Total", "managed"), ("mono_main", "native"), ("vfs_read", "kernel")]:
@@ -305,11 +310,17 @@ def test_blocked_time_offers_three_clocks(browser):
     assert browser.texts("#measure option") == ["Off CPU", "On CPU: cpu-clock", "Wall time"]
     for label, flag in [("On CPU", "--on-cpu"), ("Off CPU", "--off-cpu"), ("Wall", "--wall")]:
         choose(browser, "#measure", label)
-        number, unit = browser.text("#status").split()[3:5]
-        assert float(number) * {"ms": 1e6, "s": 1e9}[unit] == pytest.approx(
+        assert nanoseconds(browser.text("#status")) == pytest.approx(
             summary("perf.data", flag)["columns"][0]["total"], rel=0.01)
-    search(browser, "TakeANap")
-    assert table(browser)
+
+    # One thread cannot have waited for longer than the range lasts.
+    search(browser, "Blocking:Main")
+    shares = []
+    for start in range(9):
+        browser.drag("#strip", start / 10, (start + 1) / 10)
+        first, last = map(float, re.findall(r"([\d.]+) s\b", browser.text("#selection")))
+        shares += [nanoseconds(row[3]) / 1e9 / (last - first) for row in table(browser).values()]
+    assert 0 < max(shares) < 1.25
 
 
 def test_public_recordings_open_with_all_their_samples(browser):

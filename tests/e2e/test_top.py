@@ -182,6 +182,14 @@ def test_control_c_gives_the_terminal_back(steady):
         top.shows("mixprof: ")
 
 
+def test_it_ends_when_the_terminal_goes_away_even_if_hangups_are_ignored(steady):
+    with on_terminal("sh", "-c", 'trap "" HUP; exec "$@"', "sh", *TOP, "-p", steady.pid) as top:
+        top.shows("heavy")
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), top.outer)
+        assert top.process.wait(60) == 0
+
+
 @pytest.mark.parametrize("name", ["dumb", "no-such-terminal"])
 def test_a_terminal_that_cannot_do_it_gets_plain_tables(name):
     with on_terminal(*TOP, "--", "sh", "-c", "exit 7", TERM=name) as top:

@@ -2,6 +2,7 @@
  */
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define ROUNDS 100000
 #define KEEP __attribute__((noinline))
@@ -47,6 +48,7 @@ static void move_on(int number)
 
 int main(void)
 {
+	alarm(300); /* in case a failed test forgets it */
 	signal(SIGUSR1, move_on);
 	puts("steady says hello");
 	fflush(stdout);

@@ -174,6 +174,8 @@ static void write_measure(struct writer *writer, const struct view *view,
 		pack(writer, slice->bucket - first_bucket(profile));
 		pack(writer, amount.samples);
 		pack(writer, view_weigh(view, amount));
+		pack(writer,
+		     profile->events.items[entry->event].info.is_off_cpu ? amount.period : 0);
 	}
 	write_packed(writer, "slices");
 	json_close(json, '}');

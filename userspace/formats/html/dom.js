@@ -73,7 +73,8 @@ export function showTooltip({ clientX, clientY }, content) {
 	tooltip.hidden = false;
 	const { offsetWidth: width, offsetHeight: height } = tooltip;
 	const top = clientY + height + 24 < innerHeight ? clientY + 18 : clientY - height - 10;
-	tooltip.style.left = `${Math.max(0, Math.min(clientX + 12, innerWidth - width - 8))}px`;
+	const left = clientX + width + 20 < innerWidth ? clientX + 12 : clientX - width - 12;
+	tooltip.style.left = `${Math.max(0, left)}px`;
 	tooltip.style.top = `${Math.max(0, top)}px`;
 }
 

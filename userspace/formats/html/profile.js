@@ -10,7 +10,7 @@
  * @property {string} name
  * @property {"" | "on-cpu" | "off-cpu" | "wall"} clock
  * @property {"samples" | "nanoseconds" | "events"} unit
- * @property {string} slices Packed: stack, thread, bucket, samples and weight.
+ * @property {string} slices Packed: stack, thread, bucket, samples, weight and time blocked.
  *
  * @typedef {object} Side One recording. A difference has the baseline and then the other.
  * @property {string} title
@@ -45,7 +45,7 @@
  */
 
 export const KINDS = ["native", "kernel", "managed", "unknown", "process"];
-export const SLICE = { stack: 0, thread: 1, bucket: 2, samples: 3, weight: 4, size: 5 };
+export const SLICE = { stack: 0, thread: 1, bucket: 2, samples: 3, weight: 4, blocked: 5, size: 6 };
 export const PAUSE = { end: 0, duration: 1, pid: 2, generation: 3, size: 4 };
 
 const DIGITS = new Uint8Array(128);

@@ -214,7 +214,7 @@ export class Strip {
 		const pauses = this.describePauses(range);
 		const facts = STACKING.map(kind => {
 			const weights = timeline[KINDS.indexOf(kind)].subarray(range.start, range.end);
-			const weight = weights.reduce((sum, more) => sum + more, 0);
+			const weight = Math.round(weights.reduce((sum, more) => sum + more, 0));
 			return [kind, weight ? formatWeight(weight, unit) : ""];
 		});
 		if (pauses.count)

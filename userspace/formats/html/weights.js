@@ -30,6 +30,7 @@ export class Weights {
 	 */
 	constructor(profile, side, measure, isChosen, range) {
 		this.samples = 0;
+		this.bucketWidth = side.bucket_width;
 		/** By stack. */
 		this.stacks = new Float64Array(profile.leaves.length);
 		/** By node, with callees. */
@@ -57,12 +58,18 @@ export class Weights {
 			if (!threads[slices[at + SLICE.thread]])
 				continue;
 			const stack = slices[at + SLICE.stack];
-			const bucket = slices[at + SLICE.bucket];
-			const weight = slices[at + SLICE.weight];
+			const timeline = this.timeline[traits[2 * functions[leaves[stack]] + 1]];
+			// A wait is sampled as it ends, so a long one reaches back into earlier buckets.
+			const end = slices[at + SLICE.bucket] + 1;
+			const blocked = slices[at + SLICE.blocked] / this.bucketWidth;
+			const length = Math.min(Math.max(blocked, 1), end);
+			const density = slices[at + SLICE.weight] / length;
+			const overlap = Math.min(end, range.end) - Math.max(end - length, range.start);
 
-			this.timeline[traits[2 * functions[leaves[stack]] + 1]][bucket] += weight;
-			if (bucket >= range.start && bucket < range.end) {
-				this.stacks[stack] += weight;
+			for (let back = 0; back < length; back++)
+				timeline[end - 1 - back] += density * Math.min(length - back, 1);
+			if (overlap > 0) {
+				this.stacks[stack] += Math.round(density * overlap);
 				this.samples += slices[at + SLICE.samples];
 			}
 		}
