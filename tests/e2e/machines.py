@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import (BUILD, MIXPROF, PERF_SCRIPT, ROOT, TRUNCATED, WORKLOADS, assert_share,
                      build_mono, mixprof_stacks, parse_perf_script, run)
-from known_stacks import MONO, assert_known_stacks
+from known_stacks import MONO, SCENARIOS, assert_known_stacks
 
 HOST = "arm64" if platform.machine() == "aarch64" else "amd64"
 # Read now, since each test has a home of its own.
@@ -90,8 +90,9 @@ def install(folder, arch=HOST):
     if arch != HOST:
         compiler = ["aarch64-linux-gnu-gcc", "--sysroot", vm_run("sysroot").stdout.strip()]
     signed = ["-mbranch-protection=pac-ret"] if arch == "arm64" else []
-    run(*compiler, "-O2", "-g", "-fomit-frame-pointer", "-D_GNU_SOURCE", *signed,
-        WORKLOADS / "counted.c", "-o", target / "counted")
+    for name in ("counted", "native_stacks"):
+        run(*compiler, "-O2", "-fomit-frame-pointer", "-fno-builtin", "-pthread", "-D_GNU_SOURCE",
+            *signed, WORKLOADS / f"{name}.c", "-o", target / name)
 
 
 def run_steps(folder, steps, guest=None, **settings):
@@ -153,6 +154,13 @@ def assert_whole_sqlite(path):
                  0.99, among=lambda stack: TRUNCATED in stack or "sqlite3_step" in stack)
 
 
+def mono_command(seconds):
+    """Runs for that much CPU time, however busy the machine is."""
+    return f"""sh -c '(ulimit -t {seconds}; exec mono "$0" 1000); true' $bin/KnownStacks.exe"""
+
+
 def assert_mono_stacks(path, *flags):
     """Judges a run of KnownStacks.exe with all its scenarios."""
-    assert_known_stacks(mixprof_stacks(path, *flags), MONO, 0.99)
+    # That one is nearly all in the kernel, which may not be sampled.
+    expected = [name for name in SCENARIOS if name != "Syscalls"]
+    assert_known_stacks(mixprof_stacks(path, *flags), MONO, 0.99, expected)
