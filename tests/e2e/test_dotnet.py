@@ -111,12 +111,22 @@ def test_the_roslyn_compiler():
     assert_whole_and_named(mixprof_stacks())
 
 
+def platform_calls(stacks):
+    return {frame for stack in stacks for frame in stack if "<Send>g____PInvoke" in frame}
+
+
 def test_a_web_service_under_load():
     service = installed.build_dotnet("WebService.cs", 10, framework="Microsoft.AspNetCore.App")
     assert mixprof("record", "--", *service, 3).stdout == "ready\ndone\n"
-    stacks = mixprof_stacks()
-    assert_whole_and_named(stacks)
-    assert any("Orders:List (int)" in stack for stack in stacks)
+    launched = mixprof_stacks()
+    with running(*service, 300) as process:
+        attach(process.pid, 1.5)
+    attached = mixprof_stacks()
+    for stacks in (launched, attached):
+        assert_whole_and_named(stacks)
+        assert any("Orders:List (int)" in stack for stack in stacks)
+    # The runtime names these only as they are first called.
+    assert platform_calls(attached) == platform_calls(launched) != set()
 
 
 @pytest.mark.parametrize("version, mode", [(8, "dynamic"), (10, "dynamic"), (10, "collectible")])

@@ -273,3 +273,46 @@ const char *clr_name_from_map(const char *entry, struct buffer *out, const char 
 	*variant = has_tier ? (const char *)out->data + name_size : NULL;
 	return (const char *)out->data;
 }
+
+/* Appends one word of a Mono signature, without its namespace or enclosing types. */
+static void append_mono_type(struct buffer *out, const char *word, size_t length)
+{
+	static const char *const keywords[][2] = {
+		{ "intptr", "nint" },   { "uintptr", "nuint" }, { "int16", "short" },
+		{ "uint16", "ushort" }, { "single", "float" },
+	};
+	const char *end = word + length;
+
+	for (const char *at = word; at < end; at++) {
+		if (*at == '.' || *at == '/')
+			word = at + 1;
+	}
+	length = end - word;
+	for (size_t i = 0; i < ARRAY_SIZE(keywords); i++) {
+		if (strlen(keywords[i][0]) == length && memcmp(word, keywords[i][0], length) == 0) {
+			buffer_printf(out, "%s", keywords[i][1]);
+			return;
+		}
+	}
+	buffer_append(out, word, length);
+}
+
+const char *clr_name_from_mono(const char *name, struct buffer *out)
+{
+	const char *parameters = strrchr(name, '(') ?: name + strlen(name);
+
+	out->size = 0;
+	for (; name < parameters; name++)
+		buffer_u8(out, *name == '/' ? '.' : *name);
+	while (*name) {
+		size_t length = strcspn(name, "(),*&[]<> ");
+
+		if (length)
+			append_mono_type(out, name, length);
+		else
+			buffer_printf(out, name[0] == ',' && name[1] != ' ' ? "%c " : "%c", *name);
+		name += length ?: 1;
+	}
+	buffer_printf(out, "%s", "");
+	return out->failed ? NULL : (const char *)out->data;
+}

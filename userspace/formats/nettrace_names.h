@@ -24,3 +24,5 @@ const char *clr_name_from_map(const char *entry, struct buffer *out, const char 
 const char *clr_tier_name(unsigned int tier);
 /* Unoptimised tiers are open to on-stack replacement. `tier` may be NULL. */
 enum code_frame clr_tier_frame(const char *tier);
+/* Respells a method from Mono's style. NULL if memory ran out. */
+const char *clr_name_from_mono(const char *name, struct buffer *out);

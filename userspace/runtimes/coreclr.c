@@ -383,6 +383,8 @@ static struct error *announce_listed(struct coreclr *self)
 		TRY(clr_decoder_announce_listed(self->decoder, status->watched_since,
 						LISTED_PER_STEP, &has_more));
 		self->is_listed = !has_more;
+		if (self->is_listed && status->listed_at > 1 && !self->target->start_time)
+			TRY(precompiled_add_platform_calls(&self->precompiled, self->target));
 	}
 	return NULL;
 }

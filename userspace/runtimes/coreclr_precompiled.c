@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "formats/nettrace_names.h"
 #include "runtimes/coreclr_image.h"
+#include "runtimes/mono_assembly.h"
 #include "symbolizer/target_file.h"
 
 #define MAX_ASSEMBLIES 16384
@@ -79,15 +80,21 @@ static int open_assembly(const struct assembly *assembly, struct target *target)
 	return open_if_mapped(assembly, open(mapped, O_PATH | O_CLOEXEC));
 }
 
+static struct error *open_image(struct assembly *assembly, struct target *target)
+{
+	if (assembly->fd < 0)
+		assembly->fd = open_assembly(assembly, target);
+	if (assembly->fd < 0 || assembly->image)
+		return NULL;
+	return image_create(assembly->fd, assembly->offset, &assembly->image);
+}
+
 static struct error *measure(struct assembly *assembly, struct target *target,
 			     struct waiting_method *method)
 {
 	if (assembly->is_unreadable)
 		return NULL;
-	if (assembly->fd < 0)
-		assembly->fd = open_assembly(assembly, target);
-	if (assembly->fd >= 0 && !assembly->image)
-		TRY(image_create(assembly->fd, assembly->offset, &assembly->image));
+	TRY(open_image(assembly, target));
 	if (!assembly->image) {
 		assembly->is_unreadable = true;
 		return target_notice(target,
@@ -188,6 +195,60 @@ struct error *precompiled_add(struct precompiled *set, struct target *target,
 	TRY_ALLOC(vector_reserve(&set->waiting, set->waiting.count + 1));
 	TRY_ALLOC(method.name = strdup(method.name));
 	set->waiting.items[set->waiting.count++] = method;
+	return NULL;
+}
+
+static void entry_points_deinit(struct entry_points *entry_points)
+{
+	free(entry_points->bytes);
+}
+
+static struct error *announce_platform_calls(struct assembly *assembly, struct target *target,
+					     const struct mono_assembly *metadata)
+{
+	CLEANUP(entry_points_deinit) struct entry_points entry_points = {};
+	CLEANUP(buffer_deinit) struct buffer spelling = {};
+	CLEANUP(buffer_deinit) struct buffer name = {};
+
+	for (uint32_t i = 0; i < mono_assembly_method_count(metadata); i++) {
+		if (!mono_assembly_is_platform_call(metadata, i))
+			continue;
+		TRY(open_image(assembly, target));
+		if (!assembly->image ||
+		    (!entry_points.bytes &&
+		     !image_read_entry_points(assembly->image, assembly->fd, &entry_points)))
+			return NULL;
+
+		uint64_t offset = image_method_offset(assembly->image, &entry_points, i);
+		struct waiting_method method = {
+			.start = assembly->start + offset - assembly->offset,
+			.is_late = true,
+		};
+
+		if (!offset || offset - assembly->offset >= assembly->size ||
+		    !mono_assembly_name_method(metadata, i, &spelling))
+			continue;
+		TRY_ALLOC(method.name = (char *)clr_name_from_mono((char *)spelling.data, &name));
+		TRY(announce(assembly, target, method));
+	}
+	return NULL;
+}
+
+struct error *precompiled_add_platform_calls(struct precompiled *set, struct target *target)
+{
+	vector_for_each(assembly, &set->assemblies) {
+		OWNED(mono_assembly) metadata = NULL;
+
+		if (!text_ends_with(assembly->path, ".dll"))
+			continue;
+		if (assembly->fd < 0)
+			assembly->fd = open_assembly(assembly, target);
+		/* Without the metadata they stay unnamed, and the summary counts them. */
+		error_destroy(mono_assembly_create(assembly->fd, &metadata));
+		if (metadata)
+			TRY(announce_platform_calls(assembly, target, metadata));
+		close_pointer(&assembly->fd);
+	}
 	return NULL;
 }
 

@@ -23,5 +23,7 @@ struct error *precompiled_map(struct precompiled *set, struct target *target,
 /* Takes a code load, whose size may be 0. Its assembly was mapped by `mapped_by`. */
 struct error *precompiled_add(struct precompiled *set, struct target *target,
 			      const struct event *load, uint64_t mapped_by);
+/* Announces the precompiled P/Invoke stubs of all assemblies, as a rundown leaves them out. */
+struct error *precompiled_add_platform_calls(struct precompiled *set, struct target *target);
 /* Closes the files that were read, and stops waiting for mappings that should have come. */
 struct error *precompiled_rest(struct precompiled *set, struct target *target);

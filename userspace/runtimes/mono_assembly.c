@@ -7,12 +7,14 @@
 #define MAX_NAME 4096
 #define MAX_RANK 32
 #define SIGNATURE_IS_GENERIC 0x10
+#define METHOD_IS_PLATFORM_CALL 0x2000
 
 /* Columns. Both tables of types have their names in the same two. */
 #define TYPE_REF_SCOPE 0
 #define TYPE_NAME 1
 #define TYPE_NAMESPACE 2
 #define TYPE_DEF_METHODS 5
+#define METHOD_FLAGS 2
 #define METHOD_NAME 3
 #define METHOD_SIGNATURE 4
 #define NESTED_INNER 0
@@ -52,6 +54,12 @@ void mono_assembly_destroy(struct mono_assembly *assembly)
 uint32_t mono_assembly_method_count(const struct mono_assembly *assembly)
 {
 	return assembly->metadata.tables[TABLE_METHOD].count;
+}
+
+bool mono_assembly_is_platform_call(const struct mono_assembly *assembly, uint32_t method)
+{
+	return metadata_cell(&assembly->metadata, TABLE_METHOD, method + 1, METHOD_FLAGS) &
+	       METHOD_IS_PLATFORM_CALL;
 }
 
 static void add_text(struct speller *speller, const char *text)

@@ -12,6 +12,7 @@ void mono_assembly_destroy(struct mono_assembly *assembly);
 DEFINE_OWNED(mono_assembly)
 
 uint32_t mono_assembly_method_count(const struct mono_assembly *assembly);
+bool mono_assembly_is_platform_call(const struct mono_assembly *assembly, uint32_t method);
 /*
  * Replaces the text in `name`. Methods count from 0. A generic one is named as the instance that
  * reference types share, such as "List`1<T_REF>:Add (T_REF)". False if the metadata is damaged.
