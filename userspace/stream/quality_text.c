@@ -37,7 +37,8 @@ static const struct {
 };
 
 static const struct advice truncation_advice[TRUNCATION_COUNT] = {
-	[TRUNCATION_DEPTH] = { "the stack was deeper than the limit", "raise --max-stack" },
+	[TRUNCATION_DEPTH] = { "the stack was deeper than the limit",
+			       "raise --max-stack, if it is below 4096" },
 	[TRUNCATION_COPY] = { "the stack was larger than the part that was copied",
 			      "record with mixprof's --unwind bpf, which seldom needs a copy" },
 	[TRUNCATION_NO_RULE] = { "some code has no usable unwind information",
