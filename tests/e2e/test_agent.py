@@ -205,6 +205,17 @@ def test_over_its_cpu_cap_it_samples_less_and_weighs_each_sample_more():
     assert "of the rate" in mixprof("report", "-i", recordings()[-1]).stderr
 
 
+def test_after_losing_samples_it_slows_down_and_then_recovers(cgroup):
+    with agent("-G", cgroup.name, "-F", 999, "-m", 1, "--interval", "250ms") as running:
+        running.process.send_signal(signal.SIGSTOP)
+        cgroup.start(build_native("sampled.c"), "burn", 0.2).wait()
+        running.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: "at the full rate again" in running.log())
+        written, lost = running.stop()
+    assert "1/2 of the rate to stop losing samples" in running.log()
+    assert lost and written + lost == summary("out")["selected"]
+
+
 def test_near_its_memory_cap_it_forgets_unsampled_methods_and_says_so(cgroup):
     target = cgroup.start(build_native("two_phases.c"), 600000, "jit")
     path = Path(f"/tmp/perf-{target.pid}.map")

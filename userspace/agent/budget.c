@@ -46,14 +46,10 @@ void budget_init(struct budget *budget, const struct budget_options *options,
 	metrics_set(metrics, METRIC_RATE_DIVISOR, 1);
 }
 
-/* `cap` is the flag to blame, or NULL if the rate is going back up. */
-static struct error *set_divisor(struct budget *budget, uint64_t time, uint32_t divisor,
-				 const char *cap)
+static struct error *set_divisor(struct budget *budget, uint64_t time, uint32_t divisor)
 {
 	char *notice = budget->slow_down_notice;
 
-	if (divisor > LARGEST_DIVISOR)
-		return NULL;
 	budget->divisor = divisor;
 	session_slow_down(budget->session, divisor);
 	metrics_set(budget->metrics, METRIC_RATE_DIVISOR, divisor);
@@ -61,13 +57,30 @@ static struct error *set_divisor(struct budget *budget, uint64_t time, uint32_t 
 	if (divisor == 1)
 		return sink_notice(budget->sink, time, 0, "sampling at the full rate again");
 	snprintf(notice, sizeof(budget->slow_down_notice),
-		 "sampling at 1/%u of the rate to stay within %s; each sample weighs %u times as "
-		 "much",
-		 divisor, cap ?: "the caps", divisor);
+		 "sampling at 1/%u of the rate to %s; each sample weighs %u times as much", divisor,
+		 budget->slow_down_aim, divisor);
 	return sink_notice(budget->sink, time, 0, "%s", notice);
 }
 
-static struct error *check_cpu(struct budget *budget, uint64_t time, uint64_t now)
+static struct error *slow_down(struct budget *budget, uint64_t time, const char *aim)
+{
+	if (budget->divisor == LARGEST_DIVISOR)
+		return NULL;
+	budget->slow_down_aim = aim;
+	return set_divisor(budget, time, budget->divisor * 2);
+}
+
+/* Unlike a lower rate, losses skew the weights. */
+static bool has_lost_samples(struct budget *budget)
+{
+	uint64_t before = budget->lost_samples;
+
+	budget->lost_samples = budget->metrics->values[METRIC_LOST_IN_RING] +
+			       budget->metrics->values[METRIC_LOST_IN_QUEUE];
+	return budget->lost_samples > before;
+}
+
+static struct error *check_rate(struct budget *budget, uint64_t time, uint64_t now)
 {
 	if (now < budget->window_time + budget->options.cpu_window)
 		return NULL;
@@ -79,12 +92,14 @@ static struct error *check_cpu(struct budget *budget, uint64_t time, uint64_t no
 	budget->window_cpu_time = cpu_time;
 	budget->windows_over_cpu =
 		used > budget->options.max_cpu ? budget->windows_over_cpu + 1 : 0;
+	if (has_lost_samples(budget))
+		return slow_down(budget, time, "stop losing samples");
 	if (budget->windows_over_cpu >= WINDOWS_BEFORE_SLOWING)
-		return set_divisor(budget, time, budget->divisor * 2, "--max-cpu");
+		return slow_down(budget, time, "stay within --max-cpu");
 	/* Twice the rate costs at most twice as much. */
 	if (budget->divisor > 1 && used < 0.4 * budget->options.max_cpu &&
 	    !budget->checks_over_memory)
-		return set_divisor(budget, time, budget->divisor / 2, NULL);
+		return set_divisor(budget, time, budget->divisor / 2);
 	return NULL;
 }
 
@@ -129,7 +144,7 @@ static struct error *free_memory(struct budget *budget, uint64_t time, uint64_t 
 	    symbolizer_jit_memory(session_symbolizer(budget->session)) > worthwhile)
 		TRY(shed_jit_names(budget, time, now));
 	if (is_over && session_queued_bytes(budget->session) > worthwhile)
-		TRY(set_divisor(budget, time, budget->divisor * 2, "--max-memory"));
+		TRY(slow_down(budget, time, "stay within --max-memory"));
 	malloc_trim(0);
 	return NULL;
 }
@@ -179,5 +194,5 @@ struct error *budget_check(struct budget *budget, uint64_t time, bool *is_newly_
 
 	TRY(check_memory(budget, time, now));
 	*is_newly_tight = budget->is_memory_tight && !was_tight;
-	return check_cpu(budget, time, now);
+	return check_rate(budget, time, now);
 }

@@ -1,7 +1,8 @@
 /*
  * Keeps the agent within its caps. Near the cap on memory it frees tables that can be read again,
- * and then JIT names that no sample has needed. Past the cap on CPU it halves the sampling rate,
- * which doubles each sample's weight. It undoes what it can when there is room, and says each step.
+ * and then JIT names that no sample has needed. Past the cap on CPU, or after losing samples, it
+ * halves the sampling rate, which doubles each sample's weight. It undoes what it can when there is
+ * room, and says each step.
  */
 #pragma once
 
@@ -29,7 +30,9 @@ struct budget {
 	uint64_t window_time;
 	uint64_t window_cpu_time;
 	unsigned int windows_over_cpu;
+	uint64_t lost_samples;
 	uint32_t divisor;
+	const char *slow_down_aim;
 	char slow_down_notice[160]; /* empty at the full rate */
 };
 
