@@ -9,6 +9,7 @@
 #define GAP_LEAD_IN 1024
 /* In a process that keeps frame pointers, a gap this large holds its runtime's generated code. */
 #define LARGE_GAP (256 << 10)
+#define LONGEST_PADDING 63
 #define MAX_ANALYSES 4096
 #define CONTEXT_ROOT_RULE                                                                          \
 	((struct unwind_rule){ .kind = UNWIND_RULE_ROOT, .flags = UNWIND_NEVER_CALLS })
@@ -226,6 +227,18 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 	span_list_copy(list, spans, low, start, end);
 }
 
+/*
+ * Most gaps only align the next function, and looking into each would cost more than all the CFI of
+ * the page. So a page's rules leave a short one out until some frame has been found in it.
+ */
+static bool is_presumed_padding(const struct native_place *place, uint64_t start,
+				const struct span_list *list)
+{
+	return list->end - list->start == UNWIND_PAGE_SIZE && !place->is_plt &&
+	       place->end - place->start <= LONGEST_PADDING &&
+	       !hash_map_get(&place->file->analyzed, start - place->bias);
+}
+
 void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
 		      uint64_t end, struct span_list *list)
 {
@@ -234,6 +247,8 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 	if (place->is_go) {
 		go_add_rules(&place->file->go, &place->go_function, place->bias, start, end, list);
 	} else if (!place->has_function) {
+		if (is_presumed_padding(place, start, list))
+			return;
 		bool is_root = end == place->end && starts_context(target, end);
 
 		if (place->is_code)

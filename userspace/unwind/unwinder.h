@@ -40,7 +40,7 @@ typedef VECTOR(struct unwind_row) unwind_row_vector;
 /*
  * Replaces `rows` with those of the UNWIND_PAGE_SIZE bytes at `page`: sorted, disjoint, and merged
  * where neighbours agree. Addresses whose rule is unknown, or depends on more than the address, are
- * left out.
+ * left out. So are short gaps between functions, until a rule in one has been asked for.
  */
 struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t time, uint64_t page,
 				 unwind_row_vector *rows);
