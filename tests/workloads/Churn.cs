@@ -3,7 +3,7 @@
 //
 // Usage: Churn domains|dynamic|both GENERATIONS CALLS_PER_GENERATION [gc]
 // A call takes about 60 microseconds. With 0 generations it runs until its input ends. "gc" adds a
-// thread that allocates without pause.
+// thread that forces collections. Prints "ready", each generation as it ends, and "done".
 using System;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -16,7 +16,7 @@ namespace Churn
         const MethodImplOptions Kept = MethodImplOptions.NoInlining;
         public const int Rounds = 50000;
 
-        // Alike but for the name, so that each lands where the last domain had another.
+        // Each lands where an earlier domain had another method.
         [MethodImpl(Kept)] static long Burn0(long x) { for (int i = 0; i < Rounds; i++) x = x * 31 + (x >> 7); return x; }
         [MethodImpl(Kept)] static long Burn1(long x) { for (int i = 0; i < Rounds; i++) x = x * 31 + (x >> 7); return x; }
         [MethodImpl(Kept)] static long Burn2(long x) { for (int i = 0; i < Rounds; i++) x = x * 31 + (x >> 7); return x; }
@@ -75,8 +75,12 @@ namespace Churn
 
         static void Litter()
         {
-            for (int i = 0;; i++)
-                Kept[i % Kept.Length] = new byte[200];
+            for (int i = 0;; i = (i + 1) % Kept.Length) {
+                Kept[i] = new byte[200];
+                // On a busy machine, the collections would otherwise starve the other threads.
+                if (i == 0)
+                    Thread.Sleep(30);
+            }
         }
 
         static void Main(string[] arguments)
@@ -103,6 +107,7 @@ namespace Churn
                 }) { Name = "generation" + number };
                 thread.Start();
                 thread.Join();
+                Console.WriteLine(generation);
                 if (isDynamic && (calls > 0 || generation % 100 == 0)) {
                     GC.Collect();
                     GC.WaitForPendingFinalizers();

@@ -8,6 +8,11 @@ using System.Threading;
 
 namespace Shop
 {
+    public struct Coin
+    {
+        public int Cents;
+    }
+
     public class Cart : MarshalByRefObject
     {
         public class Line<T>
@@ -18,6 +23,7 @@ namespace Shop
         public int Total(int count)
         {
             var items = new List<int> { count };
+            new Line<Coin>().Price(new List<Coin> { new Coin() }, new Coin());
             return new Line<int>().Price(items, 0.5);
         }
     }

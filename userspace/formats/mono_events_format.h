@@ -10,6 +10,8 @@
 #define MONO_EVENTS_MAGIC "MIXPROFM"
 #define MONO_EVENTS_VERSION 1
 #define MONO_EVENTS_MAX_RECORD 32768
+/* How long, in nanoseconds, the hook gathers events and AOT methods before it writes them. */
+#define MONO_HOOK_BATCH_TIME UINT64_C(15000000)
 
 /* The hook rewrites the last three fields in place, which works on a full disk too. */
 struct mono_events_header {

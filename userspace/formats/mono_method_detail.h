@@ -1,8 +1,8 @@
 /*
- * The `detail` of a RUNTIME_JIT event from the Mono hook: what Mono's AOT profile format needs to
- * find the method again. Strings end in NUL and counts are ULEB128.
+ * The `detail` of the Mono hook's RUNTIME_JIT and RUNTIME_AOT_LOAD events: what Mono's AOT profile
+ * format needs to find the method again. Strings end in NUL and counts are ULEB128.
  *
- *   detail    = u8 MONO_DETAIL_TAG, u8 version, u8 flags, [method]
+ *   detail    = u8 MONO_DETAIL_TAG, u8 version, method
  *   method    = class, arguments, parameter count, name, signature
  *   class     = image, namespace, name, arguments
  *   arguments = count, class...       the generic arguments; 0 if there are none
@@ -13,7 +13,7 @@
  * signature is mono_signature_full_name()'s, such as "int(string,int)", with the generic arguments
  * filled in. Code that reference types share is described by the instance that first needed it.
  *
- * `method` is absent for what an AOT profile cannot name: wrappers, methods of dynamic images, and
+ * There is no detail for what an AOT profile cannot name: wrappers, methods of dynamic images, and
  * instances over arrays, pointers or type parameters.
  */
 #pragma once
@@ -23,8 +23,3 @@
 #define MONO_DETAIL_MAX_DEPTH 16 /* of generic arguments within generic arguments */
 #define MONO_DETAIL_MAX_IMAGES 32
 #define MONO_DETAIL_MAX_SIZE 16384
-
-enum mono_detail_flag {
-	MONO_DETAIL_HAS_METHOD = 1 << 0,
-	MONO_DETAIL_FROM_AOT = 1 << 1, /* loaded from an AOT image rather than compiled */
-};

@@ -6,8 +6,7 @@
 
 /* Methods, trampolines and the chunks that hold them. */
 void code_callbacks_subscribe(void *profiler, const struct options *options);
-/* Names the trampolines that Mono made before it loaded the hook, once it can say where they are.
- */
+/* Names the trampolines that are older than the hook, once Mono can say where they are. */
 void announce_early_trampolines(void);
 
 /* Collections, threads and the loader. */

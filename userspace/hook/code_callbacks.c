@@ -30,7 +30,7 @@ struct compiler_thread {
 	struct compilation stack[MAX_NESTED_COMPILATIONS];
 	size_t depth;
 	const MonoJitInfo *last_done;
-	struct buffer scratch;
+	struct method_text text;
 };
 
 static pthread_key_t thread_key;
@@ -39,11 +39,17 @@ static uint64_t load_time;
 /* The first code that we saw in a chunk older than the hook. What lies before it, we missed. */
 static const uint8_t *_Atomic first_seen_code;
 
+static void release_text(struct method_text *text)
+{
+	buffer_deinit(&text->name);
+	buffer_deinit(&text->detail);
+}
+
 static void destroy_thread(void *pointer)
 {
 	struct compiler_thread *thread = pointer;
 
-	buffer_deinit(&thread->scratch);
+	release_text(&thread->text);
 	free(thread);
 }
 
@@ -104,11 +110,32 @@ static void on_jit_failed(void *profiler, MonoMethod *method)
 		end_compilation(thread, method, clock_now(), &duration);
 }
 
+static void announce_method(struct mono_record event, MonoJitInfo *info, struct method_text *text)
+{
+	CLEANUP(buffer_deinit) struct buffer lines = {};
+	struct code code = {
+		.start = mono.jit_info_get_code_start(info),
+		.size = mono.jit_info_get_code_size(info),
+		.name = (char *)text->name.data,
+		.time = event.time,
+		.lines = &lines,
+		.is_method = true,
+	};
+
+	if (wants_lines)
+		code.line_count =
+			describe_lines(&lines, mono.jit_info_get_method(info), code.start);
+	event.kind = code_log_add(&code) ? RUNTIME_JIT : RUNTIME_AOT_LOAD;
+	event.value = code.size;
+	event.detail_size = text->detail.size;
+	report_event(event, code.name, text->detail.data);
+}
+
 static void on_jit_done(void *profiler, MonoMethod *method, MonoJitInfo *info)
 {
 	KEEP_ERRNO;
 	struct compiler_thread *thread = this_thread();
-	struct mono_record event = { .kind = RUNTIME_JIT, .time = clock_now() };
+	struct mono_record event = { .time = clock_now() };
 	bool was_compiling = thread && end_compilation(thread, method, event.time, &event.extent);
 
 	(void)profiler;
@@ -125,33 +152,14 @@ static void on_jit_done(void *profiler, MonoMethod *method, MonoJitInfo *info)
 		return;
 	thread->last_done = info;
 
-	char *name = mono.method_full_name(owner, true);
-	/* Mono may call us again from the calls below. */
-	struct buffer scratch = thread->scratch;
-	struct code code = {
-		.start = mono.jit_info_get_code_start(info),
-		.size = mono.jit_info_get_code_size(info),
-		.name = name,
-		.time = event.time,
-		.lines = &scratch,
-	};
+	/* Mono may call us again while we ask it about the method. */
+	struct method_text text = thread->text;
 
-	thread->scratch = (struct buffer){};
-	scratch.size = 0;
-	if (wants_lines)
-		code.line_count = describe_lines(&scratch, owner, code.start);
-
-	bool is_from_aot = !code_log_add(&code);
-
-	scratch.size = 0;
-	scratch.failed = false;
-	describe_method(&scratch, method, is_from_aot);
-	event.value = code.size;
-	event.detail_size = scratch.size;
-	report_event(event, name, scratch.data);
-	mono.free(name);
-	buffer_deinit(&thread->scratch);
-	thread->scratch = scratch;
+	thread->text = (struct method_text){};
+	if (describe_method(&text, owner, method))
+		announce_method(event, info, &text);
+	release_text(&thread->text);
+	thread->text = text;
 }
 
 static void on_code_buffer(void *profiler, const uint8_t *start, uint64_t size,
@@ -173,15 +181,17 @@ static void on_code_buffer(void *profiler, const uint8_t *start, uint64_t size,
 		.start = start,
 		.size = size,
 		.name = names[type < ARRAY_SIZE(names) ? type : MONO_CODE_HELPER],
-		/* There is one for each callee, and it runs only until the call is patched. */
-		.may_wait = type == MONO_CODE_SPECIFIC,
+		/* The other kinds are only ever a leaf, and seldom sampled. */
+		.may_wait = type != MONO_CODE_HELPER && type != MONO_CODE_EXCEPTION_HANDLING,
 	};
 
 	(void)profiler;
 	(void)data;
-	if (type != MONO_CODE_METHOD && writer_is_running() && !code_log_add(&code) &&
-	    !first_seen_code)
+	if (type == MONO_CODE_METHOD || !writer_is_running())
+		return;
+	if (!code_log_add(&code) && !first_seen_code)
 		first_seen_code = start;
+	event_ring_nudge();
 }
 
 static void on_chunk_created(void *profiler, const uint8_t *start, uintptr_t size)

@@ -10,6 +10,7 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "hook/output.h"
+#include "hook/thread_id.h"
 
 #define MAX_FILE_SIZE (UINT64_C(1) << 30)
 #define MAX_PENDING (8 << 20)
@@ -72,7 +73,7 @@ static struct {
 	uint64_t dropped;
 } dump = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-void code_log_lock(void)
+static void code_log_lock(void)
 {
 	pthread_mutex_lock(&dump.lock);
 }
@@ -80,6 +81,13 @@ void code_log_lock(void)
 void code_log_unlock(void)
 {
 	pthread_mutex_unlock(&dump.lock);
+}
+
+void code_log_prepare_fork(void)
+{
+	code_log_lock();
+	if (dump.file.is_open)
+		output_flush(&dump.file);
 }
 
 /* Chunks that overlap are equal. */
@@ -146,7 +154,7 @@ static void append_records(struct buffer *out, const struct code *code, uint64_t
 		.prefix = { JIT_CODE_LOAD, sizeof(load) + strlen(code->name) + 1 + code->size,
 			    time },
 		.pid = dump.pid,
-		.tid = gettid(),
+		.tid = thread_id(pthread_self()),
 		.virtual_address = address,
 		.address = address,
 		.code_size = code->size,
@@ -184,8 +192,12 @@ static void add_code(const struct code *code, struct chunk *chunk)
 	}
 	if (chunk)
 		chunk->record_bytes += pending->size - before;
+
+	/* Loading an AOT method costs less than a write, and its image can stand in meanwhile. */
+	bool may_wait = code->may_wait || (code->is_method && !chunk);
+
 	/* After a failure, retrying is left to the hook's thread. */
-	if (!code->may_wait && !dump.file.error)
+	if ((!may_wait || pending->size >= COPY_SIZE) && !dump.file.error)
 		output_flush(&dump.file);
 }
 
@@ -311,12 +323,13 @@ static bool replace_file(struct output *next, uint64_t offset)
 
 bool code_log_open(const char *folder)
 {
+	static const uint32_t machines[] = { [ARCH_X86_64] = EM_X86_64, [ARCH_ARM64] = EM_AARCH64 };
 	CLEANUP(output_close) struct output next = {};
 	struct dump_header header = {
 		.magic = JITDUMP_MAGIC,
 		.version = 1,
 		.size = sizeof(header),
-		.machine = ARCH_HOST == ARCH_X86_64 ? EM_X86_64 : EM_AARCH64,
+		.machine = machines[ARCH_HOST],
 		.pid = getpid(),
 		.time = clock_now(),
 	};

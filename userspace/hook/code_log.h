@@ -1,6 +1,6 @@
 /*
- * The jitdump. A method is in the file before it first runs. Any thread may call these but one that
- * has stopped the world: they share a lock, which is never held across a call into Mono.
+ * The jitdump. A compiled method is in the file before it first runs. Any thread may call these but
+ * one that has stopped the world: they share a lock, which is never held across a call into Mono.
  */
 #pragma once
 
@@ -15,6 +15,7 @@ struct code {
 	uint64_t time;              /* 0 for now */
 	const struct buffer *lines; /* filled by code_lines_add(), or NULL */
 	size_t line_count;
+	bool is_method;
 	bool may_wait; /* too cold to deserve a write of its own */
 };
 
@@ -44,5 +45,5 @@ struct code_log_status {
 struct code_log_status code_log_flush(void);
 
 /* For fork(), so that the child's copy is consistent. */
-void code_log_lock(void);
+void code_log_prepare_fork(void);
 void code_log_unlock(void);

@@ -59,6 +59,11 @@ bool is_defined_class(MonoClass *class)
 	return is_defined_type(mono.type_get_type(mono.class_get_type(class)));
 }
 
+static void add_text(struct buffer *out, const char *text)
+{
+	buffer_append(out, text, strlen(text));
+}
+
 static bool add_image(struct description *description, MonoImage *image)
 {
 	size_t index = 0;
@@ -110,9 +115,7 @@ static bool add_class(struct description *description, MonoClass *class, int dep
 		return false;
 	buffer_string(out, mono.class_get_namespace(chain[nesting - 1]));
 	while (nesting--) {
-		const char *name = mono.class_get_name(chain[nesting]);
-
-		buffer_append(out, name, strlen(name));
+		add_text(out, mono.class_get_name(chain[nesting]));
 		buffer_u8(out, nesting ? '/' : '\0');
 	}
 
@@ -121,40 +124,76 @@ static bool add_class(struct description *description, MonoClass *class, int dep
 	return add_arguments(description, context ? context->class_instance : NULL, depth);
 }
 
-static bool add_method(struct buffer *out, MonoMethod *method)
+/* Returns where the signature starts in `out`, or 0 if the method cannot be described. */
+static size_t add_method(struct buffer *out, MonoMethod *method)
 {
 	struct description description = { .out = out };
 
 	/* Wrappers and dynamic methods have no token. */
 	if (!mono.method_get_token(method))
-		return false;
+		return 0;
 
 	const MonoGenericContext *context = mono.method_get_context(method);
 	MonoMethodSignature *signature = mono.method_signature(method);
 
 	if (!signature || !add_class(&description, mono.method_get_class(method), 0) ||
 	    !add_arguments(&description, context ? context->method_instance : NULL, 0))
-		return false;
-
-	char *text = mono.signature_full_name(signature);
-
+		return 0;
 	buffer_uleb128(out, mono.signature_get_param_count(signature));
 	buffer_string(out, mono.method_get_name(method));
+
+	char *text = mono.signature_full_name(signature);
+	size_t start = out->size;
+
 	buffer_string(out, text);
 	mono.free(text);
-	return !out->failed && out->size <= MONO_DETAIL_MAX_SIZE;
+	return !out->failed && out->size <= MONO_DETAIL_MAX_SIZE ? start : 0;
 }
 
-void describe_method(struct buffer *detail, MonoMethod *method, bool is_from_aot)
+/* Most names can be put together from what is at hand, for a tenth of what Mono's function costs.
+ */
+static bool add_plain_name(struct buffer *name, MonoMethod *method, const char *signature)
 {
-	uint8_t flags = is_from_aot ? MONO_DETAIL_FROM_AOT : 0;
-	uint8_t start[] = { MONO_DETAIL_TAG, MONO_DETAIL_VERSION, flags | MONO_DETAIL_HAS_METHOD };
+	MonoClass *class = mono.method_get_class(method);
+	int type = mono.type_get_type(mono.class_get_type(class));
+	const char *parameters = strchr(signature, '(');
+	char class_name[MAX_CLASS_NAME];
 
-	buffer_append(detail, start, sizeof(start));
-	if (detail->failed || add_method(detail, method))
-		return;
-	detail->size = sizeof(start);
-	detail->data[sizeof(start) - 1] = flags;
+	if ((type != ELEMENT_CLASS && type != ELEMENT_VALUE_TYPE) || !parameters ||
+	    strchr(parameters + 1, '(') || mono.method_get_context(method))
+		return false;
+	describe_class(class_name, sizeof(class_name), class);
+	if (strlen(class_name) == sizeof(class_name) - 1)
+		return false;
+	add_text(name, class_name);
+	add_text(name, ":");
+	add_text(name, mono.method_get_name(method));
+	add_text(name, " ");
+	buffer_string(name, parameters);
+	return true;
+}
+
+bool describe_method(struct method_text *text, MonoMethod *owner, MonoMethod *method)
+{
+	struct buffer *detail = &text->detail;
+
+	text->name.size = detail->size = 0;
+	text->name.failed = detail->failed = false;
+	buffer_u8(detail, MONO_DETAIL_TAG);
+	buffer_u8(detail, MONO_DETAIL_VERSION);
+
+	size_t signature = add_method(detail, method);
+
+	if (!signature)
+		detail->size = 0;
+	if (!signature || owner != method ||
+	    !add_plain_name(&text->name, method, (char *)detail->data + signature)) {
+		char *name = mono.method_full_name(owner, true);
+
+		buffer_string(&text->name, name);
+		mono.free(name);
+	}
+	return !text->name.failed;
 }
 
 static int compare_entries(const void *left, const void *right)

@@ -4,8 +4,15 @@
 #include "common/buffer.h"
 #include "hook/mono_api.h"
 
-/* Writes the detail that formats/mono_method_detail.h lays out into an empty buffer. */
-void describe_method(struct buffer *detail, MonoMethod *method, bool is_from_aot);
+#define MAX_CLASS_NAME 512
+
+struct method_text {
+	struct buffer name;   /* as mono_method_full_name() gives it, with its NUL */
+	struct buffer detail; /* as in formats/mono_method_detail.h, or empty */
+};
+
+/* Replaces the text with the name of `owner` and the detail of `method`. False if out of memory. */
+bool describe_method(struct method_text *text, MonoMethod *owner, MonoMethod *method);
 /* Adds the source lines of the method's code at `start`, and returns how many. */
 size_t describe_lines(struct buffer *lines, MonoMethod *method, const uint8_t *start);
 /* "Namespace.Outer/Inner", cut to fit. */

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "hook/thread_id.h"
 
 #define RING_SIZE (2 << 20)
 #define WAKE_LEVEL (RING_SIZE / 8)
-#define BATCH_TIME (50 * MILLISECOND)
 #define MAX_NAME 4096
 
 enum reader_state {
@@ -30,6 +30,7 @@ static struct {
 	_Atomic uint64_t tail;
 	_Atomic uint64_t dropped;
 	_Atomic uint32_t reader;
+	_Atomic bool is_nudged;
 } ring;
 
 bool event_ring_reset(void)
@@ -75,7 +76,7 @@ void event_ring_add(struct mono_record record, const char *name, const void *det
 	uint64_t start;
 	uint64_t level;
 
-	record.tid = record.tid ?: (uint32_t)gettid();
+	record.tid = record.tid ?: thread_id(pthread_self());
 	record.time = record.time ?: clock_now();
 	do {
 		uint64_t tail = ring.tail;
@@ -94,6 +95,12 @@ void event_ring_add(struct mono_record record, const char *name, const void *det
 	copy_in(start + sizeof(record) + length + 1, detail, record.detail_size);
 	atomic_store_explicit(size_at(start), size, memory_order_release);
 	wake_reader(level);
+}
+
+void event_ring_nudge(void)
+{
+	ring.is_nudged = true;
+	wake_reader(0);
 }
 
 void event_ring_drain(struct buffer *out)
@@ -134,9 +141,10 @@ static void sleep_as(enum reader_state state, uint64_t deadline)
 void event_ring_wait(uint64_t deadline)
 {
 	ring.reader = READER_IDLE;
-	if (ring.head == ring.tail)
+	if (ring.head == ring.tail && !ring.is_nudged)
 		sleep_as(READER_IDLE, deadline);
 	ring.reader = READER_BATCHING;
-	sleep_as(READER_BATCHING, min_u64(deadline, clock_now() + BATCH_TIME));
+	sleep_as(READER_BATCHING, min_u64(deadline, clock_now() + MONO_HOOK_BATCH_TIME));
 	ring.reader = READER_AWAKE;
+	ring.is_nudged = false;
 }

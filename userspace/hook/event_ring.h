@@ -12,6 +12,8 @@ bool event_ring_reset(void);
 
 /* Fills in the record's size, and its thread and time if they are 0. `name` may be NULL. */
 void event_ring_add(struct mono_record record, const char *name, const void *detail);
+/* Wakes the reader as an event would. */
+void event_ring_nudge(void);
 
 /* The rest are for one reader at a time. */
 

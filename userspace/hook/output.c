@@ -8,18 +8,31 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define KEPT_CAPACITY (256 << 10)
 
-static bool is_our_file(const struct output *output, int fd, struct stat *status)
+/* Asking for a file's times, as fstat() does, makes the next write update them finely and slowly.
+ */
+static bool identify(int fd, struct statx *status)
 {
-	return fstat(fd, status) == 0 && status->st_dev == output->device &&
-	       status->st_ino == output->inode;
+	return statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_NLINK, status) == 0;
+}
+
+static dev_t device_of(const struct statx *status)
+{
+	return makedev(status->stx_dev_major, status->stx_dev_minor);
+}
+
+static bool is_our_file(const struct output *output, int fd, struct statx *status)
+{
+	return identify(fd, status) && device_of(status) == output->device &&
+	       status->stx_ino == output->inode;
 }
 
 /* A daemon may close every descriptor and reuse ours for a file of its own. */
-static bool check_descriptor(struct output *output, struct stat *status)
+static bool check_descriptor(struct output *output, struct statx *status)
 {
 	if (is_our_file(output, output->fd, status))
 		return true;
@@ -49,7 +62,7 @@ static int above_standard_streams(int fd)
 
 bool output_create(struct output *output, const char *folder)
 {
-	struct stat status;
+	struct statx status;
 
 	*output = (struct output){};
 	if (snprintf(output->path, PATH_MAX, "%s/.mixprof-%d.XXXXXX", folder, getpid()) >= PATH_MAX)
@@ -58,12 +71,12 @@ bool output_create(struct output *output, const char *folder)
 	if (output->fd < 0)
 		return false;
 	output->fd = above_standard_streams(output->fd);
-	if (fstat(output->fd, &status) != 0) {
+	if (!identify(output->fd, &status)) {
 		unlink(output->path);
 		return false;
 	}
-	output->device = status.st_dev;
-	output->inode = status.st_ino;
+	output->device = device_of(&status);
+	output->inode = status.stx_ino;
 	output->is_open = true;
 	/* Says that the file is in use, to other hooks and to systemd-tmpfiles. */
 	flock(output->fd, LOCK_SH | LOCK_NB);
@@ -86,7 +99,7 @@ bool output_publish(struct output *output, const char *name)
 
 void output_close(struct output *output)
 {
-	struct stat status;
+	struct statx status;
 
 	if (output->is_open && !output->is_published)
 		unlink(output->path);
@@ -100,7 +113,7 @@ static int write_pending(struct output *output)
 {
 	struct buffer *pending = &output->pending;
 	struct rlimit limit;
-	struct stat status;
+	struct statx status;
 
 	if (!check_descriptor(output, &status))
 		return EBADF;
@@ -130,14 +143,14 @@ bool output_flush(struct output *output)
 
 bool output_is_reachable(struct output *output)
 {
-	struct stat status;
+	struct statx status;
 
 	return check_descriptor(output, &status);
 }
 
 bool output_is_linked(struct output *output)
 {
-	struct stat status;
+	struct statx status;
 
-	return check_descriptor(output, &status) && status.st_nlink > 0;
+	return check_descriptor(output, &status) && status.stx_nlink > 0;
 }

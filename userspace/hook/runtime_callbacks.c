@@ -7,10 +7,10 @@
 #include "hook/callbacks.h"
 #include "hook/describe.h"
 #include "hook/event_ring.h"
+#include "hook/thread_id.h"
 #include "hook/writer.h"
 #include "stream/event.h"
 
-#define MAX_CLASS_NAME 512
 #define MAX_REMEMBERED_BYTES (1 << 20) /* of class names, for each image */
 
 /* Mono has no event for a class's unload, so we keep the names until their image goes. */
@@ -90,13 +90,7 @@ static void on_gc_event(void *profiler, enum mono_gc_event event, uint32_t gener
 
 static void report_thread(enum runtime_event_kind kind, pthread_t thread, const char *name)
 {
-	struct mono_record record = { .kind = kind };
-	clockid_t clock;
-
-	/* The kernel's name for a thread's CPU clock holds its id. */
-	if (!pthread_equal(thread, pthread_self()) && pthread_getcpuclockid(thread, &clock) == 0)
-		record.tid = ~(clock >> 3);
-	report_event(record, name, NULL);
+	report_event((struct mono_record){ .kind = kind, .tid = thread_id(thread) }, name, NULL);
 }
 
 static void on_thread_started(void *profiler, uintptr_t thread)

@@ -225,7 +225,7 @@ bool writer_start(const struct options *options)
 {
 	writer.options = *options;
 	return event_ring_reset() &&
-	       pthread_atfork(code_log_lock, code_log_unlock, enter_child) == 0 && start();
+	       pthread_atfork(code_log_prepare_fork, code_log_unlock, enter_child) == 0 && start();
 }
 
 bool writer_is_running(void)

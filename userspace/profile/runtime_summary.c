@@ -83,6 +83,7 @@ const char *runtime_event_kind_name(enum runtime_event_kind kind)
 		[RUNTIME_CLASS_LOAD] = "class_load",
 		[RUNTIME_CLASS_UNLOAD] = "class_unload",
 		[RUNTIME_HEAP_SIZE] = "heap_size",
+		[RUNTIME_AOT_LOAD] = "aot_load",
 	};
 
 	return kind < RUNTIME_EVENT_KIND_COUNT && names[kind] ? names[kind] : "other";

@@ -9,6 +9,9 @@
 #include "runtimes/mono_attach.h"
 #include "runtimes/mono_launch.h"
 
+/* Leaves the hook's thread time to be scheduled, too. */
+#define HOOK_PATIENCE (4 * MONO_HOOK_BATCH_TIME)
+
 struct mono_target {
 	struct mono_attachment *attachment;
 	bool has_hook;        /* the stream has shown its mapping */
@@ -31,6 +34,16 @@ static bool recognize(const char *process_name, const struct mapping_info *mappi
 	       strcmp(file, "mscorlib.dll.so") == 0;
 }
 
+/*
+ * A hook writes AOT methods in batches, so the stream stays behind while one runs. The session's
+ * state is the last hooked target that was polled.
+ */
+static uint64_t horizon(struct adapter_session *session)
+{
+	return session->state && target_is_alive(session->state) ? clock_now() - HOOK_PATIENCE
+								 : UINT64_MAX;
+}
+
 static struct error *open_target(struct target *target)
 {
 	struct mono_target *mono = calloc(1, sizeof(*mono));
@@ -50,6 +63,8 @@ static void close_target(struct target *target)
 {
 	struct mono_target *mono = target->state;
 
+	if (target->session->state == target)
+		target->session->state = NULL;
 	if (!mono)
 		return;
 	stop_following(mono);
@@ -131,6 +146,8 @@ static struct error *read_events(struct target *target)
 	struct mono_target *mono = target->state;
 	struct error *error = mono_events_refresh(&mono->events);
 
+	if (!target->is_stopping)
+		target->session->state = target;
 	if (!error)
 		TRY(report_hook_trouble(target));
 	while (!error && mono->is_following && target_has_room(target)) {
@@ -236,6 +253,7 @@ const struct adapter mono_adapter = {
 	.name = "mono",
 	.frame_pointers = FRAME_POINTERS_OMITTED,
 	.configure = mono_configure,
+	.horizon = horizon,
 	.recognize = recognize,
 	.open = open_target,
 	.observe = observe,

@@ -150,6 +150,7 @@ enum runtime_event_kind {
 	RUNTIME_CLASS_LOAD = 13,
 	RUNTIME_CLASS_UNLOAD = 14,
 	RUNTIME_HEAP_SIZE = 15, /* `value` is bytes */
+	RUNTIME_AOT_LOAD = 16, /* as RUNTIME_JIT, for the first use of a precompiled method */
 	RUNTIME_EVENT_KIND_COUNT,
 };
 
