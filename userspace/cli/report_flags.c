@@ -32,6 +32,8 @@ static const struct option long_options[] = {
 	{ "inline", no_argument, NULL, FLAG_INLINE },
 	{ "no-inline", no_argument, NULL, FLAG_NO_INLINE },
 	{ "tiers", no_argument, NULL, FLAG_TIERS },
+	{ "first", required_argument, NULL, FLAG_FIRST },
+	{ "cover", required_argument, NULL, FLAG_COVER },
 	{ "on-cpu", no_argument, NULL, FLAG_ON_CPU },
 	{ "off-cpu", no_argument, NULL, FLAG_OFF_CPU },
 	{ "wall", no_argument, NULL, FLAG_WALL },
@@ -238,6 +240,11 @@ static struct error *parse_flag(struct report_parser *parser, int flag, const ch
 	case FLAG_NO_INLINE:
 		parser->refused_detail = DETAIL_INLINES;
 		break;
+	case FLAG_FIRST:
+		return cli_parse_duration("--first", value, &options->aot.first_time);
+	case FLAG_COVER:
+		TRY(report_parse_percent("--cover", value, &options->aot.coverage));
+		return options->aot.coverage ? NULL : error_create("--cover 0 would list nothing");
 	case FLAG_TIERS:
 		options->detail |= DETAIL_TIERS;
 		break;
@@ -291,6 +298,10 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	if (request->header && request->exporter != &script_exporter &&
 	    request->exporter != &text_exporter)
 		return error_create("--header is for the text and script formats");
+	if ((options->aot.first_time || options->aot.coverage) &&
+	    request->exporter != &aot_profile_exporter)
+		return error_create(
+			"--first and --cover choose the methods of --format aotprofile");
 	if (request->exporter == &script_exporter) {
 		options->script_fields = parser.fields;
 		options->hides_stacks |= parser.has_short_g;

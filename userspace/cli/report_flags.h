@@ -20,6 +20,8 @@ enum report_flag {
 	FLAG_INLINE,
 	FLAG_NO_INLINE,
 	FLAG_TIERS,
+	FLAG_FIRST,
+	FLAG_COVER,
 	FLAG_ON_CPU,
 	FLAG_OFF_CPU,
 	FLAG_WALL,
@@ -54,6 +56,7 @@ struct report_parser {
 
 struct error *report_parse_count(const char *flag, const char *text, uint64_t lowest,
 				 uint32_t *out);
+struct error *report_parse_percent(const char *flag, const char *text, double *out);
 /* Ignores a flag that is not about the text format. */
 struct error *report_parse_text_flag(struct report_parser *parser, int flag, const char *value);
 /* Call once all flags are read. */

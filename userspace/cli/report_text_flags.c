@@ -19,7 +19,7 @@ static struct error *parse_choice(const char *flag, const char *text, const char
 	return error_create("%s takes %s, not '%s'", flag, hint, text);
 }
 
-static struct error *parse_percent(const char *flag, const char *text, double *out)
+struct error *report_parse_percent(const char *flag, const char *text, double *out)
 {
 	char *end;
 
@@ -52,7 +52,7 @@ static struct error *parse_call_graph(struct report_parser *parser, const char *
 			text->layout =
 				text->layout == TEXT_TREE ? TEXT_INVERTED_TREE : text->layout;
 		} else if (isdigit((unsigned char)*word) && !has_threshold) {
-			TRY(parse_percent("-g", word, &text->percent_limit));
+			TRY(report_parse_percent("-g", word, &text->percent_limit));
 			has_threshold = true;
 		} else if (strcmp(word, "graph") != 0 && strcmp(word, "caller") != 0 &&
 			   strcmp(word, "function") != 0 && strcmp(word, "percent") != 0 &&
@@ -90,7 +90,7 @@ struct error *report_parse_text_flag(struct report_parser *parser, int flag, con
 	case FLAG_CALLEES:
 		return focus_on(text, TEXT_CALLEES, value);
 	case FLAG_PERCENT_LIMIT:
-		return parse_percent("--percent-limit", value, &text->percent_limit);
+		return report_parse_percent("--percent-limit", value, &text->percent_limit);
 	case FLAG_STACKS:
 		parser->has_stack_count = true;
 		return report_parse_count("--stacks", value, 0, &text->stack_count);

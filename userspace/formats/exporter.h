@@ -31,6 +31,12 @@ struct text_options {
 	bool shows_period;
 };
 
+/* Which methods an AOT profile lists. With neither limit it is all that ran. */
+struct aot_options {
+	uint64_t first_time; /* those loaded this soon after their process's first, or 0 */
+	double coverage;     /* the hottest that have this percentage of the samples, or 0 */
+};
+
 struct export_options {
 	const struct logger *logger;
 	const char *title; /* names the input */
@@ -38,6 +44,7 @@ struct export_options {
 	uint32_t detail; /* of enum profile_detail */
 	struct view_options view;
 	struct text_options text;
+	struct aot_options aot;
 	const char *script_fields; /* as for perf script -F, or NULL */
 	bool shows_nanoseconds;
 	bool hides_stacks;
@@ -71,6 +78,8 @@ extern const struct exporter folded_exporter;
 extern const struct exporter script_exporter;
 extern const struct exporter pprof_exporter;
 extern const struct exporter speedscope_exporter;
+extern const struct exporter mlpd_exporter;
+extern const struct exporter aot_profile_exporter;
 extern const struct exporter html_exporter;
 
 extern const struct exporter *const exporters[];

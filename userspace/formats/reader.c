@@ -20,6 +20,7 @@
 static const struct reader *const readers[] = {
 	&perf_data_reader,
 	&nettrace_reader,
+	&mlpd_reader,
 };
 
 static struct error *read_head(struct reader_input *input)
@@ -184,6 +185,6 @@ struct error *reader_open(const char *path, struct reader_input *input,
 		return NULL;
 	}
 	return error_create(
-		"%s is not a recording: it starts like neither a perf.data nor a .nettrace file",
+		"%s is not a recording: it starts like no perf.data, .nettrace or .mlpd file",
 		input->path);
 }

@@ -36,6 +36,7 @@ struct reader {
 
 extern const struct reader perf_data_reader;
 extern const struct reader nettrace_reader;
+extern const struct reader mlpd_reader;
 
 /*
  * Opens `path`, or standard input for "-", and tells its format, looking through gzip. Fills in the
