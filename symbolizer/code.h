@@ -38,6 +38,7 @@ struct module {
 	const char *path; /* as the target sees it; "[kernel.kallsyms]", "[vdso]", "[jit]" */
 	struct build_id build_id;
 	enum unnamed_cause unnamed_cause; /* settled by the first lookup in the module */
+	bool has_unusual_names; /* likewise: some come from a table that few other tools read */
 };
 
 /* The source line that starts `offset` bytes into a JIT method. Sorted by offset. */

@@ -238,6 +238,17 @@ void elf_symbols_destroy(struct elf_symbols *symbols)
 	free(symbols);
 }
 
+bool elf_symbols_use_mini_debug(const struct elf_symbols *symbols)
+{
+	return symbols->sources[SOURCE_MINI_DEBUG].file;
+}
+
+bool elf_symbols_have_locals(const struct elf_symbols *symbols)
+{
+	return symbols->sources[SOURCE_DEBUG_FILE].file || symbols->sources[SOURCE_SYMTAB].file ||
+	       elf_symbols_use_mini_debug(symbols);
+}
+
 size_t elf_symbols_memory(const struct elf_symbols *symbols)
 {
 	return symbols->entries.capacity * sizeof(struct entry) +
@@ -266,12 +277,10 @@ static size_t count_up_to(const struct elf_symbols *symbols, uint64_t address)
  */
 static void bound_label(const struct elf_symbols *symbols, struct entry *label)
 {
-	bool has_locals = symbols->sources[SOURCE_DEBUG_FILE].file ||
-			  symbols->sources[SOURCE_SYMTAB].file ||
-			  symbols->sources[SOURCE_MINI_DEBUG].file;
 	uint64_t next = elf_file_next_function(symbols->file, label->address + 1);
 
-	if (!has_locals && elf_file_next_function(symbols->file, label->address) != label->address)
+	if (!elf_symbols_have_locals(symbols) &&
+	    elf_file_next_function(symbols->file, label->address) != label->address)
 		next = label->address + 1;
 	label->size = min_u64(label->size, next - label->address);
 	label->is_bounded = true;

@@ -17,6 +17,9 @@ struct extent {
 /* Borrows both files. `debug` may be NULL. NULL if memory ran out. */
 struct elf_symbols *elf_symbols_create(const struct elf_file *file, const struct elf_file *debug);
 void elf_symbols_destroy(struct elf_symbols *symbols);
+bool elf_symbols_use_mini_debug(const struct elf_symbols *symbols);
+/* Whether they go beyond .dynsym. */
+bool elf_symbols_have_locals(const struct elf_symbols *symbols);
 size_t elf_symbols_memory(const struct elf_symbols *symbols);
 
 /* The innermost function that holds `address`. */

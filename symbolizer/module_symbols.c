@@ -135,7 +135,12 @@ static bool load_symbols(struct module_table *table, struct module_entry *entry)
 		return false;
 	entry->go = go_table_of(entry->file->elf, entry->file->fd);
 	entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
-	return entry->elf_symbols;
+	if (!entry->elf_symbols)
+		return false;
+	entry->module.has_unusual_names =
+		elf_symbols_use_mini_debug(entry->elf_symbols) ||
+		(entry->go.function_count && !elf_symbols_have_locals(entry->elf_symbols));
+	return true;
 }
 
 static const struct symbol *go_symbol(struct module_table *table, struct module_entry *entry,

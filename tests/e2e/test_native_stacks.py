@@ -167,11 +167,10 @@ def test_a_context_has_a_root_of_its_own(unwind):
 @both_unwinders
 def test_a_stripped_go_program_has_whole_named_stacks(unwind):
     run("go", "build", "-ldflags=-s -w", WORKLOADS / "goroutines.go")
-    ours, perfs = record(unwind, "./goroutines")
     known = r"runtime.goexit;main.main.func.;main.worker(;main.middle(;main.leaf)?)?"
-    assert_share(ours, lambda stack: re.fullmatch(known, ";".join(stack).split(";asm_")[0]), 0.98,
-                 lambda stack: any(name.startswith("main.") for name in stack))
-    assert_share(perfs, is_whole, 0.95)
+    for stacks in record(unwind, "./goroutines"):
+        assert_share(stacks, lambda stack: re.fullmatch(known, ";".join(stack)),
+                     0.98, lambda stack: stack[-1].startswith("main."))
 
 
 def test_a_steady_workload_is_unwound_in_the_kernel_after_a_second():

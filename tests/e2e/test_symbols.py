@@ -157,8 +157,7 @@ def test_mini_debug_info_is_merged_with_dynamic_symbols():
     run("xz", "mini")
     run("objcopy", "--add-section", ".gnu_debugdata=mini.xz", program)
     record(program, ROUNDS)
-    # Stock perf 6.1 does not read that section.
-    assert_named([mixprof_stacks()])
+    assert_named(both_views())
 
 
 def test_a_stripped_function_does_not_take_its_neighbours_name():

@@ -145,8 +145,8 @@ static struct catalog_module *add_module(struct catalog *catalog, enum module_ro
 }
 
 /*
- * A file that perf cannot find gets an id of its own. Its sampled symbols, stored under the real
- * id, would hide the rest from every later recording of that file.
+ * A file that perf cannot find or name gets an id of its own. Its sampled symbols, stored under the
+ * real id, would hide the rest from every later recording of that file.
  */
 static bool needs_stand_in(struct catalog *catalog, const struct frame *frame)
 {
@@ -154,6 +154,8 @@ static bool needs_stand_in(struct catalog *catalog, const struct frame *frame)
 
 	if (!catalog->cache.folder || module->kind != MODULE_NATIVE || module->path[0] != '/')
 		return false;
+	if (module->has_unusual_names)
+		return true;
 	struct hash_entry *inode =
 		hash_map_find(&catalog->inodes, inode_key(module->path, frame->mapping->start));
 
