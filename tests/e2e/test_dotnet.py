@@ -164,11 +164,11 @@ def test_attaching_again_and_again_harms_nothing(version):
             for number, recorder in enumerate([
                     recorders.enter_context(background(
                         MIXPROF, "record", "-q", "-p", process.pid, "-o", f"{number}.data",
-                        "--duration", 0.2 + 0.1 * number)) for number in range(4)]):
+                        "-F", 4999, "--duration", 0.2 + 0.1 * number)) for number in range(4)]):
                 assert recorder.wait(timeout=60) == 0
                 calls += made_methods(mixprof_stacks(f"{number}.data"))
             assert_exits_normally(process)
-    assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call))
+    assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call), minimum=20)
 
 
 def test_a_container_with_its_own_pids_tmp_and_clock():
@@ -185,7 +185,8 @@ def test_a_container_with_its_own_pids_tmp_and_clock():
 def assert_native_frames_only():
     stacks = mixprof_stacks()
     assert not any(map(in_program, stacks))
-    assert_share(stacks, lambda stack: any("read" in frame for frame in stack), 0.5)
+    assert_share(stacks, lambda stack: "read" in stack and TRUNCATED not in stack, 0.97,
+                 among=lambda stack: "read_zero" in stack)
 
 
 def test_a_read_only_tmp_is_explained():
@@ -211,7 +212,7 @@ def test_the_users_own_map_serves_when_there_is_no_socket():
             assert "frames are unnamed" not in attach(process.pid, 0.3)
         finally:
             perf_map.unlink()
-    assert_share(mixprof_stacks(), lambda stack: stack[-1] == "Known.Work:Spin (int)", 0.5)
+    assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain",))
 
 
 def test_a_runtime_that_does_not_answer_costs_one_warning():

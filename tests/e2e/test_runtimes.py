@@ -11,8 +11,8 @@ import pytest
 
 import attaching
 import installed
-from harness import (TRUNCATED, WORKLOADS, _built_path, assert_share, background, both_views,
-                     mixprof, run)
+from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, assert_share, background,
+                     both_views, mixprof, mixprof_stacks, run)
 
 RECORD = ("record", "-e", "cpu-clock")
 JAVA_CHAIN = ["KnownStacks.outer(long)", "KnownStacks.middle(long, java.lang.String)",
@@ -152,6 +152,14 @@ def test_launched_node_names_javascript_and_webassembly_and_leaves_nothing():
     assert not perf_map().exists() and not list(Path().glob("isolate-*"))
 
 
+def test_node_in_a_read_only_folder_keeps_its_output_clean():
+    read_only = 'mkdir here && mount -t tmpfs -o ro none here && cd here && exec "$@"'
+    result = run("unshare", "-m", "sh", "-c", read_only, "-", MIXPROF, *RECORD, "-o",
+                 "../perf.data", "--", *NODE, SCRIPT, 200)
+    assert result.stdout == "ready\n"
+    assert "a folder that it can write to" in result.stderr
+
+
 def test_a_running_nodes_own_map_is_used_and_kept():
     with running(*NODE, "--perf-basic-prof", NATIVE_STACK, SCRIPT, 60000) as process:
         attach(process, 0.8)
@@ -170,6 +178,7 @@ def test_a_running_nodes_own_jitdump_is_used_and_kept():
 def test_a_running_node_with_no_flags_gets_the_flag_named():
     with running(*NODE, SCRIPT, 60000) as process:
         assert "--perf-basic-prof" in attach(process, 0.2)
+    assert_share(mixprof_stacks(), lambda stack: TRUNCATED not in stack, 0.95)
 
 
 @pytest.mark.parametrize("how", [(), ("fork",)])

@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "common/text.h"
 #include "runtimes/adapter.h"
@@ -13,10 +14,26 @@
 #define OUR_OPTION "--perf_basic_prof"
 #define MAX_SCANNED_ENTRIES 100000
 
+static bool can_write_here(const struct file_owner *user)
+{
+	struct stat folder;
+
+	if (access(".", W_OK) < 0 || stat(".", &folder) < 0)
+		return false;
+	if (!user || user->uid == 0)
+		return true;
+	if (folder.st_uid == user->uid)
+		return folder.st_mode & S_IWUSR;
+	return folder.st_mode & (folder.st_gid == user->gid ? S_IWGRP : S_IWOTH);
+}
+
 static struct error *configure(struct adapter_session *session, struct launch *launch)
 {
 	const char *options = launch_get(launch, "NODE_OPTIONS");
 
+	/* If V8 cannot create its log in the working folder, it logs to standard output. */
+	if (session && !can_write_here(launch->user))
+		return NULL;
 	if (!options || !(strstr(options, "--perf-basic-prof") || strstr(options, OUR_OPTION)))
 		TRY(launch_append(launch, "NODE_OPTIONS", ' ',
 				  session ? OUR_OPTION : "--perf-basic-prof"));
@@ -157,6 +174,13 @@ static struct error *poll_target(struct target *target)
 {
 	if (!target_lacks_files(target) || target->owns_perf_map)
 		return NULL;
+	if (target->is_launched)
+		return target_notice(
+			target,
+			"JavaScript and WebAssembly frames have no names; record from a folder "
+			"that it can write to and let NODE_OPTIONS reach it, or run node "
+			"--perf-basic-prof --interpreted-frames-native-stack "
+			"--no-logfile-per-isolate --logfile=/tmp/v8.log");
 	return target_notice(target,
 			     "JavaScript and WebAssembly frames have no names; start it with "
 			     "--perf-basic-prof --interpreted-frames-native-stack, or under "
