@@ -338,12 +338,16 @@ bool code_table_unload(struct range_map *table, uint64_t time, uint64_t start, u
 	return has_retired;
 }
 
-size_t code_table_erase_unseen(struct range_map *table)
+size_t code_table_erase_unseen(struct range_map *table, size_t size)
 {
+	const struct code_store *store = store_of(table);
+	size_t goal = store->memory - min_u64(size, store->memory);
 	size_t count = 0;
 
 	range_map_for_each(piece, table, 0, UINT64_MAX)
 	{
+		if (store->memory <= goal)
+			break;
 		if (!method_of(&piece)->view)
 			count += range_map_erase(table, piece.start, piece.end);
 	}

@@ -40,8 +40,8 @@ struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t b
 			      const struct code_info *code);
 /* Retires the methods that start in the range, and were there by `time`. True if there were any. */
 bool code_table_unload(struct range_map *table, uint64_t time, uint64_t start, uint64_t end);
-/* Erases the methods that code_table_find() has never given, and says how many. */
-size_t code_table_erase_unseen(struct range_map *table);
+/* Erases methods that code_table_find() has never given, up to `size` bytes. Says how many. */
+size_t code_table_erase_unseen(struct range_map *table, size_t size);
 /*
  * The lowest method that overlaps the range and was there at `time`. A view belongs to one module,
  * and a new one takes its symbol's id from `last_id`.

@@ -218,7 +218,7 @@ size_t symbolizer_jit_memory(const struct symbolizer *symbolizer)
 	return symbolizer->code.memory;
 }
 
-size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, int *pid)
+size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, size_t size, int *pid)
 {
 	struct process *largest = NULL;
 
@@ -228,9 +228,9 @@ size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, int *p
 		if (!largest || range_map_count(&process->code) > range_map_count(&largest->code))
 			largest = process;
 	}
-	if (!largest)
+	if (!largest || !range_map_count(&largest->code))
 		return 0;
-	size_t count = code_table_erase_unseen(&largest->code);
+	size_t count = code_table_erase_unseen(&largest->code, size);
 
 	largest->code_lost_time = max_u64(largest->code_lost_time, time);
 	process_touch(symbolizer, largest, 0);

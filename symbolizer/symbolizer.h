@@ -71,10 +71,10 @@ void symbolizer_trim(struct symbolizer *symbolizer);
 void symbolizer_set_budgets(struct symbolizer *symbolizer, size_t tables, size_t jit_names);
 size_t symbolizer_jit_memory(const struct symbolizer *symbolizer);
 /*
- * Forgets the methods that no lookup has found in the process that has the most, and says how many.
- * Their frames go unnamed. Counts as a change.
+ * Frees up to about `size` bytes of methods that no lookup has found, in the process that has the
+ * most, and says how many. Their frames go unnamed. Counts as a change.
  */
-size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, int *pid);
+size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, size_t size, int *pid);
 
 /* Lookups. */
 

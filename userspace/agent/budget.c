@@ -103,12 +103,12 @@ static struct error *check_rate(struct budget *budget, uint64_t time, uint64_t n
 	return NULL;
 }
 
-static struct error *shed_jit_names(struct budget *budget, uint64_t time, uint64_t now)
+static struct error *shed_jit_names(struct budget *budget, uint64_t time, uint64_t size)
 {
 	int pid;
-	size_t count = symbolizer_shed_code(session_symbolizer(budget->session), time, &pid);
+	size_t count = symbolizer_shed_code(session_symbolizer(budget->session), time, size, &pid);
 
-	budget->next_shedding = now + SHEDDING_INTERVAL;
+	budget->next_shedding = time + SHEDDING_INTERVAL;
 	if (!count)
 		return NULL;
 	metrics_add(budget->metrics, METRIC_EVICTIONS, 1);
@@ -134,15 +134,17 @@ static struct error *shrink_tables(struct budget *budget, uint64_t time, bool is
 }
 
 /* Takes the steps that cost least first, and all at once if the cap has been passed. */
-static struct error *free_memory(struct budget *budget, uint64_t time, uint64_t now, bool is_over)
+static struct error *free_memory(struct budget *budget, uint64_t time, uint64_t resident)
 {
+	bool is_over = resident > budget->options.max_memory;
 	uint64_t worthwhile = share_of_memory(budget, WORTH_FREEING);
 	bool had_no_tables = budget->table_memory == LEAST_TABLE_MEMORY;
 
 	TRY(shrink_tables(budget, time, is_over));
-	if ((is_over || (had_no_tables && now >= budget->next_shedding)) &&
+	if ((is_over || (had_no_tables && time >= budget->next_shedding)) &&
 	    symbolizer_jit_memory(session_symbolizer(budget->session)) > worthwhile)
-		TRY(shed_jit_names(budget, time, now));
+		TRY(shed_jit_names(budget, time,
+				   resident - share_of_memory(budget, TIGHT) + worthwhile));
 	if (is_over && session_queued_bytes(budget->session) > worthwhile)
 		TRY(slow_down(budget, time, "stay within --max-memory"));
 	malloc_trim(0);
@@ -175,15 +177,15 @@ static struct error *check_memory(struct budget *budget, uint64_t time, uint64_t
 				    resident / MEBIBYTE + 1);
 	if (resident > share_of_memory(budget, TIGHT)) {
 		budget->is_memory_tight = true;
-		return free_memory(budget, time, now, is_over);
+		return free_memory(budget, time, resident);
 	}
 	if (resident < share_of_memory(budget, ROOMY)) {
 		budget->is_memory_tight = false;
 		set_table_memory(budget, budget->table_memory + MEBIBYTE);
 	}
 	/* One process with a vast number of methods must not leave all others unnamed. */
-	if (jit_memory >= share_of_memory(budget, FOR_JIT_NAMES) && now >= budget->next_shedding)
-		return shed_jit_names(budget, time, now);
+	if (jit_memory >= share_of_memory(budget, FOR_JIT_NAMES) && time >= budget->next_shedding)
+		return shed_jit_names(budget, time, share_of_memory(budget, WORTH_FREEING));
 	return NULL;
 }
 

@@ -90,7 +90,7 @@ static struct agent_options default_options(void)
 		.push.max_spool_size = 64 * MEBIBYTE,
 		/* Pyroscope's rate limiter refuses anything over 2 MiB, however often it comes. */
 		.push.max_profile_size = MEBIBYTE,
-		.budget.max_memory = (256 + cpu_count) * MEBIBYTE,
+		.budget.max_memory = (384 + cpu_count) * MEBIBYTE,
 		.budget.max_cpu = (double)max_u64(cpu_count, 5) / 100,
 	};
 }
@@ -313,7 +313,7 @@ static const struct command agent_command = {
 		"  -z, --compression-level N  zstd's, or 0 for none (default: 1)\n"
 		"\n"
 		"Caps and health:\n"
-		"      --max-memory SIZE   resident (default: 256M, and 1M for each CPU)\n"
+		"      --max-memory SIZE   resident (default: 384M, and 1M for each CPU)\n"
 		"      --max-cpu PERCENT   of one CPU (default: 1 for each CPU, and at least 5)\n"
 		"      --attach-only WHO   --attach, to comm=GLOB or cgroup=GLOB only; may be repeated\n"
 		"      --listen ADDRESS    serve Prometheus metrics at PORT on loopback, or HOST:PORT\n"
