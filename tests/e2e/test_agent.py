@@ -127,6 +127,13 @@ def test_a_folder_of_a_newer_version_is_left_alone(busy):
     assert os.listdir("out") == ["layout"]
 
 
+def test_it_stops_if_its_folder_is_deleted(busy):
+    with agent(*busy, "--interval", "1h") as running:
+        shutil.rmtree("out")
+        running.process.send_signal(signal.SIGUSR2)
+        assert running.process.wait(60) == 1 and "out has been deleted" in running.log()
+
+
 def test_a_full_disk_loses_only_counted_samples(busy):
     with small_disk("1m") as disk:
         with agent(*busy, "-F", 999, "-z", 0, folder=disk / "out") as running:

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include "common/clock.h"
 #include "common/file.h"
@@ -104,6 +105,13 @@ bool folder_has(const struct folder *folder, const char *name)
 	struct stat status;
 
 	return fstatat(folder->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool folder_is_deleted(const struct folder *folder)
+{
+	struct stat status;
+
+	return fstat(folder->fd, &status) == 0 && status.st_nlink == 0;
 }
 
 static bool has_shape(const char *name, const char *shape)

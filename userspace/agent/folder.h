@@ -9,8 +9,6 @@
  */
 #pragma once
 
-#include <sys/stat.h>
-
 #include "common/error.h"
 #include "common/vector.h"
 
@@ -36,6 +34,7 @@ int folder_begin_file(const struct folder *folder);
 int folder_name_file(const struct folder *folder, const char *name);
 void folder_remove(const struct folder *folder, const char *name);
 bool folder_has(const struct folder *folder, const char *name);
+bool folder_is_deleted(const struct folder *folder);
 
 struct own_file {
 	char name[FILE_NAME_SIZE];

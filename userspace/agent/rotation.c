@@ -202,6 +202,9 @@ static struct error *rotation_consume(struct sink *sink, struct event *event)
 
 	if (event->kind == EVENT_ROUND && is_due(rotation, event->time)) {
 		close_file(rotation);
+		if (folder_is_deleted(rotation->folder))
+			return error_create("%s has been deleted; start the agent again",
+					    rotation->folder->path);
 		start_file(rotation, event->time);
 	} else if (rotation->writer) {
 		rotation->buffered += is_sample;
