@@ -5,13 +5,17 @@ import re
 
 import pytest
 
-from harness import assert_share, mixprof, mixprof_stacks, run, summary
+from harness import mixprof, mixprof_stacks, run, summary
 from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
-                      kernel_share, run_steps, sqlite_command, with_pmus)
+                      kernel_share, mono_command, run_steps, sqlite_command, with_pmus)
+from test_native_stacks import SCENARIOS, assert_known
 
 ROUNDS = 4
 COUNTS = {"emulated": 10_000_000, "real": 500_000_000}
 GROUP = "{cycles,instructions}:uS"
+# QEMU counts no cache misses, so instructions stand in for them: 1000 for each 1000.
+GROUP_WITH_MISSES = "{cycles,instructions,r8/name=pretend-misses/}:uS"
+NATIVE = {name: stack for name, stack in SCENARIOS.items() if name != "deep_1000"}
 
 
 def pmu_steps(is_emulated):
@@ -21,13 +25,18 @@ def pmu_steps(is_emulated):
     # Each change of function costs up to a period, and a real core runs several instructions a
     # cycle.
     period = count // (50 if is_emulated else 200)
+    mono = "mono $bin/KnownStacks.exe 1" if is_emulated else mono_command(2)
+    group = GROUP_WITH_MISSES if is_emulated else GROUP
     steps = {
+        # Interrupts are slow under emulation, and the kernel would answer by throttling.
+        "set_up": "echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent" if is_emulated else ":",
         "cycles": f"record --unwind bpf -e cycles:u -c {count // 25} {split} && read_with_perf",
         "instructions": f"""{tick}
             record --unwind bpf -e instructions:u -c {count // 50} {split} && read_with_perf""",
         "default": f"record {split}",
-        "mono": f"record -e '{GROUP}' mono $bin/KnownStacks.exe 1",
+        "mono": f"record -e '{GROUP}' {mono}",
         "sqlite": f"record -e cycles:u -F 1999 {sqlite_command(count // 250)}",
+        "lazy": "record -e cycles:u -F 1999 env LD_BIND_NOT=1 native_stacks 100 plt",
         "self_test": f"{tick}\nmixprof doctor --self-test",
         # More than any PMU can count at once.
         "multiplexed": f"""record -c {count // 10} -e {','.join(
@@ -35,9 +44,10 @@ def pmu_steps(is_emulated):
     }
     for unwind in ("bpf", "copy"):
         steps[f"group_{unwind}"] = f"""beside taskset -c 0 counted spin 1000
-            record --unwind {unwind} -e '{GROUP}' -c {period} taskset -c 0 {split} &&
+            record --unwind {unwind} -e '{group}' -c {period} taskset -c 0 {split} &&
             read_with_perf"""
-        steps[f"signal_{unwind}"] = f"record --unwind {unwind} -e cycles:u counted signal 2 {count}"
+        steps[f"native_{unwind}"] = f"""record --unwind {unwind} -e cycles -F 1999 \\
+            native_stacks {25 if is_emulated else 100} {" ".join(NATIVE)}"""
     if is_emulated:
         steps["absent"] = "record -e cache-misses true"
         steps["user"] = f"""setting perf_event_paranoid 2
@@ -134,7 +144,7 @@ def test_a_group_gives_each_functions_ipc(emulated, unwind):
     for name in ("three_parts", "one_part"):
         print(f"{name}: IPC {instructions[name] / cycles[name]:.4f}")
         assert instructions[name] / cycles[name] == pytest.approx(0.5, abs=0.02)
-        assert re.search(rf" 0\.(49|50|51) .*\b{name}\b", report), report
+        assert re.search(rf" 0\.(49|50|51) +(1,?000|999)\b.*\b{name}\b", report), report
 
 
 def test_multiplexed_counts_are_scaled_and_said_to_be(steps):
@@ -150,13 +160,14 @@ def test_scaled_counts_estimate_the_truth(emulated):
 
 
 @pytest.mark.parametrize("unwind", ["bpf", "copy"])
-def test_a_signal_handler_unwinds_into_what_it_interrupted(steps, unwind):
-    def is_whole(stack):
-        order = [name for name in stack if name in ("_start", "main", "interrupted", "handler")]
-        return order == ["_start", "main", "interrupted", "handler"]
+def test_leaves_stubs_and_signal_handlers_have_their_true_stacks(steps, unwind):
+    assert_known([mixprof_stacks(steps[f"native_{unwind}"].data)], NATIVE)
 
-    assert_share(mixprof_stacks(steps[f"signal_{unwind}"].data), is_whole, 0.99,
-                 among=lambda stack: "three_parts" in stack or "one_part" in stack)
+
+def test_lazy_binding_has_whole_stacks(steps):
+    stacks = mixprof_stacks(steps["lazy"].data)
+    assert_known([stacks], {"plt": SCENARIOS["plt"]})
+    assert sum(n for stack, n in stacks.items() if "plt" in stack[:-2]) > 50
 
 
 def test_managed_methods_get_stacks_and_ipc(steps):

@@ -2,14 +2,12 @@
  * Work whose counts are known.
  *
  * - split ROUNDS COUNT: each round, three_parts() runs 3 * COUNT instructions and one_part() COUNT.
- * - signal ROUNDS COUNT: the same inside a signal handler.
  * - spin SECONDS: split until it has used that much CPU time.
  * - faults PAGES: faults in three_parts_of_faults() and one_part_of_faults(); prints its total.
  * - misses STEPS: chase() misses the cache at every step, and one_part() never.
  * - tick: interrupts CPU 0 every 50 microseconds until it is killed.
  */
 #include <linux/perf_event.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,20 +54,6 @@ FRAME void split(void)
 		three_parts();
 		one_part();
 	}
-	NO_TAIL_CALL();
-}
-
-FRAME void handler(int number)
-{
-	(void)number;
-	split();
-	NO_TAIL_CALL();
-}
-
-FRAME void interrupted(void)
-{
-	signal(SIGUSR1, handler);
-	kill(getpid(), SIGUSR1);
 	NO_TAIL_CALL();
 }
 
@@ -161,8 +145,6 @@ int main(int argc, char **argv)
 	}
 	if (strcmp(mode, "split") == 0) {
 		split();
-	} else if (strcmp(mode, "signal") == 0) {
-		interrupted();
 	} else if (strcmp(mode, "spin") == 0) {
 		while ((double)clock() < amount * CLOCKS_PER_SEC)
 			split();

@@ -239,6 +239,20 @@ static bool compact_fp(const struct architecture *architecture, const struct cfi
 	return fits(offset);
 }
 
+/*
+ * glibc's lazy-binding trampolines on arm64 leave the two words that the PLT pushed out of their
+ * frame. One is the return address, which cannot lie above the caller's stack pointer.
+ */
+static void enclose_return_address(const struct architecture *architecture,
+				   struct unwind_rule *rule)
+{
+	if (architecture->link != NO_REGISTER && rule->kind == UNWIND_RULE_SP && !rule->flags &&
+	    rule->return_offset == 8 && fits((int64_t)rule->cfa_offset + 16)) {
+		rule->cfa_offset += 16;
+		rule->return_offset = -8;
+	}
+}
+
 static struct unwind_rule compact_row(const struct architecture *architecture,
 				      const struct cfi_function *function,
 				      const struct cfi_row *row)
@@ -260,6 +274,7 @@ static struct unwind_rule compact_row(const struct architecture *architecture,
 		rule.flags |= UNWIND_RETURN_IN_LINK;
 	else
 		return complex;
+	enclose_return_address(architecture, &rule);
 	return rule;
 }
 
