@@ -60,7 +60,7 @@ MACHINE = {
     "too_fast": """setting perf_event_max_sample_rate 500
         record --unwind copy -e cpu-clock:u -F 5000 counted spin 0.4""",
     "throttled": """setting perf_event_max_sample_rate 500
-        record -e cpu-clock:u -c 200000 counted spin 0.3""",
+        record -e '{cpu-clock,page-faults}:uS' -c 200000 counted spin 0.3""",
     "full_disk": """mkdir /tmp/small && mount -t tmpfs -o size=96k small /tmp/small
         mixprof record --unwind copy -e cpu-clock:u -o /tmp/small/perf.data counted spin 2
         status=$?; cat /tmp/small/perf.data >full_disk.data; exit $status""",
@@ -223,6 +223,7 @@ def test_throttling_is_counted_stored_and_shown(machine):
     shown, stored = (int(re.search(r"(\d+) throttled", text)[1])
                      for text in (step.stderr, report.stdout + report.stderr))
     assert shown == stored > 0
+    assert "ratios to that may be too high" in report.stderr
 
 
 @both_back_ends

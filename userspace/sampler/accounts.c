@@ -15,6 +15,9 @@ void accounts_apply(struct accounts *accounts, struct event *event, uint64_t *gr
 
 	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_LOST_IN_RING)
 		accounts->lost += event->tally.amount;
+	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_THROTTLED)
+		accounts->has_throttled_group |=
+			plan->counters.requests.items[event->tally.counter].info.is_read;
 	if (event->kind != EVENT_SAMPLE || sample->counter >= plan->counters.requests.count)
 		return;
 
@@ -119,6 +122,12 @@ struct error *accounts_settle_counters(struct accounts *accounts, uint64_t time,
 			TRY(settle_count(accounts, i, totals[i].count, time, sink));
 		lost += totals[i].lost;
 	}
+	if (is_final && accounts->has_throttled_group)
+		TRY(sink_notice(
+			sink, time, 0,
+			"a group was throttled, and older kernels then stop only its first "
+			"event, so IPC and other ratios to that may be too high; sample less "
+			"often"));
 	/* A LOST record is written only before the next record, so the last may never come. */
 	return is_final ? send_increase(sink, time, TALLY_LOST_IN_RING, 0, &accounts->lost, lost)
 			: NULL;

@@ -12,6 +12,7 @@ struct accounts {
 	struct counter_totals totals[MAX_COUNTERS];
 	uint64_t counted[MAX_COUNTERS]; /* before scaling */
 	double scales[MAX_COUNTERS];    /* 0 unless the counter is being multiplexed */
+	bool has_throttled_group;
 	/* The divisor of the rate since `slowed_time`, and before it. 0 is 1. */
 	uint32_t slow_down;
 	uint32_t earlier_slow_down;
