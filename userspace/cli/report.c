@@ -23,10 +23,8 @@ static struct error *stream(struct report_request *request, struct output *outpu
 static bool filters_rows(const struct report_request *request)
 {
 	const struct text_options *text = &request->options.text;
-	bool has_functions = !text->keys.count;
+	bool has_functions = !text->keys.count || table_keys_have(&text->keys, KEY_FUNCTION);
 
-	for (size_t i = 0; i < text->keys.count; i++)
-		has_functions |= text->keys.items[i] == KEY_FUNCTION;
 	return request->exporter == &text_exporter && text->layout == TEXT_TABLE && has_functions &&
 	       !text->hides_totals && !request->options.view.is_relative;
 }

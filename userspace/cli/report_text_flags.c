@@ -140,11 +140,8 @@ static bool terminal_wants_color(void)
 
 static void add_key(struct table_keys *keys, enum table_key key)
 {
-	for (size_t i = 0; i < keys->count; i++) {
-		if (keys->items[i] == key)
-			return;
-	}
-	keys->items[keys->count++] = key;
+	if (!table_keys_have(keys, key))
+		keys->items[keys->count++] = key;
 }
 
 /* perf's -F: the columns of figures to show, and keys that come before those of --sort. */

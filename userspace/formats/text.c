@@ -133,8 +133,9 @@ static struct error *write_runtime(struct page *page, const struct profile *prof
 	page_print(page, STYLE_HEADING, "# Runtime");
 	page_end_line(page);
 	TRY(write_gc(page, profile));
-	page_print(page, STYLE_PLAIN, "  JIT        %s methods",
-		   format_count(runtime->counts[RUNTIME_JIT]).text);
+	page_print(page, STYLE_PLAIN, "  JIT        %s method%s",
+		   format_count(runtime->counts[RUNTIME_JIT]).text,
+		   runtime->counts[RUNTIME_JIT] == 1 ? "" : "s");
 	write_time_spent(page, profile, runtime->durations[RUNTIME_JIT]);
 	page_print(page, STYLE_PLAIN, ", %s of code", format_size(runtime->compiled_bytes).text);
 	page_end_line(page);

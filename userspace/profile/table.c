@@ -56,6 +56,15 @@ struct error *table_keys_parse(const char *text, struct table_keys *keys)
 	return NULL;
 }
 
+bool table_keys_have(const struct table_keys *keys, enum table_key key)
+{
+	for (size_t i = 0; i < keys->count; i++) {
+		if (keys->items[i] == key)
+			return true;
+	}
+	return false;
+}
+
 uint32_t table_keys_detail(const struct table_keys *keys)
 {
 	uint32_t detail = 0;
@@ -291,6 +300,8 @@ void table_describe(const struct table *table, const struct table_row *row, enum
 	case KEY_LINE:
 		if (*file)
 			return buffer_printf(out, "%s:%u", text_base_name(file), location->line);
+		if (table_keys_have(&table->keys, KEY_FUNCTION))
+			return buffer_printf(out, "-");
 		return buffer_printf(out, "%s:?", profile_string(profile, function->name));
 	default:
 		return buffer_printf(out, "%s", profile_string(profile, function->name));

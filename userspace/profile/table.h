@@ -26,6 +26,7 @@ struct table_keys {
 
 /* Reads names between commas, such as perf's "comm,dso,sym". */
 struct error *table_keys_parse(const char *text, struct table_keys *keys);
+bool table_keys_have(const struct table_keys *keys, enum table_key key);
 /* The detail that a profile must keep for these keys. */
 uint32_t table_keys_detail(const struct table_keys *keys);
 const char *table_key_title(enum table_key key);
