@@ -72,6 +72,8 @@ struct architecture {
 
 	/* How a stub that is one jump starts, where instructions vary in size. Else NULL. */
 	const char *stub_opcode;
+	/* How a function that keeps a frame pointer starts, if in only one way. Else NULL. */
+	const char *record_prologue;
 
 	/* False if the bytes are no instruction. NULL if this build has no decoder. */
 	bool (*decode)(const uint8_t *code, size_t size, struct instruction *out);

@@ -1,4 +1,5 @@
 /* Rules for the code of ELF files: from their CFI, and by analysis where they have none. */
+#include "common/clock.h"
 #include "unwind/analysis.h"
 #include "unwind/native_file.h"
 
@@ -11,6 +12,12 @@
 #define LARGE_GAP (256 << 10)
 #define LONGEST_PADDING 63
 #define MAX_ANALYSES 4096
+/* A page takes milliseconds, and a browser has tens of thousands. See is_left_to_frame_pointers().
+ */
+#define HUGE_GAP (4 << 20)
+#define ANALYSIS_INTERVAL (SECOND / 4)
+#define ANALYSIS_BURST 64
+#define TELLING_PROLOGUES 3
 #define CONTEXT_ROOT_RULE                                                                          \
 	((struct unwind_rule){ .kind = UNWIND_RULE_ROOT, .flags = UNWIND_NEVER_CALLS })
 
@@ -199,6 +206,34 @@ static void analyze_method(const struct target *target, const struct native_plac
 			      end - start, list);
 }
 
+static bool has_frame_records(const struct target *target, uint64_t start)
+{
+	const char *prologue = target->architecture->record_prologue;
+	uint8_t bytes[3 * UNWIND_PAGE_SIZE];
+	const uint8_t *at = bytes;
+
+	if (!prologue || !target_read(target, start, bytes, sizeof(bytes)))
+		return false;
+	for (int i = 0; at && i < TELLING_PROLOGUES; i++)
+		at = memmem(at + 1, bytes + sizeof(bytes) - at - 1, prologue, strlen(prologue));
+	return at;
+}
+
+/* Where functions keep frame pointers, analysis adds only their edges, so it is rationed. */
+static bool is_left_to_frame_pointers(const struct target *target, const struct native_place *place,
+				      uint64_t page)
+{
+	uint64_t *busy_until = &place->file->analysis_busy_until;
+
+	if (place->end - place->start < HUGE_GAP || gap_shape(target, place) != SHAPE_FUNCTIONS ||
+	    page < place->start + UNWIND_PAGE_SIZE)
+		return false;
+	if (*busy_until > target->time + ANALYSIS_BURST * ANALYSIS_INTERVAL)
+		return has_frame_records(target, page - UNWIND_PAGE_SIZE);
+	*busy_until = max_u64(*busy_until, target->time) + ANALYSIS_INTERVAL;
+	return false;
+}
+
 /* Adds rules from the analysis of the function, or of the page of the gap, that holds `start`. */
 static void add_analyzed_rules(const struct target *target, const struct native_place *place,
 			       uint64_t start, uint64_t end, struct span_list *list)
@@ -210,6 +245,13 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 		place->has_function ? place->end : min_u64(place->end, page + UNWIND_PAGE_SIZE);
 	span_vector *spans = hash_map_get(&file->analyzed, low - place->bias);
 
+	if (!spans && !place->has_function && is_left_to_frame_pointers(target, place, page)) {
+		struct unwind_rule guess = UNWIND_FRAME_POINTER_RULE;
+
+		guess.flags |= UNWIND_GUESSED;
+		span_list_add(list, start, end, guess);
+		return;
+	}
 	if (!spans) {
 		CLEANUP(span_list_deinit) struct span_list found = { .end = high - low };
 

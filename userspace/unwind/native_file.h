@@ -34,6 +34,7 @@ struct native_file {
 	struct lazy_bytes *eh_frame_header;
 	struct cfi_table tables[TABLE_COUNT];
 	bool is_loaded[TABLE_COUNT];
+	uint64_t analysis_busy_until; /* in sample time; runs ahead as pages are analysed */
 	struct hash_map analyzed; /* the start of a method, gap or page of a gap -> span_vector */
 };
 

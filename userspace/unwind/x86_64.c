@@ -205,7 +205,8 @@ const struct architecture x86_64_architecture = {
 			 .fp_offset = 40 + 10 * 8,
 			 .cfa_offset = 40 + 15 * 8,
 			 .return_offset = 40 + 16 * 8 },
-	.stub_opcode = "\xff\x25", /* jmp [rip + ...] */
+	.stub_opcode = "\xff\x25",             /* jmp [rip + ...] */
+	.record_prologue = "\x55\x48\x89\xe5", /* push rbp; mov rbp, rsp */
 #ifdef __x86_64__
 	.decode = decode,
 #endif
