@@ -195,11 +195,11 @@ def test_attaching_gives_the_names_and_shares_of_launching(version):
     assert frames_of(spinning[0]) == frames_of(spinning[1])
 
 
-def attach_five_times(version, calls):
+def attach_five_times(version, *churn):
     """Two recorders come and go during start-up. The others stay until the program ends."""
     with contextlib.ExitStack() as stack:
         mono = stack.enter_context(background(*mono_command(version), build_mono("Churn.cs"),
-                                              "both", "0", calls, "gc", **PIPES))
+                                              "both", "0", *churn, **PIPES))
         recorders = []
         for turn in range(5):
             recorders.append(stack.enter_context(background(
@@ -218,8 +218,9 @@ def attach_five_times(version, calls):
 
 def test_attaching_many_times_harms_nothing_and_names_nothing_wrongly():
     right = 0
-    for number in range(12 if THOROUGH else 2):
-        attach_five_times(("6.8", "6.12", "host")[number % 3], (6000, 50, 700, 3000)[number % 4])
+    for number in range(10 if THOROUGH else 2):
+        attach_five_times(("6.8", "6.12", "host")[number % 3],
+                          *([2000], [50, "gc"], [700], [700, "gc"])[number % 4])
         for turn in range(5):
             named, wrong = judge_generations(f"{turn}.data")
             Path(f"{turn}.data").unlink()

@@ -30,7 +30,7 @@ struct domain {
 	uint64_t address;
 	uint32_t slot;
 	uint32_t serial;
-	uint64_t seen_time; /* when the last scan that found it began */
+	uint64_t seen_time; /* when it was last known to be there; none of its loads is later */
 
 	/* Unless a dynamic method was swapped for another, the table is the same while these are.
 	 */
@@ -311,7 +311,6 @@ static struct error *commit(struct scan *scan, struct domain *domain, struct fin
 {
 	CLEANUP(hash_map_deinit) struct hash_map dynamic = {};
 	struct mono_table *table = scan->table;
-	uint64_t now = clock_now();
 
 	vector_for_each(candidate, &findings->candidates) {
 		const struct entry *entry = &candidate->entry;
@@ -330,7 +329,8 @@ static struct error *commit(struct scan *scan, struct domain *domain, struct fin
 				     : remember(&domain->settled, entry->info, entry->start));
 		table->entry_count += !is_dynamic;
 		TRY(announce(scan, entry, (char *)findings->names.data + candidate->name,
-			     is_dynamic ? now : table->quiet_since));
+			     is_dynamic ? domain->seen_time
+					: min_u64(table->quiet_since, domain->seen_time)));
 	}
 	TRY(retire(scan, &domain->dynamic, &dynamic, previous_time));
 	hash_map_deinit(&domain->dynamic);
@@ -434,7 +434,13 @@ static struct error *scan_domain(struct scan *scan, struct domain *domain)
 		remote_stop_caching(table->remote);
 		TRY(error);
 	}
-	if (!is_read || !confirm_candidates(table, domain, &findings)) {
+
+	/* What is there both before and after this moment was there at it. */
+	uint64_t now = clock_now();
+
+	if (is_read && confirm_candidates(table, domain, &findings)) {
+		domain->seen_time = now;
+	} else {
 		findings.candidates.count = 0;
 		findings.is_partial = true;
 	}
