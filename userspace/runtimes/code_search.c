@@ -222,6 +222,8 @@ struct error *code_files_take_marker(struct jit_process *process, const struct e
 		files->marker_time = target->start_time ? mapping->time : 0;
 		name[-1] = '\0';
 		code_files_restart(files, file, -1);
+		/* An earlier sample may have led to the file before its clock could be known. */
+		files->newest_time = 0;
 		TRY(search_here(process, file, name == path + 1 ? "/" : path, name));
 		if (file->fd >= 0)
 			return NULL;
