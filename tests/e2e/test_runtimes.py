@@ -214,6 +214,18 @@ def test_a_map_that_the_user_asked_for_is_kept(prefix, flags):
     perf_map().unlink()
 
 
+def test_a_map_that_mixprof_caused_gives_back_its_space():
+    script = """if True:
+        import os, time
+        for number in range(2000):
+            exec(compile("pass", f"{number:050000}", "exec"))
+        end = time.monotonic() + 60
+        while (usage := os.stat(f"/tmp/perf-{os.getpid()}.map")).st_blocks * 512 > 64 << 20:
+            assert time.monotonic() < end
+        print(usage.st_size)"""
+    assert int(mixprof(*RECORD, "--", installed.python_313(), "-c", script).stdout) > 10**8
+
+
 def test_short_scripts_leave_nothing():
     script = f"for i in 1 2 3; do {installed.python_313()} -c pass & echo $!; node -e 0 & echo $!;"
     pids = mixprof(*RECORD, "--", "sh", "-c", script + "wait; done").stdout.split()
