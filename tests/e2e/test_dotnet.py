@@ -155,8 +155,10 @@ def test_a_loop_that_is_replaced_and_never_ends_has_whole_stacks(version):
 def test_attaching_again_and_again_harms_nothing(version):
     """Five times a process: once during start-up, then amid collections and unloads."""
     calls = collections.Counter()
-    for delay in (0, 0.01, 0.02, 0.04, 0.08) if os.environ.get("MIXPROF_THOROUGH") else (0, 0.04):
-        with background(*churn(version), "mixed", 0, stdin=subprocess.PIPE, text=True,
+    rounds = [(0, "mixed"), (0.04, "collectible"), (0.01, "collectible"), (0.02, "mixed"),
+              (0.08, "mixed")]
+    for delay, mode in rounds if os.environ.get("MIXPROF_THOROUGH") else rounds[:2]:
+        with background(*churn(version), mode, 0, stdin=subprocess.PIPE, text=True,
                         stdout=subprocess.PIPE) as process, contextlib.ExitStack() as recorders:
             time.sleep(delay)
             mixprof("record", "-p", process.pid, "--duration", 0.2)
@@ -169,6 +171,16 @@ def test_attaching_again_and_again_harms_nothing(version):
                 calls += made_methods(mixprof_stacks(f"{number}.data"))
             assert_exits_normally(process)
     assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call), minimum=20)
+
+
+def test_a_process_that_keeps_unloading_assemblies_is_not_asked_for_a_rundown():
+    with running(*churn(10), "collectible", 0) as process:
+        log = attach(process.pid, 0.5)
+        assert_exits_normally(process)
+    stacks = mixprof_stacks()
+    assert any(":Made_" in frame for stack in stacks for frame in stack)
+    # On a starved machine it may pause for long enough to be asked.
+    assert ("keeps unloading" in log) != any("Churn:Main (string[])" in stack for stack in stacks)
 
 
 def test_a_container_with_its_own_pids_tmp_and_clock():

@@ -2,6 +2,7 @@
 // calls Marker.Spin<N % 4>, so any sample shows whether its name is the right one.
 //
 // Usage: CodeChurn dynamic|collectible|mixed SECONDS. With 0 seconds it runs until its input ends.
+// "mixed" is "dynamic" beside a thread that allocates.
 using System;
 using System.Diagnostics;
 using System.Reflection;
@@ -93,7 +94,7 @@ static class Churn
         Console.WriteLine("ready");
         var clock = Stopwatch.StartNew();
         for (int number = 1; seconds == 0 ? !inputEnded : clock.Elapsed.TotalSeconds < seconds; number++) {
-            RunOnce(mode == "dynamic" || (mode == "mixed" && number % 3 != 0), number);
+            RunOnce(mode != "collectible", number);
             for (int pass = 0; pass < 3; pass++) {
                 GC.Collect();
                 GC.WaitForPendingFinalizers();

@@ -367,6 +367,12 @@ static struct error *add_rundown_event(struct clr_decoder *decoder, struct nettr
 	}
 }
 
+bool clr_event_unloads_assembly(const struct nettrace_event *event)
+{
+	return event->provider == NETTRACE_RUNTIME &&
+	       (event->id == ASSEMBLY_UNLOAD || event->id == MODULE_UNLOAD);
+}
+
 struct error *clr_decoder_add(struct clr_decoder *decoder, struct nettrace_event *event)
 {
 	if (event->provider == NETTRACE_RUNTIME)

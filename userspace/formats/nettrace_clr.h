@@ -13,6 +13,8 @@
 /* The ids of the runtime provider's events that the decoder uses, and then 0. */
 extern const uint32_t clr_decoded_events[];
 
+bool clr_event_unloads_assembly(const struct nettrace_event *event);
+
 struct clr_decoder;
 
 struct error *clr_decoder_create(struct sink *sink, struct clr_decoder **out);

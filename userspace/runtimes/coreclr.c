@@ -193,6 +193,7 @@ static struct error *attach(struct coreclr *self)
 		.inner_pid = target->inner_pid,
 		.since = target->time,
 		.folder = -1,
+		.is_established = !target->start_time,
 	};
 	struct statvfs volume;
 
@@ -293,6 +294,11 @@ static struct error *explain_shortfall(struct coreclr *self)
 	if (status->failure == LINK_OVERFLOWED)
 		return target_notice(target, "managed frames may be unnamed: the runtime's events "
 					     "came faster than they could be processed");
+	if (status->failure == LINK_UNLOADING && !target->jitdump_path && !target->has_perf_map)
+		return target_notice(target,
+				     "methods from before the recording are unnamed: it keeps "
+				     "unloading assemblies, and a runtime that lists its methods "
+				     "meanwhile can crash; start it under 'mixprof record --'");
 	if (status->watched_since || target->jitdump_path || target->has_perf_map)
 		return NULL;
 	if (self->off_switch)
@@ -392,15 +398,16 @@ static struct error *announce_listed(struct coreclr *self)
 static struct error *read_sessions(struct coreclr *self)
 {
 	struct target *target = self->target;
-	bool was_watched = self->status.watched_since;
+	bool was_complete = target->ignores_files;
 	bool is_drained = true;
 
 	/* Read first, so that it speaks of no bytes that have yet to be taken. */
 	self->status = link_status(self->link);
 	target->ignores_files = self->status.watched_since && !self->status.failure;
 	/* The code that a session leaves out is stubs, which have no frames. */
-	if (target->ignores_files && !was_watched)
-		TRY(target_set_frame_pointers(target, FRAME_POINTERS_IN_METHODS));
+	if (target->ignores_files != was_complete)
+		TRY(target_set_frame_pointers(target, was_complete ? FRAME_POINTERS_UNKNOWN
+								   : FRAME_POINTERS_IN_METHODS));
 	for (int kind = 0; kind < CHANNEL_COUNT && is_drained; kind++)
 		TRY(kind == CHANNEL_KEPT ? keep_trace(self) : feed(self, kind, &is_drained));
 

@@ -17,6 +17,8 @@
 #define HOLD_FOR_RUNDOWN (5 * SECOND)
 #define RETRY_INTERVAL (10 * MILLISECOND)
 #define LONGEST_START (500 * MILLISECOND)
+#define QUIET_TIME (400 * MILLISECOND)
+#define LONGEST_WAIT_FOR_QUIET (2 * SECOND)
 #define MAX_UNREAD (256 << 20)
 
 #define KEYWORD_GC 0x1
@@ -68,6 +70,8 @@ struct link {
 	int wake_fd;
 	struct channel channels[CHANNEL_COUNT];
 	bool is_old_runtime;
+	struct nettrace_parser *lookout; /* for unloads, until the rundown */
+	uint64_t quiet_since;
 
 	pthread_mutex_t lock; /* for the rest */
 	struct link_status status;
@@ -134,6 +138,8 @@ static void drain(struct link *link, struct channel *channel)
 
 	if (size < 0 && (errno == EAGAIN || errno == EINTR))
 		return;
+	if (size > 0 && link->lookout && channel == &link->channels[CHANNEL_METHODS])
+		error_destroy(nettrace_parser_feed(link->lookout, chunk, size));
 	if (size > 0 && store(link, channel, chunk, size))
 		return;
 	if (size > 0)
@@ -322,6 +328,30 @@ static enum start_up_stage read_start_up_stage(int pid)
 	return has_runtime && !has_assembly ? STAGE_NO_MANAGED_CODE : STAGE_UNKNOWN;
 }
 
+static struct error *note_unload(void *context, struct nettrace_event *event)
+{
+	struct link *link = context;
+
+	if (clr_event_unloads_assembly(event))
+		link->quiet_since = clock_now();
+	return NULL;
+}
+
+/*
+ * .NET 8 and 10 can crash if they unload a collectible assembly during a rundown. Nothing can hold
+ * unloads off, so a process that keeps making them is not asked for one.
+ */
+static bool await_quiet(struct link *link)
+{
+	uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_QUIET;
+
+	while (link->lookout && is_watching(link) && link->quiet_since + QUIET_TIME <= deadline &&
+	       pump(link, -1, link->quiet_since + QUIET_TIME))
+		continue;
+	nettrace_parser_destroy(take(link->lookout));
+	return link->quiet_since + QUIET_TIME <= deadline || fail(link, LINK_UNLOADING, 0);
+}
+
 /*
  * A rundown walks structures that the runtime builds as it starts, so it waits for the program's
  * first assembly. A single-file program maps none by name, and is given time instead.
@@ -333,7 +363,7 @@ static void list_methods(struct link *link)
 	while (is_watching(link) && read_start_up_stage(link->options.pid) != STAGE_RUNNING &&
 	       clock_now() < deadline && pump(link, -1, clock_now() + RETRY_INTERVAL))
 		continue;
-	if (is_watching(link) && start_session(link, CHANNEL_RUNDOWN))
+	if (await_quiet(link) && is_watching(link) && start_session(link, CHANNEL_RUNDOWN))
 		stop_session(link, CHANNEL_RUNDOWN);
 }
 
@@ -350,6 +380,7 @@ static void follow_process(struct link *link)
 	if (!start_session(link, CHANNEL_METHODS))
 		return;
 	set_time(link, &link->status.watched_since, clock_now());
+	link->quiet_since = clock_now();
 	bool has_older_methods = read_start_up_stage(link->options.pid) != STAGE_NO_MANAGED_CODE;
 
 	hold_code(link);
@@ -395,6 +426,7 @@ static void free_link(struct link *link)
 	close_pointer(&link->wake_fd);
 	close_pointer(&link->offered);
 	close_pointer(&link->status.code_fd);
+	nettrace_parser_destroy(link->lookout);
 	pthread_mutex_destroy(&link->lock);
 	free(link);
 }
@@ -416,6 +448,14 @@ struct error *link_create(const struct link_options *options, struct link **out)
 	link->options.folder = take_fd(&folder);
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		link->channels[kind].fd = -1;
+	struct error *error = options->is_established
+				      ? nettrace_parser_create(note_unload, link, &link->lookout)
+				      : NULL;
+
+	if (error) {
+		free_link(link);
+		return error;
+	}
 	int code = link->wake_fd < 0
 			   ? errno
 			   : thread_start(&link->thread, "mixprof-dotnet", run_link, link);

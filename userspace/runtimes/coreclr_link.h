@@ -31,6 +31,7 @@ enum link_failure {
 	LINK_NO_ANSWER,
 	LINK_REFUSED, /* the detail is the runtime's error code */
 	LINK_OVERFLOWED,
+	LINK_UNLOADING, /* it was not safe to list the older methods */
 };
 
 struct link_status {
@@ -49,6 +50,7 @@ struct link_options {
 	int folder; /* holds the runtime's socket; the link closes it. -1 to await link_offer(). */
 	uint64_t since; /* the stream waits here for the names of existing methods */
 	bool keeps_trace;
+	bool is_established; /* the process is older than the recording */
 };
 
 struct link;
