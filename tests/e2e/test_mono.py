@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (MIXPROF, TRUNCATED, assert_share, background, both_views, build_mono, mixprof,
-                     mixprof_stacks, perf_samples, run, summary, wait_until)
+from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views,
+                     build_mono, mixprof, mixprof_stacks, perf_samples, run, summary, wait_until)
 from known_stacks import MONO, SCENARIOS, assert_known_stacks, program_method
 from mono_files import HOOK, hook_environment, large_source, mono_command, only, read_loads
 
@@ -62,7 +62,9 @@ def judge_generations(path="perf.data"):
 
 @pytest.mark.parametrize("version, unwind", [
     ("6.8", "bpf"), ("6.8", "copy"), ("6.12", "bpf"), ("boehm", "bpf"), ("host", "bpf")])
-def test_known_stacks(version, unwind):
+def test_known_stacks(version, unwind, monkeypatch):
+    # A stack copy cannot hold the frame of Boehm's parallel marker, as docs/mono.md says.
+    monkeypatch.setenv("GC_MARKERS", "1")
     result = record("--unwind", unwind, "--", *mono_command(version), build_mono("KnownStacks.cs"),
                     "1.5")
     assert not NO_HOOK.search(result.stderr)
@@ -112,6 +114,25 @@ def test_a_report_has_the_runtimes_own_counts(version):
     assert runtime["counts"]["domain_unload"] == runtime["counts"]["assembly_unload"] == 1
     assert runtime["jit"]["count"] and runtime["counts"]["aot_load"] and runtime["heap"]
     assert "GC pauses" in mixprof("report").stdout
+
+
+def test_lines_are_those_of_the_source():
+    record("--lines", "--", "mono", build_mono("KnownStacks.cs", "-debug"), "0.3", "plain")
+    row = next(line for line in mixprof("report", "--lines").stdout.splitlines() if SPIN in line)
+    number = int(re.search(r"KnownStacks\.cs:(\d+)", row)[1])
+    source = (WORKLOADS / "KnownStacks.cs").read_text().splitlines()
+    assert any(" Spin(" in line for line in source[number - 7:number])
+
+
+def test_a_build_tool_and_the_compiler_that_it_starts_are_whole():
+    Path("build.proj").write_text(
+        '<Project xmlns="http://schemas.microsoft.com/developer/msbuild/2003"><Target Name="All">'
+        f'<Exec Command="mcs -target:library {large_source(20)}"/></Target></Project>')
+    record("--", "xbuild", "build.proj")
+    for stacks in both_views():
+        assert_share(stacks, lambda stack: TRUNCATED not in stack, 0.99)
+        assert {"Mono.CSharp.Driver:Main (string[])",
+                "Mono.XBuild.CommandLine.MainClass:Main (string[])"} <= frames_of(stacks)
 
 
 def test_the_settings_of_env_load_the_hook():

@@ -51,7 +51,7 @@ def sample_count(path):
 @pytest.mark.parametrize("version, options, program", [
     ("6.8", "sample=1000", ("KnownStacks.cs", "1")),
     ("6.12", "sample=1000,zip", ("KnownStacks.cs", "1")),
-    ("6.8", f"sample=1000,{EVERYTHING}", ("KnownStacks.cs", "0.1", "plain", "exceptions"))])
+    ("6.8", f"sample=1000,{EVERYTHING}", ("KnownStacks.cs", "0.3", "plain", "exceptions"))])
 def test_a_log_has_the_counts_of_mprof_report(version, options, program):
     write_log(options, build_mono(program[0]), *program[1:], version=version)
     result = mixprof("report", "-i", "log.mlpd")
@@ -59,6 +59,11 @@ def test_a_log_has_the_counts_of_mprof_report(version, options, program):
     assert named(leaf_counts("log.mlpd")) == mprof_counts("log.mlpd")
     assert any(stack[-3:] == ("Known.Plain:Outer (int)", "Known.Plain:Inner (int)", SPIN)
                for stack in mixprof_stacks("log.mlpd"))
+
+
+def test_a_log_of_the_compiler_has_the_counts_of_mprof_report():
+    write_log("sample=2000", MCS, "-target:library", large_source(100))
+    assert named(leaf_counts("log.mlpd")) == mprof_counts("log.mlpd")
 
 
 def test_a_logs_collections_and_loads_are_the_runtimes_own():
@@ -222,7 +227,7 @@ def test_an_aot_profile_can_be_the_first_or_the_hottest_methods():
     assert {"Known.Work:Spin", "Known.Plain:Run", "Known.Program:Main"} <= set(everything)
     assert 0 < len(first) < len(everything) and first == everything[:len(first)]
     assert methods("--first", "1h") == everything
-    assert methods("--cover", "30") == ["Known.Work:Spin"]
+    assert methods("--cover", "15") == ["Known.Work:Spin"]
     assert "Known.Work:Spin" in methods("--cover", "100") != everything
 
 

@@ -1,8 +1,11 @@
 #include "formats/mlpd_names.h"
 
+#include "common/clock.h"
+
 /* The file gives no end for a native function, and mprof-report allows it this much. */
 #define LARGEST_FUNCTION 4096
 #define REPORT_HASH_SIZE 9371
+#define ALIAS_INTERVAL MILLISECOND /* too short to free code and reuse its place */
 #define MAX_CANDIDATES 65536
 
 static int compare_code(const void *left, const void *right)
@@ -46,6 +49,7 @@ void mlpd_names_deinit(struct mlpd_names *names)
 	hash_map_deinit(&names->by_pointer);
 }
 
+/* Of several names for one address, mprof-report takes the first in its hash table. */
 static uint64_t report_order(const struct mlpd_code *method)
 {
 	return (method->pointer >> 2 & 0xffff) % REPORT_HASH_SIZE;
@@ -56,14 +60,17 @@ static bool is_same_code(const struct mlpd_code *a, const struct mlpd_code *b)
 	return a->start == b->start && a->size == b->size;
 }
 
-/* Mono announces a wrapper or shared generic code under each of its names, one after the other. */
+/* Mono announces a wrapper or shared generic code under each of its names. */
 static bool is_alias(const struct mlpd_code *a, const struct mlpd_code *b)
 {
 	const char *names[] = { strrchr(a->name, ':'), strrchr(b->name, ':') };
 	size_t length = names[0] ? strcspn(names[0], "< ") : 0;
 
-	return is_same_code(a, b) && names[0] && names[1] && length == strcspn(names[1], "< ") &&
-	       memcmp(names[0], names[1], length) == 0;
+	if (!is_same_code(a, b))
+		return false;
+	return max_u64(a->time, b->time) - min_u64(a->time, b->time) < ALIAS_INTERVAL ||
+	       (names[0] && names[1] && length == strcspn(names[1], "< ") &&
+		memcmp(names[0], names[1], length) == 0);
 }
 
 static bool is_better(const struct mlpd_code *method, const struct mlpd_code *best, uint64_t time)

@@ -20,6 +20,6 @@ struct mlpd_names {
 struct error *mlpd_names_init(struct mlpd_names *names, struct mlpd_log *log);
 void mlpd_names_deinit(struct mlpd_names *names);
 
-/* The method that stands at an address of ours is the log's `address - MLPD_METHOD_BASE`th. */
+/* Fills in the sample's frames, leaf first. A method is MLPD_METHOD_BASE plus its index. */
 struct error *mlpd_names_stack(const struct mlpd_names *names, const struct mlpd_sample *sample,
 			       u64_vector *addresses);
