@@ -99,8 +99,10 @@ def test_each_event_is_a_type_of_its_own_and_flags_override_labels(server):
 
 
 def test_a_profile_past_the_limits_is_split_and_deep_stacks_keep_their_leaves(server):
-    push_command(server, "-e", "page-faults", "-c", 1, "-m", "32M", "--max-stack", 2000,
-                 build_native("distinct_stacks.c"), 15, 1500)
+    # With no stack copies, all of the samples fit in the ring and the queue.
+    push_command(server, "-e", "page-faults", "-c", 1, "-m", "8M", "--unwind", "fp",
+                 "--max-stack", 2000,
+                 build_native("distinct_stacks.c", "-fno-omit-frame-pointer"), 14, 1500)
     stacks = pushed_stacks(server)
     assert sum(stacks.values()) == summary("out")["events"][0]["period"]
     assert len(stacks) > pyroscope.MAX_STACKS
