@@ -32,7 +32,8 @@ struct module_entry {
 	struct elf_file *file;
 	struct elf_file *debug;
 	struct elf_symbols *elf_symbols;
-	struct go_table go; /* read with `elf_symbols` */
+	struct go_table go; /* this and the next are read with `elf_symbols` */
+	struct extent plt_bounds;
 	struct source_lines *lines;
 	struct kernel_module *kernel;
 	struct hash_map symbols; /* those that were asked for */

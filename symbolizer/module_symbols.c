@@ -134,6 +134,7 @@ static bool load_symbols(struct module_table *table, struct module_entry *entry)
 	if (elf_file_has_changed(entry->file))
 		return false;
 	entry->go = go_table_of(entry->file->elf, entry->file->fd);
+	entry->plt_bounds = plt_bounds(entry->file);
 	entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
 	if (!entry->elf_symbols)
 		return false;
@@ -167,7 +168,8 @@ const struct symbol *module_file_symbol(struct module_table *table, struct modul
 		return NULL;
 	bool is_stub = !elf_symbols_find(entry->elf_symbols, address, &extent);
 
-	if (is_stub && !plt_find(entry->file, address, &extent))
+	if (is_stub && (address < entry->plt_bounds.start || address >= entry->plt_bounds.end ||
+			!plt_find(entry->file, address, &extent)))
 		return go_symbol(table, entry, offset, address);
 	uint64_t start = offset - (address - extent.start);
 	uint64_t size = extent.end - extent.start;

@@ -27,6 +27,20 @@ static bool find_section(const struct elf_file *file, uint64_t address, GElf_Shd
 	return false;
 }
 
+struct extent plt_bounds(const struct elf_file *file)
+{
+	struct extent bounds = { UINT64_MAX, 0 };
+	GElf_Shdr header;
+
+	for (size_t i = 0; i < ARRAY_SIZE(stub_sections); i++) {
+		if (!elf_file_section(file, stub_sections[i], &header))
+			continue;
+		bounds.start = min_u64(bounds.start, header.sh_addr);
+		bounds.end = max_u64(bounds.end, header.sh_addr + header.sh_size);
+	}
+	return bounds;
+}
+
 bool plt_find(const struct elf_file *file, uint64_t address, struct extent *extent)
 {
 	const struct plt_format *format = format_of(file);

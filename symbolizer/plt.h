@@ -3,6 +3,8 @@
 
 #include "symbolizer/elf_symbols.h"
 
+/* A range of link-time addresses that holds every stub. */
+struct extent plt_bounds(const struct elf_file *file);
 /* The stub that holds a link-time address. */
 bool plt_find(const struct elf_file *file, uint64_t address, struct extent *extent);
 /* Appends "TARGET@plt", or ".plt" for the code that the stubs share. */

@@ -42,6 +42,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (uint64_t offset = 0; offset < min_u64(size, MAX_SIZE); offset += STRIDE)
 		look_up(symbolizer, BASE + offset);
 	for (uint64_t page = BASE; page < BASE + MAX_SIZE; page += UNWIND_PAGE_SIZE)
-		error_destroy(unwinder_page_rows(unwinder, PID, 1, page, &rows));
+		error_destroy(unwinder_page_rows(unwinder, PID, 1, page, 0, &rows));
 	return 0;
 }

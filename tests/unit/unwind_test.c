@@ -129,7 +129,7 @@ static void compare_with_libdw(enum arch arch, const char *path)
 
 	for (uint64_t page = fixture.text.p_offset & -UNWIND_PAGE_SIZE;
 	     page < fixture.text.p_offset + fixture.text.p_filesz; page += UNWIND_PAGE_SIZE) {
-		REQUIRE_OK(unwinder_page_rows(fixture.unwinder, PID, 2, BASE + page, &rows));
+		REQUIRE_OK(unwinder_page_rows(fixture.unwinder, PID, 2, BASE + page, 0, &rows));
 		for (size_t i = 0; i < 2 * rows.count; i++) {
 			const struct unwind_row *row = &rows.items[i / 2];
 			uint64_t offset = page + (i % 2 ? row->last : row->first);

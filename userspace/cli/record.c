@@ -161,6 +161,7 @@ static struct error *record(struct recording *recording, int *status)
 	TRY(session_create(&recording->sampling.options, &session));
 	TRY(open_output(&recording->file, &fd));
 	sampling_catch_signals();
+	sampling_raise_priority();
 	recording->file.fd = fd;
 	recording->file.build_id_cache = cli_build_id_cache();
 	recording->file.cache_owner = cli_invoking_user();

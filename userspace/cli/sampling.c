@@ -3,12 +3,14 @@
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "common/clock.h"
 #include "sampler/counters.h"
 #include "sampler/cpu_list.h"
 
 #define LARGEST_RING (UINT64_C(1) << 30)
+#define FOREGROUND_NICENESS (-5)
 
 static volatile sig_atomic_t is_interrupted;
 
@@ -211,6 +213,14 @@ void sampling_catch_signals(void)
 	/* A closed pipe or a file-size limit should be a write error with a message. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
+}
+
+void sampling_raise_priority(void)
+{
+	int niceness = getpriority(PRIO_PROCESS, gettid());
+
+	if (niceness == 0)
+		setpriority(PRIO_PROCESS, gettid(), FOREGROUND_NICENESS);
 }
 
 bool sampling_is_interrupted(void)

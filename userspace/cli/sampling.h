@@ -86,3 +86,8 @@ struct error *sampling_finish_options(struct sampling *sampling, int argc, char 
 /* From here on SIGINT, SIGTERM and SIGHUP only ask for a stop. Call it after session_create(). */
 void sampling_catch_signals(void);
 bool sampling_is_interrupted(void);
+/*
+ * Lets this thread keep up on an overloaded machine, if it may and the user has not chosen a
+ * niceness. Call it after session_create(), or the command would inherit it.
+ */
+void sampling_raise_priority(void);

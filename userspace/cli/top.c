@@ -207,6 +207,7 @@ static struct error *show(struct top *top, int *status)
 	take_screen(top);
 	TRY(session_create(&top->sampling.options, &session));
 	sampling_catch_signals();
+	sampling_raise_priority();
 	TRY(session_start(session, counter));
 
 	OWNED(error) failure = watch(top, session);

@@ -47,7 +47,7 @@ static uint64_t write_run(struct rule_store *store, const unwind_row_vector *row
 }
 
 /* Rows are overwritten in order, so a run is whole while its first row is. */
-static bool is_whole(const struct rule_store *store, uint64_t run)
+bool rule_store_is_whole(const struct rule_store *store, uint64_t run)
 {
 	return run && STAMP_OF(store->cache->rows[RUN_FIRST(run) % CACHE_ROWS]) == STAMP_OF(run);
 }
@@ -60,10 +60,20 @@ static struct cache_entry *choose_way(struct rule_store *store, uint64_t key)
 	for (struct cache_entry *way = ways; way < ways + CACHE_WAYS; way++) {
 		if ((way->proof ^ way->run) == key)
 			return way;
-		if (!is_whole(store, way->run))
+		if (!rule_store_is_whole(store, way->run))
 			vacant = way;
 	}
 	return vacant ?: &ways[store->victim++ % CACHE_WAYS];
+}
+
+void rule_store_link(struct rule_store *store, uint64_t address_space, uint64_t address,
+		     uint64_t run)
+{
+	uint64_t key = page_key(address_space, address);
+	struct cache_entry *way = choose_way(store, key);
+
+	publish(&way->run, run);
+	publish(&way->proof, run ^ key);
 }
 
 struct error *rule_store_install(struct rule_store *store, uint64_t address_space, uint64_t address,
@@ -76,14 +86,10 @@ struct error *rule_store_install(struct rule_store *store, uint64_t address_spac
 		&store->runs, hash_bytes(rows->items, rows->count * sizeof(*rows->items)));
 
 	TRY_ALLOC(shared);
-	if (!is_whole(store, shared->number))
+	if (!rule_store_is_whole(store, shared->number))
 		shared->number = write_run(store, rows);
 
-	uint64_t key = page_key(address_space, address);
-	struct cache_entry *way = choose_way(store, key);
-
-	publish(&way->run, shared->number);
-	publish(&way->proof, shared->number ^ key);
+	rule_store_link(store, address_space, address, shared->number);
 	return NULL;
 }
 
@@ -107,7 +113,7 @@ void rule_store_evict(struct rule_store *store, uint64_t address_space, uint64_t
 
 bool rule_store_covers(const struct rule_store *store, uint64_t run, uint32_t first, uint32_t last)
 {
-	if (!is_whole(store, run))
+	if (!rule_store_is_whole(store, run))
 		return true; /* no telling what the memos hold */
 	for (uint64_t i = 0; i < RUN_COUNT(run); i++) {
 		uint64_t row = store->cache->rows[(RUN_FIRST(run) + i) % CACHE_ROWS];

@@ -19,6 +19,11 @@ void rule_store_deinit(struct rule_store *store);
 /* Makes `rows`, of which there is at least one, those of the page that holds `address`. */
 struct error *rule_store_install(struct rule_store *store, uint64_t address_space, uint64_t address,
 				 const unwind_row_vector *rows);
+/* Makes the run of another page that of this one too. */
+void rule_store_link(struct rule_store *store, uint64_t address_space, uint64_t address,
+		     uint64_t run);
+/* Whether none of a run's rows has been overwritten. */
+bool rule_store_is_whole(const struct rule_store *store, uint64_t run);
 /* The run of the page that holds `address`, or 0. */
 uint64_t rule_store_find(const struct rule_store *store, uint64_t address_space, uint64_t address);
 /* Samples taken after this returns do not use the page's rules. Its run stays readable. */

@@ -15,6 +15,7 @@
 #define PROBATION_TIME (5 * SECOND)
 #define CHURN_MEMORY (60 * SECOND)
 #define PAGES_TRACKED (CACHE_BUCKETS * CACHE_WAYS * 2)
+#define PAGES_SHARED 16384
 
 /* Rules that samples up to a time may have used after their code was gone. */
 struct stale_page {
@@ -39,7 +40,8 @@ struct teacher {
 	struct unwinder *unwinder;
 	bool is_thrifty;
 	struct rule_store store;
-	struct hash_map pupils; /* by pid */
+	struct hash_map pupils;      /* by pid */
+	struct hash_map shared_runs; /* by the identity of a page */
 	size_t tracked_pages;
 	uint64_t last_sweep;
 	unwind_row_vector rows;
@@ -235,31 +237,70 @@ static bool has_missed_enough(struct pupil *pupil, uint64_t page)
 	return true;
 }
 
+/* Works the page's rules out and installs them. `run` is 0 if it has none. */
+static struct error *install_page(struct teacher *teacher, const struct event *event,
+				  uint64_t address, uint64_t *run)
+{
+	uint64_t address_space = event->sample.address_space;
+
+	*run = 0;
+	if (unwinder_rule(teacher->unwinder, event->pid, event->time, address).kind ==
+	    UNWIND_RULE_NONE)
+		return NULL;
+	TRY(unwinder_page_rows(teacher->unwinder, event->pid, event->time, page_of(address),
+			       address, &teacher->rows));
+	if (!teacher->rows.count)
+		return NULL;
+	TRY(rule_store_install(&teacher->store, address_space, address, &teacher->rows));
+	*run = rule_store_find(&teacher->store, address_space, address);
+	return NULL;
+}
+
+/* The run that another process was taught for the same page of a file, or 0. */
+static uint64_t find_shared_run(const struct teacher *teacher, uint64_t identity, uint64_t address)
+{
+	const struct hash_entry *shared = hash_map_find(&teacher->shared_runs, identity);
+
+	if (!shared || !rule_store_is_whole(&teacher->store, shared->number) ||
+	    !cache_search_run(teacher->store.cache, shared->number, address))
+		return 0;
+	return shared->number;
+}
+
+static struct error *store_run(struct hash_map *runs, uint64_t key, uint64_t run)
+{
+	struct hash_entry *entry = hash_map_insert(runs, key);
+
+	TRY_ALLOC(entry);
+	entry->number = run;
+	return NULL;
+}
+
 static struct error *teach(struct teacher *teacher, struct pupil *pupil, const struct event *event,
 			   uint64_t address)
 {
-	const struct hash_entry *probation = hash_map_find(&pupil->probation, page_of(address));
-	struct rule_store *store = &teacher->store;
+	uint64_t page = page_of(address);
+	const struct hash_entry *probation = hash_map_find(&pupil->probation, page);
 
 	if ((probation && event->time < probation->number) ||
-	    cache_find_rule(store->cache, pupil->address_space, address) ||
-	    (teacher->is_thrifty && !has_missed_enough(pupil, page_of(address))) ||
-	    unwinder_rule(teacher->unwinder, event->pid, event->time, address).kind ==
-		    UNWIND_RULE_NONE)
-		return NULL;
-	TRY(unwinder_page_rows(teacher->unwinder, event->pid, event->time, page_of(address),
-			       &teacher->rows));
-	if (!teacher->rows.count)
+	    cache_find_rule(teacher->store.cache, pupil->address_space, address))
 		return NULL;
 
-	size_t pages = pupil->runs.count;
-	struct hash_entry *entry = hash_map_insert(&pupil->runs, page_of(address));
+	uint64_t identity =
+		unwinder_page_identity(teacher->unwinder, event->pid, event->time, page);
+	uint64_t run = find_shared_run(teacher, identity, address);
 
-	TRY_ALLOC(entry);
-	teacher->tracked_pages += pupil->runs.count - pages;
-	TRY(rule_store_install(store, pupil->address_space, address, &teacher->rows));
-	entry->number = rule_store_find(store, pupil->address_space, address);
-	return NULL;
+	if (run)
+		rule_store_link(&teacher->store, pupil->address_space, address, run);
+	else if (!teacher->is_thrifty || has_missed_enough(pupil, page))
+		TRY(install_page(teacher, event, address, &run));
+	if (!run)
+		return NULL;
+	teacher->tracked_pages += !hash_map_find(&pupil->runs, page);
+	TRY(store_run(&pupil->runs, page, run));
+	if (teacher->shared_runs.count >= PAGES_SHARED)
+		hash_map_deinit(&teacher->shared_runs);
+	return identity ? store_run(&teacher->shared_runs, identity, run) : NULL;
 }
 
 static struct error *learn_from(struct teacher *teacher, struct event *event)
@@ -322,6 +363,7 @@ static void teacher_destroy(struct sink *sink)
 	hash_map_for_each(entry, &teacher->pupils)
 		destroy_pupil(teacher, entry->pointer);
 	hash_map_deinit(&teacher->pupils);
+	hash_map_deinit(&teacher->shared_runs);
 	rule_store_deinit(&teacher->store);
 	vector_deinit(&teacher->rows);
 	free(teacher);

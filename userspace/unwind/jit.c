@@ -93,6 +93,8 @@ static const span_vector *code_spans(const struct target *target, struct loaded_
 void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,
 		   uint64_t end, struct span_list *list)
 {
+	if (!code->unwind.data && !span_list_insists(list, start, end))
+		return;
 	const span_vector *spans = code_spans(target, code);
 
 	if (spans)

@@ -10,10 +10,8 @@
 #define GAP_LEAD_IN 1024
 /* In a process that keeps frame pointers, a gap this large holds its runtime's generated code. */
 #define LARGE_GAP (256 << 10)
-#define LONGEST_PADDING 63
 #define MAX_ANALYSES 4096
-/* A page takes milliseconds, and a browser has tens of thousands. See is_left_to_frame_pointers().
- */
+/* Analysing a page takes milliseconds, and a browser has tens of thousands. */
 #define HUGE_GAP (4 << 20)
 #define ANALYSIS_INTERVAL (SECOND / 4)
 #define ANALYSIS_BURST 64
@@ -80,14 +78,25 @@ static void find_function(const struct target *target, struct module *module, ui
 	}
 }
 
+static struct native_file *file_of(const struct target *target, struct module *module)
+{
+	struct native_file *file =
+		module && module->kind != MODULE_KERNEL ? native_file_open(target, module) : NULL;
+
+	return file && file->segments.count ? file : NULL;
+}
+
+bool native_has_file(const struct target *target, struct module *module)
+{
+	return file_of(target, module);
+}
+
 bool native_locate(const struct target *target, const struct mapping *mapping, uint64_t address,
 		   struct native_place *out)
 {
-	struct native_file *file = NULL;
+	struct native_file *file = file_of(target, mapping->module);
 
-	if (mapping->module && mapping->module->kind != MODULE_KERNEL)
-		file = native_file_open(target, mapping->module);
-	if (!file || !file->segments.count)
+	if (!file)
 		return false;
 
 	uint64_t offset = address - mapping->start + mapping->offset;
@@ -234,17 +243,35 @@ static bool is_left_to_frame_pointers(const struct target *target, const struct 
 	return false;
 }
 
+/* Where the function, or the page of the gap, that holds `address` begins. */
+static uint64_t analysis_start(const struct native_place *place, uint64_t address)
+{
+	uint64_t page = address & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
+
+	return place->has_function ? place->start : max_u64(place->start, page);
+}
+
+/* Most gaps only align the next function. Looking into each would cost more than all the CFI. */
+static bool is_wanted(const struct native_place *place, uint64_t start, uint64_t end,
+		      const struct span_list *list)
+{
+	return span_list_insists(list, start, end) ||
+	       hash_map_get(&place->file->analyzed, analysis_start(place, start) - place->bias);
+}
+
 /* Adds rules from the analysis of the function, or of the page of the gap, that holds `start`. */
 static void add_analyzed_rules(const struct target *target, const struct native_place *place,
 			       uint64_t start, uint64_t end, struct span_list *list)
 {
 	struct native_file *file = place->file;
 	uint64_t page = start & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
-	uint64_t low = place->has_function ? place->start : max_u64(place->start, page);
+	uint64_t low = analysis_start(place, start);
 	uint64_t high =
 		place->has_function ? place->end : min_u64(place->end, page + UNWIND_PAGE_SIZE);
 	span_vector *spans = hash_map_get(&file->analyzed, low - place->bias);
 
+	if (!spans && !span_list_insists(list, start, end))
+		return;
 	if (!spans && !place->has_function && is_left_to_frame_pointers(target, place, page)) {
 		struct unwind_rule guess = UNWIND_FRAME_POINTER_RULE;
 
@@ -269,18 +296,6 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 	span_list_copy(list, spans, low, start, end);
 }
 
-/*
- * Most gaps only align the next function, and looking into each would cost more than all the CFI of
- * the page. So a page's rules leave a short one out until some frame has been found in it.
- */
-static bool is_presumed_padding(const struct native_place *place, uint64_t start,
-				const struct span_list *list)
-{
-	return list->end - list->start == UNWIND_PAGE_SIZE && !place->is_plt &&
-	       place->end - place->start <= LONGEST_PADDING &&
-	       !hash_map_get(&place->file->analyzed, start - place->bias);
-}
-
 void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
 		      uint64_t end, struct span_list *list)
 {
@@ -289,9 +304,8 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 	if (place->is_go) {
 		go_add_rules(&place->file->go, &place->go_function, place->bias, start, end, list);
 	} else if (!place->has_function) {
-		if (is_presumed_padding(place, start, list))
-			return;
-		bool is_root = end == place->end && starts_context(target, end);
+		bool is_root = end == place->end && is_wanted(place, start, end, list) &&
+			       starts_context(target, end);
 
 		if (place->is_code)
 			add_analyzed_rules(target, place, start, end - is_root, list);

@@ -49,7 +49,9 @@ struct native_place {
 	uint64_t end;
 };
 
-/* False unless the mapping is of a readable ELF file for the target's architecture. */
+/* Whether the module is a readable ELF file for the target's architecture. */
+bool native_has_file(const struct target *target, struct module *module);
+/* False unless the mapping is of such a file. */
 bool native_locate(const struct target *target, const struct mapping *mapping, uint64_t address,
 		   struct native_place *out);
 /* Adds the rules from `start` to `end`, which lie in the place and in one page. */

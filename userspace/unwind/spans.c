@@ -12,6 +12,7 @@ void span_list_reset(struct span_list *list, uint64_t start, uint64_t end)
 {
 	list->start = start;
 	list->end = end;
+	list->focus = 0;
 	list->spans.count = 0;
 	list->failed = false;
 }
@@ -20,11 +21,12 @@ void span_list_add(struct span_list *list, uint64_t start, uint64_t end, struct 
 {
 	struct span *last = list->spans.count ? &list->spans.items[list->spans.count - 1] : NULL;
 
-	start = max_u64(start, last ? last->end : list->start);
+	start = max_u64(start, list->spans.count ? last->end : list->start);
 	end = min_u64(end, list->end);
 	if (start >= end || rule.kind == UNWIND_RULE_NONE)
 		return;
-	if (last && last->end == start && memcmp(&last->rule, &rule, sizeof(rule)) == 0)
+	if (list->spans.count && last->end == start &&
+	    memcmp(&last->rule, &rule, sizeof(rule)) == 0)
 		last->end = end;
 	else if (!vector_push(&list->spans, (struct span){ start, end, rule }))
 		list->failed = true;

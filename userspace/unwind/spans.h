@@ -17,8 +17,14 @@ struct span_list {
 	uint64_t start;
 	uint64_t end;
 	span_vector spans;
-	bool failed; /* memory ran out */
+	uint64_t focus; /* if not 0, costly rules are wanted only for the code at this address */
+	bool failed;    /* memory ran out */
 };
+
+static inline bool span_list_insists(const struct span_list *list, uint64_t start, uint64_t end)
+{
+	return !list->focus || (list->focus >= start && list->focus < end);
+}
 
 void span_list_deinit(struct span_list *list);
 /* Empties the list, and keeps its storage. */

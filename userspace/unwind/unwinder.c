@@ -1,5 +1,7 @@
 #include "unwind/rule_cache.h"
 
+#include "common/hash.h"
+
 /* Keeps the scopes of modules apart from the generations of processes. */
 #define MODULE_SCOPE (UINT64_C(1) << 63 | UINT64_C(1) << 39)
 
@@ -87,8 +89,21 @@ struct unwind_rule unwinder_rule(struct unwinder *unwinder, int pid, uint64_t ti
 	return rule_at(unwinder, &target, target_mapping(&target, address), address);
 }
 
+uint64_t unwinder_page_identity(struct unwinder *unwinder, int pid, uint64_t time, uint64_t page)
+{
+	struct target target = { unwinder->symbolizer, unwinder->architecture, pid, time };
+	const struct mapping *mapping = target_mapping(&target, page);
+	if (!target.architecture || !mapping || mapping->end - page < UNWIND_PAGE_SIZE ||
+	    target_code(&target, page, page + UNWIND_PAGE_SIZE) ||
+	    !native_has_file(&target, mapping->module))
+		return 0;
+	return hash_combine(hash_combine(0, mapping->module->id),
+			    page - mapping->start + mapping->offset) |
+	       1;
+}
+
 struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t time, uint64_t page,
-				 unwind_row_vector *rows)
+				 uint64_t focus, unwind_row_vector *rows)
 {
 	struct target target = { unwinder->symbolizer, unwinder->architecture, pid, time };
 	struct span_list *list = &unwinder->scratch;
@@ -97,6 +112,7 @@ struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t ti
 	if (!target.architecture)
 		return NULL;
 	span_list_reset(list, page, page + UNWIND_PAGE_SIZE);
+	list->focus = focus;
 	rules_collect(&target, list);
 	TRY_ALLOC(!list->failed && vector_reserve(rows, list->spans.count));
 

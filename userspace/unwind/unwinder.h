@@ -40,10 +40,15 @@ typedef VECTOR(struct unwind_row) unwind_row_vector;
 /*
  * Replaces `rows` with those of the UNWIND_PAGE_SIZE bytes at `page`: sorted, disjoint, and merged
  * where neighbours agree. Addresses whose rule is unknown, or depends on more than the address, are
- * left out. So are short gaps between functions, until a rule in one has been asked for.
+ * left out. Unless `focus` is 0, so is code that has yet to be analysed and does not hold it.
  */
 struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t time, uint64_t page,
-				 unwind_row_vector *rows);
+				 uint64_t focus, unwind_row_vector *rows);
+/*
+ * Names a page whose rules are the same in every process that maps it, as those of a file are.
+ * Otherwise 0.
+ */
+uint64_t unwinder_page_identity(struct unwinder *unwinder, int pid, uint64_t time, uint64_t page);
 /* The rule for one lookup address. */
 struct unwind_rule unwinder_rule(struct unwinder *unwinder, int pid, uint64_t time,
 				 uint64_t address);
