@@ -153,6 +153,15 @@ uint64_t symbolizer_generation(const struct symbolizer *symbolizer, int pid)
 	return process ? process->generation : 0;
 }
 
+uint64_t symbolizer_names_stamp(const struct symbolizer *symbolizer, int pid, uint64_t time)
+{
+	const struct process *process = process_at(symbolizer, pid, time);
+
+	if (!process || time < process->changed_time)
+		return 0;
+	return hash_combine(hash_combine(0, process->epoch), symbolizer->redefinitions);
+}
+
 static struct source_frame announced_line(const struct symbol *symbol, uint64_t offset)
 {
 	size_t low = 0;

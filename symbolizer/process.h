@@ -47,6 +47,7 @@ struct symbolizer {
 	VECTOR(struct mapping_entry *) retired_mappings; /* frames may still point at these */
 	struct stored_symbol *late_symbol;
 	struct frame_cache cache;
+	uint64_t redefinitions; /* times that a reader defined a symbol over another */
 };
 
 static inline struct process *process_find(const struct symbolizer *symbolizer, int pid)

@@ -253,6 +253,10 @@ struct error *symbolizer_define_module(struct symbolizer *symbolizer, const stru
 struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct module *module,
 				       const struct symbol *fields)
 {
-	TRY_ALLOC(module_define_symbol(&symbolizer->modules, module_entry_of(module), fields));
+	struct module_entry *entry = module_entry_of(module);
+	uint32_t version = entry->defined_version;
+
+	TRY_ALLOC(module_define_symbol(&symbolizer->modules, entry, fields));
+	symbolizer->redefinitions += entry->defined_version != version;
 	return NULL;
 }

@@ -83,6 +83,8 @@ void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
 			const uint64_t *addresses, size_t count, struct frame *frames);
 /* Differs between any two states of any two processes, so it can key a cache. 0 if unknown. */
 uint64_t symbolizer_generation(const struct symbolizer *symbolizer, int pid);
+/* While this is the same and not 0, addresses of the process that have names keep those names. */
+uint64_t symbolizer_names_stamp(const struct symbolizer *symbolizer, int pid, uint64_t time);
 /* Inlined calls at a frame, innermost first, then the frame's own line. Returns at least 1. */
 size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct frame *frame,
 				struct source_frame *out, size_t capacity);

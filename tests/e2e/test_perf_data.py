@@ -237,6 +237,14 @@ def test_a_name_that_comes_at_exit_reaches_both_views():
     assert_both_name("named at exit")
 
 
+def test_a_repeated_stack_follows_its_code_when_that_is_replaced():
+    """A stack limit makes report name every sample anew."""
+    record("--", "mono", build_mono("Churn.cs"), "domains", 8, 200)
+    stacks = mixprof_stacks()
+    assert stacks == mixprof_stacks("perf.data", "--max-stack", "4096")
+    assert len({stack[-1] for stack, n in stacks.items() if n > 1 and "Burn" in stack[-1]}) > 1
+
+
 # Names without the binaries.
 
 def test_a_recording_stands_alone():

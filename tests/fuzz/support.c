@@ -62,7 +62,8 @@ static struct error *stream(struct replay *replay, const struct exporter *export
 	return replay_run(replay, sink);
 }
 
-static struct error *aggregate(struct replay *replay, const struct exporter *exporter,
+static struct error *aggregate(struct replay *replay, struct replay_options *input,
+			       const struct exporter *exporter,
 			       const struct export_options *options, FILE *out)
 {
 	struct profile_options wanted = { .detail = exporter->detail,
@@ -73,6 +74,7 @@ static struct error *aggregate(struct replay *replay, const struct exporter *exp
 
 	TRY(profile_create(&wanted, &profile));
 	profile_use_symbolizer(profile, options->symbolizer);
+	input->before_namer = profile_shortcut(profile);
 	TRY(replay_run(replay, profile_sink(profile)));
 	quality_describe(&profile->quality, &summary);
 	TRY(view_init(&view, profile, &options->view));
@@ -105,7 +107,8 @@ static struct error *report(const char *path, uint64_t choice, FILE *out)
 
 	TRY(replay_create(&input, &replay));
 	options.symbolizer = replay_symbolizer(replay);
-	return (exporter->create_sink ? stream : aggregate)(replay, exporter, &options, out);
+	return exporter->create_sink ? stream(replay, exporter, &options, out)
+				     : aggregate(replay, &input, exporter, &options, out);
 }
 
 void fuzz_report(const struct reader *reader, const uint8_t *data, size_t size)

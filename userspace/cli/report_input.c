@@ -51,6 +51,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.path = path,
 		.symfs = request->symfs,
 		.build_id_cache = request->build_id_cache,
+		.before_namer = reading->profile ? profile_shortcut(reading->profile) : NULL,
 		.progress = show_progress,
 		.progress_context = reading,
 	};

@@ -4,6 +4,7 @@
 #include "common/hash_map.h"
 #include "profile/container.h"
 #include "profile/locator.h"
+#include "profile/shortcut.h"
 
 #define FIRST_BUCKET_WIDTH MILLISECOND
 
@@ -11,6 +12,7 @@ struct builder {
 	struct profile profile;
 	struct sink sink;
 	struct locator *locator;
+	struct shortcut shortcut;
 	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
 	VECTOR(uint32_t) newest_entries; /* for each stack */
 	struct intern_table entry_keys;
@@ -145,12 +147,16 @@ static struct error *add_stack(struct builder *builder, const struct sample *sam
 {
 	struct profile_stack stack;
 
+	*id = builder->shortcut.stack;
+	if (*id != NO_STACK)
+		return NULL;
 	TRY(locator_locate(builder->locator, sample, &stack));
 	TRY_ALLOC(vector_reserve(&builder->newest_entries, builder->newest_entries.count + 1));
 	*id = intern(&builder->profile.stacks, stack.locations, stack.depth * sizeof(uint32_t));
 	TRY_ALLOC(*id != INTERN_FAILED);
 	if (*id == builder->newest_entries.count)
 		builder->newest_entries.items[builder->newest_entries.count++] = UINT32_MAX;
+	shortcut_learn(&builder->shortcut, sample, *id, builder->newest_entries.count);
 	return NULL;
 }
 
@@ -331,7 +337,7 @@ static struct error *finish(struct sink *sink)
 
 	if (filter && filter->symbols.count)
 		hide_unmatched(&builder->profile);
-	locator_use_symbolizer(builder->locator, NULL);
+	profile_use_symbolizer(&builder->profile, NULL);
 	builder->info = NULL;
 	return NULL;
 }
@@ -349,6 +355,7 @@ struct error *profile_create(const struct profile_options *options, struct profi
 	OWNED(profile) profile = &builder->profile;
 
 	builder->sink.operations = &operations;
+	shortcut_init(&builder->shortcut, &builder->sink);
 	profile->options = *options;
 	profile->bucket_width = FIRST_BUCKET_WIDTH;
 	TRY_ALLOC(intern_copy(&profile->strings, ""));
@@ -375,6 +382,7 @@ void profile_destroy(struct profile *profile)
 	quality_deinit(&profile->quality);
 	runtime_summary_deinit(&profile->runtime);
 	locator_destroy(builder->locator);
+	shortcut_reset(&builder->shortcut, NULL);
 	vector_deinit(&builder->newest_entries);
 	intern_table_deinit(&builder->entry_keys);
 	intern_table_deinit(&builder->slice_keys);
@@ -390,4 +398,14 @@ struct sink *profile_sink(struct profile *profile)
 void profile_use_symbolizer(struct profile *profile, struct symbolizer *symbolizer)
 {
 	locator_use_symbolizer(builder_of(profile)->locator, symbolizer);
+	shortcut_reset(&builder_of(profile)->shortcut, symbolizer);
+}
+
+struct sink *profile_shortcut(struct profile *profile)
+{
+	const struct filter *filter = profile->options.filter;
+
+	if (filter && (filter->modules.count || filter->symbols.count || filter->max_stack))
+		return NULL;
+	return &builder_of(profile)->shortcut.sink;
 }

@@ -134,6 +134,11 @@ DEFINE_OWNED(profile)
 struct sink *profile_sink(struct profile *profile);
 /* Where the coming stream's source lines are found. It is forgotten when the stream finishes. */
 void profile_use_symbolizer(struct profile *profile, struct symbolizer *symbolizer);
+/*
+ * An optional stage for just ahead of the namer, with which samples that repeat a stack reach the
+ * profile sooner, and without frames. It needs the symbolizer. NULL if the filter needs frames.
+ */
+struct sink *profile_shortcut(struct profile *profile);
 
 static inline const char *profile_string(const struct profile *profile, uint32_t id)
 {

@@ -90,8 +90,11 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 	OWNED(runtimes) runtimes = NULL;
 
 	TRY(namer_create(replay->symbolizer, sink, &namer));
+	if (options->before_namer)
+		options->before_namer->next = namer;
 	TRY(unwinder_create(replay->symbolizer, &unwinder));
-	TRY(unwinder_stage_create(unwinder, LARGEST_MAX_STACK, namer, &unwinder_stage));
+	TRY(unwinder_stage_create(unwinder, LARGEST_MAX_STACK, options->before_namer ?: namer,
+				  &unwinder_stage));
 	TRY(tracker_create(replay->symbolizer, unwinder_stage, &tracker));
 	TRY(runtimes_create(&runtimes_options, tracker, &runtimes));
 

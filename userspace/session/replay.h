@@ -11,6 +11,7 @@ struct replay_options {
 	const char *path; /* "-" is standard input */
 	const char *symfs;
 	const char *build_id_cache;
+	struct sink *before_namer; /* a borrowed stage, or NULL */
 	void (*progress)(void *context, uint64_t done, uint64_t size);
 	void *progress_context;
 };
