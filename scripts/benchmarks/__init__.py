@@ -13,7 +13,9 @@ ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "busy": recording.every_cpu_busy,
     "memory": recording.memory_on_templates,
     "replay": recording.simulated_cpus,
+    "crowds": recording.crowds,
     "report": reading.folded_report,
+    "page": reading.flame_graph,
     "agent": always_on.agent,
     "hook": always_on.mono_hook,
 }

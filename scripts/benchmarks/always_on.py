@@ -9,26 +9,30 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import installed
-from harness import MIXPROF, background, build_mono, mixprof, run, summary
+import known_stacks
+from harness import MIXPROF, background, build_mono, mixprof, mixprof_stacks, run, summary
 
 from .recording import QUERY
 from .table import Check, Line, in_turn, share_check
 from .usage import MEGABYTE, cpu_seconds, read_numbers, time_command, watch_bpf
 
 SETTLING_SECONDS = 15
-WINDOW_SECONDS = 20
+WINDOW_SECONDS = 60  # the default interval, so that each holds one rotation
 
 
-def hook_settings(*runtimes: str) -> list[str]:
-    return shlex.split(mixprof("env", *runtimes).stdout)
+def hook_settings() -> list[str]:
+    return shlex.split(mixprof("env").stdout)
 
 
 def agent(rounds: int) -> Iterator[Line]:
     cpus = len(os.sched_getaffinity(0))
-    with_hooks = ("env", f"TMPDIR={Path.cwd()}", *hook_settings("mono", "dotnet"))
+    # Its name is what lets the agent attach to this process and to no other.
+    host, program = installed.build_dotnet("KnownStacks.cs", 10)
+    dotnet = Path(f"dotnet-{os.getpid()}").absolute()
+    dotnet.symlink_to(host)
     works = [("sqlite3", ":memory:", QUERY),
-             (*with_hooks, "mono", build_mono("KnownStacks.cs"), 3600),
-             (*with_hooks, *installed.build_dotnet("KnownStacks.cs", 10), 3600)]
+             ("env", *hook_settings(), "mono", build_mono("KnownStacks.cs"), 3600),
+             (dotnet, program, 3600)]
     shares = []
     with contextlib.ExitStack() as running:
         for number in range(max(cpus, len(works))):
@@ -36,11 +40,11 @@ def agent(rounds: int) -> Iterator[Line]:
                                              stdout=subprocess.DEVNULL))
         bpf = running.enter_context(watch_bpf())
         process = running.enter_context(background(
-            MIXPROF, "agent", "--dir", "profiles", "--interval", WINDOW_SECONDS,
-            stderr=subprocess.DEVNULL))
+            MIXPROF, "agent", "--dir", "profiles",
+            "--attach-only", f"comm={dotnet.name}", stderr=subprocess.DEVNULL))
         time.sleep(SETTLING_SECONDS)
         bpf.find(process.pid)
-        for _ in range(rounds):
+        for _ in range(min(rounds, 3)):
             before = cpu_seconds(process.pid) + bpf.seconds()
             time.sleep(WINDOW_SECONDS)
             used = cpu_seconds(process.pid) + bpf.seconds() - before
@@ -49,7 +53,11 @@ def agent(rounds: int) -> Iterator[Line]:
         process.terminate()
         process.wait()
     report = summary("profiles")
+    stacks = mixprof_stacks("profiles", "--comms", f"mono,{dotnet.name}")
+    named = sum(count for stack, count in stacks.items() if known_stacks.in_program(stack))
     check = share_check(report["samples"] - report["truncated"], report["samples"], 0.99)
+    if named < 0.9 * sum(stacks.values()):
+        check = Check(False, "methods are unnamed")
     yield Line("The agent's CPU, with BPF: 99 Hz, CPUs busy with native, Mono and .NET work",
                "% of the machine", shares, check, at_most=0.3)
     yield Line("Its peak memory, with BPF maps", "MB", [resident + bpf.megabytes()], check,
@@ -62,7 +70,7 @@ def mono_hook(rounds: int) -> Iterator[Line]:
         f" foreach (var x in a.Where(y => y > {n})) t += x * s.Length;"
         f" return t + new C{n // 2}().F(a, s + t); }} }}\n" for n in range(3000)))
     compile_it = ("mcs", "-target:library", "large.cs")
-    hooked = ("env", *hook_settings("mono"), *compile_it)
+    hooked = ("env", *hook_settings(), *compile_it)
     times = in_turn(8 * rounds, {
         "hook": lambda: time_command(*hooked).wall,
         "none": lambda: time_command("env", *compile_it).wall,

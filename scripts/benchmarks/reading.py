@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import browser
 import installed
+import made_up
 from harness import MIXPROF, build_native, parse_folded, run
 
 from .table import Check, Line, in_turn
@@ -37,3 +39,14 @@ def folded_report(rounds: int) -> Iterator[Line]:
                times["samply"])
     yield Line("Its peak memory", "MB", memory["all"], check,
                "the same stacks in a fifth of the samples", memory["fifth"], 1.1)
+
+
+def flame_graph(rounds: int) -> Iterator[Line]:
+    page = made_up.large_page(Path.cwd())
+    with browser.chromium() as tab:
+        timings = [made_up.page_timings(tab, page) for _ in range(rounds)]
+    check = Check(True, "")  # the timings are taken only once each step has drawn its result
+    yield Line("Flame graph of 100,000 stacks: main-thread CPU until it is interactive", "s",
+               [timing.pop("load") for timing in timings], check, at_most=1)
+    yield Line("Its slowest of zoom, search, range and invert", "s",
+               [max(timing.values()) for timing in timings], check)

@@ -175,3 +175,26 @@ def simulated_cpus(rounds: int) -> Iterator[Line]:
     yield Line("Samples finished a CPU second, from the rings of 256 simulated CPUs", "", rates,
                share_check(report["samples"], report["samples"] + report["lost"], 1, "written"),
                at_least=1_000_000)
+
+
+def crowds(rounds: int) -> Iterator[Line]:
+    program = build_native("crowds.c")
+
+    def record(kind: str, count: int) -> Callable[[], Usage]:
+        def side() -> Usage:
+            usage = measure(*MIXPROF_RECORD, *apart(program, kind, count), output="output")
+            if kind == "methods":
+                os.unlink(f"/tmp/perf-{int(Path('output').read_text())}.map")
+            return usage
+        return side
+
+    for kind, count in ("processes", 2000), ("mappings", 50_000), ("methods", 1_000_000):
+        tenths = [record(kind, count // 10)() for _ in range(min(rounds, 3))]
+        wholes = [record(kind, count)() for _ in range(min(rounds, 3))]
+        report = summary()
+        peak = max(usage.memory for usage in wholes)
+        yield Line(f"Own CPU on {count:,} {kind}, in {peak:.0f} MB", "s",
+                   [usage.cpu for usage in wholes],
+                   share_check(report["samples"] - report["unnamed"], report["samples"], 0.99,
+                               "named"),
+                   "a tenth of them", [usage.cpu for usage in tenths], 10)
