@@ -164,9 +164,15 @@ def test_an_installed_hook_loads_for_another_user():
 
 
 def test_a_mono_that_ignores_the_hook_is_noticed_and_still_named():
-    result = record("--", "env", "-u", "LD_LIBRARY_PATH", "mono", build_mono("KnownStacks.cs"), "1",
-                    "plain")
-    assert "Mono did not load the hook" in result.stderr and "mixprof env" in result.stderr
+    recording = Path("perf.data")
+    with background(MIXPROF, "record", "--", "env", "-u", "LD_LIBRARY_PATH", "mono",
+                    build_mono("KnownStacks.cs"), "60", "plain", stderr=subprocess.PIPE,
+                    text=True) as recorder:
+        # Its memory can be read only while it lives.
+        wait_until(lambda: recording.exists() and SPIN.encode() in recording.read_bytes())
+        recorder.terminate()
+        messages = recorder.communicate()[1]
+    assert "Mono did not load the hook" in messages and "mixprof env" in messages
     assert SPIN in frames_of(mixprof_stacks())
 
 
