@@ -110,12 +110,12 @@ def test_retention_deletes_only_the_agents_own_files(busy):
     os.chown(others[-1], 1, 1)
     others.append(Path("out/mixprof-20200101T000002.000Z.data"))
     others[-1].symlink_to("perf.data")
-    with agent(*busy, "-F", 1999, "-z", 0, "--interval", "1h", "--max-size", "256K") as running:
+    with agent(*busy, "-F", 1999, "-z", 0, "--interval", "1h", "--max-size", "128K") as running:
         assert not ours.exists()
-        running.wait_for("recordings_deleted_total", 2)
+        running.wait_for("recordings_deleted_total", 1)
         running.stop()
     sizes = [path.stat().st_size for path in recordings() if path not in others]
-    assert len(sizes) > 1 and sum(sizes[:-1]) <= 256 << 10
+    assert len(sizes) > 1 and sum(sizes[:-1]) <= 128 << 10
     assert all(path.read_bytes() == b"old" for path in others)
 
 
