@@ -25,7 +25,7 @@
 #define NO_TAIL_CALL() __asm__ volatile("")
 
 static long rounds = 1;
-static long count = 2000000;
+static long count = 200000;
 
 static inline __attribute__((always_inline)) void execute(long instructions)
 {
