@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The programs that run in the kernel: they pick tasks, take samples and write them to the rings.
+/*
+ * The programs that run in the kernel: they pick tasks, take samples and write them to
+ * the rings.
  */
 #include "bpf/stack.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/* The kernel's struct bpf_perf_event_data, whose header is the build host's and not the target's.
+/*
+ * The kernel's struct bpf_perf_event_data, whose header is the build host's and not the
+ * target's.
  */
 struct overflow_context {
 	__u64 registers[REGISTER_COUNT];

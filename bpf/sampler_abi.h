@@ -39,8 +39,7 @@ struct sampler_config {
 	__u32 read_count;
 	__u32 off_cpu_counter;
 	bool has_off_cpu;
-	bool has_cgroup; /* perf events filter by cgroup themselves, but the scheduler hook cannot
-			  */
+	bool has_cgroup; /* for the scheduler hook; perf events filter by themselves */
 	bool follows_frame_pointers;
 	struct sampler_counter counters[SAMPLER_COUNTERS];
 };
@@ -78,8 +77,7 @@ enum record_flag {
 struct record_header {
 	__u64 time;
 	__u64 period;
-	__u64 address; /* where the event struck, which a precise event knows better than the stack
-			*/
+	__u64 address; /* where the event struck; a precise event knows it best */
 	__u64 data_address;
 	__u64 address_space;
 	__u64 cgroup_id;

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Unwinds the current user stack into a record with cached rules, and copies what they cannot do.
+/*
+ * Unwinds the current user stack into a record with cached rules, and copies what they
+ * cannot do.
  */
 #pragma once
 

@@ -23,7 +23,7 @@ void build_id_format(const struct build_id *id, char text[BUILD_ID_TEXT_SIZE])
 		sprintf(text + 2 * i, "%02x", id->bytes[i]);
 }
 
-struct build_id build_id_from_notes(const void *notes, size_t size)
+static struct build_id build_id_from_notes(const void *notes, size_t size)
 {
 	struct cursor cursor = cursor_over(notes, size);
 	struct build_id id = {};

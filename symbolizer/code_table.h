@@ -12,7 +12,9 @@ struct code_store {
 	size_t memory;
 	size_t budget;
 	bool has_overflowed;
-	/* Machine code goes in a ring, so the newest is kept: that is what may soon be unreadable.
+	/*
+	 * Machine code goes in a ring, so the newest is kept: that is what may soon be
+	 * unreadable.
 	 */
 	uint8_t *ring;
 	size_t ring_size;
@@ -34,7 +36,9 @@ void code_store_deinit(struct code_store *store);
 /* Frees retired methods. */
 void code_store_collect(struct code_store *store);
 
-/* `blank_since` is the last time that the table lost code, before which a late name cannot reach.
+/*
+ * `blank_since` is the last time that the table lost code, before which a late name
+ * cannot reach.
  */
 struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t blank_since,
 			      const struct code_info *code);

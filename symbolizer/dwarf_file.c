@@ -45,7 +45,9 @@ static bool prepare_sections(struct dwarf_file *file)
 
 		if (!text_starts_with(name, ".debug_") && !text_starts_with(name, ".zdebug_"))
 			continue;
-		/* libdw loads every section that it knows. These are large and say nothing to us.
+		/*
+		 * libdw loads every section that it knows. These are large and say
+		 * nothing to us.
 		 */
 		if (strstr(name, "debug_loc") || strstr(name, "debug_mac") ||
 		    strstr(name, "debug_pub") || strstr(name, "debug_frame")) {

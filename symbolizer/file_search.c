@@ -41,7 +41,9 @@ static bool has_inode(const struct file_search *search, const struct wanted_file
 		return true;
 	if (status->st_ino != wanted->identity.inode)
 		return false;
-	/* On overlayfs and btrfs, stat() and the kernel's mapping records give different devices.
+	/*
+	 * On overlayfs and btrfs, stat() and the kernel's mapping records give different
+	 * devices.
 	 */
 	if (route == ROUTE_ELSEWHERE && status->st_dev != wanted->identity.device)
 		return false;

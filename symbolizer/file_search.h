@@ -1,4 +1,6 @@
-/* Finds the file that a process ran, and its debug file. A candidate counts only if it checks out.
+/*
+ * Finds the file that a process ran, and its debug file. A candidate counts only if it
+ * checks out.
  */
 #pragma once
 

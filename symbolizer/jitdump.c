@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "common/cursor.h"
+#include "symbolizer/jitdump_format.h"
 
-#define MAGIC 0x4a695444
 #define FLAG_ARCH_TIMESTAMP 1
 #define V8_PADDING 0xdeadbeef
 #define MAX_INDEXED_LOADS (1 << 21)
@@ -14,32 +14,8 @@
 #define ELF_HEADER_BIAS 0x40
 #define BIAS_UNKNOWN (-1)
 
-struct file_header {
-	uint32_t magic;
-	uint32_t version;
-	uint32_t size;
-	uint32_t machine;
-	uint32_t padding;
-	uint32_t pid;
-	uint64_t time;
-	uint64_t flags;
-};
-
-enum record_kind {
-	RECORD_LOAD = 0,
-	RECORD_MOVE = 1,
-	RECORD_DEBUG = 2,
-	RECORD_UNWIND = 4,
-};
-
-struct record_header {
-	uint32_t kind;
-	uint32_t size;
-	uint64_t time;
-};
-
 struct record {
-	struct record_header header;
+	struct jitdump_prefix header;
 	struct cursor body;
 };
 
@@ -72,15 +48,15 @@ static const uint8_t *peek_whole(struct file_tail *tail, size_t size)
 
 static bool read_header(struct jitdump *dump)
 {
-	struct file_header header;
+	struct jitdump_header header;
 	const uint8_t *bytes = peek_whole(&dump->tail, sizeof(header));
 
 	if (!bytes)
 		return false;
 	memcpy(&header, bytes, sizeof(header));
-	if (header.magic == __builtin_bswap32(MAGIC))
+	if (header.magic == __builtin_bswap32(JITDUMP_MAGIC))
 		dump->damage = "it is big-endian";
-	else if (header.magic != MAGIC)
+	else if (header.magic != JITDUMP_MAGIC)
 		dump->damage = "it is not a jitdump";
 	else if (header.version != 1 && header.version != 2)
 		dump->damage = "its version is neither 1 nor 2";
@@ -99,14 +75,14 @@ static bool read_header(struct jitdump *dump)
 	return true;
 }
 
-static bool is_unwritten(const struct record_header *header)
+static bool is_unwritten(const struct jitdump_prefix *header)
 {
 	return !header->kind && !header->size && !header->time;
 }
 
 static bool peek_record(struct file_tail *tail, struct record *record, const char **damage)
 {
-	struct record_header *header = &record->header;
+	struct jitdump_prefix *header = &record->header;
 	const uint8_t *bytes = peek_whole(tail, sizeof(*header));
 
 	if (!bytes)
@@ -220,7 +196,7 @@ static bool find_load(struct jitdump *dump, uint64_t wanted, struct code_info *c
 	file_tail_seek(lookup, dump->indexed_size);
 	while (dump->load_offsets.count < MAX_INDEXED_LOADS &&
 	       peek_record(lookup, &record, &damage)) {
-		if (record.header.kind == RECORD_LOAD && parse_load(record.body, code, &index)) {
+		if (record.header.kind == JITDUMP_LOAD && parse_load(record.body, code, &index)) {
 			struct hash_entry *entry = hash_map_insert(&dump->load_offsets, index);
 
 			if (entry)
@@ -284,13 +260,13 @@ bool jitdump_next(struct jitdump *dump, uint64_t limit, struct jitdump_load *loa
 	while (!is_found && dump->tail.position < limit &&
 	       peek_record(&dump->tail, &record, &dump->damage)) {
 		*load = (struct jitdump_load){ .time = record.header.time };
-		if (record.header.kind == RECORD_LOAD)
+		if (record.header.kind == JITDUMP_LOAD)
 			is_found = read_load(dump, record.body, load);
-		else if (record.header.kind == RECORD_MOVE)
+		else if (record.header.kind == JITDUMP_MOVE)
 			is_found = read_move(dump, record.body, load);
-		else if (record.header.kind == RECORD_DEBUG && dump->wants_lines)
+		else if (record.header.kind == JITDUMP_DEBUG && dump->wants_lines)
 			keep_body(&dump->debug_record, record.body);
-		else if (record.header.kind == RECORD_UNWIND)
+		else if (record.header.kind == JITDUMP_UNWIND)
 			keep_body(&dump->unwind_record, record.body);
 		if (dump->damage)
 			return false;
@@ -302,7 +278,7 @@ bool jitdump_next(struct jitdump *dump, uint64_t limit, struct jitdump_load *loa
 bool jitdump_is_cut_off(struct jitdump *dump)
 {
 	struct file_tail *tail = &dump->tail;
-	struct record_header header;
+	struct jitdump_prefix header;
 
 	if (dump->damage || tail->position >= tail->size)
 		return false;

@@ -92,7 +92,9 @@ const struct symbol *module_defined_symbol(const struct module_entry *entry, uin
 /* The symbol that the file of an open module gives an offset. */
 const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset);
-/* The module's lasting symbol for a range of offsets. With no name, only one that it has already.
+/*
+ * The module's lasting symbol for a range of offsets. With no name, only one that it has
+ * already.
  */
 const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset, uint64_t size, const char *name);

@@ -93,7 +93,8 @@ void process_destroy(struct symbolizer *symbolizer, struct process *process)
 	free(process);
 }
 
-struct module_entry *process_jit_module(struct symbolizer *symbolizer, struct process *process)
+static struct module_entry *process_jit_module(struct symbolizer *symbolizer,
+					       struct process *process)
 {
 	bool is_kernel = process->pid == KERNEL_PID;
 	struct module fields = {

@@ -64,7 +64,6 @@ void process_reset(struct symbolizer *symbolizer, struct process *process, uint6
 void process_extend(struct symbolizer *symbolizer, struct process *process, uint64_t time);
 void process_touch(struct symbolizer *symbolizer, struct process *process, uint64_t time);
 
-struct module_entry *process_jit_module(struct symbolizer *symbolizer, struct process *process);
 /* Has the next lookup start a new JIT module. */
 void process_renew_jit_module(struct symbolizer *symbolizer, struct process *process);
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import installed
 import known_stacks
+import mono_files
 from harness import MIXPROF, background, build_mono, mixprof, mixprof_stacks, run, summary
 
 from .recording import QUERY
@@ -65,11 +66,8 @@ def agent(rounds: int) -> Iterator[Line]:
 
 
 def mono_hook(rounds: int) -> Iterator[Line]:
-    Path("large.cs").write_text("using System.Linq;\n" + "".join(
-        f"class C{n} {{ public int F(int[] a, string s) {{ var t = 0;"
-        f" foreach (var x in a.Where(y => y > {n})) t += x * s.Length;"
-        f" return t + new C{n // 2}().F(a, s + t); }} }}\n" for n in range(3000)))
-    compile_it = ("mcs", "-target:library", "large.cs")
+    source = mono_files.large_source(4000)
+    compile_it = ("mcs", "-target:library", source)
     hooked = ("env", *hook_settings(), *compile_it)
     times = in_turn(8 * rounds, {
         "hook": lambda: time_command(*hooked).wall,

@@ -1,5 +1,7 @@
 import pytest
 
+from agents import Cgroup
+
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
@@ -8,3 +10,9 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("SUDO_UID", "SUDO_GID", "PERF_BUILDID_DIR", "DEBUGINFOD_URLS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def cgroup():
+    with Cgroup() as group:
+        yield group

@@ -16,18 +16,12 @@ from pathlib import Path
 import pytest
 
 import installed
-from agents import DIRECT, IS_THOROUGH, Cgroup, agent, fill, recordings, small_disk
+from agents import DIRECT, IS_THOROUGH, agent, fill, recordings, small_disk
 from harness import (MIXPROF, assert_share, background, build_mono, build_native, mixprof,
                      mixprof_stacks, perf_samples, run, summary, wait_until)
 from known_stacks import in_program
 
 LOST_TO_DISK = 'samples_lost_total{cause="disk"}'
-
-
-@pytest.fixture
-def cgroup():
-    with Cgroup() as group:
-        yield group
 
 
 @pytest.fixture

@@ -14,19 +14,13 @@ from pathlib import Path
 import pytest
 
 import pyroscope
-from agents import Cgroup, agent, fill, recordings, small_disk, without_proxies
+from agents import agent, fill, recordings, small_disk, without_proxies
 from harness import (FIXTURES, TRUNCATED, build_native, mixprof, mixprof_stacks, run, summary,
                      wait_until)
 
 ACCEPTED, REFUSED, DROPPED = (f'pushes_total{{result="{result}"}}'
                               for result in ("accepted", "refused", "dropped"))
 CPU_TIME = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
-
-
-@pytest.fixture
-def cgroup():
-    with Cgroup() as group:
-        yield group
 
 
 @pytest.fixture

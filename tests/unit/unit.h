@@ -1,4 +1,6 @@
-/* CUnit tests that register themselves. A file is a suite: build/unit-tests [SUITE...] runs some.
+/*
+ * CUnit tests that register themselves. A file is a suite: build/unit-tests [SUITE...]
+ * runs some.
  */
 #pragma once
 

@@ -1,4 +1,6 @@
-/* Runs until it is stopped, three parts in heavy() to one in light(). SIGUSR1 moves it to later().
+/*
+ * Runs until it is stopped, three parts in heavy() to one in light(). SIGUSR1 moves it to
+ * later().
  */
 #include <signal.h>
 #include <stdio.h>

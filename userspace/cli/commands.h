@@ -1,5 +1,7 @@
-/* The table of commands. A command's file adds its row with COMMAND(), and the linker collects
- * them. */
+/*
+ * The table of commands. A command's file adds its row with COMMAND(), and the linker collects
+ * them.
+ */
 #pragma once
 
 #include "cli/cli.h"

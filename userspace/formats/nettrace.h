@@ -53,7 +53,9 @@ DEFINE_OWNED(nettrace_parser)
  * error the parser ignores the rest of its input.
  */
 struct error *nettrace_parser_feed(struct nettrace_parser *parser, const void *data, size_t size);
-/* The input has ended. If it was cut, hands out the events that are whole and fails with EBADMSG.
+/*
+ * The input has ended. If it was cut, hands out the events that are whole and fails with
+ * EBADMSG.
  */
 struct error *nettrace_parser_finish(struct nettrace_parser *parser);
 

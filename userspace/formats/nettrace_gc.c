@@ -137,7 +137,9 @@ static struct error *apply(struct gc_tracker *tracker, const struct gc_step *ste
 {
 	switch (step->id) {
 	case GC_SUSPEND_BEGIN:
-		/* The restart is announced after the threads run, so the next pause can come first.
+		/*
+		 * The restart is announced after the threads run, so the next pause can
+		 * come first.
 		 */
 		if (tracker->has_foreground)
 			TRY(end_pause(tracker, step->time, sink));

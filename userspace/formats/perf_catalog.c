@@ -288,7 +288,9 @@ void catalog_publish(struct catalog *catalog)
 		(*module)->is_unpublished = false;
 	}
 	catalog->unpublished.count = 0;
-	/* perf reads a file once, perhaps from the other end of a pipe, so methods start another.
+	/*
+	 * perf reads a file once, perhaps from the other end of a pipe, so methods start
+	 * another.
 	 */
 	if (catalog->methods)
 		symbol_list_deinit(&take(catalog->methods)->symbols);

@@ -185,7 +185,9 @@ void extension_read_module(struct cursor *fields, struct recorded_module *module
 	read_build_id(fields, &module->perf_id);
 }
 
-/* Each line is its number plus 1, its offset, and its file or "" for the one before. 0 ends them.
+/*
+ * Each line is its number plus 1, its offset, and its file or "" for the one before. 0
+ * ends them.
  */
 static void write_lines(struct buffer *out, const struct symbol *symbol)
 {

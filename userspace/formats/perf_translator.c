@@ -50,8 +50,10 @@ uint64_t perf_translator_time(const struct perf_translator *translator,
 		       : perf_record_time(&translator->header->events[index].attr, record);
 }
 
-/* With PERF_SAMPLE_READ a period is the growth of a running total. Clears `has_counts` if none
- * grew. */
+/*
+ * With PERF_SAMPLE_READ a period is the growth of a running total. Clears `has_counts` if none
+ * grew.
+ */
 static struct error *read_periods(struct perf_translator *translator,
 				  const struct perf_event_attr *attr, struct event *event,
 				  bool *has_counts)
@@ -148,7 +150,9 @@ static bool complete_tally(struct perf_translator *translator,
 	/* Our own files have these only for stock perf. */
 	if (translator->names || (record->misc & MISC_DROPPED_BY_FILTER))
 		return false;
-	/* perf 6.1 ends with each event's exact total, which repeats what LOST records have told.
+	/*
+	 * perf 6.1 ends with each event's exact total, which repeats what LOST records
+	 * have told.
 	 */
 	if (!event->time &&
 	    (translator->header->events[index].attr.read_format & PERF_FORMAT_LOST)) {

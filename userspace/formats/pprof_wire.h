@@ -1,4 +1,6 @@
-/* The little of the protobuf wire format that pprof needs, and the field numbers of profile.proto.
+/*
+ * The little of the protobuf wire format that pprof needs, and the field numbers of
+ * profile.proto.
  */
 #pragma once
 

@@ -11,40 +11,20 @@
 #include "common/clock.h"
 #include "hook/output.h"
 #include "hook/thread_id.h"
+#include "symbolizer/jitdump_format.h"
 
 #define MAX_FILE_SIZE (UINT64_C(1) << 30)
 #define MAX_PENDING (8 << 20)
 #define COPY_SIZE (128 << 10)
 
-#define JITDUMP_MAGIC 0x4a695444
-#define JIT_CODE_LOAD 0
-#define JIT_CODE_DEBUG_INFO 2
-
-struct dump_header {
-	uint32_t magic;
-	uint32_t version;
-	uint32_t size;
-	uint32_t machine;
-	uint32_t padding;
-	uint32_t pid;
-	uint64_t time;
-	uint64_t flags;
-};
-
-struct dump_prefix {
-	uint32_t type;
-	uint32_t size;
-	uint64_t time;
-};
-
 struct dump_lines {
-	struct dump_prefix prefix;
+	struct jitdump_prefix prefix;
 	uint64_t address;
 	uint64_t count;
 };
 
 struct dump_load {
-	struct dump_prefix prefix;
+	struct jitdump_prefix prefix;
 	uint32_t pid;
 	uint32_t tid;
 	uint64_t virtual_address;
@@ -151,7 +131,7 @@ static void append_records(struct buffer *out, const struct code *code, uint64_t
 	uint64_t time = code->time ?: clock_now();
 	uint64_t address = (uintptr_t)code->start;
 	struct dump_load load = {
-		.prefix = { JIT_CODE_LOAD, sizeof(load) + strlen(code->name) + 1 + code->size,
+		.prefix = { JITDUMP_LOAD, sizeof(load) + strlen(code->name) + 1 + code->size,
 			    time },
 		.pid = dump.pid,
 		.tid = thread_id(pthread_self()),
@@ -163,7 +143,7 @@ static void append_records(struct buffer *out, const struct code *code, uint64_t
 
 	if (code->line_count && !code->lines->failed) {
 		struct dump_lines lines = {
-			.prefix = { JIT_CODE_DEBUG_INFO, sizeof(lines) + code->lines->size, time },
+			.prefix = { JITDUMP_DEBUG, sizeof(lines) + code->lines->size, time },
 			.address = address,
 			.count = code->line_count,
 		};
@@ -265,7 +245,7 @@ static bool copy_live_code(int fd, uint64_t *offset, uint64_t end, struct output
 		if (pread(fd, &load, sizeof(load), at) != sizeof(load) ||
 		    load.prefix.size < sizeof(struct dump_lines))
 			return false;
-		if (load.prefix.type != JIT_CODE_LOAD)
+		if (load.prefix.kind != JITDUMP_LOAD)
 			continue;
 
 		uint64_t after = at + load.prefix.size;
@@ -325,7 +305,7 @@ bool code_log_open(const char *folder)
 {
 	static const uint32_t machines[] = { [ARCH_X86_64] = EM_X86_64, [ARCH_ARM64] = EM_AARCH64 };
 	CLEANUP(output_close) struct output next = {};
-	struct dump_header header = {
+	struct jitdump_header header = {
 		.magic = JITDUMP_MAGIC,
 		.version = 1,
 		.size = sizeof(header),

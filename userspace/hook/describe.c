@@ -150,7 +150,9 @@ static size_t add_method(struct buffer *out, MonoMethod *method)
 	return !out->failed && out->size <= MONO_DETAIL_MAX_SIZE ? start : 0;
 }
 
-/* Most names can be put together from what is at hand, for a tenth of what Mono's function costs.
+/*
+ * Most names can be put together from what is at hand, for a tenth of what Mono's
+ * function costs.
  */
 static bool add_plain_name(struct buffer *name, MonoMethod *method, const char *signature)
 {

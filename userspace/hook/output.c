@@ -13,7 +13,9 @@
 
 #define KEPT_CAPACITY (256 << 10)
 
-/* Asking for a file's times, as fstat() does, makes the next write update them finely and slowly.
+/*
+ * Asking for a file's times, as fstat() does, makes the next write update them finely and
+ * slowly.
  */
 static bool identify(int fd, struct statx *status)
 {

@@ -68,12 +68,16 @@ struct adapter {
 	bool yields;            /* to any other runtime that the process loads later */
 	bool rewrites_perf_map; /* each time whole, so a method that is left out is gone */
 
-	/* Adds the settings that make the runtime announce its code. `session` is NULL for `env`.
+	/*
+	 * Adds the settings that make the runtime announce its code. `session` is NULL
+	 * for `env`.
 	 */
 	struct error *(*configure)(struct adapter_session *session, struct launch *launch);
 	/* Once a round when live, before the targets are polled. */
 	struct error *(*poll_session)(struct adapter_session *session);
-	/* The time that the stream should not pass yet, as names are on their way, or UINT64_MAX.
+	/*
+	 * The time that the stream should not pass yet, as names are on their way, or
+	 * UINT64_MAX.
 	 */
 	uint64_t (*horizon)(struct adapter_session *session);
 	/* After the last close(), and before the folder is removed. Frees `state`. */
@@ -102,7 +106,9 @@ struct adapter {
 	const void *(*read_code)(struct target *target, const struct code_info *code);
 	/* The process has exited or execed, or the recording is ending: ask for the last names. */
 	struct error *(*stop)(struct target *target);
-	/* Frees `state`. Always follows open(), also after a failure, when stop() may be skipped.
+	/*
+	 * Frees `state`. Always follows open(), also after a failure, when stop() may be
+	 * skipped.
 	 */
 	void (*close)(struct target *target);
 };

@@ -92,7 +92,9 @@ static struct entry *find_or_add_caller(struct hub *hub, int pid, uint64_t ident
 	return added;
 }
 
-/* False if the connection must stay with us: a runtime whose call is dropped calls again at once.
+/*
+ * False if the connection must stay with us: a runtime whose call is dropped calls again
+ * at once.
  */
 static bool serve_caller(struct hub *hub, int fd)
 {

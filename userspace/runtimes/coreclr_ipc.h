@@ -27,7 +27,9 @@ struct ipc_session {
 void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern);
 void ipc_write_stop(struct buffer *message, uint64_t session_id);
 
-/* The whole size of the reply that starts with this header, or 0 if it is not one that we expect.
+/*
+ * The whole size of the reply that starts with this header, or 0 if it is not one that we
+ * expect.
  */
 size_t ipc_reply_size(const uint8_t header[IPC_REPLY_HEADER_SIZE]);
 /* True with the session's id as `value`, or false with the runtime's error code. */

@@ -149,8 +149,10 @@ bool mono_aot_next(struct mono_aot *aot, struct code_info *code)
 
 		struct aot_symbol *symbol = find_symbol(aot, &aot->mangled);
 
-		/* Mono numbers the later of the methods that mangle alike, and we cannot tell
-		 * which. */
+		/*
+		 * Mono numbers the later of the methods that mangle alike, and we cannot tell
+		 * which.
+		 */
 		buffer_append(&aot->mangled, "_0", 2);
 		if (!symbol || !symbol->size || find_symbol(aot, &aot->mangled))
 			continue;

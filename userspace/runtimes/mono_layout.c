@@ -172,7 +172,9 @@ static uint32_t find_string_field(struct remote *remote, uint64_t object, const 
 	return 0;
 }
 
-/* A class holds two types side by side, which differ in one bit: itself by reference and by value.
+/*
+ * A class holds two types side by side, which differ in one bit: itself by reference and
+ * by value.
  */
 static bool find_class_type(struct mono_layout *layout, struct remote *remote, uint64_t object)
 {

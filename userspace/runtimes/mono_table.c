@@ -32,7 +32,9 @@ struct domain {
 	uint32_t serial;
 	uint64_t seen_time; /* when it was last known to be there; none of its loads is later */
 
-	/* Unless a dynamic method was swapped for another, the table is the same while these are.
+	/*
+	 * Unless a dynamic method was swapped for another, the table is the same while
+	 * these are.
 	 */
 	uint64_t table;
 	uint64_t counts;

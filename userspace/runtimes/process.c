@@ -12,7 +12,7 @@
 #define MAX_TARGETS_HEARD 3
 #define FILES_GRACE (2 * SECOND)
 
-struct error *jit_process_send(struct jit_process *process, struct event *event)
+static struct error *jit_process_send(struct jit_process *process, struct event *event)
 {
 	event->pid = process->target.pid;
 	event->tid = event->tid ?: event->pid;

@@ -78,8 +78,6 @@ static inline struct jit_process *jit_process_of(struct target *target)
 
 /* process.c */
 
-/* Sends an event about the process down the stream. */
-struct error *jit_process_send(struct jit_process *process, struct event *event);
 struct error *jit_process_adopt(struct jit_process *process, const struct adapter *adapter);
 /* Delivers what the process's sources hold up to `time`, refreshing them once a round. */
 struct error *jit_process_advance(struct jit_process *process, uint64_t time);

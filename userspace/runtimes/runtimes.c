@@ -145,7 +145,9 @@ static struct error *start_image(struct runtimes *runtimes, struct jit_process *
 		struct jit_process *process = *out;
 
 		process->target.start_time = event->time;
-		/* A map that was written for the process before it ran any code is still its own.
+		/*
+		 * A map that was written for the process before it ran any code is still
+		 * its own.
 		 */
 		process->birth_time = old && old->target.has_perf_map ? event->time
 				      : old                           ? old->birth_time

@@ -13,8 +13,7 @@ struct batch_record {
 
 struct batch {
 	struct batch *next;
-	uint64_t start_time;  /* all that was written before this is in this batch or an earlier one
-			       */
+	uint64_t start_time;  /* what was written earlier is in this batch or one before */
 	uint64_t latest_time; /* for the consumer's use */
 	uint64_t dropped_samples;
 	uint64_t dropped_side_band;

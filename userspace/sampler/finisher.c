@@ -10,7 +10,9 @@ struct finisher {
 	u64_vector addresses;
 };
 
-/* Code built without frame pointers keeps data in the register, so the chain may run on into junk.
+/*
+ * Code built without frame pointers keeps data in the register, so the chain may run on
+ * into junk.
  */
 static void judge_frame_pointers(struct finisher *finisher, struct event *event)
 {

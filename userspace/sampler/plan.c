@@ -106,7 +106,9 @@ static void request_kernel_samples(const struct plan *plan, bool is_read,
 				   struct perf_event_attr *attr)
 {
 	attr->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN;
-	/* Newer kernels refuse an ordinary user the kernel's callchain, even on a user-only event.
+	/*
+	 * Newer kernels refuse an ordinary user the kernel's callchain, even on a
+	 * user-only event.
 	 */
 	attr->exclude_callchain_kernel = attr->exclude_kernel;
 	/* Asked for its period, a software event with a fixed one samples every occurrence. */
@@ -149,7 +151,9 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 		attr.read_format |= info->is_read ? PERF_FORMAT_GROUP | PERF_FORMAT_ID : 0;
 		attr.read_format |= plan->has_lost_counts && !info->is_read ? PERF_FORMAT_LOST : 0;
 	} else if (attr.precise_ip) {
-		/* The kernel refuses bpf_get_stack() on a precise event without a whole callchain.
+		/*
+		 * The kernel refuses bpf_get_stack() on a precise event without a whole
+		 * callchain.
 		 */
 		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
 	}

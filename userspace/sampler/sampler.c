@@ -226,16 +226,6 @@ int sampler_fd(const struct sampler *sampler)
 	return drain_fd(sampler->drain);
 }
 
-void sampler_flush(struct sampler *sampler)
-{
-	drain_flush(sampler->drain);
-}
-
-uint64_t sampler_time(const struct sampler *sampler)
-{
-	return sampler->time;
-}
-
 size_t sampler_queued_bytes(const struct sampler *sampler)
 {
 	return drain_queued_bytes(sampler->drain);
@@ -280,7 +270,9 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
 		if (!is_event)
 			continue;
-		/* A record is late only if its CPU stalled, and then nothing can depend on it yet.
+		/*
+		 * A record is late only if its CPU stalled, and then nothing can depend on
+		 * it yet.
 		 */
 		event.time = sampler->time = max_u64(sampler->time, event.time);
 		accounts_apply(&sampler->accounts, &event, sampler->decoder.group_periods);

@@ -20,7 +20,9 @@ const struct counter_info *sampler_counters(const struct sampler *sampler, uint3
 /* NULL unless the kernel side unwinds with rules. */
 struct rule_cache *sampler_rule_cache(struct sampler *sampler);
 
-/* Describes the running processes to `sink`, which has begun, and starts unless it starts paused.
+/*
+ * Describes the running processes to `sink`, which has begun, and starts unless it starts
+ * paused.
  */
 struct error *sampler_start(struct sampler *sampler, struct sink *sink);
 void sampler_set_paused(struct sampler *sampler, bool is_paused);
@@ -31,10 +33,6 @@ void sampler_slow_down(struct sampler *sampler, uint32_t divisor);
 int sampler_fd(const struct sampler *sampler);
 /* Sends what is in order up to `horizon`, or past it if the queue is filling, then a round. */
 struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon);
-/* Takes what the rings hold now, so that the next delivery can reach the present. */
-void sampler_flush(struct sampler *sampler);
-/* How far the stream has come. */
-uint64_t sampler_time(const struct sampler *sampler);
 size_t sampler_queued_bytes(const struct sampler *sampler);
 /* Pauses, and sends all that is left with the final counts. It does not finish the sink. */
 struct error *sampler_stop(struct sampler *sampler);

@@ -8,8 +8,7 @@
 
 enum code_shape {
 	SHAPE_METHOD,        /* one function, entered at its first byte, with its handlers */
-	SHAPE_FRAME_POINTER, /* any code that keeps a frame record outside prologues and epilogues
-			      */
+	SHAPE_FRAME_POINTER, /* keeps a frame record outside prologues and epilogues */
 	SHAPE_STUBS,         /* small pieces, each with an entry of its own */
 	SHAPE_REPLACEABLE,   /* a method whose frame pointer may not survive its calls */
 	SHAPE_FUNCTIONS,     /* a stretch of compiled functions */

@@ -110,7 +110,9 @@ void cfi_rows_init(struct cfi_rows *rows, const struct cfi_function *function);
 /* False after the last row, and at the first instruction that makes no sense. */
 bool cfi_rows_next(struct cfi_rows *rows);
 
-/* Adds the function's compact rules from `start` to `end`, which like the list are `bias` higher.
+/*
+ * Adds the function's compact rules from `start` to `end`, which like the list are `bias`
+ * higher.
  */
 void cfi_add_rules(const struct architecture *architecture, const struct cfi_function *function,
 		   uint64_t bias, uint64_t start, uint64_t end, struct span_list *list);

@@ -193,7 +193,9 @@ void flow_settle(struct flow *flow, uint32_t offset, const struct frame_state *s
 		if (is_call && flow->reach == FLOW_METHOD && instruction.target)
 			enqueue_handler(flow, (int64_t)path.offset + instruction.target,
 					&path.state);
-		/* Among functions, what follows a call may be the next one. It gets its own trial.
+		/*
+		 * Among functions, what follows a call may be the next one. It gets its
+		 * own trial.
 		 */
 		if (!is_call || flow->reach == FLOW_METHOD || path.state.is_root)
 			enqueue_successors(flow, &instruction, &path);

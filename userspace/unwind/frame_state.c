@@ -41,14 +41,6 @@ struct frame_state frame_state_at_entry(const struct architecture *architecture)
 	return state;
 }
 
-struct frame_state frame_state_in_record(void)
-{
-	return (struct frame_state){
-		.fp = { .value = value_at(BASE_FRAME, -16), .home = value_at(BASE_FRAME, -16) },
-		.link.home = value_at(BASE_FRAME, -8),
-	};
-}
-
 /* NULL for a register that the state says nothing about. */
 static struct value *find_register(const struct architecture *architecture,
 				   struct frame_state *state, uint8_t number)

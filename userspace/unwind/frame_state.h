@@ -48,8 +48,6 @@ struct frame_state {
 
 /* The settled state at a function's first instruction, and so at its return. */
 struct frame_state frame_state_at_entry(const struct architecture *architecture);
-/* The settled state in the body of a function with a frame record at the top of its frame. */
-struct frame_state frame_state_in_record(void);
 struct frame_state frame_state_for_trial(const struct architecture *architecture);
 
 void frame_state_apply(const struct architecture *architecture, struct frame_state *state,

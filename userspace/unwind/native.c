@@ -309,14 +309,18 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 
 		if (place->is_code)
 			add_analyzed_rules(target, place, start, end - is_root, list);
-		/* During its system call, a trampoline that ends a section has its pc past the end.
+		/*
+		 * During its system call, a trampoline that ends a section has its pc past
+		 * the end.
 		 */
 		else if (find_signal_return(target, start, start + 1, &signal))
 			span_list_add(list, max_u64(start, signal.start), min_u64(end, signal.end),
 				      signal.rule);
 		span_list_add(list, end - is_root, end, CONTEXT_ROOT_RULE);
 	} else if (place->file->is_mono_image && place->function.table->is_debug_frame) {
-		/* Mono puts the rows of a method's epilogue straight after those of its prologue.
+		/*
+		 * Mono puts the rows of a method's epilogue straight after those of its
+		 * prologue.
 		 */
 		add_analyzed_rules(target, place, start, end, list);
 	} else if (place->function.is_signal_frame &&
