@@ -25,8 +25,7 @@ void late_names_wait(struct late_names *names, uint64_t offset)
 	range_map_assign(&names->waiting, offset & ~mask, (offset | mask) + 1, NULL);
 }
 
-/* The first gap between settled ranges, within the given range, that has something waiting. */
-static bool find_gap(const struct late_names *names, uint64_t *start, uint64_t *end)
+bool late_names_find_gap(const struct late_names *names, uint64_t *start, uint64_t *end)
 {
 	for (uint64_t next = *start; next < *end;) {
 		const struct range *settled = range_map_first(&names->settled, next, *end);
@@ -42,14 +41,10 @@ static bool find_gap(const struct late_names *names, uint64_t *start, uint64_t *
 	return false;
 }
 
-bool late_names_claim(struct late_names *names, uint64_t *start, uint64_t *end)
+bool late_names_settle(struct late_names *names, uint64_t start, uint64_t end)
 {
-	struct range whole = { .start = *start, .end = *end };
-
-	if (!find_gap(names, start, end))
-		return false;
 	if (range_map_count(&names->settled) < MAX_SETTLED &&
-	    range_map_assign(&names->settled, whole.start, whole.end, NULL))
+	    range_map_assign(&names->settled, start, end, NULL))
 		return true;
 	/* Unable to keep claims apart, we make no more. */
 	late_names_deinit(names);

@@ -13,8 +13,7 @@ void late_names_deinit(struct late_names *names);
 /* Whether code has settled `offset`, so that a frame there could be mistaken for that code's. */
 bool late_names_is_settled(const struct late_names *names, uint64_t offset);
 void late_names_wait(struct late_names *names, uint64_t offset);
-/*
- * Settles the range for announced code. If any of it was waiting, narrows the range to a part that
- * holds such an offset and overlaps no earlier claim, and returns true.
- */
-bool late_names_claim(struct late_names *names, uint64_t *start, uint64_t *end);
+/* Narrows the range to its first unsettled part that has something waiting, if there is one. */
+bool late_names_find_gap(const struct late_names *names, uint64_t *start, uint64_t *end);
+/* False if it cannot be remembered, and then the range must not be named. */
+bool late_names_settle(struct late_names *names, uint64_t start, uint64_t end);

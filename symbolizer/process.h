@@ -3,6 +3,7 @@
 
 #include "symbolizer/code_table.h"
 #include "symbolizer/frame_cache.h"
+#include "symbolizer/late_claims.h"
 #include "symbolizer/module.h"
 
 /* A value of a process's `mappings`. Processes share it after a fork, so it never changes. */
@@ -45,7 +46,7 @@ struct symbolizer {
 	struct running_kernel kernel;
 	struct range_owner mapping_owner;
 	VECTOR(struct mapping_entry *) retired_mappings; /* frames may still point at these */
-	struct stored_symbol *late_symbol;
+	struct late_claims late_claims;
 	struct frame_cache cache;
 	uint64_t redefinitions; /* times that a reader defined a symbol over another */
 };

@@ -52,12 +52,12 @@ void symbolizer_destroy(struct symbolizer *symbolizer)
 		process_destroy(symbolizer, entry->pointer);
 	hash_map_deinit(&symbolizer->processes);
 	symbolizer_collect(symbolizer);
+	late_claims_deinit(&symbolizer->late_claims);
 	vector_deinit(&symbolizer->retired_mappings);
 	code_store_deinit(&symbolizer->code);
 	module_table_deinit(&symbolizer->modules);
 	free((char *)symbolizer->options.symfs);
 	free((char *)symbolizer->options.build_id_cache);
-	free(symbolizer->late_symbol);
 	frame_cache_deinit(&symbolizer->cache);
 	free(symbolizer);
 }
@@ -129,40 +129,13 @@ struct error *symbolizer_set_traits(struct symbolizer *symbolizer, int pid,
 	return NULL;
 }
 
-/* `offset` is where the code starts in the module. */
-static void claim_unnamed(struct symbolizer *symbolizer, struct module_entry *entry,
-			  uint64_t offset, const struct code_info *code, struct late_name *late)
-{
-	uint64_t start = offset;
-	uint64_t end = offset + code->size;
-
-	/* Code that was on time claims them too, so that no later code can. */
-	if (!entry || !late_names_claim(&entry->late_names, &start, &end) || !code->is_late ||
-	    late->symbol)
-		return;
-	struct symbol fields = {
-		.offset = start,
-		.size = end - start,
-		.name = code->name,
-		.variant = code->variant,
-		.lines = start == offset ? code->lines : NULL,
-		.line_count = code->line_count,
-	};
-
-	free(symbolizer->late_symbol);
-	symbolizer->late_symbol = stored_symbol_create(&symbolizer->modules, &fields);
-	if (symbolizer->late_symbol)
-		*late = (struct late_name){ &entry->module, &symbolizer->late_symbol->symbol };
-}
-
 struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
-				   const struct code_info *code, struct late_name *late)
+				   const struct code_info *code)
 {
 	struct process *process = begin_change(symbolizer, pid);
-	struct late_name unwanted;
+	struct late_claims *claims = &symbolizer->late_claims;
+	struct module_table *modules = &symbolizer->modules;
 
-	late = late ?: &unwanted;
-	*late = (struct late_name){};
 	TRY_ALLOC(process);
 	if (!code->name || !code->size || code->size > UINT32_MAX ||
 	    code->size > UINT64_MAX - code->start)
@@ -178,13 +151,18 @@ struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint6
 	(is_in_gap ? process_extend : process_touch)(symbolizer, process, time);
 	TRY(code_table_load(&process->code, time, process->code_lost_time, code));
 	if (mapping && mapping->module->kind == MODULE_NATIVE) {
-		claim_unnamed(symbolizer, module_entry_of(mapping->module),
-			      code->start - mapping->start + mapping->offset, code, late);
+		late_claims_add(claims, modules, module_entry_of(mapping->module),
+				code->start - mapping->start + mapping->offset, code);
 	} else {
-		claim_unnamed(symbolizer, process->jit, code->start, code, late);
-		claim_unnamed(symbolizer, process->previous_jit, code->start, code, late);
+		late_claims_add(claims, modules, process->jit, code->start, code);
+		late_claims_add(claims, modules, process->previous_jit, code->start, code);
 	}
 	return NULL;
+}
+
+bool symbolizer_take_late_name(struct symbolizer *symbolizer, struct late_name *out)
+{
+	return late_claims_take(&symbolizer->late_claims, &symbolizer->last_id, out);
 }
 
 void symbolizer_unload_code(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t start,

@@ -55,13 +55,14 @@ struct late_name {
 	const struct symbol *symbol;
 };
 
-/*
- * Announces code. If it is late and covers addresses that were resolved without a name, `late`
- * names them; otherwise it is zeroed. The late names of one module never overlap: the process gets
- * a new JIT module when an address that has had one goes unnamed again.
- */
 struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
-				   const struct code_info *code, struct late_name *late);
+				   const struct code_info *code);
+/*
+ * After a run of loads, and before any lookup, gives one by one the names that late code has for
+ * addresses that were resolved without one. The late names of one module never overlap: the process
+ * gets a new JIT module when an address that has had one goes unnamed again.
+ */
+bool symbolizer_take_late_name(struct symbolizer *symbolizer, struct late_name *out);
 /* Retires all code that starts in the range. A size of 0 means the one method at `start`. */
 void symbolizer_unload_code(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t start,
 			    uint64_t size);

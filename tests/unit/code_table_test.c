@@ -12,10 +12,11 @@ static struct symbolizer *with_jit_memory(void)
 
 static struct late_name load(struct symbolizer *symbolizer, uint64_t time, struct code_info code)
 {
-	struct late_name late;
+	struct late_name late = {};
 
-	unit_check_error(symbolizer_load_code(symbolizer, PID, time, &code, &late), NULL, __FILE__,
+	unit_check_error(symbolizer_load_code(symbolizer, PID, time, &code), NULL, __FILE__,
 			 __LINE__);
+	symbolizer_take_late_name(symbolizer, &late);
 	return late;
 }
 

@@ -188,7 +188,7 @@ TEST(nothing_is_kept_of_processes_that_have_gone)
 		REQUIRE_OK(symbolizer_fork(symbolizer, pid - 1, pid, 0));
 		REQUIRE_OK(symbolizer_map(symbolizer, pid, 0, &program.mapping));
 		code.start += code.size;
-		REQUIRE_OK(symbolizer_load_code(symbolizer, pid, 0, &code, NULL));
+		REQUIRE_OK(symbolizer_load_code(symbolizer, pid, 0, &code));
 		CU_ASSERT_STRING_EQUAL(name_at(symbolizer, pid, 1, code.start), "method");
 		CU_ASSERT_STRING_EQUAL(name_at(symbolizer, pid, 1, program.function),
 				       "program_deinit");

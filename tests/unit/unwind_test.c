@@ -227,10 +227,9 @@ static const uint8_t trampoline_cfi[] = {
 
 static struct error *load_code(struct fixture *fixture, struct code_info code)
 {
-	struct late_name late;
 
 	code.name = "method";
-	return symbolizer_load_code(fixture->symbolizer, PID, 1, &code, &late);
+	return symbolizer_load_code(fixture->symbolizer, PID, 1, &code);
 }
 
 TEST(announced_unwind_records_give_rules)

@@ -37,6 +37,9 @@ struct tracker {
 	uint64_t now;
 	uint64_t next_sweep;
 	size_t exited_threads;
+	bool is_loading; /* the last event was a code load, which these two describe */
+	int loading_pid;
+	uint64_t loading_time;
 };
 
 static void set_name(char name[NAME_SIZE], const char *text)
@@ -185,21 +188,33 @@ static struct error *describe_sample(struct tracker *tracker, struct event *even
 	return NULL;
 }
 
-static struct error *load_code(struct tracker *tracker, struct event *event)
+/* These wait until a run of loads is over, since a later load may lie inside an earlier one. */
+static struct error *send_late_names(struct tracker *tracker)
 {
-	struct late_name late = {};
+	int pid = tracker->loading_pid;
 
-	TRY(symbolizer_load_code(tracker->symbolizer, event->pid, event->time, &event->code,
-				 &late));
-	if (!late.symbol)
-		return NULL;
+	tracker->is_loading = false;
+	for (struct late_name late; symbolizer_take_late_name(tracker->symbolizer, &late);) {
+		struct event naming = {
+			.kind = EVENT_LATE_NAME,
+			.time = tracker->loading_time,
+			.pid = pid,
+			.tid = pid,
+			.cpu = UNKNOWN_CPU,
+			.late_name = { late.module, late.symbol },
+		};
 
-	struct event naming = *event;
+		TRY(sink_consume(tracker->sink.next, &naming));
+	}
+	return NULL;
+}
 
-	naming.kind = EVENT_LATE_NAME;
-	naming.late_name.module = late.module;
-	naming.late_name.symbol = late.symbol;
-	return sink_consume(tracker->sink.next, &naming);
+static struct error *load_code(struct tracker *tracker, const struct event *event)
+{
+	tracker->is_loading = true;
+	tracker->loading_pid = event->pid;
+	tracker->loading_time = event->time;
+	return symbolizer_load_code(tracker->symbolizer, event->pid, event->time, &event->code);
 }
 
 static bool forget_exited_thread(struct hash_entry *entry, void *context)
@@ -280,8 +295,18 @@ static struct error *apply(struct tracker *tracker, struct event *event)
 
 static struct error *tracker_consume(struct sink *sink, struct event *event)
 {
-	TRY(apply(container_of(sink, struct tracker, sink), event));
+	struct tracker *tracker = container_of(sink, struct tracker, sink);
+
+	if (tracker->is_loading &&
+	    (event->kind != EVENT_CODE_LOAD || event->pid != tracker->loading_pid))
+		TRY(send_late_names(tracker));
+	TRY(apply(tracker, event));
 	return sink_consume(sink->next, event);
+}
+
+static struct error *tracker_finish(struct sink *sink)
+{
+	return send_late_names(container_of(sink, struct tracker, sink));
 }
 
 static void tracker_destroy(struct sink *sink)
@@ -298,6 +323,7 @@ struct error *tracker_create(struct symbolizer *symbolizer, struct sink *next, s
 {
 	static const struct sink_operations operations = {
 		.consume = tracker_consume,
+		.finish = tracker_finish,
 		.destroy = tracker_destroy,
 	};
 	struct tracker *tracker = malloc(sizeof(*tracker));
