@@ -232,8 +232,8 @@ def test_a_reused_address_is_named_by_what_was_there(how, unwind):
             assert_share(stacks, lambda stack: stack[0] == "_start" and f"call_{version}" in stack,
                          1, lambda stack: f"{version}_local" in stack and stack[0] != TRUNCATED)
         # The kernel goes on using a closed library's rules until the recorder hears of the next.
-        if (how, unwind) != ("dlclose", "bpf"):
-            assert_share(stacks, lambda stack: stack[0] != TRUNCATED, 0.99)
+        assert_share(stacks, lambda stack: stack[0] != TRUNCATED,
+                     0.9 if (how, unwind) == ("dlclose", "bpf") else 0.99)
 
 
 def test_cpp_and_rust_names_are_demangled():

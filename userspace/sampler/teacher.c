@@ -32,6 +32,7 @@ struct pupil {
 	struct hash_map runs; /* by page: what was last installed */
 	VECTOR(struct stale_page) stale;
 	uint64_t churns_until;
+	uint64_t swaps_files_until;
 	struct hash_map probation; /* by page: the time before which it is not taught */
 };
 
@@ -162,21 +163,47 @@ static struct error *evict_range(struct teacher *teacher, int pid, uint64_t star
 	return NULL;
 }
 
-static struct error *note_load(struct teacher *teacher, const struct event *event)
+static struct error *put_on_probation(struct pupil *pupil, uint64_t start, uint64_t size,
+				      uint64_t time)
 {
-	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
-	uint64_t page = page_of(event->code.start);
-
-	for (;
-	     pupil && event->time < pupil->churns_until &&
-	     page < event->code.start + event->code.size && pupil->probation.count < PAGES_TRACKED;
+	for (uint64_t page = page_of(start);
+	     page < start + size && pupil->probation.count < PAGES_TRACKED;
 	     page += UNWIND_PAGE_SIZE) {
 		struct hash_entry *entry = hash_map_insert(&pupil->probation, page);
 
 		TRY_ALLOC(entry);
-		entry->number = event->time + PROBATION_TIME;
+		entry->number = time + PROBATION_TIME;
 	}
+	return NULL;
+}
+
+static struct error *note_load(struct teacher *teacher, const struct event *event)
+{
+	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
+
+	if (pupil && event->time < pupil->churns_until)
+		TRY(put_on_probation(pupil, event->code.start, event->code.size, event->time));
 	return evict_range(teacher, event->pid, event->code.start, event->code.size);
+}
+
+/* A file that takes the place of sampled code is a plug-in, and may go as quickly as it came. */
+static struct error *note_mapping(struct teacher *teacher, const struct event *event)
+{
+	const struct mapping_info *mapping = &event->mapping;
+	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
+
+	if (!pupil)
+		return NULL;
+	size_t stale_count = pupil->stale.count;
+
+	TRY(evict_range(teacher, event->pid, mapping->start, mapping->size));
+	if (!mapping->build_id.size && !(mapping->inode && mapping->device_major))
+		return NULL;
+	if (pupil->stale.count > stale_count)
+		pupil->swaps_files_until = event->time + CHURN_MEMORY;
+	return event->time < pupil->swaps_files_until
+		       ? put_on_probation(pupil, mapping->start, mapping->size, event->time)
+		       : NULL;
 }
 
 static struct error *note_unload(struct teacher *teacher, const struct event *event)
@@ -330,7 +357,7 @@ static struct error *observe(struct teacher *teacher, struct event *event)
 	case EVENT_SAMPLE:
 		return event->sample.address_space ? learn_from(teacher, event) : NULL;
 	case EVENT_MAPPING:
-		return evict_range(teacher, event->pid, event->mapping.start, event->mapping.size);
+		return note_mapping(teacher, event);
 	case EVENT_CODE_LOAD:
 		return note_load(teacher, event);
 	case EVENT_CODE_UNLOAD:
