@@ -1,8 +1,8 @@
 #include "runtimes/launch.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdarg.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -10,6 +10,7 @@
 #include "common/text.h"
 
 #define MAX_PARENT_LENGTH 40 /* a socket's whole path has 107 bytes */
+#define MAX_REMOVED_DEPTH 16
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"
 
 static struct error *add_variable(struct launch *launch, char *owned)
@@ -31,22 +32,36 @@ struct error *launch_init(struct launch *launch, char *const *base)
 	return NULL;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+/* By descriptor, since a target that is still inside could swap a folder for a link. */
+static void remove_tree(int parent, const char *name, int depth)
 {
-	(void)status;
-	(void)kind;
-	(void)place;
-	remove(path);
-	return 0;
+	/* A mount point answers EBUSY, and is not entered. */
+	if (unlinkat(parent, name, 0) == 0 || unlinkat(parent, name, AT_REMOVEDIR) == 0 ||
+	    (errno != ENOTEMPTY && errno != EEXIST) || depth == MAX_REMOVED_DEPTH)
+		return;
+
+	cleanup_close int fd =
+		openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!folder)
+		return;
+	take_fd(&fd);
+	for (struct dirent *entry; (entry = readdir(folder));) {
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			remove_tree(dirfd(folder), entry->d_name, depth + 1);
+	}
+	closedir(folder);
+	unlinkat(parent, name, AT_REMOVEDIR);
 }
 
 void launch_deinit(struct launch *launch)
 {
 	if (launch->folder) {
 		*strrchr(launch->folder, '/') = '\0';
-		/* Shut the targets out first, so that none can swap a folder for a link. */
+		/* Shut the targets out first, so that they add nothing. */
 		chmod(launch->folder, 0700);
-		nftw(launch->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+		remove_tree(AT_FDCWD, launch->folder, 0);
 		free(take(launch->folder));
 	}
 	vector_for_each(variable, &launch->variables)
