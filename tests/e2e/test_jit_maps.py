@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -95,9 +96,10 @@ def test_half_a_line_waits_for_the_rest():
     ("@0 400 large\n@1 20 small\n", False),
     ("@1 20 small\n@0 400 large\n", False),
     ("@1 20 small\n@0 400 large\n", True),
+    ("@0 400 large\n@1 20 small\n", True),
 ])
 def test_a_small_entry_inside_a_large_one_wins(lines, is_late):
-    work = ("a", 1, 400 if is_late else 150, "b", 2, 150)
+    work = ("a", 1, 400 if is_late else 150, "b", 0, 75, "b", 2, 75)
     record(*(*work, "map", lines) if is_late else ("map", lines, *work))
     assert_named(run_a="small", run_b="large")
 
@@ -146,6 +148,30 @@ def test_processes_that_are_gone_before_they_are_seen_are_named():
     script = 'for i in 1 2 3 4 5 6; do "$0" dump 1 marked load 0 alpha a 0 15 & wait; done'
     mixprof(*RECORD, "--", "sh", "-c", script, tiny_jit())
     assert_named(run_a="alpha")
+
+
+@pytest.mark.parametrize("unwind", ["bpf", "copy"])
+@pytest.mark.parametrize("commands", [("map", "@9 20 alpha\n", "a", 9, 8),
+                                      ("a", 9, 60, "map", "@9 20 alpha\n")])
+def test_frameless_code_in_a_map_keeps_its_callers_up_to_the_exit(commands, unwind):
+    script = 'mount -t tmpfs tmpfs /tmp; for i in 1 2 3 4 5; do /proc/self/fd/9 "$@"; done'
+    mixprof(*RECORD, "--unwind", unwind, "--", "sh", "-c", 'exec "$@" 9<"$0"', tiny_jit(),
+            "unshare", "-m", "sh", "-c", script, "-", *commands)
+    for stacks in both_views():
+        assert_share(stacks, lambda stack: stack[0] == "_start" and "run_a" in stack, 0.99,
+                     lambda stack: "alpha" in stack)
+
+
+def test_workers_with_one_shortfall_get_one_notice():
+    script = 'for i in 1 2 3; do "$0" -c "sum(range(3000000))"; done'
+    log = mixprof(*RECORD, "--no-inject", "--", "sh", "-c", script, "/usr/bin/python3").stderr
+    assert log.count("not Python functions") == 1
+
+
+def test_a_program_that_only_links_python_gets_no_notice_about_it():
+    assert "libpython" in run("ldd", shutil.which("perf")).stdout
+    log = mixprof(*RECORD, "--", "perf", "bench", "mem", "memcpy", "-l", 200).stderr
+    assert "Python" not in log
 
 
 def test_any_name_is_one_frame_of_text():

@@ -199,7 +199,10 @@ TEST(the_space_of_what_was_read_is_freed)
 	cleanup_close int fd = open(folder, O_TMPFILE | O_RDWR, 0600);
 
 	REQUIRE(pwrite(fd, "a", 1, 0) == 1 && pwrite(fd, "z", 1, size - 1) == 1);
-	free_read_space(fd, size, &freed);
+	free_read_space(fd, geteuid() + 1, size, &freed);
+	CU_ASSERT_EQUAL(lseek(fd, 0, SEEK_DATA), 0);
+	freed = 0;
+	free_read_space(fd, geteuid(), size, &freed);
 	REQUIRE(pread(fd, &first, 1, 0) == 1 && pread(fd, &last, 1, size - 1) == 1);
 	CU_ASSERT(first == 0 && last == 'z');
 }

@@ -1,6 +1,7 @@
 /*
  * A JIT that does as its arguments say, one command after another. Its code lies in slots of 256
- * bytes, each a loop. It calls them from run_a() or run_b(), so that a stack shows what ran.
+ * bytes, each a loop, of which the last has no frame. It calls them from run_a() or run_b(), so
+ * that a stack shows what ran.
  *
  *   memfd               run from a memfd; comes first
  *   map TEXT            append to the perf map; @N is slot N's address, and ^N that in upper case
@@ -28,11 +29,13 @@
 #define MACHINE 62
 /* push rbp; mov rbp, rsp; 1: dec rdi; jnz 1b; pop rbp; ret */
 static const uint8_t loop[] = { 0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3 };
+static const uint8_t bare_loop[] = { 0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3 };
 #else
 #define MACHINE 183
 /* stp x29, x30, [sp, -16]!; mov x29, sp; 1: subs x0, x0, 1; b.ne 1b; ldp x29, x30, [sp], 16; ret */
 static const uint32_t loop[] = { 0xa9bf7bfd, 0x910003fd, 0xf1000400,
 				 0x54ffffe1, 0xa8c17bfd, 0xd65f03c0 };
+static const uint32_t bare_loop[] = { 0xf1000400, 0x54ffffe1, 0xd65f03c0 };
 #endif
 
 static uint8_t *region;
@@ -66,6 +69,7 @@ static void make_region(int uses_memfd)
 	require(region != MAP_FAILED, "mmap");
 	for (int slot = 0; slot < SLOT_COUNT; slot++)
 		memcpy(region + slot * SLOT_SIZE, loop, sizeof(loop));
+	memcpy(region + (SLOT_COUNT - 1) * SLOT_SIZE, bare_loop, sizeof(bare_loop));
 	__builtin___clear_cache((char *)region, (char *)region + PAGE);
 	require(mprotect(region, PAGE, PROT_READ | PROT_EXEC) == 0, "mprotect");
 }

@@ -141,7 +141,8 @@ struct error *target_set_frame_pointers(struct target *target, enum frame_pointe
 struct error *target_count_lost(struct target *target, uint64_t amount);
 /*
  * A shortfall, its cause and its remedy. "NAME (pid N): " is put before it. A target sends each
- * `format` once, and only the first few targets that share one are heard.
+ * `format` once, and only the first few targets that share one, and differ in name or text, are
+ * heard.
  */
 struct error *target_notice(struct target *target, const char *format, ...) printf_like(2);
 

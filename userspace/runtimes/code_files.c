@@ -283,9 +283,10 @@ struct error *code_files_refresh(struct jit_process *process)
 		hash_map_remove_if(&files->in_map, retire_if_left_out, process);
 	}
 	if (target->jitdump_path && jit_process_path_is_in_folder(process, dump->path))
-		free_read_space(dump->fd, files->dump.tail.position, &dump->freed);
+		free_read_space(dump->fd, target->owner.uid, files->dump.tail.position,
+				&dump->freed);
 	if (target->has_perf_map && target->owns_perf_map)
-		free_read_space(map->fd, tail->position, &map->freed);
+		free_read_space(map->fd, target->owner.uid, tail->position, &map->freed);
 	return NULL;
 }
 
@@ -324,6 +325,18 @@ static void read_dump(struct jit_process *process, struct code_files *files)
 	}
 }
 
+/* A line inside one that came with it must not come later, or the outer gets its samples. */
+static void stamp_with_outer_line(struct code_file *file, struct widest_line *widest)
+{
+	const struct arrival *arrival = file->arrivals.items;
+	const struct code_info *code = &file->next;
+
+	if (widest->arrival_size != arrival->size || code->size >= widest->size)
+		*widest = (struct widest_line){ arrival->size, code->start, code->size };
+	else if (code->start - widest->start <= widest->size - code->size)
+		file->next_time = arrival->earliest;
+}
+
 static struct error *read_map(struct jit_process *process, struct code_files *files)
 {
 	struct code_file *file = &files->map_file;
@@ -346,6 +359,7 @@ static struct error *read_map(struct jit_process *process, struct code_files *fi
 		    (has_editions && repeats_last_edition(files, &file->next)))
 			continue;
 		stamp_by_arrival(file, map->tail.position);
+		stamp_with_outer_line(file, &files->widest);
 		file->next_time = max_u64(file->next_time, files->map_floor);
 		file->next.latest_time = max_u64(file->next.latest_time, file->next_time);
 		file->retired_start = has_editions && files->needs_sweep ? file->next.start : 0;

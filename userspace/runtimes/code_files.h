@@ -35,6 +35,13 @@ struct code_file {
 	struct buffer scratch;
 };
 
+/* The largest entry so far among the lines of a map that arrived together. */
+struct widest_line {
+	uint64_t arrival_size;
+	uint64_t start;
+	uint64_t size;
+};
+
 enum dump_clock {
 	DUMP_CLOCK_UNKNOWN, /* no record has been read */
 	DUMP_CLOCK_SHIFTED, /* by `clock_shift` */
@@ -54,6 +61,7 @@ struct code_files {
 
 	struct code_file map_file;
 	struct perf_map map;
+	struct widest_line widest;
 	uint64_t search_time;
 
 	/* With both files: reads the dump ahead, to tell which lines repeat it. */

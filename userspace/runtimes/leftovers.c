@@ -179,7 +179,7 @@ void jit_process_remove_leftovers(struct jit_process *process)
 	remove_from_folder(process);
 }
 
-void free_read_space(int fd, uint64_t position, uint64_t *freed)
+void free_read_space(int fd, uid_t user, uint64_t position, uint64_t *freed)
 {
 	char path[32];
 	struct stat status;
@@ -187,8 +187,8 @@ void free_read_space(int fd, uint64_t position, uint64_t *freed)
 	if (position < *freed + 2 * KEPT_SPACE)
 		return;
 	*freed = position - KEPT_SPACE;
-	/* A second link would mean that it is some other file too. */
-	if (fstat(fd, &status) < 0 || status.st_nlink > 1)
+	/* A second link makes it some other file too, and one of root's may have been mounted. */
+	if (fstat(fd, &status) < 0 || status.st_nlink > 1 || (user && status.st_uid != user))
 		return;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 

@@ -2,7 +2,9 @@
 #include "runtimes/process.h"
 
 #include <stdarg.h>
+#include <sys/uio.h>
 
+#include "common/hash.h"
 #include "runtimes/attach_limit.h"
 #include "runtimes/code_files.h"
 
@@ -10,6 +12,8 @@
 #define QUEUE_CAP (64 << 20)
 #define MAX_POLLS 16 /* in one call of jit_process_advance() */
 #define MAX_TARGETS_HEARD 3
+#define MAX_COPIED_SIZE (16 << 10)
+#define MAX_COPIED_A_ROUND 256
 #define FILES_GRACE (2 * SECOND)
 
 static struct error *jit_process_send(struct jit_process *process, struct event *event)
@@ -69,14 +73,21 @@ struct error *target_notice(struct target *target, const char *format, ...)
 		if (*sent == format)
 			return NULL;
 	}
-	struct hash_entry *count = hash_map_insert(&runtimes->notice_counts, (uintptr_t)format);
-
-	TRY_ALLOC(count && vector_push(&process->sent_notices, format));
-	if (count->number++ >= MAX_TARGETS_HEARD)
-		return NULL;
+	TRY_ALLOC(vector_push(&process->sent_notices, format));
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
+
+	/* The workers of one service all have the same to say. */
+	uint64_t words = hash_combine(hash_bytes(text, strlen(text)),
+				      hash_bytes(target->name, strlen(target->name)));
+	struct hash_entry *count = hash_map_insert(&runtimes->notice_counts, (uintptr_t)format);
+
+	TRY_ALLOC(count);
+	if (count->number >= MAX_TARGETS_HEARD || hash_map_find(&runtimes->notice_counts, words))
+		return NULL;
+	count->number++;
+	TRY_ALLOC(hash_map_insert(&runtimes->notice_counts, words));
 	return sink_notice(runtimes->stage.next, target->time, target->pid, "%s (pid %d): %s",
 			   target->name[0] ? target->name : "process", target->pid, text);
 }
@@ -129,6 +140,7 @@ static struct error *refresh(struct jit_process *process)
 	bool ignored_files = process->target.ignores_files;
 
 	process->polled_round = process->runtimes->round;
+	process->copied_count = 0;
 	if (needs_files)
 		TRY(code_files_refresh(process));
 	TRY(poll_adapter(process));
@@ -136,6 +148,24 @@ static struct error *refresh(struct jit_process *process)
 	if (process->queue.heap.count && (!needs_files || process->was_refused_room))
 		return code_files_refresh(process);
 	return ignored_files && needs_files ? code_files_refresh(process) : NULL;
+}
+
+/*
+ * A map has no machine code, and the process may be gone by the time that a sample needs it. A
+ * flood of lines is left alone: it lists old code, which is read if it is ever sampled.
+ */
+static const void *copy_code(struct jit_process *process, const struct code_info *code,
+			     uint8_t bytes[static MAX_COPIED_SIZE])
+{
+	struct iovec remote = { (void *)code->start, code->size };
+	struct iovec local = { bytes, code->size };
+
+	if (!process->runtimes->options.is_live || process->target.has_exited ||
+	    code->size > MAX_COPIED_SIZE || process->copied_count++ >= MAX_COPIED_A_ROUND ||
+	    process_vm_readv(process->target.pid, &local, 1, &remote, 1, 0) != (ssize_t)code->size)
+		return NULL;
+	/* Zeros mean that the line came before the code. */
+	return code->size > 1 && (bytes[0] || bytes[1]) ? bytes : NULL;
 }
 
 static struct error *send_from_file(struct jit_process *process, struct code_file *file)
@@ -148,7 +178,10 @@ static struct error *send_from_file(struct jit_process *process, struct code_fil
 	struct event load = { .kind = EVENT_CODE_LOAD,
 			      .time = file->next_time,
 			      .code = file->next };
+	uint8_t bytes[MAX_COPIED_SIZE];
 
+	if (!load.code.bytes)
+		load.code.bytes = copy_code(process, &load.code, bytes);
 	file->has_next = false;
 	load.code.is_late |= load.time < process->delivered_time;
 	if (file->retired_start)

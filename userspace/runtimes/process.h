@@ -23,7 +23,7 @@ struct runtimes {
 	struct hash_map processes; /* by pid */
 	struct hash_map watched;   /* those that have something to do each round */
 	struct hash_map roots;
-	struct hash_map notice_counts; /* by the address of the format */
+	struct hash_map notice_counts; /* by a format's address, and by what was said */
 	uint64_t round;                /* counted from 1 */
 	uint64_t time;
 	uint64_t sweep_time;
@@ -65,6 +65,7 @@ struct jit_process {
 	uint64_t start_ticks; /* from /proc/PID/stat, which tells owners of one pid apart */
 
 	struct code_files *files;
+	uint32_t copied_count; /* methods whose code was asked for this round */
 	struct event_queue queue;
 	bool was_refused_room;
 	VECTOR(const char *) sent_notices;
@@ -105,5 +106,8 @@ uint64_t jit_process_oldest_wall_time(const struct jit_process *process);
 bool jit_process_path_is_in_folder(const struct jit_process *process, const char *path);
 /* Removes the files that we caused the process to write. */
 void jit_process_remove_leftovers(struct jit_process *process);
-/* Frees the disk space of a file that we caused, well behind `position`. Updates `*freed`. */
-void free_read_space(int fd, uint64_t position, uint64_t *freed);
+/*
+ * Frees the disk space of a file that we caused, well behind `position`, if the target's `user`
+ * could have done so too. Updates `*freed`.
+ */
+void free_read_space(int fd, uid_t user, uint64_t position, uint64_t *freed);

@@ -59,6 +59,7 @@ static bool is_python_map(const char *head)
 
 struct python {
 	bool is_too_old;
+	bool runs_python; /* rather than merely linking it, as perf and gdb do */
 };
 
 static struct error *open_target(struct target *target)
@@ -79,6 +80,9 @@ static struct error *observe(struct target *target, const struct mapping_info *m
 	struct python *python = target->state;
 	const char *suffix = version_suffix(mapping);
 
+	/* A host that embeds Python gives itself away by importing an extension module. */
+	python->runs_python |= text_starts_with(text_base_name(mapping->path), "python3") ||
+			       strstr(mapping->path, ".cpython-3");
 	if (suffix && suffix[0] == '.' && suffix[1] >= '0' && suffix[1] <= '9')
 		python->is_too_old = strtol(suffix + 1, NULL, 10) < FIRST_MINOR_VERSION;
 	return NULL;
@@ -88,7 +92,8 @@ static struct error *poll_target(struct target *target)
 {
 	const struct python *python = target->state;
 
-	if (!target_lacks_files(target) || target->is_fork)
+	if (!target_lacks_files(target) || target->is_fork ||
+	    !(python->runs_python || text_starts_with(target->name, "python")))
 		return NULL;
 	if (python->is_too_old)
 		return target_notice(target,

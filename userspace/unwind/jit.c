@@ -128,3 +128,41 @@ struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool
 	}
 	return analyze_forward(target->architecture, bytes, size, pc - start, is_interrupted);
 }
+
+/* Native code can reach generated code only through a pointer. */
+static bool follows_indirect_call(const struct target *target, uint64_t address)
+{
+	uint8_t bytes[8];
+	struct instruction call;
+
+	if (!target_mapping(target, address) ||
+	    !target_read(target, address - sizeof(bytes), bytes, sizeof(bytes)))
+		return false;
+	for (size_t size = 2; size <= sizeof(bytes); size++) {
+		if (target->architecture->decode(bytes + sizeof(bytes) - size, size, &call) &&
+		    call.size == size && call.control == CONTROL_CALL && !call.target)
+			return true;
+	}
+	return false;
+}
+
+struct unwind_rule jit_improve_guess(const struct target *target, const struct unwind_state *state,
+				     const struct unwind_memory *stack, struct unwind_rule guess)
+{
+	const struct mapping *mapping = target_mapping(target, state->pc);
+	int call_size = architecture_call_size(target->architecture);
+	uint64_t top;
+	uint8_t code;
+
+	if (!call_size || !target->architecture->decode || !mapping ||
+	    mapping->module->kind != MODULE_JIT ||
+	    symbolizer_traits(target->symbolizer, target->pid).runtime ||
+	    !stack_read(stack, state->sp, &top) || !follows_indirect_call(target, top) ||
+	    target_read(target, state->pc, &code, sizeof(code)))
+		return guess;
+	/* A return address on top of the stack: the code has no frame. */
+	return (struct unwind_rule){ .kind = UNWIND_RULE_SP,
+				     .cfa_offset = call_size,
+				     .return_offset = -call_size,
+				     .flags = UNWIND_GUESSED };
+}

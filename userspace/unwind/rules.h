@@ -72,6 +72,9 @@ bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enu
 struct unwind_rule jit_unannounced_rule(const struct target *target);
 /* The rule that the code from `pc` on proves, which may be of kind NONE. */
 struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool is_interrupted);
+/* A better guess than `guess` for an interrupted frame whose code is gone, if the stack has one. */
+struct unwind_rule jit_improve_guess(const struct target *target, const struct unwind_state *state,
+				     const struct unwind_memory *stack, struct unwind_rule guess);
 
 /* Fills the list, whose range must lie in one page. */
 void rules_collect(const struct target *target, struct span_list *list);

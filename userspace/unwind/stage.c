@@ -172,6 +172,8 @@ static enum truncation walk_frames(struct walk *walk)
 		struct unwind_rule rule = unwinder_frame_rule(walk->unwinder, &walk->target,
 							      walk->generation, &walk->state);
 
+		if ((rule.flags & UNWIND_GUESSED) && walk->state.is_interrupted)
+			rule = jit_improve_guess(&walk->target, &walk->state, &walk->stack, rule);
 		if ((rule.flags & UNWIND_NOT_CODE) && !walk->state.is_interrupted) {
 			rule = retry_narrower(walk, rule);
 			if (rule.flags & UNWIND_NOT_CODE)

@@ -63,6 +63,12 @@ static struct unwind_rule rule_at(struct unwinder *unwinder, const struct target
 	return only_rule(list);
 }
 
+static bool is_jit_guess(const struct mapping *mapping, const struct unwind_rule *rule)
+{
+	return (rule->flags & UNWIND_GUESSED) && mapping && mapping->module &&
+	       mapping->module->kind == MODULE_JIT;
+}
+
 struct unwind_rule unwinder_find_rule(struct unwinder *unwinder, const struct target *target,
 				      const struct unwind_state *state)
 {
@@ -70,6 +76,12 @@ struct unwind_rule unwinder_find_rule(struct unwinder *unwinder, const struct ta
 	const struct mapping *mapping = target_mapping(target, address);
 	struct unwind_rule rule = rule_at(unwinder, target, mapping, address);
 
+	if (is_jit_guess(mapping, &rule) && !target_code(target, address, address + 1)) {
+		struct unwind_rule proven =
+			jit_prove_rule(target, state->pc, state->is_interrupted);
+
+		return proven.kind == UNWIND_RULE_NONE ? rule : proven;
+	}
 	if (rule.kind != UNWIND_RULE_NONE)
 		return rule;
 	if (mapping)
@@ -116,11 +128,13 @@ struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t ti
 	rules_collect(&target, list);
 	TRY_ALLOC(!list->failed && vector_reserve(rows, list->spans.count));
 
-	/* The room between methods is where the next ones will go, so no guess is made for it. */
+	/* What lies between methods may be announced later, and can be decoded in the meantime. */
+	const struct mapping *mapping = target_mapping(&target, page);
 	bool has_methods = target_code(&target, page, page + UNWIND_PAGE_SIZE);
 
 	vector_for_each(span, &list->spans) {
-		if (has_methods && (span->rule.flags & UNWIND_GUESSED) &&
+		if ((is_jit_guess(mapping, &span->rule) ||
+		     (has_methods && (span->rule.flags & UNWIND_GUESSED))) &&
 		    !target_code(&target, span->start, span->end))
 			continue;
 		rows->items[rows->count++] =
