@@ -71,9 +71,9 @@ for unwind in ("bpf", "copy"):
         sh -c 'kill -STOP $PPID; counted faults 4000; kill -CONT $PPID'"""
 
 ONLINE = 'online() { echo "$2" >/sys/devices/system/cpu/cpu$1/online; }'
-# CPUs 0 and 2 at first, then 0 and 1, then all three. Each turn is a tenth of a second.
+# CPUs 0 and 2 at first, then 0 and 1, then all three. Each turn is a fifth of a second.
 HOT_PLUG = f"""{ONLINE}
-    turn() {{ taskset -c "$1" counted spin 0.1; }}
+    turn() {{ taskset -c "$1" counted spin 0.2; }}
     turn 0; turn 2
     online 1 1; online 2 0; sleep 1.5; turn 1
     online 2 1; sleep 1.5; turn 2"""
@@ -198,7 +198,7 @@ def samples_by_cpu(path):
 def test_exactly_the_online_cpus_are_sampled(three_cpus, selection):
     samples = samples_by_cpu(three_cpus[selection].data)
     print(samples)
-    assert dict(samples) == pytest.approx({0: 100, 1: 100, 2: 200}, rel=0.2)
+    assert dict(samples) == pytest.approx({0: 200, 1: 200, 2: 400}, rel=0.2)
 
 
 def test_a_low_locked_memory_limit_gives_smaller_rings(machine):
