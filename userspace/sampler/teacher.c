@@ -14,6 +14,8 @@
 /* In a process that unloads code, new code may be replaced before its rules arrive. */
 #define PROBATION_TIME (5 * SECOND)
 #define CHURN_MEMORY (60 * SECOND)
+/* Every .NET process frees a few methods that reflection made as it started. */
+#define CHURN_UNLOADS 16
 #define PAGES_TRACKED (CACHE_BUCKETS * CACHE_WAYS * 2)
 #define PAGES_SHARED 16384
 
@@ -31,6 +33,8 @@ struct pupil {
 	struct hash_map page_misses;
 	struct hash_map runs; /* by page: what was last installed */
 	VECTOR(struct stale_page) stale;
+	uint64_t unload_time;
+	uint64_t unloads; /* since the last long pause in them */
 	uint64_t churns_until;
 	uint64_t swaps_files_until;
 	struct hash_map probation; /* by page: the time before which it is not taught */
@@ -210,8 +214,13 @@ static struct error *note_unload(struct teacher *teacher, const struct event *ev
 {
 	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
 
-	if (pupil)
-		pupil->churns_until = event->time + CHURN_MEMORY;
+	if (pupil) {
+		if (event->time > pupil->unload_time + CHURN_MEMORY)
+			pupil->unloads = 0;
+		pupil->unload_time = event->time;
+		if (++pupil->unloads >= CHURN_UNLOADS || event->unload.size)
+			pupil->churns_until = event->time + CHURN_MEMORY;
+	}
 	/* What is loaded over the rest of a lone method evicts it then. */
 	return evict_range(teacher, event->pid, event->unload.start, event->unload.size ?: 1);
 }
