@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -125,6 +126,8 @@ def test_a_web_service_under_load():
     for stacks in (launched, attached):
         assert_whole_and_named(stacks)
         assert any("Orders:List (int)" in stack for stack in stacks)
+        assert_share(stacks, lambda stack: not stack[-1].startswith("[jit]"), 0.995)
+    assert any(stack[-1] == "(runtime stub)" for stack in launched)
     # The runtime names these only as they are first called.
     assert platform_calls(attached) == platform_calls(launched) != set()
 
@@ -207,6 +210,14 @@ def test_a_read_only_tmp_is_explained():
                  "syscalls") as process:
         assert re.search("/tmp is read-only.*TMPDIR", attach(process.pid, 0.3))
     assert_native_frames_only()
+
+
+def test_a_socket_whose_name_was_cut_short_is_found():
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="x" * 66) as folder:
+        with running(*known_stacks(10), 300, "plain", TMPDIR=folder) as process:
+            assert not list(Path(folder).glob("*-socket"))
+            attach(process.pid, 0.3)
+    assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain",))
 
 
 def test_diagnostics_turned_off_is_explained():

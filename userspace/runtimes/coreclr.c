@@ -19,6 +19,7 @@
 
 #define FEED_SIZE (32 << 10)
 #define LISTED_PER_STEP 256
+#define STUB_NAME "(runtime stub)"
 #define UNNAMED "managed frames are unnamed: "
 
 struct coreclr_session {
@@ -43,6 +44,8 @@ struct coreclr {
 	struct precompiled precompiled;
 	struct code_heap heap;
 	bool is_listed;
+	bool may_lack_methods; /* some events were lost or unreadable */
+	bool has_judged_stubs;
 	bool may_attach;
 	const char *off_switch;
 	char folder[PATH_MAX]; /* where the process makes its socket */
@@ -156,6 +159,10 @@ static struct error *emit(struct sink *sink, struct event *event)
 	    strcmp(event->code.variant, CLR_READY_TO_RUN) == 0)
 		return precompiled_add(&self->precompiled, target, event,
 				       max_u64(event->time, self->status.watched_since));
+	if (event->kind == EVENT_CODE_LOAD)
+		TRY_ALLOC(code_heap_note_method(&self->heap, event->code.start, event->code.size));
+	if (event->kind == EVENT_CODE_UNLOAD)
+		TRY_ALLOC(code_heap_note_method(&self->heap, event->unload.start, 0));
 	return target_emit(target, event);
 }
 
@@ -245,7 +252,8 @@ static const void *read_code(struct target *target, const struct code_info *code
 {
 	struct coreclr *self = target->state;
 
-	if (!self->link || (code->is_late && !target->start_time))
+	if (!self->link || (code->is_late && !target->start_time) ||
+	    strcmp(code->name, STUB_NAME) == 0)
 		return NULL;
 	return code_heap_read(&self->heap, link_status(self->link).code_fd, code);
 }
@@ -335,12 +343,14 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 		intake->position += size;
 		if (error && error->code != EBADMSG && error->code != ENOTSUP)
 			return take(error);
+		self->may_lack_methods |= error != NULL;
 		if (error)
 			TRY(target_notice(self->target, "cannot read the runtime's events: %s",
 					  error->message));
 	}
 	uint64_t lost = nettrace_parser_take_lost(intake->parser);
 
+	self->may_lack_methods |= lost != 0;
 	return lost ? target_count_lost(self->target, lost) : NULL;
 }
 
@@ -395,6 +405,41 @@ static struct error *announce_listed(struct coreclr *self)
 	return NULL;
 }
 
+static bool has_ended_whole(struct coreclr *self, enum channel_kind kind)
+{
+	OWNED(error) error = nettrace_parser_finish(self->intakes[kind].parser);
+
+	return !error;
+}
+
+/*
+ * The runtime announces every method but none of its own stubs. So once a session has ended with
+ * nothing missing, the parts of its heap that never held a method are known to hold stubs.
+ */
+static struct error *name_stubs(struct coreclr *self)
+{
+	struct event event = {
+		.kind = EVENT_CODE_LOAD,
+		.time = clock_now(),
+		.code = { .name = STUB_NAME, .frame = CODE_FRAME_STUBS, .is_late = true },
+	};
+
+	self->has_judged_stubs = true;
+	if (!self->target->ignores_files || self->may_lack_methods || !self->status.listed_at ||
+	    !has_ended_whole(self, CHANNEL_METHODS) ||
+	    (self->status.listed_at > 1 && !has_ended_whole(self, CHANNEL_RUNDOWN)))
+		return NULL;
+	vector_for_each(region, &self->heap.regions) {
+		for (uint64_t start = region->start, end;
+		     code_heap_find_stubs(&self->heap, region, &start, &end); start = end) {
+			event.code.start = start;
+			event.code.size = end - start;
+			TRY(target_emit(self->target, &event));
+		}
+	}
+	return NULL;
+}
+
 static struct error *read_sessions(struct coreclr *self)
 {
 	struct target *target = self->target;
@@ -420,6 +465,8 @@ static struct error *read_sessions(struct coreclr *self)
 			is_over ? UINT64_MAX : min_u64(target->time, clock_now() - LINK_LATENCY)));
 	}
 	target->is_busy = !is_over || !self->is_listed;
+	if (!target->is_busy && !self->has_judged_stubs)
+		TRY(name_stubs(self));
 	return precompiled_rest(&self->precompiled, target);
 }
 

@@ -4,11 +4,15 @@
 #include <unistd.h>
 
 #define MAX_REGIONS 4096
+#define MAX_RANGES (1 << 18)
+#define ASSUMED_METHOD_SIZE (64 << 10)
+#define METHOD_SPACING 128 /* a gap below this is a header and padding */
 #define MAX_METHOD_SIZE (1 << 20)
 
 void code_heap_deinit(struct code_heap *heap)
 {
 	vector_deinit(&heap->regions);
+	range_map_clear(&heap->methods);
 	free(heap->bytes);
 }
 
@@ -54,4 +58,27 @@ const void *code_heap_read(struct code_heap *heap, int fd, const struct code_inf
 		return NULL;
 	/* The runtime clears what it frees. */
 	return heap->bytes[0] ? heap->bytes : NULL;
+}
+
+bool code_heap_note_method(struct code_heap *heap, uint64_t start, uint64_t size)
+{
+	if (range_map_count(&heap->methods) >= MAX_RANGES ||
+	    (!size && range_map_find(&heap->methods, start)))
+		return true;
+	size = min_u64(size ?: ASSUMED_METHOD_SIZE, UINT64_MAX - start);
+	return range_map_assign(&heap->methods, start, start + size, NULL);
+}
+
+bool code_heap_find_stubs(const struct code_heap *heap, const struct heap_region *region,
+			  uint64_t *start, uint64_t *end)
+{
+	while (*start < region->end && range_map_count(&heap->methods) < MAX_RANGES) {
+		const struct range *method = range_map_first(&heap->methods, *start, region->end);
+
+		*end = method ? method->start : region->end;
+		if (*end >= *start + METHOD_SPACING)
+			return true;
+		*start = method ? method->end : region->end;
+	}
+	return false;
 }

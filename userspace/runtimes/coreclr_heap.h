@@ -7,6 +7,7 @@
 
 #include "common/vector.h"
 #include "symbolizer/code.h"
+#include "symbolizer/range_map.h"
 
 #define CODE_HEAP_NAME "memfd:doublemapper"
 
@@ -18,6 +19,7 @@ struct heap_region {
 
 struct code_heap {
 	VECTOR(struct heap_region) regions;
+	struct range_map methods; /* all that has ever held one */
 	uint8_t *bytes;
 };
 
@@ -26,3 +28,8 @@ void code_heap_deinit(struct code_heap *heap);
 bool code_heap_map(struct code_heap *heap, const struct mapping_info *mapping);
 /* A method's bytes, valid until the next call, or NULL. `fd` is the memfd. */
 const void *code_heap_read(struct code_heap *heap, int fd, const struct code_info *code);
+/* A size of 0 is unknown. False if memory ran out. */
+bool code_heap_note_method(struct code_heap *heap, uint64_t start, uint64_t size);
+/* The first stretch of a region, from `*start` on, that never held a method. False if none. */
+bool code_heap_find_stubs(const struct code_heap *heap, const struct heap_region *region,
+			  uint64_t *start, uint64_t *end);

@@ -151,8 +151,8 @@ int ipc_connect(int folder, int pid, int inner_pid)
 	take_fd(&listing);
 	snprintf(prefix, sizeof(prefix), "dotnet-diagnostic-%d-", inner_pid);
 	for (const struct dirent *entry; result < 0 && (entry = readdir(entries));) {
-		if (!text_starts_with(entry->d_name, prefix) ||
-		    !text_ends_with(entry->d_name, "-socket"))
+		/* The runtime cuts the path at 107 bytes, so the name's ending may be missing. */
+		if (!text_starts_with(entry->d_name, prefix))
 			continue;
 		int attempt = connect_at(folder, entry->d_name, pid);
 

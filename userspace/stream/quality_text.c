@@ -63,7 +63,7 @@ static const struct advice unnamed_advice[UNNAMED_CAUSE_COUNT] = {
 				   "point report --symfs at a copy" },
 	[UNNAMED_JIT] = { "no runtime announced the JIT code there",
 			  "launch it under mixprof record, use -p or --attach, or see mixprof "
-			  "env; .NET's stubs never have names" },
+			  "env" },
 	[UNNAMED_KERNEL_HIDDEN] = { "the kernel's symbols are hidden, or are another machine's",
 				    "record as root, with kernel.kptr_restrict below 2" },
 	[UNNAMED_UNMAPPED] = { "no known mapping holds the address",

@@ -126,7 +126,16 @@ struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool
 		if (!target_read(target, start, bytes, size))
 			return (struct unwind_rule){};
 	}
-	return analyze_forward(target->architecture, bytes, size, pc - start, is_interrupted);
+
+	struct unwind_rule rule =
+		analyze_forward(target->architecture, bytes, size, pc - start, is_interrupted);
+
+	/* Here a computed jump is no switch in a method, but how a stub ends. */
+	if (symbolizer_traits(target->symbolizer, target->pid).frame_pointers ==
+		    FRAME_POINTERS_IN_METHODS &&
+	    mapping->module->kind == MODULE_JIT && !target_code(target, pc - 1, pc + 1))
+		rule.flags &= ~UNWIND_GUESSED;
+	return rule;
 }
 
 /* Native code can reach generated code only through a pointer. */
