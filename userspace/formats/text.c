@@ -77,8 +77,11 @@ static void write_time_spent(struct page *page, const struct profile *profile, u
 {
 	uint64_t span = profile->last_time - profile->first_time;
 
+	/* Mono's log has no times for compilations. */
+	if (!time)
+		return;
 	page_print(page, STYLE_PLAIN, ", total %s", format_duration(time).text);
-	if (time && time <= span)
+	if (time <= span)
 		page_print(page, STYLE_PLAIN, " (%.1f%% of the run)",
 			   100 * (double)time / (double)span);
 }
@@ -93,6 +96,7 @@ static struct error *write_gc(struct page *page, const struct profile *profile)
 	page_print(page, STYLE_PLAIN, "  GC pauses  %s",
 		   format_count(runtime->counts[RUNTIME_GC]).text);
 	if (!runtime->counts[RUNTIME_GC]) {
+		page_print(page, STYLE_PLAIN, " recorded");
 		page_end_line(page);
 		return NULL;
 	}
