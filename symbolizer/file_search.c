@@ -190,7 +190,9 @@ struct elf_file *search_file(struct file_search *search, const struct wanted_fil
 	struct elf_file *file = NULL;
 
 	if (is_vdso)
-		file = is_live ? open_own_vdso() : keep_if_build(open_own_vdso(), id);
+		file = is_live || (search->is_own_kernel && !id->size)
+			       ? open_own_vdso()
+			       : keep_if_build(open_own_vdso(), id);
 	else if (is_live && wanted->path[0] == '/')
 		file = search_process(search, wanted);
 	if (!file && search->options->symfs)

@@ -15,6 +15,7 @@ struct file_search {
 	const struct symbolizer_options *options;
 	root_vector roots;
 	struct debuginfod debuginfod;
+	bool is_own_kernel; /* a recording with no build-ids is of the kernel that we run on */
 };
 
 /* What the kernel said of a mapped file: a build-id, an inode, or in old recordings neither. */

@@ -9,6 +9,7 @@
 #include "symbolizer/elf_symbols.h"
 
 #define KALLSYMS_PATH "/proc/kallsyms"
+#define KERNEL_NOTES_PATH "/sys/kernel/notes"
 
 struct kallsyms_line {
 	uint64_t address; /* 0 if the kernel hides it */

@@ -44,6 +44,34 @@ static void bracket_name(const char *path, char name[NAME_MAX])
 		*dash = '_';
 }
 
+static struct module_entry *find_core(const struct module_table *modules)
+{
+	vector_for_each(entry, &modules->all) {
+		if ((*entry)->references && (*entry)->kernel && (*entry)->kernel->is_core)
+			return *entry;
+	}
+	return NULL;
+}
+
+/*
+ * perf lists no build-ids in a pipe or with -z, and a cut file has lost them. Its mapping of the
+ * kernel ends at _etext, or at _edata in later versions, and no other build has both ends the same.
+ */
+static bool spans_running_kernel(const struct mapping_info *info)
+{
+	if (!info->start || kallsyms_text_start(NULL) != info->start)
+		return false;
+	OWNED(kallsyms) reader = kallsyms_create(KALLSYMS_PATH);
+	struct kallsyms_line line;
+
+	while (reader && kallsyms_next(reader, &line) && !line.module) {
+		if (line.address == info->start + info->size &&
+		    (strcmp(line.name, "_etext") == 0 || strcmp(line.name, "_edata") == 0))
+			return true;
+	}
+	return false;
+}
+
 struct module_entry *kernel_module_for(struct module_table *table, const struct mapping_info *info,
 				       struct mapping *mapping)
 {
@@ -58,12 +86,16 @@ struct module_entry *kernel_module_for(struct module_table *table, const struct 
 				 .unnamed_cause = UNNAMED_KERNEL_HIDDEN };
 
 	bracket_name(path, name);
+	if (is_core && !info->build_id.size && !find_core(table) && spans_running_kernel(info)) {
+		fields.build_id = build_id_from_notes_file(KERNEL_NOTES_PATH);
+		table->search.is_own_kernel = true;
+	}
 	/* Old perf maps the kernel from 0. Its offset is always the anchor's address. */
 	if (is_core && !mapping->start && info->offset < mapping->end)
 		mapping->start = info->offset;
 	mapping->offset = mapping->start;
 
-	struct file_identity identity = { .build_id = info->build_id, .inode = mapping->start };
+	struct file_identity identity = { .build_id = fields.build_id, .inode = mapping->start };
 	struct module_entry *entry = module_for_file(table, &fields, &identity, 0);
 
 	if (!entry || entry->kernel)
@@ -89,7 +121,9 @@ static struct kallsyms *open_kallsyms(struct symbolizer *symbolizer,
 
 	if (symbolizer->options.is_live)
 		return symbolizer->kernel.is_hidden ? NULL : kallsyms_create(KALLSYMS_PATH);
-	struct build_id running = build_id_from_notes_file("/sys/kernel/notes");
+	if (symbolizer->options.kallsyms)
+		return kallsyms_create(symbolizer->options.kallsyms);
+	struct build_id running = build_id_from_notes_file(KERNEL_NOTES_PATH);
 
 	if (build_id_matches(&running, id) && kallsyms_text_start(NULL))
 		return kallsyms_create(KALLSYMS_PATH);
@@ -127,15 +161,6 @@ static void start_core(struct symbolizer *symbolizer, struct module_entry *entry
 		}
 	}
 	kernel_table_deinit(&core->table);
-}
-
-static struct module_entry *find_core(const struct module_table *modules)
-{
-	vector_for_each(entry, &modules->all) {
-		if ((*entry)->references && (*entry)->kernel && (*entry)->kernel->is_core)
-			return *entry;
-	}
-	return NULL;
 }
 
 /* The module, not yet read, that a line of kallsyms belongs to. */

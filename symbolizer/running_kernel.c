@@ -96,7 +96,7 @@ struct error *symbolizer_map_running_kernel(struct symbolizer *symbolizer)
 		.start = start ?: KERNEL_HALF,
 		.size = start ? MAX_KERNEL_TEXT_SIZE : KERNEL_HALF,
 		.path = path,
-		.build_id = build_id_from_notes_file("/sys/kernel/notes"),
+		.build_id = build_id_from_notes_file(KERNEL_NOTES_PATH),
 	};
 
 	snprintf(path, sizeof(path), KERNEL_PATH "%s", anchor);

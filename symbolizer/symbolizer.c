@@ -33,6 +33,7 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	symbolizer->options.is_live = options->is_live;
 	symbolizer->options.memory_budget = options->memory_budget ?: limits->memory_budget;
 	TRY_ALLOC(copy_option(&symbolizer->options.symfs, options->symfs));
+	TRY_ALLOC(copy_option(&symbolizer->options.kallsyms, options->kallsyms));
 	TRY_ALLOC(copy_option(&symbolizer->options.build_id_cache, options->build_id_cache));
 	symbolizer->modules.search.options = &symbolizer->options;
 	symbolizer->modules.last_id = &symbolizer->last_id;
@@ -57,6 +58,7 @@ void symbolizer_destroy(struct symbolizer *symbolizer)
 	code_store_deinit(&symbolizer->code);
 	module_table_deinit(&symbolizer->modules);
 	free((char *)symbolizer->options.symfs);
+	free((char *)symbolizer->options.kallsyms);
 	free((char *)symbolizer->options.build_id_cache);
 	frame_cache_deinit(&symbolizer->cache);
 	free(symbolizer);

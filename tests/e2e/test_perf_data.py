@@ -142,6 +142,28 @@ def test_perf_pipes_and_groups_agree_with_perf():
     assert found == [row[1:] for row in perf_totals()]
 
 
+def kernel_leaves(*flags):
+    """Samples by leaf, of those in the kernel."""
+    script = mixprof("script", "-G", "-F", "ip,sym", *flags).stdout
+    return collections.Counter(re.findall(r"^ *ffff\w{12} (.*)", script, re.M))
+
+
+@pytest.mark.parametrize("flags", [["-z"], ["-B"]], ids=" ".join)
+def test_a_recording_with_no_build_ids_has_the_kernels_names(flags):
+    perf_record(*flags, "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000")
+    named = kernel_leaves()
+    assert named and named["[unknown]"] <= named.total() / 10
+    if "-z" in flags:
+        return
+    # A mapping of another length is of another kernel, whose symbols the user must bring.
+    data = bytearray(Path("perf.data").read_bytes())
+    data[data.index(b"[kernel.kallsyms]_") - 16] ^= 8
+    Path("perf.data").write_bytes(data)
+    assert set(kernel_leaves()) == {"[unknown]"}
+    shutil.copy("/proc/kallsyms", "kallsyms")
+    assert kernel_leaves("--kallsyms", "kallsyms") == named
+
+
 def test_a_replaced_binary_lends_no_names_to_a_perf_recording():
     perf_record("--", program(), 100)
     program("-O1")

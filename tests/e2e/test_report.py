@@ -165,8 +165,21 @@ def test_script_reads_like_perf_script(by_perf):
     flags = ("-i", by_perf, "-G", "-F", "comm,tid,time,event,ip,sym,dso,trace")
     assert (lines(mixprof("script", *flags).stdout, ".* spin .*")
             == lines(run("perf", "script", *flags).stdout, ".* spin .*") != [])
-    leaves = r"^\t.* spin\+.*"
-    assert lines(ours, leaves) == lines(theirs, leaves) != []
+    for frames in (r"^\t.* spin\+.*", r"^\t.* main\+.*", r"^\t.* do_syscall_64\+.*"):
+        assert lines(ours, frames) == lines(theirs, frames) != []
+    flags = ("script", "-i", by_perf, "--reltime", "-F", "time")
+    assert mixprof(*flags).stdout.split() == run("perf", *flags).stdout.split()
+
+
+def test_source_files_have_folders_only_when_asked(tree):
+    for flags in (("--sort", "srcfile"), ("--lines",), ("--format", "script", "-F", "+srcline")):
+        assert " report_tree.c" in report(tree, *flags)
+        assert "workloads/report_tree.c" in report(tree, *flags, "--full-source-path")
+
+
+def test_an_extension_of_no_format_gets_a_warning(tree):
+    assert ".svg, so writing text" in mixprof("report", "-i", tree, "-o", "a.svg").stderr
+    assert not mixprof("report", "-q", "-i", tree, "-o", "a.txt").stderr
 
 
 def test_script_holds_the_stacks_of_the_report(tree):
@@ -325,7 +338,7 @@ def test_a_failed_output_leaves_the_old_file_whole(tree):
     "--format nope", "--weight heavy", "--sort nope", "--pid x", "--cpu 3-1", "--time soon",
     "--time 5,1", "--time 50%/3", "--since whenever", "--since 2026-02-31", "--since 1m --until 2m",
     "--percent-limit 101", "-g sideways", "--max-stack 0", "one two", "-F nope",
-    "--header --format json",
+    "--header --format json", "--kallsyms missing",
 ])
 def test_bad_flags_get_one_line(flags):
     result = mixprof("report", *flags.split(), check=False)

@@ -28,6 +28,7 @@ struct report_request {
 	const char *input; /* NULL if no -i was given */
 	const char *output;
 	const char *symfs;
+	const char *kallsyms;
 	const char *build_id_cache;
 	const char *time_ranges; /* --time, which may need a look at the input */
 	const struct exporter *exporter;

@@ -1,6 +1,7 @@
 #include "cli/report_flags.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <limits.h>
 
 #include "common/clock.h"
@@ -29,6 +30,9 @@ static const struct option long_options[] = {
 	{ "baseline-until", required_argument, NULL, FLAG_BASELINE_UNTIL },
 	{ "max-stack", required_argument, NULL, FLAG_MAX_STACK },
 	{ "symfs", required_argument, NULL, FLAG_SYMFS },
+	{ "kallsyms", required_argument, NULL, FLAG_KALLSYMS },
+	{ "full-source-path", no_argument, NULL, FLAG_FULL_PATHS },
+	{ "reltime", no_argument, NULL, FLAG_RELATIVE_TIME },
 	{ "inline", no_argument, NULL, FLAG_INLINE },
 	{ "no-inline", no_argument, NULL, FLAG_NO_INLINE },
 	{ "tiers", no_argument, NULL, FLAG_TIERS },
@@ -63,6 +67,7 @@ static const struct option long_options[] = {
 	/* perf's flags for what mixprof always does. */
 	{ "stdio", no_argument, NULL, FLAG_IGNORED },
 	{ "group", no_argument, NULL, FLAG_IGNORED },
+	{ "ignore-vmlinux", no_argument, NULL, FLAG_IGNORED },
 	{ "demangle", no_argument, NULL, FLAG_IGNORED },
 	{ "force", no_argument, NULL, 'f' },
 	{},
@@ -233,6 +238,16 @@ static struct error *parse_flag(struct report_parser *parser, int flag, const ch
 	case FLAG_SYMFS:
 		request->symfs = value;
 		break;
+	case FLAG_KALLSYMS:
+		request->kallsyms = value;
+		return access(value, R_OK) ? error_from_errno(errno, "cannot read %s", value)
+					   : NULL;
+	case FLAG_FULL_PATHS:
+		options->view.has_full_paths = true;
+		break;
+	case FLAG_RELATIVE_TIME:
+		options->has_relative_times = true;
+		break;
 	case FLAG_INLINE:
 		options->detail |= DETAIL_INLINES;
 		parser->refused_detail = 0;
@@ -273,6 +288,19 @@ static struct error *check_window(const char *prefix, uint64_t since, uint64_t u
 	return NULL;
 }
 
+static const struct exporter *infer_exporter(const char *path)
+{
+	const struct exporter *exporter = exporter_for_path(path);
+	const char *extension = strrchr(text_base_name(path), '.');
+
+	if (!exporter && extension)
+		log_warning(&cli_logger,
+			    "no format has the extension %s, so writing text; choose one with "
+			    "--format, or use .html for a flame graph",
+			    extension);
+	return exporter;
+}
+
 struct error *report_parse_flags(int argc, char **argv, const char *format,
 				 struct report_request *request)
 {
@@ -292,7 +320,7 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	TRY(check_window("", request->filter.since, request->filter.until));
 	TRY(check_window("baseline-", request->baseline.since, request->baseline.until));
 	if (!request->exporter && request->output && strcmp(format, "text") == 0)
-		request->exporter = exporter_for_path(request->output);
+		request->exporter = infer_exporter(request->output);
 	if (!request->exporter)
 		TRY(exporter_find(format, &request->exporter));
 	if (request->header && request->exporter != &script_exporter &&

@@ -22,10 +22,13 @@ static const struct command script_command = {
 		"  -G, --hide-call-graph  print only the sampled function\n"
 		"      --header           start with where and how it was recorded\n"
 		"      --ns               times in nanoseconds\n"
+		"      --reltime          times from the first sample\n"
+		"      --full-source-path   show the folders of source files too\n"
 		"      --inline           show inlined calls as frames\n"
 		"      --tiers            show a method's JIT tier\n"
 		"      --max-stack N      cut stacks to N frames\n"
 		"      --symfs DIR        look for binaries and debug files under DIR\n"
+		"      --kallsyms FILE    the /proc/kallsyms of the machine that perf recorded\n"
 		"  -q, --quiet            leave out the quality summary\n"
 		"\n" REPORT_FILTER_HELP,
 	.run = run,

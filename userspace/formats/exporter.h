@@ -47,6 +47,7 @@ struct export_options {
 	struct aot_options aot;
 	const char *script_fields; /* as for perf script -F, or NULL */
 	bool shows_nanoseconds;
+	bool has_relative_times; /* from the first sample */
 	bool hides_stacks;
 	/* For sinks. It is that of the stream under way, so read it anew in begin(). */
 	struct symbolizer *symbolizer;

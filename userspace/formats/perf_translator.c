@@ -111,6 +111,7 @@ static void restore_own_sample(struct sample *sample, uint32_t spare)
 /* The kernel follows frame pointers for as long as they look like pointers, up to a limit. */
 static void judge_foreign_stack(const struct perf_event_attr *attr, struct sample *sample)
 {
+	sample->foreign_depth = sample->depth;
 	if (sample->copy || !(attr->sample_type & PERF_SAMPLE_CALLCHAIN))
 		return;
 	if (sample->depth > sample->kernel_depth + 1)

@@ -39,6 +39,7 @@ struct script {
 	int name_width;
 	struct buffer text;
 	bool has_late_names;
+	uint64_t time_origin; /* set by the first sample, with --reltime */
 };
 
 static struct error *parse_fields(const char *text, uint32_t *fields)
@@ -121,8 +122,12 @@ static void append_header(struct script *script, const struct event *event, uint
 	if (fields & FIELD_TIME) {
 		bool is_fine = script->options->shows_nanoseconds;
 
-		buffer_printf(text, "%5" PRIu64 ".%0*" PRIu64 ": ", event->time / SECOND,
-			      is_fine ? 9 : 6, event->time % SECOND / (is_fine ? 1 : 1000));
+		if (script->options->has_relative_times && !script->time_origin)
+			script->time_origin = event->time;
+		uint64_t time = event->time - min_u64(event->time, script->time_origin);
+
+		buffer_printf(text, "%5" PRIu64 ".%0*" PRIu64 ": ", time / SECOND, is_fine ? 9 : 6,
+			      time % SECOND / (is_fine ? 1 : 1000));
 	}
 	if (fields & FIELD_PERIOD)
 		buffer_printf(text, "%10" PRIu64 " ",
@@ -179,15 +184,27 @@ static void append_line(struct script *script, const struct frame *frame,
 	}
 	if (script->fields & FIELD_LINE && source->file) {
 		append(text, "\n  ");
-		text_append_printable(text, text_base_name(source->file));
+		text_append_printable(text, script->options->view.has_full_paths
+						    ? source->file
+						    : text_base_name(source->file));
 		buffer_printf(text, ":%u", source->line);
 	}
 	if (in_stack)
 		append(text, "\n");
 }
 
-static void append_frame(struct script *script, const struct frame *frame, bool in_stack)
+/* What was subtracted from the address that the file holds, which is the one that perf prints. */
+static unsigned int adjustment_of(const struct sample *sample, uint32_t index)
 {
+	return index && index < sample->foreign_depth && index != sample->kernel_depth &&
+	       sample->frames[index].address;
+}
+
+static void append_frame(struct script *script, const struct sample *sample, uint32_t index,
+			 bool in_stack)
+{
+	const struct frame *frame = &sample->frames[index];
+	struct frame shown = *frame;
 	struct symbolizer *symbolizer = script->options->symbolizer;
 	bool has_inlines = in_stack && script->options->detail & DETAIL_INLINES;
 	struct source_frame sources[MAX_INLINE_DEPTH];
@@ -199,8 +216,10 @@ static void append_frame(struct script *script, const struct frame *frame, bool 
 	if (!has_inlines)
 		count = 1;
 	sources[count - 1].function = NULL;
+	shown.address += adjustment_of(sample, index);
+	shown.offset += adjustment_of(sample, index);
 	for (size_t i = 0; i < count; i++)
-		append_line(script, frame, &sources[i], in_stack);
+		append_line(script, &shown, &sources[i], in_stack);
 }
 
 static void append_sample(struct script *script, const struct event *event, uint32_t counter,
@@ -216,13 +235,13 @@ static void append_sample(struct script *script, const struct event *event, uint
 	if (script->fields & FIELD_ADDRESS && has_stack) {
 		append(text, "\n");
 		for (uint32_t i = 0; i < sample->depth; i++)
-			append_frame(script, &sample->frames[i], true);
+			append_frame(script, sample, i, true);
 		if (sample->truncation)
 			buffer_printf(text, "\t%16x%s%s\n", 0,
 				      script->fields & FIELD_SYMBOL ? " [truncated]" : "",
 				      script->fields & FIELD_MODULE ? " ([unknown])" : "");
 	} else if (script->fields & FIELD_ADDRESS && sample->depth) {
-		append_frame(script, sample->frames, false);
+		append_frame(script, sample, 0, false);
 	}
 	append(text, "\n");
 }

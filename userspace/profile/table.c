@@ -40,8 +40,9 @@ struct error *table_keys_parse(const char *text, struct table_keys *keys)
 		       !is_word(key_table[key].alias, text, length))
 			key++;
 		/* Rows always are in order of these. */
-		bool is_implied =
-			is_word("overhead", text, length) || is_word("period", text, length);
+		bool is_implied = is_word("overhead", text, length) ||
+				  is_word("period", text, length) ||
+				  is_word("sample", text, length);
 
 		if (key == KEY_COUNT && !is_implied)
 			return error_create(
@@ -277,6 +278,8 @@ void table_describe(const struct table *table, const struct table_row *row, enum
 	const char *file = profile_string(profile, location->file);
 	const char *thread = profile_string(profile, context->thread_name);
 
+	if (!table->view->has_full_paths)
+		file = text_base_name(file);
 	switch (key) {
 	case KEY_COMM:
 		return buffer_printf(out, "%s", thread);
@@ -299,7 +302,7 @@ void table_describe(const struct table *table, const struct table_row *row, enum
 		return buffer_printf(out, "%s", or_dash(file));
 	case KEY_LINE:
 		if (*file)
-			return buffer_printf(out, "%s:%u", text_base_name(file), location->line);
+			return buffer_printf(out, "%s:%u", file, location->line);
 		if (table_keys_have(&table->keys, KEY_FUNCTION))
 			return buffer_printf(out, "-");
 		return buffer_printf(out, "%s:?", profile_string(profile, function->name));

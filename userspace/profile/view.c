@@ -248,6 +248,7 @@ struct error *view_init(struct view *view, const struct profile *profile,
 
 	view->profile = profile;
 	view->counts_samples = options->counts_samples;
+	view->has_full_paths = options->has_full_paths;
 	view->column_count = 0;
 	TRY(choose_columns(view, options));
 	if (!view->column_count)

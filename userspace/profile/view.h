@@ -15,6 +15,7 @@ struct view_options {
 	enum time_view time;
 	bool counts_samples; /* rather than their periods */
 	bool is_relative;    /* percentages leave out the samples that the filter hid */
+	bool has_full_paths; /* of source files */
 };
 
 /* One event, or several that add up: the halves of a hybrid CPU, or on-CPU and off-CPU time. */
@@ -32,6 +33,7 @@ struct column {
 struct view {
 	const struct profile *profile;
 	bool counts_samples;
+	bool has_full_paths;
 	/* Outputs that show one event show the first. It is empty if there are no events. */
 	struct column columns[MAX_COUNTERS];
 	size_t column_count;             /* at least 1 */

@@ -38,6 +38,7 @@ struct error *replay_create(const struct replay_options *options, struct replay 
 	struct symbolizer_options symbolizer_options = {
 		.logger = options->logger,
 		.symfs = options->symfs,
+		.kallsyms = options->kallsyms,
 		.build_id_cache = options->build_id_cache,
 	};
 	OWNED(replay) replay = calloc(1, sizeof(*replay));

@@ -10,6 +10,7 @@ struct replay_options {
 	const struct logger *logger;
 	const char *path; /* "-" is standard input */
 	const char *symfs;
+	const char *kallsyms;
 	const char *build_id_cache;
 	struct sink *before_namer; /* a borrowed stage, or NULL */
 	void (*progress)(void *context, uint64_t done, uint64_t size);

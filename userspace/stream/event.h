@@ -92,6 +92,8 @@ struct sample {
 	const uint64_t *addresses;
 	uint32_t depth;
 	uint32_t kernel_depth;
+	uint32_t foreign_depth; /* the first addresses, which perf's file held with nothing
+				   subtracted */
 	enum truncation
 		truncation; /* views show a [truncated] root; it is not among the addresses */
 	const struct stack_copy *copy; /* continues the addresses; NULL after unwinding */
@@ -150,7 +152,7 @@ enum runtime_event_kind {
 	RUNTIME_CLASS_LOAD = 13,
 	RUNTIME_CLASS_UNLOAD = 14,
 	RUNTIME_HEAP_SIZE = 15, /* `value` is bytes */
-	RUNTIME_AOT_LOAD = 16, /* as RUNTIME_JIT, for the first use of a precompiled method */
+	RUNTIME_AOT_LOAD = 16,  /* as RUNTIME_JIT, for the first use of a precompiled method */
 	RUNTIME_EVENT_KIND_COUNT,
 };
 

@@ -65,7 +65,8 @@ static const struct advice unnamed_advice[UNNAMED_CAUSE_COUNT] = {
 			  "launch it under mixprof record, use -p or --attach, or see mixprof "
 			  "env" },
 	[UNNAMED_KERNEL_HIDDEN] = { "the kernel's symbols are hidden, or are another machine's",
-				    "record as root, with kernel.kptr_restrict below 2" },
+				    "record as root, with kernel.kptr_restrict below 2; for perf's "
+				    "files, see report --kallsyms" },
 	[UNNAMED_UNMAPPED] = { "no known mapping holds the address",
 			       "raise -m if records were lost, and record as root to read /proc" },
 };
