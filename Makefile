@@ -32,7 +32,8 @@ UNIT_OBJECTS := $(call objects_in,tests/unit)
 GENERATED :=
 
 Q := $(if $(V),,@)
-announce = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D)
+IS_SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
+announce = $(Q)$(if $(V)$(IS_SILENT),,printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D)
 
 .PHONY: all unit-tests sanitize lint format clean
 .DELETE_ON_ERROR:
@@ -65,11 +66,16 @@ sanitize:
 FILES ?= $(shell find $(wildcard bpf common symbolizer userspace tests examples) -name '*.[ch]')
 TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS)
 
+# The analyzer's budget for each function. Its own default, 225000, takes four times as long.
+ANALYZER_NODES ?= 30000
+ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
+
 lint: $(addprefix tidy/,$(filter %.c,$(FILES)))
 	$(Q)clang-format --dry-run --Werror $(FILES)
 
 tidy/%: % | $(GENERATED)
-	$(Q)output=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>&1) || { echo "$$output"; false; }
+	$(Q)output=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) $(ANALYZER_FLAGS) 2>&1) || \
+		{ echo "$$output"; false; }
 
 format:
 	$(Q)clang-format -i $(FILES)

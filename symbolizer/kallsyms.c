@@ -123,21 +123,21 @@ static bool is_noise(const char *name)
 void kernel_table_add(struct kernel_table *table, const struct kallsyms_line *line)
 {
 	struct kernel_symbol symbol = { line->address, table->names.size, line->is_code };
-	const struct kernel_symbol *last =
-		table->symbols.count ? &table->symbols.items[table->symbols.count - 1] : NULL;
+	struct kernel_symbol last = table->symbols.count
+					    ? table->symbols.items[table->symbols.count - 1]
+					    : (struct kernel_symbol){};
 
 	if (!line->address || is_noise(line->name) || table->names.size > MAX_NAMES_SIZE)
 		return;
 	/* Of the kernel's own data, only the symbol that follows code matters. */
-	if (!line->is_code && !line->module &&
-	    (!last || !last->is_code || last->address == line->address))
+	if (!line->is_code && !line->module && (!last.is_code || last.address == line->address))
 		return;
 	if (line->is_code && strcmp(line->name, "_etext") != 0 &&
 	    strcmp(line->name, "_einittext") != 0)
 		buffer_string(&table->names, line->name);
 	else
 		symbol.is_code = false;
-	table->is_unsorted |= last && last->address > line->address;
+	table->is_unsorted |= last.address > line->address;
 	if (!table->names.failed && !vector_push(&table->symbols, symbol))
 		table->names.failed = true;
 }

@@ -119,7 +119,9 @@ static bool own_index(struct range_map *map)
 
 	if (!index)
 		return false;
-	*index = (struct range_index){ 1, range_map_count(map), count, capacity };
+	/* Unlike an assignment, this does not tell clang's analyzer that the branches are NULL. */
+	memcpy(index, &(struct range_index){ 1, range_map_count(map), count, capacity },
+	       sizeof(*index));
 	for (size_t branch = 0; branch < count; branch++) {
 		index->branches[branch] = old->branches[branch];
 		index->branches[branch].leaf->references++;

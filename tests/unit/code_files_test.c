@@ -121,7 +121,7 @@ TEST(a_dump_can_arrive_a_byte_at_a_time)
 		append(&dump.tail, file.data + i, 1);
 		if (jitdump_next(&dump, UINT64_MAX, &load)) {
 			CU_ASSERT_STRING_EQUAL(load.code.name, count++ ? "second" : "first");
-			CU_ASSERT_EQUAL(load.time, 100 * count);
+			CU_ASSERT_EQUAL(load.time, UINT64_C(100) * count);
 			CU_ASSERT_EQUAL(memcmp(load.code.bytes, DUMP_CODE, load.code.size), 0);
 		}
 		CU_ASSERT_EQUAL(jitdump_is_cut_off(&dump), dump.tail.position != i + 1);

@@ -25,14 +25,16 @@ struct accesses {
 static struct accesses accesses_of(struct remote *remote, uint64_t base, const char *function,
 				   size_t size)
 {
+	static __typeof__(find_accesses_arm64) *const finders[] = {
+		[ARCH_X86_64] = find_accesses_x86_64,
+		[ARCH_ARM64] = find_accesses_arm64,
+	};
 	uint64_t address = remote_symbol(remote, base, function);
 	uint8_t code[FUNCTION_START_SIZE];
 	struct accesses found = {};
 
 	if (address && remote_read(remote, address, code, size))
-		found.count =
-			(ARCH_HOST == ARCH_X86_64 ? find_accesses_x86_64 : find_accesses_arm64)(
-				code, size, address, found.items, MAX_ACCESSES);
+		found.count = finders[ARCH_HOST](code, size, address, found.items, MAX_ACCESSES);
 	return found;
 }
 
