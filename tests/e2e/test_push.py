@@ -111,6 +111,25 @@ def test_max_push_bounds_each_profile(server):
     assert max(profile.size for profile in server.profiles) <= 4096 and len(server.profiles) > 3
 
 
+def test_a_profile_that_the_server_finds_too_large_goes_in_parts(server):
+    def limit(request):
+        size = int(request.headers["Content-Length"])
+        return size > 1000 and (413, "too large", {})
+
+    server.obstacle = limit
+    push_command(server, "-e", "page-faults", "-c", 1, "--max-push", "8K",
+                 build_native("distinct_stacks.c"), 9, 0)
+    assert max(len(body) for _, _, body in server.requests) > 1000
+    assert pushed_stacks(server) == mixprof_stacks("out", weight="period") and not spooled()
+
+
+def test_a_server_that_finds_everything_too_large_gets_few_requests(server):
+    server.obstacle = lambda request: (413, "too large", {})
+    result = push_command(server, "-e", "page-faults", "-c", 1, "--service", "shop",
+                          build_native("distinct_stacks.c"), 9, 0)
+    assert 1 < len(server.requests) <= 12 and not spooled() and "status 413" in result.stderr
+
+
 def test_pushes_catch_up_after_an_outage_and_a_restart(busy):
     server = pyroscope.Server()
     with agent(*busy, "--push", server.url) as first:
@@ -155,7 +174,7 @@ def test_a_silent_server_does_not_hold_up_sampling_or_the_exit(busy, server):
 
 
 def test_a_permanent_refusal_is_never_retried(busy, server):
-    statuses = [400, 401, 403, 404, 413, 422, 302]
+    statuses = [400, 401, 403, 404, 410, 422, 302]
     server.obstacle = lambda request: statuses and (statuses.pop(0), "no", {"Location": "/moved"})
     with agent(*busy, "--push", server.url) as running:
         running.wait_for(ACCEPTED, 1)

@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "common/hash.h"
 #include "common/thread.h"
+#include "formats/pprof_slice.h"
 
 #define FIRST_PAUSE (500 * MILLISECOND)
 #define LONGEST_PAUSE (60 * SECOND)
@@ -15,6 +16,14 @@
 #define COMPLAINT_INTERVAL (60 * SECOND)
 /* By default Pyroscope takes nothing older. */
 #define OLDEST_WELCOME (3600 * SECOND)
+
+/* A profile that goes in parts, since the server finds it too large. */
+struct split {
+	uint64_t id;
+	uint64_t series;
+	struct pprof_whole whole;
+	struct pprof_range next; /* its time outlasts the profile, for the series' next one */
+};
 
 struct pusher {
 	const char *url;
@@ -30,6 +39,7 @@ struct pusher {
 	uint64_t pause; /* 0 while the server works */
 	uint64_t retry_time;
 	uint64_t next_complaint; /* about a refusal */
+	struct split split;
 };
 
 static bool is_stopping(const struct pusher *pusher)
@@ -74,7 +84,7 @@ static const char *remedy_for(long status)
 	if (status == 401 || status == 403)
 		return "; check the credentials and --tenant";
 	if (status == 413)
-		return "; lower --max-push";
+		return "; raise the server's limit on a request's size";
 	return status < 400 || status == 404 ? "; check the URL" : "";
 }
 
@@ -88,13 +98,89 @@ static void count_refusal(struct pusher *pusher, long status, const char *descri
 		    description, remedy_for(status));
 }
 
-/* False if it has to be tried again. */
+static uint64_t series_of_query(const char *query)
+{
+	return hash_bytes(query, strcspn(query, "&"));
+}
+
+static bool is_split(const struct split *split, const struct spooled *profile)
+{
+	return split->whole.stack_count && split->id == profile->id;
+}
+
+/* The first part is all of it. It is stamped after the parts of its series that have gone. */
+static bool start_split(struct split *split, const struct spooled *profile)
+{
+	uint64_t series = series_of_query(profile->query);
+	uint64_t free_time = series == split->series ? split->next.time : 0;
+
+	pprof_whole_deinit(&split->whole);
+	if (!pprof_unpack(&split->whole, profile->body, profile->body_size)) {
+		pprof_whole_deinit(&split->whole);
+		return false;
+	}
+	split->id = profile->id;
+	split->series = series;
+	split->next = (struct pprof_range){ 0, split->whole.stack_count,
+					    max_u64(split->whole.time, free_time) };
+	return true;
+}
+
+/* Pyroscope takes two profiles with one series and one millisecond for replicas. */
+static void avoid_used_times(struct split *split, const struct spooled *profile)
+{
+	if (is_split(split, profile))
+		return;
+	if (series_of_query(profile->query) == split->series && start_split(split, profile) &&
+	    split->next.time > split->whole.time)
+		return;
+	pprof_whole_deinit(&split->whole);
+	*split = (struct split){};
+}
+
+static bool halve(struct split *split, const struct spooled *profile)
+{
+	if ((!is_split(split, profile) && !start_split(split, profile)) ||
+	    split->next.stack_count < 2)
+		return false;
+	split->next.stack_count -= split->next.stack_count / 2;
+	return true;
+}
+
+/* False once there are no more parts. */
+static bool advance(struct split *split, const struct spooled *profile)
+{
+	struct pprof_range *next = &split->next;
+
+	if (!is_split(split, profile))
+		return false;
+	next->first_stack += next->stack_count;
+	next->stack_count =
+		min_u64(next->stack_count, split->whole.stack_count - next->first_stack);
+	next->time += MILLISECOND;
+	return next->stack_count;
+}
+
+static struct error *post(struct pusher *pusher, const struct spooled *profile,
+			  struct http_answer *answer)
+{
+	CLEANUP(buffer_deinit) struct buffer part = {};
+	struct split *split = &pusher->split;
+
+	avoid_used_times(split, profile);
+	if (!is_split(split, profile))
+		return http_post(pusher->http, profile->query, profile->body, profile->body_size,
+				 answer);
+	TRY_ALLOC(pprof_slice(&split->whole, split->next, &part));
+	return http_post(pusher->http, profile->query, part.data, part.size, answer);
+}
+
+/* Sends the profile or its next part. False if that has to be tried again after a pause. */
 static bool push(struct pusher *pusher, const struct spooled *profile)
 {
 	struct http_answer answer;
 	char description[sizeof(answer.text) + 32];
-	OWNED(error)
-	error = http_post(pusher->http, profile->query, profile->body, profile->body_size, &answer);
+	OWNED(error) error = post(pusher, profile, &answer);
 
 	if (error) {
 		back_off(pusher, error->message, 0);
@@ -109,6 +195,10 @@ static bool push(struct pusher *pusher, const struct spooled *profile)
 	if (pusher->pause)
 		log_warning(pusher->logger, "%s answers again", pusher->url);
 	pusher->pause = 0;
+	if (answer.status == 413 ? halve(&pusher->split, profile)
+				 : answer.status / 100 == 2 && advance(&pusher->split, profile))
+		return true;
+	pprof_whole_deinit(&pusher->split.whole);
 	if (answer.status / 100 == 2)
 		metrics_add(pusher->metrics, METRIC_PUSHES_ACCEPTED, 1);
 	else
@@ -183,6 +273,7 @@ void pusher_destroy(struct pusher *pusher)
 		pthread_join(pusher->thread, NULL);
 	}
 	http_destroy(pusher->http);
+	pprof_whole_deinit(&pusher->split.whole);
 	close_pointer(&pusher->wake_fd);
 	free(pusher);
 }

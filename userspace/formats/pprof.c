@@ -9,7 +9,6 @@
 #include "formats/pprof_wire.h"
 
 #define PAGE_SIZE_IN_MAPPINGS 4096
-#define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 
 /* The entries with one stack and one context, which make one pprof sample. */
 struct run {
@@ -294,7 +293,7 @@ static void add_header(struct encoder *encoder)
 			    add_string(encoder, "Samples are wall-clock time, running or not."));
 }
 
-static struct error *compress_part(const struct buffer *plain, struct buffer *out)
+struct error *pprof_compress(const struct buffer *plain, struct buffer *out)
 {
 	z_stream stream = { .next_in = plain->data, .avail_in = plain->size };
 
@@ -329,7 +328,7 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 			write_mapping(&encoder, i + 1, &encoder.extents.items[i]);
 		TRY_ALLOC(!encoder.out.failed);
 		if (!options->max_size || encoder.out.size <= options->max_size || *count <= 1) {
-			TRY(compress_part(&encoder.out, &gzipped));
+			TRY(pprof_compress(&encoder.out, &gzipped));
 			return options->emit(options->context, &gzipped, *count);
 		}
 		*count /= 2;

@@ -22,3 +22,5 @@ struct pprof_options {
  * labels are whichever of comm, process, pid, tid, cpu, cgroup and container the profile kept.
  */
 struct error *pprof_encode(const struct view *view, const struct pprof_options *options);
+/* Gzips into an empty buffer. */
+struct error *pprof_compress(const struct buffer *plain, struct buffer *out);
