@@ -238,6 +238,14 @@ def test_the_users_own_map_serves_when_there_is_no_socket():
     assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain",))
 
 
+def test_a_perf_recording_finds_the_map_beside_the_jitdump():
+    os.mkdir("maps")
+    run("perf", "record", "-N", "-k", "1", "-g", "-F", "999", "-e", "cpu-clock", "-o", "perf.data",
+        "env", "DOTNET_PerfMapEnabled=1", f"DOTNET_PerfMapJitDumpPath={Path('maps').resolve()}",
+        *known_stacks(10), 0.3, "plain")
+    assert sum(count for stack, count in mixprof_stacks().items() if ":Spin " in stack[-1]) > 50
+
+
 def test_a_runtime_that_does_not_answer_costs_one_warning():
     with running(*known_stacks(10), 300, "plain") as silent, \
             running(*known_stacks(8), 300, "virtuals") as other:

@@ -224,6 +224,7 @@ struct error *code_files_take_marker(struct jit_process *process, const struct e
 		code_files_restart(files, file, -1);
 		/* An earlier sample may have led to the file before its clock could be known. */
 		files->newest_time = 0;
+		files->search_time = 0; /* a map may lie beside it */
 		TRY(search_here(process, file, name == path + 1 ? "/" : path, name));
 		if (file->fd >= 0)
 			return NULL;
@@ -284,6 +285,22 @@ static bool search_is_due(struct jit_process *process)
 	return true;
 }
 
+/* CoreCLR can be told to put both files elsewhere. */
+static struct error *search_beside_dump(struct jit_process *process, const char *map_name)
+{
+	struct code_files *files = process->files;
+	const char *dump = files->dump_file.path;
+
+	if (files->map_file.fd >= 0 || !files->has_marker || !dump)
+		return NULL;
+	const char *slash = strrchr(dump, '/');
+	cleanup_free char *folder = slash ? strndup(dump, slash - dump) : NULL;
+
+	return process->runtimes->options.is_live
+		       ? try_in_target(process, &files->map_file, folder, map_name)
+		       : try_here(process, &files->map_file, "", folder, map_name);
+}
+
 struct error *code_files_search(struct jit_process *process)
 {
 	struct target *target = &process->target;
@@ -306,23 +323,15 @@ struct error *code_files_search(struct jit_process *process)
 	if (!process->runtimes->options.is_live) {
 		if (!files->has_marker)
 			TRY(search_here(process, dump, "/tmp", dump_name));
-		return search_here(process, map, "/tmp", map_name);
+		TRY(search_here(process, map, "/tmp", map_name));
+		return search_beside_dump(process, map_name);
 	}
 	if (target->is_launched)
 		TRY(try_in_target(process, dump, process->runtimes->launch.folder, dump_name));
 	TRY(try_in_target(process, dump, "/tmp", dump_name));
 	TRY(try_in_target(process, dump, target->working_folder, dump_name));
 	TRY(try_in_target(process, map, "/tmp", map_name));
-	/* CoreCLR can be told to put both files elsewhere. */
-	if (map->fd < 0 && files->has_marker && dump->path) {
-		cleanup_free char *folder = strdup(dump->path);
-		char *slash = folder ? strrchr(folder, '/') : NULL;
-
-		if (slash) {
-			*slash = '\0';
-			TRY(try_in_target(process, map, folder, map_name));
-		}
-	}
+	TRY(search_beside_dump(process, map_name));
 	if (dump->fd < 0)
 		dump->checked_time = now;
 	if (map->fd < 0)
