@@ -164,6 +164,11 @@ def test_a_recording_with_no_build_ids_has_the_kernels_names(flags):
     assert kernel_leaves("--kallsyms", "kallsyms") == named
 
 
+def test_choosing_a_cpu_says_when_perf_recorded_none():
+    perf_record("--", program(), 20)
+    assert "perf record --sample-cpu" in mixprof("report", "--cpu", "0").stderr
+
+
 def test_a_replaced_binary_lends_no_names_to_a_perf_recording():
     perf_record("--", program(), 100)
     program("-O1")

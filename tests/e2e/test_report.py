@@ -244,6 +244,7 @@ def test_pprof_has_the_same_totals(by_perf, tree):
 
     report(tree, "-o", "one.pprof")
     assert re.search(r"step .*report_tree.c:\d+ \(inline\)", pprof("-top", "-lines", "one.pprof"))
+    assert pprof("-top", "one.pprof").startswith("File: report_tree")
     assert "report_tree" in pprof("-tags", "one.pprof")
     build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n",
                                                  build_native("report_tree.c")).stdout)[1]

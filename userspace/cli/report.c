@@ -34,6 +34,14 @@ static bool has_window(const struct filter *filter)
 	return filter->times.count || filter->cpus.count || filter->since || filter->until;
 }
 
+static bool lacks_cpus(const struct profile *profile)
+{
+	uint64_t fields =
+		profile->events.count ? profile->events.items[0].info.attr.sample_type : 0;
+
+	return fields & PERF_SAMPLE_IP && !(fields & PERF_SAMPLE_CPU);
+}
+
 static struct error *aggregate(struct report_request *request, struct output *output)
 {
 	CLEANUP(filter_deinit) struct filter row_filter = {};
@@ -48,7 +56,10 @@ static struct error *aggregate(struct report_request *request, struct output *ou
 	TRY(report_load_profile(request, request->input, &profile));
 	TRY(view_init(&view, profile, &request->options.view));
 	if (!profile->quality.samples && (view.columns[0].whole || has_window(&request->filter)))
-		log_warning(&cli_logger, "the flags choose none of the samples");
+		log_warning(&cli_logger, "the flags choose none of the samples%s",
+			    request->filter.cpus.count && lacks_cpus(profile)
+				    ? ", which have no CPU numbers; use perf record --sample-cpu"
+				    : "");
 
 	struct export_options options = request->options;
 

@@ -223,6 +223,35 @@ static void add_sample(struct encoder *encoder, const struct run *run)
 	wire_nest(&encoder->out, PROFILE_SAMPLE, &encoder->sample);
 }
 
+static bool is_program(const struct profile *profile, uint32_t module)
+{
+	const char *path = profile_string(profile, profile->modules.items[module].path);
+
+	return profile->modules.items[module].kind == MODULE_NATIVE && path[0] == '/' &&
+	       !strstr(text_base_name(path), ".so");
+}
+
+/* pprof takes the first mapping for the program, and titles its views with it. */
+static void add_program(struct encoder *encoder, const struct run *runs, size_t count)
+{
+	const struct profile *profile = encoder->view->profile;
+
+	for (const struct run *run = runs; run < runs + count; run++) {
+		struct profile_stack stack = profile_stack(profile, run->entries[0]->stack);
+
+		for (size_t i = stack.depth; i-- > 0;) {
+			const struct profile_location *location =
+				&profile->locations.items[stack.locations[i]];
+			uint32_t module = profile_function(profile, location->function)->module;
+
+			if (is_program(profile, module)) {
+				add_mapping(encoder, module, location);
+				return;
+			}
+		}
+	}
+}
+
 static void write_mapping(struct encoder *encoder, uint32_t id, const struct extent *extent)
 {
 	const struct profile *profile = encoder->view->profile;
@@ -322,6 +351,7 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 		struct encoder encoder = { .view = view, .options = options };
 
 		add_header(&encoder);
+		add_program(&encoder, runs, *count);
 		for (size_t i = 0; i < *count; i++)
 			add_sample(&encoder, &runs[i]);
 		for (size_t i = 0; i < encoder.extents.count; i++)
