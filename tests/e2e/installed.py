@@ -49,6 +49,10 @@ def hotspot_parser():
     return _find("hotspot", "hotspot-perfparser", "install-viewers")
 
 
+def prometheus(program="prometheus"):
+    return _find("prometheus", program, "install-viewers")
+
+
 def csc():
     """The command that runs the Roslyn compiler."""
     return [dotnet(10), next(dotnet(10).parent.glob("sdk/*/Roslyn/bincore/csc.dll"))]

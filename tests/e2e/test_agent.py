@@ -249,7 +249,8 @@ def test_prometheus_scrapes_the_metrics(busy):
         Path("prometheus.yml").write_text(json.dumps({"scrape_configs": [{
             "job_name": "mixprof", "scrape_interval": "200ms",
             "static_configs": [{"targets": [urllib.parse.urlsplit(running.url()).netloc]}]}]}))
-        with background("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=store",
+        with background(installed.prometheus(), "--config.file=prometheus.yml",
+                        "--storage.tsdb.path=store",
                         f"--web.listen-address=127.0.0.1:{port}", "--log.level=error",
                         "--scrape.discovery-reload-interval=100ms"):
             wait_until(lambda: query(port, "mixprof_rule_cache_hits_total") > [0])
@@ -258,7 +259,8 @@ def test_prometheus_scrapes_the_metrics(busy):
             for name in ("process_cpu_seconds_total", "process_resident_memory_bytes",
                          "mixprof_bpf_maps_bytes", "mixprof_samples_taken_total"):
                 assert query(port, name) > [0]
-        run("promtool", "check", "metrics", input=DIRECT.open(running.url()).read().decode())
+        run(installed.prometheus("promtool"), "check", "metrics",
+            input=DIRECT.open(running.url()).read().decode())
 
 
 def test_bad_clients_do_not_hold_up_the_metrics(busy):

@@ -230,7 +230,7 @@ static struct error *handle_metadata(struct nettrace_parser *parser,
 {
 	static const char *const names[] = {
 		[NETTRACE_RUNTIME] = NETTRACE_RUNTIME_NAME,
-		[NETTRACE_RUNDOWN] = NETTRACE_RUNTIME_NAME "Rundown",
+		[NETTRACE_RUNDOWN] = (NETTRACE_RUNTIME_NAME "Rundown"),
 		[NETTRACE_SAMPLER] = "Microsoft-DotNETCore-SampleProfiler",
 		[NETTRACE_EVENTPIPE] = "Microsoft-DotNETCore-EventPipe",
 	};
