@@ -293,6 +293,8 @@ def test_text_fits_the_terminal_and_honours_no_color(by_perf):
         status, plain = on_terminal("report", "-i", by_perf, *flags, columns=60, NO_COLOR="1")
         assert status == 0 and "\x1b" not in plain
         assert max(map(len, plain.splitlines())) <= 60
+    narrow = on_terminal("report", "-i", by_perf, "-n", "--show-total-period", columns=70)[1]
+    assert "Function" in narrow and "# No room for" in narrow
     assert "\x1b[" in on_terminal("report", "-i", by_perf, columns=60)[1]
     assert "\x1b" not in report(by_perf)
     assert on_terminal("report", "-i", by_perf, "--format", "pprof", columns=60) == (1, "")

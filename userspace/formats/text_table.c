@@ -5,6 +5,8 @@
 /* On a terminal, keys before the last give way to it, down to these widths. */
 #define LEAST_KEY_WIDTH 8
 #define LEAST_LAST_KEY_WIDTH 32
+/* Then figures do, until it has this much. */
+#define READABLE_KEY_WIDTH 16
 
 enum figure_kind {
 	FIGURE_SELF,
@@ -80,6 +82,37 @@ static struct error *choose_figures(struct layout *layout, const struct view *vi
 				       snprintf(NULL, 0, "%ju", (uintmax_t)column->amount.period)));
 	}
 	return add_ratios(layout, view);
+}
+
+/* The last figure that is not a ratio, since those say the most, or else the last. */
+static struct figure *least_figure(struct layout *layout)
+{
+	struct figure *last = &layout->figures.items[layout->figures.count - 1];
+
+	for (struct figure *figure = last; figure > layout->figures.items; figure--) {
+		if (figure->kind != FIGURE_RATIO && figure->index)
+			return figure;
+	}
+	return last;
+}
+
+/* Drops the figures that would push the names off the terminal, and returns how many. */
+static size_t fit_figures(struct layout *layout, size_t key_count, size_t width)
+{
+	size_t used = (key_count - 1) * (GAP + LEAST_KEY_WIDTH) + GAP + READABLE_KEY_WIDTH;
+	size_t dropped = 0;
+
+	vector_for_each(figure, &layout->figures)
+		used += GAP + figure->width;
+	for (; width && used > width && layout->figures.count > 1; dropped++) {
+		struct figure *figure = least_figure(layout);
+
+		used -= GAP + figure->width;
+		layout->figures.count--;
+		memmove(figure, figure + 1,
+			(layout->figures.items + layout->figures.count - figure) * sizeof(*figure));
+	}
+	return dropped;
 }
 
 static void write_ratio(struct page *page, const struct ratio *ratio, int width,
@@ -268,11 +301,18 @@ struct error *text_write_table(struct page *page, const struct view *view)
 	size_t small = trim_rows(&table, options, has_totals);
 
 	TRY(choose_figures(&layout, view, options, has_totals));
+	size_t dropped = fit_figures(&layout, keys->count, options->width);
+
 	if (!layout.separator)
 		measure_keys(page, &table, &layout);
 	write_titles(page, &table, &layout);
 	vector_for_each(row, &table.rows)
 		write_row(page, &table, &layout, row);
+	if (dropped) {
+		page_print(page, STYLE_FAINT, "# No room for %zu more column%s; use -e, or a pipe",
+			   dropped, dropped == 1 ? "" : "s");
+		page_end_line(page);
+	}
 	if (small) {
 		page_print(page, STYLE_FAINT, "# %s more below %g%%; see --percent-limit%s",
 			   format_count(small).text, options->percent_limit,
