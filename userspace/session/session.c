@@ -21,6 +21,8 @@
 #define EXIT_PATIENCE (3 * SECOND)
 #define INTERRUPT_PATIENCE (200 * MILLISECOND)
 #define LONGEST_WAIT (250 * MILLISECOND)
+/* With the writer's own delay, a kill then loses under 2 seconds. */
+#define LONGEST_BACKGROUND_HOLD SECOND
 #define STAGE_LIMIT 6
 
 struct session {
@@ -238,6 +240,19 @@ struct error *session_start(struct session *session, struct sink *sink)
 	return options->command ? child_release(&session->child) : NULL;
 }
 
+/*
+ * Samples wait for a runtime to list its methods, since precompiled ones cannot be named later. An
+ * agent gives up those few names sooner, as one slow process would hold up a whole machine's.
+ */
+static uint64_t horizon_of(struct session *session)
+{
+	uint64_t horizon = runtimes_horizon(session->runtimes);
+
+	if (!session->options.sampler.is_background)
+		return horizon;
+	return max_u64(horizon, clock_now() - LONGEST_BACKGROUND_HOLD);
+}
+
 /* Processes are watched one at a time, since only the last exit matters. */
 static struct error *run_round(struct session *session, uint64_t deadline)
 {
@@ -252,7 +267,7 @@ static struct error *run_round(struct session *session, uint64_t deadline)
 	ppoll(watched, ARRAY_SIZE(watched), &(struct timespec){ .tv_nsec = (long)wait }, NULL);
 	if (watched[1].revents && pidfds->count)
 		close(pidfds->items[--pidfds->count]);
-	return sampler_deliver(session->sampler, runtimes_horizon(session->runtimes));
+	return sampler_deliver(session->sampler, horizon_of(session));
 }
 
 struct error *session_poll(struct session *session)
