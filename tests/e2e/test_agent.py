@@ -121,6 +121,11 @@ def test_a_folder_of_a_newer_version_is_left_alone(busy):
     assert os.listdir("out") == ["layout"]
 
 
+def test_missing_parents_of_the_folder_are_made():
+    mixprof("agent", "--dir", "profiles/shop/", "--", "true")
+    assert recordings("profiles/shop") and Path("profiles/shop").stat().st_mode & 0o777 == 0o700
+
+
 def test_it_stops_if_its_folder_is_deleted(busy):
     with agent(*busy, "--interval", "1h") as running:
         shutil.rmtree("out")
@@ -138,7 +143,9 @@ def test_a_full_disk_loses_only_counted_samples(busy):
             os.remove(disk / "filler")
             running.wait_for("samples_written_total", 100)
             written, lost = running.stop()
-        assert running.log().count("No space left on device") == 1
+        # Removing a file that got no samples makes room, so the disk may fill up twice.
+        log = running.log()
+        assert 1 <= log.count("No space left on device") == log.count("writing again") <= 2
         assert all(path.read_bytes() == contents for path, contents in earlier.items())
         assert sum(len(perf_samples(path)) for path in recordings(disk / "out")) == written
         assert summary(disk / "out")["lost"] == lost >= 100

@@ -49,6 +49,7 @@ static struct error *check_layout(const struct folder *folder)
 struct error *folder_init(struct folder *folder, const char *path)
 {
 	*folder = (struct folder){ path, -1 };
+	file_make_parents(path);
 	if (mkdir(path, 0700) != 0 && errno != EEXIST)
 		return error_from_errno(errno, "cannot make the folder %s", path);
 	folder->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -93,16 +93,6 @@ static const char *file_path(const struct entry *entry, const char *name, char p
 	return path;
 }
 
-/* Makes each folder that is followed by a slash. Whatever uses them reports a failure. */
-static void make_parents(char *path)
-{
-	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		mkdir(path, 0755);
-		*slash = '/';
-	}
-}
-
 static struct error *make_entry(const struct build_id_cache *cache, struct entry *entry,
 				const char *path)
 {
@@ -113,9 +103,9 @@ static struct error *make_entry(const struct build_id_cache *cache, struct entry
 	/* The path is a target's, and must stay inside the cache. */
 	if (path[0] != '/' || strstr(path, "/.") || strlen(path) > LONGEST_PATH)
 		path = FALLBACK_PATH;
-	snprintf(folder, sizeof(folder), "%s%s/%s/", cache->folder, path, entry->id);
-	make_parents(folder);
-	make_parents(entry->link);
+	snprintf(folder, sizeof(folder), "%s%s/%s/" BINARY_NAME, cache->folder, path, entry->id);
+	file_make_parents(folder);
+	file_make_parents(entry->link);
 	snprintf(folder, sizeof(folder), "../..%s/%s", path, entry->id);
 	unlink(entry->link); /* it may dangle */
 	if (symlink(folder, entry->link) != 0 && errno != EEXIST)
