@@ -154,9 +154,10 @@ def test_processes_that_are_gone_before_they_are_seen_are_named():
 @pytest.mark.parametrize("commands", [("map", "@9 20 alpha\n", "a", 9, 8),
                                       ("a", 9, 60, "map", "@9 20 alpha\n")])
 def test_frameless_code_in_a_map_keeps_its_callers_up_to_the_exit(commands, unwind):
-    script = 'mount -t tmpfs tmpfs /tmp; for i in 1 2 3 4 5; do /proc/self/fd/9 "$@"; done'
-    mixprof(*RECORD, "--unwind", unwind, "--", "sh", "-c", 'exec "$@" 9<"$0"', tiny_jit(),
-            "unshare", "-m", "sh", "-c", script, "-", *commands)
+    script = 'for i in 1 2 3 4 5 6; do "$0" "$@" & echo $!; wait; done'
+    result = mixprof(*RECORD, "--unwind", unwind, "--", "sh", "-c", script, tiny_jit(), *commands)
+    for pid in result.stdout.split():
+        os.unlink(f"/tmp/perf-{pid}.map")
     for stacks in both_views():
         assert_share(stacks, lambda stack: stack[0] == "_start" and "run_a" in stack, 0.99,
                      lambda stack: "alpha" in stack)
