@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import pytest
 import attaching
 import installed
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, assert_share, background,
-                     both_views, mixprof, mixprof_stacks, run)
+                     both_views, mixprof, mixprof_stacks, perf_samples, run)
 
 RECORD = ("record", "-e", "cpu-clock")
 JAVA_CHAIN = ["KnownStacks.outer(long)", "KnownStacks.middle(long, java.lang.String)",
@@ -153,11 +154,23 @@ def test_launched_node_names_javascript_and_webassembly_and_leaves_nothing():
 
 
 def test_node_in_a_read_only_folder_keeps_its_output_clean():
-    read_only = 'mkdir here && mount -t tmpfs -o ro none here && cd here && exec "$@"'
-    result = run("unshare", "-m", "sh", "-c", read_only, "-", MIXPROF, *RECORD, "-o",
-                 "../perf.data", "--", *NODE, SCRIPT, 200)
+    read_only = 'mkdir -p here && mount -t tmpfs -o ro none here && cd here && exec "$@"'
+    record = ("unshare", "-m", "sh", "-c", read_only, "-", MIXPROF, *RECORD, "-o", "../perf.data")
+    result = run(*record, "--", "env", *NODE, SCRIPT, 200)
     assert result.stdout == "ready\n"
     assert "a folder that it can write to" in result.stderr
+    assert run(*record, "--", *NODE, SCRIPT, 1000).stdout == "ready\n"
+    assert_node_is_named()
+    assert not perf_map(perf_samples()[0].pid).exists()
+
+
+def test_node_in_a_sandbox_with_a_read_only_tmp_is_named_and_unharmed():
+    inside = 'mount --rbind /tmp /tmp && mount -o remount,ro,bind /tmp && exec "$@"'
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        mixprof(*RECORD, "-o", Path("perf.data").resolve(), "--", "unshare", "-mpf", "sh", "-c",
+                inside, "-", *NODE, SCRIPT, 1000, cwd=folder)
+        assert not os.listdir(folder)
+    assert_node_is_named()
 
 
 def test_a_running_nodes_own_map_is_used_and_kept():

@@ -172,6 +172,11 @@ static struct error *conclude_request(struct target *target, struct jvm *jvm)
 	jvm->attach.state = JVM_ATTACH_FAILED;
 	if (jvm->writes_map_at_exit && !target_is_alive(target))
 		return NULL;
+	if (jvm->writes_map_at_exit)
+		return target_notice(target,
+				     "cannot ask for its methods, as %s; they get names only if it "
+				     "exits during the recording and can write to /tmp",
+				     failure);
 	return target_notice(target,
 			     "cannot ask for its methods, as %s; -XX:+UnlockDiagnosticVMOptions "
 			     "-XX:+DumpPerfMapAtExit lists them when it exits",

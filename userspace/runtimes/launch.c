@@ -70,6 +70,7 @@ void launch_deinit(struct launch *launch)
 		free(*name);
 	vector_deinit(&launch->variables);
 	vector_deinit(&launch->touched);
+	vector_deinit(&launch->command);
 }
 
 static char **find_variable(const struct launch *launch, const char *name)
@@ -156,6 +157,17 @@ struct error *launch_prepend(struct launch *launch, const char *name, char separ
 			     const char *item)
 {
 	return add_item(launch, name, separator, item, true);
+}
+
+struct error *launch_add_options(struct launch *launch, char *const *command, char *const *options)
+{
+	TRY_ALLOC(vector_push(&launch->command, *command++));
+	for (; *options; options++)
+		TRY_ALLOC(vector_push(&launch->command, *options));
+	do
+		TRY_ALLOC(vector_push(&launch->command, *command));
+	while (*command++);
+	return NULL;
 }
 
 /*

@@ -12,6 +12,8 @@ struct launch {
 
 	VECTOR(char *) variables; /* NAME=VALUE, then a NULL that `count` leaves out */
 	VECTOR(char *) touched;   /* the names that adapters set, or found already right */
+	VECTOR(char *)
+	command; /* borrowed words, then a NULL; empty unless an adapter added some */
 	char *folder;
 	bool lacks_folder;
 };
@@ -30,6 +32,9 @@ struct error *launch_append(struct launch *launch, const char *name, char separa
 			    const char *item);
 struct error *launch_prepend(struct launch *launch, const char *name, char separator,
 			     const char *item);
+/* Puts `options` after the first word of `command`. Both end in NULL. Borrows the words.
+ */
+struct error *launch_add_options(struct launch *launch, char *const *command, char *const *options);
 
 /*
  * The session's own folder for the files that it causes, made at the first call. Its path is short

@@ -1,6 +1,7 @@
 /*
  * Node. Its perf map is written a line at a time, whereas its jitdump is buffered by the megabyte
- * and lands in the working folder, so the map is what we turn on.
+ * and lands in the working folder, so the map is what we turn on. But V8 aborts if it cannot create
+ * the map, so the jitdump serves where /tmp may not be writable.
  */
 #include <dirent.h>
 #include <fcntl.h>
@@ -12,6 +13,8 @@
 
 /* Node takes either spelling. The unusual one tells our setting from the user's. */
 #define OUR_OPTION "--perf_basic_prof"
+#define OUR_DUMP_OPTION "--perf_prof"
+#define NATIVE_STACK "--interpreted-frames-native-stack"
 #define MAX_SCANNED_ENTRIES 100000
 
 static bool can_write_here(const struct file_owner *user)
@@ -27,30 +30,82 @@ static bool can_write_here(const struct file_owner *user)
 	return folder.st_mode & (folder.st_gid == user->gid ? S_IWGRP : S_IWOTH);
 }
 
+static bool is_node(const char *path)
+{
+	const char *file = text_base_name(path);
+	size_t length = strcspn(file, " "); /* before any "(deleted)" */
+
+	if (text_starts_with(file, "nodejs"))
+		return length == strlen("nodejs");
+	return text_starts_with(file, "node") &&
+	       strspn(file + strlen("node"), "-.0123456789") == length - strlen("node");
+}
+
+static bool may_lack_tmp(char *const *command)
+{
+	static const char *const sandboxes[] = {
+		"bwrap", "chroot", "firejail", "minijail", "nsenter", "nsjail", "unshare",
+	};
+
+	for (; command && *command; command++) {
+		for (size_t i = 0; i < ARRAY_SIZE(sandboxes); i++) {
+			if (strstr(*command, sandboxes[i]))
+				return true;
+		}
+	}
+	return access("/tmp", W_OK) < 0;
+}
+
+/* NODE_OPTIONS may not say where the log goes, but Node's own command line may. */
+static struct error *configure_command(struct adapter_session *session, struct launch *launch)
+{
+	char *const *command = session->options->command;
+	const char *folder;
+	char *log;
+
+	if (!command || !is_node(command[0]) || access("/tmp", W_OK) < 0 ||
+	    strstr(launch_get(launch, "NODE_OPTIONS") ?: "", "--perf"))
+		return NULL;
+	for (char *const *word = command + 1; *word; word++) {
+		if (text_starts_with(*word, "--perf") || text_starts_with(*word, "--prof") ||
+		    text_starts_with(*word, "--log"))
+			return NULL;
+	}
+	TRY(launch_folder(launch, &folder));
+	if (!folder)
+		return NULL;
+	TRY_ALLOC(asprintf(&log, "--logfile=%s/v8.log", folder) >= 0);
+	session->state = log;
+	return launch_add_options(
+		launch, command,
+		(char *[]){ OUR_OPTION, NATIVE_STACK, "--no-logfile-per-isolate", log, NULL });
+}
+
 static struct error *configure(struct adapter_session *session, struct launch *launch)
 {
-	const char *options = launch_get(launch, "NODE_OPTIONS");
+	const char *options = launch_get(launch, "NODE_OPTIONS") ?: "";
+	const char *ours = "--perf-basic-prof";
 
 	/* If V8 cannot create its log in the working folder, it logs to standard output. */
 	if (session && !can_write_here(launch->user))
-		return NULL;
-	if (!options || !(strstr(options, "--perf-basic-prof") || strstr(options, OUR_OPTION)))
-		TRY(launch_append(launch, "NODE_OPTIONS", ' ',
-				  session ? OUR_OPTION : "--perf-basic-prof"));
-	return launch_append(launch, "NODE_OPTIONS", ' ', "--interpreted-frames-native-stack");
+		return configure_command(session, launch);
+	if (session)
+		ours = may_lack_tmp(session->options->command) ? OUR_DUMP_OPTION : OUR_OPTION;
+	if (!strstr(options, "--perf-basic-prof") && !strstr(options, OUR_OPTION))
+		TRY(launch_append(launch, "NODE_OPTIONS", ' ', ours));
+	return launch_append(launch, "NODE_OPTIONS", ' ', NATIVE_STACK);
+}
+
+static void close_session(struct adapter_session *session)
+{
+	free(take(session->state));
 }
 
 static bool recognize(const char *process_name, const struct mapping_info *mapping)
 {
-	const char *file = text_base_name(mapping->path);
-	size_t length = strcspn(file, " "); /* before any "(deleted)" */
-
 	(void)process_name;
-	if (text_starts_with(file, "nodejs"))
-		return length == strlen("nodejs");
-	if (text_starts_with(file, "node"))
-		return strspn(file + strlen("node"), "-.0123456789") == length - strlen("node");
-	return text_starts_with(file, "libnode.so");
+	return is_node(mapping->path) ||
+	       text_starts_with(text_base_name(mapping->path), "libnode.so");
 }
 
 static const char *tier_of_mark(char mark)
@@ -154,20 +209,35 @@ static struct error *remove_logs(struct target *target, const char *folder_path)
 	return error;
 }
 
+/* The session has a state only if the command was given our options. */
+static bool has_our_command_line(struct target *target)
+{
+	return target->is_launched && target->session->state &&
+	       (target_has_argument(target, OUR_OPTION) || !target_is_alive(target));
+}
+
+struct node {
+	bool owns_jitdump;
+	/* The first log is in the folder that the process started in, which it may have left. */
+	char first_folder[PATH_MAX];
+};
+
 static struct error *open_target(struct target *target)
 {
-	static const char *const theirs[] = { "--perf-basic-prof", NULL };
-	char path[PATH_MAX];
+	static const char *const their_map[] = { "--perf-basic-prof", NULL };
+	static const char *const their_dump[] = { "--perf-prof", NULL };
+	struct node *node;
+	char path[32];
 
+	TRY_ALLOC(target->state = node = calloc(1, sizeof(*node)));
+	target_getenv(target, "PWD", node->first_folder, sizeof(node->first_folder));
+	node->owns_jitdump =
+		target_has_only_our_setting(target, "NODE_OPTIONS", OUR_DUMP_OPTION, their_dump);
 	target->owns_perf_map =
-		target_has_only_our_setting(target, "NODE_OPTIONS", OUR_OPTION, theirs);
-	if (!target->owns_perf_map)
-		return NULL;
-	/* The first log is in the folder that the process started in, which it may have left. */
-	if (target_getenv(target, "PWD", path, sizeof(path)))
-		TRY_ALLOC(target->state = strdup(path));
+		target_has_only_our_setting(target, "NODE_OPTIONS", OUR_OPTION, their_map) ||
+		has_our_command_line(target);
 	target_perf_map_path(target, path);
-	return target_remove_later_if(target, path, is_v8_map);
+	return target->owns_perf_map ? target_remove_later_if(target, path, is_v8_map) : NULL;
 }
 
 static struct error *poll_target(struct target *target)
@@ -189,11 +259,14 @@ static struct error *poll_target(struct target *target)
 
 static struct error *stop(struct target *target)
 {
-	if (!target->owns_perf_map)
+	const struct node *node = target->state;
+
+	if (!target->owns_perf_map && !node->owns_jitdump)
 		return NULL;
-	if (target->state &&
-	    (!target->working_folder || strcmp(target->state, target->working_folder) != 0))
-		TRY(remove_logs(target, target->state));
+	if (node->owns_jitdump && target->jitdump_path)
+		TRY(target_remove_later(target, target->jitdump_path));
+	if (node->first_folder[0] && strcmp(node->first_folder, target->working_folder ?: "") != 0)
+		TRY(remove_logs(target, node->first_folder));
 	return target->working_folder ? remove_logs(target, target->working_folder) : NULL;
 }
 
@@ -207,6 +280,7 @@ const struct adapter node_adapter = {
 	.alias = "nodejs",
 	.frame_pointers = FRAME_POINTERS_KEPT,
 	.configure = configure,
+	.close_session = close_session,
 	.recognize = recognize,
 	.rewrite = rewrite,
 	.open = open_target,

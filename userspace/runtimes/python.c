@@ -95,6 +95,10 @@ static struct error *poll_target(struct target *target)
 	if (!target_lacks_files(target) || target->is_fork ||
 	    !(python->runs_python || text_starts_with(target->name, "python")))
 		return NULL;
+	if (target->owns_perf_map && !python->is_too_old)
+		return target_notice(target,
+				     "stacks show the interpreter but not Python functions, "
+				     "as it wrote no perf map; give it a writable /tmp");
 	if (python->is_too_old)
 		return target_notice(target,
 				     "stacks show the interpreter but not Python functions, "

@@ -507,3 +507,8 @@ struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const
 	*out = launch->variables.items;
 	return NULL;
 }
+
+char *const *runtimes_launch_command(const struct runtimes *runtimes)
+{
+	return runtimes->launch.command.items ?: runtimes->options.command;
+}

@@ -48,3 +48,5 @@ uint64_t runtimes_horizon(struct runtimes *runtimes);
  */
 struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const *base,
 					  const struct file_owner *user, char *const **out);
+/* After that, the command, with any options that its environment could not carry. */
+char *const *runtimes_launch_command(const struct runtimes *runtimes);

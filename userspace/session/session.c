@@ -111,7 +111,6 @@ static struct error *fork_command(struct session *session)
 {
 	struct session_options *options = &session->options;
 	struct child_options child = {
-		.command = options->command,
 		.environment = environ,
 		.prints_to_stderr = options->prints_to_stderr,
 		.avoids_terminal = options->takes_terminal,
@@ -126,6 +125,7 @@ static struct error *fork_command(struct session *session)
 		TRY(runtimes_launch_environment(session->runtimes, child.environment,
 						options->user ? &session->account.ids : NULL,
 						&child.environment));
+	child.command = runtimes_launch_command(session->runtimes);
 	TRY(child_init(&session->child, &child));
 	if (selects_command(options))
 		options->sampler.selection.launched_pid = session->child.pid;
