@@ -153,8 +153,8 @@ def test_a_copy_that_cannot_cross_them_says_so():
 def test_exceptions_have_whole_stacks(unwind):
     # The last instructions of a throw run on the stack of the frame that catches.
     for stacks in record(unwind, build_native("templates.cpp", compiler="g++"), "throw"):
-        assert_share(stacks, lambda stack: stack[0] == "_start" and "main" in stack, 0.99,
-                     lambda stack: any("_Unwind" in name for name in stack))
+        assert_share(stacks, lambda s: s[0] == "_start" and {"main", "main.cold"} & {*s},
+                     0.99, lambda stack: any("_Unwind" in name for name in stack))
 
 
 @both_unwinders

@@ -20,6 +20,7 @@ from harness import (MIXPROF, ROOT, TRUNCATED, assert_share, background, both_vi
 
 RECORD = ("record", "-e", "cpu-clock", "-F", 4999)
 ROUNDS = 100_000_000
+LOCALS = {"first_local", "second_local"}
 NAMED = ("main", "first_exported", "first_local")
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 
@@ -211,7 +212,7 @@ def test_a_program_that_is_rebuilt_and_run_again_gets_no_wrong_names(flags):
     # Without a build-id, stock perf trusts whatever has the path and the inode when it reads.
     for samples in [parse_perf_script(text)] + ([] if flags else [perf_samples()]):
         names = collections.Counter((sample.comm, name.split("_")[0]) for sample in samples
-                                    for name in sample.stack if name.endswith("_local"))
+                                    for name in LOCALS & {*sample.stack})
         assert names and all(comm == version for comm, version in names), names
 
 
@@ -227,7 +228,7 @@ def test_a_reused_address_is_named_by_what_was_there(how, unwind):
         return len(set(re.findall("first|second", "".join(stack)))) == 1
 
     for stacks in both_views():
-        assert_share(stacks, is_right, 1, lambda stack: "_local" in "".join(stack))
+        assert_share(stacks, is_right, 1, lambda stack: LOCALS & {*stack})
         for version in ("first", "second"):
             assert_share(stacks, lambda stack: stack[0] == "_start" and f"call_{version}" in stack,
                          1, lambda stack: f"{version}_local" in stack and stack[0] != TRUNCATED)

@@ -61,7 +61,7 @@ FRAME void new_rust()
 
 int main(int count, char **)
 {
-	for (int i = 0; count > 1 && i < 20000; i++) {
+	for (int i = 0; count > 1 && i < 100000; i++) {
 		try {
 			shop::refuse(3);
 		} catch (const std::exception &error) {

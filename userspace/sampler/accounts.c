@@ -1,11 +1,27 @@
 #include "sampler/accounts.h"
 
+#include <string.h>
+
 /* Reading two times at slightly different moments must not look like multiplexing. */
 #define FULL_TIME 0.98
 
 static bool uses_pmu(const struct perf_event_attr *attr)
 {
 	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
+}
+
+static void pass_rate_change(struct accounts *accounts)
+{
+	accounts->divisor = accounts->changes[0].divisor;
+	memmove(accounts->changes, accounts->changes + 1,
+		--accounts->change_count * sizeof(*accounts->changes));
+}
+
+void accounts_slow_down(struct accounts *accounts, uint32_t divisor)
+{
+	if (accounts->change_count == MAX_RATE_CHANGES)
+		pass_rate_change(accounts);
+	accounts->changes[accounts->change_count++] = (struct rate_change){ clock_now(), divisor };
 }
 
 void accounts_apply(struct accounts *accounts, struct event *event, uint64_t *group_periods)
@@ -23,13 +39,14 @@ void accounts_apply(struct accounts *accounts, struct event *event, uint64_t *gr
 
 	const struct perf_event_attr *attr =
 		&plan->counters.requests.items[sample->counter].info.attr;
-	uint32_t divisor = event->time < accounts->slowed_time ? accounts->earlier_slow_down
-							       : accounts->slow_down;
 	double scale = accounts->scales[sample->counter];
 
+	while (accounts->change_count && accounts->changes[0].time <= event->time)
+		pass_rate_change(accounts);
+
 	/* A clock goes on reporting the period that it was opened with. */
-	if (divisor > 1 && planned_period(attr) && !sample->group_size)
-		sample->period = planned_period(attr) * divisor;
+	if (accounts->divisor > 1 && planned_period(attr) && !sample->group_size)
+		sample->period = planned_period(attr) * accounts->divisor;
 	if (scale == 0)
 		return;
 	sample->period = (uint64_t)((double)sample->period * scale);

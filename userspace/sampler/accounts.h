@@ -4,6 +4,13 @@
 #include "sampler/event_set.h"
 #include "stream/sink.h"
 
+#define MAX_RATE_CHANGES 16
+
+struct rate_change {
+	uint64_t time;
+	uint32_t divisor;
+};
+
 /* Zero it, and set `events`. */
 struct accounts {
 	const struct event_set *events;
@@ -13,11 +20,13 @@ struct accounts {
 	uint64_t counted[MAX_COUNTERS]; /* before scaling */
 	double scales[MAX_COUNTERS];    /* 0 unless the counter is being multiplexed */
 	bool has_throttled_group;
-	/* The divisor of the rate since `slowed_time`, and before it. 0 is 1. */
-	uint32_t slow_down;
-	uint32_t earlier_slow_down;
-	uint64_t slowed_time;
+	uint32_t divisor; /* of the rate, at the stream's present; 0 is 1 */
+	struct rate_change changes[MAX_RATE_CHANGES]; /* that the stream has yet to reach */
+	size_t change_count;
 };
+
+/* Notes that the rate is divided from now on. */
+void accounts_slow_down(struct accounts *accounts, uint32_t divisor);
 
 /* Notes a tally, or corrects a sample's periods. */
 void accounts_apply(struct accounts *accounts, struct event *event, uint64_t *group_periods);

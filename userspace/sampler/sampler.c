@@ -216,9 +216,7 @@ void sampler_set_paused(struct sampler *sampler, bool is_paused)
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor)
 {
 	event_set_slow_down(&sampler->events, divisor);
-	sampler->accounts.earlier_slow_down = sampler->accounts.slow_down;
-	sampler->accounts.slow_down = divisor;
-	sampler->accounts.slowed_time = clock_now();
+	accounts_slow_down(&sampler->accounts, divisor);
 }
 
 int sampler_fd(const struct sampler *sampler)

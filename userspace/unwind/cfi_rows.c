@@ -313,6 +313,25 @@ static void add_plt_rules(unsigned int push_end, uint64_t start, uint64_t end,
 	}
 }
 
+/* arm64's lazy-binding trampolines say where the return address is only after a landing pad. */
+static void skip_landing_pad(const struct architecture *architecture, struct cfi_rows *rows)
+{
+	if (architecture->link == NO_REGISTER || rows->start != rows->function->start ||
+	    rows->end - rows->start != 4)
+		return;
+
+	struct cfi_rows next = *rows;
+
+	if (!cfi_rows_next(&next))
+		return;
+
+	const struct cfi_location *saved = &next.row.registers[rows->function->return_column];
+
+	if (saved->kind == CFI_AT_OFFSET && saved->offset == 8 &&
+	    next.row.cfa.offset == rows->row.cfa.offset)
+		rows->row.registers[rows->function->return_column] = *saved;
+}
+
 void cfi_add_rules(const struct architecture *architecture, const struct cfi_function *function,
 		   uint64_t bias, uint64_t start, uint64_t end, struct span_list *list)
 {
@@ -328,6 +347,7 @@ void cfi_add_rules(const struct architecture *architecture, const struct cfi_fun
 
 		unsigned int push_end = plt_push_end(&rows.row.cfa);
 
+		skip_landing_pad(architecture, &rows);
 		if (push_end)
 			add_plt_rules(push_end, from, to, list);
 		else
