@@ -17,6 +17,27 @@ static bool is_unverified(const struct symbolizer *symbolizer, const struct modu
 	return entry->is_defined && !entry->module.build_id.size && !symbolizer->options.symfs;
 }
 
+static const struct symbol *find_file_symbol(struct symbolizer *symbolizer, struct process *process,
+					     struct module_entry *entry, uint64_t offset)
+{
+	uint64_t id = entry->module.id;
+	struct recent_symbol *recent =
+		&symbolizer->recent_symbols[hash_combine(id << 40, offset) % RECENT_SYMBOLS];
+
+	if (recent->module_id == id && recent->offset == offset &&
+	    recent->module_version == entry->version) {
+		entry->last_used = symbolizer->modules.trims;
+		return recent->symbol;
+	}
+	if (!process_open_module(symbolizer, process, entry))
+		return NULL;
+
+	const struct symbol *symbol = module_file_symbol(&symbolizer->modules, entry, offset);
+
+	*recent = (struct recent_symbol){ id, offset, entry->version, symbol };
+	return symbol;
+}
+
 static const struct symbol *find_symbol(struct symbolizer *symbolizer, struct process *process,
 					const struct frame *frame)
 {
@@ -27,9 +48,9 @@ static const struct symbol *find_symbol(struct symbolizer *symbolizer, struct pr
 		return defined;
 	if (entry->kernel)
 		return kernel_find_symbol(symbolizer, entry, frame->offset);
-	if (is_unverified(symbolizer, entry) || !process_open_module(symbolizer, process, entry))
-		return NULL;
-	return module_file_symbol(&symbolizer->modules, entry, frame->offset);
+	return is_unverified(symbolizer, entry)
+		       ? NULL
+		       : find_file_symbol(symbolizer, process, entry, frame->offset);
 }
 
 static struct frame look_up(struct symbolizer *symbolizer, struct process *process, uint64_t time,

@@ -37,6 +37,16 @@ struct running_kernel {
 	uint64_t scan_interval;
 };
 
+#define RECENT_SYMBOLS 16384
+
+/* What a file said of an offset. Unlike a cached frame, it serves every process. */
+struct recent_symbol {
+	uint64_t module_id;
+	uint64_t offset;
+	uint32_t module_version;
+	const struct symbol *symbol;
+};
+
 struct symbolizer {
 	struct symbolizer_options options;
 	uint64_t last_id; /* of modules, symbols, mappings and generations alike */
@@ -48,6 +58,7 @@ struct symbolizer {
 	VECTOR(struct mapping_entry *) retired_mappings; /* frames may still point at these */
 	struct late_claims late_claims;
 	struct frame_cache cache;
+	struct recent_symbol recent_symbols[RECENT_SYMBOLS];
 	uint64_t redefinitions; /* times that a reader defined a symbol over another */
 };
 
