@@ -75,6 +75,6 @@ def mono_hook(rounds: int) -> Iterator[Line]:
     })
     run(MIXPROF, "record", "--no-inject", *hooked)
     report = summary()
-    check = Check(report["runtime"]["jit"]["count"] > 1000, "events arrive")
+    check = Check(report["runtime"]["counts"]["class_load"] > 1000, "events arrive")
     yield Line("`mcs` with the Mono hook's default events, wall time", "s", times["hook"], check,
                "no hook", times["none"], 1.02)

@@ -14,6 +14,7 @@ from .table import Check, Line, in_turn, share_check
 from .usage import MEGABYTE, Usage, apart, measure, time_command
 
 SOURCES = ROOT / "tests" / "bench"
+DEEPEST_STACK = 4096
 MIXPROF_RECORD = (MIXPROF, "record", "-e", "cpu-clock")
 PERF_RECORD = ("perf", "record", "--no-bpf-event", "-e", "cpu-clock", "-o", "peer.data")
 QUERY = ("create table t(a, b); create index i on t(b); with recursive c(x) as (select 1 union all"
@@ -162,8 +163,16 @@ def every_cpu_busy(rounds: int) -> Iterator[Line]:
 def memory_on_templates(rounds: int) -> Iterator[Line]:
     command = apart("g++", "-std=c++17", "-O2", "-c", SOURCES / "heavy_templates.cc")
     usages = [measure(*MIXPROF_RECORD, *command) for _ in range(min(rounds, 3))]
+    # g++'s garbage collector recurses past the limit on depth, and those stacks are rightly cut.
+    stacks = mixprof_stacks()
+    cut = [(len(stack), count) for stack, count in stacks.items() if TRUNCATED in stack]
+    total = sum(stacks.values())
+    whole = total - sum(count for _, count in cut)
+    too_deep = sum(count for depth, count in cut if depth > DEEPEST_STACK)
+    check = Check(whole + too_deep >= 0.99 * total,
+                  f"{whole / total:.2%} whole, {too_deep / total:.2%} past the depth limit")
     yield Line("The recorder's peak memory, with BPF maps: `g++` on templates", "MB",
-               [usage.memory for usage in usages], check_whole(), at_most=64)
+               [usage.memory for usage in usages], check, at_most=64)
 
 
 def simulated_cpus(rounds: int) -> Iterator[Line]:

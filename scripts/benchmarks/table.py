@@ -55,7 +55,7 @@ class Line:
 
     def amount(self, value: float) -> str:
         if self.peer and 0 < value < 0.2:
-            return f"1/{1 / value:.0f}"
+            return f"1/{1 / value:.3g}"
         return three_digits(value)
 
     def __str__(self) -> str:
