@@ -15,6 +15,7 @@
 #define PATIENCE (LINK_PATIENCE_SECONDS * SECOND)
 #define HOLD_FOR_ANSWER (2 * SECOND)
 #define HOLD_FOR_RUNDOWN (5 * SECOND)
+#define HOLD_FOR_STALL (900 * MILLISECOND)
 #define RETRY_INTERVAL (10 * MILLISECOND)
 #define LONGEST_START (500 * MILLISECOND)
 #define QUIET_TIME (400 * MILLISECOND)
@@ -60,7 +61,8 @@ static const struct ipc_session sessions[CHANNEL_COUNT] = {
 struct channel {
 	int fd;
 	uint64_t session_id;
-	struct buffer bytes; /* under the lock */
+	struct buffer bytes; /* this and the next are under the lock */
+	uint64_t heard_at;
 };
 
 struct link {
@@ -128,6 +130,7 @@ static bool store(struct link *link, struct channel *channel, const void *data, 
 	if (channel->bytes.size + size > MAX_UNREAD)
 		return false;
 	buffer_append(&channel->bytes, data, size);
+	channel->heard_at = clock_now();
 	return !channel->bytes.failed;
 }
 
@@ -521,5 +524,12 @@ uint64_t link_horizon(struct link *link)
 	if ((!status->listed_at || now < status->listed_at + LINK_LATENCY) &&
 	    waited < HOLD_FOR_RUNDOWN)
 		return min_u64(since, now - LINK_LATENCY);
+
+	uint64_t heard_at = link->channels[CHANNEL_METHODS].heard_at;
+
+	/* A runtime that has just fallen silent may only be late, as when it serves another tool.
+	 */
+	if (now < heard_at + HOLD_FOR_STALL)
+		return min_u64(heard_at - LINK_LATENCY / 4, now - LINK_LATENCY);
 	return now - LINK_LATENCY;
 }
