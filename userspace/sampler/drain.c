@@ -11,6 +11,7 @@
 #include "common/vector.h"
 
 #define SHORT_COPY 4096
+#define SHORTEST_COPY 256
 #define DRAIN_NICENESS (-10)
 
 struct drain {
@@ -40,7 +41,9 @@ static struct batch_limits current_limits(struct drain *drain)
 	size_t limit = drain->options.queue_limit;
 	size_t room = limit - min_u64(limit, drain->queued_bytes);
 	size_t side_band_limit = limit + limit / 2;
-	uint32_t copy_limit = room < limit / 4 ? SHORT_COPY : UINT32_MAX;
+	uint32_t copy_limit = room < limit / 6   ? SHORTEST_COPY
+			      : room < limit / 4 ? SHORT_COPY
+						 : UINT32_MAX;
 
 	if (copy_limit != drain->copy_limit && drain->options.limit_copies)
 		drain->options.limit_copies(drain->options.context, copy_limit);
