@@ -236,8 +236,8 @@ static void add_program(struct encoder *encoder, const struct run *runs, size_t 
 {
 	const struct profile *profile = encoder->view->profile;
 
-	for (const struct run *run = runs; run < runs + count; run++) {
-		struct profile_stack stack = profile_stack(profile, run->entries[0]->stack);
+	for (size_t run = 0; run < count; run++) {
+		struct profile_stack stack = profile_stack(profile, runs[run].entries[0]->stack);
 
 		for (size_t i = stack.depth; i-- > 0;) {
 			const struct profile_location *location =
