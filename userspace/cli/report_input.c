@@ -151,7 +151,9 @@ static struct error *read_folder(struct reading *reading, const char *folder)
 	drop_outside_window(&paths, &reading->request->filter);
 	if (!paths.count)
 		return error_create(
-			"no recording in %s covers that time; widen --since and --until", folder);
+			"no recording in %s covers that time; widen --since and --until, "
+			"or for a diff's baseline, --baseline-since and --baseline-until",
+			folder);
 	if (paths.count == 1)
 		return read_file(reading, paths.items[0]);
 	if (exporter->create_sink && !exporter->takes_several_streams)

@@ -43,7 +43,8 @@ static uint32_t store(struct records *records, const struct buffer *record)
 	if (records->detail.failed)
 		return 0;
 
-	uint32_t id = record->failed ? INTERN_FAILED : intern(&records->table, record->data, record->size);
+	uint32_t id = record->failed ? INTERN_FAILED
+				     : intern(&records->table, record->data, record->size);
 
 	records->is_out_of_memory |= id == INTERN_FAILED;
 	return id;

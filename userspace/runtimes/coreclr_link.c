@@ -527,7 +527,9 @@ uint64_t link_horizon(struct link *link)
 
 	uint64_t heard_at = link->channels[CHANNEL_METHODS].heard_at;
 
-	/* A runtime that has just fallen silent may only be late, as when it serves another tool.
+	/*
+	 * A runtime that has just fallen silent may only be late, as when it serves
+	 * another tool.
 	 */
 	if (now < heard_at + HOLD_FOR_STALL)
 		return min_u64(heard_at - LINK_LATENCY / 4, now - LINK_LATENCY);

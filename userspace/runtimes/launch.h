@@ -32,7 +32,9 @@ struct error *launch_append(struct launch *launch, const char *name, char separa
 			    const char *item);
 struct error *launch_prepend(struct launch *launch, const char *name, char separator,
 			     const char *item);
-/* Puts `options` after the first word of `command`. Both end in NULL. Borrows the words.
+/*
+ * Puts `options` after the first word of `command`. Both end in NULL. Borrows
+ * the words.
  */
 struct error *launch_add_options(struct launch *launch, char *const *command, char *const *options);
 

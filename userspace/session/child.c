@@ -24,7 +24,8 @@ static bool add_variable(struct account *account, const char *prefix, const char
 static struct error *copy_environment(struct account *account, const struct passwd *user)
 {
 	for (char **variable = environ; *variable; variable++) {
-		if (!text_starts_with(*variable, "HOME=") && !text_starts_with(*variable, "USER=") &&
+		if (!text_starts_with(*variable, "HOME=") &&
+		    !text_starts_with(*variable, "USER=") &&
 		    !text_starts_with(*variable, "LOGNAME="))
 			TRY_ALLOC(add_variable(account, "", *variable));
 	}
@@ -188,7 +189,8 @@ bool child_has_exited(struct child *child)
 	/* With SIGCHLD ignored there is no status to be had, and waitpid() fails. */
 	if (!child->has_exited && waitpid(child->pid, &status, WNOHANG) != 0) {
 		child->has_exited = true;
-		child->exit_status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+		child->exit_status =
+			WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 	}
 	return child->has_exited;
 }

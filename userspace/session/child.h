@@ -18,7 +18,7 @@ struct child_options {
 	char *const *command;
 	char *const *environment;
 	const struct account *account; /* or NULL */
-	bool prints_to_stderr;	       /* the recording has standard output */
+	bool prints_to_stderr;         /* the recording has standard output */
 	bool avoids_terminal;          /* standard streams that are one become /dev/null */
 };
 

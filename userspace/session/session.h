@@ -1,8 +1,12 @@
 /*
- * A live profiling run: it connects the sampler, the runtimes, the unwinder and the symbolizer, so that
+ * A live profiling run. It connects the sampler, runtimes, unwinder and symbolizer, so that
  * its sink sees whole, named samples. One thread calls all of these.
  *
- *	session_create()  session_start()  while (!session_is_over()) session_poll()  session_finish()
+ *	session_create()
+ *	session_start()
+ *	while (!session_is_over())
+ *		session_poll()
+ *	session_finish()
  */
 #pragma once
 
@@ -14,25 +18,28 @@ struct session;
 
 struct session_options {
 	struct sampler_options sampler;
-	/* Run this, and end with it. It is also the selection, if there is no other. May be NULL. */
+	/* If not NULL, run this and end with it. It is also the default selection. */
 	char *const *command;
 	bool is_machine_wide;
 	const char *user;
-	bool keeps_environment; /* do not load hooks into the command */
-	bool prints_to_stderr;	/* send the command's standard output there */
-	bool takes_terminal;    /* the command loses it, and input ends a session_poll() */
-	bool attaches;		/* even to processes that were not selected by id */
+	bool keeps_environment;          /* do not load hooks into the command */
+	bool prints_to_stderr;           /* send the command's standard output there */
+	bool takes_terminal;             /* the command loses it, and input ends a session_poll() */
+	bool attaches;                   /* even to processes that were not selected by id */
 	const char *const *attach_limit; /* see runtimes/attach_limit.h */
 	bool wants_lines;
 	const char *nettrace_path;
 	uint64_t delay;
-	uint64_t duration; /* after the delay; 0 for no limit */
+	uint64_t duration;    /* after the delay; 0 for no limit */
 	size_t memory_budget; /* the symbolizer's */
 	const char *build_id_cache;
 	const char *const *command_line; /* to store in the recording */
 };
 
-/* Whatever can fail does so here, before the command starts. What `options` points at is borrowed. */
+/*
+ * Whatever can fail does so here, before the command starts. What `options` points at is
+ * borrowed.
+ */
 struct error *session_create(const struct session_options *options, struct session **out);
 /* A command that is still running runs on. */
 void session_destroy(struct session *session);
