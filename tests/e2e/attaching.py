@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 from pathlib import Path
 
-from harness import MIXPROF, background, wait_until
+import installed
+from harness import MIXPROF, ROOT, background, wait_until
 
 
 @contextlib.contextmanager
@@ -16,6 +18,16 @@ def running(*command, **options):
                     **options) as process:
         assert process.stdout.readline() == "ready\n"
         yield process
+
+
+def private_tmp(access="rw"):
+    """Shell commands for a new /tmp, which keeps a checkout or runtimes from the old."""
+    steps = ["mount -t tmpfs none /mnt"]
+    for folder in ROOT, installed.FOLDER.resolve():
+        if folder.is_relative_to("/tmp") and folder.exists():
+            place = shlex.quote(str("/mnt" / folder.relative_to("/tmp")))
+            steps.append(f"mkdir -p {place} && mount --bind {shlex.quote(str(folder))} {place}")
+    return " && ".join([*steps, f"mount -o remount,{access} /mnt", "mount --move /mnt /tmp"])
 
 
 def only_child(process):

@@ -206,7 +206,7 @@ def test_over_its_cpu_cap_it_samples_less_and_weighs_each_sample_more():
     # At the lowest rates there are few samples, which add up only if the target keeps its CPU.
     result = mixprof("agent", "--dir", "out", "--interval", "250ms", "--max-cpu", "0.001",
                      "-e", "cpu-clock", "-F", 1999, "--",
-                     "nice", "-n", -20, build_native("sampled.c"), "timed", 1.5)
+                     "nice", "-n", -20, build_native("sampled.c"), "timed", 4)
     cpu_time = float(result.stdout.split()[-1])
     event, = summary("out")["events"]
     assert event["period"] / 1e9 == pytest.approx(cpu_time, rel=0.1)

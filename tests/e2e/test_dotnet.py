@@ -187,7 +187,7 @@ def test_a_process_that_keeps_unloading_assemblies_is_not_asked_for_a_rundown():
 
 
 def test_a_container_with_its_own_pids_tmp_and_clock():
-    inside = 'mount -t tmpfs none /tmp && TMPDIR= exec "$@"'
+    inside = attaching.private_tmp() + ' && TMPDIR= exec "$@"'
     with running("unshare", "--pid", "--mount-proc", "--kill-child", "--time", "--monotonic", 9000,
                  "sh", "-c", inside, "sh", *churn(10), "dynamic", 0) as process:
         attach(only_child(process), 1)
@@ -205,7 +205,7 @@ def assert_native_frames_only():
 
 
 def test_a_read_only_tmp_is_explained():
-    inside = 'mount -t tmpfs -o ro none /tmp && cd / && TMPDIR= exec "$@"'
+    inside = attaching.private_tmp("ro") + ' && cd / && TMPDIR= exec "$@"'
     with running("unshare", "--mount", "sh", "-c", inside, "sh", *known_stacks(10), 300,
                  "syscalls") as process:
         assert re.search("/tmp is read-only.*TMPDIR", attach(process.pid, 0.3))

@@ -122,7 +122,7 @@ def test_a_running_jvm_is_asked_for_its_map():
 
 def test_a_jvm_with_no_flags_in_a_container_is_named_and_the_missing_flag_too():
     folder = java_program()[-2]
-    script = 'mount -t tmpfs tmpfs /tmp && exec "$@"'
+    script = attaching.private_tmp() + ' && exec "$@"'
     with running("unshare", "-mpf", "--kill-child", "--mount-proc", "sh", "-c", script, "-", "java",
                  *java_program()[:-2], ".", "KnownStacks", 60000, cwd=folder) as process:
         log = attaching.attach(attaching.only_child(process), 0.5)
