@@ -10,6 +10,7 @@
 #define QUEUE_PER_CPU (256 << 10)
 /* A record is stamped a little before it appears in its ring. */
 #define WRITE_DELAY MILLISECOND
+#define SHORTEST_HOLD (200 * MILLISECOND)
 #define FIRST_UPKEEP (50 * MILLISECOND)
 
 struct sampler {
@@ -305,6 +306,23 @@ static struct error *do_upkeep(struct sampler *sampler)
 	return accounts_settle_counters(&sampler->accounts, sampler->time, false, sampler->census);
 }
 
+/*
+ * How far to go, whatever the horizon, to get the queue down to half. The newest samples stay:
+ * named ahead of a runtime's unloads, they would get the names of methods that had gone.
+ */
+static uint64_t relief_time(const struct sampler *sampler)
+{
+	size_t queued = drain_queued_bytes(sampler->drain);
+	uint64_t time = 0;
+
+	for (const struct batch *batch = sampler->oldest;
+	     batch && queued >= sampler->queue_limit / 2; batch = batch->next) {
+		queued -= min_u64(queued, batch->records.capacity);
+		time = max_u64(time, batch->latest_time);
+	}
+	return min_u64(time, sampler->drained_time - SHORTEST_HOLD);
+}
+
 struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon)
 {
 	TRY(collect(sampler));
@@ -314,8 +332,7 @@ struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon)
 
 	uint64_t until = sampler->drained_time - WRITE_DELAY;
 
-	if (drain_queued_bytes(sampler->drain) < sampler->queue_limit / 2)
-		until = min_u64(until, horizon);
+	until = min_u64(until, max_u64(horizon, relief_time(sampler)));
 	TRY(release(sampler, until));
 	return end_round(sampler, until);
 }
