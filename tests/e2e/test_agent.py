@@ -104,7 +104,8 @@ def test_retention_deletes_only_the_agents_own_files(busy):
     os.chown(others[-1], 1, 1)
     others.append(Path("out/mixprof-20200101T000002.000Z.data"))
     others[-1].symlink_to("perf.data")
-    with agent(*busy, "-F", 1999, "-z", 0, "--interval", "1h", "--max-size", "128K") as running:
+    # At this rate each file is well under the cap, so that some survive.
+    with agent(*busy, "-F", 499, "-z", 0, "--interval", "1h", "--max-size", "128K") as running:
         assert not ours.exists()
         running.wait_for("recordings_deleted_total", 1)
         running.stop()
