@@ -21,9 +21,9 @@ COMPILE = $(CC) -std=gnu11 $(WARNINGS) $(INCLUDES) $(CPPFLAGS) -fPIC -fvisibilit
 LINK = $(CC) -pthread $(CFLAGS) $(SANITIZE) -Wl,--as-needed,--gc-sections $(LDFLAGS)
 LIBRARIES := -lbpf -ldw -lelf -lzstd -llzma -lz -lm
 
-LIBRARY_FOLDERS := common symbolizer \
-	$(addprefix userspace/,stream unwind profile formats sampler runtimes session agent)
-sources_in = $(sort $(wildcard $(addsuffix /*.c,$1) $(addsuffix /*/*.c,$1)))
+LIBRARY_FOLDERS := common target symbolizer $(addprefix userspace/,stream unwind profile events \
+	formats sampler runtimes pipeline session store agent)
+sources_in = $(sort $(shell find $1 -name '*.c'))
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,$1))
 LIBRARY_OBJECTS := $(call objects_in,$(LIBRARY_FOLDERS))
 CLI_OBJECTS := $(call objects_in,userspace/cli)
@@ -63,7 +63,7 @@ sanitize:
 		SANITIZE='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all' \
 		all unit-tests fuzzers
 
-FILES ?= $(shell find $(wildcard bpf common symbolizer userspace tests examples) -name '*.[ch]')
+FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) -name '*.[ch]')
 TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS)
 
 # The analyzer's budget for each function. Its own default, 225000, takes four times as long.

@@ -5,7 +5,7 @@ BPF_FLAGS := -target bpf -mcpu=v3 -D__TARGET_ARCH_$(ARCH) -I. \
 	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch)
 GENERATED += $(BUILD)/generated/sampler.skel.h
 
-$(BUILD)/bpf/sampler.bpf.o: bpf/sampler.bpf.c $(wildcard bpf/*.h)
+$(BUILD)/bpf/sampler.bpf.o: bpf/sampler.bpf.c $(wildcard bpf/*.h bpf/*/*.h)
 	$(call announce,BPF)
 	$(Q)$(CLANG) -std=gnu11 -O2 -g -Wall -Wextra -Werror $(BPF_FLAGS) -c $< -o $@
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "bpf/task.bpf.h"
-#include "bpf/unwind_step.h"
+#include "bpf/unwind/step.h"
 
 #define WINDOW_SIZE 1024 /* stack bytes fetched at once; divides a page */
 #define MEMO_SIZE 2048

@@ -7,8 +7,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-#include "bpf/rule_cache.h"
-#include "bpf/sampler_abi.h"
+#include "bpf/abi/rule_cache.h"
+#include "bpf/abi/sampler.h"
 
 #define RELOCATED __attribute__((preserve_access_index))
 

@@ -29,7 +29,7 @@ install: all $(MANUAL)
 	install -Dm644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(MANUAL)
 	install -Dm644 packaging/completion.bash \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/mixprof"
-	install -Dm644 -t "$(DESTDIR)$(UNITDIR)" deploy/mixprof-agent.service
+	install -Dm644 -t "$(DESTDIR)$(UNITDIR)" packaging/deploy/mixprof-agent.service
 	install -Dm644 -t "$(DESTDIR)$(DOCDIR)" README.md LICENSE
 	install -Dm644 -t "$(DESTDIR)$(DOCDIR)/docs" docs/*
 	install -Dm644 -t "$(DESTDIR)$(DOCDIR)/examples" examples/*

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "symbolizer/kernel.h"
-#include "symbolizer/process.h"
+#include "symbolizer/kernel/symbols.h"
+#include "symbolizer/space/address_space.h"
 
 #define MEGABYTE ((size_t)1 << 20)
 #define DEFAULT_CODE_BUDGET (256 * MEGABYTE)

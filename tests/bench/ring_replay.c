@@ -10,13 +10,13 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include "bpf/sampler_abi.h"
+#include "bpf/abi/sampler.h"
 #include "common/clock.h"
 #include "common/hash.h"
-#include "formats/perf_data_writer.h"
+#include "formats/perf/write/writer.h"
+#include "profile/quality/quality.h"
 #include "sampler/event_set.h"
 #include "session/session.h"
-#include "stream/quality.h"
 
 #define CPUS 256
 #define PROCESSES 64

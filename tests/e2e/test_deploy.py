@@ -17,7 +17,7 @@ from harness import (MIXPROF, ROOT, TRUNCATED, assert_share, build_mono, build_n
                      mixprof_stacks, run)
 from known_stacks import in_program
 
-UNIT = ROOT / "deploy" / "mixprof-agent.service"
+UNIT = ROOT / "packaging" / "deploy" / "mixprof-agent.service"
 # With a /tmp of its own, as under PrivateTmp=, and the runtime where its user can read it.
 AS_A_SERVICE = """mount --bind "$0" "$1" && shift && mount -t tmpfs tmpfs /tmp && cd / &&
     TMPDIR=/tmp HOME=/tmp exec setpriv --reuid=54321 --regid=54321 --clear-groups "$@" """
@@ -29,7 +29,7 @@ def unit_setting(name):
 
 
 def container():
-    _, daemon_set = yaml.safe_load_all((ROOT / "deploy" / "daemonset.yaml").read_text())
+    _, daemon_set = yaml.safe_load_all((ROOT / "packaging" / "deploy" / "daemonset.yaml").read_text())
     assert daemon_set["spec"]["template"]["spec"]["hostPID"]
     return daemon_set["spec"]["template"]["spec"]["containers"][0]
 
@@ -70,7 +70,7 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened():
 
 
 def test_the_image_installs_the_libraries_that_the_program_needs():
-    wanted = (ROOT / "deploy" / "Containerfile").read_text().replace('"', " ").split()
+    wanted = (ROOT / "packaging" / "deploy" / "Containerfile").read_text().replace('"', " ").split()
     needed = re.findall(r"NEEDED.*\[(lib.*)\]", run("readelf", "-d", MIXPROF).stdout)
     owners = run("dpkg", "-S", *(f"*/{os.uname().machine}-linux-gnu/{name}" for name in needed))
     assert {line.split(":")[0] for line in owners.stdout.splitlines()} <= {

@@ -2,7 +2,7 @@
  * Call frame information. The input is a byte of flags, the size of an .eh_frame_hdr in a byte,
  * that section, and then an .eh_frame or a .debug_frame.
  */
-#include "unwind/cfi.h"
+#include "unwind/cfi/cfi.h"
 
 #include "tests/fuzz/support.h"
 

@@ -1,5 +1,5 @@
 /* The argument of -e. */
-#include "sampler/counters.h"
+#include "events/counters.h"
 #include "tests/fuzz/support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

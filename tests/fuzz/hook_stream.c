@@ -1,5 +1,5 @@
 /* The Mono hook's stream of unloads and runtime events. */
-#include "formats/mono_events.h"
+#include "formats/jit/mono_events.h"
 #include "tests/fuzz/support.h"
 
 static struct error *read_stream(int fd)

@@ -1,5 +1,5 @@
 /* A jitdump that grows while it is read. */
-#include "symbolizer/jitdump.h"
+#include "formats/jit/jitdump.h"
 
 #include "tests/fuzz/support.h"
 

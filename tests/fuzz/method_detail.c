@@ -1,5 +1,5 @@
 /* The hook's description of a method, as a recording carries it to an AOT profile. */
-#include "formats/aot_records.h"
+#include "formats/aot/records.h"
 #include "tests/fuzz/support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

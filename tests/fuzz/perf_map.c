@@ -1,5 +1,5 @@
 /* A perf map, which must read the same whole as when it grows. */
-#include "symbolizer/perf_map.h"
+#include "formats/jit/perf_map.h"
 
 #include "common/hash.h"
 #include "tests/fuzz/support.h"

@@ -1,7 +1,7 @@
 /* A spooled profile that has to be sent in parts. It is gzipped here, to get past the checksum. */
-#include "formats/pprof.h"
+#include "formats/pprof/pprof.h"
 
-#include "formats/pprof_slice.h"
+#include "formats/pprof/slice.h"
 #include "tests/fuzz/support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

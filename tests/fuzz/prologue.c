@@ -4,7 +4,7 @@
  */
 #include "common/cursor.h"
 #include "tests/fuzz/support.h"
-#include "unwind/analysis.h"
+#include "unwind/analysis/analysis.h"
 
 #define FLAG_ARM64 1
 #define FLAG_STARTS_ANYWHERE 2

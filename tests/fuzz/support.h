@@ -4,7 +4,7 @@
 #include <assert.h>
 
 #include "formats/reader.h"
-#include "unwind/architecture.h"
+#include "unwind/arch/architecture.h"
 #include "unwind/spans.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

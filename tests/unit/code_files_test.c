@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "common/file.h"
-#include "symbolizer/jitdump.h"
-#include "symbolizer/perf_map.h"
+#include "formats/jit/jitdump.h"
+#include "formats/jit/perf_map.h"
 #include "tests/unit/jitdump_builder.h"
 #include "tests/unit/unit.h"
 

@@ -1,11 +1,11 @@
-#include "sampler/counters.h"
+#include "events/counters.h"
 
 #include <errno.h>
 #include <ftw.h>
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "sampler/counter_kernel.h"
+#include "events/kernel_quirks.h"
 #include "tests/unit/unit.h"
 
 #define LIST(name) CLEANUP(counter_list_deinit) struct counter_list name = {}

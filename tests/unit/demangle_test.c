@@ -1,4 +1,4 @@
-#include "symbolizer/demangle.h"
+#include "symbolizer/elf/demangle.h"
 
 #include <string.h>
 

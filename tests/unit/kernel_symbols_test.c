@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/file.h"
-#include "symbolizer/kallsyms.h"
+#include "symbolizer/kernel/kallsyms.h"
 #include "tests/unit/symbolizer_fixture.h"
 
 #define TEXT UINT64_C(0xffffffff81000000)

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include "common/file.h"
-#include "formats/mono_events.h"
-#include "symbolizer/jitdump.h"
+#include "formats/jit/jitdump.h"
+#include "formats/jit/mono_events.h"
 #include "tests/unit/unit.h"
 
 #define FIXTURE "tests/fixtures/hook-v1"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "formats/nettrace_names.h"
+#include "formats/nettrace/names.h"
 #include "tests/unit/unit.h"
 
 TEST(events_and_maps_give_the_same_short_name)

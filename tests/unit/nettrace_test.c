@@ -1,7 +1,7 @@
 #include <errno.h>
 
 #include "common/clock.h"
-#include "formats/nettrace_clr.h"
+#include "formats/nettrace/clr.h"
 #include "tests/unit/unit.h"
 
 #define TICKS_PER_SECOND 1000

@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 
 #include "common/clock.h"
-#include "formats/perf_data_writer.h"
-#include "formats/perf_format.h"
+#include "formats/perf/format.h"
+#include "formats/perf/write/writer.h"
+#include "pipeline/namer.h"
+#include "pipeline/tracker.h"
 #include "session/replay.h"
-#include "stream/namer.h"
-#include "stream/tracker.h"
 #include "tests/unit/unit.h"
 
 #define PID 4000

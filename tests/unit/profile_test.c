@@ -3,9 +3,9 @@
 #include "common/clock.h"
 #include "common/cursor.h"
 #include "formats/exporter.h"
-#include "formats/pprof.h"
-#include "formats/pprof_wire.h"
-#include "profile/container.h"
+#include "formats/pprof/pprof.h"
+#include "formats/protobuf.h"
+#include "profile/build/container.h"
 #include "tests/unit/fake_stream.h"
 #include "tests/unit/unit.h"
 

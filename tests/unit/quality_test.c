@@ -1,4 +1,4 @@
-#include "stream/quality.h"
+#include "profile/quality/quality.h"
 #include "tests/unit/fake_stream.h"
 #include "tests/unit/unit.h"
 

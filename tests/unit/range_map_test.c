@@ -1,4 +1,4 @@
-#include "symbolizer/range_map.h"
+#include "common/range_map.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "profile/ranking.h"
+#include "profile/view/ranking.h"
 
 #include "tests/unit/fake_stream.h"
 #include "tests/unit/unit.h"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "sampler/batch.h"
+#include "sampler/rings/batch.h"
 #include "tests/unit/unit.h"
 
 #define RING_SIZE 1024

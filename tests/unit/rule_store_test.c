@@ -1,5 +1,5 @@
 #include "common/hash.h"
-#include "sampler/rule_store.h"
+#include "sampler/bpf/rule_store.h"
 #include "tests/unit/unit.h"
 
 #define SPACES 16

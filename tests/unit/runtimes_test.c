@@ -1,7 +1,7 @@
 #include <fcntl.h>
 
 #include "common/text.h"
-#include "runtimes/process.h"
+#include "runtimes/stage/jit_process.h"
 #include "tests/unit/jitdump_builder.h"
 #include "tests/unit/unit.h"
 

@@ -7,9 +7,9 @@
 #include <sys/sysmacros.h>
 
 #include "common/file.h"
-#include "symbolizer/build_id.h"
-#include "symbolizer/elf_file.h"
-#include "symbolizer/process.h"
+#include "symbolizer/elf/build_id.h"
+#include "symbolizer/elf/file.h"
+#include "symbolizer/space/address_space.h"
 #include "tests/unit/symbolizer_fixture.h"
 
 #define GONE (1 << 30) /* above any pid */

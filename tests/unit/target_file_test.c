@@ -1,4 +1,4 @@
-#include "symbolizer/target_file.h"
+#include "target/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Each case lists machine code with the rule that must hold before each instruction. */
 #include "common/buffer.h"
 #include "tests/unit/unit.h"
-#include "unwind/analysis.h"
+#include "unwind/analysis/analysis.h"
 
 struct line {
 	const char *hex;

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "tests/unit/unit.h"
-#include "unwind/analysis.h"
+#include "unwind/analysis/analysis.h"
 #include "unwind/rules.h"
 #include "unwind/unwinder.h"
 

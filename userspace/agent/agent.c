@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <malloc.h>
 
-#include "agent/metrics_server.h"
-#include "agent/usage.h"
+#include "agent/metrics/server.h"
+#include "agent/metrics/usage.h"
 #include "common/clock.h"
 
 #define TIDYING_INTERVAL (10 * SECOND)

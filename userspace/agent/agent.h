@@ -7,8 +7,8 @@
 #pragma once
 
 #include "agent/budget.h"
-#include "agent/push.h"
-#include "agent/rotation.h"
+#include "agent/push/push.h"
+#include "store/rotation.h"
 
 struct agent;
 

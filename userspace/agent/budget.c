@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <malloc.h>
 
-#include "agent/usage.h"
+#include "agent/metrics/usage.h"
 #include "common/clock.h"
 
 #define MEBIBYTE (UINT64_C(1) << 20)

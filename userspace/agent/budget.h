@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "agent/metrics.h"
+#include "agent/metrics/metrics.h"
 #include "session/session.h"
 
 struct budget_options {

@@ -3,11 +3,11 @@
 #include <malloc.h>
 #include <signal.h>
 
-#include "agent/metrics_server.h"
+#include "agent/metrics/server.h"
 #include "cli/commands.h"
 #include "cli/sampling.h"
 #include "common/clock.h"
-#include "runtimes/attach_limit.h"
+#include "runtimes/stage/attach_limit.h"
 
 #define KIBIBYTE UINT64_C(1024)
 #define MEBIBYTE (1024 * KIBIBYTE)

@@ -5,7 +5,7 @@
 
 #include "common/file.h"
 #include "common/log.h"
-#include "stream/quality.h"
+#include "profile/quality/quality.h"
 
 #define EXIT_USAGE 2
 

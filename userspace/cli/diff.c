@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "cli/report.h"
+#include "cli/report/report.h"
 #include "common/clock.h"
 
 struct side {

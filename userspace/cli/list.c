@@ -3,8 +3,8 @@
 
 #include "cli/commands.h"
 #include "common/text.h"
-#include "sampler/counter_catalog.h"
-#include "sampler/counters.h"
+#include "events/catalog.h"
+#include "events/counters.h"
 
 #define NAME_WIDTH 40
 

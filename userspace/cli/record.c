@@ -7,8 +7,8 @@
 #include "cli/commands.h"
 #include "cli/sampling.h"
 #include "common/clock.h"
-#include "formats/perf_data_writer.h"
-#include "stream/run_totals.h"
+#include "formats/perf/write/writer.h"
+#include "pipeline/run_totals.h"
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
 #define DEFAULT_COMPRESSION 3

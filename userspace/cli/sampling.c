@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 
 #include "common/clock.h"
-#include "sampler/counters.h"
+#include "events/counters.h"
 #include "sampler/cpu_list.h"
 
 #define LARGEST_RING (UINT64_C(1) << 30)

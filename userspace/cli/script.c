@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "cli/report.h"
+#include "cli/report/report.h"
 
 static int run(int argc, char **argv)
 {

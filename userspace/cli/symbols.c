@@ -1,5 +1,5 @@
+#include "formats/perf/read/symbols.h"
 #include "cli/commands.h"
-#include "formats/perf_data_symbols.h"
 
 static struct error *restore(const char *path, const char *folder)
 {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "profile/table.h"
+#include "profile/view/table.h"
 
 enum text_layout {
 	TEXT_TABLE,

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "formats/exporter.h"
-#include "profile/difference.h"
+#include "profile/view/difference.h"
 
 #define JSON_REPORT_VERSION 1
 

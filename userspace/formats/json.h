@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/json_writer.h"
-#include "profile/profile.h"
+#include "profile/build/profile.h"
 
 /* samples, lost, throttled, truncated, unnamed and so on, with shortfalls and notices. */
 void json_quality(struct json_writer *json, const struct quality *quality);

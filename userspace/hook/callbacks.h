@@ -1,7 +1,7 @@
 /* The callbacks that Mono makes, in two groups. Neither may run before the writer has started. */
 #pragma once
 
-#include "formats/mono_events_format.h"
+#include "formats/jit/mono_events_format.h"
 #include "hook/options.h"
 
 /* Methods, trampolines and the chunks that hold them. */

@@ -9,9 +9,9 @@
 #include "common/arch.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "formats/jit/jitdump_format.h"
 #include "hook/output.h"
 #include "hook/thread_id.h"
-#include "symbolizer/jitdump_format.h"
 
 #define MAX_FILE_SIZE (UINT64_C(1) << 30)
 #define MAX_PENDING (8 << 20)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats/mono_method_detail.h"
-#include "formats/mono_types.h"
+#include "formats/ecma335/types.h"
+#include "formats/jit/mono_method_detail.h"
 #include "hook/code_log.h"
 
 #define MAX_NESTING 16

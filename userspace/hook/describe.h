@@ -8,7 +8,7 @@
 
 struct method_text {
 	struct buffer name;   /* as mono_method_full_name() gives it, with its NUL */
-	struct buffer detail; /* as in formats/mono_method_detail.h, or empty */
+	struct buffer detail; /* as in formats/jit/mono_method_detail.h, or empty */
 };
 
 /* Replaces the text with the name of `owner` and the detail of `method`. False if out of memory. */

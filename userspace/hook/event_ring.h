@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "formats/mono_events_format.h"
+#include "formats/jit/mono_events_format.h"
 
 /* Starts afresh, which a forked child must. */
 bool event_ring_reset(void);

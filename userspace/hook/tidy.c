@@ -8,7 +8,7 @@
 
 #include "common/cleanup.h"
 #include "common/text.h"
-#include "formats/mono_events_format.h"
+#include "formats/jit/mono_events_format.h"
 #include "hook/code_log.h"
 
 /* Long enough for a recorder to read the last words of a process. */

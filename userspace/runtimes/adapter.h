@@ -10,7 +10,7 @@
 
 #include "common/clock.h"
 #include "runtimes/launch.h"
-#include "runtimes/runtimes.h"
+#include "runtimes/stage/runtimes.h"
 
 /* One adapter's part in one recording. */
 struct adapter_session {

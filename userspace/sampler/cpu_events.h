@@ -1,8 +1,8 @@
 /* One CPU's rings, and the perf events that write to them. */
 #pragma once
 
-#include "sampler/program.h"
-#include "sampler/ring.h"
+#include "sampler/bpf/program.h"
+#include "sampler/rings/ring.h"
 
 struct open_counter {
 	int fd;

@@ -1,7 +1,7 @@
 /* Turns the records of a batch, from either back end, into events. */
 #pragma once
 
-#include "formats/perf_record.h"
+#include "events/record.h"
 #include "sampler/event_set.h"
 
 struct decoder {

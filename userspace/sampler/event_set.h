@@ -3,7 +3,7 @@
 
 #include "common/hash_map.h"
 #include "sampler/cpu_events.h"
-#include "sampler/drain.h"
+#include "sampler/rings/drain.h"
 
 struct event_set {
 	struct plan *plan;

@@ -7,7 +7,7 @@
 
 #include "common/clock.h"
 #include "common/file.h"
-#include "formats/perf_record.h"
+#include "events/record.h"
 #include "sampler/cgroup.h"
 #include "sampler/cpu_list.h"
 #include "sampler/procfs.h"

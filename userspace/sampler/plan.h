@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/clock.h"
-#include "sampler/counters.h"
+#include "events/counters.h"
 #include "sampler/options.h"
 
 /* Ends every side-band record, and starts every sample that the kernel writes. */

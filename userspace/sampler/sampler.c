@@ -1,7 +1,7 @@
 #include "sampler/sampler.h"
 
-#include "sampler/accounts.h"
-#include "sampler/census.h"
+#include "pipeline/proc_scan.h"
+#include "sampler/counter_totals.h"
 #include "sampler/decoder.h"
 #include "stream/order.h"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "bpf/rule_cache.h"
+#include "bpf/abi/rule_cache.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
 

@@ -3,7 +3,7 @@
 
 #include "common/log.h"
 #include "mixprof.h"
-#include "stream/quality.h"
+#include "profile/quality/quality.h"
 
 struct public_sink {
 	struct sink sink;

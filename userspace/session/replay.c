@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "formats/reader.h"
-#include "runtimes/runtimes.h"
-#include "stream/namer.h"
-#include "stream/tracker.h"
+#include "pipeline/namer.h"
+#include "pipeline/tracker.h"
+#include "runtimes/stage/runtimes.h"
 #include "unwind/unwinder.h"
 
 struct replay {

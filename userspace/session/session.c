@@ -7,15 +7,15 @@
 
 #include "common/clock.h"
 #include "common/cursor.h"
-#include "runtimes/runtimes.h"
-#include "sampler/finisher.h"
-#include "sampler/off_cpu.h"
+#include "pipeline/namer.h"
+#include "pipeline/off_cpu.h"
+#include "pipeline/rule_installer.h"
+#include "pipeline/stack_fixup.h"
+#include "pipeline/tracker.h"
+#include "runtimes/stage/runtimes.h"
 #include "sampler/procfs.h"
 #include "sampler/sampler.h"
-#include "sampler/teacher.h"
 #include "session/child.h"
-#include "stream/namer.h"
-#include "stream/tracker.h"
 
 /* A JVM, for one, writes its method names on the way out. */
 #define EXIT_PATIENCE (3 * SECOND)

@@ -26,7 +26,7 @@ struct session_options {
 	bool prints_to_stderr;           /* send the command's standard output there */
 	bool takes_terminal;             /* the command loses it, and input ends a session_poll() */
 	bool attaches;                   /* even to processes that were not selected by id */
-	const char *const *attach_limit; /* see runtimes/attach_limit.h */
+	const char *const *attach_limit; /* see runtimes/stage/attach_limit.h */
 	bool wants_lines;
 	const char *nettrace_path;
 	uint64_t delay;

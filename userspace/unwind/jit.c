@@ -1,5 +1,5 @@
 /* Rules for generated code. A method's are worked out at first need and kept with it. */
-#include "unwind/analysis.h"
+#include "unwind/analysis/analysis.h"
 #include "unwind/rules.h"
 
 /*

@@ -1,6 +1,6 @@
 /* Rules for the code of ELF files: from their CFI, and by analysis where they have none. */
 #include "common/clock.h"
-#include "unwind/analysis.h"
+#include "unwind/analysis/analysis.h"
 #include "unwind/native_file.h"
 
 /* Smaller gaps between FDEs are padding and start-up stubs, not worth looking for a debug file. */

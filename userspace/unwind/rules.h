@@ -1,9 +1,9 @@
 /* Picks the source of rules for each address of a process. */
 #pragma once
 
-#include "symbolizer/go_table.h"
+#include "symbolizer/elf/go_table.h"
 #include "symbolizer/symbolizer.h"
-#include "unwind/cfi.h"
+#include "unwind/cfi/cfi.h"
 
 /* A process at a time. */
 struct target {

@@ -1,7 +1,7 @@
 /* Rules for ranges of code, in the form that every source of rules produces. */
 #pragma once
 
-#include "bpf/unwind_rule.h"
+#include "bpf/abi/unwind_rule.h"
 #include "common/vector.h"
 
 struct span {

@@ -1,4 +1,4 @@
-#include "unwind/rule_cache.h"
+#include "unwind/page_rules.h"
 
 #include "common/hash.h"
 

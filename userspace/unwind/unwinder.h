@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "bpf/unwind_rule.h"
+#include "bpf/abi/unwind_rule.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What user space tells the BPF sampler, and the records that it gets back. */
+#pragma once
+
+#include "bpf/abi/unwind_rule.h"
+
+#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
+#include "bpf/arch/arm64.h"
+#else
+#include "bpf/arch/x86_64.h"
+#endif
+
+#define SAMPLER_COUNTERS 64
+#define SAMPLER_READ_COUNTERS 8 /* in all the groups that are read together */
+#define SAMPLER_KERNEL_FRAMES 127
+#define SAMPLER_USER_FRAMES 4096
+#define SAMPLER_PID_LIMIT (1 << 22) /* the kernel's PID_MAX_LIMIT */
+/* A ring record's size is 16 bits, and the kernel adds a header. */
+#define SAMPLER_RECORD_LIMIT (65536 - 64)
+
+enum sampler_filter {
+	FILTER_NONE,
+	FILTER_PROCESSES, /* marked processes, and those that they fork */
+	FILTER_THREADS,   /* marked threads */
+};
+
+struct sampler_counter {
+	bool wants_kernel_stack;
+	__u8 first_read; /* its group's place among the counters that are read */
+	__u8 read_count;
+};
+
+/* Fixed before loading, so that the verifier prunes what is not used. */
+struct sampler_config {
+	__u32 filter;
+	__u32 pid_namespace; /* the inode of the profiler's, or 0 for the initial one */
+	__u32 launched_pid;  /* ignored until it execs */
+	__u32 max_stack;
+	__u32 read_count;
+	__u32 off_cpu_counter;
+	bool has_off_cpu;
+	bool has_cgroup; /* for the scheduler hook; perf events filter by themselves */
+	bool follows_frame_pointers;
+	struct sampler_counter counters[SAMPLER_COUNTERS];
+};
+
+/* One for each CPU, mapped into user space. A cache line of its own keeps CPUs apart. */
+struct sampler_cpu {
+	__u64 selected;   /* samples that passed the filter */
+	__u64 lost;       /* those that found the ring full */
+	__u32 copy_limit; /* set by user space, which lowers it under load */
+	__u32 is_sampled;
+	__u64 last_counts[SAMPLER_READ_COUNTERS];
+	__u64 counted[SAMPLER_READ_COUNTERS]; /* by the selected tasks */
+} __attribute__((aligned(64)));
+
+struct sampler_marks {
+	__u64 words[SAMPLER_PID_LIMIT / 64];
+};
+
+enum record_end {
+	END_ROOT, /* or there is no user stack */
+	END_COPY, /* a record_copy follows */
+	END_DEPTH,
+	END_BAD_FRAME,
+	END_FRAME_POINTER,
+	END_ABI,
+};
+
+enum record_flag {
+	RECORD_GUESSED = 1 << 0,
+	RECORD_SHORTENED = 1 << 1, /* the copy was cut to keep up */
+	RECORD_WAKE_UP = 1 << 2,   /* not a sample: a blocked thread runs again */
+};
+
+/* Followed by the group's counts, the kernel frames, the user frames, and perhaps a record_copy. */
+struct record_header {
+	__u64 time;
+	__u64 period;
+	__u64 address; /* where the event struck; a precise event knows it best */
+	__u64 data_address;
+	__u64 address_space;
+	__u64 cgroup_id;
+	__u32 pid;
+	__u32 tid;
+	__u16 cpu;
+	__u16 user_depth;
+	__u8 kernel_depth;
+	__u8 counter;
+	__u8 end;
+	__u8 flags;
+};
+
+/* Followed by the stack from the red zone up. Pages that are not present are zeros. */
+struct record_copy {
+	__u64 registers[REGISTER_COUNT];
+	__u32 size;
+	bool has_all_registers; /* else only the pc, sp and fp, and the link if interrupted */
+	bool is_interrupted;
+};

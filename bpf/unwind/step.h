@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * One step from a frame to its caller. The BPF program and the user-space unwinder both compile
+ * this file, so they cannot disagree. It knows no architecture: the rules carry the differences.
+ *
+ * The including file defines unwind_read().
+ */
+#pragma once
+
+#include "bpf/abi/unwind_rule.h"
+
+struct unwind_memory;
+
+/* Reads one word of the target's stack. */
+static bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value);
+
+enum unwind_result {
+	UNWIND_STEPPED,
+	UNWIND_UNREADABLE,  /* the stack is not there, or not in the copy */
+	UNWIND_IMPLAUSIBLE, /* the rule led somewhere that no caller can be */
+};
+
+static inline enum unwind_result unwind_signal_frame(struct unwind_state *state,
+						     const struct unwind_rule *rule,
+						     struct unwind_memory *memory)
+{
+	__u64 context = state->sp;
+
+	/* arm64 saves the link register after the frame pointer. Elsewhere it is never used. */
+	if (!unwind_read(memory, context + rule->fp_offset, &state->fp) ||
+	    !unwind_read(memory, context + rule->fp_offset + 8, &state->link) ||
+	    !unwind_read(memory, context + rule->cfa_offset, &state->sp) ||
+	    !unwind_read(memory, context + rule->return_offset, &state->pc))
+		return UNWIND_UNREADABLE;
+	state->is_interrupted = true;
+	return UNWIND_STEPPED;
+}
+
+/* Applies a rule of kind SP, FP or SIGNAL. `state` is undefined after a failure. */
+static inline enum unwind_result unwind_step(struct unwind_state *state,
+					     const struct unwind_rule *rule,
+					     struct unwind_memory *memory)
+{
+	if (rule->kind == UNWIND_RULE_SIGNAL)
+		return unwind_signal_frame(state, rule, memory);
+
+	__u64 cfa = (rule->kind == UNWIND_RULE_FP ? state->fp : state->sp) + rule->cfa_offset;
+	__u64 return_address = state->link;
+	__u64 lowest = rule->flags & UNWIND_OTHER_STACK ? 0 : state->sp;
+
+	if ((rule->flags & UNWIND_CFA_INDIRECT) && !unwind_read(memory, cfa, &cfa))
+		return UNWIND_UNREADABLE;
+	/* Only an interrupted leaf can have no frame, which also rules out endless loops. */
+	if (cfa < lowest || (cfa == state->sp && !state->is_interrupted))
+		return UNWIND_IMPLAUSIBLE;
+
+	if (rule->flags & UNWIND_FP_SAVED) {
+		__u64 slot = (rule->flags & UNWIND_FP_AT_FP ? state->fp : cfa) + rule->fp_offset;
+
+		/* In an epilogue, CFI goes on naming a slot that has already been popped. */
+		if (slot >= lowest && !unwind_read(memory, slot, &state->fp))
+			return UNWIND_UNREADABLE;
+	}
+	if (!(rule->flags & UNWIND_RETURN_IN_LINK)) {
+		if (!unwind_read(memory, cfa + rule->return_offset, &return_address))
+			return UNWIND_UNREADABLE;
+	} else if (!state->is_interrupted) {
+		return UNWIND_IMPLAUSIBLE;
+	}
+
+	state->pc = return_address & state->address_mask;
+	state->sp = cfa;
+	state->is_interrupted = false;
+	return state->pc < UNWIND_LOWEST_ADDRESS ? UNWIND_IMPLAUSIBLE : UNWIND_STEPPED;
+}

@@ -1,0 +1,251 @@
+#include "symbolizer/module/store.h"
+
+#include "common/hash.h"
+#include "common/text.h"
+#include "symbolizer/dwarf/source_lines.h"
+#include "symbolizer/kernel/symbols.h"
+
+#define MAX_OPEN_MODULES 192 /* each has up to three descriptors */
+#define MAX_FAILURES 8
+#define IDLE_TRIMS 15 /* long enough to serve a program that a build runs again and again */
+
+static void unload(struct module_table *table, struct module_entry *entry)
+{
+	if (entry->unwind.destroy)
+		entry->unwind.destroy(entry->unwind.data);
+	entry->unwind = (struct attachment){};
+	hash_map_for_each(symbol, &entry->symbols)
+		free(symbol->pointer);
+	hash_map_deinit(&entry->symbols);
+	for (size_t i = 0; entry->file && i < table->open.count; i++) {
+		if (table->open.items[i] == entry)
+			table->open.items[i] = table->open.items[--table->open.count];
+	}
+	source_lines_destroy(take(entry->lines));
+	elf_symbols_destroy(take(entry->elf_symbols));
+	elf_file_destroy(take(entry->debug));
+	elf_file_destroy(take(entry->file));
+	entry->has_asked_servers = false;
+	entry->has_tried_lines = false;
+	entry->symbol_memory = 0;
+	entry->unwind_memory = 0;
+	entry->version++;
+}
+
+static void unlist(struct module_table *table, struct module_entry *entry)
+{
+	if (entry->key)
+		hash_map_remove(&table->files, entry->key);
+	entry->key = 0;
+}
+
+static void module_destroy(struct module_table *table, struct module_entry *entry)
+{
+	unload(table, entry);
+	unlist(table, entry);
+	kernel_module_destroy(entry->kernel);
+	range_map_clear(&entry->defined_symbols);
+	late_names_deinit(&entry->late_names);
+	free(entry);
+}
+
+void module_table_deinit(struct module_table *table)
+{
+	vector_for_each(entry, &table->all)
+		module_destroy(table, *entry);
+	vector_deinit(&table->all);
+	vector_deinit(&table->open);
+	hash_map_deinit(&table->files);
+	vector_deinit(&table->search.roots);
+	debuginfod_deinit(&table->search.debuginfod);
+}
+
+static size_t loaded_memory(const struct module_entry *entry)
+{
+	return entry->symbol_memory + entry->unwind_memory +
+	       (entry->elf_symbols ? elf_symbols_memory(entry->elf_symbols) : 0) +
+	       (entry->lines ? source_lines_memory(entry->lines) : 0);
+}
+
+/* The last used come first, and among equals those that cost most to load again. */
+static int compare_worth(const void *left, const void *right)
+{
+	const struct module_entry *a = *(struct module_entry *const *)left;
+	const struct module_entry *b = *(struct module_entry *const *)right;
+
+	return compare_u64(b->last_used, a->last_used)
+		       ?: compare_u64(loaded_memory(b), loaded_memory(a));
+}
+
+static void unload_oldest(struct module_table *table, size_t excess_memory, size_t open_limit)
+{
+	qsort(table->open.items, table->open.count, sizeof(*table->open.items), compare_worth);
+	while (table->open.count) {
+		struct module_entry *entry = table->open.items[table->open.count - 1];
+		/* To drop what is in use would only have it loaded again at once. */
+		bool is_idle = table->trims - entry->last_used > 1;
+
+		if (table->open.count <= open_limit && !(excess_memory && is_idle))
+			return;
+		excess_memory -= min_u64(excess_memory, loaded_memory(entry));
+		unload(table, entry);
+	}
+}
+
+void module_table_limit_files(struct module_table *table)
+{
+	if (table->open.count > MAX_OPEN_MODULES)
+		unload_oldest(table, 0, MAX_OPEN_MODULES * 3 / 4);
+}
+
+void module_table_trim(struct module_table *table)
+{
+	size_t budget = table->search.options->memory_budget;
+	size_t memory = 0;
+	size_t kept = 0;
+
+	table->trims++;
+	vector_for_each(item, &table->all) {
+		struct module_entry *entry = *item;
+
+		if (!entry->references &&
+		    (!entry->file || table->trims - entry->last_used > IDLE_TRIMS)) {
+			module_destroy(table, entry);
+			continue;
+		}
+		memory += entry->file ? loaded_memory(entry) : 0;
+		table->all.items[kept++] = entry;
+	}
+	table->all.count = kept;
+	if (memory > budget)
+		unload_oldest(table, memory - budget, MAX_OPEN_MODULES);
+	module_table_limit_files(table);
+}
+
+struct module_entry *module_create(struct module_table *table, const struct module *fields)
+{
+	size_t path_size = strlen(fields->path) + 1;
+	cleanup_free struct module_entry *entry = calloc(1, sizeof(*entry) + path_size);
+
+	if (!entry || !vector_push(&table->all, entry))
+		return NULL;
+	entry->module = *fields;
+	entry->module.id = ++*table->last_id;
+	entry->module.path = memcpy(entry->path, fields->path, path_size);
+	entry->module.build_id.size = min_u64(fields->build_id.size, BUILD_ID_MAX);
+	entry->identity.build_id = entry->module.build_id;
+	entry->last_used = table->trims;
+	return take(entry);
+}
+
+static uint64_t file_key(const struct module *fields, const struct file_identity *identity)
+{
+	const struct build_id *id = &identity->build_id;
+	uint64_t key = hash_combine(hash_bytes(fields->path, strlen(fields->path)), fields->kind);
+
+	if (id->size)
+		return hash_combine(key, hash_bytes(id->bytes, min_u64(id->size, BUILD_ID_MAX))) |
+		       1;
+	return hash_combine(hash_combine(key, identity->device), identity->inode) | 1;
+}
+
+static bool is_same_file(const struct module_table *table, const struct module_entry *entry,
+			 const struct module *fields, const struct file_identity *identity)
+{
+	const struct build_id *id = &entry->identity.build_id;
+
+	if (entry->module.kind != fields->kind || strcmp(entry->path, fields->path) != 0)
+		return false;
+	if (id->size)
+		return memcmp(id->bytes, identity->build_id.bytes, id->size) == 0;
+	if (entry->identity.device != identity->device || entry->identity.inode != identity->inode)
+		return false;
+	/* Names from this file must not reach frames of one that was gone before it was read. */
+	if (entry->failures && table->search.options->is_live)
+		return false;
+	/* With nothing holding the inode, it may have gone to a new file. */
+	return entry->file ? !elf_file_has_changed(entry->file)
+			   : entry->references || !entry->version;
+}
+
+struct module_entry *module_for_file(struct module_table *table, const struct module *fields,
+				     const struct file_identity *identity, uint64_t time)
+{
+	uint64_t key = file_key(fields, identity);
+	struct module_entry *entry = hash_map_get(&table->files, key);
+
+	if (entry && !is_same_file(table, entry, fields, identity))
+		unlist(table, take(entry));
+	if (!entry) {
+		entry = module_create(table, fields);
+		if (!entry || !hash_map_put(&table->files, key, entry))
+			return NULL;
+		entry->key = key;
+		entry->identity.device = identity->device;
+		entry->identity.inode = identity->inode;
+	}
+	entry->mapped_time = time;
+	if (table->search.options->is_live)
+		entry->failures = 0;
+	return entry;
+}
+
+static bool is_portable_executable(const struct elf_file *file)
+{
+	char magic[2];
+
+	return elf_file_read(file, 0, magic, 2) == 2 && memcmp(magic, "MZ", 2) == 0;
+}
+
+static enum unnamed_cause cause_for(const struct module_entry *entry)
+{
+	/* Only the runtime can name the code in a ReadyToRun assembly. */
+	if (entry->file ? is_portable_executable(entry->file) : text_ends_with(entry->path, ".dll"))
+		return UNNAMED_JIT;
+	return entry->file || entry->path[0] == '[' ? UNNAMED_STRIPPED : UNNAMED_FILE_MISSING;
+}
+
+bool module_open(struct module_table *table, struct module_entry *entry, struct wanted_file wanted)
+{
+	bool is_live = table->search.options->is_live;
+
+	entry->last_used = table->trims;
+	if (entry->file)
+		return true;
+	/* A file that one process cannot lead us to, another may. */
+	if (entry->module.kind != MODULE_NATIVE ||
+	    entry->failures >= (is_live ? MAX_FAILURES : 1) ||
+	    (entry->failures && entry->failed_pid == wanted.pid))
+		return false;
+	wanted.path = entry->path;
+	wanted.identity = entry->identity;
+	wanted.identity.build_id = entry->module.build_id;
+	wanted.mapped_time = entry->mapped_time;
+	entry->file = search_file(&table->search, &wanted);
+	if (entry->file && !vector_push(&table->open, entry))
+		elf_file_destroy(take(entry->file));
+	if (!entry->is_defined)
+		entry->module.unnamed_cause = cause_for(entry);
+	if (!entry->file) {
+		entry->failures++;
+		entry->failed_pid = wanted.pid;
+		return false;
+	}
+	entry->failures = 0;
+	entry->version++;
+	if (!entry->module.build_id.size && !entry->is_defined)
+		entry->module.build_id = entry->file->build_id;
+	/* Done now, while the process's root is at hand. */
+	if (entry->file->elf && !elf_file_has_dwarf(entry->file))
+		entry->debug = search_debug_file(&table->search, &wanted, entry->file);
+	return true;
+}
+
+struct elf_file *module_debug_file(struct module_table *table, struct module_entry *entry)
+{
+	if (!entry->debug && !entry->has_asked_servers && !elf_file_has_dwarf(entry->file))
+		entry->debug = search_servers(&table->search, DEBUGINFOD_DEBUG_FILE,
+					      &entry->file->build_id);
+	entry->has_asked_servers = true;
+	return entry->debug;
+}

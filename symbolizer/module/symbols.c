@@ -1,0 +1,201 @@
+/* The half of module.h that turns an offset into a symbol and into source lines. */
+#include "common/hash.h"
+#include "symbolizer/dwarf/source_lines.h"
+#include "symbolizer/elf/plt.h"
+#include "symbolizer/module/store.h"
+
+static size_t text_size(const char *text)
+{
+	return text ? strlen(text) + 1 : 0;
+}
+
+static const char *append_text(char **next, const char *text)
+{
+	char *copy = *next;
+
+	if (!text)
+		return NULL;
+	*next = stpcpy(copy, text) + 1;
+	return copy;
+}
+
+static bool repeats_file(const struct code_line *lines, size_t index)
+{
+	return index && lines[index].file == lines[index - 1].file;
+}
+
+struct stored_symbol *stored_symbol_create(struct module_table *table, const struct symbol *fields)
+{
+	size_t count = fields->lines ? fields->line_count : 0;
+	size_t size = sizeof(struct stored_symbol) + count * sizeof(struct code_line) +
+		      text_size(fields->name) + text_size(fields->variant);
+
+	for (size_t i = 0; i < count; i++)
+		size += repeats_file(fields->lines, i) ? 0 : text_size(fields->lines[i].file);
+	struct stored_symbol *stored = malloc(size);
+
+	if (!stored)
+		return NULL;
+	char *next = (char *)(stored->lines + count);
+
+	*stored = (struct stored_symbol){ .symbol = *fields };
+	stored->symbol.id = ++*table->last_id;
+	stored->symbol.name = append_text(&next, fields->name);
+	stored->symbol.variant = append_text(&next, fields->variant);
+	stored->symbol.lines = count ? stored->lines : NULL;
+	stored->symbol.line_count = count;
+	for (size_t i = 0; i < count; i++) {
+		stored->lines[i] = fields->lines[i];
+		stored->lines[i].file = repeats_file(fields->lines, i)
+						? stored->lines[i - 1].file
+						: append_text(&next, fields->lines[i].file);
+	}
+	return stored;
+}
+
+static void release_symbol(struct range_owner *owner, struct range_value *value)
+{
+	(void)owner;
+	free(container_of(value, struct stored_symbol, shared));
+}
+
+static const struct symbol *symbol_of(const struct range *range)
+{
+	return &container_of(range->value, struct stored_symbol, shared)->symbol;
+}
+
+bool module_define_symbol(struct module_table *table, struct module_entry *entry,
+			  const struct symbol *fields)
+{
+	static const struct range_owner owner = { release_symbol };
+	uint64_t end = fields->offset + min_u64(fields->size ?: 1, UINT64_MAX - fields->offset);
+	struct stored_symbol *stored = stored_symbol_create(table, fields);
+	struct range_map *symbols = &entry->defined_symbols;
+	uint64_t next = fields->offset;
+	bool is_placed = true;
+
+	if (!stored)
+		return false;
+	symbols->owner = (struct range_owner *)&owner;
+	stored->shared.references = 1;
+	/* In a file, a function inside another keeps its name. JIT code replaces what was there. */
+	range_map_for_each(piece, symbols, fields->offset, end)
+	{
+		const struct symbol *old = symbol_of(&piece);
+
+		entry->defined_version++;
+		if (entry->module.kind == MODULE_NATIVE && old->size < fields->size &&
+		    old->offset >= fields->offset && old->size <= end - old->offset) {
+			is_placed &= range_map_assign(symbols, next, piece.start, &stored->shared);
+			next = piece.end;
+		}
+	}
+	is_placed &= range_map_assign(symbols, next, end, &stored->shared);
+	range_value_drop(symbols->owner, &stored->shared);
+	entry->version++;
+	return is_placed;
+}
+
+const struct symbol *module_defined_symbol(const struct module_entry *entry, uint64_t offset)
+{
+	const struct range *range = range_map_find(&entry->defined_symbols, offset);
+
+	return range ? symbol_of(range) : NULL;
+}
+
+const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,
+					uint64_t offset, uint64_t size, const char *name)
+{
+	uint64_t key = hash_combine(hash_combine(0, offset), size);
+	struct stored_symbol *stored = hash_map_get(&entry->symbols, key);
+
+	if (stored)
+		return stored->symbol.offset == offset ? &stored->symbol : NULL;
+	if (!name)
+		return NULL;
+	stored = stored_symbol_create(
+		table, &(struct symbol){ .offset = offset, .size = size, .name = name });
+	if (!stored || !hash_map_put(&entry->symbols, key, stored)) {
+		free(stored);
+		return NULL;
+	}
+	entry->symbol_memory += sizeof(*stored) + strlen(name) + 3 * sizeof(struct hash_entry);
+	return &stored->symbol;
+}
+
+static bool load_symbols(struct module_table *table, struct module_entry *entry)
+{
+	GElf_Shdr header;
+
+	if (entry->elf_symbols)
+		return true;
+	if (!elf_file_section_of_type(entry->file, SHT_SYMTAB, &header))
+		module_debug_file(table, entry);
+	if (elf_file_has_changed(entry->file))
+		return false;
+	entry->go = go_table_of(entry->file->elf, entry->file->fd);
+	entry->plt_bounds = plt_bounds(entry->file);
+	entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
+	if (!entry->elf_symbols)
+		return false;
+	entry->module.has_unusual_names =
+		elf_symbols_use_mini_debug(entry->elf_symbols) ||
+		(entry->go.function_count && !elf_symbols_have_locals(entry->elf_symbols));
+	return true;
+}
+
+static const struct symbol *go_symbol(struct module_table *table, struct module_entry *entry,
+				      uint64_t offset, uint64_t address)
+{
+	CLEANUP(buffer_deinit) struct buffer name = {};
+	struct go_function function;
+
+	if (!go_table_find(&entry->go, address, &function) ||
+	    !go_function_name(&entry->go, &function, &name) || elf_file_has_changed(entry->file))
+		return NULL;
+	return module_keep_symbol(table, entry, offset - (address - function.start),
+				  function.end - function.start, (const char *)name.data);
+}
+
+const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
+					uint64_t offset)
+{
+	CLEANUP(buffer_deinit) struct buffer name = {};
+	struct extent extent;
+	uint64_t address;
+
+	if (!elf_file_address(entry->file, offset, &address) || !load_symbols(table, entry))
+		return NULL;
+	bool is_stub = !elf_symbols_find(entry->elf_symbols, address, &extent);
+
+	if (is_stub && (address < entry->plt_bounds.start || address >= entry->plt_bounds.end ||
+			!plt_find(entry->file, address, &extent)))
+		return go_symbol(table, entry, offset, address);
+	uint64_t start = offset - (address - extent.start);
+	uint64_t size = extent.end - extent.start;
+	const struct symbol *known = module_keep_symbol(table, entry, start, size, NULL);
+
+	if (known)
+		return known;
+	if (is_stub ? plt_name(entry->file, entry->elf_symbols, extent, &name)
+		    : elf_symbols_name(entry->elf_symbols, extent, &name))
+		return module_keep_symbol(table, entry, start, size, (const char *)name.data);
+	return NULL;
+}
+
+size_t module_source_frames(struct module_table *table, struct module_entry *entry, uint64_t offset,
+			    const struct source_frame **frames)
+{
+	uint64_t address;
+
+	if (!entry->has_tried_lines) {
+		const struct elf_file *file = module_debug_file(table, entry) ?: entry->file;
+
+		entry->has_tried_lines = true;
+		if (elf_file_has_dwarf(file))
+			entry->lines = source_lines_create(file, &table->search);
+	}
+	if (!entry->lines || !elf_file_address(entry->file, offset, &address))
+		return 0;
+	return source_lines_find(entry->lines, address, frames);
+}

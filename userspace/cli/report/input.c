@@ -1,0 +1,250 @@
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "cli/report/report.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "formats/text/header.h"
+#include "session/replay.h"
+
+#define PROGRESS_DELAY (300 * MILLISECOND)
+#define PROGRESS_INTERVAL (100 * MILLISECOND)
+/* How far a file's samples may stray from the times in its name and in the next. */
+#define ROTATION_SLACK (5 * SECOND)
+
+struct reading {
+	struct report_request *request;
+	struct sink *sink;
+	struct profile *profile; /* the sink's, or NULL */
+	bool is_silent;
+	size_t file_index;
+	size_t file_count;
+	uint64_t next_progress;
+};
+
+static void show_progress(void *context, uint64_t done, uint64_t size)
+{
+	struct reading *reading = context;
+	uint64_t now = clock_now();
+
+	/* A streamed format on the terminal is its own sign of progress. */
+	if (now < reading->next_progress || (!reading->profile && isatty(STDOUT_FILENO)))
+		return;
+	reading->next_progress = now + PROGRESS_INTERVAL;
+	if (reading->file_count > 1)
+		cli_progress("mixprof: reading file %zu of %zu", reading->file_index + 1,
+			     reading->file_count);
+	else if (size)
+		cli_progress("mixprof: reading, %.0f%% of %.0f MB",
+			     100 * (double)done / (double)size, (double)size / 1e6);
+	else
+		cli_progress("mixprof: reading, %.0f MB so far", (double)done / 1e6);
+}
+
+static struct error *read_file(struct reading *reading, const char *path)
+{
+	struct report_request *request = reading->request;
+	struct replay_options options = {
+		.logger = reading->is_silent ? NULL : &cli_logger,
+		.path = path,
+		.symfs = request->symfs,
+		.kallsyms = request->kallsyms,
+		.build_id_cache = request->build_id_cache,
+		.before_namer = reading->profile ? profile_shortcut(reading->profile) : NULL,
+		.progress = show_progress,
+		.progress_context = reading,
+	};
+	OWNED(replay) replay = NULL;
+
+	TRY(replay_create(&options, &replay));
+	request->options.symbolizer = replay_symbolizer(replay);
+	if (reading->profile)
+		profile_use_symbolizer(reading->profile, request->options.symbolizer);
+	struct header_stage header =
+		header_stage(reading->is_silent ? NULL : request->header_out, reading->sink);
+	struct error *error = replay_run(replay, &header.sink);
+
+	request->options.symbolizer = NULL;
+	return error;
+}
+
+/* The wall time in a name such as mixprof-20260131T031200.000Z.data, or 0. */
+static uint64_t start_in_name(const char *path)
+{
+	struct tm fields = {};
+	const char *rest = strptime(text_base_name(path), "mixprof-%Y%m%dT%H%M%S.", &fields);
+
+	if (!rest || strspn(rest, "0123456789") != 3 || strcmp(rest + 3, "Z.data") != 0)
+		return 0;
+	return timegm(&fields) * SECOND + strtoul(rest, NULL, 10) * MILLISECOND;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static void free_paths(name_vector *paths)
+{
+	vector_for_each(path, paths)
+		free(*path);
+	vector_deinit(paths);
+}
+
+static void close_folder(DIR **folder)
+{
+	if (*folder)
+		closedir(*folder);
+}
+
+static struct error *list_recordings(const char *path, name_vector *paths)
+{
+	CLEANUP(close_folder) DIR *folder = opendir(path);
+
+	if (!folder)
+		return error_from_errno(errno, "cannot read %s", path);
+	for (const struct dirent *entry; (entry = readdir(folder));) {
+		struct stat status;
+
+		if (entry->d_name[0] == '.' || !text_ends_with(entry->d_name, ".data") ||
+		    fstatat(dirfd(folder), entry->d_name, &status, 0) != 0 ||
+		    !S_ISREG(status.st_mode))
+			continue;
+		TRY_ALLOC(vector_reserve(paths, paths->count + 1));
+		TRY_ALLOC(asprintf(&paths->items[paths->count], "%s%s%s", path,
+				   text_ends_with(path, "/") ? "" : "/", entry->d_name) >= 0);
+		paths->count++;
+	}
+	if (!paths->count)
+		return error_create("%s holds no *.data recordings", path);
+	qsort(paths->items, paths->count, sizeof(char *), compare_names);
+	return NULL;
+}
+
+/* A file that the agent named lasts until the next one starts. Any other may hold any time. */
+static void drop_outside_window(name_vector *paths, const struct filter *filter)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < paths->count; i++) {
+		uint64_t start = start_in_name(paths->items[i]);
+		uint64_t end = i + 1 < paths->count ? start_in_name(paths->items[i + 1]) : 0;
+
+		if (start && ((filter->until && start > filter->until + ROTATION_SLACK) ||
+			      (end && end + ROTATION_SLACK < filter->since)))
+			free(paths->items[i]);
+		else
+			paths->items[kept++] = paths->items[i];
+	}
+	paths->count = kept;
+}
+
+static struct error *read_folder(struct reading *reading, const char *folder)
+{
+	const struct exporter *exporter = reading->request->exporter;
+	CLEANUP(free_paths) name_vector paths = {};
+	size_t read_count = 0;
+
+	TRY(list_recordings(folder, &paths));
+	drop_outside_window(&paths, &reading->request->filter);
+	if (!paths.count)
+		return error_create(
+			"no recording in %s covers that time; widen --since and --until, "
+			"or for a diff's baseline, --baseline-since and --baseline-until",
+			folder);
+	if (paths.count == 1)
+		return read_file(reading, paths.items[0]);
+	if (exporter->create_sink && !exporter->takes_several_streams)
+		return error_create(
+			"the %s format holds one recording; name one of the files in %s",
+			exporter->name, folder);
+	reading->file_count = paths.count;
+	for (reading->file_index = 0; reading->file_index < paths.count; reading->file_index++) {
+		const char *path = paths.items[reading->file_index];
+		struct error *error = read_file(reading, path);
+
+		/* A running agent deletes old files, and its newest may still be empty. */
+		if (!error)
+			read_count++;
+		else if (error->code == ENOMEM)
+			return error;
+		else
+			log_error(reading->is_silent ? NULL : &cli_logger,
+				  error_wrap(error, "skipping %s", text_base_name(path)));
+	}
+	return read_count ? NULL : error_create("no recording in %s could be read", folder);
+}
+
+static struct error *read_path(struct reading *reading, const char *path)
+{
+	struct stat status;
+	bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+	char inner[PATH_MAX];
+
+	/* With --threads or --kcore, perf makes a folder for one recording. */
+	snprintf(inner, sizeof(inner), "%s/data", path);
+	if (is_folder && stat(inner, &status) == 0 && S_ISREG(status.st_mode))
+		return read_path(reading, inner);
+	reading->next_progress = clock_now() + PROGRESS_DELAY;
+	struct error *error = is_folder ? read_folder(reading, path) : read_file(reading, path);
+
+	cli_progress_clear();
+	return error;
+}
+
+struct span_finder {
+	struct sink sink;
+	struct range span;
+};
+
+static struct error *widen_span(struct sink *sink, struct event *event)
+{
+	struct range *span = &container_of(sink, struct span_finder, sink)->span;
+
+	if (event->kind == EVENT_SAMPLE)
+		*span = (struct range){ min_u64(span->first, event->time),
+					max_u64(span->last, event->time) };
+	return NULL;
+}
+
+/* Shares of a recording's time take a first pass, to find its ends. */
+static struct error *resolve_time_shares(struct report_request *request, const char *path)
+{
+	static const struct sink_operations operations = { .consume = widen_span };
+	struct span_finder finder = { .sink.operations = &operations, .span.first = UINT64_MAX };
+	struct stat status;
+
+	if (!request->time_ranges || !strchr(request->time_ranges, '%'))
+		return NULL;
+	if (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && S_ISFIFO(status.st_mode)))
+		return error_create("--time with percentages needs a file, not a pipe");
+	TRY(read_path(&(struct reading){ request, &finder.sink, .is_silent = true }, path));
+	finder.span.first = min_u64(finder.span.first, finder.span.last);
+	return report_parse_time_ranges(request->time_ranges, finder.span, &request->filter.times);
+}
+
+struct error *report_replay(struct report_request *request, const char *path, struct sink *sink)
+{
+	TRY(resolve_time_shares(request, path));
+	return read_path(&(struct reading){ .request = request, .sink = sink }, path);
+}
+
+struct error *report_load_profile(struct report_request *request, const char *path,
+				  struct profile **out)
+{
+	struct profile_options options = {
+		.detail = request->options.detail,
+		.filter = &request->filter,
+		.max_time_buckets = request->exporter->max_time_buckets,
+	};
+	OWNED(profile) profile = NULL;
+
+	TRY(resolve_time_shares(request, path));
+	TRY(profile_create(&options, &profile));
+	TRY(read_path(&(struct reading){ request, profile_sink(profile), .profile = profile },
+		      path));
+	*out = take(profile);
+	return NULL;
+}

@@ -1,0 +1,271 @@
+#include <errno.h>
+#include <math.h>
+
+#include "cli/commands.h"
+#include "cli/sampling.h"
+#include "cli/top/table.h"
+#include "common/clock.h"
+
+#define SHORTEST_INTERVAL (100 * MILLISECOND)
+#define LONGEST_INTERVAL (60 * SECOND) /* an interval's stacks are all in memory */
+#define FIRST_PICTURE_DELAY (500 * MILLISECOND)
+#define MAX_HELD_WARNINGS 100
+
+enum {
+	OPTION_CHILDREN = OPTION_FIRST_FREE,
+	OPTION_FILTER,
+	OPTION_HALF_LIFE,
+	OPTION_NO_CHILDREN,
+	OPTION_STDIO,
+};
+
+struct top {
+	struct sampling sampling;
+	uint64_t interval;
+	uint64_t half_life;
+	uint64_t row_limit;
+	bool is_plain;
+
+	struct top_table table;
+	struct quality quality;
+	struct ranker *ranker;
+	struct terminal *terminal; /* NULL for plain tables */
+	struct logger logger;
+	struct intern_table held_warnings; /* until the screen is given back */
+	uint64_t last_advance;
+	bool quits;
+};
+
+static struct error *parse_interval(const char *text, uint64_t *interval)
+{
+	TRY(cli_parse_duration("-d", text, interval));
+	if (*interval < SHORTEST_INTERVAL || *interval > LONGEST_INTERVAL)
+		return error_create("-d takes 0.1 to 60 seconds, not '%s'", text);
+	return NULL;
+}
+
+static struct error *parse_option(struct top *top, int option)
+{
+	switch (option) {
+	case 'd':
+		return optarg ? parse_interval(optarg, &top->interval)
+			      : error_create("top shows no data addresses; use record --data");
+	case 'E':
+		return cli_parse_number("-E", optarg, 1, MAX_RANKED_FUNCTIONS, &top->row_limit);
+	case 'z':
+		top->half_life = 0;
+		return NULL;
+	case OPTION_CHILDREN:
+	case OPTION_NO_CHILDREN:
+		top->table.orders_by_total = option == OPTION_CHILDREN;
+		return NULL;
+	case OPTION_FILTER:
+		if (strlen(optarg) >= sizeof(top->table.filter))
+			return error_create("--filter takes at most %zu bytes",
+					    sizeof(top->table.filter) - 1);
+		memcpy(top->table.filter, optarg, strlen(optarg) + 1);
+		return NULL;
+	case OPTION_HALF_LIFE:
+		return cli_parse_duration("--half-life", optarg, &top->half_life);
+	case OPTION_STDIO:
+		top->is_plain = true;
+		return NULL;
+	default:
+		return sampling_parse_option(&top->sampling, option, optarg);
+	}
+}
+
+static struct error *parse_options(struct top *top, int argc, char **argv)
+{
+	/* The first -d and --delay win over the shared ones. */
+	static const char *const letters = "+d:E:z" SAMPLING_SHORT_OPTIONS;
+	static const struct option options[] = {
+		{ "children", no_argument, NULL, OPTION_CHILDREN },
+		{ "delay", required_argument, NULL, 'd' },
+		{ "entries", required_argument, NULL, 'E' },
+		{ "filter", required_argument, NULL, OPTION_FILTER },
+		{ "half-life", required_argument, NULL, OPTION_HALF_LIFE },
+		{ "no-children", no_argument, NULL, OPTION_NO_CHILDREN },
+		{ "stdio", no_argument, NULL, OPTION_STDIO },
+		{ "zero", no_argument, NULL, 'z' },
+		SAMPLING_LONG_OPTIONS,
+		{},
+	};
+	int option;
+
+	while ((option = cli_next_option(argc, argv, letters, options)) >= 0)
+		TRY(parse_option(top, option));
+	return sampling_finish_options(&top->sampling, argc, argv);
+}
+
+static void take_warning(void *context, const char *message)
+{
+	struct top *top = context;
+
+	if (!top->terminal)
+		log_warning(&cli_logger, "%s", message);
+	else if (top->held_warnings.values.count < MAX_HELD_WARNINGS)
+		top->table.warning = intern_copy(&top->held_warnings, message);
+}
+
+static void take_screen(struct top *top)
+{
+	struct session_options *options = &top->sampling.options;
+
+	if (!top->is_plain && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)) {
+		struct error *error = terminal_create(&top->terminal);
+
+		if (error)
+			log_error(&cli_logger, error_wrap(error, "printing plain tables"));
+	}
+	top->logger = (struct logger){ take_warning, top };
+	options->sampler.logger = &top->logger;
+	options->takes_terminal = top->terminal;
+	options->prints_to_stderr = true;
+}
+
+static void release_screen(struct top *top)
+{
+	terminal_destroy(take(top->terminal));
+	top->table.warning = NULL;
+	vector_for_each(warning, &top->held_warnings.values)
+		log_warning(&cli_logger, "%s", (const char *)warning->data);
+	intern_table_deinit(&top->held_warnings);
+}
+
+static struct error *advance(struct top *top)
+{
+	uint64_t now = clock_now();
+	double elapsed = (double)(now - top->last_advance);
+	double kept = top->half_life ? exp2(-elapsed / (double)top->half_life) : 0;
+
+	top->last_advance = now;
+	if (top->table.is_paused)
+		return ranker_skip(top->ranker);
+	TRY(ranker_advance(top->ranker, kept, elapsed / SECOND));
+	return top_table_update(&top->table);
+}
+
+/* A reader that has had enough, such as head, is no failure. */
+static struct error *print(struct top *top, bool with_quality)
+{
+	TRY(top_table_print(&top->table, top->row_limit, with_quality, stdout));
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return NULL;
+	if (errno != EPIPE && errno != EIO)
+		return error_from_errno(errno, "cannot write to standard output");
+	top->quits = true;
+	clearerr(stdout);
+	return NULL;
+}
+
+static struct error *interact(struct top *top, bool is_stale)
+{
+	int key;
+
+	while (!top->quits && (key = terminal_key(top->terminal)) != TOP_KEY_NONE) {
+		TRY(top_table_press(&top->table, key, &top->quits));
+		top->table.warning = NULL;
+		is_stale = true;
+	}
+	return is_stale ? top_table_draw(&top->table, top->terminal) : NULL;
+}
+
+static struct error *watch(struct top *top, struct session *session)
+{
+	uint64_t wait = top->terminal ? min_u64(top->interval, FIRST_PICTURE_DELAY) : top->interval;
+	uint64_t due = (top->last_advance = clock_now()) + wait;
+
+	if (top->terminal)
+		TRY(interact(top, true));
+	while (!top->quits && !sampling_is_interrupted() && !session_is_over(session)) {
+		TRY(session_poll(session));
+
+		bool is_due = clock_now() >= due;
+
+		if (is_due) {
+			TRY(advance(top));
+			due = max_u64(due + top->interval, top->last_advance + top->interval / 2);
+		}
+		if (top->terminal)
+			TRY(interact(top, is_due));
+		else if (is_due)
+			TRY(print(top, true));
+	}
+	return NULL;
+}
+
+static struct error *show(struct top *top, int *status)
+{
+	OWNED(sink) counter = NULL;
+	OWNED(session) session = NULL;
+
+	TRY(ranker_create(&top->ranker));
+	TRY(quality_stage_create(&top->quality, ranker_sink(top->ranker), &counter));
+	top->table.ranker = top->ranker;
+	top->table.quality = &top->quality;
+	take_screen(top);
+	TRY(session_create(&top->sampling.options, &session));
+	sampling_catch_signals();
+	sampling_raise_priority();
+	TRY(session_start(session, counter));
+
+	OWNED(error) failure = watch(top, session);
+
+	/* Even after a failure, so that the command does not run on unseen. */
+	release_screen(top);
+	TRY(session_finish(session));
+	TRY(take(failure));
+	TRY(advance(top));
+	TRY(print(top, false));
+	cli_print_quality(&top->quality);
+	*status = top->quits ? EXIT_SUCCESS : session_exit_status(session);
+	return NULL;
+}
+
+static void top_deinit(struct top *top)
+{
+	top_table_deinit(&top->table);
+	ranker_destroy(top->ranker);
+	quality_deinit(&top->quality);
+	sampling_deinit(&top->sampling);
+}
+
+static int run(int argc, char **argv)
+{
+	CLEANUP(top_deinit)
+	struct top top = { .interval = SECOND, .half_life = 5 * SECOND, .row_limit = 20 };
+	struct error *error = parse_options(&top, argc, argv);
+	int status = EXIT_FAILURE;
+
+	if (error)
+		return cli_usage_error(error);
+	error = show(&top, &status);
+	release_screen(&top);
+	return error ? cli_exit_status(error) : status;
+}
+
+/* clang-format off */
+static const struct command top_command = {
+	.name = "top",
+	.summary = "show the hottest functions as they run",
+	.help = "usage: mixprof top [FLAGS] [[--] CMD...]\n"
+		"\n"
+		"Fills the terminal, with the keys on the last line. Elsewhere it repeats a plain table.\n"
+		"\n"
+		SAMPLING_HELP_FOR_TOP("999")
+		"  -D MS                   wait before sampling\n"
+		"\n"
+		"Display:\n"
+		"  -d, --delay SECONDS     between refreshes (default: 1)\n"
+		"      --half-life SECONDS after which a sample counts half (default: 5)\n"
+		"  -z, --zero              show only the samples since the last refresh\n"
+		"      --children          order by total rather than self\n"
+		"      --filter TEXT       only functions with TEXT in their name or module\n"
+		"      --stdio             plain tables, even on a terminal\n"
+		"  -E, --entries N         rows in a plain table (default: 20)\n",
+	.run = run,
+};
+/* clang-format on */
+
+COMMAND(top_command);

@@ -1,0 +1,44 @@
+/* Every event that can be asked for by name, for listing and for suggestions. */
+#pragma once
+
+#include "events/pmu.h"
+
+enum catalog_kind {
+	CATALOG_HARDWARE,
+	CATALOG_SOFTWARE,
+	CATALOG_CACHE,
+	CATALOG_SYSFS,
+	CATALOG_LIBPFM,
+	CATALOG_KIND_COUNT,
+};
+
+struct catalog_entry {
+	enum catalog_kind kind;
+	const char *name;       /* what -e takes */
+	const char *aliases[2]; /* shorter or other spellings; each may be NULL */
+	const char *description;
+	bool is_foreign; /* it belongs to another model of CPU */
+};
+
+/*
+ * Visits the entries, kind by kind, until one call fails. `other_model`, libpfm4's name for a PMU
+ * or NULL, adds foreign ones. The last kind is absent if libpfm4 is not installed.
+ */
+struct error *catalog_visit(struct pmu_table *pmus, const char *other_model,
+			    struct error *(*visit)(const struct catalog_entry *, void *),
+			    void *context);
+
+/* Finds, among the names that it is shown, the one that a mistyped word most likely meant. */
+struct suggestion {
+	const char *word;
+	char best[128]; /* empty while nothing is close */
+	unsigned distance;
+};
+
+void suggestion_consider(struct suggestion *suggestion, const char *name);
+/* Adds "; did you mean ...?" or else "; `otherwise`" to the error, which it consumes. */
+struct error *suggestion_append(const struct suggestion *suggestion, struct error *error,
+				const char *otherwise);
+
+/* Says that `name` is no event here, and what was probably meant. */
+struct error *catalog_unknown_event(struct pmu_table *pmus, const char *name);

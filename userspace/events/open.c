@@ -1,0 +1,147 @@
+/* Whether a counter opens, and why not. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/syscall.h>
+
+#include "common/file.h"
+#include "events/counters.h"
+#include "events/pmu.h"
+#include "events/privilege.h"
+
+/* Large enough for any PMU's minimum, and a multiple of 16, as AMD's IBS demands. */
+#define PROBE_PERIOD (1 << 20)
+
+static int try_open(const struct perf_event_attr *attr, const char *cpus)
+{
+	int cpu = cpus ? (int)strtol(cpus, NULL, 10) : -1;
+	cleanup_close int fd = syscall(SYS_perf_event_open, attr, 0, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+
+	return fd < 0 ? errno : 0;
+}
+
+int counter_probe(const struct counter_request *request)
+{
+	const struct counter_encoding *encoding = &request->encodings[0];
+	struct perf_event_attr attr = request->info.attr;
+
+	attr.disabled = true;
+	if (!attr.sample_period)
+		attr.sample_period = PROBE_PERIOD;
+	int code = try_open(&attr, encoding->cpus);
+
+	if (code == EACCES && !request->has_privilege_modifier) {
+		attr.exclude_kernel = attr.exclude_hv = true;
+		code = try_open(&attr, encoding->cpus);
+	}
+	if (code == EOPNOTSUPP) {
+		attr.exclude_guest = true; /* Apple's PMU cannot count guests */
+		code = try_open(&attr, encoding->cpus);
+	}
+	return code;
+}
+
+static struct error *explain_refusal(const struct counter_request *request, bool is_cpu_wide)
+{
+	struct privileges held = privileges_read();
+	bool needs_kernel = request->has_privilege_modifier && !request->info.attr.exclude_kernel;
+	int needed = is_cpu_wide ? 0 : needs_kernel ? 1 : 2;
+
+	/* Debian's and Ubuntu's extra levels yield only to CAP_SYS_ADMIN on some kernels. */
+	if (held.paranoid > needed && (held.paranoid > 2 ? !held.has_sys_admin : !held.has_perfmon))
+		return error_create(
+			"kernel.perf_event_paranoid is %d%s; run as root%s or set it to %d",
+			held.paranoid,
+			is_cpu_wide    ? ", which forbids sampling whole CPUs"
+			: needs_kernel ? ", which forbids sampling the kernel"
+				       : "",
+			held.is_in_user_namespace ? " outside this user namespace" : "", needed);
+	if (!is_cpu_wide && !held.has_perfmon && !held.has_sys_ptrace && !held.is_filtered)
+		return error_create("permission denied; only root or CAP_PERFMON may sample "
+				    "another user's process or a set-user-ID program");
+	if (held.is_filtered)
+		return error_create("permission denied, perhaps by this process's seccomp filter; "
+				    "start a container with --cap-add PERFMON");
+	return error_create("permission denied by a security module or by kernel lockdown");
+}
+
+static struct error *explain_absence(const struct counter_request *request, int code)
+{
+	CLEANUP(pmu_table_deinit) struct pmu_table pmus = {};
+	uint32_t type = request->info.attr.type;
+
+	TRY(pmu_table_load(&pmus, NULL));
+	const struct pmu *pmu = pmu_table_find_type(&pmus, type);
+
+	if (type == PERF_TYPE_SOFTWARE)
+		return code == ENOENT ? error_create("this kernel is too old to have that event")
+				      : error_from_errno(code, "the kernel refuses it");
+	if (pmu && !pmu->is_core)
+		return error_create("the PMU '%s' refuses it; many such PMUs can count but not "
+				    "sample, or take no modifiers",
+				    pmu->name);
+	if (!pmus.core_count)
+		return error_create(
+			"this machine has no hardware counters (a virtual machine needs "
+			"a virtual PMU); use -e cpu-clock");
+	if (code == ENOENT || code == ENODEV)
+		return error_create("this CPU has no such counter; 'mixprof list' shows those "
+				    "that open");
+	if (request->info.attr.precise_ip)
+		return error_create("this CPU cannot sample it at precise level %d; write ':P' for "
+				    "the best level that it has",
+				    request->info.attr.precise_ip);
+	if (code == EOPNOTSUPP)
+		return error_create("this PMU cannot raise interrupts, or cannot filter as the "
+				    "modifiers ask; use -e cpu-clock");
+	return error_create("this CPU refuses its encoding or period, or its group has more events "
+			    "than the CPU has counters");
+}
+
+static struct error *explain(const struct counter_request *request, int code, bool is_cpu_wide)
+{
+	const struct perf_event_attr *attr = &request->info.attr;
+	long top_rate = file_read_number("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX);
+
+	if (code == EINVAL && attr->freq && attr->sample_freq > (uint64_t)top_rate)
+		return error_create("%" PRIu64 " Hz is above kernel.perf_event_max_sample_rate, "
+				    "which is %ld",
+				    (uint64_t)attr->sample_freq, top_rate);
+	switch (code) {
+	case EACCES:
+	case EPERM:
+		return explain_refusal(request, is_cpu_wide);
+	case ENOENT:
+	case ENODEV:
+	case EINVAL:
+	case EOPNOTSUPP:
+		return explain_absence(request, code);
+	case EMFILE:
+	case ENFILE:
+		return error_create("too many open files; raise 'ulimit -n', or sample fewer "
+				    "events, threads or CPUs");
+	case EBUSY:
+		return error_create("another program has the PMU to itself");
+	case ENOSPC:
+		return error_create("no counter is free; the NMI watchdog takes one, unless "
+				    "kernel.nmi_watchdog is 0");
+	case ESRCH:
+		return error_create("the process has exited");
+	case ENOSYS:
+		return error_create("this kernel or sandbox has no perf_event_open()");
+	case EOVERFLOW:
+		return error_create("the stack depth is above kernel.perf_event_max_stack");
+	default:
+		return error_from_errno(code, "perf_event_open");
+	}
+}
+
+struct error *counter_open_error(const struct counter_request *request, int code, bool is_cpu_wide)
+{
+	OWNED(error) cause = explain(request, code, is_cpu_wide);
+	struct error *error =
+		error_create("cannot sample %s: %s", request->info.name, cause->message);
+
+	if (!error->code)
+		error->code = code;
+	return error;
+}

@@ -1,0 +1,313 @@
+#include "formats/mlpd/log.h"
+
+#define MAX_SAMPLES 100000000
+#define MAX_OTHER_EVENTS 10000000
+#define HELPER_WITH_NAME 5
+#define SECTION_WITH_NAME (1 << 15)
+#define COUNTER_DOUBLE 5
+#define COUNTER_STRING 6
+
+/*
+ * The events that are only stepped over. Fields are b for a byte, n for a number, m for a method, s
+ * for a string, M for a count of methods, and N or P for a count of numbers or of pairs of them.
+ */
+static const struct skipped_event {
+	uint8_t type;
+	uint8_t first_version;
+	uint8_t last_version;
+	const char *fields;
+} skipped_events[] = {
+	{ 0x00, 13, 17, "nnn" },                          /* allocations */
+	{ 0x10, 13, 17, "nnnM" },  { 0x13, 13, 17, "m" }, /* calls and returns */
+	{ 0x23, 13, 17, "m" },     { 0x33, 13, 17, "m" },
+	{ 0x31, 13, 17, "N" },   /* moved objects */
+	{ 0x41, 13, 17, "nnn" }, /* GC handles */
+	{ 0x51, 13, 17, "nn" },    { 0x61, 13, 17, "nnnM" },
+	{ 0x71, 13, 17, "nnM" },   { 0x81, 13, 17, "" }, /* finalizers */
+	{ 0x91, 13, 17, "" },      { 0xa1, 13, 17, "n" },
+	{ 0xb1, 13, 17, "n" },     { 0x04, 13, 17, "n" }, /* exceptions */
+	{ 0x84, 13, 17, "nM" },    { 0x14, 13, 13, "bnm" },
+	{ 0x14, 14, 17, "bnmn" },  { 0x05, 14, 17, "bn" }, /* locks */
+	{ 0x85, 14, 17, "bnM" },   { 0x06, 13, 17, "" },   /* heap snapshots */
+	{ 0x16, 13, 17, "" },      { 0x26, 13, 15, "nnnP" },
+	{ 0x26, 16, 17, "nnnbP" }, { 0x36, 15, 17, "P" },
+	{ 0x46, 15, 17, "nnbns" }, { 0x56, 15, 17, "n" },
+	{ 0x27, 13, 15, "nnns" }, /* native libraries */
+	{ 0x0a, 13, 17, "b" },    /* synchronisation points */
+	{ 0x1a, 16, 17, "s" },    /* the runtime's AOT id */
+};
+
+struct decoder {
+	struct mlpd_log *log;
+	struct cursor *cursor;
+	struct mlpd_buffer_header state; /* its time and its method move with each event */
+};
+
+void mlpd_log_deinit(struct mlpd_log *log)
+{
+	vector_deinit(&log->methods);
+	vector_deinit(&log->functions);
+	vector_deinit(&log->samples);
+	vector_deinit(&log->events);
+	intern_table_deinit(&log->stacks);
+	intern_table_deinit(&log->names);
+	vector_deinit(&log->frames);
+}
+
+static uint64_t read_pointer(struct decoder *decoder)
+{
+	return decoder->state.pointer_base + cursor_sleb128(decoder->cursor);
+}
+
+static uint64_t read_method(struct decoder *decoder)
+{
+	return decoder->state.method_base += cursor_sleb128(decoder->cursor);
+}
+
+static void skip_fields(struct decoder *decoder, const char *fields);
+
+static void skip_list(struct decoder *decoder, const char *fields)
+{
+	for (uint64_t left = cursor_uleb128(decoder->cursor); left && !decoder->cursor->failed;
+	     left--)
+		skip_fields(decoder, fields);
+}
+
+static void skip_fields(struct decoder *decoder, const char *fields)
+{
+	for (; *fields; fields++) {
+		if (*fields == 'b')
+			cursor_u8(decoder->cursor);
+		else if (*fields == 'n')
+			cursor_uleb128(decoder->cursor);
+		else if (*fields == 'm')
+			read_method(decoder);
+		else if (*fields == 's')
+			cursor_string(decoder->cursor);
+		else
+			skip_list(decoder, *fields == 'M' ? "m" : *fields == 'N' ? "n" : "nn");
+	}
+}
+
+static void skip_event(struct decoder *decoder, uint8_t type)
+{
+	uint8_t version = decoder->log->version;
+
+	for (size_t i = 0; i < ARRAY_SIZE(skipped_events); i++) {
+		const struct skipped_event *event = &skipped_events[i];
+
+		if (event->type == type && version >= event->first_version &&
+		    version <= event->last_version) {
+			skip_fields(decoder, event->fields);
+			return;
+		}
+	}
+	decoder->cursor->failed = true;
+}
+
+static void skip_helper_code(struct decoder *decoder)
+{
+	/* The kinds were numbered from 1 before version 14. */
+	int kind = cursor_u8(decoder->cursor) - (decoder->log->version < 14);
+
+	skip_fields(decoder, kind == HELPER_WITH_NAME ? "nns" : "nn");
+}
+
+static void skip_counter_names(struct decoder *decoder)
+{
+	struct cursor *cursor = decoder->cursor;
+
+	for (uint64_t left = cursor_uleb128(cursor); left && !cursor->failed; left--) {
+		skip_fields(decoder, cursor_uleb128(cursor) == SECTION_WITH_NAME ? "ss" : "s");
+		skip_fields(decoder, decoder->log->version < 15 ? "bbbn" : "nnnn");
+	}
+}
+
+static void skip_counter_values(struct decoder *decoder)
+{
+	struct cursor *cursor = decoder->cursor;
+
+	while (cursor_uleb128(cursor)) {
+		uint64_t type = cursor_uleb128(cursor);
+
+		if (type == COUNTER_DOUBLE)
+			cursor_u64(cursor);
+		else if (type != COUNTER_STRING)
+			cursor_uleb128(cursor);
+		else if (cursor_u8(cursor))
+			cursor_string(cursor);
+	}
+}
+
+static struct error *add_event(struct decoder *decoder, struct mlpd_runtime_event event)
+{
+	struct mlpd_log *log = decoder->log;
+
+	if (decoder->cursor->failed)
+		return NULL;
+	if (log->events.count == MAX_OTHER_EVENTS)
+		return error_create("more than %d runtime events", MAX_OTHER_EVENTS);
+	event.time = decoder->state.time;
+	event.thread = event.thread ?: decoder->state.thread;
+	event.position = log->events.count;
+	TRY_ALLOC(event.runtime.name = intern_copy(&log->names, event.runtime.name ?: ""));
+	TRY_ALLOC(vector_push(&log->events, event));
+	return NULL;
+}
+
+static struct error *add_gc_step(struct decoder *decoder)
+{
+	struct mlpd_runtime_event event = { .runtime.kind = RUNTIME_GC };
+
+	event.gc_step = cursor_u8(decoder->cursor);
+	event.runtime.value = cursor_u8(decoder->cursor);
+	if (event.gc_step != MLPD_GC_END && event.gc_step != MLPD_GC_WORLD_RUNS &&
+	    event.gc_step != MLPD_GC_WORLD_STOPS)
+		return NULL;
+	return add_event(decoder, event);
+}
+
+static struct error *add_heap_size(struct decoder *decoder)
+{
+	struct mlpd_runtime_event event = { .runtime.kind = RUNTIME_HEAP_SIZE };
+
+	event.runtime.value = cursor_uleb128(decoder->cursor);
+	return add_event(decoder, event);
+}
+
+static struct error *add_metadata(struct decoder *decoder, uint8_t type)
+{
+	/* Each kind's unload, or a thread's end, is the next in the enum. */
+	static const enum runtime_event_kind loads[] = {
+		[MLPD_CLASS] = RUNTIME_CLASS_LOAD,       [MLPD_IMAGE] = RUNTIME_IMAGE_LOAD,
+		[MLPD_ASSEMBLY] = RUNTIME_ASSEMBLY_LOAD, [MLPD_DOMAIN] = RUNTIME_DOMAIN_LOAD,
+		[MLPD_THREAD] = RUNTIME_THREAD_START,    [MLPD_CONTEXT] = RUNTIME_CONTEXT_LOAD,
+	};
+	struct cursor *cursor = decoder->cursor;
+	uint8_t version = decoder->log->version;
+	uint8_t kind = cursor_u8(cursor);
+	uint64_t pointer = read_pointer(decoder);
+	struct mlpd_runtime_event event = { .thread = kind == MLPD_THREAD ? pointer : 0 };
+
+	if (kind < MLPD_CLASS || kind >= MLPD_VTABLE) {
+		cursor->failed |= kind != MLPD_VTABLE;
+		skip_fields(decoder, "nn");
+		return NULL;
+	}
+	if (kind == MLPD_CLASS || kind == MLPD_CONTEXT || (kind == MLPD_ASSEMBLY && version > 13))
+		read_pointer(decoder);
+	if (kind <= MLPD_ASSEMBLY || (kind != MLPD_CONTEXT && type == MLPD_METADATA_NAME))
+		event.runtime.name = cursor_string(cursor);
+	/* An image's unload has no MVID, whatever mprof-report expects. */
+	if (kind == MLPD_IMAGE && type == MLPD_METADATA_LOAD && version >= 16)
+		cursor_string(cursor);
+	if (type == MLPD_METADATA_NAME && kind != MLPD_THREAD)
+		return NULL;
+	event.runtime.kind = type == MLPD_METADATA_NAME
+				     ? RUNTIME_THREAD_NAME
+				     : loads[kind] + (type == MLPD_METADATA_UNLOAD);
+	return add_event(decoder, event);
+}
+
+static struct error *add_code(struct decoder *decoder, uint64_t pointer, mlpd_code_vector *list)
+{
+	struct mlpd_code code = { .pointer = pointer, .time = decoder->state.time };
+
+	code.start = read_pointer(decoder);
+	code.size = cursor_uleb128(decoder->cursor);
+	code.name = cursor_string(decoder->cursor);
+	if (decoder->cursor->failed)
+		return NULL;
+	if (list->count == MAX_OTHER_EVENTS)
+		return error_create("more than %d methods", MAX_OTHER_EVENTS);
+	TRY_ALLOC((code.name = intern_copy(&decoder->log->names, code.name)) &&
+		  vector_push(list, code));
+	if (!pointer || !code.size)
+		return NULL;
+	return add_event(decoder, (struct mlpd_runtime_event){ .runtime = { .kind = RUNTIME_JIT,
+									    .value = code.size,
+									    .name = code.name } });
+}
+
+static struct error *add_sample(struct decoder *decoder)
+{
+	struct mlpd_sample sample = { .time = decoder->state.time };
+	struct cursor *cursor = decoder->cursor;
+	struct mlpd_log *log = decoder->log;
+	uint8_t type = log->version <= MLPD_TYPED_VERSION ? cursor_u8(cursor) : MLPD_UNKNOWN_TYPE;
+
+	sample.thread = read_pointer(decoder);
+	/* There is room for a native stack, but Mono writes only its leaf. */
+	for (uint64_t i = 0, count = cursor_uleb128(cursor); i < count && !cursor->failed; i++) {
+		uint64_t address = read_pointer(decoder);
+
+		sample.address = i ? sample.address : address;
+	}
+	log->frames.count = 0;
+	TRY_ALLOC(vector_reserve(&log->frames, LARGEST_MAX_STACK));
+	for (uint64_t i = 0, count = cursor_uleb128(cursor); i < count && !cursor->failed; i++) {
+		uint64_t method = read_method(decoder);
+
+		if (i < LARGEST_MAX_STACK)
+			log->frames.items[log->frames.count++] = method;
+	}
+	if (cursor->failed)
+		return NULL;
+	if (log->samples.count == MAX_SAMPLES)
+		return error_create("more than %d samples", MAX_SAMPLES);
+	log->sample_type = type;
+	sample.stack =
+		intern(&log->stacks, log->frames.items, log->frames.count * sizeof(uint64_t));
+	TRY_ALLOC(sample.stack != INTERN_FAILED && vector_push(&log->samples, sample));
+	return NULL;
+}
+
+static struct error *decode_event(struct decoder *decoder)
+{
+	uint8_t type = cursor_u8(decoder->cursor);
+
+	decoder->state.time += cursor_uleb128(decoder->cursor);
+	switch (type) {
+	case MLPD_SAMPLE:
+		return add_sample(decoder);
+	case MLPD_METHOD:
+		return add_code(decoder, read_method(decoder), &decoder->log->methods);
+	case MLPD_NATIVE_SYMBOL:
+		return add_code(decoder, 0, &decoder->log->functions);
+	case MLPD_GC:
+		return add_gc_step(decoder);
+	case MLPD_HEAP_SIZE:
+		return add_heap_size(decoder);
+	case MLPD_METADATA_NAME:
+	case MLPD_METADATA_LOAD:
+	case MLPD_METADATA_UNLOAD:
+		return add_metadata(decoder, type);
+	case MLPD_HELPER_CODE:
+		skip_helper_code(decoder);
+		break;
+	case MLPD_COUNTER_NAMES:
+		skip_counter_names(decoder);
+		break;
+	case MLPD_COUNTER_VALUES:
+		skip_counter_values(decoder);
+		break;
+	default:
+		skip_event(decoder, type);
+	}
+	return NULL;
+}
+
+struct error *mlpd_log_add(struct mlpd_log *log, const struct mlpd_buffer_header *header,
+			   struct cursor *events)
+{
+	struct decoder decoder = { log, events, *header };
+
+	while (cursor_remaining(events)) {
+		size_t start = events->position;
+
+		TRY(decode_event(&decoder));
+		if (events->failed)
+			events->position = start;
+	}
+	return NULL;
+}

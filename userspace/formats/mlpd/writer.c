@@ -1,0 +1,306 @@
+/*
+ * Writes a profile for Mono's mprof-report. That knows one process, and no times for its code, so
+ * each function gets an address of its own. It counts samples and has no periods, so the samples
+ * are dealt out again in proportion to their weights.
+ */
+#include "common/clock.h"
+#include "common/hash_map.h"
+#include "common/text.h"
+#include "formats/exporter.h"
+#include "formats/mlpd/format.h"
+
+#define BUFFER_SIZE (64 << 10)
+#define TIME_BUCKETS 1000
+#define FUNCTION_SPACING 4096
+#define METHOD_SIZE 16
+/* mprof-report takes a time of 0 for none. */
+#define FIRST_TIME SECOND
+
+struct writer {
+	const struct view *view;
+	const struct profile *profile;
+	FILE *out;
+	enum mlpd_sample_type type;
+	uint64_t origin; /* the profile's time that becomes FIRST_TIME */
+
+	struct mlpd_buffer_header header;
+	struct buffer events;
+	uint64_t time;
+	uint64_t method;
+
+	struct hash_map functions; /* that are defined */
+	struct hash_map threads;   /* -> its name's string, plus 1 */
+	uint64_t weight;           /* so far */
+	uint64_t samples;
+};
+
+static void writer_deinit(struct writer *writer)
+{
+	buffer_deinit(&writer->events);
+	hash_map_deinit(&writer->functions);
+	hash_map_deinit(&writer->threads);
+}
+
+static void add_signed(struct buffer *out, int64_t value)
+{
+	for (; value < -0x40 || value >= 0x40; value >>= 7)
+		buffer_u8(out, 0x80 | (value & 0x7f));
+	buffer_u8(out, value & 0x7f);
+}
+
+static void flush_buffer(struct writer *writer)
+{
+	writer->header.size = writer->events.size;
+	fwrite(&writer->header, sizeof(writer->header), 1, writer->out);
+	if (writer->events.size)
+		fwrite(writer->events.data, 1, writer->events.size, writer->out);
+	writer->events.size = 0;
+	writer->header.time = writer->time;
+	writer->header.method_base = writer->method;
+}
+
+static void begin_event(struct writer *writer, enum mlpd_event type, uint64_t profile_time)
+{
+	uint64_t time = max_u64(profile_time, writer->origin) - writer->origin + FIRST_TIME;
+
+	if (writer->events.size >= BUFFER_SIZE)
+		flush_buffer(writer);
+	/* Times may go back, as the difference wraps around. Mono's own files do that too. */
+	buffer_u8(&writer->events, type);
+	buffer_uleb128(&writer->events, time - writer->time);
+	writer->time = time;
+}
+
+static uint64_t address_of(uint32_t function)
+{
+	return (function + UINT64_C(1)) * FUNCTION_SPACING;
+}
+
+static void add_method_pointer(struct writer *writer, uint32_t function)
+{
+	uint64_t pointer = (function + UINT64_C(1)) * sizeof(uint32_t);
+
+	add_signed(&writer->events, (int64_t)(pointer - writer->method));
+	writer->method = pointer;
+}
+
+static bool is_managed(const struct profile *profile, uint32_t function)
+{
+	return function != PROFILE_TRUNCATED &&
+	       profile->modules.items[profile_function(profile, function)->module].kind ==
+		       MODULE_JIT;
+}
+
+static void add_code(struct writer *writer, uint64_t address, const char *name)
+{
+	add_signed(&writer->events, (int64_t)address);
+	buffer_uleb128(&writer->events, address ? METHOD_SIZE : 0);
+	buffer_string(&writer->events, name);
+}
+
+/* Stacks hold only methods, so a native function is also a method without code. */
+static struct error *define_function(struct writer *writer, uint32_t function)
+{
+	const struct profile *profile = writer->profile;
+	CLEANUP(buffer_deinit) struct buffer name = {};
+	bool has_code = is_managed(profile, function);
+
+	if (hash_map_find(&writer->functions, function))
+		return NULL;
+	text_append_printable(&name,
+			      profile_string(profile, profile_function(profile, function)->name));
+	TRY_ALLOC(!name.failed && hash_map_insert(&writer->functions, function));
+	begin_event(writer, MLPD_METHOD, writer->origin);
+	add_method_pointer(writer, function);
+	add_code(writer, has_code ? address_of(function) : 0, (char *)name.data);
+	if (!has_code) {
+		begin_event(writer, MLPD_NATIVE_SYMBOL, writer->origin);
+		add_code(writer, address_of(function), (char *)name.data);
+	}
+	return NULL;
+}
+
+static struct error *define_functions(struct writer *writer)
+{
+	const struct profile *profile = writer->profile;
+
+	vector_for_each(entry, &profile->entries) {
+		struct profile_stack stack = profile_stack(profile, entry->stack);
+
+		if (!view_entry_weight(writer->view, writer->view->columns, entry))
+			continue;
+		for (size_t i = 0; i < stack.depth; i++)
+			TRY(define_function(writer,
+					    profile->locations.items[stack.locations[i]].function));
+	}
+	return NULL;
+}
+
+static struct error *name_thread(struct writer *writer, const struct profile_context *context,
+				 uint64_t time)
+{
+	struct hash_entry *thread = hash_map_insert(&writer->threads, context->tid);
+	CLEANUP(buffer_deinit) struct buffer name = {};
+
+	TRY_ALLOC(thread);
+	if (thread->number == context->thread_name + UINT64_C(1))
+		return NULL;
+	thread->number = context->thread_name + UINT64_C(1);
+	text_append_printable(&name, profile_string(writer->profile, context->thread_name));
+	TRY_ALLOC(!name.failed);
+	begin_event(writer, MLPD_METADATA_NAME, time);
+	buffer_u8(&writer->events, MLPD_THREAD);
+	add_signed(&writer->events, context->tid);
+	buffer_string(&writer->events, (char *)name.data);
+	return NULL;
+}
+
+static void add_sample(struct writer *writer, struct profile_stack stack, int tid, uint64_t time)
+{
+	const struct profile_location *locations = writer->profile->locations.items;
+	uint32_t leaf = locations[stack.locations[0]].function;
+	size_t first = is_managed(writer->profile, leaf) ? 0 : 1;
+
+	begin_event(writer, MLPD_SAMPLE, time);
+	buffer_u8(&writer->events, writer->type);
+	add_signed(&writer->events, tid);
+	buffer_uleb128(&writer->events, 1);
+	add_signed(&writer->events, (int64_t)address_of(leaf));
+	buffer_uleb128(&writer->events, stack.depth - first);
+	for (size_t i = first; i < stack.depth; i++)
+		add_method_pointer(writer, locations[stack.locations[i]].function);
+}
+
+static struct error *add_slice(struct writer *writer, const struct profile_slice *slice)
+{
+	const struct profile *profile = writer->profile;
+	const struct view *view = writer->view;
+	const struct column *column = view->columns;
+	const struct profile_entry *entry = &profile->entries.items[slice->entry];
+	const struct profile_context *context = profile_context(profile, entry->context);
+	uint64_t weight = view_weigh(view, view_amount(view, column, entry->event, slice->amount));
+
+	if (!weight || !column->weight)
+		return NULL;
+	writer->weight = min_u64(writer->weight + weight, column->weight);
+
+	unsigned __int128 scaled = (unsigned __int128)writer->weight * column->amount.samples;
+	uint64_t due = (scaled + column->weight / 2) / column->weight;
+	uint64_t time = slice->bucket * profile->bucket_width;
+
+	TRY(name_thread(writer, context, time));
+	for (; writer->samples < due; writer->samples++)
+		add_sample(writer, profile_stack(profile, entry->stack), context->tid, time);
+	return NULL;
+}
+
+static void add_pause(struct writer *writer, const struct gc_pause *pause)
+{
+	static const enum mlpd_gc_step steps[] = { MLPD_GC_WORLD_STOPS, MLPD_GC_START, MLPD_GC_END,
+						   MLPD_GC_WORLD_RUNS };
+
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+		begin_event(writer, MLPD_GC, pause->end_time - (i < 2 ? pause->duration : 0));
+		buffer_u8(&writer->events, steps[i]);
+		buffer_u8(&writer->events, min_u64(pause->generation, GC_GENERATIONS - 1));
+	}
+}
+
+static void add_header_string(struct buffer *header, const char *text)
+{
+	buffer_u32(header, strlen(text) + 1);
+	buffer_string(header, text);
+}
+
+static struct error *write_header(const struct writer *writer)
+{
+	const struct profile *profile = writer->profile;
+	CLEANUP(buffer_deinit) struct buffer header = {};
+	int pid = profile->contexts.values.count ? profile_context(profile, 0)->pid : 0;
+
+	buffer_u32(&header, MLPD_MAGIC);
+	buffer_append(&header, (uint8_t[]){ 1, 1, MLPD_TYPED_VERSION, sizeof(uint64_t) }, 4);
+	buffer_u64(&header, profile->has_wall_time ? writer->origin / MILLISECOND : 0);
+	buffer_u64(&header, 0); /* the timer's cost, and flags */
+	buffer_u32(&header, pid > 0 ? pid : 0);
+	buffer_u16(&header, 0); /* a port */
+	add_header_string(&header, MLPD_OUR_ARGUMENTS);
+	add_header_string(&header, profile_string(profile, profile->machine));
+	add_header_string(&header, "linux");
+	TRY_ALLOC(!header.failed);
+	fwrite(header.data, 1, header.size, writer->out);
+	return NULL;
+}
+
+static enum mlpd_sample_type sample_type(const struct column *column)
+{
+	/* Mono calls its own timer's samples cycles. */
+	static const enum mlpd_sample_type types[] = {
+		[ROLE_CYCLES] = MLPD_CYCLES,
+		[ROLE_TIME] = MLPD_CYCLES,
+		[ROLE_INSTRUCTIONS] = MLPD_INSTRUCTIONS,
+		[ROLE_CACHE_REFERENCES] = MLPD_CACHE_REFERENCES,
+		[ROLE_CACHE_MISSES] = MLPD_CACHE_MISSES,
+		[ROLE_BRANCHES] = MLPD_BRANCHES,
+		[ROLE_BRANCH_MISSES] = MLPD_BRANCH_MISSES,
+	};
+	enum counter_role role = column->first ? column->first->role : ROLE_OTHER;
+
+	return role < ARRAY_SIZE(types) ? types[role] : MLPD_UNKNOWN_TYPE;
+}
+
+static uint64_t find_origin(const struct profile *profile)
+{
+	uint64_t origin = profile->first_time ?: UINT64_MAX;
+
+	vector_for_each(pause, &profile->runtime.pauses)
+		origin = min_u64(origin, pause->end_time - pause->duration);
+	return origin == UINT64_MAX ? 0 : origin;
+}
+
+static struct error *write_mlpd(const struct view *view, const struct export_options *options,
+				FILE *out)
+{
+	const struct profile *profile = view->profile;
+	CLEANUP(writer_deinit)
+	struct writer writer = {
+		.view = view,
+		.profile = profile,
+		.out = out,
+		.type = sample_type(view->columns),
+		.origin = find_origin(profile),
+		.header = { .magic = MLPD_BUFFER_MAGIC, .time = FIRST_TIME },
+		.time = FIRST_TIME,
+	};
+
+	if (view->column_count > 1)
+		log_warning(options->logger,
+			    "an mlpd file holds one event, here %s; -e picks another",
+			    view->columns[0].name);
+	if (writer.type == MLPD_UNKNOWN_TYPE && view->columns[0].weight)
+		log_warning(options->logger,
+			    "mlpd has no sample type for %s, so mprof-report will say 'unknown'",
+			    view->columns[0].name);
+	TRY(write_header(&writer));
+	TRY(define_functions(&writer));
+	vector_for_each(slice, &profile->slices)
+		TRY(add_slice(&writer, slice));
+	vector_for_each(pause, &profile->runtime.pauses)
+		add_pause(&writer, pause);
+	if (profile->runtime.peak_heap_size) {
+		begin_event(&writer, MLPD_HEAP_SIZE, profile->last_time);
+		buffer_uleb128(&writer.events, profile->runtime.peak_heap_size);
+	}
+	TRY_ALLOC(!writer.events.failed);
+	flush_buffer(&writer);
+	return NULL;
+}
+
+const struct exporter mlpd_exporter = {
+	.name = "mlpd",
+	.extensions = (const char *const[]){ ".mlpd", NULL },
+	.is_binary = true,
+	.detail = DETAIL_PROCESS | DETAIL_THREAD,
+	.max_time_buckets = TIME_BUCKETS,
+	.write = write_mlpd,
+};

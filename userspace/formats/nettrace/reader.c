@@ -1,0 +1,313 @@
+/*
+ * Reads a .nettrace file. Its events are out of order and its names may all come last, so the whole
+ * trace is first gathered in a compact form, and then sent in time order.
+ */
+#include <errno.h>
+
+#include "common/clock.h"
+#include "common/hash_map.h"
+#include "common/intern.h"
+#include "formats/nettrace/clr.h"
+#include "formats/reader.h"
+
+#define THREAD_SAMPLE 0
+#define PROCESS_INFO 1
+#define RUNTIME_MAX_STACK 100 /* EventPipe drops the frames nearest the root beyond this */
+#define MAX_SAMPLES 100000000
+#define MAX_OTHER_EVENTS 10000000
+#define CHUNK_SIZE (256 << 10)
+/* A longer gap between a thread's samples is time that it spent with no managed frame. */
+#define LONGEST_PERIOD SECOND
+
+struct stored_sample {
+	uint64_t time;
+	int thread;
+	uint32_t stack;
+};
+
+struct stored_event {
+	struct event event;
+	size_t position;
+};
+
+struct trace {
+	struct sink sink; /* takes what the decoder makes */
+	struct nettrace_parser *parser;
+	struct clr_decoder *decoder;
+	VECTOR(struct stored_sample) samples;
+	VECTOR(struct stored_event) events;
+	struct intern_table stacks;
+	struct intern_table names;
+	u64_vector addresses;
+	struct hash_map threads; /* -> the time of its last sample */
+	struct buffer command;
+	const char *process_name;
+};
+
+static void trace_deinit(struct trace *trace)
+{
+	nettrace_parser_destroy(trace->parser);
+	clr_decoder_destroy(trace->decoder);
+	vector_deinit(&trace->samples);
+	vector_deinit(&trace->events);
+	intern_table_deinit(&trace->stacks);
+	intern_table_deinit(&trace->names);
+	vector_deinit(&trace->addresses);
+	hash_map_deinit(&trace->threads);
+	buffer_deinit(&trace->command);
+}
+
+static struct error *store_event(struct sink *sink, struct event *event)
+{
+	struct trace *trace = container_of(sink, struct trace, sink);
+
+	if (event->kind == EVENT_CODE_LOAD) {
+		/* The rundown has this method with its size. */
+		if (!event->code.size)
+			return NULL;
+		TRY_ALLOC(event->code.name = intern_copy(&trace->names, event->code.name));
+		event->code.is_late = false;
+	} else if (event->kind == EVENT_RUNTIME) {
+		TRY_ALLOC(event->runtime.name = intern_copy(&trace->names, event->runtime.name));
+	}
+	if (trace->events.count == MAX_OTHER_EVENTS)
+		return error_create("more than %d methods and runtime events", MAX_OTHER_EVENTS);
+	TRY_ALLOC(
+		vector_push(&trace->events, (struct stored_event){ *event, trace->events.count }));
+	return NULL;
+}
+
+static struct error *store_sample(struct trace *trace, struct nettrace_event *event)
+{
+	uint32_t pointer_size = nettrace_parser_header(trace->parser)->pointer_size;
+	size_t depth = min_u64(event->stack.size / pointer_size, LARGEST_MAX_STACK);
+
+	if (trace->samples.count == MAX_SAMPLES)
+		return error_create("more than %d samples", MAX_SAMPLES);
+	TRY_ALLOC(vector_reserve(&trace->addresses, depth + 1));
+	for (size_t i = 0; i < depth; i++) {
+		uint64_t address =
+			pointer_size == 4 ? cursor_u32(&event->stack) : cursor_u64(&event->stack);
+
+		trace->addresses.items[i] = address - (i > 0);
+	}
+	struct stored_sample sample = {
+		.time = event->time,
+		.thread = (int)(event->thread & INT32_MAX),
+		.stack = intern(&trace->stacks, trace->addresses.items, depth * sizeof(uint64_t)),
+	};
+
+	TRY_ALLOC(sample.stack != INTERN_FAILED && vector_push(&trace->samples, sample));
+	return NULL;
+}
+
+/* The program's file name, from a command line of Linux or of Windows. */
+static struct error *name_process(struct trace *trace, struct cursor *payload)
+{
+	const char *line = nettrace_read_string(payload, &trace->command);
+	bool is_quoted = line[0] == '"';
+	const char *end = strchrnul(line + is_quoted, is_quoted ? '"' : ' ');
+	const char *start = end;
+
+	while (start > line && !strchr("/\\\"", start[-1]))
+		start--;
+	if (start == end)
+		return NULL;
+	uint32_t id = intern(&trace->names, start, end - start);
+
+	TRY_ALLOC(id != INTERN_FAILED);
+	trace->process_name = intern_get(&trace->names, id);
+	return NULL;
+}
+
+static struct error *handle_event(void *context, struct nettrace_event *event)
+{
+	struct trace *trace = context;
+
+	if (event->provider == NETTRACE_SAMPLER && event->id == THREAD_SAMPLE)
+		return store_sample(trace, event);
+	if (event->provider == NETTRACE_EVENTPIPE && event->id == PROCESS_INFO)
+		return name_process(trace, &event->payload);
+	return clr_decoder_add(trace->decoder, event);
+}
+
+static struct error *parse_file(struct trace *trace, struct reader_input *input)
+{
+	cleanup_free uint8_t *chunk = malloc(CHUNK_SIZE);
+	uint64_t done = input->head_size;
+
+	TRY_ALLOC(chunk);
+	TRY(nettrace_parser_feed(trace->parser, input->head, input->head_size));
+	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(input->fd, chunk, CHUNK_SIZE)));) {
+		if (size < 0)
+			return error_from_errno(errno, "cannot read it");
+		TRY(nettrace_parser_feed(trace->parser, chunk, size));
+		done += size;
+		if (input->progress)
+			input->progress(input->progress_context, done, input->size);
+	}
+	return nettrace_parser_finish(trace->parser);
+}
+
+static struct error *gather(struct trace *trace, struct reader_input *input)
+{
+	struct error *error = parse_file(trace, input);
+	bool has_more;
+
+	if (error && (error->code != EBADMSG || !nettrace_parser_header(trace->parser)))
+		return error_wrap(error, "%s", input->path);
+	if (error) {
+		log_warning(input->logger,
+			    "%s: %s; using the events before it, which may lack the method names "
+			    "that come last",
+			    input->path, error->message);
+		error_destroy(error);
+	}
+	TRY(clr_decoder_settle(trace->decoder, UINT64_MAX));
+	return clr_decoder_announce_listed(trace->decoder, 0, SIZE_MAX, &has_more);
+}
+
+static int compare_samples(const void *left, const void *right)
+{
+	const struct stored_sample *a = left;
+	const struct stored_sample *b = right;
+
+	return compare_u64(a->time, b->time) ?: compare_u64(a->thread, b->thread);
+}
+
+static int compare_events(const void *left, const void *right)
+{
+	const struct stored_event *a = left;
+	const struct stored_event *b = right;
+
+	return compare_u64(a->event.time, b->event.time) ?: compare_u64(a->position, b->position);
+}
+
+/* A trace has no mappings, so all of memory counts as the JIT's. */
+static struct error *send_process(const struct trace *trace, int pid, uint64_t time,
+				  struct sink *sink)
+{
+	struct event events[] = {
+		{ .kind = EVENT_NAME, .name = { .text = trace->process_name, .is_exec = true } },
+		{ .kind = EVENT_MAPPING, .mapping = { .size = INT64_MAX, .path = "//anon" } },
+		{ .kind = EVENT_TRAITS, .traits.runtime = "dotnet" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(events); i++) {
+		events[i].pid = events[i].tid = pid;
+		events[i].cpu = UNKNOWN_CPU;
+		events[i].time = time;
+		TRY(sink_consume(sink, &events[i]));
+	}
+	return NULL;
+}
+
+/* The sampler falls well short of its stated rate, so a period is the time that really passed. */
+static struct error *send_sample(struct trace *trace, const struct stored_sample *sample,
+				 struct sink *sink)
+{
+	const struct nettrace_header *header = nettrace_parser_header(trace->parser);
+	const struct interned *stack = &trace->stacks.values.items[sample->stack];
+	struct hash_entry *last = hash_map_insert(&trace->threads, sample->thread);
+	struct event event = {
+		.pid = header->pid,
+		.tid = sample->thread,
+		.cpu = UNKNOWN_CPU,
+		.time = sample->time,
+	};
+
+	TRY_ALLOC(last);
+	uint64_t period = sample->time - last->number;
+
+	if (!last->number && sample->thread != header->pid) {
+		struct event birth = event;
+
+		birth.kind = EVENT_FORK;
+		birth.fork.parent_pid = birth.fork.parent_tid = header->pid;
+		TRY(sink_consume(sink, &birth));
+	}
+	if (!last->number || !period || period > LONGEST_PERIOD)
+		period = header->sample_interval ?: MILLISECOND;
+	last->number = sample->time;
+	event.kind = EVENT_SAMPLE;
+	event.sample = (struct sample){
+		.period = period,
+		.addresses = stack->data,
+		.depth = stack->size / sizeof(uint64_t),
+	};
+	if (event.sample.depth == RUNTIME_MAX_STACK || event.sample.depth == LARGEST_MAX_STACK)
+		event.sample.truncation = TRUNCATION_DEPTH;
+	return sink_consume(sink, &event);
+}
+
+static struct error *send_in_order(struct trace *trace, struct sink *sink)
+{
+	const struct nettrace_header *header = nettrace_parser_header(trace->parser);
+	const struct stored_sample *samples = trace->samples.items;
+	struct stored_event *events = trace->events.items;
+	uint64_t start = header->time;
+	size_t sent = 0;
+
+	if (events)
+		qsort(events, trace->events.count, sizeof(*events), compare_events);
+	if (samples) {
+		qsort(trace->samples.items, trace->samples.count, sizeof(*samples),
+		      compare_samples);
+		start = min_u64(start, samples[0].time);
+	}
+	TRY(send_process(trace, header->pid, start, sink));
+	vector_for_each(stored, &trace->events) {
+		struct event *event = &stored->event;
+
+		while (samples && sent < trace->samples.count && samples[sent].time < event->time)
+			TRY(send_sample(trace, &samples[sent++], sink));
+		event->time = max_u64(event->time, start);
+		event->pid = header->pid;
+		event->tid = event->tid > 0 ? event->tid : header->pid;
+		event->cpu = UNKNOWN_CPU;
+		TRY(sink_consume(sink, event));
+	}
+	while (samples && sent < trace->samples.count)
+		TRY(send_sample(trace, &samples[sent++], sink));
+	return sink_tally(sink, samples ? samples[sent - 1].time : start,
+			  (struct tally){ .kind = TALLY_LOST_RUNTIME,
+					  .amount = nettrace_parser_take_lost(trace->parser) });
+}
+
+static struct error *read_nettrace(struct reader_input *input, struct sink *sink)
+{
+	static const struct sink_operations operations = { .consume = store_event };
+	CLEANUP(trace_deinit)
+	struct trace trace = { .sink.operations = &operations, .process_name = "dotnet" };
+
+	TRY(nettrace_parser_create(handle_event, &trace, &trace.parser));
+	TRY(clr_decoder_create(&trace.sink, &trace.decoder));
+	TRY(gather(&trace, input));
+
+	const struct nettrace_header *header = nettrace_parser_header(trace.parser);
+	const struct counter_info counter = {
+		.name = "wall-clock",
+		.attr = { .type = PERF_TYPE_SOFTWARE,
+			  .config = PERF_COUNT_SW_CPU_CLOCK,
+			  .sample_period = header->sample_interval },
+		.is_wall_clock = true,
+	};
+	const struct stream_info info = {
+		.counters = &counter,
+		.counter_count = 1,
+		.cpu_count = header->cpu_count,
+		.anchor_time = header->wall_time ? header->time : 0,
+		.anchor_wall_time = header->wall_time,
+	};
+
+	input->has_own_names = true;
+	TRY(sink_begin(sink, &info));
+	TRY(send_in_order(&trace, sink));
+	return sink_finish(sink);
+}
+
+const struct reader nettrace_reader = {
+	.name = "nettrace",
+	.recognizes = nettrace_recognizes,
+	.read = read_nettrace,
+};

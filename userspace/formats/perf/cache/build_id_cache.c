@@ -1,0 +1,231 @@
+#include "formats/perf/cache/build_id_cache.h"
+
+#include <elfutils/libdwelf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+#include "symbolizer/elf/build_id.h"
+#include "target/file.h"
+
+#define BINARY_NAME "elf"
+#define DEBUG_NAME "debug"
+#define FALLBACK_PATH "/mixprof"
+#define LONGEST_PATH 1024
+
+/* The file system identity that this thread had before it took the owner's. */
+struct identity {
+	bool is_changed;
+	struct file_owner previous;
+};
+
+static struct identity become_owner(const struct build_id_cache *cache)
+{
+	struct identity identity = { .is_changed = cache->owner };
+
+	if (cache->owner) {
+		identity.previous.gid = setfsgid(cache->owner->gid);
+		identity.previous.uid = setfsuid(cache->owner->uid);
+	}
+	return identity;
+}
+
+static void restore_identity(struct identity *identity)
+{
+	if (identity->is_changed) {
+		setfsuid(identity->previous.uid);
+		setfsgid(identity->previous.gid);
+	}
+}
+
+struct opened_elf {
+	int fd;
+	Elf *elf; /* NULL if it is not a regular file that we can read */
+};
+
+static struct opened_elf open_elf(const char *path)
+{
+	cleanup_close int path_fd = open(path, O_PATH | O_CLOEXEC);
+	struct opened_elf file = { .fd = path_fd < 0 ? -1 : target_file_reopen(path_fd) };
+
+	if (file.fd >= 0 && elf_version(EV_CURRENT) != EV_NONE)
+		file.elf = elf_begin(file.fd, ELF_C_READ, NULL);
+	return file;
+}
+
+static void close_elf(struct opened_elf *file)
+{
+	elf_end(file->elf);
+	close_pointer(&file->fd);
+}
+
+static bool has_build_id(Elf *elf, const struct build_id *id)
+{
+	const void *bytes;
+	ssize_t size = elf ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
+
+	return size > 0 && min_u64(size, BUILD_ID_MAX) == id->size &&
+	       memcmp(bytes, id->bytes, id->size) == 0;
+}
+
+struct entry {
+	char id[BUILD_ID_TEXT_SIZE];
+	char link[PATH_MAX - NAME_MAX];
+};
+
+static struct entry entry_for(const struct build_id_cache *cache, const struct build_id *id)
+{
+	struct entry entry = {};
+
+	build_id_format(id, entry.id);
+	snprintf(entry.link, sizeof(entry.link), "%s/.build-id/%.2s/%.38s", cache->folder, entry.id,
+		 entry.id + 2);
+	return entry;
+}
+
+static const char *file_path(const struct entry *entry, const char *name, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "%s/%s", entry->link, name);
+	return path;
+}
+
+static struct error *make_entry(const struct build_id_cache *cache, struct entry *entry,
+				const char *path)
+{
+	char folder[PATH_MAX];
+
+	if (faccessat(AT_FDCWD, entry->link, F_OK, AT_EACCESS) == 0)
+		return NULL;
+	/* The path is a target's, and must stay inside the cache. */
+	if (path[0] != '/' || strstr(path, "/.") || strlen(path) > LONGEST_PATH)
+		path = FALLBACK_PATH;
+	snprintf(folder, sizeof(folder), "%s%s/%s/" BINARY_NAME, cache->folder, path, entry->id);
+	file_make_parents(folder);
+	file_make_parents(entry->link);
+	snprintf(folder, sizeof(folder), "../..%s/%s", path, entry->id);
+	unlink(entry->link); /* it may dangle */
+	if (symlink(folder, entry->link) != 0 && errno != EEXIST)
+		return error_from_errno(errno, "cannot write to the build-id cache %s",
+					cache->folder);
+	return NULL;
+}
+
+/* 0, or an errno value. */
+static int copy_contents(int from, int to)
+{
+	off_t offset = 0;
+	ssize_t count;
+
+	do
+		count = TEMP_FAILURE_RETRY(sendfile(to, from, &offset, INT_MAX));
+	while (count > 0);
+	return count < 0 ? errno : 0;
+}
+
+/* Replaces a file of the entry with `contents`, or if that is NULL with a copy of `source`. */
+static struct error *install(const struct entry *entry, const char *name,
+			     const struct buffer *contents, int source)
+{
+	char temporary[PATH_MAX];
+	char path[PATH_MAX];
+
+	file_path(entry, name, path);
+	file_path(entry, ".new-XXXXXX", temporary);
+	cleanup_close int fd = mkostemp(temporary, O_CLOEXEC);
+
+	if (fd < 0)
+		return error_from_errno(errno, "cannot write %s", path);
+	int code = contents ? file_write_all(fd, contents->data, contents->size)
+			    : copy_contents(source, fd);
+
+	if (!code && rename(temporary, path) == 0)
+		return NULL;
+	code = code ?: errno;
+	unlink(temporary);
+	return error_from_errno(code, "cannot write %s", path);
+}
+
+/* A stand-in names only what was sampled, so it must not outlast the return of its file. */
+static void retire_stand_in(const struct entry *entry, int real_file)
+{
+	char path[PATH_MAX];
+	CLEANUP(close_elf) struct opened_elf debug = open_elf(file_path(entry, DEBUG_NAME, path));
+
+	if (debug.elf && symbol_file_is_generated(debug.elf)) {
+		error_destroy(install(entry, BINARY_NAME, NULL, real_file));
+		unlink(path);
+	}
+}
+
+bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
+			  const struct build_id *id, uint64_t inode)
+{
+	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
+	CLEANUP(close_elf) struct opened_elf file = open_elf(path);
+	struct stat status;
+	char cached_path[PATH_MAX];
+
+	if (!id->size)
+		return file.elf && fstat(file.fd, &status) == 0 &&
+		       (!inode || status.st_ino == inode);
+
+	struct entry entry = entry_for(cache, id);
+
+	if (has_build_id(file.elf, id)) {
+		retire_stand_in(&entry, file.fd);
+		return true;
+	}
+	CLEANUP(close_elf)
+	struct opened_elf cached = open_elf(file_path(&entry, BINARY_NAME, cached_path));
+
+	return has_build_id(cached.elf, id);
+}
+
+static struct error *store(const struct build_id_cache *cache, const char *path,
+			   const struct build_id *id, const char *name,
+			   const struct symbol_list *symbols)
+{
+	CLEANUP(buffer_deinit) struct buffer contents = {};
+	struct entry entry = entry_for(cache, id);
+
+	symbol_file_build(symbols, id, cache->arch, &contents);
+	TRY_ALLOC(!contents.failed);
+	TRY(make_entry(cache, &entry, path));
+	return install(&entry, name, &contents, -1);
+}
+
+struct error *build_id_cache_store(const struct build_id_cache *cache, const char *path,
+				   const struct build_id *id, const struct symbol_list *symbols)
+{
+	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
+	struct entry entry = entry_for(cache, id);
+	char cached_path[PATH_MAX];
+	CLEANUP(close_elf)
+	struct opened_elf cached = open_elf(file_path(&entry, BINARY_NAME, cached_path));
+
+	/* A recording may come from anyone, and claim any id. */
+	if (cached.elf && !symbol_file_is_generated(cached.elf))
+		return NULL;
+	return store(cache, path, id, BINARY_NAME, symbols);
+}
+
+struct error *build_id_cache_stand_in(const struct build_id_cache *cache, const char *path,
+				      const struct build_id *id, struct symbol_list *symbols)
+{
+	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
+	struct entry entry = entry_for(cache, id);
+	char cached_path[PATH_MAX];
+	CLEANUP(close_elf)
+	struct opened_elf cached = open_elf(file_path(&entry, DEBUG_NAME, cached_path));
+
+	if (cached.elf) {
+		if (!symbol_file_is_generated(cached.elf))
+			return NULL;
+		TRY_ALLOC(symbol_file_read(cached.elf, symbols));
+	}
+	return store(cache, path, id, DEBUG_NAME, symbols);
+}

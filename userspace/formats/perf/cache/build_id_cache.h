@@ -1,0 +1,33 @@
+/*
+ * perf's build-id cache, usually ~/.debug. An entry is the folder PATH/ID, and a link to it from
+ * .build-id/XX/REST. Every access is made with the owner's rights, so links that the owner planted
+ * lead nowhere that they could not go. Files appear whole or not at all.
+ */
+#pragma once
+
+#include "common/file.h"
+#include "formats/perf/cache/symbol_file.h"
+
+struct build_id_cache {
+	const char *folder;
+	const struct file_owner *owner; /* NULL for the current user */
+	enum arch arch;
+};
+
+/*
+ * Whether perf will find the file that ran, at `path` or in the cache. A file with no build-id is
+ * told by its inode, which may be 0 if unknown. If the file is at its path, it replaces symbols
+ * that once stood in for it.
+ */
+bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
+			  const struct build_id *id, uint64_t inode);
+
+/* Stores symbols under an id that no real file has. */
+struct error *build_id_cache_store(const struct build_id_cache *cache, const char *path,
+				   const struct build_id *id, const struct symbol_list *symbols);
+/*
+ * Stores symbols for a real file that is gone, as its debug file, so that the binary still comes
+ * first wherever it turns up. Those that other recordings stored join `symbols`.
+ */
+struct error *build_id_cache_stand_in(const struct build_id_cache *cache, const char *path,
+				      const struct build_id *id, struct symbol_list *symbols);

@@ -1,0 +1,313 @@
+#include "formats/perf/cache/catalog.h"
+
+#include <sys/random.h>
+
+#include "common/clock.h"
+#include "common/hash.h"
+#include "common/text.h"
+#include "formats/perf/format.h"
+
+#define MAX_MODULES 16384
+#define MAX_SYMBOLS 200000
+#define MAX_INODES 65536
+#define MAX_BUILD_ID_BYTES (4 << 20)
+#define LONGEST_PATH 4095
+
+static bool has_made_up_id(const struct recorded_module *module)
+{
+	return memcmp(&module->perf_id, &module->module.build_id, sizeof(module->perf_id)) != 0;
+}
+
+static void module_destroy(struct catalog_module *module)
+{
+	symbol_list_deinit(&module->symbols);
+	free((char *)module->recorded.module.path);
+	free((char *)module->recorded.perf_path);
+	free(module);
+}
+
+static void forget_modules(struct catalog *catalog)
+{
+	vector_for_each(module, &catalog->modules)
+		module_destroy(*module);
+	vector_deinit(&catalog->modules);
+	vector_deinit(&catalog->unpublished);
+	hash_map_deinit(&catalog->by_module_id);
+	hash_map_deinit(&catalog->by_contents);
+	catalog->methods = catalog->truncated = NULL;
+	catalog->symbol_count = 0;
+}
+
+void catalog_deinit(struct catalog *catalog)
+{
+	forget_modules(catalog);
+	hash_map_deinit(&catalog->inodes);
+	buffer_deinit(&catalog->build_ids);
+}
+
+static uint64_t inode_key(const char *path, uint64_t start)
+{
+	/* A mapping's path may have this ending, but its module's never does. */
+	size_t ending = text_ends_with(path, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0;
+
+	return hash_combine(hash_bytes(path, strlen(path) - ending), start);
+}
+
+struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping_info *mapping)
+{
+	if (!catalog->cache.folder || mapping->build_id.size || !mapping->inode)
+		return NULL;
+	if (catalog->inodes.count >= MAX_INODES)
+		hash_map_deinit(&catalog->inodes);
+	struct hash_entry *entry =
+		hash_map_insert(&catalog->inodes, inode_key(mapping->path, mapping->start));
+
+	TRY_ALLOC(entry);
+	entry->number = mapping->inode;
+	return NULL;
+}
+
+/* A generated file's id is written before its contents are known, so it cannot be their hash. */
+static struct build_id make_up_id(struct catalog *catalog, uint32_t number)
+{
+	struct build_id *salt = &catalog->salt;
+
+	if (!salt->size && getrandom(salt->bytes, BUILD_ID_MAX, GRND_NONBLOCK) != BUILD_ID_MAX) {
+		uint64_t now = hash_combine(clock_read(CLOCK_REALTIME), getpid());
+
+		memcpy(salt->bytes, &now, sizeof(now));
+	}
+	salt->size = BUILD_ID_MAX;
+	memcpy(salt->bytes + BUILD_ID_MAX - sizeof(number), &number, sizeof(number));
+	return *salt;
+}
+
+static void list_build_id(struct catalog *catalog, const struct recorded_module *module)
+{
+	struct buffer *out = &catalog->build_ids;
+	bool is_kernel = module->module.kind == MODULE_KERNEL;
+	size_t path_size = strlen(module->perf_path) + 1;
+	struct {
+		struct perf_event_header header;
+		int32_t pid;
+		uint8_t id[BUILD_ID_MAX];
+		uint32_t id_size;
+	} record = {
+		.header.misc = (is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER) |
+			       PERF_MISC_BUILD_ID_SIZE,
+		.header.size = align_up(sizeof(record) + path_size, sizeof(uint64_t)),
+		.pid = -1,
+		.id_size = module->perf_id.size,
+	};
+
+	/* Once the vDSO is listed, perf wants it in the cache and no longer uses its own. */
+	if (!record.id_size || out->size > MAX_BUILD_ID_BYTES ||
+	    (!is_kernel && module->perf_path[0] != '/'))
+		return;
+	memcpy(record.id, module->perf_id.bytes, record.id_size);
+	buffer_append(out, &record, sizeof(record));
+	buffer_append(out, module->perf_path, path_size);
+	buffer_align(out, sizeof(uint64_t));
+}
+
+static struct catalog_module *add_module(struct catalog *catalog, enum module_role role,
+					 const struct module *fields, bool is_generated)
+{
+	struct catalog_module *module = calloc(1, sizeof(*module));
+
+	if (!module)
+		return NULL;
+	struct recorded_module *recorded = &module->recorded;
+	char generated_path[LONGEST_PATH + 1] = "/mixprof/truncated";
+
+	*recorded = (struct recorded_module){ .number = ++catalog->last_number,
+					      .role = role,
+					      .module = *fields,
+					      .perf_id = fields->build_id };
+	if (role != ROLE_TRUNCATED)
+		snprintf(generated_path, sizeof(generated_path), "/mixprof/jit-%u.so",
+			 recorded->number);
+	recorded->module.path = strndup(fields->path, LONGEST_PATH);
+	recorded->perf_path =
+		strndup(role == ROLE_FILE ? fields->path : generated_path, LONGEST_PATH);
+	if (role == ROLE_TRUNCATED)
+		recorded->perf_id = (struct build_id){ BUILD_ID_MAX, "mixprof truncated 1" };
+	else if (is_generated)
+		recorded->perf_id = make_up_id(catalog, recorded->number);
+	if (!recorded->module.path || !recorded->perf_path ||
+	    !vector_push(&catalog->modules, module)) {
+		module_destroy(module);
+		return NULL;
+	}
+	extension_write_module(catalog->entries, recorded);
+	list_build_id(catalog, recorded);
+	return module;
+}
+
+/*
+ * A file that perf cannot find or name gets an id of its own. Its sampled symbols, stored under the
+ * real id, would hide the rest from every later recording of that file.
+ */
+static bool needs_stand_in(struct catalog *catalog, const struct frame *frame)
+{
+	const struct module *module = frame->module;
+
+	if (!catalog->cache.folder || module->kind != MODULE_NATIVE || module->path[0] != '/')
+		return false;
+	if (module->has_unusual_names)
+		return true;
+	struct hash_entry *inode =
+		hash_map_find(&catalog->inodes, inode_key(module->path, frame->mapping->start));
+
+	return !build_id_cache_finds(&catalog->cache, module->path, &module->build_id,
+				     inode ? inode->number : 0);
+}
+
+static struct catalog_module *file_module(struct catalog *catalog, const struct frame *frame)
+{
+	const struct module *fields = frame->module;
+
+	/* Kernel symbols have plain addresses, which differ when a module is loaded again. */
+	if (!fields->build_id.size || fields->kind == MODULE_KERNEL)
+		return add_module(catalog, ROLE_FILE, fields, needs_stand_in(catalog, frame));
+
+	/* The symbolizer may have dropped the same file and met it again. */
+	uint64_t key = hash_combine(hash_bytes(fields->path, strlen(fields->path)),
+				    hash_bytes(fields->build_id.bytes, fields->build_id.size));
+	struct hash_entry *entry =
+		hash_map_insert(&catalog->by_contents, hash_combine(key, fields->unnamed_cause));
+
+	if (entry && !entry->pointer)
+		entry->pointer =
+			add_module(catalog, ROLE_FILE, fields, needs_stand_in(catalog, frame));
+	return entry ? entry->pointer : NULL;
+}
+
+struct catalog_module *catalog_module_of(struct catalog *catalog, const struct frame *frame)
+{
+	struct hash_entry *entry = hash_map_insert(&catalog->by_module_id, frame->module->id);
+
+	if (!entry)
+		return NULL;
+	if (!entry->pointer && frame->module->kind == MODULE_JIT)
+		entry->pointer = add_module(catalog, ROLE_ANONYMOUS, frame->module, true);
+	else if (!entry->pointer)
+		entry->pointer = file_module(catalog, frame);
+	return entry->pointer;
+}
+
+static bool add_symbol(struct catalog *catalog, struct catalog_module *module,
+		       const struct symbol *symbol)
+{
+	if (symbol_list_has(&module->symbols, symbol->offset))
+		return true;
+	extension_write_symbol(catalog->entries, module->recorded.number, symbol);
+	catalog->symbol_count++;
+	if (!module->is_unpublished && has_made_up_id(&module->recorded)) {
+		if (!vector_push(&catalog->unpublished, module))
+			return false;
+		module->is_unpublished = true;
+	}
+	return symbol_list_add(&module->symbols, symbol->offset, symbol->size,
+			       catalog->cache.folder ? symbol->name : "");
+}
+
+struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module *module,
+				 const struct symbol *symbol)
+{
+	return add_symbol(catalog, module, symbol) ? NULL : error_no_memory();
+}
+
+struct catalog_module *catalog_truncated_module(struct catalog *catalog)
+{
+	static const struct module fields = { .path = TRUNCATED_NAME };
+	static const struct symbol symbol = { .offset = TRUNCATED_ADDRESS,
+					      .size = 1,
+					      .name = TRUNCATED_NAME };
+
+	if (!catalog->truncated)
+		catalog->truncated = add_module(catalog, ROLE_TRUNCATED, &fields, true);
+	return catalog->truncated && add_symbol(catalog, catalog->truncated, &symbol)
+		       ? catalog->truncated
+		       : NULL;
+}
+
+struct catalog_module *catalog_add_method(struct catalog *catalog, const struct symbol *symbol,
+					  uint64_t *offset)
+{
+	static const struct module fields = { .kind = MODULE_JIT,
+					      .path = "[jit]",
+					      .unnamed_cause = UNNAMED_JIT };
+	struct symbol placed = *symbol;
+
+	if (!catalog->methods)
+		catalog->methods = add_module(catalog, ROLE_METHODS, &fields, true);
+	/* The gap keeps offset 0 free, and keeps perf from joining neighbouring mappings. */
+	*offset = placed.offset = align_up(catalog->next_method_offset + 1, 16);
+	catalog->next_method_offset = placed.offset + placed.size;
+	return catalog->methods && add_symbol(catalog, catalog->methods, &placed) ? catalog->methods
+										  : NULL;
+}
+
+struct error *catalog_store(const struct build_id_cache *cache,
+			    const struct recorded_module *module, struct symbol_list *symbols,
+			    bool *is_stored)
+{
+	*is_stored = symbols->symbols.count && module->perf_id.size;
+	if (*is_stored && has_made_up_id(module))
+		return build_id_cache_store(cache, module->perf_path, &module->perf_id, symbols);
+	*is_stored = *is_stored && module->module.kind == MODULE_NATIVE &&
+		     module->perf_path[0] == '/' &&
+		     !build_id_cache_finds(cache, module->perf_path, &module->perf_id, 0);
+	return *is_stored ? build_id_cache_stand_in(cache, module->perf_path, &module->perf_id,
+						    symbols)
+			  : NULL;
+}
+
+static void publish(struct catalog *catalog, struct catalog_module *module)
+{
+	bool is_stored;
+
+	if (!catalog->cache.folder)
+		return;
+	OWNED(error)
+	error = catalog_store(&catalog->cache, &module->recorded, &module->symbols, &is_stored);
+
+	if (error && !catalog->has_warned) {
+		log_warning(catalog->logger,
+			    "%s; stock perf will lack some names until 'mixprof symbols' succeeds",
+			    error->message);
+		catalog->has_warned = true;
+	}
+}
+
+void catalog_publish(struct catalog *catalog)
+{
+	vector_for_each(module, &catalog->unpublished) {
+		publish(catalog, *module);
+		(*module)->is_unpublished = false;
+	}
+	catalog->unpublished.count = 0;
+	/*
+	 * perf reads a file once, perhaps from the other end of a pipe, so methods start
+	 * another.
+	 */
+	if (catalog->methods)
+		symbol_list_deinit(&take(catalog->methods)->symbols);
+}
+
+void catalog_reset(struct catalog *catalog)
+{
+	catalog_publish(catalog);
+	vector_for_each(module, &catalog->modules) {
+		if (!has_made_up_id(&(*module)->recorded))
+			publish(catalog, *module);
+	}
+	forget_modules(catalog);
+}
+
+bool catalog_is_full(const struct catalog *catalog)
+{
+	return max_u64(catalog->modules.count, catalog->by_module_id.count) > MAX_MODULES ||
+	       catalog->symbol_count > MAX_SYMBOLS;
+}

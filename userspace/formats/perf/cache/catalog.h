@@ -1,0 +1,65 @@
+/*
+ * The modules and symbols that a recording has needed so far. Each is described once in the
+ * recording, for mixprof. Those that stock perf could not name by itself also go into generated
+ * files in the build-id cache.
+ */
+#pragma once
+
+#include "common/log.h"
+#include "formats/perf/cache/build_id_cache.h"
+#include "formats/perf/extension.h"
+
+struct catalog_module {
+	struct recorded_module recorded;
+	struct symbol_list symbols;
+	bool is_unpublished; /* it has symbols that the cache lacks */
+};
+
+/* Zero it, then set the first three fields. */
+struct catalog {
+	const struct logger *logger;
+	struct build_id_cache cache; /* its folder may be NULL */
+	struct record_buffer *entries;
+
+	VECTOR(struct catalog_module *) modules;
+	VECTOR(struct catalog_module *) unpublished;
+	struct hash_map by_module_id;
+	struct hash_map by_contents;
+	struct hash_map inodes; /* of mapped files with no build-id */
+	struct catalog_module *methods;
+	struct catalog_module *truncated;
+	uint64_t next_method_offset;
+	size_t symbol_count;
+	uint32_t last_number;
+	struct build_id salt;
+	struct buffer build_ids; /* the BUILD_ID feature */
+	bool has_warned;
+};
+
+void catalog_deinit(struct catalog *catalog);
+
+/* Notes what tells a file from its replacement when it has no build-id. */
+struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping_info *mapping);
+
+/* These give NULL if memory ran out. Modules last until catalog_reset(). */
+
+/* For any frame that has a mapping, bar a named JIT frame. */
+struct catalog_module *catalog_module_of(struct catalog *catalog, const struct frame *frame);
+struct catalog_module *catalog_truncated_module(struct catalog *catalog);
+/* Gives a JIT method a place in the next generated file. */
+struct catalog_module *catalog_add_method(struct catalog *catalog, const struct symbol *symbol,
+					  uint64_t *offset);
+
+struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module *module,
+				 const struct symbol *symbol);
+
+/* Brings the cache up to date. Trouble with it is only a warning. */
+void catalog_publish(struct catalog *catalog);
+/* The same, then covers for files that have gone since they were first sampled, and forgets all. */
+void catalog_reset(struct catalog *catalog);
+bool catalog_is_full(const struct catalog *catalog);
+
+/* Gives perf the symbols of one module, unless it can do without them. Sets `is_stored`. */
+struct error *catalog_store(const struct build_id_cache *cache,
+			    const struct recorded_module *module, struct symbol_list *symbols,
+			    bool *is_stored);

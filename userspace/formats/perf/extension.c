@@ -1,0 +1,339 @@
+#include "formats/perf/extension.h"
+
+#include "formats/perf/format.h"
+
+#define SUBTYPE UINT64_C(0x666f727078696d) /* "mixprof" */
+#define ENTRY_HEADER_SIZE 4
+#define TEXT_LIMIT 16000
+#define LINES_LIMIT 24000 /* bytes */
+#define DETAIL_LIMIT 16384
+/* No entry is longer, so one always fits in a record that is below the rest of the limit. */
+#define ENTRY_LIMIT 50000
+
+enum counter_flag {
+	COUNTER_IS_READ = 1 << 0,
+	COUNTER_IS_WALL_CLOCK = 1 << 1,
+	COUNTER_IS_OFF_CPU = 1 << 2,
+};
+
+enum stored_event {
+	STORED_TALLY = 0,
+	STORED_NOTICE = 1,
+	STORED_RUNTIME = 2,
+};
+
+struct buffer *record_begin(struct record_buffer *records, uint32_t type, uint16_t misc)
+{
+	struct perf_event_header header = { .type = type, .misc = misc };
+
+	records->record_start = records->bytes.size;
+	records->ends_in_entries = false;
+	buffer_append(&records->bytes, &header, sizeof(header));
+	return &records->bytes;
+}
+
+static void patch_u16(struct buffer *out, size_t offset, uint16_t value)
+{
+	if (!out->failed)
+		memcpy(out->data + offset, &value, sizeof(value));
+}
+
+void record_end(struct record_buffer *records)
+{
+	buffer_align(&records->bytes, sizeof(uint64_t));
+	patch_u16(&records->bytes, records->record_start + offsetof(struct perf_event_header, size),
+		  records->bytes.size - records->record_start);
+}
+
+void record_buffer_clear(struct record_buffer *records)
+{
+	records->bytes.size = 0;
+	records->ends_in_entries = false;
+}
+
+/* Returns where the entry starts. */
+static size_t entry_begin(struct record_buffer *records, enum entry_kind kind)
+{
+	struct buffer *out = &records->bytes;
+
+	if (!records->ends_in_entries ||
+	    out->size - records->record_start > EXTENSION_RECORD_LIMIT - ENTRY_LIMIT) {
+		record_begin(records, PERF_TOOL_EVENT_UPDATE, 0);
+		buffer_u64(out, SUBTYPE);
+		buffer_u64(out, counter_sample_id(0));
+		buffer_u64(out, EXTENSION_VERSION);
+		records->ends_in_entries = true;
+	}
+	size_t start = out->size;
+
+	buffer_u16(out, kind);
+	buffer_u16(out, 0);
+	return start;
+}
+
+static void entry_end(struct record_buffer *records, size_t start)
+{
+	record_end(records);
+	patch_u16(&records->bytes, start + sizeof(uint16_t), records->bytes.size - start);
+}
+
+static void write_text(struct buffer *out, const char *text, size_t limit)
+{
+	if (text)
+		buffer_append(out, text, strnlen(text, limit));
+	buffer_u8(out, 0);
+}
+
+static const char *read_optional_text(struct cursor *fields)
+{
+	const char *text = cursor_string(fields);
+
+	return *text ? text : NULL;
+}
+
+static uint64_t read_below(struct cursor *fields, uint64_t limit)
+{
+	uint64_t value = cursor_uleb128(fields);
+
+	fields->failed |= value >= limit;
+	return fields->failed ? 0 : value;
+}
+
+void extension_write_stream(struct record_buffer *records, const struct stream_info *info)
+{
+	size_t start = entry_begin(records, ENTRY_STREAM);
+	struct buffer *out = &records->bytes;
+
+	buffer_u8(out, false); /* at LATE_NAMES_FLAG_OFFSET */
+	buffer_uleb128(out, info->anchor_time);
+	buffer_uleb128(out, info->anchor_wall_time);
+	buffer_uleb128(out, info->cpu_count);
+	write_text(out, info->machine, TEXT_LIMIT);
+	write_text(out, info->hostname, TEXT_LIMIT);
+	write_text(out, info->kernel_release, TEXT_LIMIT);
+	buffer_uleb128(out, info->counter_count);
+	for (uint32_t i = 0; i < info->counter_count; i++) {
+		const struct counter_info *counter = &info->counters[i];
+
+		buffer_uleb128(out, counter->leader);
+		buffer_uleb128(out, counter->is_read * COUNTER_IS_READ |
+					    counter->is_wall_clock * COUNTER_IS_WALL_CLOCK |
+					    counter->is_off_cpu * COUNTER_IS_OFF_CPU);
+	}
+	entry_end(records, start);
+}
+
+void extension_read_stream(struct cursor *fields, struct stream_info *info,
+			   struct counter_info *counters, bool *has_late_names)
+{
+	*has_late_names = cursor_u8(fields);
+	info->anchor_time = cursor_uleb128(fields);
+	info->anchor_wall_time = cursor_uleb128(fields);
+	info->cpu_count = cursor_uleb128(fields);
+	info->machine = read_optional_text(fields);
+	info->hostname = read_optional_text(fields);
+	info->kernel_release = read_optional_text(fields);
+	uint64_t count = min_u64(cursor_uleb128(fields), info->counter_count);
+
+	for (uint32_t i = 0; i < count; i++) {
+		counters[i].leader = read_below(fields, i + 1);
+		uint64_t flags = cursor_uleb128(fields);
+
+		counters[i].is_read = flags & COUNTER_IS_READ;
+		counters[i].is_wall_clock = flags & COUNTER_IS_WALL_CLOCK;
+		counters[i].is_off_cpu = flags & COUNTER_IS_OFF_CPU;
+	}
+}
+
+static void write_build_id(struct buffer *out, const struct build_id *id)
+{
+	buffer_uleb128(out, id->size);
+	buffer_append(out, id->bytes, id->size);
+}
+
+static void read_build_id(struct cursor *fields, struct build_id *id)
+{
+	id->size = read_below(fields, BUILD_ID_MAX + 1);
+	cursor_copy(fields, id->bytes, id->size);
+}
+
+void extension_write_module(struct record_buffer *records, const struct recorded_module *module)
+{
+	size_t start = entry_begin(records, ENTRY_MODULE);
+	struct buffer *out = &records->bytes;
+
+	buffer_uleb128(out, module->number);
+	buffer_uleb128(out, module->role);
+	buffer_uleb128(out, module->module.kind);
+	buffer_uleb128(out, module->module.unnamed_cause);
+	write_text(out, module->module.path, TEXT_LIMIT);
+	write_build_id(out, &module->module.build_id);
+	write_text(out, module->perf_path, TEXT_LIMIT);
+	write_build_id(out, &module->perf_id);
+	entry_end(records, start);
+}
+
+void extension_read_module(struct cursor *fields, struct recorded_module *module)
+{
+	*module = (struct recorded_module){ .number = read_below(fields, UINT32_MAX) };
+	module->role = read_below(fields, ROLE_TRUNCATED + 1);
+	module->module.kind = read_below(fields, MODULE_JIT + 1);
+	module->module.unnamed_cause = read_below(fields, UNNAMED_CAUSE_COUNT);
+	module->module.path = cursor_string(fields);
+	read_build_id(fields, &module->module.build_id);
+	module->perf_path = cursor_string(fields);
+	read_build_id(fields, &module->perf_id);
+}
+
+/*
+ * Each line is its number plus 1, its offset, and its file or "" for the one before. 0
+ * ends them.
+ */
+static void write_lines(struct buffer *out, const struct symbol *symbol)
+{
+	size_t start = out->size;
+	const char *file = "";
+
+	for (uint32_t i = 0; i < symbol->line_count; i++) {
+		const struct code_line *line = &symbol->lines[i];
+
+		if (out->size - start > LINES_LIMIT) {
+			/* Line 0 keeps the rest of the method from being put on the last line. */
+			buffer_uleb128(out, 1);
+			buffer_uleb128(out, line->offset);
+			buffer_u8(out, 0);
+			break;
+		}
+		buffer_uleb128(out, (uint64_t)line->line + 1);
+		buffer_uleb128(out, line->offset);
+		write_text(out, line->file && strcmp(line->file, file) != 0 ? line->file : NULL,
+			   4096);
+		file = line->file ?: file;
+	}
+	buffer_u8(out, 0);
+}
+
+void extension_write_symbol(struct record_buffer *records, uint32_t module,
+			    const struct symbol *symbol)
+{
+	size_t start = entry_begin(records, ENTRY_SYMBOL);
+	struct buffer *out = &records->bytes;
+
+	buffer_uleb128(out, module);
+	buffer_uleb128(out, symbol->offset);
+	buffer_uleb128(out, symbol->size);
+	write_text(out, symbol->name, TEXT_LIMIT);
+	write_text(out, symbol->variant, 256);
+	write_lines(out, symbol);
+	entry_end(records, start);
+}
+
+struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, struct symbol *symbol,
+				    code_line_vector *lines)
+{
+	const char *file = "";
+
+	*module = read_below(fields, UINT32_MAX);
+	*symbol = (struct symbol){ .offset = cursor_uleb128(fields) };
+	symbol->size = min_u64(cursor_uleb128(fields), UINT64_MAX - symbol->offset);
+	symbol->name = cursor_string(fields);
+	symbol->variant = read_optional_text(fields);
+	lines->count = 0;
+	for (uint64_t number; (number = cursor_uleb128(fields));) {
+		uint32_t offset = cursor_uleb128(fields);
+
+		file = read_optional_text(fields) ?: file;
+		TRY_ALLOC(vector_push(lines, (struct code_line){ offset, number - 1, file }));
+	}
+	symbol->lines = lines->items;
+	symbol->line_count = lines->count;
+	return NULL;
+}
+
+void extension_write_event(struct record_buffer *records, const struct event *event)
+{
+	size_t start = entry_begin(records, ENTRY_EVENT);
+	struct buffer *out = &records->bytes;
+
+	buffer_uleb128(out, event->time);
+	buffer_uleb128(out, (uint32_t)event->pid);
+	buffer_uleb128(out, (uint32_t)event->tid);
+	if (event->kind == EVENT_TALLY) {
+		buffer_uleb128(out, STORED_TALLY);
+		buffer_uleb128(out, event->tally.kind);
+		buffer_uleb128(out, event->tally.counter);
+		buffer_uleb128(out, event->tally.amount);
+	} else if (event->kind == EVENT_NOTICE) {
+		buffer_uleb128(out, STORED_NOTICE);
+		write_text(out, event->notice, TEXT_LIMIT);
+	} else {
+		uint32_t detail_size = min_u64(event->runtime.detail_size, DETAIL_LIMIT);
+
+		buffer_uleb128(out, STORED_RUNTIME);
+		buffer_uleb128(out, event->runtime.kind);
+		buffer_uleb128(out, event->runtime.duration);
+		buffer_uleb128(out, event->runtime.value);
+		write_text(out, event->runtime.name, TEXT_LIMIT);
+		buffer_uleb128(out, detail_size);
+		buffer_append(out, event->runtime.detail, detail_size);
+	}
+	entry_end(records, start);
+}
+
+bool extension_read_event(struct cursor *fields, struct event *event)
+{
+	*event = (struct event){ .cpu = UNKNOWN_CPU, .time = cursor_uleb128(fields) };
+	event->pid = (int)cursor_uleb128(fields);
+	event->tid = (int)cursor_uleb128(fields);
+	switch (cursor_uleb128(fields)) {
+	case STORED_TALLY: {
+		uint64_t kind = cursor_uleb128(fields);
+
+		event->kind = EVENT_TALLY;
+		event->tally.kind = kind;
+		event->tally.counter = cursor_uleb128(fields);
+		event->tally.amount = cursor_uleb128(fields);
+		return kind < TALLY_KIND_COUNT;
+	}
+	case STORED_NOTICE:
+		event->kind = EVENT_NOTICE;
+		event->notice = cursor_string(fields);
+		return true;
+	case STORED_RUNTIME:
+		event->kind = EVENT_RUNTIME;
+		event->runtime.kind = cursor_uleb128(fields);
+		event->runtime.duration = cursor_uleb128(fields);
+		event->runtime.value = cursor_uleb128(fields);
+		event->runtime.name = cursor_string(fields);
+		event->runtime.detail_size = read_below(fields, DETAIL_LIMIT + 1);
+		event->runtime.detail = cursor_bytes(fields, event->runtime.detail_size);
+		return true;
+	default:
+		return false;
+	}
+}
+
+void extension_write_end(struct record_buffer *records)
+{
+	entry_end(records, entry_begin(records, ENTRY_END));
+}
+
+uint32_t extension_open(const struct perf_event_header *record, struct cursor *entries)
+{
+	if (record->type != PERF_TOOL_EVENT_UPDATE)
+		return 0;
+	*entries = cursor_over(record + 1, record->size - sizeof(*record));
+	if (cursor_u64(entries) != SUBTYPE)
+		return 0;
+	cursor_u64(entries); /* the event that it pretends to update */
+	return cursor_u64(entries);
+}
+
+bool extension_next(struct cursor *entries, enum entry_kind *kind, struct cursor *fields)
+{
+	if (!cursor_remaining(entries))
+		return false;
+	*kind = cursor_u16(entries);
+	*fields = cursor_slice(entries, (uint64_t)cursor_u16(entries) - ENTRY_HEADER_SIZE);
+	return !entries->failed;
+}

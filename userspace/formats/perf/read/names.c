@@ -1,0 +1,109 @@
+#include "formats/perf/read/names.h"
+
+/* Keeps the ids of late names apart from those that the symbolizer gives out. */
+#define LATE_ID_BASE (UINT64_C(1) << 62)
+
+void perf_names_deinit(struct perf_names *names)
+{
+	hash_map_deinit(&names->modules);
+	hash_map_deinit(&names->roles);
+	vector_deinit(&names->lines);
+}
+
+struct error *perf_names_add_module(struct perf_names *names, struct cursor *fields)
+{
+	struct recorded_module recorded;
+
+	extension_read_module(fields, &recorded);
+	if (fields->failed || hash_map_get(&names->modules, recorded.number))
+		return NULL;
+	/* The files that hold methods for stock perf are all one module to us. */
+	struct module *module = recorded.role == ROLE_METHODS ? names->methods : NULL;
+
+	if (!module)
+		TRY(symbolizer_define_module(names->symbolizer, &recorded.module, &module));
+	if (recorded.role == ROLE_METHODS)
+		names->methods = module;
+
+	struct hash_entry *role = hash_map_insert(&names->roles, recorded.number);
+
+	TRY_ALLOC(role && hash_map_put(&names->modules, recorded.number, module));
+	role->number = recorded.role;
+	return NULL;
+}
+
+static bool has_role(const struct perf_names *names, uint32_t number, enum module_role role)
+{
+	const struct hash_entry *entry = hash_map_find(&names->roles, number);
+
+	return entry && entry->number == role;
+}
+
+/* Gives no module if the entry is damaged. */
+static struct error *read_symbol(struct perf_names *names, struct cursor *fields,
+				 struct module **module, struct symbol *symbol, bool *is_late)
+{
+	uint32_t number;
+
+	TRY(extension_read_symbol(fields, &number, symbol, &names->lines));
+	*module = fields->failed ? NULL : hash_map_get(&names->modules, number);
+	*is_late = has_role(names, number, ROLE_ANONYMOUS);
+	fields->failed = !*module;
+	return NULL;
+}
+
+struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields,
+				    struct sink *sink, uint64_t time)
+{
+	struct module *module;
+	struct symbol symbol;
+	bool is_late;
+
+	TRY(read_symbol(names, fields, &module, &symbol, &is_late));
+	if (!module || (is_late && names->knows_late_names))
+		return NULL;
+	TRY(symbolizer_define_symbol(names->symbolizer, module, &symbol));
+	if (!is_late)
+		return NULL;
+
+	struct event event = { .kind = EVENT_LATE_NAME,
+			       .cpu = UNKNOWN_CPU,
+			       .time = time,
+			       .late_name = { module, &symbol } };
+
+	symbol.id = LATE_ID_BASE + names->late_name_count++;
+	return sink_consume(sink, &event);
+}
+
+struct error *perf_names_add_late_symbol(struct perf_names *names, struct cursor *fields)
+{
+	struct module *module;
+	struct symbol symbol;
+	bool is_late;
+
+	TRY(read_symbol(names, fields, &module, &symbol, &is_late));
+	return module && is_late ? symbolizer_define_symbol(names->symbolizer, module, &symbol)
+				 : NULL;
+}
+
+struct error *perf_names_resolve(struct perf_names *names, uint32_t number,
+				 struct mapping_info *mapping, bool *is_needed)
+{
+	static const struct module nothing = { .path = "[unknown]",
+					       .unnamed_cause = UNNAMED_UNMAPPED };
+
+	*is_needed = !has_role(names, number, ROLE_TRUNCATED);
+	mapping->module = hash_map_get(&names->modules, number);
+	if (!number && strcmp(mapping->path, "//anon") == 0) {
+		if (!names->nothing)
+			TRY(symbolizer_define_module(names->symbolizer, &nothing, &names->nothing));
+		mapping->module = names->nothing;
+	}
+	if (mapping->module) {
+		mapping->path = mapping->module->path;
+		mapping->build_id = mapping->module->build_id;
+		if (mapping->module->kind == MODULE_KERNEL)
+			mapping->offset = mapping->start;
+	}
+	return NULL;
+}

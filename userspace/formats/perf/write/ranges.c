@@ -1,0 +1,65 @@
+#include "formats/perf/write/ranges.h"
+
+#include <string.h>
+
+/* The index of the first range that ends after `address`. */
+static size_t search(const struct perf_ranges *ranges, uint64_t address)
+{
+	size_t low = 0;
+
+	for (size_t high = ranges->ranges.count; low < high;) {
+		size_t middle = low + (high - low) / 2;
+
+		if (ranges->ranges.items[middle].end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static bool holds(const struct perf_ranges *ranges, size_t index, uint64_t address)
+{
+	return index < ranges->ranges.count && ranges->ranges.items[index].start <= address &&
+	       address < ranges->ranges.items[index].end;
+}
+
+const struct perf_range *perf_ranges_find(struct perf_ranges *ranges, uint64_t address)
+{
+	if (!holds(ranges, ranges->last_found, address)) {
+		ranges->last_found = search(ranges, address);
+		if (!holds(ranges, ranges->last_found, address))
+			return NULL;
+	}
+	return &ranges->ranges.items[ranges->last_found];
+}
+
+bool perf_ranges_insert(struct perf_ranges *ranges, uint64_t address, struct perf_range *range)
+{
+	if (!vector_reserve(&ranges->ranges, ranges->ranges.count + 2))
+		return false;
+	struct perf_range *items = ranges->ranges.items;
+	size_t index = search(ranges, address);
+	size_t next = index + holds(ranges, index, address);
+	struct perf_range pieces[3];
+	size_t count = 0;
+
+	if (index > 0)
+		range->start = max_u64(range->start, items[index - 1].end);
+	if (next < ranges->ranges.count)
+		range->end = min_u64(range->end, items[next].start);
+	if (next > index && items[index].start < range->start) {
+		pieces[count] = items[index];
+		pieces[count++].end = range->start;
+	}
+	pieces[count++] = *range;
+	if (next > index && items[index].end > range->end) {
+		pieces[count] = items[index];
+		pieces[count++].start = range->end;
+	}
+	memmove(items + index + count, items + next,
+		(ranges->ranges.count - next) * sizeof(*items));
+	memcpy(items + index, pieces, count * sizeof(*items));
+	ranges->ranges.count += index + count - next;
+	return true;
+}

@@ -1,0 +1,31 @@
+/*
+ * Writes the task and mapping records that a sample needs before it. It tracks what a reader of the
+ * records so far believes, and corrects that only where a sample would be misread. Forgetting is
+ * always safe: a forgotten process is announced afresh, with an empty address space.
+ */
+#pragma once
+
+#include "formats/perf/cache/catalog.h"
+
+/* Zero it, then set the first two fields. */
+struct side_band {
+	struct record_buffer *records;
+	struct catalog *catalog;
+
+	struct hash_map processes;
+	struct hash_map kernel_mappings; /* by mapping id */
+	struct hash_map kernel_programs; /* a symbol id by address */
+	struct hash_map cgroups;
+};
+
+/* Forgets everything, which leaves it ready for use. */
+void side_band_deinit(struct side_band *side_band);
+
+struct error *side_band_prepare(struct side_band *side_band, const struct event *event);
+void side_band_exit(struct side_band *side_band, const struct event *exit);
+/* Forgets processes that have exited or long been idle. */
+void side_band_sweep(struct side_band *side_band, uint64_t now);
+
+/* Ends a record of one of the kernel's types with its sample id. */
+void side_band_end_record(struct record_buffer *records, const struct event *event,
+			  uint32_t counter, uint32_t module);

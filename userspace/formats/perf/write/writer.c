@@ -1,0 +1,266 @@
+#include "formats/perf/write/writer.h"
+
+#include "common/clock.h"
+#include "formats/perf/write/output.h"
+#include "formats/perf/write/side_band.h"
+
+#define ROUND_INTERVAL (500 * MILLISECOND)
+#define FLUSH_SIZE (1 << 20)
+#define DEEPEST_STACK 7000 /* keeps a sample within a compressed chunk */
+
+struct writer {
+	struct sink sink;
+	struct perf_data_writer_options options;
+	const struct stream_info *info;
+	struct perf_output output;
+	struct catalog catalog;
+	struct side_band side_band;
+	struct record_buffer
+		definitions; /* timeless, so they go ahead of the records in one piece */
+	struct record_buffer records;
+	uint64_t totals[MAX_COUNTERS];
+	uint64_t round_time;
+	bool has_open_round;
+};
+
+static struct error *flush(struct writer *writer, bool ends_round)
+{
+	catalog_publish(&writer->catalog);
+	TRY(perf_output_stage(&writer->output, &writer->definitions));
+	TRY(perf_output_stage(&writer->output, &writer->records));
+	if (ends_round)
+		perf_output_end_round(&writer->output);
+	writer->has_open_round = !ends_round;
+	return perf_output_commit(&writer->output);
+}
+
+/* perf takes each counter's period as the growth of its running total. */
+static void write_totals(struct writer *writer, const struct sample *sample, struct buffer *out)
+{
+	uint32_t count =
+		min_u64(sample->group_size ?: 1, writer->info->counter_count - sample->counter);
+
+	buffer_u64(out, count);
+	for (uint32_t i = 0; i < count; i++) {
+		uint32_t counter = sample->counter + i;
+
+		writer->totals[counter] += i ? sample->group_periods[i] : sample->period;
+		buffer_u64(out, writer->totals[counter]);
+		buffer_u64(out, counter_sample_id(counter));
+	}
+}
+
+static void write_callchain(const struct sample *sample, struct buffer *out)
+{
+	uint32_t user_depth = sample->depth - sample->kernel_depth;
+	bool is_truncated = sample->truncation != TRUNCATION_NONE;
+	bool has_user_part = user_depth || is_truncated;
+
+	buffer_u64(out, sample->depth + (sample->kernel_depth > 0) + has_user_part + is_truncated);
+	if (sample->kernel_depth) {
+		buffer_u64(out, PERF_CONTEXT_KERNEL);
+		buffer_append(out, sample->addresses, sample->kernel_depth * sizeof(uint64_t));
+	}
+	if (has_user_part)
+		buffer_u64(out, PERF_CONTEXT_USER);
+	if (user_depth)
+		buffer_append(out, sample->addresses + sample->kernel_depth,
+			      user_depth * sizeof(uint64_t));
+	if (is_truncated)
+		buffer_u64(out, TRUNCATED_ADDRESS);
+}
+
+static void write_sample(struct writer *writer, const struct event *event)
+{
+	const struct sample *sample = &event->sample;
+	uint64_t type = writer->output.attrs[sample->counter].sample_type;
+	bool is_kernel =
+		sample->depth ? sample->kernel_depth : sample->flags & SAMPLE_IN_KERNEL_MODE;
+	uint16_t misc = (is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER) |
+			(sample->flags & SAMPLE_EXACT_ADDRESS ? PERF_RECORD_MISC_EXACT_IP : 0);
+	struct buffer *out = record_begin(&writer->records, PERF_RECORD_SAMPLE, misc);
+	uint32_t flags = sample->flags;
+
+	for (uint32_t i = 0; i < sample->depth; i++)
+		flags |= sample->frames[i].is_ambiguous ? SAMPLE_AMBIGUOUS : 0;
+	buffer_u64(out, counter_sample_id(sample->counter));
+	buffer_u64(out, sample->depth ? sample->addresses[0] : 0);
+	buffer_u32(out, event->pid);
+	buffer_u32(out, event->tid);
+	buffer_u64(out, event->time);
+	if (type & PERF_SAMPLE_ADDR)
+		buffer_u64(out, sample->data_address);
+	buffer_u32(out, event->cpu);
+	buffer_u32(out, (flags & EXTENSION_FLAG_MASK) | sample->truncation
+								<< EXTENSION_TRUNCATION_SHIFT);
+	buffer_u64(out, sample->period);
+	if (type & PERF_SAMPLE_READ)
+		write_totals(writer, sample, out);
+	write_callchain(sample, out);
+	buffer_u64(out, sample->cgroup_id);
+	record_end(&writer->records);
+}
+
+/* Cuts a stack that a record cannot hold, or at an address that would read as a context marker. */
+static void limit_depth(struct sample *sample)
+{
+	uint32_t depth = 0;
+
+	while (depth < sample->depth && depth < DEEPEST_STACK &&
+	       sample->addresses[depth] < PERF_CONTEXT_MAX)
+		depth++;
+	if (depth == sample->depth)
+		return;
+	sample->truncation = depth == DEEPEST_STACK ? TRUNCATION_DEPTH : TRUNCATION_BAD_FRAME;
+	sample->depth = depth;
+	sample->kernel_depth = min_u64(sample->kernel_depth, depth);
+}
+
+static struct error *add_sample(struct writer *writer, struct event event)
+{
+	if (catalog_is_full(&writer->catalog)) {
+		side_band_deinit(&writer->side_band);
+		catalog_reset(&writer->catalog);
+	}
+	limit_depth(&event.sample);
+	TRY(side_band_prepare(&writer->side_band, &event));
+	write_sample(writer, &event);
+	return NULL;
+}
+
+static struct error *add_late_name(struct writer *writer, const struct event *event)
+{
+	struct catalog_module *module =
+		hash_map_get(&writer->catalog.by_module_id, event->late_name.module->id);
+
+	if (!module)
+		return NULL;
+	TRY(perf_output_flag_late_names(&writer->output));
+	return catalog_add_symbol(&writer->catalog, module, event->late_name.symbol);
+}
+
+static void add_tally(struct writer *writer, const struct event *event)
+{
+	const struct tally *tally = &event->tally;
+
+	extension_write_event(&writer->records, event);
+	if (tally->kind != TALLY_LOST_IN_RING && tally->kind != TALLY_LOST_IN_QUEUE &&
+	    tally->kind != TALLY_LOST_UNWRITTEN)
+		return;
+	/* So that stock perf tells of the loss too. */
+	buffer_u64(record_begin(&writer->records, PERF_RECORD_LOST_SAMPLES, 0), tally->amount);
+	side_band_end_record(&writer->records, event,
+			     tally->counter < writer->info->counter_count ? tally->counter : 0, 0);
+}
+
+static struct error *reach_time(struct writer *writer, uint64_t time)
+{
+	if (time < writer->round_time + ROUND_INTERVAL)
+		return NULL;
+	writer->round_time = time;
+	side_band_sweep(&writer->side_band, time);
+	if (!writer->has_open_round && !writer->records.bytes.size &&
+	    !writer->definitions.bytes.size)
+		return NULL;
+	return flush(writer, true);
+}
+
+static struct error *add_event(struct writer *writer, const struct event *event)
+{
+	switch (event->kind) {
+	case EVENT_SAMPLE:
+		return add_sample(writer, *event);
+	case EVENT_EXIT:
+		side_band_exit(&writer->side_band, event);
+		return NULL;
+	case EVENT_MAPPING:
+		return catalog_note_mapping(&writer->catalog, &event->mapping);
+	case EVENT_LATE_NAME:
+		return add_late_name(writer, event);
+	case EVENT_TALLY:
+		add_tally(writer, event);
+		return NULL;
+	case EVENT_NOTICE:
+	case EVENT_RUNTIME:
+		extension_write_event(&writer->records, event);
+		return NULL;
+	case EVENT_ROUND:
+		return reach_time(writer, event->time);
+	default:
+		return NULL;
+	}
+}
+
+static struct error *writer_consume(struct sink *sink, struct event *event)
+{
+	struct writer *writer = container_of(sink, struct writer, sink);
+
+	TRY(add_event(writer, event));
+	if (writer->records.bytes.size + writer->definitions.bytes.size >= FLUSH_SIZE)
+		return flush(writer, false);
+	return NULL;
+}
+
+static struct error *writer_begin(struct sink *sink, const struct stream_info *info)
+{
+	struct writer *writer = container_of(sink, struct writer, sink);
+
+	writer->info = info;
+	writer->catalog.cache.arch = info->arch;
+	return perf_output_begin(&writer->output, info);
+}
+
+static struct error *writer_finish(struct sink *sink)
+{
+	struct writer *writer = container_of(sink, struct writer, sink);
+
+	side_band_deinit(&writer->side_band);
+	catalog_reset(&writer->catalog);
+	extension_write_end(&writer->records);
+	writer->output.features.build_ids = &writer->catalog.build_ids;
+	return flush(writer, true);
+}
+
+static void writer_destroy(struct sink *sink)
+{
+	struct writer *writer = container_of(sink, struct writer, sink);
+
+	side_band_deinit(&writer->side_band);
+	catalog_deinit(&writer->catalog);
+	perf_output_deinit(&writer->output);
+	buffer_deinit(&writer->definitions.bytes);
+	buffer_deinit(&writer->records.bytes);
+	free(writer);
+}
+
+struct error *perf_data_writer_create(const struct perf_data_writer_options *options,
+				      struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.begin = writer_begin,
+		.consume = writer_consume,
+		.finish = writer_finish,
+		.destroy = writer_destroy,
+	};
+	struct writer *writer = malloc(sizeof(*writer));
+
+	TRY_ALLOC(writer);
+	*writer = (struct writer){
+		.sink.operations = &operations,
+		.options = *options,
+		.output.options = &writer->options,
+		.catalog = {
+			.logger = options->logger,
+			.cache = { .folder = options->build_id_cache, .owner = options->cache_owner },
+			.entries = &writer->definitions,
+		},
+		.side_band = { .records = &writer->records, .catalog = &writer->catalog },
+	};
+	*out = &writer->sink;
+	return NULL;
+}
+
+uint64_t perf_data_writer_size(const struct sink *writer)
+{
+	return container_of(writer, const struct writer, sink)->output.size;
+}

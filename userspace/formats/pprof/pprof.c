@@ -1,0 +1,430 @@
+#include "formats/pprof/pprof.h"
+
+#define ZLIB_CONST
+#include <limits.h>
+#include <zlib.h>
+
+#include "common/text.h"
+#include "formats/exporter.h"
+#include "formats/protobuf.h"
+
+#define PAGE_SIZE_IN_MAPPINGS 4096
+
+/* The entries with one stack and one context, which make one pprof sample. */
+struct run {
+	const struct profile_entry *const *entries;
+	size_t count;
+};
+
+struct extent {
+	uint32_t module;
+	uint64_t lowest;
+	uint64_t highest;
+	bool has_lines;
+};
+
+/* One part. It holds only the tables' rows that its samples use. Failure is sticky, in `out`. */
+struct encoder {
+	const struct view *view;
+	const struct pprof_options *options;
+	struct buffer out;
+	struct buffer sample;
+	struct buffer list;
+	struct buffer message;
+	struct buffer nested;
+	struct buffer text;
+	struct intern_table strings;
+	struct intern_table functions;
+	struct intern_table locations;
+	struct intern_table modules;
+	VECTOR(struct extent) extents; /* for each of the modules */
+};
+
+static void encoder_deinit(struct encoder *encoder)
+{
+	buffer_deinit(&encoder->out);
+	buffer_deinit(&encoder->sample);
+	buffer_deinit(&encoder->list);
+	buffer_deinit(&encoder->message);
+	buffer_deinit(&encoder->nested);
+	buffer_deinit(&encoder->text);
+	intern_table_deinit(&encoder->strings);
+	intern_table_deinit(&encoder->functions);
+	intern_table_deinit(&encoder->locations);
+	intern_table_deinit(&encoder->modules);
+	vector_deinit(&encoder->extents);
+}
+
+/* Sets the key's id, counted from 1, and returns whether it is new. */
+static bool is_new(struct encoder *encoder, struct intern_table *table, const void *key,
+		   size_t size, uint32_t *id)
+{
+	size_t count = table->values.count;
+
+	*id = intern(table, key, size) + 1;
+	encoder->out.failed |= !*id;
+	return table->values.count > count;
+}
+
+/* Protobuf strings must be UTF-8, and pprof prints them as they are. */
+static uint32_t add_string(struct encoder *encoder, const char *raw)
+{
+	struct buffer *text = &encoder->text;
+	uint32_t id;
+
+	text->size = 0;
+	text_append_printable(text, raw);
+	encoder->out.failed |= text->failed;
+	if (is_new(encoder, &encoder->strings, text->data, text->size, &id))
+		wire_bytes(&encoder->out, PROFILE_STRING_TABLE, text->data, text->size);
+	return id - 1;
+}
+
+static uint32_t add_profile_string(struct encoder *encoder, uint32_t id)
+{
+	return add_string(encoder, profile_string(encoder->view->profile, id));
+}
+
+static uint32_t add_function(struct encoder *encoder, const struct profile_location *location)
+{
+	uint32_t name = profile_function(encoder->view->profile, location->function)->name;
+	uint32_t key[] = { name, location->file };
+	uint32_t id;
+
+	if (!is_new(encoder, &encoder->functions, key, sizeof(key), &id))
+		return id;
+	/* With a system name that is the same, pprof would strip parameters and type arguments. */
+	wire_number(&encoder->nested, FUNCTION_ID, id);
+	wire_number(&encoder->nested, FUNCTION_NAME, add_profile_string(encoder, name));
+	wire_number(&encoder->nested, FUNCTION_FILENAME,
+		    add_profile_string(encoder, location->file));
+	wire_nest(&encoder->out, PROFILE_FUNCTION, &encoder->nested);
+	return id;
+}
+
+static uint32_t add_mapping(struct encoder *encoder, uint32_t module,
+			    const struct profile_location *location)
+{
+	uint32_t id;
+
+	if (is_new(encoder, &encoder->modules, &module, sizeof(module), &id) &&
+	    !vector_push(&encoder->extents, (struct extent){ module, UINT64_MAX, 0, false }))
+		encoder->out.failed = true;
+	if (encoder->out.failed)
+		return 0;
+	struct extent *extent = &encoder->extents.items[id - 1];
+
+	extent->lowest = min_u64(extent->lowest, location->offset);
+	extent->highest = max_u64(extent->highest, location->offset);
+	extent->has_lines |= location->file != 0;
+	return id;
+}
+
+/* A pprof location is an address: the calls inlined there, then the function that holds them. */
+static uint32_t add_location(struct encoder *encoder, const uint32_t *locations, size_t count)
+{
+	const struct profile *profile = encoder->view->profile;
+	const struct profile_location *outer = &profile->locations.items[locations[count - 1]];
+	uint32_t module = profile_function(profile, outer->function)->module;
+	struct buffer *message = &encoder->message;
+	uint32_t id;
+
+	if (!is_new(encoder, &encoder->locations, locations, count * sizeof(*locations), &id))
+		return id;
+	wire_number(message, LOCATION_ID, id);
+	if (module != PROFILE_TRUNCATED) {
+		wire_number(message, LOCATION_MAPPING_ID, add_mapping(encoder, module, outer));
+		wire_number(message, LOCATION_ADDRESS,
+			    outer->offset + profile->modules.items[module].bias);
+	}
+	for (size_t i = 0; i < count; i++) {
+		const struct profile_location *location = &profile->locations.items[locations[i]];
+		uint32_t function = add_function(encoder, location);
+
+		wire_number(&encoder->nested, LINE_FUNCTION_ID, function);
+		wire_number(&encoder->nested, LINE_LINE, location->line);
+		wire_nest(message, LOCATION_LINE, &encoder->nested);
+	}
+	wire_nest(&encoder->out, PROFILE_LOCATION, message);
+	return id;
+}
+
+static void add_stack(struct encoder *encoder, struct profile_stack stack)
+{
+	const struct profile *profile = encoder->view->profile;
+	size_t limit = encoder->options->max_depth;
+	size_t first = 0;
+	size_t written = 0;
+
+	for (size_t i = 0; i < stack.depth; i++) {
+		if (profile->locations.items[stack.locations[i]].is_inlined)
+			continue;
+		if (++written == limit && i + 1 < stack.depth) {
+			buffer_uleb128(&encoder->list,
+				       add_location(encoder, &(uint32_t){ PROFILE_TRUNCATED }, 1));
+			break;
+		}
+		buffer_uleb128(&encoder->list,
+			       add_location(encoder, stack.locations + first, i + 1 - first));
+		first = i + 1;
+	}
+	wire_nest(&encoder->sample, SAMPLE_LOCATION_ID, &encoder->list);
+}
+
+static void add_label(struct encoder *encoder, const char *key, const char *value)
+{
+	if (!*value)
+		return;
+	wire_number(&encoder->nested, LABEL_KEY, add_string(encoder, key));
+	wire_number(&encoder->nested, LABEL_STRING, add_string(encoder, value));
+	wire_nest(&encoder->sample, SAMPLE_LABEL, &encoder->nested);
+}
+
+/* As text, since pprof drops a numeric label of 0 and gives the others units. */
+static void add_id_label(struct encoder *encoder, const char *key, int id)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), "%d", id);
+	add_label(encoder, key, id < 0 ? "" : text);
+}
+
+static void add_labels(struct encoder *encoder, const struct profile_context *context)
+{
+	const struct profile *profile = encoder->view->profile;
+
+	add_label(encoder, "comm", profile_string(profile, context->thread_name));
+	add_label(encoder, "process", profile_string(profile, context->process_name));
+	add_label(encoder, "cgroup", profile_string(profile, context->cgroup));
+	add_label(encoder, "container", profile_string(profile, context->container));
+	add_id_label(encoder, "pid", context->pid);
+	add_id_label(encoder, "tid", context->tid);
+	add_id_label(encoder, "cpu", context->cpu);
+}
+
+static void add_sample(struct encoder *encoder, const struct run *run)
+{
+	const struct view *view = encoder->view;
+
+	add_stack(encoder, profile_stack(view->profile, run->entries[0]->stack));
+	for (const struct column *column = view->columns;
+	     column < view->columns + view->column_count; column++) {
+		struct amount sum = {};
+
+		for (size_t i = 0; i < run->count; i++)
+			amount_add(&sum, view_amount(view, column, run->entries[i]->event,
+						     run->entries[i]->amount));
+		buffer_uleb128(&encoder->list, sum.samples);
+		buffer_uleb128(&encoder->list, min_u64(sum.period, INT64_MAX));
+	}
+	wire_nest(&encoder->sample, SAMPLE_VALUE, &encoder->list);
+	if (!encoder->options->omits_labels)
+		add_labels(encoder, profile_context(view->profile, run->entries[0]->context));
+	wire_nest(&encoder->out, PROFILE_SAMPLE, &encoder->sample);
+}
+
+static bool is_program(const struct profile *profile, uint32_t module)
+{
+	const char *path = profile_string(profile, profile->modules.items[module].path);
+
+	return profile->modules.items[module].kind == MODULE_NATIVE && path[0] == '/' &&
+	       !strstr(text_base_name(path), ".so");
+}
+
+/* pprof takes the first mapping for the program, and titles its views with it. */
+static void add_program(struct encoder *encoder, const struct run *runs, size_t count)
+{
+	const struct profile *profile = encoder->view->profile;
+
+	for (size_t run = 0; run < count; run++) {
+		struct profile_stack stack = profile_stack(profile, runs[run].entries[0]->stack);
+
+		for (size_t i = stack.depth; i-- > 0;) {
+			const struct profile_location *location =
+				&profile->locations.items[stack.locations[i]];
+			uint32_t module = profile_function(profile, location->function)->module;
+
+			if (is_program(profile, module)) {
+				add_mapping(encoder, module, location);
+				return;
+			}
+		}
+	}
+}
+
+static void write_mapping(struct encoder *encoder, uint32_t id, const struct extent *extent)
+{
+	const struct profile *profile = encoder->view->profile;
+	const struct profile_module *module = &profile->modules.items[extent->module];
+	uint64_t offset = extent->lowest & -(uint64_t)PAGE_SIZE_IN_MAPPINGS;
+	struct buffer *message = &encoder->message;
+	char build_id[2 * BUILD_ID_MAX + 1] = "";
+
+	for (size_t i = 0; i < min_u64(module->build_id.size, BUILD_ID_MAX); i++)
+		snprintf(build_id + 2 * i, 3, "%02x", module->build_id.bytes[i]);
+	wire_number(message, MAPPING_ID, id);
+	wire_number(message, MAPPING_MEMORY_START, module->bias + offset);
+	wire_number(message, MAPPING_MEMORY_LIMIT,
+		    module->bias + align_up(extent->highest + 1, PAGE_SIZE_IN_MAPPINGS));
+	wire_number(message, MAPPING_FILE_OFFSET, offset);
+	wire_number(message, MAPPING_FILENAME, add_profile_string(encoder, module->path));
+	wire_number(message, MAPPING_BUILD_ID, add_string(encoder, build_id));
+	wire_number(message, MAPPING_HAS_FUNCTIONS, true);
+	wire_number(message, MAPPING_HAS_FILENAMES, extent->has_lines);
+	wire_number(message, MAPPING_HAS_LINE_NUMBERS, extent->has_lines);
+	wire_number(message, MAPPING_HAS_INLINE_FRAMES,
+		    extent->has_lines && profile->options.detail & DETAIL_INLINES);
+	wire_nest(&encoder->out, PROFILE_MAPPING, message);
+}
+
+static uint32_t add_value_type(struct encoder *encoder, unsigned field, const char *type,
+			       bool is_time)
+{
+	uint32_t name = add_string(encoder, type);
+
+	wire_number(&encoder->message, VALUE_TYPE_TYPE, name);
+	wire_number(&encoder->message, VALUE_TYPE_UNIT,
+		    add_string(encoder, is_time ? "nanoseconds" : "count"));
+	wire_nest(&encoder->out, field, &encoder->message);
+	return name;
+}
+
+static void add_header(struct encoder *encoder)
+{
+	const struct view *view = encoder->view;
+	const struct profile *profile = view->profile;
+	const struct column *first = view->columns;
+
+	add_string(encoder, "");
+	for (const struct column *column = first; column < first + view->column_count; column++) {
+		char name[sizeof(column->name) + sizeof("_samples")] = "samples";
+
+		if (view->column_count > 1 || strcmp(column->name, name) == 0)
+			snprintf(name, sizeof(name), "%.*s_samples", (int)sizeof(column->name),
+				 column->name);
+		uint32_t samples = add_value_type(encoder, PROFILE_SAMPLE_TYPE, name, false);
+		uint32_t periods =
+			add_value_type(encoder, PROFILE_SAMPLE_TYPE, column->name, column->is_time);
+
+		if (column == first)
+			wire_number(&encoder->out, PROFILE_DEFAULT_SAMPLE_TYPE,
+				    view->counts_samples ? samples : periods);
+	}
+	add_value_type(encoder, PROFILE_PERIOD_TYPE, first->name, first->is_time);
+	wire_number(&encoder->out, PROFILE_PERIOD,
+		    first->amount.period / max_u64(first->amount.samples, 1));
+	wire_number(&encoder->out, PROFILE_TIME_NANOS,
+		    profile->has_wall_time ? profile->first_time : 0);
+	wire_number(&encoder->out, PROFILE_DURATION_NANOS,
+		    profile->last_time - profile->first_time);
+	if (first->first->info.is_wall_clock)
+		wire_number(&encoder->out, PROFILE_COMMENT,
+			    add_string(encoder, "Samples are wall-clock time, running or not."));
+}
+
+struct error *pprof_compress(const struct buffer *plain, struct buffer *out)
+{
+	z_stream stream = { .next_in = plain->data, .avail_in = plain->size };
+
+	if (plain->size > INT_MAX)
+		return error_create(
+			"the profile exceeds protobuf's limit of 2 GiB; choose fewer samples");
+	TRY_ALLOC(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS, 8,
+			       Z_DEFAULT_STRATEGY) == Z_OK);
+	stream.avail_out = deflateBound(&stream, plain->size);
+	stream.next_out = buffer_extend(out, stream.avail_out);
+	bool is_whole = stream.next_out && deflate(&stream, Z_FINISH) == Z_STREAM_END;
+
+	out->size = stream.total_out;
+	deflateEnd(&stream);
+	return is_whole ? NULL : error_no_memory();
+}
+
+/* Emits a part with as many of the runs as fit, and says how many that was. */
+static struct error *encode_part(const struct view *view, const struct pprof_options *options,
+				 const struct run *runs, size_t *count)
+{
+	CLEANUP(buffer_deinit) struct buffer gzipped = {};
+
+	for (;;) {
+		CLEANUP(encoder_deinit)
+		struct encoder encoder = { .view = view, .options = options };
+
+		add_header(&encoder);
+		add_program(&encoder, runs, *count);
+		for (size_t i = 0; i < *count; i++)
+			add_sample(&encoder, &runs[i]);
+		for (size_t i = 0; i < encoder.extents.count; i++)
+			write_mapping(&encoder, i + 1, &encoder.extents.items[i]);
+		TRY_ALLOC(!encoder.out.failed);
+		if (!options->max_size || encoder.out.size <= options->max_size || *count <= 1) {
+			TRY(pprof_compress(&encoder.out, &gzipped));
+			return options->emit(options->context, &gzipped, *count);
+		}
+		*count /= 2;
+	}
+}
+
+static int compare_entries(const void *first, const void *second)
+{
+	const struct profile_entry *a = *(const struct profile_entry *const *)first;
+	const struct profile_entry *b = *(const struct profile_entry *const *)second;
+
+	return a->context != b->context ? compare_u64(a->context, b->context)
+					: compare_u64(a->stack, b->stack);
+}
+
+struct error *pprof_encode(const struct view *view, const struct pprof_options *options)
+{
+	CLEANUP(vector_deinit) VECTOR(const struct profile_entry *) entries = {};
+	CLEANUP(vector_deinit) VECTOR(struct run) runs = {};
+	const struct profile *profile = view->profile;
+	uint64_t events = 0;
+
+	for (size_t i = 0; i < view->column_count; i++)
+		events |= view->columns[i].events;
+	vector_for_each(entry, &profile->entries) {
+		if (entry->amount.samples && events >> entry->event & 1 &&
+		    (!options->selects ||
+		     options->selects(options->context, profile_context(profile, entry->context))))
+			TRY_ALLOC(vector_push(&entries, entry));
+	}
+	if (!entries.count)
+		return encode_part(view, options, NULL, &(size_t){ 0 });
+	qsort(entries.items, entries.count, sizeof(*entries.items), compare_entries);
+	vector_for_each(entry, &entries) {
+		if (!runs.count || compare_entries(entry - 1, entry))
+			TRY_ALLOC(vector_push(&runs, (struct run){ entry, 0 }));
+		runs.items[runs.count - 1].count++;
+	}
+	size_t count = options->max_stacks ? options->max_stacks : runs.count;
+
+	for (size_t done = 0; done < runs.count; done += count) {
+		count = min_u64(count, runs.count - done);
+		TRY(encode_part(view, options, runs.items + done, &count));
+	}
+	return NULL;
+}
+
+static struct error *write_part(void *out, const struct buffer *gzipped, size_t stack_count)
+{
+	(void)stack_count;
+	fwrite(gzipped->data, 1, gzipped->size, out);
+	return NULL;
+}
+
+static struct error *write_pprof(const struct view *view, const struct export_options *options,
+				 FILE *out)
+{
+	(void)options;
+	return pprof_encode(view, &(struct pprof_options){ .emit = write_part, .context = out });
+}
+
+const struct exporter pprof_exporter = {
+	.name = "pprof",
+	.extensions =
+		(const char *const[]){ ".pprof", ".pprof.gz", ".pb.gz", ".pb", ".prof", NULL },
+	.is_binary = true,
+	.detail = DETAIL_THREAD | DETAIL_CGROUP | DETAIL_LINES | DETAIL_INLINES,
+	.write = write_pprof,
+};

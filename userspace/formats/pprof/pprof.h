@@ -1,0 +1,26 @@
+/* pprof's profile.proto, gzipped, in memory. */
+#pragma once
+
+#include "profile/view/view.h"
+
+/* Zeros and NULLs mean all of the view in one part. */
+struct pprof_options {
+	/* Chooses the samples to include, such as those of one service. */
+	bool (*selects)(void *context, const struct profile_context *candidate);
+	/* A view with more than these is split into parts, each a whole profile. */
+	size_t max_stacks;
+	size_t max_size;   /* bytes before compression; one stack alone may exceed it */
+	size_t max_depth;  /* deeper stacks keep their leaves and end in [truncated]; at least 2 */
+	bool omits_labels; /* for a server that takes them with the request */
+	/* Takes each part, which holds until it returns. It is called at least once. */
+	struct error *(*emit)(void *context, const struct buffer *gzipped, size_t stack_count);
+	void *context;
+};
+
+/*
+ * Each column gives two sample types: its samples, and its periods under the column's name. The
+ * labels are whichever of comm, process, pid, tid, cpu, cgroup and container the profile kept.
+ */
+struct error *pprof_encode(const struct view *view, const struct pprof_options *options);
+/* Gzips into an empty buffer. */
+struct error *pprof_compress(const struct buffer *plain, struct buffer *out);

@@ -1,0 +1,191 @@
+#include "formats/text/page.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+
+#define ELLIPSIS "..."
+
+void page_deinit(struct page *page)
+{
+	buffer_deinit(&page->raw);
+	buffer_deinit(&page->printable);
+}
+
+/* wcwidth() would need a UTF-8 locale. This knows the large runs of wide characters. */
+static size_t character_width(uint32_t c)
+{
+	bool is_wide = (c >= 0x1100 && c <= 0x115f) || (c >= 0x2e80 && c <= 0xa4cf) ||
+		       (c >= 0xac00 && c <= 0xd7a3) || (c >= 0xf900 && c <= 0xfaff) ||
+		       (c >= 0xff01 && c <= 0xff60) || (c >= 0x1f300 && c <= 0x3fffd);
+
+	return 1 + is_wide;
+}
+
+/* How many bytes of valid text fit in `room` columns, and how many columns they take. */
+static size_t fit(const char *text, size_t room, size_t *width)
+{
+	size_t size = 0;
+
+	for (*width = 0; text[size];) {
+		uint32_t code_point;
+		size_t length = max_u64(text_decode_utf8(text + size, &code_point), 1);
+
+		if (*width + character_width(code_point) > room)
+			break;
+		*width += character_width(code_point);
+		size += length;
+	}
+	return size;
+}
+
+static const char *escape(struct page *page, const char *text)
+{
+	page->printable.size = 0;
+	text_append_printable(&page->printable, text);
+	return page->printable.failed ? "" : (const char *)page->printable.data;
+}
+
+size_t page_measure(struct page *page, const char *text)
+{
+	size_t width;
+
+	fit(escape(page, text), SIZE_MAX, &width);
+	return width;
+}
+
+static void put(struct page *page, enum style style, size_t room, const char *raw)
+{
+	static const char *const codes[] = {
+		[STYLE_HEADING] = "1", [STYLE_FAINT] = "2",   [STYLE_HOT] = "31",
+		[STYLE_WARM] = "32",   [STYLE_KERNEL] = "33", [STYLE_MANAGED] = "36",
+	};
+	const char *text = escape(page, raw);
+	size_t limit = page->options->width;
+	size_t width;
+
+	if (limit)
+		room = min_u64(room, limit - min_u64(limit, page->column));
+	size_t size = fit(text, room, &width);
+	size_t dots = text[size] ? min_u64(strlen(ELLIPSIS), room) : 0;
+	bool has_color = page->options->has_color && style != STYLE_PLAIN;
+
+	if (dots)
+		size = fit(text, room - dots, &width);
+	if (has_color)
+		fprintf(page->out, "\033[%sm", codes[style]);
+	fwrite(text, 1, size, page->out);
+	fwrite(ELLIPSIS, 1, dots, page->out);
+	if (has_color)
+		fputs("\033[m", page->out);
+	page->column += width + dots;
+}
+
+void page_print(struct page *page, enum style style, const char *format, ...)
+{
+	cleanup_free char *text = NULL;
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (vasprintf(&text, format, arguments) < 0) {
+		text = NULL;
+		page->printable.failed = true;
+	}
+	va_end(arguments);
+	put(page, style, SIZE_MAX, text ? text : "");
+}
+
+void page_cell(struct page *page, enum style style, size_t width, const char *text)
+{
+	size_t end = page->column + width;
+
+	put(page, style, width, text);
+	if (page->options->width)
+		end = min_u64(end, page->options->width);
+	for (; page->column < end; page->column++)
+		putc(' ', page->out);
+}
+
+void page_percent(struct page *page, int width, double percent)
+{
+	enum style style = percent >= 5 ? STYLE_HOT : percent >= 0.5 ? STYLE_WARM : STYLE_PLAIN;
+
+	page_print(page, style, "%*.2f%%", width - 1, percent);
+}
+
+void page_end_line(struct page *page)
+{
+	putc('\n', page->out);
+	page->column = 0;
+}
+
+struct error *page_finish(const struct page *page)
+{
+	return page->raw.failed || page->printable.failed ? error_no_memory() : NULL;
+}
+
+enum style function_style(const struct profile *profile, const struct profile_function *function)
+{
+	switch (profile->modules.items[function->module].kind) {
+	case MODULE_KERNEL:
+		return STYLE_KERNEL;
+	case MODULE_JIT:
+		return STYLE_MANAGED;
+	default:
+		return STYLE_PLAIN;
+	}
+}
+
+struct short_text format_count(uint64_t count)
+{
+	struct short_text result = {};
+	char digits[24];
+	char *next = result.text;
+	int length = snprintf(digits, sizeof(digits), "%" PRIu64, count);
+
+	for (int i = 0; i < length; i++) {
+		if (i && (length - i) % 3 == 0)
+			*next++ = ',';
+		*next++ = digits[i];
+	}
+	return result;
+}
+
+static struct short_text format_scaled(uint64_t value, uint64_t scale, const char *unit)
+{
+	struct short_text result;
+
+	snprintf(result.text, sizeof(result.text), "%.*f %s", scale > 1 ? 2 : 0,
+		 (double)value / (double)scale, unit);
+	return result;
+}
+
+struct short_text format_duration(uint64_t nanoseconds)
+{
+	if (nanoseconds >= SECOND)
+		return format_scaled(nanoseconds, SECOND, "s");
+	if (nanoseconds >= MILLISECOND)
+		return format_scaled(nanoseconds, MILLISECOND, "ms");
+	if (nanoseconds >= 1000)
+		return format_scaled(nanoseconds, 1000, "us");
+	return format_scaled(nanoseconds, 1, "ns");
+}
+
+struct short_text format_size(uint64_t bytes)
+{
+	static const char *const units[] = { "B", "KiB", "MiB", "GiB" };
+	size_t power = 0;
+
+	while (power + 1 < ARRAY_SIZE(units) && bytes >> 10 * (power + 1))
+		power++;
+	return format_scaled(bytes, UINT64_C(1) << 10 * power, units[power]);
+}
+
+struct short_text format_weight(const struct view *view, const struct column *column,
+				uint64_t weight)
+{
+	return column->is_time && !view->counts_samples ? format_duration(weight)
+							: format_count(weight);
+}

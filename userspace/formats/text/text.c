@@ -1,0 +1,179 @@
+/* The report for people: totals, then a table or a tree, then what the runtime did. */
+#include "common/clock.h"
+#include "formats/text/page.h"
+
+static void write_origin(struct page *page, const struct profile *profile, const char *title)
+{
+	time_t start = profile->first_time / SECOND;
+	struct tm local;
+	char clock[64];
+
+	page_print(page, STYLE_HEADING, "# %s", title);
+	if (profile->stream_count > 1)
+		page_print(page, STYLE_PLAIN, " (%u recordings)", profile->stream_count);
+	page_print(page, STYLE_PLAIN, ": %s",
+		   format_duration(profile->last_time - profile->first_time).text);
+	if (profile->has_wall_time && start && localtime_r(&start, &local) &&
+	    strftime(clock, sizeof(clock), "%F %T %Z", &local))
+		page_print(page, STYLE_PLAIN, " from %s", clock);
+	if (profile->hostname)
+		page_print(page, STYLE_PLAIN, " on %s", profile_string(profile, profile->hostname));
+	page_end_line(page);
+}
+
+static const char *time_label(const struct column *column)
+{
+	if (column->first->info.is_wall_clock || strcmp(column->name, "wall-time") == 0)
+		return " of wall-clock time, running or not";
+	return column->first->info.is_off_cpu ? " off the CPU" : " on the CPU";
+}
+
+static void write_column_total(struct page *page, const struct view *view, size_t index)
+{
+	const struct column *column = &view->columns[index];
+
+	page_print(page, STYLE_PLAIN, "# %s: %s sample%s, ", column->name,
+		   format_count(column->amount.samples).text,
+		   column->amount.samples == 1 ? "" : "s");
+	if (column->is_time)
+		page_print(page, STYLE_PLAIN, "%s%s", format_duration(column->amount.period).text,
+			   time_label(column));
+	else
+		page_print(page, STYLE_PLAIN, "%s events",
+			   format_count(column->amount.period).text);
+	for (size_t i = 0; i < view->ratio_count; i++) {
+		const struct ratio *ratio = &view->ratios[i];
+		double value = ratio_value(ratio, column->amount.period,
+					   view->columns[ratio->denominator].amount.period);
+
+		if (ratio->numerator == index && value >= 0)
+			page_print(page, STYLE_HEADING, ", %.2f%s", value, ratio->label);
+	}
+	if (column->whole != column->weight)
+		page_print(page, STYLE_PLAIN, " (%.2f%% of all)",
+			   column_percent(column, column->weight));
+	page_end_line(page);
+}
+
+static void write_totals(struct page *page, const struct view *view)
+{
+	double running = quality_running_share(&view->profile->quality);
+
+	for (size_t i = 0; i < view->column_count; i++)
+		write_column_total(page, view, i);
+	if (running < 1) {
+		page_print(page, STYLE_PLAIN,
+			   "# Scaled for multiplexing: the counters ran %.1f%% of the time",
+			   100 * running);
+		page_end_line(page);
+	}
+	if (view->counts_samples) {
+		page_print(page, STYLE_PLAIN, "# Percentages count samples, not their periods");
+		page_end_line(page);
+	}
+}
+
+static void write_time_spent(struct page *page, const struct profile *profile, uint64_t time)
+{
+	uint64_t span = profile->last_time - profile->first_time;
+
+	/* Mono's log has no times for compilations. */
+	if (!time)
+		return;
+	page_print(page, STYLE_PLAIN, ", total %s", format_duration(time).text);
+	if (time <= span)
+		page_print(page, STYLE_PLAIN, " (%.1f%% of the run)",
+			   100 * (double)time / (double)span);
+}
+
+static struct error *write_gc(struct page *page, const struct profile *profile)
+{
+	const struct runtime_summary *runtime = &profile->runtime;
+	uint64_t median;
+	uint64_t p99;
+
+	TRY(runtime_summary_percentiles(runtime, &median, &p99));
+	page_print(page, STYLE_PLAIN, "  GC pauses  %s",
+		   format_count(runtime->counts[RUNTIME_GC]).text);
+	if (!runtime->counts[RUNTIME_GC]) {
+		page_print(page, STYLE_PLAIN, " recorded");
+		page_end_line(page);
+		return NULL;
+	}
+	write_time_spent(page, profile, runtime->durations[RUNTIME_GC]);
+	page_end_line(page);
+	page_print(page, STYLE_PLAIN, "             median %s, p99 %s, maximum %s",
+		   format_duration(median).text, format_duration(p99).text,
+		   format_duration(runtime->longest_pause).text);
+	page_end_line(page);
+	page_print(page, STYLE_PLAIN, "           ");
+	for (size_t i = 0; i < GC_GENERATIONS; i++)
+		page_print(page, STYLE_PLAIN, "%s generation %zu: %s", i ? "," : " ", i,
+			   format_count(runtime->generations[i]).text);
+	page_end_line(page);
+	return NULL;
+}
+
+static void write_event_counts(struct page *page, const struct runtime_summary *runtime)
+{
+	const char *label = "Events";
+
+	for (int kind = 0; kind < RUNTIME_EVENT_KIND_COUNT; kind++) {
+		if (!runtime->counts[kind] || kind == RUNTIME_GC || kind == RUNTIME_JIT ||
+		    kind == RUNTIME_HEAP_SIZE)
+			continue;
+		page_print(page, STYLE_PLAIN, "  %-11s%-16s%8s", label,
+			   runtime_event_kind_name(kind), format_count(runtime->counts[kind]).text);
+		page_end_line(page);
+		label = "";
+	}
+}
+
+static struct error *write_runtime(struct page *page, const struct profile *profile)
+{
+	const struct runtime_summary *runtime = &profile->runtime;
+
+	page_end_line(page);
+	page_print(page, STYLE_HEADING, "# Runtime");
+	page_end_line(page);
+	TRY(write_gc(page, profile));
+	page_print(page, STYLE_PLAIN, "  JIT        %s method%s",
+		   format_count(runtime->counts[RUNTIME_JIT]).text,
+		   runtime->counts[RUNTIME_JIT] == 1 ? "" : "s");
+	write_time_spent(page, profile, runtime->durations[RUNTIME_JIT]);
+	page_print(page, STYLE_PLAIN, ", %s of code", format_size(runtime->compiled_bytes).text);
+	page_end_line(page);
+	if (runtime->counts[RUNTIME_HEAP_SIZE]) {
+		page_print(page, STYLE_PLAIN, "  Heap size  peak %s, last %s (pid %d)",
+			   format_size(runtime->peak_heap_size).text,
+			   format_size(runtime->last_heap_size).text, runtime->heap_pid);
+		page_end_line(page);
+	}
+	write_event_counts(page, runtime);
+	return NULL;
+}
+
+static struct error *write_text(const struct view *view, const struct export_options *options,
+				FILE *out)
+{
+	CLEANUP(page_deinit) struct page page = { .out = out, .options = &options->text };
+
+	write_origin(&page, view->profile, options->title);
+	write_totals(&page, view);
+	if (options->text.layout != TEXT_TABLE) {
+		TRY(text_write_trees(&page, view));
+	} else {
+		TRY(text_write_table(&page, view));
+		TRY(text_write_hot_stacks(&page, view));
+	}
+	if (view->profile->runtime.events && !options->text.separator)
+		TRY(write_runtime(&page, view->profile));
+	return page_finish(&page);
+}
+
+const struct exporter text_exporter = {
+	.name = "text",
+	.extensions = (const char *const[]){ ".txt", NULL },
+	.write = write_text,
+	.write_difference = text_write_difference,
+};

@@ -1,0 +1,147 @@
+#include "pipeline/off_cpu.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/hash_map.h"
+
+#define REPORT_INTERVAL (5 * SECOND)
+#define NAME_SIZE 32
+#define TRACING_FRAMES 6
+
+/* One for each blocked thread, so their number follows the machine's. */
+struct wait {
+	struct event event; /* its time is how far the wait has been reported */
+	char thread_name[NAME_SIZE];
+	char process_name[NAME_SIZE];
+	uint64_t addresses[]; /* then the cgroup's path */
+};
+
+struct off_cpu {
+	struct sink sink;
+	struct symbolizer *symbolizer;
+	uint32_t counter;
+	struct hash_map waits; /* by tid */
+	uint64_t now;
+	uint64_t last_report;
+};
+
+/* The kernel stack starts inside the BPF program and its tracepoint. */
+static void start_at_scheduler(struct off_cpu *stage, struct event *event)
+{
+	struct sample *sample = &event->sample;
+	struct frame frames[TRACING_FRAMES];
+	uint32_t count = min_u64(sample->kernel_depth, TRACING_FRAMES);
+
+	symbolizer_resolve(stage->symbolizer, KERNEL_PID, event->time, sample->addresses, count,
+			   frames);
+	for (uint32_t i = 0; i < count; i++) {
+		if (frames[i].symbol && strcmp(frames[i].symbol->name, "__schedule") == 0) {
+			sample->addresses += i;
+			sample->depth -= i;
+			sample->kernel_depth -= i;
+			return;
+		}
+	}
+}
+
+static struct error *begin_wait(struct off_cpu *stage, struct event *event)
+{
+	start_at_scheduler(stage, event);
+	const struct sample *sample = &event->sample;
+	size_t stack_size = sample->depth * sizeof(uint64_t);
+	size_t cgroup_size = sample->cgroup ? strlen(sample->cgroup) + 1 : 0;
+	cleanup_free struct wait *wait = malloc(sizeof(*wait) + stack_size + cgroup_size);
+
+	TRY_ALLOC(wait && hash_map_put(&stage->waits, event->tid, wait));
+	struct sample *kept = &wait->event.sample;
+
+	wait->event = *event;
+	snprintf(wait->thread_name, NAME_SIZE, "%s", sample->thread_name);
+	snprintf(wait->process_name, NAME_SIZE, "%s", sample->process_name);
+	kept->thread_name = wait->thread_name;
+	kept->process_name = wait->process_name;
+	kept->addresses = memcpy(wait->addresses, sample->addresses, stack_size);
+	if (sample->cgroup)
+		kept->cgroup = memcpy(wait->addresses + sample->depth, sample->cgroup, cgroup_size);
+	wait = NULL;
+	return NULL;
+}
+
+static struct error *report_wait(struct off_cpu *stage, struct wait *wait)
+{
+	struct event event = wait->event;
+
+	if (stage->now <= event.time)
+		return NULL;
+	event.sample.period = stage->now - event.time;
+	event.time = wait->event.time = stage->now;
+	return sink_consume(stage->sink.next, &event);
+}
+
+static struct error *report_waits(struct off_cpu *stage)
+{
+	stage->last_report = stage->now;
+	hash_map_for_each(entry, &stage->waits)
+		TRY(report_wait(stage, entry->pointer));
+	return NULL;
+}
+
+static struct error *off_cpu_consume(struct sink *sink, struct event *event)
+{
+	struct off_cpu *stage = container_of(sink, struct off_cpu, sink);
+
+	stage->now = max_u64(stage->now, event->time);
+	if (!stage->last_report)
+		stage->last_report = stage->now;
+	if (event->kind == EVENT_ROUND && stage->now - stage->last_report >= REPORT_INTERVAL)
+		TRY(report_waits(stage));
+	if (event->kind != EVENT_SAMPLE && event->kind != EVENT_EXIT)
+		return sink_consume(sink->next, event);
+	/* A thread can still be sampled between saying that it blocks and leaving the CPU. */
+	if (event->kind == EVENT_SAMPLE && event->sample.counter != stage->counter &&
+	    (event->sample.flags & SAMPLE_IN_KERNEL_MODE))
+		return sink_consume(sink->next, event);
+
+	/* Any other sign of life means that the wake-up was lost, and with it the wait's length. */
+	cleanup_free struct wait *wait = hash_map_remove(&stage->waits, event->tid);
+
+	if (event->kind == EVENT_EXIT || event->sample.counter != stage->counter)
+		return sink_consume(sink->next, event);
+	if (event->sample.depth)
+		return begin_wait(stage, event);
+	return wait ? report_wait(stage, wait) : NULL;
+}
+
+static struct error *off_cpu_finish(struct sink *sink)
+{
+	return report_waits(container_of(sink, struct off_cpu, sink));
+}
+
+static void off_cpu_destroy(struct sink *sink)
+{
+	struct off_cpu *stage = container_of(sink, struct off_cpu, sink);
+
+	hash_map_free_all(&stage->waits);
+	free(stage);
+}
+
+struct error *off_cpu_stage_create(struct symbolizer *symbolizer, uint32_t counter,
+				   struct sink *next, struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.consume = off_cpu_consume,
+		.finish = off_cpu_finish,
+		.destroy = off_cpu_destroy,
+	};
+	struct off_cpu *stage = malloc(sizeof(*stage));
+
+	TRY_ALLOC(stage);
+	*stage = (struct off_cpu){
+		.sink = { &operations, next },
+		.symbolizer = symbolizer,
+		.counter = counter,
+	};
+	*out = &stage->sink;
+	return NULL;
+}

@@ -1,0 +1,335 @@
+#include "pipeline/tracker.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/hash_map.h"
+
+#define NAME_SIZE 64 /* the kernel's have 16 bytes, but other formats' are longer */
+#define EXIT_GRACE SECOND
+#define CGROUPS_KEPT 4096
+#define CGROUP_IDLE_TIME (600 * SECOND)
+
+struct thread {
+	int pid;
+	uint64_t exit_time; /* 0 while it lives */
+	char name[NAME_SIZE];
+};
+
+struct process {
+	uint64_t image;
+	uint32_t thread_count; /* those in their grace period too */
+	char name[NAME_SIZE];
+};
+
+struct cgroup {
+	uint64_t last_use;
+	char path[];
+};
+
+struct tracker {
+	struct sink sink;
+	struct symbolizer *symbolizer;
+	struct hash_map threads;
+	struct hash_map processes;
+	struct hash_map cgroups;
+	uint64_t images;
+	uint64_t now;
+	uint64_t next_sweep;
+	size_t exited_threads;
+	bool is_loading; /* the last event was a code load, which these two describe */
+	int loading_pid;
+	uint64_t loading_time;
+};
+
+static void set_name(char name[NAME_SIZE], const char *text)
+{
+	if (name != text)
+		snprintf(name, NAME_SIZE, "%s", text);
+}
+
+/* What perf shows for a task whose name it never saw. */
+static void set_default_name(char name[NAME_SIZE], int id)
+{
+	if (id == 0)
+		set_name(name, "swapper");
+	else
+		snprintf(name, NAME_SIZE, ":%d", id);
+}
+
+static struct process *get_process(struct tracker *tracker, int pid)
+{
+	struct process *process = hash_map_get(&tracker->processes, pid);
+
+	if (process)
+		return process;
+	process = calloc(1, sizeof(*process));
+	if (!process || !hash_map_put(&tracker->processes, pid, process)) {
+		free(process);
+		return NULL;
+	}
+	process->image = ++tracker->images;
+	set_default_name(process->name, pid);
+	return process;
+}
+
+static void leave_process(struct tracker *tracker, const struct thread *thread)
+{
+	struct process *process = hash_map_get(&tracker->processes, thread->pid);
+
+	if (process && --process->thread_count == 0) {
+		free(hash_map_remove(&tracker->processes, thread->pid));
+		symbolizer_exit(tracker->symbolizer, thread->pid);
+	}
+}
+
+/* Also makes sure of the process. NULL if memory ran out. */
+static struct thread *get_thread(struct tracker *tracker, int pid, int tid)
+{
+	struct thread *thread = hash_map_get(&tracker->threads, tid);
+
+	if (thread && thread->pid == pid)
+		return thread;
+	struct process *process = get_process(tracker, pid);
+
+	if (!process)
+		return NULL;
+	if (thread) {
+		leave_process(tracker, thread);
+	} else if (!(thread = malloc(sizeof(*thread))) ||
+		   !hash_map_put(&tracker->threads, tid, thread)) {
+		free(thread);
+		return NULL;
+	}
+	*thread = (struct thread){ .pid = pid };
+	set_default_name(thread->name, tid);
+	process->thread_count++;
+	return thread;
+}
+
+static struct error *track_fork(struct tracker *tracker, const struct event *event)
+{
+	struct thread *thread = get_thread(tracker, event->pid, event->tid);
+	const struct thread *parent = hash_map_get(&tracker->threads, event->fork.parent_tid);
+
+	TRY_ALLOC(thread);
+	thread->exit_time = 0;
+	if (parent)
+		set_name(thread->name, parent->name);
+	if (event->pid == event->fork.parent_pid || event->pid != event->tid)
+		return NULL;
+
+	struct process *process = hash_map_get(&tracker->processes, event->pid);
+
+	process->image = ++tracker->images;
+	set_name(process->name, thread->name);
+	return symbolizer_fork(tracker->symbolizer, event->fork.parent_pid, event->pid,
+			       event->time);
+}
+
+static struct error *track_name(struct tracker *tracker, const struct event *event)
+{
+	struct thread *thread = get_thread(tracker, event->pid, event->tid);
+
+	TRY_ALLOC(thread);
+	struct process *process = hash_map_get(&tracker->processes, event->pid);
+
+	set_name(thread->name, event->name.text);
+	if (event->pid == event->tid)
+		set_name(process->name, event->name.text);
+	if (!event->name.is_exec)
+		return NULL;
+	/* When another thread execs, it takes over the id of the leader, which has just exited. */
+	thread->exit_time = 0;
+	process->image = ++tracker->images;
+	return symbolizer_exec(tracker->symbolizer, event->pid, event->time);
+}
+
+static void track_exit(struct tracker *tracker, const struct event *event)
+{
+	struct thread *thread = hash_map_get(&tracker->threads, event->tid);
+
+	if (thread && thread->pid == event->pid) {
+		thread->exit_time = max_u64(event->time, 1);
+		tracker->exited_threads++;
+	}
+}
+
+static struct error *track_cgroup(struct tracker *tracker, const struct event *event)
+{
+	size_t size = strlen(event->cgroup.path) + 1;
+	cleanup_free struct cgroup *cgroup = malloc(sizeof(*cgroup) + size);
+	struct hash_entry *entry =
+		cgroup ? hash_map_insert(&tracker->cgroups, event->cgroup.id) : NULL;
+
+	TRY_ALLOC(entry);
+	cgroup->last_use = event->time;
+	memcpy(cgroup->path, event->cgroup.path, size);
+	free(entry->pointer);
+	entry->pointer = take(cgroup);
+	return NULL;
+}
+
+static struct error *describe_sample(struct tracker *tracker, struct event *event)
+{
+	const struct thread *thread = get_thread(tracker, event->pid, event->tid);
+
+	TRY_ALLOC(thread);
+	const struct process *process = hash_map_get(&tracker->processes, event->pid);
+	struct cgroup *cgroup = hash_map_get(&tracker->cgroups, event->sample.cgroup_id);
+
+	event->sample.thread_name = thread->name;
+	event->sample.process_name = process->name;
+	event->sample.image = process->image;
+	if (cgroup) {
+		cgroup->last_use = event->time;
+		event->sample.cgroup = cgroup->path;
+	}
+	return NULL;
+}
+
+/* These wait until a run of loads is over, since a later load may lie inside an earlier one. */
+static struct error *send_late_names(struct tracker *tracker)
+{
+	int pid = tracker->loading_pid;
+
+	tracker->is_loading = false;
+	for (struct late_name late; symbolizer_take_late_name(tracker->symbolizer, &late);) {
+		struct event naming = {
+			.kind = EVENT_LATE_NAME,
+			.time = tracker->loading_time,
+			.pid = pid,
+			.tid = pid,
+			.cpu = UNKNOWN_CPU,
+			.late_name = { late.module, late.symbol },
+		};
+
+		TRY(sink_consume(tracker->sink.next, &naming));
+	}
+	return NULL;
+}
+
+static struct error *load_code(struct tracker *tracker, const struct event *event)
+{
+	tracker->is_loading = true;
+	tracker->loading_pid = event->pid;
+	tracker->loading_time = event->time;
+	return symbolizer_load_code(tracker->symbolizer, event->pid, event->time, &event->code);
+}
+
+static bool forget_exited_thread(struct hash_entry *entry, void *context)
+{
+	struct tracker *tracker = context;
+	struct thread *thread = entry->pointer;
+
+	if (!thread->exit_time)
+		return false;
+	if (thread->exit_time + EXIT_GRACE > tracker->now) {
+		tracker->exited_threads++;
+		return false;
+	}
+	leave_process(tracker, thread);
+	free(thread);
+	return true;
+}
+
+static bool forget_idle_cgroup(struct hash_entry *entry, void *context)
+{
+	const struct tracker *tracker = context;
+	struct cgroup *cgroup = entry->pointer;
+
+	if (cgroup->last_use + CGROUP_IDLE_TIME > tracker->now)
+		return false;
+	free(cgroup);
+	return true;
+}
+
+static void sweep(struct tracker *tracker, uint64_t now)
+{
+	if (now < tracker->next_sweep)
+		return;
+	tracker->now = now;
+	tracker->next_sweep = now + SECOND;
+	if (tracker->exited_threads) {
+		tracker->exited_threads = 0;
+		hash_map_remove_if(&tracker->threads, forget_exited_thread, tracker);
+	}
+	if (tracker->cgroups.count > CGROUPS_KEPT)
+		hash_map_remove_if(&tracker->cgroups, forget_idle_cgroup, tracker);
+	symbolizer_trim(tracker->symbolizer);
+}
+
+static struct error *apply(struct tracker *tracker, struct event *event)
+{
+	struct symbolizer *symbolizer = tracker->symbolizer;
+
+	switch (event->kind) {
+	case EVENT_SAMPLE:
+		return describe_sample(tracker, event);
+	case EVENT_FORK:
+		return track_fork(tracker, event);
+	case EVENT_NAME:
+		return track_name(tracker, event);
+	case EVENT_EXIT:
+		track_exit(tracker, event);
+		return NULL;
+	case EVENT_MAPPING:
+		return symbolizer_map(symbolizer, event->pid, event->time, &event->mapping);
+	case EVENT_CODE_LOAD:
+		return load_code(tracker, event);
+	case EVENT_CODE_UNLOAD:
+		symbolizer_unload_code(symbolizer, event->pid, event->time, event->unload.start,
+				       event->unload.size);
+		return NULL;
+	case EVENT_TRAITS:
+		return symbolizer_set_traits(symbolizer, event->pid, &event->traits);
+	case EVENT_CGROUP:
+		return track_cgroup(tracker, event);
+	case EVENT_ROUND:
+		sweep(tracker, event->time);
+		return NULL;
+	default:
+		return NULL;
+	}
+}
+
+static struct error *tracker_consume(struct sink *sink, struct event *event)
+{
+	struct tracker *tracker = container_of(sink, struct tracker, sink);
+
+	if (tracker->is_loading &&
+	    (event->kind != EVENT_CODE_LOAD || event->pid != tracker->loading_pid))
+		TRY(send_late_names(tracker));
+	TRY(apply(tracker, event));
+	return sink_consume(sink->next, event);
+}
+
+static struct error *tracker_finish(struct sink *sink)
+{
+	return send_late_names(container_of(sink, struct tracker, sink));
+}
+
+static void tracker_destroy(struct sink *sink)
+{
+	struct tracker *tracker = container_of(sink, struct tracker, sink);
+
+	hash_map_free_all(&tracker->threads);
+	hash_map_free_all(&tracker->processes);
+	hash_map_free_all(&tracker->cgroups);
+	free(tracker);
+}
+
+struct error *tracker_create(struct symbolizer *symbolizer, struct sink *next, struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.consume = tracker_consume,
+		.finish = tracker_finish,
+		.destroy = tracker_destroy,
+	};
+	struct tracker *tracker = malloc(sizeof(*tracker));
+
+	TRY_ALLOC(tracker);
+	*tracker = (struct tracker){ .sink = { &operations, next }, .symbolizer = symbolizer };
+	*out = &tracker->sink;
+	return NULL;
+}

@@ -1,0 +1,324 @@
+/* Walks the stack copies of samples. */
+#include "bpf/unwind/step.h"
+#include "unwind/page_rules.h"
+
+_Static_assert(REGISTER_COUNT == STACK_COPY_REGISTERS, "a copy holds every register");
+
+struct stage {
+	struct sink sink;
+	struct unwinder *unwinder;
+	uint32_t max_stack;
+	u64_vector addresses;
+};
+
+struct walk {
+	struct unwinder *unwinder;
+	struct target target;
+	uint64_t generation;
+	struct unwind_memory stack;
+	struct unwind_state state;
+	/* All the registers, kept up only in a walk that has met a COMPLEX rule. Else NULL. */
+	struct registers *registers;
+
+	uint64_t *addresses;
+
+	uint32_t depth;
+	uint32_t max_depth;
+	bool has_leaf; /* a precise event has given a better address for the first frame */
+	bool is_guessed;
+	bool needs_registers;
+};
+
+static bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value)
+{
+	return stack_read(memory, address, value);
+}
+
+static uint64_t bit(uint8_t number)
+{
+	return number == NO_REGISTER ? 0 : UINT64_C(1) << number;
+}
+
+static void state_from_registers(struct walk *walk, const uint64_t *values, uint64_t known)
+{
+	const struct architecture *architecture = walk->target.architecture;
+
+	walk->state.pc = values[architecture->pc];
+	walk->state.sp = values[architecture->sp];
+	walk->state.fp = known & bit(architecture->fp) ? values[architecture->fp] : 0;
+	walk->state.link = known & bit(architecture->link) ? values[architecture->link] : 0;
+}
+
+static void registers_from_state(struct walk *walk)
+{
+	const struct architecture *architecture = walk->target.architecture;
+	struct registers *registers = walk->registers;
+
+	registers->values[architecture->pc] = walk->state.pc;
+	registers->values[architecture->sp] = walk->state.sp;
+	registers->values[architecture->fp] = walk->state.fp;
+	registers->known = bit(architecture->pc) | bit(architecture->sp) | bit(architecture->fp);
+	if (walk->state.is_interrupted && architecture->link != NO_REGISTER) {
+		registers->values[architecture->link] = walk->state.link;
+		registers->known |= bit(architecture->link);
+	}
+}
+
+static enum truncation step_by_rule(struct walk *walk, const struct unwind_rule *rule)
+{
+	enum unwind_result result = unwind_step(&walk->state, rule, &walk->stack);
+
+	if (result == UNWIND_STEPPED)
+		return TRUNCATION_NONE;
+	if (rule->flags & UNWIND_GUESSED)
+		return TRUNCATION_FRAME_POINTER;
+	return result == UNWIND_UNREADABLE ? TRUNCATION_COPY : TRUNCATION_BAD_FRAME;
+}
+
+/*
+ * OpenSSL's SHA-2 keeps its first stack pointer in the red zone, which the kernel's own copies
+ * leave out. It has another in its frame: the first word that points a little way up at a return
+ * address.
+ */
+static uint64_t guess_first_sp(const struct walk *walk)
+{
+	uint64_t word;
+	uint64_t pointee;
+
+	for (uint64_t at = walk->state.sp;
+	     at < walk->state.sp + UNWIND_PAGE_SIZE && stack_read(&walk->stack, at, &word);
+	     at += 8) {
+		if (word - at < UNWIND_PAGE_SIZE && stack_read(&walk->stack, word, &pointee) &&
+		    target_mapping(&walk->target, pointee))
+			return word;
+	}
+	return 0;
+}
+
+static enum cfi_outcome step_by_cfi(struct walk *walk, const struct native_place *place)
+{
+	const struct architecture *architecture = walk->target.architecture;
+	uint64_t address = unwind_lookup_address(&walk->state) - place->bias;
+	struct unwind_memory stack = walk->stack;
+	enum cfi_outcome outcome =
+		cfi_step(architecture, &place->function, address, &stack, walk->registers);
+
+	if (outcome != CFI_IN_RED_ZONE)
+		return outcome;
+	stack.red_zone_word = guess_first_sp(walk);
+	outcome = cfi_step(architecture, &place->function, address, &stack, walk->registers);
+	walk->is_guessed |= outcome == CFI_DONE;
+	return outcome;
+}
+
+static enum truncation step_with_registers(struct walk *walk, const struct unwind_rule *rule)
+{
+	uint64_t address = unwind_lookup_address(&walk->state);
+	const struct mapping *mapping = target_mapping(&walk->target, address);
+	enum cfi_outcome outcome = CFI_UNUSABLE;
+	struct native_place place;
+
+	if (mapping && native_locate(&walk->target, mapping, address, &place) &&
+	    place.has_function &&
+	    (rule->kind != UNWIND_RULE_SIGNAL ||
+	     place.function.return_column == walk->target.architecture->pc))
+		outcome = step_by_cfi(walk, &place);
+	if (outcome == CFI_DONE) {
+		struct unwind_state callee = walk->state;
+
+		state_from_registers(walk, walk->registers->values, walk->registers->known);
+		walk->state.pc &= walk->state.address_mask;
+		walk->state.is_interrupted = place.function.is_signal_frame;
+		if (walk->state.sp == callee.sp && !callee.is_interrupted)
+			return TRUNCATION_BAD_FRAME;
+		return TRUNCATION_NONE;
+	}
+	if (rule->kind == UNWIND_RULE_COMPLEX)
+		return outcome == CFI_UNUSABLE ? TRUNCATION_NO_RULE : TRUNCATION_COPY;
+
+	enum truncation truncation = step_by_rule(walk, rule);
+
+	registers_from_state(walk);
+	return truncation;
+}
+
+static uint64_t mask_of(uint8_t bits)
+{
+	return UINT64_MAX >> (64 - bits);
+}
+
+/*
+ * A signature fills the bits of a return address that the kernel's addresses leave over, and a
+ * recording does not say how many those are. Tries each narrower width.
+ */
+static struct unwind_rule retry_narrower(struct walk *walk, struct unwind_rule rule)
+{
+	for (const uint8_t *bits = walk->target.architecture->address_bits + 1; *bits; bits++) {
+		if (!target_mapping(&walk->target, walk->state.pc & mask_of(*bits)))
+			continue;
+		walk->state.address_mask = mask_of(*bits);
+		walk->state.pc &= walk->state.address_mask;
+		return unwinder_frame_rule(walk->unwinder, &walk->target, walk->generation,
+					   &walk->state);
+	}
+	return rule;
+}
+
+static enum truncation walk_frames(struct walk *walk)
+{
+	bool was_guessed = false;
+
+	for (;;) {
+		struct unwind_rule rule = unwinder_frame_rule(walk->unwinder, &walk->target,
+							      walk->generation, &walk->state);
+
+		if ((rule.flags & UNWIND_GUESSED) && walk->state.is_interrupted)
+			rule = jit_improve_guess(&walk->target, &walk->state, &walk->stack, rule);
+		if ((rule.flags & UNWIND_NOT_CODE) && !walk->state.is_interrupted) {
+			rule = retry_narrower(walk, rule);
+			if (rule.flags & UNWIND_NOT_CODE)
+				return was_guessed ? TRUNCATION_FRAME_POINTER
+						   : TRUNCATION_BAD_FRAME;
+		}
+		if (walk->depth >= walk->max_depth && !walk->has_leaf)
+			return TRUNCATION_DEPTH;
+		walk->is_guessed |= was_guessed;
+		if (!walk->has_leaf)
+			walk->addresses[walk->depth++] = unwind_frame_address(&walk->state, &rule);
+		walk->has_leaf = false;
+		if (rule.kind == UNWIND_RULE_ROOT)
+			return TRUNCATION_NONE;
+		if (rule.kind == UNWIND_RULE_NONE)
+			return TRUNCATION_NO_RULE;
+		if (rule.kind == UNWIND_RULE_COMPLEX && !walk->registers) {
+			walk->needs_registers = true;
+			return TRUNCATION_NO_RULE;
+		}
+
+		enum truncation truncation = walk->registers ? step_with_registers(walk, &rule)
+							     : step_by_rule(walk, &rule);
+
+		if (truncation != TRUNCATION_NONE)
+			return truncation;
+		was_guessed = rule.flags & UNWIND_GUESSED;
+	}
+}
+
+/* A thread's first instructions are those of its creator's clone(), but its stack is empty. */
+static bool is_new_thread(const struct walk *walk, const struct stack_copy *copy)
+{
+	const struct architecture *architecture = walk->target.architecture;
+	uint8_t code[32];
+
+	return copy->is_interrupted && (copy->known_registers & bit(architecture->result)) &&
+	       copy->registers[architecture->result] == 0 &&
+	       target_read(&walk->target, copy->registers[architecture->pc] - sizeof(code), code,
+			   sizeof(code)) &&
+	       architecture->ends_in_clone(code, sizeof(code));
+}
+
+static enum truncation walk_copy(struct walk *walk, const struct stack_copy *copy)
+{
+	const struct architecture *architecture = walk->target.architecture;
+	uint64_t needed = bit(architecture->pc) | bit(architecture->sp);
+
+	if ((copy->known_registers & needed) != needed)
+		return TRUNCATION_NO_RULE;
+	walk->stack = (struct unwind_memory){ .start = copy->start,
+					      .bytes = copy->bytes,
+					      .size = copy->size };
+	walk->state.address_mask = mask_of(architecture->address_bits[0]);
+	walk->state.is_interrupted = copy->is_interrupted;
+	state_from_registers(walk, copy->registers, copy->known_registers);
+
+	uint32_t leaf_depth = walk->depth + !walk->has_leaf;
+	struct walk again = *walk;
+	enum truncation truncation = walk_frames(walk);
+
+	/* The registers that a COMPLEX rule needs were saved by the frames below it. */
+	if (walk->needs_registers) {
+		struct registers registers = { .known = copy->known_registers };
+
+		memcpy(registers.values, copy->registers, sizeof(registers.values));
+		again.registers = &registers;
+		truncation = walk_frames(&again);
+		walk->depth = again.depth;
+		walk->is_guessed = again.is_guessed;
+	}
+	if (truncation == TRUNCATION_NONE || walk->depth < leaf_depth || !is_new_thread(walk, copy))
+		return truncation;
+	walk->depth = leaf_depth;
+	return TRUNCATION_NONE;
+}
+
+static struct error *unwind_sample(struct stage *stage, struct event *event)
+{
+	struct unwinder *unwinder = stage->unwinder;
+	struct sample *sample = &event->sample;
+	const struct stack_copy *copy = take(sample->copy);
+
+	if (!unwinder->architecture) {
+		sample->truncation = TRUNCATION_ABI;
+		return NULL;
+	}
+	TRY_ALLOC(vector_reserve(&stage->addresses, (size_t)sample->depth + stage->max_stack + 1));
+	if (sample->depth)
+		memcpy(stage->addresses.items, sample->addresses, sample->depth * sizeof(uint64_t));
+
+	struct walk walk = {
+		.unwinder = unwinder,
+		.target = { unwinder->symbolizer, unwinder->architecture, event->pid, event->time },
+		.generation = symbolizer_generation(unwinder->symbolizer, event->pid),
+		.addresses = stage->addresses.items,
+		.has_leaf = (sample->flags & SAMPLE_EXACT_ADDRESS) && copy->is_interrupted &&
+			    sample->depth == 1 && !sample->kernel_depth,
+		.depth = sample->depth,
+		.max_depth = min_u64(sample->kernel_depth, sample->depth) + stage->max_stack,
+	};
+	enum truncation truncation = walk_copy(&walk, copy);
+
+	if (truncation != TRUNCATION_COPY || sample->truncation != TRUNCATION_OVERLOAD)
+		sample->truncation = truncation;
+	if (walk.is_guessed)
+		sample->flags |= SAMPLE_GUESSED;
+	sample->addresses = walk.addresses;
+	sample->depth = walk.depth;
+	return NULL;
+}
+
+static struct error *stage_begin(struct sink *sink, const struct stream_info *info)
+{
+	unwinder_set_arch(container_of(sink, struct stage, sink)->unwinder, info->arch);
+	return NULL;
+}
+
+static struct error *stage_consume(struct sink *sink, struct event *event)
+{
+	if (event->kind == EVENT_SAMPLE && event->sample.copy)
+		TRY(unwind_sample(container_of(sink, struct stage, sink), event));
+	return sink_consume(sink->next, event);
+}
+
+static void stage_destroy(struct sink *sink)
+{
+	struct stage *stage = container_of(sink, struct stage, sink);
+
+	vector_deinit(&stage->addresses);
+	free(stage);
+}
+
+struct error *unwinder_stage_create(struct unwinder *unwinder, uint32_t max_stack,
+				    struct sink *next, struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.begin = stage_begin,
+		.consume = stage_consume,
+		.destroy = stage_destroy,
+	};
+	struct stage *stage = malloc(sizeof(*stage));
+
+	TRY_ALLOC(stage);
+	*stage = (struct stage){ { &operations, next }, unwinder, max_stack, {} };
+	*out = &stage->sink;
+	return NULL;
+}

@@ -1,0 +1,207 @@
+#include "profile/build/filter.h"
+
+#include "common/text.h"
+#include "profile/build/container.h"
+
+static void free_names(name_vector *names)
+{
+	vector_for_each(name, names)
+		free(*name);
+	vector_deinit(names);
+}
+
+void filter_deinit(struct filter *filter)
+{
+	free_names(&filter->comms);
+	free_names(&filter->modules);
+	free_names(&filter->symbols);
+	free_names(&filter->cgroups);
+	free_names(&filter->containers);
+	vector_deinit(&filter->pids);
+	vector_deinit(&filter->tids);
+	vector_deinit(&filter->cpus);
+	vector_deinit(&filter->times);
+}
+
+static bool allows_number(const range_vector *ranges, uint64_t number)
+{
+	vector_for_each(range, ranges) {
+		if (number >= range->first && number <= range->last)
+			return true;
+	}
+	return !ranges->count;
+}
+
+static bool allows_name(const name_vector *names, const char *name,
+			bool (*matches)(const char *name, const char *wanted))
+{
+	vector_for_each(wanted, names) {
+		if (name && matches(name, *wanted))
+			return true;
+	}
+	return !names->count;
+}
+
+static bool is_equal(const char *name, const char *wanted)
+{
+	return strcmp(name, wanted) == 0;
+}
+
+static bool module_matches(const char *path, const char *wanted)
+{
+	return is_equal(path, wanted) || is_equal(text_base_name(path), wanted);
+}
+
+bool function_name_matches(const char *name, const char *wanted)
+{
+	if (!text_starts_with(name, wanted))
+		return false;
+	const char *rest = name + strlen(wanted);
+
+	return !*rest || *rest == '(' || text_starts_with(rest, " (") ||
+	       text_starts_with(rest, " [");
+}
+
+static bool cgroup_matches(const char *path, const char *wanted)
+{
+	static const char mount[] = "/sys/fs/cgroup";
+
+	if (text_starts_with(wanted, mount))
+		wanted += strlen(mount);
+	path += strspn(path, "/");
+	wanted += strspn(wanted, "/");
+	size_t length = strlen(wanted);
+
+	while (length && wanted[length - 1] == '/')
+		length--;
+	return !length ||
+	       (strncmp(path, wanted, length) == 0 && (!path[length] || path[length] == '/'));
+}
+
+static bool container_matches(const char *cgroup, const char *wanted)
+{
+	char id[CONTAINER_ID_LENGTH + 1];
+
+	return container_id_from_cgroup(cgroup, id) && text_starts_with(id, wanted);
+}
+
+bool filter_allows_module(const struct filter *filter, const char *path)
+{
+	return allows_name(&filter->modules, path, module_matches);
+}
+
+bool filter_allows_symbol(const struct filter *filter, const char *name)
+{
+	return allows_name(&filter->symbols, name, function_name_matches);
+}
+
+struct error *filter_check_stream(const struct filter *filter, const struct stream_info *info)
+{
+	if ((filter->since || filter->until) && !info->anchor_wall_time)
+		return error_create("the recording has no wall-clock time for --since and --until; "
+				    "use --time");
+	return NULL;
+}
+
+static bool allows_time(const struct filter *filter, const struct stream_info *info, uint64_t time)
+{
+	uint64_t wall_time = time - info->anchor_time + info->anchor_wall_time;
+
+	return allows_number(&filter->times, time) && wall_time >= filter->since &&
+	       (!filter->until || wall_time < filter->until);
+}
+
+static enum verdict judge_leaf(const struct filter *filter, const struct sample *sample)
+{
+	const struct frame *leaf = sample->depth ? sample->frames : &(struct frame){};
+
+	if (!filter_allows_module(filter, leaf->module ? leaf->module->path : "[unknown]"))
+		return VERDICT_HIDE;
+	if (filter_allows_symbol(filter, leaf->symbol ? leaf->symbol->name : NULL))
+		return VERDICT_KEEP;
+	return !leaf->symbol && leaf->module && leaf->module->kind == MODULE_JIT ? VERDICT_IF_NAMED
+										 : VERDICT_HIDE;
+}
+
+static enum verdict judge_sample(const struct filter *filter, struct event *event)
+{
+	struct sample *sample = &event->sample;
+
+	if (!allows_number(&filter->cpus, event->cpu))
+		return VERDICT_DROP;
+	if (!allows_number(&filter->pids, event->pid) ||
+	    !allows_number(&filter->tids, event->tid) ||
+	    !(allows_name(&filter->comms, sample->thread_name, is_equal) ||
+	      allows_name(&filter->comms, sample->process_name, is_equal)) ||
+	    !allows_name(&filter->cgroups, sample->cgroup, cgroup_matches) ||
+	    !allows_name(&filter->containers, sample->cgroup, container_matches))
+		return VERDICT_HIDE;
+	if (filter->max_stack && sample->depth > filter->max_stack) {
+		sample->depth = filter->max_stack;
+		sample->kernel_depth = min_u64(sample->kernel_depth, sample->depth);
+		sample->truncation = TRUNCATION_DEPTH;
+	}
+	return filter->modules.count || filter->symbols.count ? judge_leaf(filter, sample)
+							      : VERDICT_KEEP;
+}
+
+enum verdict filter_apply(const struct filter *filter, const struct stream_info *info,
+			  struct event *event)
+{
+	switch (event->kind) {
+	case EVENT_SAMPLE:
+		return allows_time(filter, info, event->time) ? judge_sample(filter, event)
+							      : VERDICT_DROP;
+	case EVENT_RUNTIME:
+		return allows_time(filter, info, event->time) &&
+				       allows_number(&filter->pids, event->pid)
+			       ? VERDICT_KEEP
+			       : VERDICT_DROP;
+	default:
+		/* A tally's time is when it was noticed, so it may concern any earlier time. */
+		return VERDICT_KEEP;
+	}
+}
+
+struct filter_stage {
+	struct sink sink;
+	const struct filter *filter;
+	const struct stream_info *info;
+};
+
+static struct error *stage_begin(struct sink *sink, const struct stream_info *info)
+{
+	struct filter_stage *stage = container_of(sink, struct filter_stage, sink);
+
+	stage->info = info;
+	return filter_check_stream(stage->filter, info);
+}
+
+static struct error *stage_consume(struct sink *sink, struct event *event)
+{
+	struct filter_stage *stage = container_of(sink, struct filter_stage, sink);
+
+	if (filter_apply(stage->filter, stage->info, event) != VERDICT_KEEP)
+		return NULL;
+	return sink_consume(sink->next, event);
+}
+
+static void stage_destroy(struct sink *sink)
+{
+	free(container_of(sink, struct filter_stage, sink));
+}
+
+struct error *filter_stage_create(const struct filter *filter, struct sink *next, struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.begin = stage_begin,
+		.consume = stage_consume,
+		.destroy = stage_destroy,
+	};
+	struct filter_stage *stage = malloc(sizeof(*stage));
+
+	TRY_ALLOC(stage);
+	*stage = (struct filter_stage){ .sink = { &operations, next }, .filter = filter };
+	*out = &stage->sink;
+	return NULL;
+}

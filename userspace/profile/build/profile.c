@@ -1,0 +1,411 @@
+#include "profile/build/profile.h"
+
+#include "common/clock.h"
+#include "common/hash_map.h"
+#include "profile/build/container.h"
+#include "profile/build/locator.h"
+#include "profile/build/shortcut.h"
+
+#define FIRST_BUCKET_WIDTH MILLISECOND
+
+struct builder {
+	struct profile profile;
+	struct sink sink;
+	struct locator *locator;
+	struct shortcut shortcut;
+	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
+	VECTOR(uint32_t) newest_entries; /* for each stack */
+	struct intern_table entry_keys;
+	struct intern_table slice_keys;
+	struct hash_map containers; /* cgroup string -> container string + 1 */
+
+	const struct stream_info *info;
+	uint32_t events[MAX_COUNTERS]; /* for each counter of the stream */
+};
+
+static struct builder *builder_of(struct profile *profile)
+{
+	return container_of(profile, struct builder, profile);
+}
+
+static struct error *add_string(struct profile *profile, const char *text, uint32_t *id)
+{
+	*id = intern_string(&profile->strings, text ? text : "");
+	return *id == INTERN_FAILED ? error_no_memory() : NULL;
+}
+
+/* Whether an earlier counter of the stream, that counts the very same thing, has the event. */
+static bool is_taken(const struct builder *builder, uint32_t counter, uint32_t event)
+{
+	const struct counter_info *counters = builder->info->counters;
+
+	for (uint32_t i = 0; i < counter; i++) {
+		if (builder->events[i] == event &&
+		    counters[i].attr.type == counters[counter].attr.type &&
+		    counters[i].attr.config == counters[counter].attr.config)
+			return true;
+	}
+	return false;
+}
+
+static struct error *add_event(struct builder *builder, uint32_t counter)
+{
+	struct profile *profile = &builder->profile;
+	struct profile_event event = { .info = builder->info->counters[counter] };
+	uint32_t *id = &builder->events[counter];
+
+	event.role = counter_role(&event.info);
+	event.info.name = intern_copy(&profile->strings, event.info.name ? event.info.name : "");
+	TRY_ALLOC(event.info.name);
+	for (*id = 0; *id < profile->events.count; ++*id) {
+		if (profile->events.items[*id].info.name == event.info.name &&
+		    !is_taken(builder, counter, *id))
+			return NULL;
+	}
+	if (*id == MAX_COUNTERS)
+		return error_create("a profile holds at most %d events", MAX_COUNTERS);
+	event.info.leader = event.info.leader < counter ? builder->events[event.info.leader] : *id;
+	TRY_ALLOC(vector_push(&profile->events, event));
+	return NULL;
+}
+
+static struct error *describe_origin(struct profile *profile, const struct stream_info *info)
+{
+	CLEANUP(buffer_deinit) struct buffer line = {};
+
+	for (const char *const *word = info->command_line; word && *word; word++)
+		buffer_printf(&line, "%s%s", line.size ? " " : "", *word);
+	TRY_ALLOC(!line.failed);
+	profile->has_wall_time = info->anchor_wall_time;
+	TRY(add_string(profile, (const char *)line.data, &profile->command_line));
+	TRY(add_string(profile, info->hostname, &profile->hostname));
+	return add_string(profile, info->machine, &profile->machine);
+}
+
+static struct error *begin(struct sink *sink, const struct stream_info *info)
+{
+	struct builder *builder = container_of(sink, struct builder, sink);
+	struct profile *profile = &builder->profile;
+
+	if (info->counter_count > MAX_COUNTERS)
+		return error_create("a profile holds at most %d events", MAX_COUNTERS);
+	if (profile->options.filter)
+		TRY(filter_check_stream(profile->options.filter, info));
+	builder->info = info;
+	for (uint32_t i = 0; i < info->counter_count; i++)
+		TRY(add_event(builder, i));
+	quality_next_stream(&profile->quality);
+	return profile->stream_count++ ? NULL : describe_origin(profile, info);
+}
+
+static uint64_t profile_time(const struct builder *builder, uint64_t time)
+{
+	const struct stream_info *info = builder->info;
+
+	return builder->profile.has_wall_time ? time - info->anchor_time + info->anchor_wall_time
+					      : time;
+}
+
+static struct error *add_cgroup(struct builder *builder, const char *path,
+				struct profile_context *context)
+{
+	TRY(add_string(&builder->profile, path, &context->cgroup));
+	struct hash_entry *entry = hash_map_insert(&builder->containers, context->cgroup);
+
+	TRY_ALLOC(entry);
+	if (!entry->number) {
+		char id[CONTAINER_ID_LENGTH + 1];
+
+		container_id_from_cgroup(path, id);
+		TRY(add_string(&builder->profile, id, &context->container));
+		entry->number = context->container + 1;
+	}
+	context->container = entry->number - 1;
+	return NULL;
+}
+
+static struct error *add_context(struct builder *builder, const struct event *event, uint32_t *id)
+{
+	struct profile *profile = &builder->profile;
+	uint32_t detail = profile->options.detail;
+	struct profile_context context = {
+		.pid = detail & (DETAIL_PROCESS | DETAIL_THREAD) ? event->pid : -1,
+		.tid = detail & DETAIL_THREAD ? event->tid : -1,
+		.cpu = detail & DETAIL_CPU ? event->cpu : UNKNOWN_CPU,
+	};
+
+	TRY(add_string(profile, event->sample.thread_name, &context.thread_name));
+	if (detail & (DETAIL_PROCESS | DETAIL_THREAD))
+		TRY(add_string(profile, event->sample.process_name, &context.process_name));
+	if (detail & DETAIL_CGROUP && event->sample.cgroup)
+		TRY(add_cgroup(builder, event->sample.cgroup, &context));
+	*id = intern(&profile->contexts, &context, sizeof(context));
+	return *id == INTERN_FAILED ? error_no_memory() : NULL;
+}
+
+static struct error *add_stack(struct builder *builder, const struct sample *sample, uint32_t *id)
+{
+	struct profile_stack stack;
+
+	*id = builder->shortcut.stack;
+	if (*id != NO_STACK)
+		return NULL;
+	TRY(locator_locate(builder->locator, sample, &stack));
+	TRY_ALLOC(vector_reserve(&builder->newest_entries, builder->newest_entries.count + 1));
+	*id = intern(&builder->profile.stacks, stack.locations, stack.depth * sizeof(uint32_t));
+	TRY_ALLOC(*id != INTERN_FAILED);
+	if (*id == builder->newest_entries.count)
+		builder->newest_entries.items[builder->newest_entries.count++] = UINT32_MAX;
+	shortcut_learn(&builder->shortcut, sample, *id, builder->newest_entries.count);
+	return NULL;
+}
+
+static struct error *find_entry(struct builder *builder, const struct profile_entry *wanted,
+				uint32_t *id)
+{
+	struct profile *profile = &builder->profile;
+	uint32_t key[] = { wanted->stack, wanted->context, wanted->event };
+
+	*id = builder->newest_entries.items[wanted->stack];
+	if (*id < profile->entries.count && profile->entries.items[*id].event == wanted->event &&
+	    profile->entries.items[*id].context == wanted->context)
+		return NULL;
+	TRY_ALLOC(vector_reserve(&profile->entries, profile->entries.count + 1));
+	*id = intern(&builder->entry_keys, key, sizeof(key));
+	TRY_ALLOC(*id != INTERN_FAILED);
+	if (*id == profile->entries.count)
+		profile->entries.items[profile->entries.count++] = *wanted;
+	builder->newest_entries.items[wanted->stack] = *id;
+	return NULL;
+}
+
+static struct error *add_slice(struct builder *builder, struct profile_slice slice)
+{
+	struct profile *profile = &builder->profile;
+	uint64_t key[] = { slice.entry, slice.bucket };
+
+	TRY_ALLOC(vector_reserve(&profile->slices, profile->slices.count + 1));
+	uint32_t id = intern(&builder->slice_keys, key, sizeof(key));
+
+	TRY_ALLOC(id != INTERN_FAILED);
+	if (id == profile->slices.count)
+		profile->slices.items[profile->slices.count++] = slice;
+	else
+		amount_add(&profile->slices.items[id].amount, slice.amount);
+	return NULL;
+}
+
+static struct error *fit_buckets(struct builder *builder)
+{
+	struct profile *profile = &builder->profile;
+	uint64_t limit = max_u64(profile->options.max_time_buckets, 2);
+	uint64_t width = profile->bucket_width;
+
+	while (profile->last_time / width - profile->first_time / width >= limit)
+		width *= 2;
+	if (width == profile->bucket_width)
+		return NULL;
+	uint64_t factor = width / profile->bucket_width;
+	size_t count = profile->slices.count;
+
+	profile->bucket_width = width;
+	intern_table_deinit(&builder->slice_keys);
+	profile->slices.count = 0;
+	/* Merging in place is safe, since it never writes beyond the slice that it reads. */
+	for (size_t i = 0; i < count; i++) {
+		struct profile_slice slice = profile->slices.items[i];
+
+		slice.bucket /= factor;
+		TRY(add_slice(builder, slice));
+	}
+	return NULL;
+}
+
+/* A group's sample is one sample for each member that counted something, as in perf. */
+static struct amount member_amount(const struct sample *sample, uint32_t member)
+{
+	if (!sample->group_size)
+		return (struct amount){ 1, sample->period };
+	return (struct amount){ sample->group_periods[member] != 0, sample->group_periods[member] };
+}
+
+static uint32_t member_count(const struct builder *builder, const struct sample *sample)
+{
+	uint32_t counters = builder->info->counter_count;
+
+	if (sample->counter >= counters)
+		return 0;
+	return min_u64(max_u64(sample->group_size, 1), counters - sample->counter);
+}
+
+static void hide_sample(struct builder *builder, const struct sample *sample)
+{
+	for (uint32_t i = 0; i < member_count(builder, sample); i++)
+		amount_add(
+			&builder->profile.events.items[builder->events[sample->counter + i]].hidden,
+			member_amount(sample, i));
+}
+
+static struct error *add_sample(struct builder *builder, const struct event *event)
+{
+	struct profile *profile = &builder->profile;
+	const struct sample *sample = &event->sample;
+	uint64_t time = profile_time(builder, event->time);
+	struct profile_entry wanted = {};
+
+	profile->first_time = profile->entries.count ? min_u64(profile->first_time, time) : time;
+	profile->last_time = max_u64(profile->last_time, time);
+	if (profile->options.max_time_buckets)
+		TRY(fit_buckets(builder));
+	TRY(add_stack(builder, sample, &wanted.stack));
+	TRY(add_context(builder, event, &wanted.context));
+	for (uint32_t i = 0; i < member_count(builder, sample); i++) {
+		struct amount amount = member_amount(sample, i);
+		uint32_t id;
+
+		if (!amount.samples)
+			continue;
+		wanted.event = builder->events[sample->counter + i];
+		TRY(find_entry(builder, &wanted, &id));
+		amount_add(&profile->entries.items[id].amount, amount);
+		amount_add(&profile->events.items[wanted.event].shown, amount);
+		if (profile->options.max_time_buckets)
+			TRY(add_slice(builder, (struct profile_slice){
+						       id, time / profile->bucket_width, amount }));
+	}
+	return NULL;
+}
+
+static struct error *add(struct builder *builder, struct event *event)
+{
+	struct profile *profile = &builder->profile;
+	const struct filter *filter = profile->options.filter;
+	enum verdict verdict = filter ? filter_apply(filter, builder->info, event) : VERDICT_KEEP;
+
+	if (verdict == VERDICT_HIDE)
+		hide_sample(builder, &event->sample);
+	if (verdict == VERDICT_HIDE || verdict == VERDICT_DROP)
+		return NULL;
+	TRY(quality_count(&profile->quality, event));
+	switch (event->kind) {
+	case EVENT_SAMPLE:
+		return add_sample(builder, event);
+	case EVENT_LATE_NAME:
+		return locator_apply_late_name(builder->locator, event->late_name.module,
+					       event->late_name.symbol);
+	case EVENT_RUNTIME:
+		return runtime_summary_add(&profile->runtime, event->pid,
+					   profile_time(builder, event->time), &event->runtime);
+	default:
+		return NULL;
+	}
+}
+
+static struct error *consume(struct sink *sink, struct event *event)
+{
+	TRY(add(container_of(sink, struct builder, sink), event));
+	return sink_consume(sink->next, event);
+}
+
+/* Hides the samples that were kept in the hope of a late name that matches. */
+static void hide_unmatched(struct profile *profile)
+{
+	vector_for_each(entry, &profile->entries) {
+		const struct profile_function *leaf = profile_function_at(
+			profile, *profile_stack(profile, entry->stack).locations);
+		struct profile_event *event = &profile->events.items[entry->event];
+
+		if (profile->modules.items[leaf->module].kind != MODULE_JIT ||
+		    filter_allows_symbol(profile->options.filter,
+					 profile_string(profile, leaf->name)))
+			continue;
+		amount_add(&event->hidden, entry->amount);
+		event->shown.samples -= entry->amount.samples;
+		event->shown.period -= entry->amount.period;
+		entry->amount = (struct amount){};
+	}
+	vector_for_each(slice, &profile->slices) {
+		if (!profile->entries.items[slice->entry].amount.samples)
+			slice->amount = (struct amount){};
+	}
+}
+
+static struct error *finish(struct sink *sink)
+{
+	struct builder *builder = container_of(sink, struct builder, sink);
+	const struct filter *filter = builder->profile.options.filter;
+
+	if (filter && filter->symbols.count)
+		hide_unmatched(&builder->profile);
+	profile_use_symbolizer(&builder->profile, NULL);
+	builder->info = NULL;
+	return NULL;
+}
+
+struct error *profile_create(const struct profile_options *options, struct profile **out)
+{
+	static const struct sink_operations operations = {
+		.begin = begin,
+		.consume = consume,
+		.finish = finish,
+	};
+	struct builder *builder = calloc(1, sizeof(*builder));
+
+	TRY_ALLOC(builder);
+	OWNED(profile) profile = &builder->profile;
+
+	builder->sink.operations = &operations;
+	shortcut_init(&builder->shortcut, &builder->sink);
+	profile->options = *options;
+	profile->bucket_width = FIRST_BUCKET_WIDTH;
+	TRY_ALLOC(intern_copy(&profile->strings, ""));
+	TRY(locator_create(profile, &builder->locator));
+	*out = take(profile);
+	return NULL;
+}
+
+void profile_destroy(struct profile *profile)
+{
+	if (!profile)
+		return;
+	struct builder *builder = builder_of(profile);
+
+	intern_table_deinit(&profile->strings);
+	intern_table_deinit(&profile->stacks);
+	intern_table_deinit(&profile->contexts);
+	intern_table_deinit(&profile->functions);
+	vector_deinit(&profile->modules);
+	vector_deinit(&profile->locations);
+	vector_deinit(&profile->events);
+	vector_deinit(&profile->entries);
+	vector_deinit(&profile->slices);
+	quality_deinit(&profile->quality);
+	runtime_summary_deinit(&profile->runtime);
+	locator_destroy(builder->locator);
+	shortcut_reset(&builder->shortcut, NULL);
+	vector_deinit(&builder->newest_entries);
+	intern_table_deinit(&builder->entry_keys);
+	intern_table_deinit(&builder->slice_keys);
+	hash_map_deinit(&builder->containers);
+	free(builder);
+}
+
+struct sink *profile_sink(struct profile *profile)
+{
+	return &builder_of(profile)->sink;
+}
+
+void profile_use_symbolizer(struct profile *profile, struct symbolizer *symbolizer)
+{
+	locator_use_symbolizer(builder_of(profile)->locator, symbolizer);
+	shortcut_reset(&builder_of(profile)->shortcut, symbolizer);
+}
+
+struct sink *profile_shortcut(struct profile *profile)
+{
+	const struct filter *filter = profile->options.filter;
+
+	if (filter && (filter->modules.count || filter->symbols.count || filter->max_stack))
+		return NULL;
+	return &builder_of(profile)->shortcut.sink;
+}

@@ -1,0 +1,79 @@
+#include "profile/view/difference.h"
+
+#include <math.h>
+
+static struct error *add_side(struct difference *difference, const struct view *view,
+			      const struct table_keys *keys, size_t side)
+{
+	CLEANUP(table_deinit) struct table table = {};
+	CLEANUP(buffer_deinit) struct buffer name = {};
+
+	TRY(table_init(&table, view, keys, false));
+	vector_for_each(row, &table.rows) {
+		if (!row->cells[0].total.samples)
+			continue;
+		name.size = 0;
+		for (size_t i = 0; i < keys->count; i++) {
+			buffer_printf(&name, "%s", i ? "  " : "");
+			table_describe(&table, row, keys->items[i], &name);
+		}
+		uint32_t id = name.failed ? INTERN_FAILED
+					  : intern(&difference->names, name.data, name.size);
+
+		TRY_ALLOC(id != INTERN_FAILED);
+		if (id == difference->rows.count)
+			TRY_ALLOC(
+				vector_push(&difference->rows,
+					    (struct difference_row){
+						    .name = intern_get(&difference->names, id) }));
+		difference->rows.items[id].self[side] += view_weigh(view, row->cells[0].self);
+		difference->rows.items[id].total[side] += view_weigh(view, row->cells[0].total);
+	}
+	return NULL;
+}
+
+static int compare_changes(double a, double b)
+{
+	return (fabs(b) > fabs(a)) - (fabs(b) < fabs(a));
+}
+
+static int compare_rows(const void *first, const void *second, void *by_total)
+{
+	const struct difference_row *a = first;
+	const struct difference_row *b = second;
+	int self = compare_changes(a->self_change, b->self_change);
+	int total = compare_changes(a->total_change, b->total_change);
+
+	if (total && (*(bool *)by_total || !self))
+		return total;
+	if (self)
+		return self;
+	return a->self[1] != b->self[1] ? compare_u64(b->self[1], a->self[1])
+					: strcmp(a->name, b->name);
+}
+
+struct error *difference_init(struct difference *difference, const struct view *baseline,
+			      const struct view *view, const struct table_keys *keys, bool by_total)
+{
+	static const struct table_keys by_function = { { KEY_FUNCTION }, 1 };
+
+	*difference = (struct difference){};
+	TRY(add_side(difference, baseline, keys->count ? keys : &by_function, 0));
+	TRY(add_side(difference, view, keys->count ? keys : &by_function, 1));
+	vector_for_each(row, &difference->rows) {
+		row->self_change = column_percent(view->columns, row->self[1]) -
+				   column_percent(baseline->columns, row->self[0]);
+		row->total_change = column_percent(view->columns, row->total[1]) -
+				    column_percent(baseline->columns, row->total[0]);
+	}
+	if (difference->rows.count)
+		qsort_r(difference->rows.items, difference->rows.count,
+			sizeof(struct difference_row), compare_rows, &by_total);
+	return NULL;
+}
+
+void difference_deinit(struct difference *difference)
+{
+	vector_deinit(&difference->rows);
+	intern_table_deinit(&difference->names);
+}

@@ -1,0 +1,65 @@
+/*
+ * The recent weight of each function and each call in a live stream. Old samples fade, and what has
+ * faded away is forgotten, so memory does not grow with time.
+ */
+#pragma once
+
+#include "common/hash_map.h"
+#include "profile/view/view.h"
+
+/* For each event. One interval's samples come on top of these. */
+#define MAX_RANKED_FUNCTIONS 20000
+#define MAX_RANKED_CALLS 60000
+
+/* With callees. A recursive stack counts once. */
+struct faded {
+	double weight;
+	double samples;
+	uint64_t last_stack;
+};
+
+struct ranked_function {
+	const char *name; /* unescaped */
+	const char *module;
+	enum module_kind kind;
+	double self;
+	struct faded total;
+};
+
+struct ranked_call {
+	uint32_t caller; /* indexes into the functions */
+	uint32_t callee;
+	struct faded total;
+};
+
+/* One event's. Pointers and indexes hold until the next ranker_advance(). */
+struct ranking {
+	VECTOR(struct ranked_function) functions;
+	VECTOR(struct ranked_call) calls;
+	double whole;
+	double seconds;   /* faded as the weights are, so whole / seconds is a rate */
+	uint64_t evicted; /* functions and calls that a cap pushed out before they had faded */
+	uint64_t stack_count;
+	struct intern_table function_keys;
+	struct hash_map call_keys;
+};
+
+struct ranker;
+
+struct error *ranker_create(struct ranker **out);
+void ranker_destroy(struct ranker *ranker);
+DEFINE_OWNED(ranker)
+
+/*
+ * It comes after the namer, and the ranker owns it. The rest is for after it has begun, and for as
+ * long as the stream_info lasts.
+ */
+struct sink *ranker_sink(struct ranker *ranker);
+/* Multiplies all weights by `kept`, and adds the samples of the `seconds` since the last call. */
+struct error *ranker_advance(struct ranker *ranker, double kept, double seconds);
+/* Drops the samples since the last call, and leaves the rankings as they are. */
+struct error *ranker_skip(struct ranker *ranker);
+
+/* Its columns name the events. They hold no samples. */
+const struct view *ranker_view(const struct ranker *ranker);
+const struct ranking *ranker_ranking(const struct ranker *ranker, size_t column);

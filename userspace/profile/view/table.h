@@ -1,0 +1,60 @@
+/* A view's samples, grouped into rows by keys such as function, module or thread. */
+#pragma once
+
+#include "profile/view/view.h"
+
+enum table_key {
+	KEY_COMM,
+	KEY_PID,
+	KEY_TID,
+	KEY_CPU,
+	KEY_CGROUP,
+	KEY_CONTAINER,
+	KEY_MODULE,
+	KEY_FUNCTION,
+	KEY_FILE,
+	KEY_LINE,
+	KEY_COUNT,
+};
+
+struct table_keys {
+	enum table_key items[KEY_COUNT];
+	size_t count;
+};
+
+#define TABLE_KEYS_BY_FUNCTION ((struct table_keys){ { KEY_MODULE, KEY_FUNCTION }, 2 })
+
+/* Reads names between commas, such as perf's "comm,dso,sym". */
+struct error *table_keys_parse(const char *text, struct table_keys *keys);
+bool table_keys_have(const struct table_keys *keys, enum table_key key);
+/* The detail that a profile must keep for these keys. */
+uint32_t table_keys_detail(const struct table_keys *keys);
+const char *table_key_title(enum table_key key);
+
+struct table_cell {
+	struct amount self;
+	struct amount total; /* with callees; a recursive stack counts once */
+};
+
+struct table_row {
+	/* One of the contexts and one of the locations in the row. They agree on the keys. */
+	uint32_t context;
+	uint32_t location;
+	struct table_cell *cells; /* one for each column of the view */
+};
+
+/* A zeroed table is empty. */
+struct table {
+	const struct view *view;
+	struct table_keys keys;
+	VECTOR(struct table_row) rows;
+	VECTOR(struct table_cell) cells;
+};
+
+/* Rows are in falling order of the first column's self weight, or its total if `by_total`. */
+struct error *table_init(struct table *table, const struct view *view,
+			 const struct table_keys *keys, bool by_total);
+void table_deinit(struct table *table);
+/* Appends the row's value for a key, unescaped, and an uncounted NUL. */
+void table_describe(const struct table *table, const struct table_row *row, enum table_key key,
+		    struct buffer *out);

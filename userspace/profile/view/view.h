@@ -1,0 +1,72 @@
+/* Which events of a profile to show, and what a sample weighs. Exporters read through a view. */
+#pragma once
+
+#include "profile/build/profile.h"
+
+enum time_view {
+	VIEW_ALL_EVENTS,
+	VIEW_ON_CPU,
+	VIEW_OFF_CPU,
+	VIEW_WALL, /* one column: the first on-CPU event as time, plus the time off it */
+};
+
+struct view_options {
+	const char *events; /* names between commas, or NULL for all */
+	enum time_view time;
+	bool counts_samples; /* rather than their periods */
+	bool is_relative;    /* percentages leave out the samples that the filter hid */
+	bool has_full_paths; /* of source files */
+};
+
+/* One event, or several that add up: the halves of a hybrid CPU, or on-CPU and off-CPU time. */
+struct column {
+	char name[128];
+	uint64_t events;                   /* a bit for each of the profile's */
+	const struct profile_event *first; /* of those */
+	bool is_time;                      /* periods are nanoseconds */
+	struct amount amount;
+	uint64_t weight; /* one of those two */
+	uint64_t whole;  /* the weight that is 100% */
+};
+
+/* It borrows the profile, and holds until that next changes. */
+struct view {
+	const struct profile *profile;
+	bool counts_samples;
+	bool has_full_paths;
+	/* Outputs that show one event show the first. It is empty if there are no events. */
+	struct column columns[MAX_COUNTERS];
+	size_t column_count;             /* at least 1 */
+	struct ratio ratios[MAX_RATIOS]; /* between the columns' periods */
+	size_t ratio_count;
+};
+
+/* Events without samples get no column, unless none has any or they are asked for by name. */
+struct error *view_init(struct view *view, const struct profile *profile,
+			const struct view_options *options);
+/* Sets a bit for each of the counters that the names between commas stand for. */
+struct error *select_counters(const char *names, const struct counter_info *counters, size_t count,
+			      uint64_t *selected);
+
+/* What an amount of the event adds to the column, which is nothing if it is not the column's. */
+struct amount view_amount(const struct view *view, const struct column *column, uint32_t event,
+			  struct amount amount);
+
+static inline uint64_t view_weigh(const struct view *view, struct amount amount)
+{
+	return view->counts_samples ? amount.samples : amount.period;
+}
+
+static inline uint64_t view_entry_weight(const struct view *view, const struct column *column,
+					 const struct profile_entry *entry)
+{
+	return view_weigh(view, view_amount(view, column, entry->event, entry->amount));
+}
+
+static inline double column_percent(const struct column *column, uint64_t weight)
+{
+	return column->whole ? 100 * (double)weight / (double)column->whole : 0;
+}
+
+/* Whether the ratio's counters were read together, so that it holds for each function. */
+bool view_ratio_is_per_function(const struct view *view, const struct ratio *ratio);

@@ -1,0 +1,529 @@
+/*
+ * CoreCLR tells its methods and events through EventPipe sessions on its diagnostics channel. A
+ * launched runtime connects to our port, and a running one is reached through its own socket.
+ *
+ * Perf maps are read if the user has them and there is no session, but are never turned on: they
+ * have no unloads, and in releases up to 2026 they can crash or deadlock the process.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/statvfs.h>
+
+#include "common/text.h"
+#include "formats/nettrace/clr.h"
+#include "formats/nettrace/names.h"
+#include "runtimes/dotnet/heap.h"
+#include "runtimes/dotnet/hub.h"
+#include "runtimes/dotnet/precompiled.h"
+
+#define FEED_SIZE (32 << 10)
+#define LISTED_PER_STEP 256
+#define STUB_NAME "(runtime stub)"
+#define UNNAMED "managed frames are unnamed: "
+
+struct coreclr_session {
+	struct hub *hub;
+	bool has_kept_trace;
+};
+
+/* The bytes of one channel, on their way to its parser. */
+struct intake {
+	struct buffer bytes;
+	size_t position;
+	struct nettrace_parser *parser;
+};
+
+struct coreclr {
+	struct target *target;
+	struct sink sink; /* takes what the decoder makes */
+	struct link *link;
+	struct link_status status;
+	struct intake intakes[CHANNEL_COUNT];
+	struct clr_decoder *decoder;
+	struct precompiled precompiled;
+	struct code_heap heap;
+	bool is_listed;
+	bool may_lack_methods; /* some events were lost or unreadable */
+	bool has_judged_stubs;
+	bool may_attach;
+	const char *off_switch;
+	char folder[PATH_MAX]; /* where the process makes its socket */
+	bool is_folder_read_only;
+	int trace_fd;
+	bool is_trace_abandoned;
+};
+
+static struct error *need_session(struct adapter_session *session, struct coreclr_session **out)
+{
+	if (!session->state) {
+		cleanup_free struct coreclr_session *state = calloc(1, sizeof(*state));
+
+		TRY_ALLOC(state);
+		TRY(hub_create(session->options->nettrace_path, &state->hub));
+		session->state = take(state);
+	}
+	*out = session->state;
+	return NULL;
+}
+
+static struct hub *hub_of(const struct adapter_session *session)
+{
+	const struct coreclr_session *state = session->state;
+
+	return state ? state->hub : NULL;
+}
+
+static struct error *configure(struct adapter_session *session, struct launch *launch)
+{
+	struct coreclr_session *state;
+	const char *folder = NULL;
+	char port[PATH_MAX];
+
+	if (session)
+		TRY(launch_folder(launch, &folder));
+	if (!folder)
+		return NULL;
+	TRY(need_session(session, &state));
+	int length = snprintf(port, sizeof(port), "%s/dotnet", folder);
+	struct error *error = hub_listen(state->hub, port);
+
+	if (error) {
+		log_error(launch->logger, error);
+		return NULL;
+	}
+	snprintf(port + length, sizeof(port) - length, ",connect,nosuspend");
+	return launch_append(launch, "DOTNET_DiagnosticPorts", ';', port);
+}
+
+static struct error *poll_session(struct adapter_session *session)
+{
+	if (hub_of(session))
+		hub_sweep(hub_of(session));
+	return NULL;
+}
+
+static uint64_t horizon(struct adapter_session *session)
+{
+	return hub_of(session) ? hub_horizon(hub_of(session)) : UINT64_MAX;
+}
+
+static void close_session(struct adapter_session *session)
+{
+	struct coreclr_session *state = take(session->state);
+
+	if (!state)
+		return;
+	if (session->options->nettrace_path && !state->has_kept_trace)
+		log_warning(session->options->logger,
+			    "%s was not written: no .NET process could be traced",
+			    session->options->nettrace_path);
+	hub_destroy(state->hub);
+	free(state);
+}
+
+/* A single-file program has the runtime inside it, and shows only by its code's memory. */
+static bool recognize(const char *process_name, const struct mapping_info *mapping)
+{
+	(void)process_name;
+	return text_starts_with(text_base_name(mapping->path), "libcoreclr.so") ||
+	       text_starts_with(mapping->path, "/" CODE_HEAP_NAME);
+}
+
+static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
+		    struct buffer *scratch)
+{
+	(void)target;
+	(void)source;
+	if (text_starts_with(code->name, "stub<") || text_starts_with(code->name, "stub ")) {
+		/* Without its serial number, one name serves all stubs of a kind. */
+		buffer_printf(scratch, "stub%s", strchrnul(code->name, ' '));
+		code->name = scratch->failed ? code->name : (const char *)scratch->data;
+		code->frame = CODE_FRAME_STUBS;
+	} else {
+		code->name = clr_name_from_map(code->name, scratch, &code->variant) ?: code->name;
+		code->frame = clr_tier_frame(code->variant);
+	}
+	return true;
+}
+
+static struct error *emit(struct sink *sink, struct event *event)
+{
+	struct coreclr *self = container_of(sink, struct coreclr, sink);
+	struct target *target = self->target;
+
+	/* Thread ids are those of the process's own namespace. */
+	if (target->inner_pid != target->pid)
+		event->tid = 0;
+	if (event->kind == EVENT_CODE_LOAD && event->code.variant &&
+	    strcmp(event->code.variant, CLR_READY_TO_RUN) == 0)
+		return precompiled_add(&self->precompiled, target, event,
+				       max_u64(event->time, self->status.watched_since));
+	if (event->kind == EVENT_CODE_LOAD)
+		TRY_ALLOC(code_heap_note_method(&self->heap, event->code.start, event->code.size));
+	if (event->kind == EVENT_CODE_UNLOAD)
+		TRY_ALLOC(code_heap_note_method(&self->heap, event->unload.start, 0));
+	return target_emit(target, event);
+}
+
+static struct error *decode(void *context, struct nettrace_event *event)
+{
+	struct coreclr *self = context;
+
+	event->time -= self->target->clock_offset;
+	return clr_decoder_add(self->decoder, event);
+}
+
+/* The variable with which the user has turned diagnostics off, or NULL. */
+static const char *find_off_switch(struct target *target)
+{
+	static const char *const names[] = {
+		"DOTNET_EnableDiagnostics",
+		"DOTNET_EnableDiagnostics_IPC",
+		"COMPlus_EnableDiagnostics",
+		"COMPlus_EnableDiagnostics_IPC",
+	};
+	char value[16];
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (target_getenv(target, names[i], value, sizeof(value)) && value[0] &&
+		    !value[strspn(value, "0")])
+			return names[i];
+	return NULL;
+}
+
+static struct error *attach(struct coreclr *self)
+{
+	struct target *target = self->target;
+	struct link_options options = {
+		.pid = target->pid,
+		.inner_pid = target->inner_pid,
+		.since = target->time,
+		.folder = -1,
+		.is_established = !target->start_time,
+	};
+	struct statvfs volume;
+
+	if (!target_getenv(target, "TMPDIR", self->folder, sizeof(self->folder)) || !*self->folder)
+		snprintf(self->folder, sizeof(self->folder), "/tmp");
+	/* Without the folder, the process can still come to the port. */
+	error_destroy(target_open_folder(target, self->folder, &options.folder));
+	self->is_folder_read_only =
+		fstatvfs(options.folder, &volume) == 0 && volume.f_flag & ST_RDONLY;
+	return hub_attach(hub_of(target->session), options, target->start_time, &self->link);
+}
+
+static struct error *open_target(struct target *target)
+{
+	static const struct sink_operations operations = { .consume = emit };
+	struct coreclr_session *session;
+	struct coreclr *self;
+
+	TRY_ALLOC(target->state = self = calloc(1, sizeof(*self)));
+	self->target = target;
+	self->sink.operations = &operations;
+	self->trace_fd = -1;
+	TRY(need_session(target->session, &session));
+	TRY(clr_decoder_create(&self->sink, &self->decoder));
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
+		if (kind != CHANNEL_KEPT)
+			TRY(nettrace_parser_create(decode, self, &self->intakes[kind].parser));
+
+	self->off_switch = find_off_switch(target);
+	self->may_attach = target->is_launched || target->may_attach;
+	if (self->off_switch || !self->may_attach)
+		return NULL;
+	OWNED(error) error = attach(self);
+
+	return error ? target_notice(target, UNNAMED "%s", error->message) : NULL;
+}
+
+static struct error *observe(struct target *target, const struct mapping_info *mapping)
+{
+	struct coreclr *self = target->state;
+
+	if (text_starts_with(mapping->path, "/" CODE_HEAP_NAME))
+		TRY_ALLOC(code_heap_map(&self->heap, mapping));
+	return precompiled_map(&self->precompiled, target, mapping);
+}
+
+/* Methods from before the session are too many to copy, and most of them never run again. */
+static const void *read_code(struct target *target, const struct code_info *code)
+{
+	struct coreclr *self = target->state;
+
+	if (!self->link || (code->is_late && !target->start_time) ||
+	    strcmp(code->name, STUB_NAME) == 0)
+		return NULL;
+	return code_heap_read(&self->heap, link_status(self->link).code_fd, code);
+}
+
+static struct error *explain_missing_socket(struct coreclr *self)
+{
+	struct target *target = self->target;
+
+	if (self->is_folder_read_only)
+		return target_notice(target,
+				     UNNAMED
+				     "%s is read-only, so the runtime has no diagnostics "
+				     "socket; start it with TMPDIR set to a writable folder",
+				     self->folder);
+	if (self->status.failure_detail != ENOENT)
+		return target_notice(target,
+				     UNNAMED "cannot connect to the diagnostics socket in %s: %s; "
+					     "run as root or as the process's user",
+				     self->folder, strerror((int)self->status.failure_detail));
+	if (target->has_exited && target->start_time && target->time < target->start_time + SECOND)
+		return target_notice(target, UNNAMED "it exited before it could be asked for them");
+	return target_notice(target,
+			     UNNAMED "there is no diagnostics socket in %s; start it with "
+				     "DOTNET_EnableDiagnostics=1 and with TMPDIR set to a writable "
+				     "folder that is not cleaned",
+			     self->folder);
+}
+
+static struct error *explain_shortfall(struct coreclr *self)
+{
+	struct target *target = self->target;
+	const struct link_status *status = &self->status;
+
+	if (!target->is_sampled)
+		return NULL;
+	if (status->failure == LINK_NO_ANSWER)
+		return target_notice(target,
+				     "managed frames may be unnamed: the runtime did not answer in "
+				     "%d seconds; check that it is not stopped, and record again",
+				     LINK_PATIENCE_SECONDS);
+	if (status->failure == LINK_REFUSED)
+		return target_notice(target,
+				     "managed frames may be unnamed: the runtime refused an "
+				     "EventPipe session (error 0x%x); it allows 64 at a time",
+				     status->failure_detail);
+	if (status->failure == LINK_OVERFLOWED)
+		return target_notice(target, "managed frames may be unnamed: the runtime's events "
+					     "came faster than they could be processed");
+	if (status->failure == LINK_UNLOADING && !target->jitdump_path && !target->has_perf_map)
+		return target_notice(target,
+				     "methods from before the recording are unnamed: it keeps "
+				     "unloading assemblies, and a runtime that lists its methods "
+				     "meanwhile can crash; start it under 'mixprof record --'");
+	if (status->watched_since || target->jitdump_path || target->has_perf_map)
+		return NULL;
+	if (self->off_switch)
+		return target_notice(target,
+				     UNNAMED "diagnostics are turned off; start it with %s=1",
+				     self->off_switch);
+	if (status->failure == LINK_NO_SOCKET)
+		return explain_missing_socket(self);
+	if (!self->may_attach && (target->is_stopping || target_lacks_files(target)))
+		return target_notice(target, UNNAMED "pass --attach to ask the runtime for them");
+	return NULL;
+}
+
+/* Sets `is_drained` unless the queue filled first. */
+static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is_drained)
+{
+	struct intake *intake = &self->intakes[kind];
+
+	for (;;) {
+		if (intake->position == intake->bytes.size) {
+			buffer_deinit(&intake->bytes);
+			intake->position = 0;
+			link_take(self->link, kind, &intake->bytes);
+		}
+		size_t size = min_u64(intake->bytes.size - intake->position, FEED_SIZE);
+
+		*is_drained = !size;
+		if (!size || !target_has_room(self->target))
+			break;
+		OWNED(error)
+		error = nettrace_parser_feed(intake->parser, intake->bytes.data + intake->position,
+					     size);
+
+		intake->position += size;
+		if (error && error->code != EBADMSG && error->code != ENOTSUP)
+			return take(error);
+		self->may_lack_methods |= error != NULL;
+		if (error)
+			TRY(target_notice(self->target, "cannot read the runtime's events: %s",
+					  error->message));
+	}
+	uint64_t lost = nettrace_parser_take_lost(intake->parser);
+
+	self->may_lack_methods |= lost != 0;
+	return lost ? target_count_lost(self->target, lost) : NULL;
+}
+
+/* The first process gets the path that was asked for, and later ones add their pid to it. */
+static int create_trace(struct target *target)
+{
+	struct coreclr_session *session = target->session->state;
+	const char *wanted = target->session->options->nettrace_path;
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s.%d", wanted, target->pid);
+	int fd = open(session->has_kept_trace ? path : wanted,
+		      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+	session->has_kept_trace = true;
+	return fd;
+}
+
+static struct error *keep_trace(struct coreclr *self)
+{
+	CLEANUP(buffer_deinit) struct buffer bytes = {};
+
+	link_take(self->link, CHANNEL_KEPT, &bytes);
+	if (!bytes.size || self->is_trace_abandoned)
+		return NULL;
+	if (self->trace_fd < 0)
+		self->trace_fd = create_trace(self->target);
+	int code =
+		self->trace_fd < 0 ? errno : file_write_all(self->trace_fd, bytes.data, bytes.size);
+
+	self->is_trace_abandoned = code;
+	return code ? target_notice(self->target, "cannot write its trace to %s: %s",
+				    self->target->session->options->nettrace_path, strerror(code))
+		    : NULL;
+}
+
+static struct error *announce_listed(struct coreclr *self)
+{
+	const struct link_status *status = &self->status;
+	bool is_due = status->listed_at && clock_now() >= status->listed_at + LINK_LATENCY;
+
+	while ((is_due || status->is_finished) && !self->is_listed &&
+	       target_has_room(self->target)) {
+		bool has_more;
+
+		TRY(clr_decoder_announce_listed(self->decoder, status->watched_since,
+						LISTED_PER_STEP, &has_more));
+		self->is_listed = !has_more;
+		if (self->is_listed && status->listed_at > 1 && !self->target->start_time)
+			TRY(precompiled_add_platform_calls(&self->precompiled, self->target));
+	}
+	return NULL;
+}
+
+static bool has_ended_whole(struct coreclr *self, enum channel_kind kind)
+{
+	OWNED(error) error = nettrace_parser_finish(self->intakes[kind].parser);
+
+	return !error;
+}
+
+/*
+ * The runtime announces every method but none of its own stubs. So once a session has ended with
+ * nothing missing, the parts of its heap that never held a method are known to hold stubs.
+ */
+static struct error *name_stubs(struct coreclr *self)
+{
+	struct event event = {
+		.kind = EVENT_CODE_LOAD,
+		.time = clock_now(),
+		.code = { .name = STUB_NAME, .frame = CODE_FRAME_STUBS, .is_late = true },
+	};
+
+	self->has_judged_stubs = true;
+	if (!self->target->ignores_files || self->may_lack_methods || !self->status.listed_at ||
+	    !has_ended_whole(self, CHANNEL_METHODS) ||
+	    (self->status.listed_at > 1 && !has_ended_whole(self, CHANNEL_RUNDOWN)))
+		return NULL;
+	vector_for_each(region, &self->heap.regions) {
+		for (uint64_t start = region->start, end;
+		     code_heap_find_stubs(&self->heap, region, &start, &end); start = end) {
+			event.code.start = start;
+			event.code.size = end - start;
+			TRY(target_emit(self->target, &event));
+		}
+	}
+	return NULL;
+}
+
+static struct error *read_sessions(struct coreclr *self)
+{
+	struct target *target = self->target;
+	bool was_complete = target->ignores_files;
+	bool is_drained = true;
+
+	/* Read first, so that it speaks of no bytes that have yet to be taken. */
+	self->status = link_status(self->link);
+	target->ignores_files = self->status.watched_since && !self->status.failure;
+	/* The code that a session leaves out is stubs, which have no frames. */
+	if (target->ignores_files != was_complete)
+		TRY(target_set_frame_pointers(target, was_complete ? FRAME_POINTERS_UNKNOWN
+								   : FRAME_POINTERS_IN_METHODS));
+	for (int kind = 0; kind < CHANNEL_COUNT && is_drained; kind++)
+		TRY(kind == CHANNEL_KEPT ? keep_trace(self) : feed(self, kind, &is_drained));
+
+	bool is_over = is_drained && self->status.is_finished;
+
+	if (is_drained) {
+		TRY(announce_listed(self));
+		TRY(clr_decoder_settle(
+			self->decoder,
+			is_over ? UINT64_MAX : min_u64(target->time, clock_now() - LINK_LATENCY)));
+	}
+	target->is_busy = !is_over || !self->is_listed;
+	if (!target->is_busy && !self->has_judged_stubs)
+		TRY(name_stubs(self));
+	return precompiled_rest(&self->precompiled, target);
+}
+
+static struct error *poll_target(struct target *target)
+{
+	struct coreclr *self = target->state;
+
+	if (!self->link)
+		self->link = hub_claim(hub_of(target->session), target->pid, target->start_time);
+	target->is_busy = false;
+	if (self->link)
+		TRY(read_sessions(self));
+	return explain_shortfall(self);
+}
+
+static struct error *stop_target(struct target *target)
+{
+	struct coreclr *self = target->state;
+
+	if (self->link)
+		link_stop(self->link);
+	target->is_busy = true;
+	return NULL;
+}
+
+static void close_target(struct target *target)
+{
+	struct coreclr *self = take(target->state);
+
+	if (!self)
+		return;
+	if (self->link)
+		hub_release(hub_of(target->session), self->link);
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++) {
+		buffer_deinit(&self->intakes[kind].bytes);
+		nettrace_parser_destroy(self->intakes[kind].parser);
+	}
+	clr_decoder_destroy(self->decoder);
+	precompiled_deinit(&self->precompiled);
+	code_heap_deinit(&self->heap);
+	close_pointer(&self->trace_fd);
+	free(self);
+}
+
+const struct adapter coreclr_adapter = {
+	.name = "dotnet",
+	.alias = "coreclr",
+	.configure = configure,
+	.poll_session = poll_session,
+	.horizon = horizon,
+	.close_session = close_session,
+	.recognize = recognize,
+	.rewrite = rewrite,
+	.open = open_target,
+	.observe = observe,
+	.poll = poll_target,
+	.read_code = read_code,
+	.stop = stop_target,
+	.close = close_target,
+};

@@ -1,0 +1,323 @@
+#include "runtimes/dotnet/image.h"
+
+#include "common/cursor.h"
+
+#define HEADERS_SIZE 4096
+#define BUNDLE_ALIGNMENT 16
+#define PE_POINTER_OFFSET 0x3c
+#define PE_SIGNATURE 0x4550
+#define PE32_PLUS 0x20b
+#define EXCEPTION_DIRECTORY_OFFSET 136
+#define CLI_DIRECTORY_OFFSET 224
+#define CLI_NATIVE_HEADER_OFFSET 64
+#define READY_TO_RUN_SIGNATURE 0x525452
+#define SECTION_ENTRY_POINTS 103
+#define MAX_NATIVE_SECTIONS 64
+#define ARRAY_BLOCK_SIZE 16
+#define MAX_SECTIONS 16
+#define MAX_TABLE_SIZE (64 << 20)
+#define MAX_FUNCLETS 4096
+
+/* ReadyToRun marks the operating system in the machine field. */
+#define LINUX_X86_64 (0x8664 ^ 0x7b79)
+#define LINUX_ARM64 (0xaa64 ^ 0x7b79)
+
+struct section {
+	uint32_t address;
+	uint32_t size;
+	uint32_t offset;
+};
+
+struct image {
+	uint64_t base; /* in the file */
+	struct section sections[MAX_SECTIONS];
+	uint32_t section_count;
+	uint32_t cli_header;
+	/* The start, on x86-64 the end, and the unwind data of each function, sorted by start. */
+	uint32_t *functions;
+	uint32_t function_count;
+	bool has_ends;
+};
+
+/* A method's main body or one of its funclets, which follow it without a gap. */
+struct function {
+	uint32_t start;
+	uint32_t end;
+	uint32_t unwind_data;
+};
+
+static bool read_at(const struct image *image, int fd, uint32_t address, void *out, size_t size)
+{
+	for (uint32_t i = 0; i < image->section_count; i++) {
+		const struct section *section = &image->sections[i];
+		uint32_t within = address - section->address;
+
+		if (within < section->size)
+			return pread(fd, out, size,
+				     (off_t)(image->base + section->offset + within)) ==
+			       (ssize_t)size;
+	}
+	return false;
+}
+
+static bool parse_headers(struct image *image, struct cursor *file, uint32_t *table, uint32_t *size)
+{
+	if (cursor_u16(file) != ('M' | 'Z' << 8))
+		return false;
+	cursor_seek(file, PE_POINTER_OFFSET);
+	cursor_seek(file, cursor_u32(file));
+	uint32_t signature = cursor_u32(file);
+	uint16_t machine = cursor_u16(file);
+
+	image->has_ends = machine == LINUX_X86_64;
+	image->section_count = min_u64(cursor_u16(file), MAX_SECTIONS);
+	cursor_bytes(file, 12); /* a time, and the symbol table */
+	uint16_t optional_size = cursor_u16(file);
+
+	cursor_u16(file); /* flags */
+	struct cursor optional = cursor_slice(file, optional_size);
+	uint16_t magic = cursor_u16(&optional);
+
+	cursor_seek(&optional, EXCEPTION_DIRECTORY_OFFSET);
+	*table = cursor_u32(&optional);
+	*size = cursor_u32(&optional);
+	cursor_seek(&optional, CLI_DIRECTORY_OFFSET);
+	image->cli_header = cursor_u32(&optional);
+	for (uint32_t i = 0; i < image->section_count; i++) {
+		cursor_bytes(file, 12); /* the name, and the size in memory */
+		image->sections[i].address = cursor_u32(file);
+		image->sections[i].size = cursor_u32(file);
+		image->sections[i].offset = cursor_u32(file);
+		cursor_bytes(file, 16);
+	}
+	return !file->failed && signature == PE_SIGNATURE && magic == PE32_PLUS &&
+	       (machine == LINUX_X86_64 || machine == LINUX_ARM64);
+}
+
+/* Searches the page at `offset`, from its end. */
+static bool find_headers(struct image *image, int fd, uint64_t offset, uint32_t *table,
+			 uint32_t *size)
+{
+	uint8_t bytes[2 * HEADERS_SIZE];
+	ssize_t count = pread(fd, bytes, sizeof(bytes), (off_t)offset);
+
+	for (ssize_t at = HEADERS_SIZE - BUNDLE_ALIGNMENT; at >= 0; at -= BUNDLE_ALIGNMENT) {
+		if (at >= count)
+			continue;
+		struct cursor file = cursor_over(bytes + at, count - at);
+
+		image->base = offset + at;
+		if (parse_headers(image, &file, table, size))
+			return true;
+	}
+	return false;
+}
+
+struct error *image_create(int fd, uint64_t mapped_offset, struct image **out)
+{
+	OWNED(image) image = calloc(1, sizeof(*image));
+	uint32_t table;
+	uint32_t size;
+
+	TRY_ALLOC(image);
+	*out = NULL;
+	/* Code is the first section, so in a bundle the headers are at most a page before it. */
+	if (!find_headers(image, fd, 0, &table, &size) &&
+	    !find_headers(image, fd, mapped_offset, &table, &size) &&
+	    !find_headers(image, fd, mapped_offset - HEADERS_SIZE, &table, &size))
+		return NULL;
+	if (!size || size > MAX_TABLE_SIZE)
+		return NULL;
+	TRY_ALLOC(image->functions = malloc(size));
+	image->function_count = size / sizeof(uint32_t) / (2 + image->has_ends);
+	if (read_at(image, fd, table, image->functions, size))
+		*out = take(image);
+	return NULL;
+}
+
+void image_destroy(struct image *image)
+{
+	if (image)
+		free(image->functions);
+	free(image);
+}
+
+static const uint32_t *entry_at(const struct image *image, size_t index)
+{
+	return &image->functions[index * (2 + image->has_ends)];
+}
+
+static struct function function_at(const struct image *image, int fd, size_t index)
+{
+	const uint32_t *entry = entry_at(image, index);
+	uint32_t header = 0;
+
+	if (image->has_ends)
+		return (struct function){ entry[0], entry[1], entry[2] };
+	read_at(image, fd, entry[1], &header, sizeof(header));
+	return (struct function){ entry[0], entry[0] + (header & 0x3ffff) * 4, entry[1] };
+}
+
+/* The collector's data follows Windows-style unwind codes and a handler's address. */
+static uint32_t find_gc_info(const struct image *image, int fd, uint32_t unwind_data)
+{
+	uint32_t header[2] = {};
+
+	read_at(image, fd, unwind_data, header, sizeof(header));
+	if (image->has_ends)
+		return unwind_data + 4 + align_up(2 * (uint64_t)(header[0] >> 16 & 0xff), 4) + 4;
+
+	bool is_extended = header[0] >> 22 == 0;
+	bool has_scopes = !(header[0] >> 21 & 1);
+	uint32_t scopes = is_extended ? header[1] & 0xffff : header[0] >> 22 & 0x1f;
+	uint32_t code_words = is_extended ? header[1] >> 16 & 0xff : header[0] >> 27;
+
+	return unwind_data + 4 * (1 + is_extended + has_scopes * scopes + code_words + 1);
+}
+
+/* Its header has the length of all the method's code. Before .NET 10 a return kind precedes it. */
+static uint32_t decode_code_length(const struct image *image, uint64_t bits, bool has_return_kind)
+{
+	bool is_fat = bits & 1;
+	uint32_t length = 0;
+
+	bits >>= is_fat ? 11 + 4 * has_return_kind : 2 + 2 * has_return_kind;
+	for (int shift = 0; shift < 32; shift += 8, bits >>= 9) {
+		length |= (uint32_t)(bits & 0xff) << shift;
+		if (!(bits & 0x100))
+			break;
+	}
+	return image->has_ends ? length : length * 4;
+}
+
+/* A length counts only if a function ends there, which also tells the two encodings apart. */
+static uint32_t measure(const struct image *image, int fd, size_t index)
+{
+	struct function body = function_at(image, fd, index);
+	size_t limit = min_u64(image->function_count, index + MAX_FUNCLETS);
+	uint32_t end = body.end;
+	uint64_t bits = 0;
+
+	if (index + 1 < limit && *entry_at(image, index + 1) == end)
+		read_at(image, fd, find_gc_info(image, fd, body.unwind_data), &bits, sizeof(bits));
+	uint32_t newer = decode_code_length(image, bits, false);
+	uint32_t older = decode_code_length(image, bits, true);
+
+	while (end - body.start < max_u64(newer, older) &&
+	       end - body.start != min_u64(newer, older) && ++index < limit &&
+	       *entry_at(image, index) == end)
+		end = function_at(image, fd, index).end;
+	if (end - body.start != newer && end - body.start != older)
+		end = body.end;
+	return end > body.start ? end - body.start : 0;
+}
+
+uint32_t image_method_size(const struct image *image, int fd, uint64_t offset)
+{
+	uint64_t address = UINT64_MAX;
+	size_t low = 0;
+	size_t high = image->function_count;
+
+	for (uint32_t i = 0; i < image->section_count; i++) {
+		uint64_t within = offset - image->base - image->sections[i].offset;
+
+		if (within < image->sections[i].size)
+			address = image->sections[i].address + within;
+	}
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (*entry_at(image, middle) == address)
+			return measure(image, fd, middle);
+		if (*entry_at(image, middle) < address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return 0;
+}
+
+bool image_read_entry_points(const struct image *image, int fd, struct entry_points *out)
+{
+	uint32_t address;
+	uint32_t header[4];  /* a signature, versions, flags and the number of sections */
+	uint32_t section[3]; /* its type, address and size */
+
+	if (!read_at(image, fd, image->cli_header + CLI_NATIVE_HEADER_OFFSET, &address,
+		     sizeof(address)) ||
+	    !read_at(image, fd, address, header, sizeof(header)) ||
+	    header[0] != READY_TO_RUN_SIGNATURE)
+		return false;
+	address += sizeof(header);
+	for (uint32_t i = 0; i < min_u64(header[3], MAX_NATIVE_SECTIONS); i++) {
+		if (!read_at(image, fd, address + i * sizeof(section), section, sizeof(section)))
+			return false;
+		if (section[0] != SECTION_ENTRY_POINTS || section[2] > MAX_TABLE_SIZE)
+			continue;
+		*out = (struct entry_points){ malloc(section[2]), section[2] };
+		return out->bytes && read_at(image, fd, section[1], out->bytes, out->size);
+	}
+	return false;
+}
+
+/* The low bits that are set count the bytes that follow. Four announce a whole word. */
+static uint32_t read_number(struct cursor *table)
+{
+	uint32_t value = cursor_u8(table);
+	int more = __builtin_ctz(~value);
+
+	if (more > 3)
+		return cursor_u32(table);
+	for (int i = 1; i <= more; i++)
+		value |= (uint32_t)cursor_u8(table) << 8 * i;
+	return value >> (more + 1);
+}
+
+/* The table is a sparse array: an index of blocks, each of them a binary tree. */
+static bool seek_element(struct cursor *table, uint32_t index)
+{
+	uint32_t header = read_number(table);
+	uint32_t width = 1u << min_u64(header & 3, 2);
+	uint64_t base = table->position;
+	uint32_t block = 0;
+
+	cursor_seek(table, base + (uint64_t)index / ARRAY_BLOCK_SIZE * width);
+	cursor_copy(table, &block, width);
+	cursor_seek(table, base + block);
+	for (uint32_t bit = ARRAY_BLOCK_SIZE / 2; bit && index < header >> 2; bit /= 2) {
+		uint64_t position = table->position;
+		uint32_t node = read_number(table);
+
+		/* A node with no children holds one element, and says which. */
+		if (!(node & 3))
+			return node >> 2 == index % ARRAY_BLOCK_SIZE;
+		if (!(node & (index & bit ? 2 : 1)))
+			return false;
+		if (index & bit)
+			cursor_seek(table, position + (node >> 2));
+	}
+	return index < header >> 2;
+}
+
+uint64_t image_method_offset(const struct image *image, const struct entry_points *entry_points,
+			     uint32_t method)
+{
+	struct cursor table = cursor_over(entry_points->bytes, entry_points->size);
+
+	if (!seek_element(&table, method))
+		return 0;
+
+	/* The low bits say whether fixups follow. */
+	uint32_t element = read_number(&table);
+	uint32_t function = element >> (element & 1 ? 2 : 1);
+
+	if (table.failed || function >= image->function_count)
+		return 0;
+	for (uint32_t i = 0; i < image->section_count; i++) {
+		uint32_t within = *entry_at(image, function) - image->sections[i].address;
+
+		if (within < image->sections[i].size)
+			return image->base + image->sections[i].offset + within;
+	}
+	return 0;
+}

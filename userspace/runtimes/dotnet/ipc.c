@@ -1,0 +1,167 @@
+#include "runtimes/dotnet/ipc.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/cleanup.h"
+#include "common/cursor.h"
+#include "common/hash.h"
+#include "common/text.h"
+
+#define MAGIC "DOTNET_IPC_V1"
+#define GREETING_MAGIC "ADVR_V1"
+#define COOKIE_SIZE 16
+#define FORMAT_NETTRACE 1
+#define SESSION_STREAMING 0
+
+/* The command set is the low byte. */
+enum command {
+	STOP_TRACING = 0x0102,
+	COLLECT_TRACING_2 = 0x0302,
+	COLLECT_TRACING_5 = 0x0602,
+	REPLY_OK = 0x00ff,
+};
+
+static void write_header(struct buffer *message, enum command command)
+{
+	message->size = 0;
+	buffer_string(message, MAGIC);
+	buffer_u16(message, 0); /* the size */
+	buffer_u16(message, command);
+	buffer_u16(message, 0);
+}
+
+static void write_size(struct buffer *message)
+{
+	uint16_t size = message->size;
+
+	if (!message->failed)
+		memcpy(message->data + sizeof(MAGIC), &size, sizeof(size));
+}
+
+/* A list to allow, or else an empty list to deny. */
+static void write_filter(struct buffer *message, const uint32_t *only_events)
+{
+	size_t count = 0;
+
+	while (only_events && only_events[count])
+		count++;
+	buffer_u8(message, count > 0);
+	buffer_u32(message, count);
+	for (size_t i = 0; i < count; i++)
+		buffer_u32(message, only_events[i]);
+}
+
+void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern)
+{
+	size_t units = strlen(session->provider) + 1;
+
+	write_header(message, is_modern ? COLLECT_TRACING_5 : COLLECT_TRACING_2);
+	if (is_modern)
+		buffer_u32(message, SESSION_STREAMING);
+	buffer_u32(message, session->buffer_megabytes);
+	buffer_u32(message, FORMAT_NETTRACE);
+	if (is_modern) {
+		buffer_u64(message, session->rundown_keywords);
+		buffer_u8(message, false); /* no stacks */
+	} else {
+		buffer_u8(message, session->rundown_keywords != 0);
+	}
+	buffer_u32(message, 1); /* one provider */
+	buffer_u64(message, session->keywords);
+	buffer_u32(message, session->level);
+	buffer_u32(message, units);
+	for (size_t i = 0; i < units; i++)
+		buffer_u16(message, session->provider[i]);
+	buffer_u32(message, 0); /* no arguments */
+	if (is_modern)
+		write_filter(message, session->only_events);
+	write_size(message);
+}
+
+void ipc_write_stop(struct buffer *message, uint64_t session_id)
+{
+	write_header(message, STOP_TRACING);
+	buffer_u64(message, session_id);
+	write_size(message);
+}
+
+size_t ipc_reply_size(const uint8_t header[IPC_REPLY_HEADER_SIZE])
+{
+	struct cursor cursor = cursor_over(header, IPC_REPLY_HEADER_SIZE);
+	bool has_magic = strcmp(cursor_string(&cursor), MAGIC) == 0;
+	size_t size = cursor_u16(&cursor);
+
+	return has_magic && size >= IPC_REPLY_HEADER_SIZE && size <= IPC_REPLY_MAX_SIZE ? size : 0;
+}
+
+bool ipc_read_reply(const uint8_t *reply, size_t size, uint64_t *value)
+{
+	struct cursor cursor = cursor_over(reply, size);
+
+	cursor_seek(&cursor, sizeof(MAGIC) + sizeof(uint16_t));
+	bool is_ok = cursor_u16(&cursor) == REPLY_OK;
+
+	cursor_seek(&cursor, IPC_REPLY_HEADER_SIZE);
+	*value = is_ok ? cursor_u64(&cursor) : cursor_u32(&cursor);
+	return is_ok && !cursor.failed;
+}
+
+bool ipc_read_greeting(const uint8_t greeting[IPC_GREETING_SIZE], uint64_t *identity)
+{
+	*identity = hash_bytes(greeting + sizeof(GREETING_MAGIC), COOKIE_SIZE) | 1;
+	return memcmp(greeting, GREETING_MAGIC, sizeof(GREETING_MAGIC)) == 0;
+}
+
+int ipc_peer(int socket_fd)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
+/* Going through a descriptor follows no link, and suits a path of any length. */
+static int connect_at(int folder, const char *name, int pid)
+{
+	cleanup_close int path = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	cleanup_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (path < 0 || fd < 0)
+		return -errno;
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path);
+	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+		return errno == ECONNREFUSED ? -ENOENT : -errno;
+	return ipc_peer(fd) == pid ? take_fd(&fd) : -ENOENT;
+}
+
+int ipc_connect(int folder, int pid, int inner_pid)
+{
+	cleanup_close int listing = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *entries = listing < 0 ? NULL : fdopendir(listing);
+	int result = -ENOENT;
+	char prefix[48];
+
+	if (!entries)
+		return -1;
+	take_fd(&listing);
+	snprintf(prefix, sizeof(prefix), "dotnet-diagnostic-%d-", inner_pid);
+	for (const struct dirent *entry; result < 0 && (entry = readdir(entries));) {
+		/* The runtime cuts the path at 107 bytes, so the name's ending may be missing. */
+		if (!text_starts_with(entry->d_name, prefix))
+			continue;
+		int attempt = connect_at(folder, entry->d_name, pid);
+
+		if (attempt != -ENOENT)
+			result = attempt;
+	}
+	closedir(entries);
+	if (result >= 0)
+		return result;
+	errno = -result;
+	return -1;
+}

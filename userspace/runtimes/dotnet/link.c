@@ -1,0 +1,537 @@
+#include "runtimes/dotnet/link.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "common/thread.h"
+#include "formats/nettrace/clr.h"
+#include "runtimes/adapter.h"
+#include "runtimes/dotnet/heap.h"
+#include "runtimes/dotnet/ipc.h"
+
+#define PATIENCE (LINK_PATIENCE_SECONDS * SECOND)
+#define HOLD_FOR_ANSWER (2 * SECOND)
+#define HOLD_FOR_RUNDOWN (5 * SECOND)
+#define HOLD_FOR_STALL (900 * MILLISECOND)
+#define RETRY_INTERVAL (10 * MILLISECOND)
+#define LONGEST_START (500 * MILLISECOND)
+#define QUIET_TIME (400 * MILLISECOND)
+#define LONGEST_WAIT_FOR_QUIET (2 * SECOND)
+#define MAX_UNREAD (256 << 20)
+
+#define KEYWORD_GC 0x1
+#define KEYWORD_LOADER 0x8
+#define KEYWORD_JIT 0x10
+#define KEYWORD_READY_TO_RUN UINT64_C(0x2000000000)
+#define KEYWORDS_FOR_PGO UINT64_C(0x1f000080018)
+#define RUNDOWN_OF_METHODS 0x138
+#define RUNDOWN_OF_EVERYTHING 0x80020139
+#define LEVEL_INFORMATION 4
+#define LEVEL_VERBOSE 5
+
+/*
+ * Methods have names only at the verbose level, where the collector adds an event for each 100 KB
+ * allocated. A runtime that cannot filter those out needs a second session for collections. A
+ * rundown comes only at a session's end, so one is started just to be stopped.
+ */
+static const struct ipc_session sessions[CHANNEL_COUNT] = {
+	[CHANNEL_METHODS] = { .provider = NETTRACE_RUNTIME_NAME,
+			      .keywords = KEYWORD_LOADER | KEYWORD_JIT | KEYWORD_READY_TO_RUN,
+			      .level = LEVEL_VERBOSE,
+			      .buffer_megabytes = 64,
+			      .only_events = clr_decoded_events },
+	[CHANNEL_COLLECTIONS] = { .provider = NETTRACE_RUNTIME_NAME,
+				  .keywords = KEYWORD_GC,
+				  .level = LEVEL_INFORMATION,
+				  .buffer_megabytes = 16 },
+	[CHANNEL_KEPT] = { .provider = NETTRACE_RUNTIME_NAME,
+			   .keywords = KEYWORDS_FOR_PGO,
+			   .level = LEVEL_VERBOSE,
+			   .buffer_megabytes = 256,
+			   .rundown_keywords = RUNDOWN_OF_EVERYTHING },
+	[CHANNEL_RUNDOWN] = { .provider = "mixprof",
+			      .level = LEVEL_INFORMATION,
+			      .buffer_megabytes = 256,
+			      .rundown_keywords = RUNDOWN_OF_METHODS },
+};
+
+struct channel {
+	int fd;
+	uint64_t session_id;
+	struct buffer bytes; /* this and the next are under the lock */
+	uint64_t heard_at;
+};
+
+struct link {
+	struct link_options options;
+	uint64_t created_at;
+	pthread_t thread;
+	int wake_fd;
+	struct channel channels[CHANNEL_COUNT];
+	bool is_old_runtime;
+	struct nettrace_parser *lookout; /* for unloads, until the rundown */
+	uint64_t quiet_since;
+
+	pthread_mutex_t lock; /* for the rest */
+	struct link_status status;
+	int offered;
+	uint64_t reached_at; /* when the runtime's socket was first reached, or 0 */
+	bool is_searching;   /* for a socket that was not there at first */
+	bool should_stop;
+	bool should_quit;
+};
+
+static void unlock(struct link **link)
+{
+	pthread_mutex_unlock(&(*link)->lock);
+}
+
+/* Holds the lock to the end of the scope. */
+#define LOCK(owner)                                                                                \
+	CLEANUP(unlock) __attribute__((unused)) struct link *locked_ = (owner);                    \
+	pthread_mutex_lock(&(owner)->lock)
+
+static bool is_set(struct link *link, const bool *flag)
+{
+	LOCK(link);
+	return *flag;
+}
+
+static void set(struct link *link, bool *flag)
+{
+	LOCK(link);
+	*flag = true;
+	eventfd_write(link->wake_fd, 1);
+}
+
+static void set_time(struct link *link, uint64_t *field, uint64_t time)
+{
+	LOCK(link);
+	*field = *field ?: time;
+}
+
+/* Keeps the first failure, and returns false. */
+static bool fail(struct link *link, enum link_failure failure, uint32_t detail)
+{
+	LOCK(link);
+	if (!link->status.failure) {
+		link->status.failure = failure;
+		link->status.failure_detail = detail;
+	}
+	return false;
+}
+
+static bool store(struct link *link, struct channel *channel, const void *data, size_t size)
+{
+	LOCK(link);
+	if (channel->bytes.size + size > MAX_UNREAD)
+		return false;
+	buffer_append(&channel->bytes, data, size);
+	channel->heard_at = clock_now();
+	return !channel->bytes.failed;
+}
+
+static void drain(struct link *link, struct channel *channel)
+{
+	uint8_t chunk[64 << 10];
+	ssize_t size = read(channel->fd, chunk, sizeof(chunk));
+
+	if (size < 0 && (errno == EAGAIN || errno == EINTR))
+		return;
+	if (size > 0 && link->lookout && channel == &link->channels[CHANNEL_METHODS])
+		error_destroy(nettrace_parser_feed(link->lookout, chunk, size));
+	if (size > 0 && store(link, channel, chunk, size))
+		return;
+	if (size > 0)
+		fail(link, LINK_OVERFLOWED, 0);
+	close_pointer(&channel->fd);
+	if (channel == &link->channels[CHANNEL_RUNDOWN])
+		set_time(link, &link->status.listed_at, clock_now());
+}
+
+/*
+ * The only place where the thread waits: until the deadline, a wake-up, or input on a channel or on
+ * `fd`. Returns false if the deadline had passed or the thread must quit.
+ */
+static bool pump(struct link *link, int fd, uint64_t deadline)
+{
+	struct pollfd fds[CHANNEL_COUNT + 2] = {
+		[CHANNEL_COUNT] = { .fd = link->wake_fd, .events = POLLIN },
+		{ .fd = fd, .events = POLLIN },
+	};
+	uint64_t now = clock_now();
+	eventfd_t ignored;
+
+	if (now >= deadline || is_set(link, &link->should_quit))
+		return false;
+	for (int i = 0; i < CHANNEL_COUNT; i++)
+		fds[i] = (struct pollfd){ .fd = link->channels[i].fd, .events = POLLIN };
+	poll(fds, ARRAY_SIZE(fds), (int)min_u64((deadline - now) / MILLISECOND + 1, INT32_MAX));
+	if (fds[CHANNEL_COUNT].revents)
+		eventfd_read(link->wake_fd, &ignored);
+	for (int i = 0; i < CHANNEL_COUNT; i++)
+		if (fds[i].revents)
+			drain(link, &link->channels[i]);
+	return true;
+}
+
+static bool is_watching(const struct link *link)
+{
+	return link->channels[CHANNEL_METHODS].fd >= 0;
+}
+
+static int take_offer(struct link *link)
+{
+	LOCK(link);
+	return take_fd(&link->offered);
+}
+
+/* A connection for one command, or -1. */
+static int reach_runtime(struct link *link)
+{
+	const struct link_options *options = &link->options;
+	uint64_t deadline = clock_now() + PATIENCE;
+	bool is_first = !link->reached_at;
+	int cause = ENOENT;
+
+	for (uint64_t pause = RETRY_INTERVAL;; pause += pause / 4) {
+		int fd = take_offer(link);
+
+		if (fd < 0 && options->folder >= 0) {
+			fd = ipc_connect(options->folder, options->pid, options->inner_pid);
+			cause = errno;
+		}
+		if (fd >= 0) {
+			set_time(link, &link->reached_at, clock_now());
+			return fd;
+		}
+		if (link->status.watched_since && !is_watching(link))
+			return -1;
+		if (!link->status.watched_since && is_set(link, &link->should_stop))
+			break;
+		if (is_first) {
+			LOCK(link);
+			link->is_searching = true;
+		}
+		if (clock_now() >= deadline || !pump(link, -1, clock_now() + pause))
+			break;
+	}
+	fail(link, is_first ? LINK_NO_SOCKET : LINK_NO_ANSWER, cause);
+	return -1;
+}
+
+/* A connection on which the message has been sent, or -1. */
+static int send_command(struct link *link, const struct buffer *message)
+{
+	cleanup_close int fd = message->failed ? -1 : reach_runtime(link);
+
+	if (fd < 0 ||
+	    send(fd, message->data, message->size, MSG_NOSIGNAL) != (ssize_t)message->size)
+		return -1;
+	return take_fd(&fd);
+}
+
+/* A closed connection is no failure: the process has exited. */
+static bool receive(struct link *link, int fd, uint8_t *data, size_t size)
+{
+	uint64_t deadline = clock_now() + PATIENCE;
+
+	while (size) {
+		ssize_t received = read(fd, data, size);
+
+		if (received > 0) {
+			data += received;
+			size -= received;
+		} else if (received == 0 || errno != EAGAIN) {
+			return false;
+		} else if (!pump(link, fd, deadline)) {
+			return fail(link, LINK_NO_ANSWER, 0);
+		}
+	}
+	return true;
+}
+
+static bool start_session(struct link *link, enum channel_kind kind)
+{
+	CLEANUP(buffer_deinit) struct buffer message = {};
+	struct channel *channel = &link->channels[kind];
+	uint8_t reply[IPC_REPLY_MAX_SIZE];
+	uint64_t value;
+
+	for (;;) {
+		struct ipc_session session = sessions[kind];
+
+		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
+			session.keywords |= KEYWORD_GC;
+		ipc_write_start(&message, &session, !link->is_old_runtime);
+		cleanup_close int fd = send_command(link, &message);
+
+		if (fd < 0 || !receive(link, fd, reply, IPC_REPLY_HEADER_SIZE))
+			return false;
+		size_t size = ipc_reply_size(reply);
+
+		if (!size)
+			return fail(link, LINK_REFUSED, 0);
+		if (!receive(link, fd, reply + IPC_REPLY_HEADER_SIZE, size - IPC_REPLY_HEADER_SIZE))
+			return false;
+		if (ipc_read_reply(reply, size, &value)) {
+			channel->session_id = value;
+			channel->fd = take_fd(&fd);
+			return true;
+		}
+		if (value != IPC_UNKNOWN_COMMAND || link->is_old_runtime)
+			return fail(link, LINK_REFUSED, value);
+		link->is_old_runtime = true;
+	}
+}
+
+/* The runtime sends the rest of the session, closes it, and only then replies. */
+static void stop_session(struct link *link, enum channel_kind kind)
+{
+	CLEANUP(buffer_deinit) struct buffer message = {};
+	const struct channel *channel = &link->channels[kind];
+
+	if (channel->fd < 0)
+		return;
+	ipc_write_stop(&message, channel->session_id);
+	cleanup_close int fd = send_command(link, &message);
+
+	while (fd >= 0 && channel->fd >= 0 && pump(link, -1, UINT64_MAX))
+		continue;
+}
+
+enum start_up_stage {
+	STAGE_UNKNOWN,
+	STAGE_NO_MANAGED_CODE,
+	STAGE_RUNNING,
+};
+
+static enum start_up_stage read_start_up_stage(int pid)
+{
+	cleanup_free char *line = NULL;
+	bool has_runtime = false;
+	bool has_assembly = false;
+	size_t capacity = 0;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", pid);
+	cleanup_file FILE *maps = fopen(path, "re");
+
+	while (maps && getline(&line, &capacity, maps) > 0) {
+		has_runtime |= strstr(line, "/libcoreclr.so") != NULL;
+		if (!strstr(line, ".dll"))
+			continue;
+		if (!strstr(line, "/System.Private.CoreLib.dll"))
+			return STAGE_RUNNING;
+		has_assembly = true;
+	}
+	return has_runtime && !has_assembly ? STAGE_NO_MANAGED_CODE : STAGE_UNKNOWN;
+}
+
+static struct error *note_unload(void *context, struct nettrace_event *event)
+{
+	struct link *link = context;
+
+	if (clr_event_unloads_assembly(event))
+		link->quiet_since = clock_now();
+	return NULL;
+}
+
+/*
+ * .NET 8 and 10 can crash if they unload a collectible assembly during a rundown. Nothing can hold
+ * unloads off, so a process that keeps making them is not asked for one.
+ */
+static bool await_quiet(struct link *link)
+{
+	uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_QUIET;
+
+	while (link->lookout && is_watching(link) && link->quiet_since + QUIET_TIME <= deadline &&
+	       pump(link, -1, link->quiet_since + QUIET_TIME))
+		continue;
+	nettrace_parser_destroy(take(link->lookout));
+	return link->quiet_since + QUIET_TIME <= deadline || fail(link, LINK_UNLOADING, 0);
+}
+
+/*
+ * A rundown walks structures that the runtime builds as it starts, so it waits for the program's
+ * first assembly. A single-file program maps none by name, and is given time instead.
+ */
+static void list_methods(struct link *link)
+{
+	uint64_t deadline = clock_now() + LONGEST_START;
+
+	while (is_watching(link) && read_start_up_stage(link->options.pid) != STAGE_RUNNING &&
+	       clock_now() < deadline && pump(link, -1, clock_now() + RETRY_INTERVAL))
+		continue;
+	if (await_quiet(link) && is_watching(link) && start_session(link, CHANNEL_RUNDOWN))
+		stop_session(link, CHANNEL_RUNDOWN);
+}
+
+static void hold_code(struct link *link)
+{
+	int fd = open_held_file(link->options.pid, CODE_HEAP_NAME);
+
+	LOCK(link);
+	link->status.code_fd = fd;
+}
+
+static void follow_process(struct link *link)
+{
+	if (!start_session(link, CHANNEL_METHODS))
+		return;
+	set_time(link, &link->status.watched_since, clock_now());
+	link->quiet_since = clock_now();
+	bool has_older_methods = read_start_up_stage(link->options.pid) != STAGE_NO_MANAGED_CODE;
+
+	hold_code(link);
+	if (link->is_old_runtime)
+		start_session(link, CHANNEL_COLLECTIONS);
+	if (link->options.keeps_trace)
+		start_session(link, CHANNEL_KEPT);
+	if (has_older_methods)
+		list_methods(link);
+	set_time(link, &link->status.listed_at, 1);
+
+	/* The runtime writes a field at a time, so let a few gather. */
+	while (is_watching(link) && !is_set(link, &link->should_stop) && pump(link, -1, UINT64_MAX))
+		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
+	/* Methods go last, because while they last the process is known to be there. */
+	for (int kind = CHANNEL_COUNT; kind--;)
+		stop_session(link, kind);
+
+	/* An exiting runtime closes its sessions one by one. */
+	uint64_t deadline = clock_now() + PATIENCE;
+
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
+		while (link->channels[kind].fd >= 0 && pump(link, -1, deadline))
+			continue;
+}
+
+static void *run_link(void *argument)
+{
+	struct link *link = argument;
+
+	follow_process(link);
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
+		close_pointer(&link->channels[kind].fd);
+	set(link, &link->status.is_finished);
+	return NULL;
+}
+
+static void free_link(struct link *link)
+{
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
+		buffer_deinit(&link->channels[kind].bytes);
+	close_pointer(&link->options.folder);
+	close_pointer(&link->wake_fd);
+	close_pointer(&link->offered);
+	close_pointer(&link->status.code_fd);
+	nettrace_parser_destroy(link->lookout);
+	pthread_mutex_destroy(&link->lock);
+	free(link);
+}
+
+struct error *link_create(const struct link_options *options, struct link **out)
+{
+	cleanup_close int folder = options->folder;
+	struct link *link = malloc(sizeof(*link));
+
+	TRY_ALLOC(link);
+	*link = (struct link){
+		.options = *options,
+		.created_at = clock_now(),
+		.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.status.code_fd = -1,
+		.offered = -1,
+	};
+	link->options.folder = take_fd(&folder);
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
+		link->channels[kind].fd = -1;
+	struct error *error = options->is_established
+				      ? nettrace_parser_create(note_unload, link, &link->lookout)
+				      : NULL;
+
+	if (error) {
+		free_link(link);
+		return error;
+	}
+	int code = link->wake_fd < 0
+			   ? errno
+			   : thread_start(&link->thread, "mixprof-dotnet", run_link, link);
+
+	if (code) {
+		free_link(link);
+		return error_from_errno(code, "cannot start a thread to read its events");
+	}
+	*out = link;
+	return NULL;
+}
+
+void link_destroy(struct link *link)
+{
+	if (!link)
+		return;
+	set(link, &link->should_quit);
+	pthread_join(link->thread, NULL);
+	free_link(link);
+}
+
+void link_offer(struct link *link, int fd)
+{
+	LOCK(link);
+	close_pointer(&link->offered);
+	link->offered = fd;
+	eventfd_write(link->wake_fd, 1);
+}
+
+void link_stop(struct link *link)
+{
+	set(link, &link->should_stop);
+}
+
+struct link_status link_status(struct link *link)
+{
+	LOCK(link);
+	return link->status;
+}
+
+void link_take(struct link *link, enum channel_kind kind, struct buffer *bytes)
+{
+	LOCK(link);
+	struct buffer received = link->channels[kind].bytes;
+
+	link->channels[kind].bytes = *bytes;
+	*bytes = received;
+}
+
+uint64_t link_horizon(struct link *link)
+{
+	LOCK(link);
+	const struct link_status *status = &link->status;
+	uint64_t now = clock_now();
+	uint64_t waited = now - (link->reached_at ?: link->created_at);
+	uint64_t since = link->options.since;
+
+	if (status->is_finished || (link->is_searching && !link->reached_at))
+		return UINT64_MAX;
+	if (!status->watched_since)
+		return waited < HOLD_FOR_ANSWER ? since : UINT64_MAX;
+	/* The list is of use once the loads and unloads up to its end are in. */
+	if ((!status->listed_at || now < status->listed_at + LINK_LATENCY) &&
+	    waited < HOLD_FOR_RUNDOWN)
+		return min_u64(since, now - LINK_LATENCY);
+
+	uint64_t heard_at = link->channels[CHANNEL_METHODS].heard_at;
+
+	/*
+	 * A runtime that has just fallen silent may only be late, as when it serves
+	 * another tool.
+	 */
+	if (now < heard_at + HOLD_FOR_STALL)
+		return min_u64(heard_at - LINK_LATENCY / 4, now - LINK_LATENCY);
+	return now - LINK_LATENCY;
+}

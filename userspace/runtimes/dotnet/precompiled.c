@@ -1,0 +1,260 @@
+#include "runtimes/dotnet/precompiled.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "common/text.h"
+#include "formats/ecma335/assembly.h"
+#include "formats/nettrace/names.h"
+#include "runtimes/dotnet/image.h"
+#include "target/file.h"
+
+#define MAX_ASSEMBLIES 16384
+#define MAX_WAITING 1000000
+
+struct assembly {
+	uint64_t start;
+	uint64_t size;
+	uint64_t offset;
+	uint64_t inode;
+	uint64_t time;
+	char *path;
+	int fd;
+	bool is_unreadable;
+	struct image *image;
+};
+
+struct waiting_method {
+	uint64_t start;
+	uint64_t size;
+	uint64_t time;
+	uint64_t mapped_by;
+	bool is_late;
+	char *name;
+};
+
+static void assembly_deinit(struct assembly *assembly)
+{
+	free(assembly->path);
+	close_pointer(&assembly->fd);
+	image_destroy(assembly->image);
+}
+
+void precompiled_deinit(struct precompiled *set)
+{
+	vector_for_each(assembly, &set->assemblies)
+		assembly_deinit(assembly);
+	vector_for_each(method, &set->waiting)
+		free(method->name);
+	vector_deinit(&set->assemblies);
+	vector_deinit(&set->waiting);
+}
+
+/* Consumes an O_PATH descriptor, and opens its file if that is the one that was mapped. */
+static int open_if_mapped(const struct assembly *assembly, int path_fd)
+{
+	cleanup_close int path = path_fd;
+	struct stat status;
+
+	if (path < 0 || fstat(path, &status) < 0)
+		return -1;
+	/* A mapping with a build-id has no inode, and an overlay may use the high bits. */
+	if (assembly->inode && (uint32_t)status.st_ino != (uint32_t)assembly->inode)
+		return -1;
+	return target_file_reopen(path);
+}
+
+static int open_assembly(const struct assembly *assembly, struct target *target)
+{
+	cleanup_close int root = -1;
+	char mapped[80];
+
+	error_destroy(target_open_folder(target, "/", &root));
+	int fd = open_if_mapped(assembly, target_path_open(root, assembly->path, true));
+
+	if (fd >= 0)
+		return fd;
+	snprintf(mapped, sizeof(mapped), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, target->pid,
+		 assembly->start, assembly->start + assembly->size);
+	return open_if_mapped(assembly, open(mapped, O_PATH | O_CLOEXEC));
+}
+
+static struct error *open_image(struct assembly *assembly, struct target *target)
+{
+	if (assembly->fd < 0)
+		assembly->fd = open_assembly(assembly, target);
+	if (assembly->fd < 0 || assembly->image)
+		return NULL;
+	return image_create(assembly->fd, assembly->offset, &assembly->image);
+}
+
+static struct error *measure(struct assembly *assembly, struct target *target,
+			     struct waiting_method *method)
+{
+	if (assembly->is_unreadable)
+		return NULL;
+	TRY(open_image(assembly, target));
+	if (!assembly->image) {
+		assembly->is_unreadable = true;
+		return target_notice(target,
+				     "cannot read the ReadyToRun image %s, so its methods are "
+				     "unnamed until they are recompiled; set DOTNET_ReadyToRun=0",
+				     assembly->path);
+	}
+	method->size = image_method_size(assembly->image, assembly->fd,
+					 method->start - assembly->start + assembly->offset);
+	return NULL;
+}
+
+/* `assembly` is NULL for one that was loaded from memory. */
+static struct error *announce(struct assembly *assembly, struct target *target,
+			      struct waiting_method method)
+{
+	if (assembly && !method.size)
+		TRY(measure(assembly, target, &method));
+
+	struct event event = {
+		.kind = EVENT_CODE_LOAD,
+		.time = max_u64(method.time, assembly ? assembly->time + 1 : method.mapped_by),
+		.code = { .start = method.start,
+			  .size = method.size,
+			  .name = method.name,
+			  .variant = CLR_READY_TO_RUN,
+			  .is_late = method.is_late },
+	};
+
+	return method.size ? target_emit(target, &event) : NULL;
+}
+
+/* Announces the waiting methods of `assembly`, or with NULL those that are overdue. */
+static struct error *release(struct precompiled *set, struct target *target,
+			     struct assembly *assembly)
+{
+	struct error *error = NULL;
+	size_t kept = 0;
+
+	vector_for_each(method, &set->waiting) {
+		bool is_due = assembly ? method->start - assembly->start < assembly->size
+				       : method->mapped_by < target->time;
+
+		if (is_due && !error) {
+			error = announce(assembly, target, *method);
+			free(method->name);
+		} else {
+			set->waiting.items[kept++] = *method;
+		}
+	}
+	set->waiting.count = kept;
+	return error;
+}
+
+struct error *precompiled_map(struct precompiled *set, struct target *target,
+			      const struct mapping_info *mapping)
+{
+	if ((!mapping->inode && !mapping->build_id.size) ||
+	    text_starts_with(mapping->path, "/memfd:") || set->assemblies.count == MAX_ASSEMBLIES)
+		return NULL;
+	TRY_ALLOC(vector_reserve(&set->assemblies, set->assemblies.count + 1));
+	struct assembly *assembly = &set->assemblies.items[set->assemblies.count];
+
+	*assembly = (struct assembly){
+		.start = mapping->start,
+		.size = mapping->size,
+		.offset = mapping->offset,
+		.inode = mapping->inode,
+		.time = target->time,
+		.path = strdup(mapping->path),
+		.fd = -1,
+	};
+	TRY_ALLOC(assembly->path);
+	set->assemblies.count++;
+	return release(set, target, assembly);
+}
+
+struct error *precompiled_add(struct precompiled *set, struct target *target,
+			      const struct event *load, uint64_t mapped_by)
+{
+	struct waiting_method method = {
+		.start = load->code.start,
+		.size = load->code.size,
+		.time = load->time,
+		.mapped_by = mapped_by,
+		.is_late = load->code.is_late,
+		.name = (char *)load->code.name,
+	};
+
+	for (size_t i = set->assemblies.count; i--;) {
+		struct assembly *assembly = &set->assemblies.items[i];
+
+		if (method.start - assembly->start < assembly->size)
+			return announce(assembly, target, method);
+	}
+	if (set->waiting.count == MAX_WAITING)
+		return target_count_lost(target, 1);
+	TRY_ALLOC(vector_reserve(&set->waiting, set->waiting.count + 1));
+	TRY_ALLOC(method.name = strdup(method.name));
+	set->waiting.items[set->waiting.count++] = method;
+	return NULL;
+}
+
+static void entry_points_deinit(struct entry_points *entry_points)
+{
+	free(entry_points->bytes);
+}
+
+static struct error *announce_platform_calls(struct assembly *assembly, struct target *target,
+					     const struct mono_assembly *metadata)
+{
+	CLEANUP(entry_points_deinit) struct entry_points entry_points = {};
+	CLEANUP(buffer_deinit) struct buffer spelling = {};
+	CLEANUP(buffer_deinit) struct buffer name = {};
+
+	for (uint32_t i = 0; i < mono_assembly_method_count(metadata); i++) {
+		if (!mono_assembly_is_platform_call(metadata, i))
+			continue;
+		TRY(open_image(assembly, target));
+		if (!assembly->image ||
+		    (!entry_points.bytes &&
+		     !image_read_entry_points(assembly->image, assembly->fd, &entry_points)))
+			return NULL;
+
+		uint64_t offset = image_method_offset(assembly->image, &entry_points, i);
+		struct waiting_method method = {
+			.start = assembly->start + offset - assembly->offset,
+			.is_late = true,
+		};
+
+		if (!offset || offset - assembly->offset >= assembly->size ||
+		    !mono_assembly_name_method(metadata, i, &spelling))
+			continue;
+		TRY_ALLOC(method.name = (char *)clr_name_from_mono((char *)spelling.data, &name));
+		TRY(announce(assembly, target, method));
+	}
+	return NULL;
+}
+
+struct error *precompiled_add_platform_calls(struct precompiled *set, struct target *target)
+{
+	vector_for_each(assembly, &set->assemblies) {
+		OWNED(mono_assembly) metadata = NULL;
+
+		if (!text_ends_with(assembly->path, ".dll"))
+			continue;
+		if (assembly->fd < 0)
+			assembly->fd = open_assembly(assembly, target);
+		/* Without the metadata they stay unnamed, and the summary counts them. */
+		error_destroy(mono_assembly_create(assembly->fd, &metadata));
+		if (metadata)
+			TRY(announce_platform_calls(assembly, target, metadata));
+		close_pointer(&assembly->fd);
+	}
+	return NULL;
+}
+
+struct error *precompiled_rest(struct precompiled *set, struct target *target)
+{
+	vector_for_each(assembly, &set->assemblies)
+		close_pointer(&assembly->fd);
+	return release(set, target, NULL);
+}

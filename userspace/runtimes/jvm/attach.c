@@ -1,0 +1,293 @@
+#include "runtimes/jvm/attach.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+
+#include "common/text.h"
+
+#define PATIENCE (4 * SECOND)
+#define MAX_STATISTICS_SIZE (256 << 10)
+#define MAX_OPTIONS_SIZE (128 << 10)
+#define MAX_SCANNED_THREADS 512
+
+/* Finds the file of counters that the JVM maps, /tmp/hsperfdata_USER/PID. */
+static int open_statistics(struct target *target)
+{
+	char path[32];
+	cleanup_free char *line = NULL;
+	size_t capacity = 0;
+	int fd = -1;
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", target->pid);
+
+	cleanup_file FILE *maps = fopen(path, "re");
+
+	while (maps && fd < 0 && getline(&line, &capacity, maps) > 0) {
+		char *found = strstr(line, "/tmp/hsperfdata_");
+
+		if (found) {
+			found[strcspn(found, "\n")] = '\0';
+			error_destroy(target_open_file(target, found, &fd));
+		}
+	}
+	return fd;
+}
+
+/* The last mention wins. Leaves `is_on` alone if there is none. */
+static void find_flag(const char *text, size_t size, const char *flag, bool *is_on)
+{
+	for (const char *at = text; (at = memmem(at, text + size - at, flag, strlen(flag))); at++) {
+		if (at > text && (at[-1] == '+' || at[-1] == '-'))
+			*is_on = at[-1] == '+';
+	}
+}
+
+static void find_flag_in_variable(struct target *target, const char *name, const char *flag,
+				  bool *is_on)
+{
+	cleanup_free char *value = malloc(MAX_OPTIONS_SIZE);
+
+	if (value && target_getenv(target, name, value, MAX_OPTIONS_SIZE))
+		find_flag(value, strlen(value), flag, is_on);
+}
+
+bool jvm_has_flag(struct target *target, const char *flag)
+{
+	cleanup_close int fd = open_statistics(target);
+	cleanup_free char *statistics = fd < 0 ? NULL : malloc(MAX_STATISTICS_SIZE);
+	ssize_t size = statistics ? read(fd, statistics, MAX_STATISTICS_SIZE) : 0;
+	char argument[64];
+	bool is_on = false;
+
+	/* In the order in which the JVM takes them. */
+	if (size > 0)
+		find_flag(statistics, size, flag, &is_on);
+	find_flag_in_variable(target, "JAVA_TOOL_OPTIONS", flag, &is_on);
+	find_flag_in_variable(target, "JDK_JAVA_OPTIONS", flag, &is_on);
+	for (const char *sign = "-+"; *sign; sign++) {
+		snprintf(argument, sizeof(argument), "-XX:%c%s", *sign, flag);
+		if (target_has_argument(target, argument))
+			is_on = *sign == '+';
+	}
+	find_flag_in_variable(target, "_JAVA_OPTIONS", flag, &is_on);
+	return is_on;
+}
+
+static bool catches_quit(int pid)
+{
+	CLEANUP(buffer_deinit) struct buffer status = {};
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/status", pid);
+
+	OWNED(error) error = file_read(path, 1 << 20, &status);
+	const char *line = error ? NULL : strstr((const char *)status.data, "\nSigCgt:");
+
+	return line && strtoull(line + strlen("\nSigCgt:"), NULL, 16) & (1 << (SIGQUIT - 1));
+}
+
+/* The JVM starts its service thread only after signals and attaching have been set up. */
+static bool has_started(int pid)
+{
+	char path[32];
+	char name[32];
+	bool has_dispatcher = false;
+	bool has_service = false;
+
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+	DIR *threads = opendir(path);
+	struct dirent *entry;
+
+	if (!threads)
+		return false;
+	for (int i = 0; i < MAX_SCANNED_THREADS && !(has_dispatcher && has_service) &&
+			(entry = readdir(threads));
+	     i++) {
+		if (!file_read_line(name, sizeof(name), "%s/%s/comm", path, entry->d_name))
+			continue;
+		has_dispatcher |= text_starts_with(name, "Signal Dispatch");
+		has_service |= text_starts_with(name, "Service Thread");
+	}
+	closedir(threads);
+	return has_dispatcher && has_service;
+}
+
+/* The descriptor pins the process, so the signal cannot reach the pid's next owner. */
+static bool send_quit(struct target *target)
+{
+	cleanup_close int pidfd = syscall(SYS_pidfd_open, target->pid, 0);
+
+	if (!target_is_alive(target))
+		return false;
+	if (pidfd < 0)
+		return kill(target->pid, SIGQUIT) == 0;
+	return syscall(SYS_pidfd_send_signal, pidfd, SIGQUIT, NULL, 0) == 0;
+}
+
+static void trigger_name(const struct target *target, char name[static 32])
+{
+	snprintf(name, 32, ".attach_pid%d", target->inner_pid);
+}
+
+static void remove_trigger(struct jvm_attach *attach, struct target *target)
+{
+	char name[32];
+
+	trigger_name(target, name);
+	if (attach->has_trigger)
+		unlinkat(attach->folder, name, 0);
+	attach->has_trigger = false;
+}
+
+static void end(struct jvm_attach *attach, struct target *target, const char *failure)
+{
+	remove_trigger(attach, target);
+	close_pointer(&attach->socket);
+	close_pointer(&attach->folder);
+	attach->failure = failure;
+	attach->state = failure ? JVM_ATTACH_FAILED : JVM_ATTACH_DONE;
+}
+
+/* Returns why the socket will never open, or NULL. */
+static const char *ask_for_socket(struct jvm_attach *attach, struct target *target)
+{
+	char name[32];
+
+	if (attach->has_signalled || !catches_quit(target->pid) || !has_started(target->pid))
+		return NULL;
+	if (jvm_has_flag(target, "DisableAttachMechanism"))
+		return "it runs with -XX:+DisableAttachMechanism";
+	/* With these the socket is opened at the start, and the signal is not the JVM's own. */
+	if (target_has_argument(target, " -Xrs ") || jvm_has_flag(target, "ReduceSignalUsage"))
+		return NULL;
+	trigger_name(target, name);
+
+	cleanup_close int fd =
+		openat(attach->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	if (fd < 0)
+		return errno == EEXIST ? NULL : "its /tmp is not writable";
+	attach->has_trigger = true;
+	if (target->owner.uid != geteuid() && fchown(fd, target->owner.uid, target->owner.gid) < 0)
+		return "it belongs to another user";
+	attach->has_signalled = true;
+	return send_quit(target) ? NULL : "it cannot be signalled";
+}
+
+static bool connect_socket(struct jvm_attach *attach, struct target *target)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	struct ucred peer;
+	socklen_t peer_size = sizeof(peer);
+	struct stat status;
+	char name[32];
+
+	snprintf(name, sizeof(name), ".java_pid%d", target->inner_pid);
+
+	/* Not through a link, which could lead to a socket outside the target's root. */
+	cleanup_close int path_fd = openat(attach->folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+
+	if (path_fd < 0 || fstat(path_fd, &status) < 0 || !S_ISSOCK(status.st_mode))
+		return false;
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path_fd);
+
+	cleanup_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) < 0 ||
+	    peer.pid != target->pid)
+		return false;
+	attach->socket = take_fd(&fd);
+	return true;
+}
+
+/* The protocol's version, the operation and three arguments, each ending in a NUL. */
+static bool send_request(const struct jvm_attach *attach)
+{
+	CLEANUP(buffer_deinit) struct buffer request = {};
+	const char *words[] = { "1", "jcmd", attach->command, "", "" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		buffer_string(&request, words[i]);
+	return !request.failed && send(attach->socket, request.data, request.size, MSG_NOSIGNAL) ==
+					  (ssize_t)request.size;
+}
+
+static void step_connecting(struct jvm_attach *attach, struct target *target)
+{
+	if (attach->folder < 0)
+		error_destroy(target_open_folder(target, "/tmp", &attach->folder));
+	if (attach->folder < 0) {
+		end(attach, target, "its /tmp cannot be opened");
+	} else if (connect_socket(attach, target)) {
+		remove_trigger(attach, target);
+		attach->state = JVM_ATTACH_READING;
+		if (!send_request(attach))
+			end(attach, target, "it refused the request");
+	} else {
+		const char *failure =
+			target_is_alive(target) ? ask_for_socket(attach, target) : "it has exited";
+
+		if (failure)
+			end(attach, target, failure);
+	}
+}
+
+/* The reply is a status line and then text, up to the end of the connection. */
+static void step_reading(struct jvm_attach *attach, struct target *target)
+{
+	size_t room = sizeof(attach->reply) - 1 - attach->reply_size;
+	ssize_t count =
+		room ? recv(attach->socket, attach->reply + attach->reply_size, room, 0) : 0;
+
+	if (count < 0 && (errno == EAGAIN || errno == EINTR))
+		return;
+	if (count > 0)
+		attach->reply_size += count;
+	attach->reply[attach->reply_size] = '\0';
+	if (count > 0 && !strchr(attach->reply, '\n'))
+		return;
+	if (text_starts_with(attach->reply, "0\n"))
+		end(attach, target, NULL);
+	else
+		end(attach, target,
+		    attach->reply_size ? "it lacks the command, which came with JDK 16"
+				       : "it refused the request");
+}
+
+void jvm_attach_start(struct jvm_attach *attach, const char *command)
+{
+	*attach = (struct jvm_attach){
+		.state = JVM_ATTACH_CONNECTING,
+		.command = command,
+		.deadline = clock_now() + PATIENCE,
+		.socket = -1,
+		.folder = -1,
+		.has_signalled = attach->has_signalled,
+	};
+}
+
+void jvm_attach_step(struct jvm_attach *attach, struct target *target)
+{
+	if (attach->state == JVM_ATTACH_CONNECTING)
+		step_connecting(attach, target);
+	if (attach->state == JVM_ATTACH_READING)
+		step_reading(attach, target);
+	if (jvm_attach_is_running(attach) && clock_now() > attach->deadline)
+		end(attach, target, "it did not answer within 4 seconds");
+}
+
+void jvm_attach_cancel(struct jvm_attach *attach, struct target *target)
+{
+	if (jvm_attach_is_running(attach))
+		end(attach, target, NULL);
+	attach->state = JVM_ATTACH_IDLE;
+}

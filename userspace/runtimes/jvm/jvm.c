@@ -1,0 +1,238 @@
+/*
+ * HotSpot. It has no log of its methods, only a perf map of the code cache as it stands, written at
+ * exit or on request. Where we may attach we ask again from time to time, to follow its changes.
+ */
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "common/text.h"
+#include "runtimes/jvm/attach.h"
+
+#define MAP_AT_EXIT "-XX:+DumpPerfMapAtExit"
+/* Our launch options include this, which tells them from the user's. */
+#define OUR_PROPERTY "-Dmixprof.map=1"
+
+/* Writing the map holds up compilation, so a larger one is asked for less often. */
+#define BASE_INTERVAL SECOND
+#define MAP_BYTES_PER_SECOND (128 << 10)
+
+struct jvm {
+	struct jvm_attach attach;
+	bool knows_flags;
+	bool keeps_frame_pointers;
+	bool writes_map_at_exit;
+	bool map_is_theirs;
+	uint64_t request_time; /* when the last request was made, in real time */
+	uint64_t interval;
+};
+
+static struct error *configure(struct adapter_session *session, struct launch *launch)
+{
+	static const char *const options[] = {
+		/* A JDK before 16 has no map, and would otherwise refuse to start. */
+		"-XX:+IgnoreUnrecognizedVMOptions",
+		"-XX:+UnlockDiagnosticVMOptions",
+		MAP_AT_EXIT,
+	};
+	const char *theirs = launch_get(launch, "JAVA_TOOL_OPTIONS");
+	bool has_map = theirs && strstr(theirs, "DumpPerfMapAtExit");
+
+	/* A service is asked for its map. The user's options go last, so that they win. */
+	if (session && !has_map) {
+		TRY(launch_prepend(launch, "JAVA_TOOL_OPTIONS", ' ', OUR_PROPERTY));
+		for (size_t i = ARRAY_SIZE(options); i--;)
+			TRY(launch_prepend(launch, "JAVA_TOOL_OPTIONS", ' ', options[i]));
+	}
+	return launch_prepend(launch, "JAVA_TOOL_OPTIONS", ' ', "-XX:+PreserveFramePointer");
+}
+
+static bool recognize(const char *process_name, const struct mapping_info *mapping)
+{
+	(void)process_name;
+	return text_starts_with(text_base_name(mapping->path), "libjvm.so");
+}
+
+/* "Lshop/Cart;::total" and "Lshop/Cart;total(I)J", as agents write, become "shop.Cart.total". */
+static bool rewrite_descriptor(const char *name, struct buffer *out)
+{
+	const char *end = strchr(name, ';');
+
+	if (name[0] != 'L' || !end || memchr(name, ' ', end - name) || !end[1])
+		return false;
+	for (const char *at = name + 1; at < end; at++)
+		buffer_u8(out, *at == '/' ? '.' : *at);
+	buffer_printf(out, ".%s", end + 1 + strspn(end + 1, ":."));
+	return !out->failed;
+}
+
+/* "long shop.Cart.total(int)" loses its return type, so that names sort and read by class. */
+static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
+		    struct buffer *scratch)
+{
+	const struct jvm *jvm = target->state;
+	const char *space = strchr(code->name, ' ');
+	const char *parameters = strchr(code->name, '(');
+	bool is_method = space && parameters && space < parameters &&
+			 memchr(space, '.', parameters - space) && text_ends_with(parameters, ")");
+
+	(void)source;
+	if (!jvm || jvm->keeps_frame_pointers || strcmp(code->name, "Interpreter") == 0)
+		code->frame = CODE_FRAME_POINTER;
+	if (is_method)
+		code->name = space + 1;
+	else if (rewrite_descriptor(code->name, scratch))
+		code->name = (const char *)scratch->data;
+	return true;
+}
+
+static struct error *own_map(struct target *target)
+{
+	char path[32];
+
+	target_perf_map_path(target, path);
+	return target_remove_later(target, path);
+}
+
+static struct error *open_target(struct target *target)
+{
+	static const char *const theirs[] = { NULL };
+	struct jvm *jvm = calloc(1, sizeof(*jvm));
+
+	TRY_ALLOC(target->state = jvm);
+	jvm->interval = BASE_INTERVAL;
+	/* A map from before the recording may list methods that have since been replaced. */
+	target->ignores_files = target->may_attach && !target->start_time;
+	if (!target_has_only_our_setting(target, "JAVA_TOOL_OPTIONS", OUR_PROPERTY, theirs))
+		return NULL;
+	jvm->writes_map_at_exit = jvm->keeps_frame_pointers = true;
+	TRY(target_set_frame_pointers(target, FRAME_POINTERS_KEPT));
+	jvm->map_is_theirs = target_has_argument(target, MAP_AT_EXIT);
+	return jvm->map_is_theirs ? NULL : own_map(target);
+}
+
+static struct error *learn_flags(struct target *target, struct jvm *jvm)
+{
+	bool is_ours = jvm->writes_map_at_exit;
+	bool keeps_frame_pointers = jvm_has_flag(target, "PreserveFramePointer");
+	bool writes_map_at_exit = jvm_has_flag(target, "DumpPerfMapAtExit");
+
+	jvm->knows_flags = true;
+	if (!target_is_alive(target))
+		return NULL;
+	jvm->keeps_frame_pointers = keeps_frame_pointers;
+	jvm->writes_map_at_exit = writes_map_at_exit;
+	jvm->map_is_theirs |= writes_map_at_exit && !is_ours;
+	if (keeps_frame_pointers)
+		return target_set_frame_pointers(target, FRAME_POINTERS_KEPT);
+	TRY(target_set_frame_pointers(target, FRAME_POINTERS_OMITTED));
+	return target_notice(target, "stacks may be cut in compiled Java methods; start it with "
+				     "-XX:+PreserveFramePointer, or under 'mixprof record --'");
+}
+
+/* -1 if there is no map. */
+static off_t map_size(struct target *target)
+{
+	char path[32];
+	struct stat status;
+	cleanup_close int fd = -1;
+
+	target_perf_map_path(target, path);
+
+	OWNED(error) error = target_open_file(target, path, &fd);
+
+	if (error)
+		return error->code == ENOENT ? -1 : 0;
+	return fstat(fd, &status) == 0 ? status.st_size : 0;
+}
+
+static bool request_is_due(const struct target *target, const struct jvm *jvm)
+{
+	if (!target->may_attach || target->has_exited || jvm->attach.state != JVM_ATTACH_IDLE ||
+	    target->sample_time <= jvm->request_time)
+		return false;
+	if (target->is_stopping)
+		return true;
+	/* A short-lived JVM is left alone. */
+	return clock_now() >= max_u64(jvm->request_time, target->start_time) + jvm->interval;
+}
+
+static struct error *conclude_request(struct target *target, struct jvm *jvm)
+{
+	const char *failure = jvm->attach.failure;
+	off_t size = map_size(target);
+
+	target->ignores_files = false;
+	if (!failure && size < 0)
+		failure = "it could not write to its /tmp";
+	if (!failure) {
+		jvm->attach.state = JVM_ATTACH_IDLE;
+		jvm->interval = BASE_INTERVAL + size * SECOND / MAP_BYTES_PER_SECOND;
+		return NULL;
+	}
+	jvm->attach.state = JVM_ATTACH_FAILED;
+	if (jvm->writes_map_at_exit && !target_is_alive(target))
+		return NULL;
+	if (jvm->writes_map_at_exit)
+		return target_notice(target,
+				     "cannot ask for its methods, as %s; they get names only if it "
+				     "exits during the recording and can write to /tmp",
+				     failure);
+	return target_notice(target,
+			     "cannot ask for its methods, as %s; -XX:+UnlockDiagnosticVMOptions "
+			     "-XX:+DumpPerfMapAtExit lists them when it exits",
+			     failure);
+}
+
+static struct error *poll_target(struct target *target)
+{
+	struct jvm *jvm = target->state;
+
+	if (!target->is_sampled)
+		return NULL;
+	if (!jvm->knows_flags)
+		TRY(learn_flags(target, jvm));
+	if (request_is_due(target, jvm)) {
+		if (!jvm->request_time && !jvm->map_is_theirs && map_size(target) < 0)
+			TRY(own_map(target));
+		jvm->request_time = clock_now();
+		jvm_attach_start(&jvm->attach, "Compiler.perfmap");
+	}
+	if (jvm_attach_is_running(&jvm->attach)) {
+		jvm_attach_step(&jvm->attach, target);
+		if (!jvm_attach_is_running(&jvm->attach))
+			TRY(conclude_request(target, jvm));
+	}
+	target->is_busy = jvm_attach_is_running(&jvm->attach);
+	target->ignores_files &= !target->has_exited;
+	if (jvm->request_time || !target_lacks_files(target))
+		return NULL;
+	if (jvm->writes_map_at_exit && target->is_stopping)
+		return target_notice(
+			target, "Java frames have no names, as it wrote no map; that takes JDK 16 "
+				"or later, and either a normal exit or --attach");
+	if (jvm->writes_map_at_exit || target->may_attach)
+		return NULL;
+	return target_notice(target, "Java frames have no names; record it with -p or --attach, or "
+				     "run 'jcmd PID Compiler.perfmap' meanwhile");
+}
+
+static void close_target(struct target *target)
+{
+	struct jvm *jvm = target->state;
+
+	if (jvm)
+		jvm_attach_cancel(&jvm->attach, target);
+	free(jvm);
+}
+
+const struct adapter jvm_adapter = {
+	.name = "java",
+	.alias = "jvm",
+	.rewrites_perf_map = true,
+	.configure = configure,
+	.recognize = recognize,
+	.rewrite = rewrite,
+	.open = open_target,
+	.poll = poll_target,
+	.close = close_target,
+};

@@ -1,0 +1,52 @@
+/*
+ * Where a running Mono keeps its domains, JIT tables and names. Each offset is discovered from the
+ * process's own code and data and then checked against something known, such as System.Object.
+ */
+#pragma once
+
+#include "common/error.h"
+#include "common/vector.h"
+#include "runtimes/mono/attach/remote.h"
+
+/* The few shapes that cannot be searched for. Every use of one is checked. */
+#define MONO_TABLE_COUNTS 8 /* after the domain: chunks, then live entries */
+#define MONO_TABLE_CHUNKS 16
+#define MONO_CHUNK_CAPACITY 64
+#define MONO_TYPE_KIND 10
+#define MONO_TYPE_FLAGS 11
+#define MONO_METHOD_TOKEN 4
+
+struct mono_chunk {
+	int32_t references;
+	uint32_t count;
+	uint64_t code_end;
+	uint64_t tombstones;
+	uint64_t entries[MONO_CHUNK_CAPACITY];
+};
+
+struct mono_layout {
+	/* The addresses of globals. */
+	uint64_t root_domain;
+	uint64_t domain_list;
+	uint64_t domain_list_size;
+	uint64_t domains_created;
+
+	uint32_t domain_id; /* a serial number, which is never reused, follows it */
+	uint32_t domain_table;
+	uint32_t info_code_start;
+	uint32_t info_code_size;
+	uint32_t method_class;
+	uint32_t method_signature;
+	uint32_t method_name; /* the flags follow it */
+	uint32_t class_name;
+	uint32_t class_namespace;
+	uint32_t class_nested_in;
+	uint32_t class_type;
+	uint8_t type_by_reference; /* a bit of the type's flags */
+};
+
+/* Finds the globals of the Mono whose ELF header is at `base`. ENOENT if that is no Mono. */
+struct error *mono_layout_find_globals(struct mono_layout *layout, struct remote *remote,
+				       uint64_t base);
+/* Finds the rest. This fails until Mono has started, and may if its tables change meanwhile. */
+struct error *mono_layout_find_fields(struct mono_layout *layout, struct remote *remote);

@@ -1,0 +1,262 @@
+/*
+ * Mono names its code through the hook, whose jitdump the stage reads and whose events are read
+ * here. A process without a working hook has its JIT tables read from memory instead.
+ */
+#include <errno.h>
+
+#include "common/text.h"
+#include "formats/jit/mono_events.h"
+#include "runtimes/mono/attach/attach.h"
+#include "runtimes/mono/launch/launch.h"
+
+/* Leaves the hook's thread time to be scheduled, too. */
+#define HOOK_PATIENCE (4 * MONO_HOOK_BATCH_TIME)
+
+struct mono_target {
+	struct mono_attachment *attachment;
+	bool has_hook;        /* the stream has shown its mapping */
+	bool has_code;        /* and memory for compiled code */
+	uint64_t hook_time;   /* when the hook was first seen in /proc, which runs ahead of that */
+	bool may_read_memory; /* it is settled that no hook will name its code */
+	bool has_looked;      /* for the events */
+	bool is_following;    /* `events` is open */
+	struct mono_events events;
+	uint64_t dropped;
+};
+
+static bool recognize(const char *process_name, const struct mapping_info *mapping)
+{
+	const char *file = text_base_name(mapping->path);
+
+	(void)process_name;
+	/* The last two give away a program that has Mono linked in. */
+	return mono_is_runtime_file(file) || text_starts_with(file, "libmono-native.so") ||
+	       strcmp(file, "mscorlib.dll.so") == 0;
+}
+
+/*
+ * A hook writes AOT methods in batches, so the stream stays behind while one runs. The session's
+ * state is the last hooked target that was polled.
+ */
+static uint64_t horizon(struct adapter_session *session)
+{
+	return session->state && target_is_alive(session->state) ? clock_now() - HOOK_PATIENCE
+								 : UINT64_MAX;
+}
+
+static struct error *open_target(struct target *target)
+{
+	struct mono_target *mono = calloc(1, sizeof(*mono));
+
+	TRY_ALLOC(target->state = mono);
+	return mono_attachment_create(target, &mono->attachment);
+}
+
+static void stop_following(struct mono_target *mono)
+{
+	if (mono->is_following)
+		mono_events_deinit(&mono->events);
+	mono->is_following = false;
+}
+
+static void close_target(struct target *target)
+{
+	struct mono_target *mono = target->state;
+
+	if (target->session->state == target)
+		target->session->state = NULL;
+	if (!mono)
+		return;
+	stop_following(mono);
+	mono_attachment_destroy(mono->attachment);
+	free(take(target->state));
+}
+
+static struct error *observe(struct target *target, const struct mapping_info *mapping)
+{
+	struct mono_target *mono = target->state;
+
+	mono->has_hook |= text_starts_with(text_base_name(mapping->path), MONO_HOOK_FILE);
+	mono->has_code |= text_starts_with(mapping->path, "//anon") || !mapping->path[0];
+	return mono_attachment_observe(mono->attachment, mapping);
+}
+
+static struct error *open_events(struct target *target)
+{
+	struct mono_target *mono = target->state;
+	const char *dump = target->jitdump_path;
+	char path[PATH_MAX];
+	int fd;
+
+	stop_following(mono);
+	snprintf(path, sizeof(path), "%.*s" MONO_EVENTS_FILE, (int)(text_base_name(dump) - dump),
+		 dump, target->inner_pid);
+	TRY(target_open_file(target, path, &fd));
+	mono->is_following = true;
+	return mono_events_init(&mono->events, fd);
+}
+
+/* Consumes `error`. */
+static struct error *give_up_events(struct target *target, struct error *error)
+{
+	OWNED(error) cause = error;
+
+	stop_following(target->state);
+	return target_notice(target, "its unloads and runtime events are missing: %s",
+			     cause->message);
+}
+
+static struct error *follow_into_next_file(struct target *target)
+{
+	struct mono_target *mono = target->state;
+	uint32_t generation = mono->events.header.generation;
+	struct error *error = open_events(target);
+
+	if (!error && mono->events.header.generation <= generation)
+		error = error_create("their stream does not go on where it says");
+	if (error)
+		return give_up_events(target, error);
+	if (mono->events.header.generation == generation + 1)
+		return NULL;
+	return target_notice(target, "the hook replaced some runtime events before they were read; "
+				     "raise slack=BYTES in MIXPROF_MONO");
+}
+
+static struct error *report_hook_trouble(struct target *target)
+{
+	struct mono_target *mono = target->state;
+	const struct mono_events_header *header = &mono->events.header;
+	int code = (int)(header->dump_write_error ?: header->write_error);
+
+	if (header->dropped > mono->dropped) {
+		TRY(target_count_lost(target, header->dropped - mono->dropped));
+		mono->dropped = header->dropped;
+	}
+	if (!code)
+		return NULL;
+	mono->may_read_memory |= header->dump_write_error;
+	return target_notice(target,
+			     "the Mono hook cannot write beside %s: %s; make room there, or set "
+			     "MIXPROF_MONO=folder=PATH",
+			     target->jitdump_path, strerror(code));
+}
+
+static struct error *read_events(struct target *target)
+{
+	struct mono_target *mono = target->state;
+	struct error *error = mono_events_refresh(&mono->events);
+
+	if (!target->is_stopping)
+		target->session->state = target;
+	if (!error)
+		TRY(report_hook_trouble(target));
+	while (!error && mono->is_following && target_has_room(target)) {
+		struct event event;
+		bool found;
+
+		error = mono_events_next(&mono->events, &event, &found);
+		if (error || (!found && !mono->events.is_continued))
+			break;
+		if (!found) {
+			TRY(follow_into_next_file(target));
+			continue;
+		}
+		event.time -= target->clock_offset;
+		/* Old unloads still count, since the jitdump has the code that they retire. */
+		if (event.kind == EVENT_CODE_UNLOAD || event.time >= target->session->start_time)
+			TRY(target_emit(target, &event));
+	}
+	return error ? give_up_events(target, error) : NULL;
+}
+
+static struct error *start_following(struct target *target)
+{
+	struct mono_target *mono = target->state;
+	struct error *error = open_events(target);
+
+	mono->has_looked = true;
+	if (error && error->code == ENOENT && !mono->has_hook) {
+		/* Some builds of Mono write a jitdump by themselves. */
+		error_destroy(error);
+		return NULL;
+	}
+	if (error)
+		return give_up_events(target, error);
+	if (!target->start_time)
+		mono->dropped = mono->events.header.dropped;
+	return NULL;
+}
+
+static struct error *explain_missing_hook(struct target *target)
+{
+	const struct mono_target *mono = target->state;
+	char hook[PATH_MAX];
+
+	if (mono->has_hook || mono->hook_time)
+		return target_notice(target,
+				     "the Mono hook's files are missing, so there are no runtime "
+				     "events; set MIXPROF_MONO=folder=PATH to a writable folder");
+	if (!mono_find_hook(hook))
+		return target_notice(target, "Mono runs without the hook, so there are no runtime "
+					     "events; install " MONO_HOOK_FILE
+					     " beside mixprof or in ../lib/mixprof");
+	if (mono_attachment_is_embedded(mono->attachment))
+		return target_notice(target,
+				     "its embedded Mono runs without the hook, so there are no "
+				     "runtime events; start it with LD_PRELOAD=%s",
+				     hook);
+	if (target->is_launched)
+		return target_notice(target,
+				     "Mono did not load the hook, so there are no runtime events; "
+				     "let MONO_ENV_OPTIONS and LD_LIBRARY_PATH reach it, or set "
+				     "them as `mixprof env` says");
+	return target_notice(target, "Mono runs without the hook, so there are no runtime events; "
+				     "start it with the settings that `mixprof env` prints");
+}
+
+/* The hook makes its files before Mono has any domain, but the stream hears of them later. */
+static struct error *decide_on_memory(struct target *target)
+{
+	struct mono_target *mono = target->state;
+	enum mono_phase phase = mono_attachment_phase(mono->attachment);
+
+	if (phase == MONO_PHASE_STARTING)
+		return NULL;
+	if (phase == MONO_PHASE_HOOKED && !mono->hook_time)
+		mono->hook_time = clock_now();
+	/* A process that is gone has settled the matter only once the stream has caught up. */
+	if (phase == MONO_PHASE_GONE && !target->is_stopping)
+		return NULL;
+	if (mono->hook_time && target->start_time && target->time <= mono->hook_time)
+		return NULL;
+	mono->may_read_memory = true;
+	/* Not worth a word if it ended before it ran anything, as `mono --version` does. */
+	return phase == MONO_PHASE_GONE && !mono->has_code ? NULL : explain_missing_hook(target);
+}
+
+static struct error *poll_target(struct target *target)
+{
+	struct mono_target *mono = target->state;
+
+	if (target->jitdump_path && !mono->has_looked)
+		TRY(start_following(target));
+	if (mono->is_following)
+		TRY(read_events(target));
+	if (!target->is_sampled || (target->jitdump_path && !mono->may_read_memory))
+		return NULL;
+	if (!mono->may_read_memory)
+		TRY(decide_on_memory(target));
+	return mono->may_read_memory ? mono_attachment_poll(mono->attachment) : NULL;
+}
+
+const struct adapter mono_adapter = {
+	.name = "mono",
+	.frame_pointers = FRAME_POINTERS_OMITTED,
+	.configure = mono_configure,
+	.horizon = horizon,
+	.recognize = recognize,
+	.open = open_target,
+	.observe = observe,
+	.poll = poll_target,
+	.close = close_target,
+};

@@ -1,0 +1,128 @@
+/*
+ * CPython 3.12 and later can run each function through a trampoline of its own. Its perf map is
+ * written a line at a time, whereas its jitdump may stay in a buffer until exit, so the map is what
+ * we turn on. Names keep the form that Python documents, py::Cart.total:/app/cart.py.
+ */
+#include "common/arch.h"
+#include "common/text.h"
+#include "runtimes/adapter.h"
+#include "runtimes/python/trampoline_x86_64.h"
+
+/* Python reads a number. The unusual spelling tells our setting from the user's. */
+#define OUR_VALUE "01"
+#define FIRST_MINOR_VERSION 12
+#define PREFIX "py::"
+
+static struct error *configure(struct adapter_session *session, struct launch *launch)
+{
+	const char *value = launch_get(launch, "PYTHONPERFSUPPORT");
+	const char *jitdump = launch_get(launch, "PYTHON_PERF_JIT_SUPPORT");
+
+	if (!session)
+		return launch_set(launch, "PYTHONPERFSUPPORT", "1");
+	if ((value && *value) || (jitdump && *jitdump))
+		return NULL;
+	return launch_set(launch, "PYTHONPERFSUPPORT", OUR_VALUE);
+}
+
+/* What follows "python3" in the name of the interpreter or its library, or NULL. */
+static const char *version_suffix(const struct mapping_info *mapping)
+{
+	const char *file = text_base_name(mapping->path);
+
+	if (text_starts_with(file, "lib"))
+		file += strlen("lib");
+	return text_starts_with(file, "python3") ? file + strlen("python3") : NULL;
+}
+
+static bool recognize(const char *process_name, const struct mapping_info *mapping)
+{
+	(void)process_name;
+	return version_suffix(mapping);
+}
+
+static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
+		    struct buffer *scratch)
+{
+	(void)scratch;
+	/* A map has no code, and a short script is gone before its memory can be read. */
+	if (source == CODE_FROM_PERF_MAP && target->arch == ARCH_X86_64 &&
+	    text_starts_with(code->name, PREFIX))
+		code->bytes = python_x86_64_trampoline(code->size);
+	return true;
+}
+
+static bool is_python_map(const char *head)
+{
+	return strstr(head, " " PREFIX);
+}
+
+struct python {
+	bool is_too_old;
+	bool runs_python; /* rather than merely linking it, as perf and gdb do */
+};
+
+static struct error *open_target(struct target *target)
+{
+	static const char *const theirs[] = { "-X perf", "-Xperf", NULL };
+	char path[32];
+
+	TRY_ALLOC(target->state = calloc(1, sizeof(struct python)));
+	if (!target->is_fork)
+		target->owns_perf_map =
+			target_has_only_our_setting(target, "PYTHONPERFSUPPORT", OUR_VALUE, theirs);
+	target_perf_map_path(target, path);
+	return target->owns_perf_map ? target_remove_later_if(target, path, is_python_map) : NULL;
+}
+
+static struct error *observe(struct target *target, const struct mapping_info *mapping)
+{
+	struct python *python = target->state;
+	const char *suffix = version_suffix(mapping);
+
+	/* A host that embeds Python gives itself away by importing an extension module. */
+	python->runs_python |= text_starts_with(text_base_name(mapping->path), "python3") ||
+			       strstr(mapping->path, ".cpython-3");
+	if (suffix && suffix[0] == '.' && suffix[1] >= '0' && suffix[1] <= '9')
+		python->is_too_old = strtol(suffix + 1, NULL, 10) < FIRST_MINOR_VERSION;
+	return NULL;
+}
+
+static struct error *poll_target(struct target *target)
+{
+	const struct python *python = target->state;
+
+	if (!target_lacks_files(target) || target->is_fork ||
+	    !(python->runs_python || text_starts_with(target->name, "python")))
+		return NULL;
+	if (target->owns_perf_map && !python->is_too_old)
+		return target_notice(target,
+				     "stacks show the interpreter but not Python functions, "
+				     "as it wrote no perf map; give it a writable /tmp");
+	if (python->is_too_old)
+		return target_notice(target,
+				     "stacks show the interpreter but not Python functions, "
+				     "which takes Python 3.12 or later");
+	return target_notice(target,
+			     "stacks show the interpreter but not Python functions; start it "
+			     "with -X perf or PYTHONPERFSUPPORT=1");
+}
+
+static void close_target(struct target *target)
+{
+	free(target->state);
+}
+
+const struct adapter python_adapter = {
+	.name = "python",
+	.alias = "python3",
+	.survives_fork = true,
+	.yields = true,
+	.configure = configure,
+	.recognize = recognize,
+	.rewrite = rewrite,
+	.open = open_target,
+	.observe = observe,
+	.poll = poll_target,
+	.close = close_target,
+};

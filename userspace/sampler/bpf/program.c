@@ -1,0 +1,266 @@
+#include "sampler/bpf/program.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include "events/kernel_quirks.h"
+#include "events/privilege.h"
+#include "sampler.skel.h"
+
+#define INITIAL_PID_NAMESPACE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
+
+struct program {
+	struct sampler_bpf *skeleton;
+	int cpu_count;
+	struct sampler_cpu *cpus;
+	struct rule_cache *cache;
+	uint8_t read_slots[MAX_COUNTERS];
+};
+
+static struct error *check_kernel(void)
+{
+	struct utsname system = {};
+
+	uname(&system);
+	const char *hazard = kernel_bpf_hazard(system.release, system.version);
+
+	if (hazard)
+		return error_create("%s", hazard);
+	if (access("/sys/kernel/btf/vmlinux", R_OK) != 0)
+		return error_create("this kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
+	return NULL;
+}
+
+/* Asked only after a failure, since each probe costs a load. */
+static struct error *explain_load_failure(int code)
+{
+	struct privileges held = privileges_read();
+
+	if (!held.has_bpf || !held.has_perfmon)
+		return error_create("loading BPF needs root, or CAP_BPF and CAP_PERFMON");
+	if (code == EPERM)
+		return error_create("loading BPF is forbidden by seccomp, by a security module, or "
+				    "before Linux 5.11 by ulimit -l");
+	if (libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) == 0)
+		return error_create("this kernel lacks bpf_loop, which came with Linux 5.17");
+	return error_from_errno(code, "the kernel refused the BPF program");
+}
+
+static struct error *configure_counters(struct program *program, const struct plan *plan,
+					struct sampler_config *config)
+{
+	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
+		const struct counter_info *info = &plan->counters.requests.items[i].info;
+
+		config->counters[i].wants_kernel_stack = !info->attr.exclude_kernel;
+		if (!info->is_read)
+			continue;
+		if (config->read_count == SAMPLER_READ_COUNTERS)
+			return error_create("groups with :S may hold %d events in all",
+					    SAMPLER_READ_COUNTERS);
+		if (info->leader == i)
+			config->counters[i].first_read = config->read_count;
+		config->counters[info->leader].read_count++;
+		program->read_slots[i] = config->read_count++;
+	}
+	return NULL;
+}
+
+static struct error *configure(struct program *program, const struct plan *plan)
+{
+	const struct sampler_options *options = plan->options;
+	const struct selection *selection = &options->selection;
+	struct sampler_bpf *skeleton = program->skeleton;
+	struct sampler_config *config = &skeleton->rodata->config;
+	struct stat namespace;
+
+	*config = (struct sampler_config){
+		.filter = selection->tids.count            ? FILTER_THREADS
+			  : selection_has_tasks(selection) ? FILTER_PROCESSES
+							   : FILTER_NONE,
+		.launched_pid = selection->launched_pid,
+		.max_stack = plan->max_stack,
+		.off_cpu_counter = plan->counters.requests.count,
+		.has_off_cpu = options->wants_off_cpu,
+		.has_cgroup = plan->cgroup_fd >= 0,
+		.follows_frame_pointers = options->unwind == UNWIND_FRAME_POINTERS,
+	};
+	if (stat("/proc/self/ns/pid", &namespace) != 0)
+		return error_from_errno(errno,
+					"cannot tell the pid namespace from /proc/self/ns/pid");
+	if (namespace.st_ino != INITIAL_PID_NAMESPACE)
+		config->pid_namespace = namespace.st_ino;
+	TRY(configure_counters(program, plan, config));
+
+	bool needs_switches = config->read_count || config->has_off_cpu;
+	uint32_t cpus = program->cpu_count;
+
+	config->has_cgroup &= needs_switches;
+	bpf_program__set_autoload(skeleton->progs.on_fork, config->filter != FILTER_NONE);
+	bpf_program__set_autoload(skeleton->progs.on_switch, needs_switches);
+	bpf_map__set_max_entries(skeleton->maps.rings, cpus);
+	bpf_map__set_max_entries(skeleton->maps.cpus, cpus);
+	bpf_map__set_max_entries(skeleton->maps.workspaces, cpus * (1 + config->has_off_cpu));
+	bpf_map__set_max_entries(skeleton->maps.read_counters, cpus * SAMPLER_READ_COUNTERS);
+	/* The verifier never reaches the code that uses a map left out here. */
+	bpf_map__set_autocreate(skeleton->maps.marked, config->filter != FILTER_NONE);
+	bpf_map__set_autocreate(skeleton->maps.blocked, config->has_off_cpu);
+	bpf_map__set_autocreate(skeleton->maps.cgroup, config->has_cgroup);
+	bpf_map__set_autocreate(skeleton->maps.owed, config->read_count);
+	return NULL;
+}
+
+/* Map syscalls make their CPU drop samples uncounted, so all later access is through memory. */
+static void *map_memory(const struct bpf_map *map)
+{
+	void *memory = mmap(NULL, (size_t)bpf_map__value_size(map) * bpf_map__max_entries(map),
+			    PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+static void mark(struct sampler_marks *marks, unsigned int id)
+{
+	if (id && id < SAMPLER_PID_LIMIT)
+		marks->words[id / 64] |= UINT64_C(1) << id % 64;
+}
+
+static struct error *mark_selection(struct program *program, const struct selection *selection)
+{
+	struct sampler_marks *marks = map_memory(program->skeleton->maps.marked);
+
+	if (!marks)
+		return error_from_errno(errno, "cannot map the BPF task filter");
+	mark(marks, selection->launched_pid);
+	vector_for_each(pid, &selection->pids)
+		mark(marks, *pid);
+	vector_for_each(tid, &selection->tids)
+		mark(marks, *tid);
+	munmap(marks, sizeof(*marks));
+	return NULL;
+}
+
+static struct error *store_fd(const struct bpf_map *map, uint32_t index, int fd)
+{
+	if (bpf_map_update_elem(bpf_map__fd(map), &index, &fd, BPF_ANY) != 0)
+		return error_from_errno(errno, "cannot fill the BPF map %s", bpf_map__name(map));
+	return NULL;
+}
+
+static struct error *load(struct program *program, const struct plan *plan)
+{
+	TRY(check_kernel());
+	libbpf_set_print(NULL);
+	program->cpu_count = libbpf_num_possible_cpus();
+	program->skeleton = sampler_bpf__open();
+	if (program->cpu_count < 0 || !program->skeleton)
+		return error_from_errno(errno, "cannot open the BPF program");
+	TRY(configure(program, plan));
+
+	struct sampler_bpf *skeleton = program->skeleton;
+
+	if (sampler_bpf__load(skeleton) != 0)
+		return explain_load_failure(errno);
+	program->cpus = map_memory(skeleton->maps.cpus);
+	program->cache = map_memory(skeleton->maps.rules);
+	if (!program->cpus || !program->cache)
+		return error_from_errno(errno, "cannot map the BPF rule cache");
+	program_limit_copies(program, UINT32_MAX);
+	if (selection_has_tasks(&plan->options->selection))
+		TRY(mark_selection(program, &plan->options->selection));
+	if (skeleton->rodata->config.has_cgroup)
+		TRY(store_fd(skeleton->maps.cgroup, 0, plan->cgroup_fd));
+	if (sampler_bpf__attach(skeleton) != 0)
+		return error_from_errno(errno, "cannot attach BPF to the scheduler's tracepoints");
+	return NULL;
+}
+
+struct error *program_create(const struct plan *plan, struct program **out)
+{
+	struct program *program = calloc(1, sizeof(*program));
+
+	TRY_ALLOC(program);
+	struct error *error = load(program, plan);
+
+	if (error)
+		program_destroy(program);
+	else
+		*out = program;
+	return error;
+}
+
+void program_destroy(struct program *program)
+{
+	if (!program)
+		return;
+	if (program->cpus)
+		munmap(program->cpus, program->cpu_count * sizeof(*program->cpus));
+	if (program->cache)
+		munmap(program->cache, sizeof(*program->cache));
+	sampler_bpf__destroy(program->skeleton);
+	free(program);
+}
+
+struct error *program_add_ring(struct program *program, int cpu, int ring_fd)
+{
+	return store_fd(program->skeleton->maps.rings, cpu, ring_fd);
+}
+
+struct error *program_add_read_counter(struct program *program, int cpu, uint32_t counter, int fd)
+{
+	uint32_t slot = program->read_slots[counter];
+
+	TRY(store_fd(program->skeleton->maps.read_counters, cpu * SAMPLER_READ_COUNTERS + slot,
+		     fd));
+	program->cpus[cpu].last_counts[slot] = 0;
+	return NULL;
+}
+
+struct error *program_attach(struct program *program, uint32_t counter, int fd, int *link_fd)
+{
+	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = counter);
+
+	/* libbpf's own attach would also enable the event. */
+	*link_fd = bpf_link_create(bpf_program__fd(program->skeleton->progs.on_overflow), fd,
+				   BPF_PERF_EVENT, &options);
+	return *link_fd < 0 ? error_from_errno(errno, "cannot attach BPF to a perf event") : NULL;
+}
+
+void program_set_sampling(struct program *program, int cpu, bool is_sampling)
+{
+	__atomic_store_n(&program->cpus[cpu].is_sampled, is_sampling, __ATOMIC_RELAXED);
+}
+
+void program_limit_copies(struct program *program, uint32_t limit)
+{
+	for (int cpu = 0; cpu < program->cpu_count; cpu++)
+		__atomic_store_n(&program->cpus[cpu].copy_limit, limit, __ATOMIC_RELAXED);
+}
+
+void program_read_counts(const struct program *program, uint64_t *selected, uint64_t *lost)
+{
+	*selected = 0;
+	*lost = 0;
+	for (int cpu = 0; cpu < program->cpu_count; cpu++) {
+		*selected += READ_WORD(program->cpus[cpu].selected);
+		*lost += READ_WORD(program->cpus[cpu].lost);
+	}
+}
+
+uint64_t program_counted(const struct program *program, uint32_t counter)
+{
+	uint64_t total = 0;
+
+	for (int cpu = 0; cpu < program->cpu_count; cpu++)
+		total += READ_WORD(program->cpus[cpu].counted[program->read_slots[counter]]);
+	return total;
+}
+
+struct rule_cache *program_rule_cache(struct program *program)
+{
+	return program->cache;
+}

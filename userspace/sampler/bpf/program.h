@@ -1,0 +1,28 @@
+/* Loads the BPF sampler, and connects it to rings, counters and the scheduler. */
+#pragma once
+
+#include "bpf/abi/rule_cache.h"
+#include "bpf/abi/sampler.h"
+#include "sampler/plan.h"
+
+struct program;
+
+/* Loads and attaches all but the overflow handler. The error says why this machine cannot. */
+struct error *program_create(const struct plan *plan, struct program **out);
+void program_destroy(struct program *program);
+
+struct error *program_add_ring(struct program *program, int cpu, int ring_fd);
+/* Lets the program read a counter of a group. `counter` is its index in the plan. */
+struct error *program_add_read_counter(struct program *program, int cpu, uint32_t counter, int fd);
+/* Handles the overflows of the perf event `fd` until `link_fd` is closed. */
+struct error *program_attach(struct program *program, uint32_t counter, int fd, int *link_fd);
+/* Whether the scheduler hook reports on this CPU. */
+void program_set_sampling(struct program *program, int cpu, bool is_sampling);
+/* Any thread may call this. */
+void program_limit_copies(struct program *program, uint32_t limit);
+
+/* Totals over all CPUs. */
+void program_read_counts(const struct program *program, uint64_t *selected, uint64_t *lost);
+/* What a counter of a group has counted while selected tasks ran. */
+uint64_t program_counted(const struct program *program, uint32_t counter);
+struct rule_cache *program_rule_cache(struct program *program);

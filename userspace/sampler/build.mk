@@ -1,1 +1,0 @@
-include userspace/sampler/counters.mk

@@ -1,0 +1,123 @@
+#include "sampler/rings/batch.h"
+
+#include <string.h>
+
+#include "bpf/abi/sampler.h"
+
+static struct batch_record *add_record(struct batch *batch, const struct ring *ring, size_t size)
+{
+	size = align_up(size, 8);
+	struct batch_record *record = buffer_extend(&batch->records, sizeof(*record) + size);
+
+	batch->records.failed = false;
+	if (record)
+		*record = (struct batch_record){ .size = size, .content = ring->content };
+	return record;
+}
+
+static bool take_bytes(struct batch *batch, const struct ring *ring, uint64_t position, size_t size)
+{
+	struct batch_record *record = add_record(batch, ring, size);
+
+	if (record)
+		ring_copy(ring, position, record + 1, size);
+	return record;
+}
+
+/* The ring's record is a header, a 32-bit size, the program's bytes, and 4 bytes of padding. */
+static bool take_bpf_sample(struct batch *batch, const struct ring *ring, uint64_t position,
+			    size_t size)
+{
+	size_t prefix = sizeof(struct perf_event_header) + sizeof(uint32_t);
+	uint8_t end;
+
+	ring_copy(ring, position + prefix + offsetof(struct record_header, end), &end, 1);
+	batch->has_urgent_records |= end == END_COPY;
+	return take_bytes(batch, ring, position + prefix, size - prefix - sizeof(uint32_t));
+}
+
+/* The kernel reserves the whole of sample_stack_user, and says after it how much it filled. */
+static bool take_kernel_sample(struct batch *batch, const struct ring *ring, uint64_t position,
+			       size_t size, const struct batch_limits *limits)
+{
+	size_t tail_size = sizeof(uint64_t) + limits->stack_trailer;
+	size_t head_size = size - tail_size - limits->stack_size;
+	uint64_t reserved = 0;
+	uint64_t filled;
+
+	if (limits->stack_size && size >= limits->stack_size + tail_size + 16)
+		ring_copy(ring, position + head_size - sizeof(reserved), &reserved,
+			  sizeof(reserved));
+	if (!reserved || reserved != limits->stack_size)
+		return take_bytes(batch, ring, position, size);
+	ring_copy(ring, position + size - tail_size, &filled, sizeof(filled));
+
+	uint64_t used = min_u64(filled, min_u64(reserved, limits->stack_limit));
+	uint64_t kept = align_up(max_u64(used, 1), 8);
+	struct batch_record *record = add_record(batch, ring, head_size + kept + tail_size);
+
+	if (!record)
+		return false;
+	uint8_t *out = (uint8_t *)(record + 1);
+
+	ring_copy(ring, position, out, head_size + kept);
+	ring_copy(ring, position + size - tail_size, out + head_size + kept, tail_size);
+	memcpy(out + head_size - sizeof(kept), &kept, sizeof(kept));
+	memcpy(out + head_size + kept, &used, sizeof(used));
+	((struct perf_event_header *)out)->size = record->size;
+	record->is_shortened = used < filled;
+	return true;
+}
+
+static void take_record(struct batch *batch, const struct ring *ring, uint64_t position,
+			struct perf_event_header header, const struct batch_limits *limits)
+{
+	size_t used = batch->records.size;
+
+	if (header.type == PERF_RECORD_SAMPLE) {
+		bool is_taken =
+			used < limits->sample_room &&
+			(ring->content == RING_BPF_SAMPLES
+				 ? take_bpf_sample(batch, ring, position, header.size)
+				 : take_kernel_sample(batch, ring, position, header.size, limits));
+
+		batch->dropped_samples += !is_taken;
+	} else if (ring->content != RING_BPF_SAMPLES) { /* the program counts its own losses */
+		batch->has_urgent_records = true;
+		batch->dropped_side_band += used >= limits->side_band_room ||
+					    !take_bytes(batch, ring, position, header.size);
+	}
+}
+
+void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_limits *limits)
+{
+	uint64_t head = ring_head(ring);
+	struct perf_event_header header;
+
+	if (head == ring_tail(ring))
+		return;
+	for (uint64_t position = ring_tail(ring); position < head; position += header.size) {
+		ring_copy(ring, position, &header, sizeof(header));
+		if (header.size < sizeof(header))
+			break;
+		take_record(batch, ring, position, header, limits);
+	}
+	ring_release(ring, head);
+}
+
+void batch_destroy(struct batch *batch)
+{
+	if (batch)
+		buffer_deinit(&batch->records);
+	free(batch);
+}
+
+const struct batch_record *batch_next_record(const struct batch *batch,
+					     const struct batch_record *previous)
+{
+	size_t offset =
+		previous ? (const uint8_t *)(previous + 1) + previous->size - batch->records.data
+			 : 0;
+
+	return offset < batch->records.size ? (const void *)(batch->records.data + offset) : NULL;
+}

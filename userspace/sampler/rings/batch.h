@@ -1,0 +1,38 @@
+/* The records that one pass took out of the rings, stripped of the room that they did not use. */
+#pragma once
+
+#include "common/buffer.h"
+#include "sampler/rings/ring.h"
+
+/* Followed by a perf record, or for RING_BPF_SAMPLES by what the program wrote. 8-byte aligned. */
+struct batch_record {
+	uint32_t size; /* of what follows */
+	uint16_t content;
+	bool is_shortened;
+} __attribute__((aligned(8)));
+
+struct batch {
+	struct batch *next;
+	uint64_t start_time;  /* what was written earlier is in this batch or one before */
+	uint64_t latest_time; /* for the consumer's use */
+	uint64_t dropped_samples;
+	uint64_t dropped_side_band;
+	bool has_urgent_records; /* side-band records or stack copies, which lose value with time */
+	struct buffer records;
+};
+
+struct batch_limits {
+	size_t sample_room;     /* samples are dropped once the batch is this large */
+	size_t side_band_room;  /* likewise, and larger */
+	uint32_t stack_size;    /* sample_stack_user, or 0 */
+	uint32_t stack_trailer; /* the bytes of a sample that follow its stack's dyn_size */
+	uint32_t stack_limit;   /* longer copies are cut */
+};
+
+/* Empties the ring into the batch. What does not fit, in the limits or in memory, is counted. */
+void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_limits *limits);
+void batch_destroy(struct batch *batch);
+
+/* The first record when `previous` is NULL, and NULL after the last. */
+const struct batch_record *batch_next_record(const struct batch *batch,
+					     const struct batch_record *previous);

@@ -1,0 +1,37 @@
+#include "sampler/rings/ring.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+struct error *ring_init(struct ring *ring, int fd, enum ring_content content, uint64_t size)
+{
+	size_t page_size = getpagesize();
+	void *memory = mmap(NULL, page_size + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	*ring = (struct ring){ .fd = fd, .content = content };
+	if (memory == MAP_FAILED)
+		return error_from_errno(errno, "cannot map a ring of %zu KiB", (size_t)size / 1024);
+	ring->control = memory;
+	ring->data = (uint8_t *)memory + page_size;
+	ring->size = size;
+	return NULL;
+}
+
+void ring_deinit(struct ring *ring)
+{
+	if (ring->control)
+		munmap(ring->control, getpagesize() + ring->size);
+	close_pointer(&ring->fd);
+	ring->control = NULL;
+}
+
+void ring_copy(const struct ring *ring, uint64_t position, void *out, size_t size)
+{
+	size_t offset = position & (ring->size - 1);
+	size_t first = min_u64(size, ring->size - offset);
+
+	memcpy(out, ring->data + offset, first);
+	if (first < size)
+		memcpy((uint8_t *)out + first, ring->data, size - first);
+}

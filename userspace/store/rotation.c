@@ -1,0 +1,270 @@
+#include "store/rotation.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+
+#include "formats/perf/write/writer.h"
+#include "store/window.h"
+
+#define NAME_SHAPE "mixprof-########T######.###Z.data"
+/* The open file may take this part of the size limit, so that deleting one loses little. */
+#define FILES_IN_LIMIT 8
+#define RETRY_INTERVAL (5 * SECOND)
+
+struct rotation {
+	struct sink sink;
+	struct rotation_options options;
+	const struct folder *folder;
+	struct metrics *metrics;
+	const struct logger *logger;
+	const char *repeated_notice;
+	struct window window;
+
+	struct sink *writer; /* NULL after a failure, until the next window */
+	int fd;
+	char name[FILE_NAME_SIZE];
+	char path[PATH_MAX];
+	uint64_t size;
+	uint64_t earlier_size; /* of the other files */
+
+	uint64_t buffered;  /* samples that the writer has, and the file does not */
+	uint64_t unwritten; /* samples lost to failures that no file tells of yet */
+	bool has_samples;
+	bool is_failing;
+};
+
+static struct rotation *rotation_of(struct sink *sink)
+{
+	return container_of(sink, struct rotation, sink);
+}
+
+static struct error *delete_old_files(struct rotation *rotation)
+{
+	CLEANUP(vector_deinit) own_file_vector files = {};
+	const struct rotation_options *options = &rotation->options;
+	uint64_t room = options->max_size - options->max_size / FILES_IN_LIMIT;
+	uint64_t now = clock_read(CLOCK_REALTIME);
+
+	TRY(folder_list(rotation->folder, NAME_SHAPE, &files));
+	rotation->earlier_size = 0;
+	vector_for_each(file, &files)
+		rotation->earlier_size += file->size;
+	vector_for_each(file, &files) {
+		if (rotation->earlier_size <= room && file->wall_time + options->max_age >= now)
+			continue;
+		folder_remove(rotation->folder, file->name);
+		rotation->earlier_size -= file->size;
+		metrics_add(rotation->metrics, METRIC_FILES_DELETED, 1);
+	}
+	return NULL;
+}
+
+static void choose_name(struct rotation *rotation)
+{
+	uint64_t wall_time = rotation->window.info.anchor_wall_time;
+
+	do {
+		time_t seconds = (time_t)(wall_time / SECOND);
+		struct tm fields;
+		size_t length = strftime(rotation->name, FILE_NAME_SIZE, "mixprof-%Y%m%dT%H%M%S",
+					 gmtime_r(&seconds, &fields));
+
+		snprintf(rotation->name + length, FILE_NAME_SIZE - length, ".%03" PRIu64 "Z.data",
+			 wall_time % SECOND / MILLISECOND);
+		wall_time += MILLISECOND;
+	} while (folder_has(rotation->folder, rotation->name));
+	snprintf(rotation->path, sizeof(rotation->path), "%s/%s", rotation->folder->path,
+		 rotation->name);
+}
+
+static struct error *open_file(struct rotation *rotation)
+{
+	uint64_t time = rotation->window.info.anchor_time;
+
+	choose_name(rotation);
+	rotation->has_samples = false;
+	rotation->fd = folder_begin_file(rotation->folder);
+	if (rotation->fd < 0)
+		return error_from_errno(errno, "cannot write %s", rotation->path);
+
+	struct perf_data_writer_options options = {
+		.logger = rotation->logger,
+		.fd = rotation->fd,
+		.path = rotation->path,
+		.compression_level = rotation->options.compression_level,
+	};
+
+	TRY(perf_data_writer_create(&options, &rotation->writer));
+	TRY(sink_begin(rotation->writer, &rotation->window.info));
+	rotation->size = perf_data_writer_size(rotation->writer);
+
+	int code = folder_name_file(rotation->folder, rotation->name);
+
+	if (code)
+		return error_from_errno(code, "cannot write %s", rotation->path);
+	metrics_add(rotation->metrics, METRIC_FILES_STARTED, 1);
+	if (rotation->repeated_notice && *rotation->repeated_notice)
+		TRY(sink_notice(rotation->writer, time, 0, "%s", rotation->repeated_notice));
+	return sink_tally(rotation->writer, time,
+			  (struct tally){ TALLY_LOST_UNWRITTEN, 0, rotation->unwritten });
+}
+
+static void release_file(struct rotation *rotation)
+{
+	sink_destroy(take(rotation->writer));
+	close_pointer(&rotation->fd);
+}
+
+static void count_unwritten(struct rotation *rotation, uint64_t samples)
+{
+	rotation->unwritten += samples;
+	metrics_add(rotation->metrics, METRIC_LOST_UNWRITTEN, samples);
+}
+
+/* Consumes `error`. The writer has left the file whole, as of its last good write. */
+static void abandon_file(struct rotation *rotation, struct error *error)
+{
+	if (!rotation->is_failing)
+		log_warning(rotation->logger,
+			    "%s; samples are counted as lost until a new file can be written",
+			    error->message);
+	error_destroy(error);
+	release_file(rotation);
+	folder_remove(rotation->folder, UNFINISHED_NAME);
+	if (!rotation->has_samples)
+		folder_remove(rotation->folder, rotation->name);
+	count_unwritten(rotation, rotation->buffered);
+	metrics_add(rotation->metrics, METRIC_WRITE_FAILURES, 1);
+	rotation->buffered = 0;
+	rotation->is_failing = true;
+	rotation_hasten(&rotation->sink, clock_now() + RETRY_INTERVAL);
+}
+
+/* Takes the result of any call to the writer. The file grows only by all that was buffered. */
+static void settle(struct rotation *rotation, struct error *error)
+{
+	if (error) {
+		abandon_file(rotation, error);
+		return;
+	}
+	uint64_t size = perf_data_writer_size(rotation->writer);
+
+	if (size == rotation->size)
+		return;
+	rotation->size = size;
+	metrics_set(rotation->metrics, METRIC_FOLDER_BYTES, rotation->earlier_size + size);
+	if (!rotation->buffered)
+		return;
+	if (rotation->is_failing)
+		log_warning(rotation->logger, "writing again, after losing %" PRIu64 " samples",
+			    rotation->unwritten);
+	metrics_add(rotation->metrics, METRIC_WRITTEN, rotation->buffered);
+	rotation->buffered = rotation->unwritten = 0;
+	rotation->has_samples = true;
+	rotation->is_failing = false;
+}
+
+static void close_file(struct rotation *rotation)
+{
+	if (rotation->writer)
+		settle(rotation, sink_finish(rotation->writer));
+	/* Otherwise this file and the next would both tell of the loss. */
+	if (rotation->writer && !rotation->has_samples)
+		rotation->unwritten = 0;
+	release_file(rotation);
+}
+
+static void start_file(struct rotation *rotation, uint64_t time)
+{
+	window_start(&rotation->window, time, rotation->options.interval);
+	log_error(rotation->logger, delete_old_files(rotation));
+	settle(rotation, open_file(rotation));
+}
+
+static struct error *rotation_begin(struct sink *sink, const struct stream_info *info)
+{
+	rotation_of(sink)->window.info = *info;
+	start_file(rotation_of(sink), info->anchor_time);
+	return NULL;
+}
+
+static bool is_due(const struct rotation *rotation, uint64_t time)
+{
+	return time >= rotation->window.end_time ||
+	       (rotation->writer && rotation->size >= rotation->options.max_size / FILES_IN_LIMIT);
+}
+
+static struct error *rotation_consume(struct sink *sink, struct event *event)
+{
+	struct rotation *rotation = rotation_of(sink);
+	bool is_sample = event->kind == EVENT_SAMPLE;
+
+	if (event->kind == EVENT_ROUND && is_due(rotation, event->time)) {
+		close_file(rotation);
+		if (folder_is_deleted(rotation->folder))
+			return error_create("%s has been deleted; start the agent again",
+					    rotation->folder->path);
+		start_file(rotation, event->time);
+	} else if (rotation->writer) {
+		rotation->buffered += is_sample;
+		settle(rotation, sink_consume(rotation->writer, event));
+	} else if (is_sample) {
+		count_unwritten(rotation, 1);
+	}
+	return sink_consume(sink->next, event);
+}
+
+static struct error *rotation_finish(struct sink *sink)
+{
+	struct rotation *rotation = rotation_of(sink);
+
+	close_file(rotation);
+	if (rotation->unwritten)
+		log_warning(rotation->logger, "the last %" PRIu64 " samples were never written",
+			    rotation->unwritten);
+	return NULL;
+}
+
+static void rotation_destroy(struct sink *sink)
+{
+	release_file(rotation_of(sink));
+	free(rotation_of(sink));
+}
+
+struct error *rotation_create(const struct rotation_options *options, const struct folder *folder,
+			      struct metrics *metrics, const struct logger *logger,
+			      struct sink **out)
+{
+	static const struct sink_operations operations = {
+		.begin = rotation_begin,
+		.consume = rotation_consume,
+		.finish = rotation_finish,
+		.destroy = rotation_destroy,
+	};
+	struct rotation *rotation = malloc(sizeof(*rotation));
+
+	TRY_ALLOC(rotation);
+	*rotation = (struct rotation){
+		.sink.operations = &operations,
+		.options = *options,
+		.folder = folder,
+		.metrics = metrics,
+		.logger = logger,
+		.fd = -1,
+	};
+	*out = &rotation->sink;
+	return NULL;
+}
+
+void rotation_hasten(struct sink *sink, uint64_t time)
+{
+	struct window *window = &rotation_of(sink)->window;
+
+	window->end_time = min_u64(window->end_time, time);
+}
+
+void rotation_repeat_notice(struct sink *sink, const char *notice)
+{
+	rotation_of(sink)->repeated_notice = notice;
+}

@@ -1,0 +1,116 @@
+#include "stream/counter.h"
+
+#include <string.h>
+
+static enum counter_role hardware_role(uint32_t config)
+{
+	switch (config) {
+	case PERF_COUNT_HW_CPU_CYCLES:
+		return ROLE_CYCLES;
+	case PERF_COUNT_HW_INSTRUCTIONS:
+		return ROLE_INSTRUCTIONS;
+	case PERF_COUNT_HW_CACHE_REFERENCES:
+		return ROLE_CACHE_REFERENCES;
+	case PERF_COUNT_HW_CACHE_MISSES:
+		return ROLE_CACHE_MISSES;
+	case PERF_COUNT_HW_BRANCH_INSTRUCTIONS:
+		return ROLE_BRANCHES;
+	case PERF_COUNT_HW_BRANCH_MISSES:
+		return ROLE_BRANCH_MISSES;
+	default:
+		return ROLE_OTHER;
+	}
+}
+
+/* A PMU's own events have no portable encoding, which leaves their names. */
+static enum counter_role named_role(const char *name)
+{
+	static const struct {
+		const char *word;
+		enum counter_role role;
+	} words[] = {
+		{ "miss", ROLE_OTHER_MISSES },
+		{ "refill", ROLE_OTHER_MISSES },
+		{ "/instructions", ROLE_INSTRUCTIONS },
+		{ "inst_retired", ROLE_INSTRUCTIONS },
+		{ "instructions_retired", ROLE_INSTRUCTIONS },
+		{ "retired_instructions", ROLE_INSTRUCTIONS },
+		{ "/cycles", ROLE_CYCLES },
+		{ "cpu-cycles", ROLE_CYCLES },
+		{ "cpu_cycles", ROLE_CYCLES },
+		{ "unhalted_core_cycles", ROLE_CYCLES },
+		{ "cycles_not_in_halt", ROLE_CYCLES },
+	};
+
+	for (size_t i = 0; name && i < ARRAY_SIZE(words); i++) {
+		const char *found = strcasestr(name, words[i].word);
+
+		/* BR_INST_RETIRED and MEM_INST_RETIRED count only some instructions. */
+		if (found &&
+		    (words[i].role == ROLE_OTHER_MISSES || found == name || found[-1] != '_'))
+			return words[i].role;
+	}
+	return ROLE_OTHER;
+}
+
+enum counter_role counter_role(const struct counter_info *counter)
+{
+	uint64_t config = counter->attr.config;
+
+	if (counter->is_wall_clock || counter->is_off_cpu)
+		return ROLE_TIME;
+	switch (counter->attr.type) {
+	case PERF_TYPE_HARDWARE:
+		return hardware_role(config); /* the high half names a hybrid CPU's PMU */
+	case PERF_TYPE_HW_CACHE:
+		return (config >> 16 & 0xff) == PERF_COUNT_HW_CACHE_RESULT_MISS ? ROLE_OTHER_MISSES
+										: ROLE_OTHER;
+	case PERF_TYPE_SOFTWARE:
+		if (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK)
+			return ROLE_TIME;
+		return config == PERF_COUNT_SW_DUMMY ? ROLE_DUMMY : ROLE_OTHER;
+	case PERF_TYPE_TRACEPOINT:
+		return ROLE_OTHER;
+	default:
+		return named_role(counter->name);
+	}
+}
+
+size_t counter_ratios(const enum counter_role *roles, size_t count, struct ratio out[MAX_RATIOS])
+{
+	static const char per_thousand[] = " per 1000 instructions";
+	static const struct {
+		enum counter_role numerator;
+		enum counter_role denominator;
+		struct ratio ratio;
+	} rules[] = {
+		{ ROLE_INSTRUCTIONS, ROLE_CYCLES, { "ipc", " IPC", 0, 0, 1, true } },
+		{ ROLE_CACHE_MISSES, ROLE_INSTRUCTIONS, { "mpki", per_thousand, 0, 0, 1e3, true } },
+		{ ROLE_BRANCH_MISSES,
+		  ROLE_INSTRUCTIONS,
+		  { "mpki", per_thousand, 0, 0, 1e3, true } },
+		{ ROLE_OTHER_MISSES, ROLE_INSTRUCTIONS, { "mpki", per_thousand, 0, 0, 1e3, true } },
+		{ ROLE_CACHE_MISSES,
+		  ROLE_CACHE_REFERENCES,
+		  { "miss_percent", "% of cache references", 0, 0, 100, false } },
+		{ ROLE_BRANCH_MISSES,
+		  ROLE_BRANCHES,
+		  { "miss_percent", "% of branches", 0, 0, 100, false } },
+	};
+	size_t found = 0;
+
+	for (size_t rule = 0; rule < ARRAY_SIZE(rules); rule++) {
+		size_t denominator = 0;
+
+		while (denominator < count && roles[denominator] != rules[rule].denominator)
+			denominator++;
+		for (size_t i = 0; denominator < count && i < count && found < MAX_RATIOS; i++) {
+			if (roles[i] != rules[rule].numerator)
+				continue;
+			out[found] = rules[rule].ratio;
+			out[found].numerator = i;
+			out[found++].denominator = denominator;
+		}
+	}
+	return found;
+}
