@@ -9,6 +9,8 @@ CLANG ?= clang
 PKG_CONFIG ?= pkg-config
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 CFLAGS ?= -O2 -g
+# Sanitized builds check invariants with assert().
+override CPPFLAGS += $(if $(SANITIZE),,-DNDEBUG)
 
 ARCH := $(if $(filter aarch64%,$(shell $(CC) -dumpmachine)),arm64,x86_64)
 VERSION := $(shell sed -n 's/.*VERSION_TEXT "\(.*\)"/\1/p' common/version.h)
@@ -64,7 +66,7 @@ sanitize:
 		all unit-tests fuzzers
 
 FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) -name '*.[ch]')
-TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS)
+TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS) -UNDEBUG
 
 # The analyzer's budget for each function. Its own default, 225000, takes four times as long.
 ANALYZER_NODES ?= 30000

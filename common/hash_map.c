@@ -103,11 +103,11 @@ void *hash_map_remove(struct hash_map *map, uint64_t key)
 	return pointer;
 }
 
-void hash_map_remove_if(struct hash_map *map, bool (*doomed)(struct hash_entry *, void *),
+void hash_map_remove_if(struct hash_map *map, bool (*should_remove)(struct hash_entry *, void *),
 			void *context)
 {
 	for (size_t slot = 0; slot < map->capacity; slot++) {
-		while (map->used[slot] && doomed(&map->entries[slot], context))
+		while (map->used[slot] && should_remove(&map->entries[slot], context))
 			remove_slot(map, slot);
 	}
 }

@@ -31,8 +31,8 @@ struct hash_entry *hash_map_find(const struct hash_map *map, uint64_t key);
 struct hash_entry *hash_map_insert(struct hash_map *map, uint64_t key);
 /* Returns the pointer that was stored, or NULL. */
 void *hash_map_remove(struct hash_map *map, uint64_t key);
-/* `doomed` may free the value when it returns true. It may see a kept entry twice. */
-void hash_map_remove_if(struct hash_map *map, bool (*doomed)(struct hash_entry *, void *),
+/* `should_remove` may free the value when it returns true. It may see a kept entry twice. */
+void hash_map_remove_if(struct hash_map *map, bool (*should_remove)(struct hash_entry *, void *),
 			void *context);
 
 /* The pointer stored for `key`, or NULL. */

@@ -1,6 +1,7 @@
 /* Small helpers that C leaves out. */
 #pragma once
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

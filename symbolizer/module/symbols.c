@@ -79,8 +79,7 @@ bool module_define_symbol(struct module_table *table, struct module_entry *entry
 	symbols->owner = (struct range_owner *)&owner;
 	stored->shared.references = 1;
 	/* In a file, a function inside another keeps its name. JIT code replaces what was there. */
-	range_map_for_each(piece, symbols, fields->offset, end)
-	{
+	range_map_for_each(piece, symbols, fields->offset, end) {
 		const struct symbol *old = symbol_of(&piece);
 
 		entry->defined_version++;

@@ -206,8 +206,7 @@ static struct error *install(struct symbolizer *symbolizer, struct process *proc
 	uint64_t start = new->mapping.start;
 	uint64_t end = new->mapping.end;
 
-	range_map_for_each(piece, &process->mappings, start, end)
-	{
+	range_map_for_each(piece, &process->mappings, start, end) {
 		const struct mapping_entry old = *mapping_of(&piece);
 		bool is_same = has_same_contents(&old, new);
 

@@ -216,8 +216,7 @@ static void retire(struct range_map *table, const struct method *method)
 {
 	const struct method old = *method;
 
-	range_map_for_each(piece, table, old.start, old.start + old.size)
-	{
+	range_map_for_each(piece, table, old.start, old.start + old.size) {
 		const struct method *other = method_of(&piece);
 
 		if (other->start == old.start && other->size == old.size && other->time == old.time)
@@ -271,8 +270,7 @@ static bool place(struct range_map *table, struct method *new, bool is_late, uin
 	uint64_t next = new->start;
 	bool has_replaced = false;
 
-	range_map_for_each(piece, table, new->start, end)
-	{
+	range_map_for_each(piece, table, new->start, end) {
 		struct method *old = method_of(&piece);
 		enum outcome outcome = contest(old, new, is_late);
 
@@ -325,8 +323,7 @@ bool code_table_unload(struct range_map *table, uint64_t time, uint64_t start, u
 {
 	bool has_retired = false;
 
-	range_map_for_each(piece, table, start, end)
-	{
+	range_map_for_each(piece, table, start, end) {
 		const struct method *method = method_of(&piece);
 
 		if (method->start >= start && method->valid_from <= time &&
@@ -344,8 +341,7 @@ size_t code_table_erase_unseen(struct range_map *table, size_t size)
 	size_t goal = store->memory - min_u64(size, store->memory);
 	size_t count = 0;
 
-	range_map_for_each(piece, table, 0, UINT64_MAX)
-	{
+	range_map_for_each(piece, table, 0, UINT64_MAX) {
 		if (store->memory <= goal)
 			break;
 		if (!method_of(&piece)->view)
@@ -389,8 +385,7 @@ static struct method_view *view_create(const struct code_info *info, uint64_t sy
 struct method_view *code_table_find(struct range_map *table, uint64_t time, uint64_t start,
 				    uint64_t end, uint64_t module_id, uint64_t *last_id)
 {
-	range_map_for_each(piece, table, start, end)
-	{
+	range_map_for_each(piece, table, start, end) {
 		struct method *method = method_of(&piece);
 
 		if (method->valid_from > time)

@@ -29,7 +29,8 @@ static bool agrees(const struct range_map *map, struct range_value *const model[
 		if ((range ? range->value : NULL) != model[address])
 			return false;
 	}
-	range_map_for_each(range, map, 0, UINT64_MAX) count++;
+	range_map_for_each(range, map, 0, UINT64_MAX)
+		count++;
 	return count == range_map_count(map);
 }
 

@@ -405,8 +405,8 @@ static void teacher_destroy(struct sink *sink)
 	free(teacher);
 }
 
-struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, bool is_thrifty,
-			     struct sink *next, struct sink **out)
+struct error *rule_installer_create(struct rule_cache *cache, struct unwinder *unwinder,
+				    bool is_thrifty, struct sink *next, struct sink **out)
 {
 	static const struct sink_operations operations = {
 		.consume = teacher_consume,

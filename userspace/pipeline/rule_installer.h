@@ -9,5 +9,5 @@
 #include "unwind/unwinder.h"
 
 /* A thrifty one leaves pages that are seldom met to user space, which suits a low rate. */
-struct error *teacher_create(struct rule_cache *cache, struct unwinder *unwinder, bool is_thrifty,
-			     struct sink *next, struct sink **out);
+struct error *rule_installer_create(struct rule_cache *cache, struct unwinder *unwinder,
+				    bool is_thrifty, struct sink *next, struct sink **out);

@@ -6,5 +6,5 @@
 
 #include "unwind/unwinder.h"
 
-struct error *finisher_create(struct symbolizer *symbolizer, struct unwinder *unwinder,
-			      uint32_t max_stack, struct sink *next, struct sink **out);
+struct error *stack_fixup_create(struct symbolizer *symbolizer, struct unwinder *unwinder,
+				 uint32_t max_stack, struct sink *next, struct sink **out);

@@ -196,9 +196,9 @@ static struct error *build_pipeline(struct session *session, struct sink *next)
 	PREPEND(namer_create, session->symbolizer);
 	if (options->wants_off_cpu)
 		PREPEND(off_cpu_stage_create, session->symbolizer, session->info.counter_count - 1);
-	PREPEND(finisher_create, session->symbolizer, session->unwinder, options->max_stack);
+	PREPEND(stack_fixup_create, session->symbolizer, session->unwinder, options->max_stack);
 	if (cache)
-		PREPEND(teacher_create, cache, session->unwinder, options->is_background);
+		PREPEND(rule_installer_create, cache, session->unwinder, options->is_background);
 	PREPEND(unwinder_stage_create, session->unwinder, options->max_stack);
 	PREPEND(tracker_create, session->symbolizer);
 	runtimes_stage(session->runtimes)->next = next;
