@@ -133,8 +133,9 @@ TEST(a_dump_a_map_and_an_adapters_events_merge_by_time)
 	struct jit_process *process = hash_map_get(&bench.runtimes->processes, PID);
 
 	for (int time = 40; time >= 10; time -= 30)
-		REQUIRE_OK(target_emit(&process->target,
-				       &(struct event){ .kind = EVENT_CODE_UNLOAD, .time = time }));
+		REQUIRE_OK(
+			runtime_emit(&process->target,
+				     &(struct event){ .kind = EVENT_CODE_UNLOAD, .time = time }));
 	for (uint64_t time = 5; time < 50; time += 10)
 		REQUIRE_OK(bench_sample(&bench, time));
 	CU_ASSERT_STRING_EQUAL(

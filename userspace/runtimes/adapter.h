@@ -22,7 +22,7 @@ struct adapter_session {
 };
 
 /* One process from one exec to the next. The adapter writes only the fields from `state` on. */
-struct target {
+struct runtime_process {
 	struct adapter_session *session;
 	int pid;
 	int inner_pid; /* as the process knows itself, inside its pid namespace */
@@ -89,28 +89,29 @@ struct adapter {
 	 * Changes a method from a jitdump or a map, live or not; false drops it. New text goes in
 	 * `scratch`, which starts empty and outlives the event.
 	 */
-	bool (*rewrite)(struct target *target, enum code_source source, struct code_info *code,
-			struct buffer *scratch);
+	bool (*rewrite)(struct runtime_process *process, enum code_source source,
+			struct code_info *code, struct buffer *scratch);
 
 	/* The rest are called only when live. */
 
-	struct error *(*open)(struct target *target);
+	struct error *(*open)(struct runtime_process *process);
 	/* Each executable mapping from the recognised one on. */
-	struct error *(*observe)(struct target *target, const struct mapping_info *mapping);
+	struct error *(*observe)(struct runtime_process *process,
+				 const struct mapping_info *mapping);
 	/*
 	 * Once a round: before the process's first sample in it, or else at its end. Called again
-	 * in the same round if target_has_room() said no and the queue has half drained since.
+	 * in the same round if runtime_has_room() said no and the queue has half drained since.
 	 */
-	struct error *(*poll)(struct target *target);
+	struct error *(*poll)(struct runtime_process *process);
 	/* The machine code of a queued load that has none, as it is delivered, or NULL. */
-	const void *(*read_code)(struct target *target, const struct code_info *code);
+	const void *(*read_code)(struct runtime_process *process, const struct code_info *code);
 	/* The process has exited or execed, or the recording is ending: ask for the last names. */
-	struct error *(*stop)(struct target *target);
+	struct error *(*stop)(struct runtime_process *process);
 	/*
 	 * Frees `state`. Always follows open(), also after a failure, when stop() may be
 	 * skipped.
 	 */
-	void (*close)(struct target *target);
+	void (*close)(struct runtime_process *process);
 };
 
 extern const struct adapter coreclr_adapter;
@@ -128,62 +129,64 @@ extern const struct adapter *const adapters[ADAPTER_COUNT];
  * Queues a code load, a code unload or a runtime event, in any order. Each is merged with the
  * jitdump's by time, ties going to the jitdump and then in order of queueing, and is delivered when
  * the stream reaches it, or next if it already has. `pid` and `cpu` are filled in, and `tid` if it
- * is 0. rewrite() does not see these. Far past the point where target_has_room() says no, events
+ * is 0. rewrite() does not see these. Far past the point where runtime_has_room() says no, events
  * are dropped and counted as lost.
  */
-struct error *target_emit(struct target *target, const struct event *event);
+struct error *runtime_emit(struct runtime_process *process, const struct event *event);
 /* False when the queue is full: leave the rest of the source for the next poll(). */
-bool target_has_room(struct target *target);
+bool runtime_has_room(struct runtime_process *process);
 
 /* These three are sent at once. */
 
-struct error *target_set_frame_pointers(struct target *target, enum frame_pointer_use use);
-struct error *target_count_lost(struct target *target, uint64_t amount);
+struct error *runtime_set_frame_pointers(struct runtime_process *process,
+					 enum frame_pointer_use use);
+struct error *runtime_count_lost(struct runtime_process *process, uint64_t amount);
 /*
  * A shortfall, its cause and its remedy. "NAME (pid N): " is put before it. A target sends each
  * `format` once, and only the first few targets that share one, and differ in name or text, are
  * heard.
  */
-struct error *target_notice(struct target *target, const char *format, ...) printf_like(2);
+struct error *runtime_notice(struct runtime_process *process, const char *format, ...)
+	printf_like(2);
 
 /*
  * Opens a regular file for reading by the path that the process knows, inside its root, also after
  * it has exited. Refuses links, and files of anyone but the process's user and root. The code of
  * the error is ENOENT if there is no such file.
  */
-struct error *target_open_file(struct target *target, const char *path, int *fd);
+struct error *runtime_open_file(struct runtime_process *process, const char *path, int *fd);
 /*
  * An O_PATH descriptor for a folder inside the process's root, which the caller closes. A socket in
  * it is reached as /proc/self/fd/FD/NAME.
  */
-struct error *target_open_folder(struct target *target, const char *path, int *fd);
+struct error *runtime_open_folder(struct runtime_process *process, const char *path, int *fd);
 /*
  * Opens for reading a regular file that a process has open, by the start of its base name, or gives
  * -1. It may be unlinked, and unlike map_files this takes no privileges. Any thread may call it.
  */
 int open_held_file(int pid, const char *name);
 /* Copies a variable from the process's initial environment. False if it is unset or unreadable. */
-bool target_getenv(struct target *target, const char *name, char *value, size_t size);
+bool runtime_getenv(struct runtime_process *process, const char *name, char *value, size_t size);
 /* False once the pid has exited or belongs to another process, in real time. */
-bool target_is_alive(struct target *target);
+bool runtime_is_alive(struct runtime_process *process);
 /*
  * Removes a file when the target is closed. For those that we caused outside the session's folder;
  * inside it, a process's files go by themselves if their names hold "-INNER_PID.".
  */
-struct error *target_remove_later(struct target *target, const char *path);
+struct error *runtime_remove_later(struct runtime_process *process, const char *path);
 /* The same, if `is_ours` then agrees after seeing the file's first few kilobytes. */
-struct error *target_remove_later_if(struct target *target, const char *path,
-				     bool (*is_ours)(const char *head));
+struct error *runtime_remove_later_if(struct runtime_process *process, const char *path,
+				      bool (*is_ours)(const char *head));
 
 /* Whether its command line, or the one that launched it, holds `text` once joined by spaces. */
-bool target_has_argument(struct target *target, const char *text);
+bool runtime_has_argument(struct runtime_process *process, const char *text);
 /*
  * Whether the process has a setting only because we launched it: `variable` holds `ours`, and
  * neither it nor the command line holds any of `theirs`, which ends in NULL.
  */
-bool target_has_only_our_setting(struct target *target, const char *variable, const char *ours,
-				 const char *const *theirs);
+bool runtime_has_only_our_setting(struct runtime_process *process, const char *variable,
+				  const char *ours, const char *const *theirs);
 /* Whether the process has been sampled for long enough to say that it has no jitdump or map. */
-bool target_lacks_files(struct target *target);
+bool runtime_lacks_files(struct runtime_process *process);
 /* Where the process would write its perf map. */
-void target_perf_map_path(const struct target *target, char path[static 32]);
+void runtime_perf_map_path(const struct runtime_process *process, char path[static 32]);

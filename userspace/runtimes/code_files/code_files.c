@@ -242,20 +242,21 @@ static struct error *check_map(struct jit_process *process)
 		return NULL;
 	if (map->tail.size - file->freed > MAX_MAP_BYTES) {
 		file->is_refused = true;
-		return target_notice(&process->target, "refusing %s: it is over 1 GiB", file->path);
+		return runtime_notice(&process->target, "refusing %s: it is over 1 GiB",
+				      file->path);
 	}
 	if (!map->good_lines && (map->bad_lines || map->is_in_long_line) &&
 	    map->tail.position >= MAX_JUNK_BYTES) {
 		file->is_refused = true;
-		return target_notice(&process->target, "refusing %s: it is not a perf map",
-				     file->path);
+		return runtime_notice(&process->target, "refusing %s: it is not a perf map",
+				      file->path);
 	}
 	return NULL;
 }
 
 struct error *code_files_refresh(struct jit_process *process)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 
 	if (target->ignores_files ||
 	    (target->time > process->target.sample_time + IDLE_TIME && !target->is_stopping &&
@@ -403,56 +404,56 @@ bool code_files_are_behind(const struct code_files *files)
 			 is_behind(&files->map_file, &files->map.tail));
 }
 
-static struct error *report_dump(struct target *target, struct code_files *files)
+static struct error *report_dump(struct runtime_process *target, struct code_files *files)
 {
 	struct jitdump *dump = &files->dump;
 	const char *path = files->dump_file.path;
 	unsigned long long position = dump->tail.position;
 
 	if (dump->damage)
-		TRY(target_notice(target, "%s is unusable from offset %llu on, as %s", path,
-				  position, dump->damage));
+		TRY(runtime_notice(target, "%s is unusable from offset %llu on, as %s", path,
+				   position, dump->damage));
 	else if (jitdump_is_cut_off(dump))
-		TRY(target_notice(
+		TRY(runtime_notice(
 			target,
 			"%s is cut off at offset %llu, so later methods have names only if "
 			"a perf map lists them",
 			path, position));
 	if (dump->version == 2)
-		TRY(target_notice(target, "%s has version 2, which perf rejects; it was read as 1",
-				  path));
+		TRY(runtime_notice(target, "%s has version 2, which perf rejects; it was read as 1",
+				   path));
 	if (dump->version && !files->has_marker)
-		TRY(target_notice(target,
-				  "%s has no marker mapping, and was matched by its name alone",
-				  path));
+		TRY(runtime_notice(target,
+				   "%s has no marker mapping, and was matched by its name alone",
+				   path));
 	if (files->clock == DUMP_CLOCK_USELESS)
-		TRY(target_notice(target,
-				  "the times in %s are not on the recording's clock, so names at "
-				  "reused addresses may be wrong; use CLOCK_MONOTONIC for both "
-				  "(perf record -k mono)",
-				  path));
+		TRY(runtime_notice(target,
+				   "the times in %s are not on the recording's clock, so names at "
+				   "reused addresses may be wrong; use CLOCK_MONOTONIC for both "
+				   "(perf record -k mono)",
+				   path));
 	return NULL;
 }
 
-static struct error *report_map(struct target *target, struct code_files *files)
+static struct error *report_map(struct runtime_process *target, struct code_files *files)
 {
 	const struct code_file *file = &files->map_file;
 	const struct perf_map *map = &files->map;
 
 	if (file->stale_wall_time)
-		return target_notice(target, "ignoring %s, which an earlier owner of the pid left",
-				     file->path);
+		return runtime_notice(target, "ignoring %s, which an earlier owner of the pid left",
+				      file->path);
 	if (file->fd < 0 || file->is_refused)
 		return NULL;
 	if (map->bad_lines)
-		TRY(target_notice(
+		TRY(runtime_notice(
 			target,
 			"%s: skipped %llu line%s not of the form START SIZE NAME, the first "
 			"at line %llu",
 			file->path, (unsigned long long)map->bad_lines,
 			map->bad_lines == 1 ? "" : "s", (unsigned long long)map->first_bad_line));
 	if (!file->has_next && map->tail.position < map->tail.size)
-		TRY(target_notice(
+		TRY(runtime_notice(
 			target,
 			"the last line of %s was left out, since it has no newline and the "
 			"process may still be writing it",
@@ -462,7 +463,7 @@ static struct error *report_map(struct target *target, struct code_files *files)
 
 struct error *code_files_report(struct jit_process *process)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 
 	if (!process->files || !target->is_sampled || target->ignores_files)
 		return NULL;

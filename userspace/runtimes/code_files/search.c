@@ -69,16 +69,16 @@ static struct error *consider(struct jit_process *process, struct code_file *fil
 	if (error && (error->code == ENOENT || error->code == ENOTDIR))
 		return NULL;
 	if (error)
-		return target_notice(&process->target, "%s, so the code that it lists has no names",
-				     error->message);
+		return runtime_notice(&process->target,
+				      "%s, so the code that it lists has no names", error->message);
 
 	uint64_t wall_time = changed_wall_time(fd);
 	bool is_stale = wall_time < jit_process_oldest_wall_time(process);
 
 	if (is_stale && !process->runtimes->options.is_live) {
 		close(fd);
-		return target_notice(&process->target,
-				     "ignoring %s, which is older than the process", path);
+		return runtime_notice(&process->target,
+				      "ignoring %s, which is older than the process", path);
 	}
 	/* A stale file is watched all the same: a runtime may empty it, or append to it. */
 	TRY(adopt(process, file, fd, path));
@@ -96,7 +96,7 @@ static struct error *try_in_target(struct jit_process *process, struct code_file
 	    (size_t)snprintf(path, sizeof(path), "%s/%s", folder, name) >= sizeof(path))
 		return NULL;
 
-	struct error *error = target_open_file(&process->target, path, &fd);
+	struct error *error = runtime_open_file(&process->target, path, &fd);
 
 	return consider(process, file, path, error, fd);
 }
@@ -188,12 +188,12 @@ static bool is_same_file(int a, int b)
 static int open_marked(struct jit_process *process, const struct mapping_info *mapping,
 		       const char *path, struct error **failure)
 {
-	struct target *target = &process->target;
-	bool is_alive = target_is_alive(target);
+	struct runtime_process *target = &process->target;
+	bool is_alive = runtime_is_alive(target);
 	int fd = is_alive ? open_mapped(target->pid, mapping, text_base_name(path)) : -1;
 
 	if (fd < 0)
-		*failure = target_open_file(target, path, &fd);
+		*failure = runtime_open_file(target, path, &fd);
 	if (fd < 0 && is_alive)
 		fd = open_held_file(target->pid, text_base_name(path));
 	return fd;
@@ -201,7 +201,7 @@ static int open_marked(struct jit_process *process, const struct mapping_info *m
 
 struct error *code_files_take_marker(struct jit_process *process, const struct event *mapping)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 	const struct runtimes *runtimes = process->runtimes;
 	cleanup_free char *path = strdup(mapping->mapping.path);
 
@@ -228,8 +228,8 @@ struct error *code_files_take_marker(struct jit_process *process, const struct e
 		TRY(search_here(process, file, name == path + 1 ? "/" : path, name));
 		if (file->fd >= 0)
 			return NULL;
-		return target_notice(target, "cannot find %s/%s; copy it beside the recording",
-				     path, name);
+		return runtime_notice(target, "cannot find %s/%s; copy it beside the recording",
+				      path, name);
 	}
 	if (!target->is_identified)
 		target->inner_pid = marker_pid(path);
@@ -240,7 +240,7 @@ struct error *code_files_take_marker(struct jit_process *process, const struct e
 	cleanup_close int fd = open_marked(process, &mapping->mapping, inner, &error);
 
 	if (fd < 0)
-		return target_notice(target, "its jitdump is out of reach: %s", error->message);
+		return runtime_notice(target, "its jitdump is out of reach: %s", error->message);
 	files->has_marker = true;
 	if (file->fd >= 0 && is_same_file(file->fd, fd))
 		return NULL;
@@ -258,10 +258,10 @@ static struct error *follow_replacement(struct jit_process *process, struct code
 	    (uint64_t)status.st_size != tail->size)
 		return NULL;
 
-	OWNED(error) error = target_open_file(&process->target, file->path, &fd);
+	OWNED(error) error = runtime_open_file(&process->target, file->path, &fd);
 
 	/* After an exit, the name may already be that of the pid's next owner. */
-	if (error || (!file->stale_wall_time && !target_is_alive(&process->target)))
+	if (error || (!file->stale_wall_time && !runtime_is_alive(&process->target)))
 		return NULL;
 	return adopt(process, file, take_fd(&fd), file->path);
 }
@@ -269,7 +269,7 @@ static struct error *follow_replacement(struct jit_process *process, struct code
 /* Every round at first, and then less often: most processes never have either file. */
 static bool search_is_due(struct jit_process *process)
 {
-	const struct target *target = &process->target;
+	const struct runtime_process *target = &process->target;
 	struct code_files *files = process->files;
 
 	if (!process->runtimes->options.is_live) {
@@ -303,7 +303,7 @@ static struct error *search_beside_dump(struct jit_process *process, const char 
 
 struct error *code_files_search(struct jit_process *process)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 	struct code_files *files = process->files;
 	struct code_file *dump = &files->dump_file;
 	struct code_file *map = &files->map_file;

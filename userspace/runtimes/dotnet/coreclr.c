@@ -35,7 +35,7 @@ struct intake {
 };
 
 struct coreclr {
-	struct target *target;
+	struct runtime_process *process;
 	struct sink sink; /* takes what the decoder makes */
 	struct link *link;
 	struct link_status status;
@@ -130,10 +130,10 @@ static bool recognize(const char *process_name, const struct mapping_info *mappi
 	       text_starts_with(mapping->path, "/" CODE_HEAP_NAME);
 }
 
-static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
-		    struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, enum code_source source,
+		    struct code_info *code, struct buffer *scratch)
 {
-	(void)target;
+	(void)process;
 	(void)source;
 	if (text_starts_with(code->name, "stub<") || text_starts_with(code->name, "stub ")) {
 		/* Without its serial number, one name serves all stubs of a kind. */
@@ -150,32 +150,32 @@ static bool rewrite(struct target *target, enum code_source source, struct code_
 static struct error *emit(struct sink *sink, struct event *event)
 {
 	struct coreclr *self = container_of(sink, struct coreclr, sink);
-	struct target *target = self->target;
+	struct runtime_process *process = self->process;
 
 	/* Thread ids are those of the process's own namespace. */
-	if (target->inner_pid != target->pid)
+	if (process->inner_pid != process->pid)
 		event->tid = 0;
 	if (event->kind == EVENT_CODE_LOAD && event->code.variant &&
 	    strcmp(event->code.variant, CLR_READY_TO_RUN) == 0)
-		return precompiled_add(&self->precompiled, target, event,
+		return precompiled_add(&self->precompiled, process, event,
 				       max_u64(event->time, self->status.watched_since));
 	if (event->kind == EVENT_CODE_LOAD)
 		TRY_ALLOC(code_heap_note_method(&self->heap, event->code.start, event->code.size));
 	if (event->kind == EVENT_CODE_UNLOAD)
 		TRY_ALLOC(code_heap_note_method(&self->heap, event->unload.start, 0));
-	return target_emit(target, event);
+	return runtime_emit(process, event);
 }
 
 static struct error *decode(void *context, struct nettrace_event *event)
 {
 	struct coreclr *self = context;
 
-	event->time -= self->target->clock_offset;
+	event->time -= self->process->clock_offset;
 	return clr_decoder_add(self->decoder, event);
 }
 
 /* The variable with which the user has turned diagnostics off, or NULL. */
-static const char *find_off_switch(struct target *target)
+static const char *find_off_switch(struct runtime_process *process)
 {
 	static const char *const names[] = {
 		"DOTNET_EnableDiagnostics",
@@ -186,7 +186,7 @@ static const char *find_off_switch(struct target *target)
 	char value[16];
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (target_getenv(target, names[i], value, sizeof(value)) && value[0] &&
+		if (runtime_getenv(process, names[i], value, sizeof(value)) && value[0] &&
 		    !value[strspn(value, "0")])
 			return names[i];
 	return NULL;
@@ -194,65 +194,66 @@ static const char *find_off_switch(struct target *target)
 
 static struct error *attach(struct coreclr *self)
 {
-	struct target *target = self->target;
+	struct runtime_process *process = self->process;
 	struct link_options options = {
-		.pid = target->pid,
-		.inner_pid = target->inner_pid,
-		.since = target->time,
+		.pid = process->pid,
+		.inner_pid = process->inner_pid,
+		.since = process->time,
 		.folder = -1,
-		.is_established = !target->start_time,
+		.is_established = !process->start_time,
 	};
 	struct statvfs volume;
 
-	if (!target_getenv(target, "TMPDIR", self->folder, sizeof(self->folder)) || !*self->folder)
+	if (!runtime_getenv(process, "TMPDIR", self->folder, sizeof(self->folder)) ||
+	    !*self->folder)
 		snprintf(self->folder, sizeof(self->folder), "/tmp");
 	/* Without the folder, the process can still come to the port. */
-	error_destroy(target_open_folder(target, self->folder, &options.folder));
+	error_destroy(runtime_open_folder(process, self->folder, &options.folder));
 	self->is_folder_read_only =
 		fstatvfs(options.folder, &volume) == 0 && volume.f_flag & ST_RDONLY;
-	return hub_attach(hub_of(target->session), options, target->start_time, &self->link);
+	return hub_attach(hub_of(process->session), options, process->start_time, &self->link);
 }
 
-static struct error *open_target(struct target *target)
+static struct error *open_target(struct runtime_process *process)
 {
 	static const struct sink_operations operations = { .consume = emit };
 	struct coreclr_session *session;
 	struct coreclr *self;
 
-	TRY_ALLOC(target->state = self = calloc(1, sizeof(*self)));
-	self->target = target;
+	TRY_ALLOC(process->state = self = calloc(1, sizeof(*self)));
+	self->process = process;
 	self->sink.operations = &operations;
 	self->trace_fd = -1;
-	TRY(need_session(target->session, &session));
+	TRY(need_session(process->session, &session));
 	TRY(clr_decoder_create(&self->sink, &self->decoder));
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		if (kind != CHANNEL_KEPT)
 			TRY(nettrace_parser_create(decode, self, &self->intakes[kind].parser));
 
-	self->off_switch = find_off_switch(target);
-	self->may_attach = target->is_launched || target->may_attach;
+	self->off_switch = find_off_switch(process);
+	self->may_attach = process->is_launched || process->may_attach;
 	if (self->off_switch || !self->may_attach)
 		return NULL;
 	OWNED(error) error = attach(self);
 
-	return error ? target_notice(target, UNNAMED "%s", error->message) : NULL;
+	return error ? runtime_notice(process, UNNAMED "%s", error->message) : NULL;
 }
 
-static struct error *observe(struct target *target, const struct mapping_info *mapping)
+static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
 {
-	struct coreclr *self = target->state;
+	struct coreclr *self = process->state;
 
 	if (text_starts_with(mapping->path, "/" CODE_HEAP_NAME))
 		TRY_ALLOC(code_heap_map(&self->heap, mapping));
-	return precompiled_map(&self->precompiled, target, mapping);
+	return precompiled_map(&self->precompiled, process, mapping);
 }
 
 /* Methods from before the session are too many to copy, and most of them never run again. */
-static const void *read_code(struct target *target, const struct code_info *code)
+static const void *read_code(struct runtime_process *process, const struct code_info *code)
 {
-	struct coreclr *self = target->state;
+	struct coreclr *self = process->state;
 
-	if (!self->link || (code->is_late && !target->start_time) ||
+	if (!self->link || (code->is_late && !process->start_time) ||
 	    strcmp(code->name, STUB_NAME) == 0)
 		return NULL;
 	return code_heap_read(&self->heap, link_status(self->link).code_fd, code);
@@ -260,63 +261,68 @@ static const void *read_code(struct target *target, const struct code_info *code
 
 static struct error *explain_missing_socket(struct coreclr *self)
 {
-	struct target *target = self->target;
+	struct runtime_process *process = self->process;
 
 	if (self->is_folder_read_only)
-		return target_notice(target,
-				     UNNAMED
-				     "%s is read-only, so the runtime has no diagnostics "
-				     "socket; start it with TMPDIR set to a writable folder",
-				     self->folder);
+		return runtime_notice(process,
+				      UNNAMED
+				      "%s is read-only, so the runtime has no diagnostics "
+				      "socket; start it with TMPDIR set to a writable folder",
+				      self->folder);
 	if (self->status.failure_detail != ENOENT)
-		return target_notice(target,
-				     UNNAMED "cannot connect to the diagnostics socket in %s: %s; "
-					     "run as root or as the process's user",
-				     self->folder, strerror((int)self->status.failure_detail));
-	if (target->has_exited && target->start_time && target->time < target->start_time + SECOND)
-		return target_notice(target, UNNAMED "it exited before it could be asked for them");
-	return target_notice(target,
-			     UNNAMED "there is no diagnostics socket in %s; start it with "
-				     "DOTNET_EnableDiagnostics=1 and with TMPDIR set to a writable "
-				     "folder that is not cleaned",
-			     self->folder);
+		return runtime_notice(process,
+				      UNNAMED "cannot connect to the diagnostics socket in %s: %s; "
+					      "run as root or as the process's user",
+				      self->folder, strerror((int)self->status.failure_detail));
+	if (process->has_exited && process->start_time &&
+	    process->time < process->start_time + SECOND)
+		return runtime_notice(process,
+				      UNNAMED "it exited before it could be asked for them");
+	return runtime_notice(process,
+			      UNNAMED
+			      "there is no diagnostics socket in %s; start it with "
+			      "DOTNET_EnableDiagnostics=1 and with TMPDIR set to a writable "
+			      "folder that is not cleaned",
+			      self->folder);
 }
 
 static struct error *explain_shortfall(struct coreclr *self)
 {
-	struct target *target = self->target;
+	struct runtime_process *process = self->process;
 	const struct link_status *status = &self->status;
 
-	if (!target->is_sampled)
+	if (!process->is_sampled)
 		return NULL;
 	if (status->failure == LINK_NO_ANSWER)
-		return target_notice(target,
-				     "managed frames may be unnamed: the runtime did not answer in "
-				     "%d seconds; check that it is not stopped, and record again",
-				     LINK_PATIENCE_SECONDS);
+		return runtime_notice(
+			process,
+			"managed frames may be unnamed: the runtime did not answer in "
+			"%d seconds; check that it is not stopped, and record again",
+			LINK_PATIENCE_SECONDS);
 	if (status->failure == LINK_REFUSED)
-		return target_notice(target,
-				     "managed frames may be unnamed: the runtime refused an "
-				     "EventPipe session (error 0x%x); it allows 64 at a time",
-				     status->failure_detail);
+		return runtime_notice(process,
+				      "managed frames may be unnamed: the runtime refused an "
+				      "EventPipe session (error 0x%x); it allows 64 at a time",
+				      status->failure_detail);
 	if (status->failure == LINK_OVERFLOWED)
-		return target_notice(target, "managed frames may be unnamed: the runtime's events "
-					     "came faster than they could be processed");
-	if (status->failure == LINK_UNLOADING && !target->jitdump_path && !target->has_perf_map)
-		return target_notice(target,
-				     "methods from before the recording are unnamed: it keeps "
-				     "unloading assemblies, and a runtime that lists its methods "
-				     "meanwhile can crash; start it under 'mixprof record --'");
-	if (status->watched_since || target->jitdump_path || target->has_perf_map)
+		return runtime_notice(process,
+				      "managed frames may be unnamed: the runtime's events "
+				      "came faster than they could be processed");
+	if (status->failure == LINK_UNLOADING && !process->jitdump_path && !process->has_perf_map)
+		return runtime_notice(process,
+				      "methods from before the recording are unnamed: it keeps "
+				      "unloading assemblies, and a runtime that lists its methods "
+				      "meanwhile can crash; start it under 'mixprof record --'");
+	if (status->watched_since || process->jitdump_path || process->has_perf_map)
 		return NULL;
 	if (self->off_switch)
-		return target_notice(target,
-				     UNNAMED "diagnostics are turned off; start it with %s=1",
-				     self->off_switch);
+		return runtime_notice(process,
+				      UNNAMED "diagnostics are turned off; start it with %s=1",
+				      self->off_switch);
 	if (status->failure == LINK_NO_SOCKET)
 		return explain_missing_socket(self);
-	if (!self->may_attach && (target->is_stopping || target_lacks_files(target)))
-		return target_notice(target, UNNAMED "pass --attach to ask the runtime for them");
+	if (!self->may_attach && (process->is_stopping || runtime_lacks_files(process)))
+		return runtime_notice(process, UNNAMED "pass --attach to ask the runtime for them");
 	return NULL;
 }
 
@@ -334,7 +340,7 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 		size_t size = min_u64(intake->bytes.size - intake->position, FEED_SIZE);
 
 		*is_drained = !size;
-		if (!size || !target_has_room(self->target))
+		if (!size || !runtime_has_room(self->process))
 			break;
 		OWNED(error)
 		error = nettrace_parser_feed(intake->parser, intake->bytes.data + intake->position,
@@ -345,23 +351,23 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 			return take(error);
 		self->may_lack_methods |= error != NULL;
 		if (error)
-			TRY(target_notice(self->target, "cannot read the runtime's events: %s",
-					  error->message));
+			TRY(runtime_notice(self->process, "cannot read the runtime's events: %s",
+					   error->message));
 	}
 	uint64_t lost = nettrace_parser_take_lost(intake->parser);
 
 	self->may_lack_methods |= lost != 0;
-	return lost ? target_count_lost(self->target, lost) : NULL;
+	return lost ? runtime_count_lost(self->process, lost) : NULL;
 }
 
 /* The first process gets the path that was asked for, and later ones add their pid to it. */
-static int create_trace(struct target *target)
+static int create_trace(struct runtime_process *process)
 {
-	struct coreclr_session *session = target->session->state;
-	const char *wanted = target->session->options->nettrace_path;
+	struct coreclr_session *session = process->session->state;
+	const char *wanted = process->session->options->nettrace_path;
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s.%d", wanted, target->pid);
+	snprintf(path, sizeof(path), "%s.%d", wanted, process->pid);
 	int fd = open(session->has_kept_trace ? path : wanted,
 		      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
@@ -377,13 +383,13 @@ static struct error *keep_trace(struct coreclr *self)
 	if (!bytes.size || self->is_trace_abandoned)
 		return NULL;
 	if (self->trace_fd < 0)
-		self->trace_fd = create_trace(self->target);
+		self->trace_fd = create_trace(self->process);
 	int code =
 		self->trace_fd < 0 ? errno : file_write_all(self->trace_fd, bytes.data, bytes.size);
 
 	self->is_trace_abandoned = code;
-	return code ? target_notice(self->target, "cannot write its trace to %s: %s",
-				    self->target->session->options->nettrace_path, strerror(code))
+	return code ? runtime_notice(self->process, "cannot write its trace to %s: %s",
+				     self->process->session->options->nettrace_path, strerror(code))
 		    : NULL;
 }
 
@@ -393,14 +399,14 @@ static struct error *announce_listed(struct coreclr *self)
 	bool is_due = status->listed_at && clock_now() >= status->listed_at + LINK_LATENCY;
 
 	while ((is_due || status->is_finished) && !self->is_listed &&
-	       target_has_room(self->target)) {
+	       runtime_has_room(self->process)) {
 		bool has_more;
 
 		TRY(clr_decoder_announce_listed(self->decoder, status->watched_since,
 						LISTED_PER_STEP, &has_more));
 		self->is_listed = !has_more;
-		if (self->is_listed && status->listed_at > 1 && !self->target->start_time)
-			TRY(precompiled_add_platform_calls(&self->precompiled, self->target));
+		if (self->is_listed && status->listed_at > 1 && !self->process->start_time)
+			TRY(precompiled_add_platform_calls(&self->precompiled, self->process));
 	}
 	return NULL;
 }
@@ -425,7 +431,7 @@ static struct error *name_stubs(struct coreclr *self)
 	};
 
 	self->has_judged_stubs = true;
-	if (!self->target->ignores_files || self->may_lack_methods || !self->status.listed_at ||
+	if (!self->process->ignores_files || self->may_lack_methods || !self->status.listed_at ||
 	    !has_ended_whole(self, CHANNEL_METHODS) ||
 	    (self->status.listed_at > 1 && !has_ended_whole(self, CHANNEL_RUNDOWN)))
 		return NULL;
@@ -434,7 +440,7 @@ static struct error *name_stubs(struct coreclr *self)
 		     code_heap_find_stubs(&self->heap, region, &start, &end); start = end) {
 			event.code.start = start;
 			event.code.size = end - start;
-			TRY(target_emit(self->target, &event));
+			TRY(runtime_emit(self->process, &event));
 		}
 	}
 	return NULL;
@@ -442,17 +448,17 @@ static struct error *name_stubs(struct coreclr *self)
 
 static struct error *read_sessions(struct coreclr *self)
 {
-	struct target *target = self->target;
-	bool was_complete = target->ignores_files;
+	struct runtime_process *process = self->process;
+	bool was_complete = process->ignores_files;
 	bool is_drained = true;
 
 	/* Read first, so that it speaks of no bytes that have yet to be taken. */
 	self->status = link_status(self->link);
-	target->ignores_files = self->status.watched_since && !self->status.failure;
+	process->ignores_files = self->status.watched_since && !self->status.failure;
 	/* The code that a session leaves out is stubs, which have no frames. */
-	if (target->ignores_files != was_complete)
-		TRY(target_set_frame_pointers(target, was_complete ? FRAME_POINTERS_UNKNOWN
-								   : FRAME_POINTERS_IN_METHODS));
+	if (process->ignores_files != was_complete)
+		TRY(runtime_set_frame_pointers(process, was_complete ? FRAME_POINTERS_UNKNOWN
+								     : FRAME_POINTERS_IN_METHODS));
 	for (int kind = 0; kind < CHANNEL_COUNT && is_drained; kind++)
 		TRY(kind == CHANNEL_KEPT ? keep_trace(self) : feed(self, kind, &is_drained));
 
@@ -462,44 +468,44 @@ static struct error *read_sessions(struct coreclr *self)
 		TRY(announce_listed(self));
 		TRY(clr_decoder_settle(
 			self->decoder,
-			is_over ? UINT64_MAX : min_u64(target->time, clock_now() - LINK_LATENCY)));
+			is_over ? UINT64_MAX : min_u64(process->time, clock_now() - LINK_LATENCY)));
 	}
-	target->is_busy = !is_over || !self->is_listed;
-	if (!target->is_busy && !self->has_judged_stubs)
+	process->is_busy = !is_over || !self->is_listed;
+	if (!process->is_busy && !self->has_judged_stubs)
 		TRY(name_stubs(self));
-	return precompiled_rest(&self->precompiled, target);
+	return precompiled_rest(&self->precompiled, process);
 }
 
-static struct error *poll_target(struct target *target)
+static struct error *poll_target(struct runtime_process *process)
 {
-	struct coreclr *self = target->state;
+	struct coreclr *self = process->state;
 
 	if (!self->link)
-		self->link = hub_claim(hub_of(target->session), target->pid, target->start_time);
-	target->is_busy = false;
+		self->link = hub_claim(hub_of(process->session), process->pid, process->start_time);
+	process->is_busy = false;
 	if (self->link)
 		TRY(read_sessions(self));
 	return explain_shortfall(self);
 }
 
-static struct error *stop_target(struct target *target)
+static struct error *stop_target(struct runtime_process *process)
 {
-	struct coreclr *self = target->state;
+	struct coreclr *self = process->state;
 
 	if (self->link)
 		link_stop(self->link);
-	target->is_busy = true;
+	process->is_busy = true;
 	return NULL;
 }
 
-static void close_target(struct target *target)
+static void close_target(struct runtime_process *process)
 {
-	struct coreclr *self = take(target->state);
+	struct coreclr *self = take(process->state);
 
 	if (!self)
 		return;
 	if (self->link)
-		hub_release(hub_of(target->session), self->link);
+		hub_release(hub_of(process->session), self->link);
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++) {
 		buffer_deinit(&self->intakes[kind].bytes);
 		nettrace_parser_destroy(self->intakes[kind].parser);

@@ -65,42 +65,42 @@ static int open_if_mapped(const struct assembly *assembly, int path_fd)
 	return target_file_reopen(path);
 }
 
-static int open_assembly(const struct assembly *assembly, struct target *target)
+static int open_assembly(const struct assembly *assembly, struct runtime_process *process)
 {
 	cleanup_close int root = -1;
 	char mapped[80];
 
-	error_destroy(target_open_folder(target, "/", &root));
+	error_destroy(runtime_open_folder(process, "/", &root));
 	int fd = open_if_mapped(assembly, target_path_open(root, assembly->path, true));
 
 	if (fd >= 0)
 		return fd;
-	snprintf(mapped, sizeof(mapped), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, target->pid,
+	snprintf(mapped, sizeof(mapped), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid,
 		 assembly->start, assembly->start + assembly->size);
 	return open_if_mapped(assembly, open(mapped, O_PATH | O_CLOEXEC));
 }
 
-static struct error *open_image(struct assembly *assembly, struct target *target)
+static struct error *open_image(struct assembly *assembly, struct runtime_process *process)
 {
 	if (assembly->fd < 0)
-		assembly->fd = open_assembly(assembly, target);
+		assembly->fd = open_assembly(assembly, process);
 	if (assembly->fd < 0 || assembly->image)
 		return NULL;
 	return image_create(assembly->fd, assembly->offset, &assembly->image);
 }
 
-static struct error *measure(struct assembly *assembly, struct target *target,
+static struct error *measure(struct assembly *assembly, struct runtime_process *process,
 			     struct waiting_method *method)
 {
 	if (assembly->is_unreadable)
 		return NULL;
-	TRY(open_image(assembly, target));
+	TRY(open_image(assembly, process));
 	if (!assembly->image) {
 		assembly->is_unreadable = true;
-		return target_notice(target,
-				     "cannot read the ReadyToRun image %s, so its methods are "
-				     "unnamed until they are recompiled; set DOTNET_ReadyToRun=0",
-				     assembly->path);
+		return runtime_notice(process,
+				      "cannot read the ReadyToRun image %s, so its methods are "
+				      "unnamed until they are recompiled; set DOTNET_ReadyToRun=0",
+				      assembly->path);
 	}
 	method->size = image_method_size(assembly->image, assembly->fd,
 					 method->start - assembly->start + assembly->offset);
@@ -108,11 +108,11 @@ static struct error *measure(struct assembly *assembly, struct target *target,
 }
 
 /* `assembly` is NULL for one that was loaded from memory. */
-static struct error *announce(struct assembly *assembly, struct target *target,
+static struct error *announce(struct assembly *assembly, struct runtime_process *process,
 			      struct waiting_method method)
 {
 	if (assembly && !method.size)
-		TRY(measure(assembly, target, &method));
+		TRY(measure(assembly, process, &method));
 
 	struct event event = {
 		.kind = EVENT_CODE_LOAD,
@@ -124,11 +124,11 @@ static struct error *announce(struct assembly *assembly, struct target *target,
 			  .is_late = method.is_late },
 	};
 
-	return method.size ? target_emit(target, &event) : NULL;
+	return method.size ? runtime_emit(process, &event) : NULL;
 }
 
 /* Announces the waiting methods of `assembly`, or with NULL those that are overdue. */
-static struct error *release(struct precompiled *set, struct target *target,
+static struct error *release(struct precompiled *set, struct runtime_process *process,
 			     struct assembly *assembly)
 {
 	struct error *error = NULL;
@@ -136,10 +136,10 @@ static struct error *release(struct precompiled *set, struct target *target,
 
 	vector_for_each(method, &set->waiting) {
 		bool is_due = assembly ? method->start - assembly->start < assembly->size
-				       : method->mapped_by < target->time;
+				       : method->mapped_by < process->time;
 
 		if (is_due && !error) {
-			error = announce(assembly, target, *method);
+			error = announce(assembly, process, *method);
 			free(method->name);
 		} else {
 			set->waiting.items[kept++] = *method;
@@ -149,7 +149,7 @@ static struct error *release(struct precompiled *set, struct target *target,
 	return error;
 }
 
-struct error *precompiled_map(struct precompiled *set, struct target *target,
+struct error *precompiled_map(struct precompiled *set, struct runtime_process *process,
 			      const struct mapping_info *mapping)
 {
 	if ((!mapping->inode && !mapping->build_id.size) ||
@@ -163,16 +163,16 @@ struct error *precompiled_map(struct precompiled *set, struct target *target,
 		.size = mapping->size,
 		.offset = mapping->offset,
 		.inode = mapping->inode,
-		.time = target->time,
+		.time = process->time,
 		.path = strdup(mapping->path),
 		.fd = -1,
 	};
 	TRY_ALLOC(assembly->path);
 	set->assemblies.count++;
-	return release(set, target, assembly);
+	return release(set, process, assembly);
 }
 
-struct error *precompiled_add(struct precompiled *set, struct target *target,
+struct error *precompiled_add(struct precompiled *set, struct runtime_process *process,
 			      const struct event *load, uint64_t mapped_by)
 {
 	struct waiting_method method = {
@@ -188,10 +188,10 @@ struct error *precompiled_add(struct precompiled *set, struct target *target,
 		struct assembly *assembly = &set->assemblies.items[i];
 
 		if (method.start - assembly->start < assembly->size)
-			return announce(assembly, target, method);
+			return announce(assembly, process, method);
 	}
 	if (set->waiting.count == MAX_WAITING)
-		return target_count_lost(target, 1);
+		return runtime_count_lost(process, 1);
 	TRY_ALLOC(vector_reserve(&set->waiting, set->waiting.count + 1));
 	TRY_ALLOC(method.name = strdup(method.name));
 	set->waiting.items[set->waiting.count++] = method;
@@ -203,7 +203,8 @@ static void entry_points_deinit(struct entry_points *entry_points)
 	free(entry_points->bytes);
 }
 
-static struct error *announce_platform_calls(struct assembly *assembly, struct target *target,
+static struct error *announce_platform_calls(struct assembly *assembly,
+					     struct runtime_process *process,
 					     const struct mono_assembly *metadata)
 {
 	CLEANUP(entry_points_deinit) struct entry_points entry_points = {};
@@ -213,7 +214,7 @@ static struct error *announce_platform_calls(struct assembly *assembly, struct t
 	for (uint32_t i = 0; i < mono_assembly_method_count(metadata); i++) {
 		if (!mono_assembly_is_platform_call(metadata, i))
 			continue;
-		TRY(open_image(assembly, target));
+		TRY(open_image(assembly, process));
 		if (!assembly->image ||
 		    (!entry_points.bytes &&
 		     !image_read_entry_points(assembly->image, assembly->fd, &entry_points)))
@@ -229,12 +230,13 @@ static struct error *announce_platform_calls(struct assembly *assembly, struct t
 		    !mono_assembly_name_method(metadata, i, &spelling))
 			continue;
 		TRY_ALLOC(method.name = (char *)clr_name_from_mono((char *)spelling.data, &name));
-		TRY(announce(assembly, target, method));
+		TRY(announce(assembly, process, method));
 	}
 	return NULL;
 }
 
-struct error *precompiled_add_platform_calls(struct precompiled *set, struct target *target)
+struct error *precompiled_add_platform_calls(struct precompiled *set,
+					     struct runtime_process *process)
 {
 	vector_for_each(assembly, &set->assemblies) {
 		OWNED(mono_assembly) metadata = NULL;
@@ -242,19 +244,19 @@ struct error *precompiled_add_platform_calls(struct precompiled *set, struct tar
 		if (!text_ends_with(assembly->path, ".dll"))
 			continue;
 		if (assembly->fd < 0)
-			assembly->fd = open_assembly(assembly, target);
+			assembly->fd = open_assembly(assembly, process);
 		/* Without the metadata they stay unnamed, and the summary counts them. */
 		error_destroy(mono_assembly_create(assembly->fd, &metadata));
 		if (metadata)
-			TRY(announce_platform_calls(assembly, target, metadata));
+			TRY(announce_platform_calls(assembly, process, metadata));
 		close_pointer(&assembly->fd);
 	}
 	return NULL;
 }
 
-struct error *precompiled_rest(struct precompiled *set, struct target *target)
+struct error *precompiled_rest(struct precompiled *set, struct runtime_process *process)
 {
 	vector_for_each(assembly, &set->assemblies)
 		close_pointer(&assembly->fd);
-	return release(set, target, NULL);
+	return release(set, process, NULL);
 }

@@ -18,14 +18,14 @@
 #define MAX_SCANNED_THREADS 512
 
 /* Finds the file of counters that the JVM maps, /tmp/hsperfdata_USER/PID. */
-static int open_statistics(struct target *target)
+static int open_statistics(struct runtime_process *process)
 {
 	char path[32];
 	cleanup_free char *line = NULL;
 	size_t capacity = 0;
 	int fd = -1;
 
-	snprintf(path, sizeof(path), "/proc/%d/maps", target->pid);
+	snprintf(path, sizeof(path), "/proc/%d/maps", process->pid);
 
 	cleanup_file FILE *maps = fopen(path, "re");
 
@@ -34,7 +34,7 @@ static int open_statistics(struct target *target)
 
 		if (found) {
 			found[strcspn(found, "\n")] = '\0';
-			error_destroy(target_open_file(target, found, &fd));
+			error_destroy(runtime_open_file(process, found, &fd));
 		}
 	}
 	return fd;
@@ -49,18 +49,18 @@ static void find_flag(const char *text, size_t size, const char *flag, bool *is_
 	}
 }
 
-static void find_flag_in_variable(struct target *target, const char *name, const char *flag,
-				  bool *is_on)
+static void find_flag_in_variable(struct runtime_process *process, const char *name,
+				  const char *flag, bool *is_on)
 {
 	cleanup_free char *value = malloc(MAX_OPTIONS_SIZE);
 
-	if (value && target_getenv(target, name, value, MAX_OPTIONS_SIZE))
+	if (value && runtime_getenv(process, name, value, MAX_OPTIONS_SIZE))
 		find_flag(value, strlen(value), flag, is_on);
 }
 
-bool jvm_has_flag(struct target *target, const char *flag)
+bool jvm_has_flag(struct runtime_process *process, const char *flag)
 {
-	cleanup_close int fd = open_statistics(target);
+	cleanup_close int fd = open_statistics(process);
 	cleanup_free char *statistics = fd < 0 ? NULL : malloc(MAX_STATISTICS_SIZE);
 	ssize_t size = statistics ? read(fd, statistics, MAX_STATISTICS_SIZE) : 0;
 	char argument[64];
@@ -69,14 +69,14 @@ bool jvm_has_flag(struct target *target, const char *flag)
 	/* In the order in which the JVM takes them. */
 	if (size > 0)
 		find_flag(statistics, size, flag, &is_on);
-	find_flag_in_variable(target, "JAVA_TOOL_OPTIONS", flag, &is_on);
-	find_flag_in_variable(target, "JDK_JAVA_OPTIONS", flag, &is_on);
+	find_flag_in_variable(process, "JAVA_TOOL_OPTIONS", flag, &is_on);
+	find_flag_in_variable(process, "JDK_JAVA_OPTIONS", flag, &is_on);
 	for (const char *sign = "-+"; *sign; sign++) {
 		snprintf(argument, sizeof(argument), "-XX:%c%s", *sign, flag);
-		if (target_has_argument(target, argument))
+		if (runtime_has_argument(process, argument))
 			is_on = *sign == '+';
 	}
-	find_flag_in_variable(target, "_JAVA_OPTIONS", flag, &is_on);
+	find_flag_in_variable(process, "_JAVA_OPTIONS", flag, &is_on);
 	return is_on;
 }
 
@@ -121,35 +121,35 @@ static bool has_started(int pid)
 }
 
 /* The descriptor pins the process, so the signal cannot reach the pid's next owner. */
-static bool send_quit(struct target *target)
+static bool send_quit(struct runtime_process *process)
 {
-	cleanup_close int pidfd = syscall(SYS_pidfd_open, target->pid, 0);
+	cleanup_close int pidfd = syscall(SYS_pidfd_open, process->pid, 0);
 
-	if (!target_is_alive(target))
+	if (!runtime_is_alive(process))
 		return false;
 	if (pidfd < 0)
-		return kill(target->pid, SIGQUIT) == 0;
+		return kill(process->pid, SIGQUIT) == 0;
 	return syscall(SYS_pidfd_send_signal, pidfd, SIGQUIT, NULL, 0) == 0;
 }
 
-static void trigger_name(const struct target *target, char name[static 32])
+static void trigger_name(const struct runtime_process *process, char name[static 32])
 {
-	snprintf(name, 32, ".attach_pid%d", target->inner_pid);
+	snprintf(name, 32, ".attach_pid%d", process->inner_pid);
 }
 
-static void remove_trigger(struct jvm_attach *attach, struct target *target)
+static void remove_trigger(struct jvm_attach *attach, struct runtime_process *process)
 {
 	char name[32];
 
-	trigger_name(target, name);
+	trigger_name(process, name);
 	if (attach->has_trigger)
 		unlinkat(attach->folder, name, 0);
 	attach->has_trigger = false;
 }
 
-static void end(struct jvm_attach *attach, struct target *target, const char *failure)
+static void end(struct jvm_attach *attach, struct runtime_process *process, const char *failure)
 {
-	remove_trigger(attach, target);
+	remove_trigger(attach, process);
 	close_pointer(&attach->socket);
 	close_pointer(&attach->folder);
 	attach->failure = failure;
@@ -157,18 +157,18 @@ static void end(struct jvm_attach *attach, struct target *target, const char *fa
 }
 
 /* Returns why the socket will never open, or NULL. */
-static const char *ask_for_socket(struct jvm_attach *attach, struct target *target)
+static const char *ask_for_socket(struct jvm_attach *attach, struct runtime_process *process)
 {
 	char name[32];
 
-	if (attach->has_signalled || !catches_quit(target->pid) || !has_started(target->pid))
+	if (attach->has_signalled || !catches_quit(process->pid) || !has_started(process->pid))
 		return NULL;
-	if (jvm_has_flag(target, "DisableAttachMechanism"))
+	if (jvm_has_flag(process, "DisableAttachMechanism"))
 		return "it runs with -XX:+DisableAttachMechanism";
 	/* With these the socket is opened at the start, and the signal is not the JVM's own. */
-	if (target_has_argument(target, " -Xrs ") || jvm_has_flag(target, "ReduceSignalUsage"))
+	if (runtime_has_argument(process, " -Xrs ") || jvm_has_flag(process, "ReduceSignalUsage"))
 		return NULL;
-	trigger_name(target, name);
+	trigger_name(process, name);
 
 	cleanup_close int fd =
 		openat(attach->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -176,13 +176,14 @@ static const char *ask_for_socket(struct jvm_attach *attach, struct target *targ
 	if (fd < 0)
 		return errno == EEXIST ? NULL : "its /tmp is not writable";
 	attach->has_trigger = true;
-	if (target->owner.uid != geteuid() && fchown(fd, target->owner.uid, target->owner.gid) < 0)
+	if (process->owner.uid != geteuid() &&
+	    fchown(fd, process->owner.uid, process->owner.gid) < 0)
 		return "it belongs to another user";
 	attach->has_signalled = true;
-	return send_quit(target) ? NULL : "it cannot be signalled";
+	return send_quit(process) ? NULL : "it cannot be signalled";
 }
 
-static bool connect_socket(struct jvm_attach *attach, struct target *target)
+static bool connect_socket(struct jvm_attach *attach, struct runtime_process *process)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct ucred peer;
@@ -190,7 +191,7 @@ static bool connect_socket(struct jvm_attach *attach, struct target *target)
 	struct stat status;
 	char name[32];
 
-	snprintf(name, sizeof(name), ".java_pid%d", target->inner_pid);
+	snprintf(name, sizeof(name), ".java_pid%d", process->inner_pid);
 
 	/* Not through a link, which could lead to a socket outside the target's root. */
 	cleanup_close int path_fd = openat(attach->folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -203,7 +204,7 @@ static bool connect_socket(struct jvm_attach *attach, struct target *target)
 
 	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) < 0 ||
-	    peer.pid != target->pid)
+	    peer.pid != process->pid)
 		return false;
 	attach->socket = take_fd(&fd);
 	return true;
@@ -221,28 +222,28 @@ static bool send_request(const struct jvm_attach *attach)
 					  (ssize_t)request.size;
 }
 
-static void step_connecting(struct jvm_attach *attach, struct target *target)
+static void step_connecting(struct jvm_attach *attach, struct runtime_process *process)
 {
 	if (attach->folder < 0)
-		error_destroy(target_open_folder(target, "/tmp", &attach->folder));
+		error_destroy(runtime_open_folder(process, "/tmp", &attach->folder));
 	if (attach->folder < 0) {
-		end(attach, target, "its /tmp cannot be opened");
-	} else if (connect_socket(attach, target)) {
-		remove_trigger(attach, target);
+		end(attach, process, "its /tmp cannot be opened");
+	} else if (connect_socket(attach, process)) {
+		remove_trigger(attach, process);
 		attach->state = JVM_ATTACH_READING;
 		if (!send_request(attach))
-			end(attach, target, "it refused the request");
+			end(attach, process, "it refused the request");
 	} else {
-		const char *failure =
-			target_is_alive(target) ? ask_for_socket(attach, target) : "it has exited";
+		const char *failure = runtime_is_alive(process) ? ask_for_socket(attach, process)
+								: "it has exited";
 
 		if (failure)
-			end(attach, target, failure);
+			end(attach, process, failure);
 	}
 }
 
 /* The reply is a status line and then text, up to the end of the connection. */
-static void step_reading(struct jvm_attach *attach, struct target *target)
+static void step_reading(struct jvm_attach *attach, struct runtime_process *process)
 {
 	size_t room = sizeof(attach->reply) - 1 - attach->reply_size;
 	ssize_t count =
@@ -256,9 +257,9 @@ static void step_reading(struct jvm_attach *attach, struct target *target)
 	if (count > 0 && !strchr(attach->reply, '\n'))
 		return;
 	if (text_starts_with(attach->reply, "0\n"))
-		end(attach, target, NULL);
+		end(attach, process, NULL);
 	else
-		end(attach, target,
+		end(attach, process,
 		    attach->reply_size ? "it lacks the command, which came with JDK 16"
 				       : "it refused the request");
 }
@@ -275,19 +276,19 @@ void jvm_attach_start(struct jvm_attach *attach, const char *command)
 	};
 }
 
-void jvm_attach_step(struct jvm_attach *attach, struct target *target)
+void jvm_attach_step(struct jvm_attach *attach, struct runtime_process *process)
 {
 	if (attach->state == JVM_ATTACH_CONNECTING)
-		step_connecting(attach, target);
+		step_connecting(attach, process);
 	if (attach->state == JVM_ATTACH_READING)
-		step_reading(attach, target);
+		step_reading(attach, process);
 	if (jvm_attach_is_running(attach) && clock_now() > attach->deadline)
-		end(attach, target, "it did not answer within 4 seconds");
+		end(attach, process, "it did not answer within 4 seconds");
 }
 
-void jvm_attach_cancel(struct jvm_attach *attach, struct target *target)
+void jvm_attach_cancel(struct jvm_attach *attach, struct runtime_process *process)
 {
 	if (jvm_attach_is_running(attach))
-		end(attach, target, NULL);
+		end(attach, process, NULL);
 	attach->state = JVM_ATTACH_IDLE;
 }

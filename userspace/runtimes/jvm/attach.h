@@ -35,9 +35,9 @@ struct jvm_attach {
 /* `attach` is zeroed, or done with an earlier command. `command` is borrowed. */
 void jvm_attach_start(struct jvm_attach *attach, const char *command);
 /* Does what can be done at once. */
-void jvm_attach_step(struct jvm_attach *attach, struct target *target);
+void jvm_attach_step(struct jvm_attach *attach, struct runtime_process *process);
 /* Gives up any command that is under way, and makes the state idle. */
-void jvm_attach_cancel(struct jvm_attach *attach, struct target *target);
+void jvm_attach_cancel(struct jvm_attach *attach, struct runtime_process *process);
 
 static inline bool jvm_attach_is_running(const struct jvm_attach *attach)
 {
@@ -48,4 +48,4 @@ static inline bool jvm_attach_is_running(const struct jvm_attach *attach)
  * Whether a -XX flag is on, going by the command line, the environment and the arguments that the
  * JVM publishes for jstat, which include those from files and from a host program.
  */
-bool jvm_has_flag(struct target *target, const char *flag);
+bool jvm_has_flag(struct runtime_process *process, const char *flag);

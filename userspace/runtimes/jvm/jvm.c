@@ -66,10 +66,10 @@ static bool rewrite_descriptor(const char *name, struct buffer *out)
 }
 
 /* "long shop.Cart.total(int)" loses its return type, so that names sort and read by class. */
-static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
-		    struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, enum code_source source,
+		    struct code_info *code, struct buffer *scratch)
 {
-	const struct jvm *jvm = target->state;
+	const struct jvm *jvm = process->state;
 	const char *space = strchr(code->name, ' ');
 	const char *parameters = strchr(code->name, '(');
 	bool is_method = space && parameters && space < parameters &&
@@ -85,83 +85,83 @@ static bool rewrite(struct target *target, enum code_source source, struct code_
 	return true;
 }
 
-static struct error *own_map(struct target *target)
+static struct error *own_map(struct runtime_process *process)
 {
 	char path[32];
 
-	target_perf_map_path(target, path);
-	return target_remove_later(target, path);
+	runtime_perf_map_path(process, path);
+	return runtime_remove_later(process, path);
 }
 
-static struct error *open_target(struct target *target)
+static struct error *open_target(struct runtime_process *process)
 {
 	static const char *const theirs[] = { NULL };
 	struct jvm *jvm = calloc(1, sizeof(*jvm));
 
-	TRY_ALLOC(target->state = jvm);
+	TRY_ALLOC(process->state = jvm);
 	jvm->interval = BASE_INTERVAL;
 	/* A map from before the recording may list methods that have since been replaced. */
-	target->ignores_files = target->may_attach && !target->start_time;
-	if (!target_has_only_our_setting(target, "JAVA_TOOL_OPTIONS", OUR_PROPERTY, theirs))
+	process->ignores_files = process->may_attach && !process->start_time;
+	if (!runtime_has_only_our_setting(process, "JAVA_TOOL_OPTIONS", OUR_PROPERTY, theirs))
 		return NULL;
 	jvm->writes_map_at_exit = jvm->keeps_frame_pointers = true;
-	TRY(target_set_frame_pointers(target, FRAME_POINTERS_KEPT));
-	jvm->map_is_theirs = target_has_argument(target, MAP_AT_EXIT);
-	return jvm->map_is_theirs ? NULL : own_map(target);
+	TRY(runtime_set_frame_pointers(process, FRAME_POINTERS_KEPT));
+	jvm->map_is_theirs = runtime_has_argument(process, MAP_AT_EXIT);
+	return jvm->map_is_theirs ? NULL : own_map(process);
 }
 
-static struct error *learn_flags(struct target *target, struct jvm *jvm)
+static struct error *learn_flags(struct runtime_process *process, struct jvm *jvm)
 {
 	bool is_ours = jvm->writes_map_at_exit;
-	bool keeps_frame_pointers = jvm_has_flag(target, "PreserveFramePointer");
-	bool writes_map_at_exit = jvm_has_flag(target, "DumpPerfMapAtExit");
+	bool keeps_frame_pointers = jvm_has_flag(process, "PreserveFramePointer");
+	bool writes_map_at_exit = jvm_has_flag(process, "DumpPerfMapAtExit");
 
 	jvm->knows_flags = true;
-	if (!target_is_alive(target))
+	if (!runtime_is_alive(process))
 		return NULL;
 	jvm->keeps_frame_pointers = keeps_frame_pointers;
 	jvm->writes_map_at_exit = writes_map_at_exit;
 	jvm->map_is_theirs |= writes_map_at_exit && !is_ours;
 	if (keeps_frame_pointers)
-		return target_set_frame_pointers(target, FRAME_POINTERS_KEPT);
-	TRY(target_set_frame_pointers(target, FRAME_POINTERS_OMITTED));
-	return target_notice(target, "stacks may be cut in compiled Java methods; start it with "
-				     "-XX:+PreserveFramePointer, or under 'mixprof record --'");
+		return runtime_set_frame_pointers(process, FRAME_POINTERS_KEPT);
+	TRY(runtime_set_frame_pointers(process, FRAME_POINTERS_OMITTED));
+	return runtime_notice(process, "stacks may be cut in compiled Java methods; start it with "
+				       "-XX:+PreserveFramePointer, or under 'mixprof record --'");
 }
 
 /* -1 if there is no map. */
-static off_t map_size(struct target *target)
+static off_t map_size(struct runtime_process *process)
 {
 	char path[32];
 	struct stat status;
 	cleanup_close int fd = -1;
 
-	target_perf_map_path(target, path);
+	runtime_perf_map_path(process, path);
 
-	OWNED(error) error = target_open_file(target, path, &fd);
+	OWNED(error) error = runtime_open_file(process, path, &fd);
 
 	if (error)
 		return error->code == ENOENT ? -1 : 0;
 	return fstat(fd, &status) == 0 ? status.st_size : 0;
 }
 
-static bool request_is_due(const struct target *target, const struct jvm *jvm)
+static bool request_is_due(const struct runtime_process *process, const struct jvm *jvm)
 {
-	if (!target->may_attach || target->has_exited || jvm->attach.state != JVM_ATTACH_IDLE ||
-	    target->sample_time <= jvm->request_time)
+	if (!process->may_attach || process->has_exited || jvm->attach.state != JVM_ATTACH_IDLE ||
+	    process->sample_time <= jvm->request_time)
 		return false;
-	if (target->is_stopping)
+	if (process->is_stopping)
 		return true;
 	/* A short-lived JVM is left alone. */
-	return clock_now() >= max_u64(jvm->request_time, target->start_time) + jvm->interval;
+	return clock_now() >= max_u64(jvm->request_time, process->start_time) + jvm->interval;
 }
 
-static struct error *conclude_request(struct target *target, struct jvm *jvm)
+static struct error *conclude_request(struct runtime_process *process, struct jvm *jvm)
 {
 	const char *failure = jvm->attach.failure;
-	off_t size = map_size(target);
+	off_t size = map_size(process);
 
-	target->ignores_files = false;
+	process->ignores_files = false;
 	if (!failure && size < 0)
 		failure = "it could not write to its /tmp";
 	if (!failure) {
@@ -170,58 +170,60 @@ static struct error *conclude_request(struct target *target, struct jvm *jvm)
 		return NULL;
 	}
 	jvm->attach.state = JVM_ATTACH_FAILED;
-	if (jvm->writes_map_at_exit && !target_is_alive(target))
+	if (jvm->writes_map_at_exit && !runtime_is_alive(process))
 		return NULL;
 	if (jvm->writes_map_at_exit)
-		return target_notice(target,
-				     "cannot ask for its methods, as %s; they get names only if it "
-				     "exits during the recording and can write to /tmp",
-				     failure);
-	return target_notice(target,
-			     "cannot ask for its methods, as %s; -XX:+UnlockDiagnosticVMOptions "
-			     "-XX:+DumpPerfMapAtExit lists them when it exits",
-			     failure);
+		return runtime_notice(
+			process,
+			"cannot ask for its methods, as %s; they get names only if it "
+			"exits during the recording and can write to /tmp",
+			failure);
+	return runtime_notice(process,
+			      "cannot ask for its methods, as %s; -XX:+UnlockDiagnosticVMOptions "
+			      "-XX:+DumpPerfMapAtExit lists them when it exits",
+			      failure);
 }
 
-static struct error *poll_target(struct target *target)
+static struct error *poll_target(struct runtime_process *process)
 {
-	struct jvm *jvm = target->state;
+	struct jvm *jvm = process->state;
 
-	if (!target->is_sampled)
+	if (!process->is_sampled)
 		return NULL;
 	if (!jvm->knows_flags)
-		TRY(learn_flags(target, jvm));
-	if (request_is_due(target, jvm)) {
-		if (!jvm->request_time && !jvm->map_is_theirs && map_size(target) < 0)
-			TRY(own_map(target));
+		TRY(learn_flags(process, jvm));
+	if (request_is_due(process, jvm)) {
+		if (!jvm->request_time && !jvm->map_is_theirs && map_size(process) < 0)
+			TRY(own_map(process));
 		jvm->request_time = clock_now();
 		jvm_attach_start(&jvm->attach, "Compiler.perfmap");
 	}
 	if (jvm_attach_is_running(&jvm->attach)) {
-		jvm_attach_step(&jvm->attach, target);
+		jvm_attach_step(&jvm->attach, process);
 		if (!jvm_attach_is_running(&jvm->attach))
-			TRY(conclude_request(target, jvm));
+			TRY(conclude_request(process, jvm));
 	}
-	target->is_busy = jvm_attach_is_running(&jvm->attach);
-	target->ignores_files &= !target->has_exited;
-	if (jvm->request_time || !target_lacks_files(target))
+	process->is_busy = jvm_attach_is_running(&jvm->attach);
+	process->ignores_files &= !process->has_exited;
+	if (jvm->request_time || !runtime_lacks_files(process))
 		return NULL;
-	if (jvm->writes_map_at_exit && target->is_stopping)
-		return target_notice(
-			target, "Java frames have no names, as it wrote no map; that takes JDK 16 "
-				"or later, and either a normal exit or --attach");
-	if (jvm->writes_map_at_exit || target->may_attach)
+	if (jvm->writes_map_at_exit && process->is_stopping)
+		return runtime_notice(
+			process, "Java frames have no names, as it wrote no map; that takes JDK 16 "
+				 "or later, and either a normal exit or --attach");
+	if (jvm->writes_map_at_exit || process->may_attach)
 		return NULL;
-	return target_notice(target, "Java frames have no names; record it with -p or --attach, or "
-				     "run 'jcmd PID Compiler.perfmap' meanwhile");
+	return runtime_notice(process,
+			      "Java frames have no names; record it with -p or --attach, or "
+			      "run 'jcmd PID Compiler.perfmap' meanwhile");
 }
 
-static void close_target(struct target *target)
+static void close_target(struct runtime_process *process)
 {
-	struct jvm *jvm = target->state;
+	struct jvm *jvm = process->state;
 
 	if (jvm)
-		jvm_attach_cancel(&jvm->attach, target);
+		jvm_attach_cancel(&jvm->attach, process);
 	free(jvm);
 }
 

@@ -40,16 +40,16 @@ static bool recognize(const char *process_name, const struct mapping_info *mappi
  */
 static uint64_t horizon(struct adapter_session *session)
 {
-	return session->state && target_is_alive(session->state) ? clock_now() - HOOK_PATIENCE
-								 : UINT64_MAX;
+	return session->state && runtime_is_alive(session->state) ? clock_now() - HOOK_PATIENCE
+								  : UINT64_MAX;
 }
 
-static struct error *open_target(struct target *target)
+static struct error *open_target(struct runtime_process *process)
 {
 	struct mono_target *mono = calloc(1, sizeof(*mono));
 
-	TRY_ALLOC(target->state = mono);
-	return mono_attachment_create(target, &mono->attachment);
+	TRY_ALLOC(process->state = mono);
+	return mono_attachment_create(process, &mono->attachment);
 }
 
 static void stop_following(struct mono_target *mono)
@@ -59,98 +59,99 @@ static void stop_following(struct mono_target *mono)
 	mono->is_following = false;
 }
 
-static void close_target(struct target *target)
+static void close_target(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 
-	if (target->session->state == target)
-		target->session->state = NULL;
+	if (process->session->state == process)
+		process->session->state = NULL;
 	if (!mono)
 		return;
 	stop_following(mono);
 	mono_attachment_destroy(mono->attachment);
-	free(take(target->state));
+	free(take(process->state));
 }
 
-static struct error *observe(struct target *target, const struct mapping_info *mapping)
+static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 
 	mono->has_hook |= text_starts_with(text_base_name(mapping->path), MONO_HOOK_FILE);
 	mono->has_code |= text_starts_with(mapping->path, "//anon") || !mapping->path[0];
 	return mono_attachment_observe(mono->attachment, mapping);
 }
 
-static struct error *open_events(struct target *target)
+static struct error *open_events(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
-	const char *dump = target->jitdump_path;
+	struct mono_target *mono = process->state;
+	const char *dump = process->jitdump_path;
 	char path[PATH_MAX];
 	int fd;
 
 	stop_following(mono);
 	snprintf(path, sizeof(path), "%.*s" MONO_EVENTS_FILE, (int)(text_base_name(dump) - dump),
-		 dump, target->inner_pid);
-	TRY(target_open_file(target, path, &fd));
+		 dump, process->inner_pid);
+	TRY(runtime_open_file(process, path, &fd));
 	mono->is_following = true;
 	return mono_events_init(&mono->events, fd);
 }
 
 /* Consumes `error`. */
-static struct error *give_up_events(struct target *target, struct error *error)
+static struct error *give_up_events(struct runtime_process *process, struct error *error)
 {
 	OWNED(error) cause = error;
 
-	stop_following(target->state);
-	return target_notice(target, "its unloads and runtime events are missing: %s",
-			     cause->message);
+	stop_following(process->state);
+	return runtime_notice(process, "its unloads and runtime events are missing: %s",
+			      cause->message);
 }
 
-static struct error *follow_into_next_file(struct target *target)
+static struct error *follow_into_next_file(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 	uint32_t generation = mono->events.header.generation;
-	struct error *error = open_events(target);
+	struct error *error = open_events(process);
 
 	if (!error && mono->events.header.generation <= generation)
 		error = error_create("their stream does not go on where it says");
 	if (error)
-		return give_up_events(target, error);
+		return give_up_events(process, error);
 	if (mono->events.header.generation == generation + 1)
 		return NULL;
-	return target_notice(target, "the hook replaced some runtime events before they were read; "
-				     "raise slack=BYTES in MIXPROF_MONO");
+	return runtime_notice(process,
+			      "the hook replaced some runtime events before they were read; "
+			      "raise slack=BYTES in MIXPROF_MONO");
 }
 
-static struct error *report_hook_trouble(struct target *target)
+static struct error *report_hook_trouble(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 	const struct mono_events_header *header = &mono->events.header;
 	int code = (int)(header->dump_write_error ?: header->write_error);
 
 	if (header->dropped > mono->dropped) {
-		TRY(target_count_lost(target, header->dropped - mono->dropped));
+		TRY(runtime_count_lost(process, header->dropped - mono->dropped));
 		mono->dropped = header->dropped;
 	}
 	if (!code)
 		return NULL;
 	mono->may_read_memory |= header->dump_write_error;
-	return target_notice(target,
-			     "the Mono hook cannot write beside %s: %s; make room there, or set "
-			     "MIXPROF_MONO=folder=PATH",
-			     target->jitdump_path, strerror(code));
+	return runtime_notice(process,
+			      "the Mono hook cannot write beside %s: %s; make room there, or set "
+			      "MIXPROF_MONO=folder=PATH",
+			      process->jitdump_path, strerror(code));
 }
 
-static struct error *read_events(struct target *target)
+static struct error *read_events(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 	struct error *error = mono_events_refresh(&mono->events);
 
-	if (!target->is_stopping)
-		target->session->state = target;
+	if (!process->is_stopping)
+		process->session->state = process;
 	if (!error)
-		TRY(report_hook_trouble(target));
-	while (!error && mono->is_following && target_has_room(target)) {
+		TRY(report_hook_trouble(process));
+	while (!error && mono->is_following && runtime_has_room(process)) {
 		struct event event;
 		bool found;
 
@@ -158,21 +159,21 @@ static struct error *read_events(struct target *target)
 		if (error || (!found && !mono->events.is_continued))
 			break;
 		if (!found) {
-			TRY(follow_into_next_file(target));
+			TRY(follow_into_next_file(process));
 			continue;
 		}
-		event.time -= target->clock_offset;
+		event.time -= process->clock_offset;
 		/* Old unloads still count, since the jitdump has the code that they retire. */
-		if (event.kind == EVENT_CODE_UNLOAD || event.time >= target->session->start_time)
-			TRY(target_emit(target, &event));
+		if (event.kind == EVENT_CODE_UNLOAD || event.time >= process->session->start_time)
+			TRY(runtime_emit(process, &event));
 	}
-	return error ? give_up_events(target, error) : NULL;
+	return error ? give_up_events(process, error) : NULL;
 }
 
-static struct error *start_following(struct target *target)
+static struct error *start_following(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
-	struct error *error = open_events(target);
+	struct mono_target *mono = process->state;
+	struct error *error = open_events(process);
 
 	mono->has_looked = true;
 	if (error && error->code == ENOENT && !mono->has_hook) {
@@ -181,43 +182,45 @@ static struct error *start_following(struct target *target)
 		return NULL;
 	}
 	if (error)
-		return give_up_events(target, error);
-	if (!target->start_time)
+		return give_up_events(process, error);
+	if (!process->start_time)
 		mono->dropped = mono->events.header.dropped;
 	return NULL;
 }
 
-static struct error *explain_missing_hook(struct target *target)
+static struct error *explain_missing_hook(struct runtime_process *process)
 {
-	const struct mono_target *mono = target->state;
+	const struct mono_target *mono = process->state;
 	char hook[PATH_MAX];
 
 	if (mono->has_hook || mono->hook_time)
-		return target_notice(target,
-				     "the Mono hook's files are missing, so there are no runtime "
-				     "events; set MIXPROF_MONO=folder=PATH to a writable folder");
+		return runtime_notice(process,
+				      "the Mono hook's files are missing, so there are no runtime "
+				      "events; set MIXPROF_MONO=folder=PATH to a writable folder");
 	if (!mono_find_hook(hook))
-		return target_notice(target, "Mono runs without the hook, so there are no runtime "
-					     "events; install " MONO_HOOK_FILE
-					     " beside mixprof or in ../lib/mixprof");
+		return runtime_notice(process,
+				      "Mono runs without the hook, so there are no runtime "
+				      "events; install " MONO_HOOK_FILE
+				      " beside mixprof or in ../lib/mixprof");
 	if (mono_attachment_is_embedded(mono->attachment))
-		return target_notice(target,
-				     "its embedded Mono runs without the hook, so there are no "
-				     "runtime events; start it with LD_PRELOAD=%s",
-				     hook);
-	if (target->is_launched)
-		return target_notice(target,
-				     "Mono did not load the hook, so there are no runtime events; "
-				     "let MONO_ENV_OPTIONS and LD_LIBRARY_PATH reach it, or set "
-				     "them as `mixprof env` says");
-	return target_notice(target, "Mono runs without the hook, so there are no runtime events; "
-				     "start it with the settings that `mixprof env` prints");
+		return runtime_notice(process,
+				      "its embedded Mono runs without the hook, so there are no "
+				      "runtime events; start it with LD_PRELOAD=%s",
+				      hook);
+	if (process->is_launched)
+		return runtime_notice(process,
+				      "Mono did not load the hook, so there are no runtime events; "
+				      "let MONO_ENV_OPTIONS and LD_LIBRARY_PATH reach it, or set "
+				      "them as `mixprof env` says");
+	return runtime_notice(process,
+			      "Mono runs without the hook, so there are no runtime events; "
+			      "start it with the settings that `mixprof env` prints");
 }
 
 /* The hook makes its files before Mono has any domain, but the stream hears of them later. */
-static struct error *decide_on_memory(struct target *target)
+static struct error *decide_on_memory(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 	enum mono_phase phase = mono_attachment_phase(mono->attachment);
 
 	if (phase == MONO_PHASE_STARTING)
@@ -225,27 +228,27 @@ static struct error *decide_on_memory(struct target *target)
 	if (phase == MONO_PHASE_HOOKED && !mono->hook_time)
 		mono->hook_time = clock_now();
 	/* A process that is gone has settled the matter only once the stream has caught up. */
-	if (phase == MONO_PHASE_GONE && !target->is_stopping)
+	if (phase == MONO_PHASE_GONE && !process->is_stopping)
 		return NULL;
-	if (mono->hook_time && target->start_time && target->time <= mono->hook_time)
+	if (mono->hook_time && process->start_time && process->time <= mono->hook_time)
 		return NULL;
 	mono->may_read_memory = true;
 	/* Not worth a word if it ended before it ran anything, as `mono --version` does. */
-	return phase == MONO_PHASE_GONE && !mono->has_code ? NULL : explain_missing_hook(target);
+	return phase == MONO_PHASE_GONE && !mono->has_code ? NULL : explain_missing_hook(process);
 }
 
-static struct error *poll_target(struct target *target)
+static struct error *poll_target(struct runtime_process *process)
 {
-	struct mono_target *mono = target->state;
+	struct mono_target *mono = process->state;
 
-	if (target->jitdump_path && !mono->has_looked)
-		TRY(start_following(target));
+	if (process->jitdump_path && !mono->has_looked)
+		TRY(start_following(process));
 	if (mono->is_following)
-		TRY(read_events(target));
-	if (!target->is_sampled || (target->jitdump_path && !mono->may_read_memory))
+		TRY(read_events(process));
+	if (!process->is_sampled || (process->jitdump_path && !mono->may_read_memory))
 		return NULL;
 	if (!mono->may_read_memory)
-		TRY(decide_on_memory(target));
+		TRY(decide_on_memory(process));
 	return mono->may_read_memory ? mono_attachment_poll(mono->attachment) : NULL;
 }
 

@@ -41,12 +41,12 @@ static bool recognize(const char *process_name, const struct mapping_info *mappi
 	return version_suffix(mapping);
 }
 
-static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
-		    struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, enum code_source source,
+		    struct code_info *code, struct buffer *scratch)
 {
 	(void)scratch;
 	/* A map has no code, and a short script is gone before its memory can be read. */
-	if (source == CODE_FROM_PERF_MAP && target->arch == ARCH_X86_64 &&
+	if (source == CODE_FROM_PERF_MAP && process->arch == ARCH_X86_64 &&
 	    text_starts_with(code->name, PREFIX))
 		code->bytes = python_x86_64_trampoline(code->size);
 	return true;
@@ -62,22 +62,23 @@ struct python {
 	bool runs_python; /* rather than merely linking it, as perf and gdb do */
 };
 
-static struct error *open_target(struct target *target)
+static struct error *open_target(struct runtime_process *process)
 {
 	static const char *const theirs[] = { "-X perf", "-Xperf", NULL };
 	char path[32];
 
-	TRY_ALLOC(target->state = calloc(1, sizeof(struct python)));
-	if (!target->is_fork)
-		target->owns_perf_map =
-			target_has_only_our_setting(target, "PYTHONPERFSUPPORT", OUR_VALUE, theirs);
-	target_perf_map_path(target, path);
-	return target->owns_perf_map ? target_remove_later_if(target, path, is_python_map) : NULL;
+	TRY_ALLOC(process->state = calloc(1, sizeof(struct python)));
+	if (!process->is_fork)
+		process->owns_perf_map = runtime_has_only_our_setting(process, "PYTHONPERFSUPPORT",
+								      OUR_VALUE, theirs);
+	runtime_perf_map_path(process, path);
+	return process->owns_perf_map ? runtime_remove_later_if(process, path, is_python_map)
+				      : NULL;
 }
 
-static struct error *observe(struct target *target, const struct mapping_info *mapping)
+static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
 {
-	struct python *python = target->state;
+	struct python *python = process->state;
 	const char *suffix = version_suffix(mapping);
 
 	/* A host that embeds Python gives itself away by importing an extension module. */
@@ -88,29 +89,29 @@ static struct error *observe(struct target *target, const struct mapping_info *m
 	return NULL;
 }
 
-static struct error *poll_target(struct target *target)
+static struct error *poll_target(struct runtime_process *process)
 {
-	const struct python *python = target->state;
+	const struct python *python = process->state;
 
-	if (!target_lacks_files(target) || target->is_fork ||
-	    !(python->runs_python || text_starts_with(target->name, "python")))
+	if (!runtime_lacks_files(process) || process->is_fork ||
+	    !(python->runs_python || text_starts_with(process->name, "python")))
 		return NULL;
-	if (target->owns_perf_map && !python->is_too_old)
-		return target_notice(target,
-				     "stacks show the interpreter but not Python functions, "
-				     "as it wrote no perf map; give it a writable /tmp");
+	if (process->owns_perf_map && !python->is_too_old)
+		return runtime_notice(process,
+				      "stacks show the interpreter but not Python functions, "
+				      "as it wrote no perf map; give it a writable /tmp");
 	if (python->is_too_old)
-		return target_notice(target,
-				     "stacks show the interpreter but not Python functions, "
-				     "which takes Python 3.12 or later");
-	return target_notice(target,
-			     "stacks show the interpreter but not Python functions; start it "
-			     "with -X perf or PYTHONPERFSUPPORT=1");
+		return runtime_notice(process,
+				      "stacks show the interpreter but not Python functions, "
+				      "which takes Python 3.12 or later");
+	return runtime_notice(process,
+			      "stacks show the interpreter but not Python functions; start it "
+			      "with -X perf or PYTHONPERFSUPPORT=1");
 }
 
-static void close_target(struct target *target)
+static void close_target(struct runtime_process *process)
 {
-	free(target->state);
+	free(process->state);
 }
 
 const struct adapter python_adapter = {

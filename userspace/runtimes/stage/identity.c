@@ -71,7 +71,7 @@ static bool read_state_as_of(int pid, uint64_t time, struct task_state *out)
 	return read_state(pid, out) && (!time || ticks_to_time(out->start_ticks) <= time);
 }
 
-bool target_is_alive(struct target *target)
+bool runtime_is_alive(struct runtime_process *target)
 {
 	const struct jit_process *process = jit_process_of(target);
 	struct task_state state;
@@ -106,7 +106,7 @@ static bool read_status(int pid, struct file_owner *owner, int *inner_pid)
 
 void jit_process_update_owner(struct jit_process *process)
 {
-	if (target_is_alive(&process->target))
+	if (runtime_is_alive(&process->target))
 		read_status(process->target.pid, &process->target.owner, NULL);
 }
 
@@ -193,7 +193,7 @@ static struct root *root_acquire(struct runtimes *runtimes, int pid)
 /* Takes the surroundings of the running process `pid`, which is the target or an ancestor. */
 static bool take_surroundings(struct jit_process *process, int pid)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 	char link[32];
 	char folder[PATH_MAX];
 
@@ -211,7 +211,7 @@ static bool take_surroundings(struct jit_process *process, int pid)
 
 static void copy_surroundings(struct jit_process *process, const struct jit_process *ancestor)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 
 	process->root = ancestor->root;
 	process->root->references++;
@@ -245,7 +245,7 @@ static void inherit_surroundings(struct jit_process *process)
 
 struct error *jit_process_identify(struct jit_process *process)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 	struct task_state state;
 
 	if (process->root)
@@ -270,10 +270,10 @@ struct error *jit_process_identify(struct jit_process *process)
 }
 
 /* Either of the two lists of strings that a process starts with. */
-static bool read_strings(struct target *target, const char *name, struct buffer *strings)
+static bool read_strings(struct runtime_process *target, const char *name, struct buffer *strings)
 {
 	return read_proc_file(target->pid, name, strings) && strings->size &&
-	       target_is_alive(target);
+	       runtime_is_alive(target);
 }
 
 static const char *find_variable(const struct buffer *environment, const char *name)
@@ -287,7 +287,7 @@ static const char *find_variable(const struct buffer *environment, const char *n
 	return NULL;
 }
 
-bool target_getenv(struct target *target, const char *name, char *value, size_t size)
+bool runtime_getenv(struct runtime_process *target, const char *name, char *value, size_t size)
 {
 	CLEANUP(buffer_deinit) struct buffer environment = {};
 	const char *found = read_strings(target, "environ", &environment)
@@ -306,7 +306,7 @@ static bool words_hold(struct buffer *words, const char *text)
 	return words->size && memmem(words->data, words->size, text, strlen(text));
 }
 
-bool target_has_argument(struct target *target, const char *text)
+bool runtime_has_argument(struct runtime_process *target, const char *text)
 {
 	const struct runtimes *runtimes = jit_process_of(target)->runtimes;
 	const char *const *word = runtimes->info ? runtimes->info->command_line : NULL;
@@ -320,8 +320,8 @@ bool target_has_argument(struct target *target, const char *text)
 	return words_hold(&words, text);
 }
 
-bool target_has_only_our_setting(struct target *target, const char *variable, const char *ours,
-				 const char *const *theirs)
+bool runtime_has_only_our_setting(struct runtime_process *target, const char *variable,
+				  const char *ours, const char *const *theirs)
 {
 	CLEANUP(buffer_deinit) struct buffer environment = {};
 
@@ -336,7 +336,7 @@ bool target_has_only_our_setting(struct target *target, const char *variable, co
 	if (!value || !strstr(value, ours))
 		return false;
 	for (; *theirs; theirs++) {
-		if (strstr(value, *theirs) || target_has_argument(target, *theirs))
+		if (strstr(value, *theirs) || runtime_has_argument(target, *theirs))
 			return false;
 	}
 	return true;

@@ -24,17 +24,17 @@ static struct error *jit_process_send(struct jit_process *process, struct event 
 	return sink_consume(process->runtimes->stage.next, event);
 }
 
-struct error *target_emit(struct target *target, const struct event *event)
+struct error *runtime_emit(struct runtime_process *target, const struct event *event)
 {
 	struct jit_process *process = jit_process_of(target);
 
 	if (process->queue.bytes >= QUEUE_CAP)
-		return target_count_lost(target, 1);
+		return runtime_count_lost(target, 1);
 	TRY_ALLOC(event_queue_push(&process->queue, event));
 	return NULL;
 }
 
-bool target_has_room(struct target *target)
+bool runtime_has_room(struct runtime_process *target)
 {
 	struct jit_process *process = jit_process_of(target);
 
@@ -44,7 +44,7 @@ bool target_has_room(struct target *target)
 	return false;
 }
 
-struct error *target_set_frame_pointers(struct target *target, enum frame_pointer_use use)
+struct error *runtime_set_frame_pointers(struct runtime_process *target, enum frame_pointer_use use)
 {
 	struct jit_process *process = jit_process_of(target);
 	struct event event = {
@@ -56,13 +56,13 @@ struct error *target_set_frame_pointers(struct target *target, enum frame_pointe
 	return jit_process_send(process, &event);
 }
 
-struct error *target_count_lost(struct target *target, uint64_t amount)
+struct error *runtime_count_lost(struct runtime_process *target, uint64_t amount)
 {
 	return sink_tally(jit_process_of(target)->runtimes->stage.next, target->time,
 			  (struct tally){ .kind = TALLY_LOST_RUNTIME, .amount = amount });
 }
 
-struct error *target_notice(struct target *target, const char *format, ...)
+struct error *runtime_notice(struct runtime_process *target, const char *format, ...)
 {
 	struct jit_process *process = jit_process_of(target);
 	struct runtimes *runtimes = process->runtimes;
@@ -92,7 +92,7 @@ struct error *target_notice(struct target *target, const char *format, ...)
 			   target->name[0] ? target->name : "process", target->pid, text);
 }
 
-bool target_lacks_files(struct target *target)
+bool runtime_lacks_files(struct runtime_process *target)
 {
 	return target->is_sampled && !target->has_perf_map && !target->jitdump_path &&
 	       (target->is_stopping ||
@@ -118,7 +118,7 @@ struct error *jit_process_adopt(struct jit_process *process, const struct adapte
 			process->target.session = &runtimes->sessions[i];
 	}
 	TRY(jit_process_identify(process));
-	TRY(target_set_frame_pointers(&process->target, adapter->frame_pointers));
+	TRY(runtime_set_frame_pointers(&process->target, adapter->frame_pointers));
 	process->target.may_attach = runtimes->options.may_attach &&
 				     attach_limit_allows(runtimes->options.attach_limit,
 							 process->target.pid, process->target.name);
@@ -212,7 +212,7 @@ static struct error *merge(struct jit_process *process, uint64_t time)
 		}
 		TRY(code_files_peek(process, &file));
 		if (code_files_are_behind(process->files))
-			return target_notice(
+			return runtime_notice(
 				&process->target,
 				"it lists methods faster than they can be read, so some "
 				"samples may have a former method's name");
@@ -247,7 +247,7 @@ struct error *jit_process_advance(struct jit_process *process, uint64_t time)
 
 struct error *jit_process_stop(struct jit_process *process)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 
 	if (target->is_stopping || !process->has_jit)
 		return NULL;

@@ -1,4 +1,4 @@
-/* What the files of the runtimes stage share. Adapters see only `struct target`. */
+/* What the files of the runtimes stage share. Adapters see only `struct runtime_process`. */
 #pragma once
 
 #include <sys/stat.h>
@@ -46,7 +46,7 @@ struct doomed_file {
 };
 
 struct jit_process {
-	struct target target;
+	struct runtime_process target;
 	struct runtimes *runtimes;
 	const struct adapter *adapter;
 	bool is_adapter_open;
@@ -72,7 +72,7 @@ struct jit_process {
 	VECTOR(struct doomed_file) doomed;
 };
 
-static inline struct jit_process *jit_process_of(struct target *target)
+static inline struct jit_process *jit_process_of(struct runtime_process *target)
 {
 	return container_of(target, struct jit_process, target);
 }

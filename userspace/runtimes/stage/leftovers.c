@@ -30,7 +30,7 @@ static struct error *open_as(const struct root *root, const char *path, uid_t ow
 	return target_file_open(root->fd, path, &rules, fd);
 }
 
-struct error *target_open_file(struct target *target, const char *path, int *fd)
+struct error *runtime_open_file(struct runtime_process *target, const char *path, int *fd)
 {
 	struct jit_process *process = jit_process_of(target);
 	const struct file_owner *user = process->runtimes->launch.user;
@@ -51,7 +51,7 @@ struct error *target_open_file(struct target *target, const char *path, int *fd)
 	return open_as(process->root, path, target->owner.uid, fd);
 }
 
-struct error *target_open_folder(struct target *target, const char *path, int *fd)
+struct error *runtime_open_folder(struct runtime_process *target, const char *path, int *fd)
 {
 	const struct root *root = jit_process_of(target)->root;
 
@@ -59,7 +59,7 @@ struct error *target_open_folder(struct target *target, const char *path, int *f
 	return *fd < 0 ? error_from_errno(root ? errno : EMFILE, "cannot open %s", path) : NULL;
 }
 
-void target_perf_map_path(const struct target *target, char path[static 32])
+void runtime_perf_map_path(const struct runtime_process *target, char path[static 32])
 {
 	snprintf(path, 32, "/tmp/perf-%d.map", target->inner_pid);
 }
@@ -83,8 +83,8 @@ uint64_t jit_process_oldest_wall_time(const struct jit_process *process)
 	return 0;
 }
 
-struct error *target_remove_later_if(struct target *target, const char *path,
-				     bool (*is_ours)(const char *head))
+struct error *runtime_remove_later_if(struct runtime_process *target, const char *path,
+				      bool (*is_ours)(const char *head))
 {
 	struct jit_process *process = jit_process_of(target);
 
@@ -106,9 +106,9 @@ struct error *target_remove_later_if(struct target *target, const char *path,
 	return NULL;
 }
 
-struct error *target_remove_later(struct target *target, const char *path)
+struct error *runtime_remove_later(struct runtime_process *target, const char *path)
 {
-	return target_remove_later_if(target, path, NULL);
+	return runtime_remove_later_if(target, path, NULL);
 }
 
 static bool content_is_ours(int path_fd, const struct doomed_file *file)
@@ -149,7 +149,7 @@ static void remove_file(struct jit_process *process, const struct doomed_file *f
 
 static void remove_from_folder(const struct jit_process *process)
 {
-	const struct target *target = &process->target;
+	const struct runtime_process *target = &process->target;
 	const char *path = process->runtimes->launch.folder;
 	/* An inner pid may stand for a process in each of several containers. */
 	DIR *folder = path && process->has_jit && target->is_launched && target->has_exited &&

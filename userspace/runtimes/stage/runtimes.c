@@ -270,11 +270,11 @@ static struct error *consume_mapping(struct runtimes *runtimes, struct jit_proce
 /* Sets `is_done` when nothing more can come from the process. */
 static struct error *run_process(struct jit_process *process, uint64_t time, bool *is_done)
 {
-	struct target *target = &process->target;
+	struct runtime_process *target = &process->target;
 
 	/* Other threads can outlive the main one. */
 	if (process->exit_time && !target->has_exited) {
-		if (process->has_jit && target_is_alive(target))
+		if (process->has_jit && runtime_is_alive(target))
 			process->exit_time = max_u64(process->exit_time, time);
 		else
 			target->has_exited = true;
@@ -425,7 +425,8 @@ static struct error *finish(struct sink *sink)
 		struct jit_process *process = entry->pointer;
 
 		process->target.time = max_u64(process->target.time, runtimes->time);
-		process->target.has_exited = process->has_jit && !target_is_alive(&process->target);
+		process->target.has_exited =
+			process->has_jit && !runtime_is_alive(&process->target);
 		TRY(jit_process_stop(process));
 	}
 	TRY(wait_for_busy(runtimes));

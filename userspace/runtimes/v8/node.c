@@ -142,15 +142,15 @@ static bool rewrite_wasm(const char *name, struct code_info *code, struct buffer
 }
 
 /* "JS:*total /app/cart.js:3:15" becomes "total /app/cart.js:3:15", of the variant "turbofan". */
-static bool rewrite(struct target *target, enum code_source source, struct code_info *code,
-		    struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, enum code_source source,
+		    struct code_info *code, struct buffer *scratch)
 {
 	static const char *const prefixes[] = {
 		"JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Eval:", "Script:",
 	};
 	const char *name = NULL;
 
-	(void)target;
+	(void)process;
 	(void)source;
 	if (!code->unwind_data)
 		code->frame = CODE_FRAME_POINTER;
@@ -182,10 +182,10 @@ static bool is_idle_log(const char *head)
 }
 
 /* Any of V8's perf options also starts a log for each isolate, which no allowed option prevents. */
-static struct error *remove_logs(struct target *target, const char *folder_path)
+static struct error *remove_logs(struct runtime_process *process, const char *folder_path)
 {
 	cleanup_close int path_fd = -1;
-	OWNED(error) missing = target_open_folder(target, folder_path, &path_fd);
+	OWNED(error) missing = runtime_open_folder(process, folder_path, &path_fd);
 	cleanup_close int fd =
 		missing ? -1 : openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
@@ -197,23 +197,23 @@ static struct error *remove_logs(struct target *target, const char *folder_path)
 	if (!folder)
 		return NULL;
 	take_fd(&fd);
-	snprintf(suffix, sizeof(suffix), "-%d-v8.log", target->inner_pid);
+	snprintf(suffix, sizeof(suffix), "-%d-v8.log", process->inner_pid);
 	for (int i = 0; i < MAX_SCANNED_ENTRIES && !error && (entry = readdir(folder)); i++) {
 		if (!text_starts_with(entry->d_name, "isolate-") ||
 		    !text_ends_with(entry->d_name, suffix))
 			continue;
 		snprintf(path, sizeof(path), "%s/%s", folder_path, entry->d_name);
-		error = target_remove_later_if(target, path, is_idle_log);
+		error = runtime_remove_later_if(process, path, is_idle_log);
 	}
 	closedir(folder);
 	return error;
 }
 
 /* The session has a state only if the command was given our options. */
-static bool has_our_command_line(struct target *target)
+static bool has_our_command_line(struct runtime_process *process)
 {
-	return target->is_launched && target->session->state &&
-	       (target_has_argument(target, OUR_OPTION) || !target_is_alive(target));
+	return process->is_launched && process->session->state &&
+	       (runtime_has_argument(process, OUR_OPTION) || !runtime_is_alive(process));
 }
 
 struct node {
@@ -222,57 +222,57 @@ struct node {
 	char first_folder[PATH_MAX];
 };
 
-static struct error *open_target(struct target *target)
+static struct error *open_target(struct runtime_process *process)
 {
 	static const char *const their_map[] = { "--perf-basic-prof", NULL };
 	static const char *const their_dump[] = { "--perf-prof", NULL };
 	struct node *node;
 	char path[32];
 
-	TRY_ALLOC(target->state = node = calloc(1, sizeof(*node)));
-	target_getenv(target, "PWD", node->first_folder, sizeof(node->first_folder));
+	TRY_ALLOC(process->state = node = calloc(1, sizeof(*node)));
+	runtime_getenv(process, "PWD", node->first_folder, sizeof(node->first_folder));
 	node->owns_jitdump =
-		target_has_only_our_setting(target, "NODE_OPTIONS", OUR_DUMP_OPTION, their_dump);
-	target->owns_perf_map =
-		target_has_only_our_setting(target, "NODE_OPTIONS", OUR_OPTION, their_map) ||
-		has_our_command_line(target);
-	target_perf_map_path(target, path);
-	return target->owns_perf_map ? target_remove_later_if(target, path, is_v8_map) : NULL;
+		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_DUMP_OPTION, their_dump);
+	process->owns_perf_map =
+		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_OPTION, their_map) ||
+		has_our_command_line(process);
+	runtime_perf_map_path(process, path);
+	return process->owns_perf_map ? runtime_remove_later_if(process, path, is_v8_map) : NULL;
 }
 
-static struct error *poll_target(struct target *target)
+static struct error *poll_target(struct runtime_process *process)
 {
-	if (!target_lacks_files(target) || target->owns_perf_map)
+	if (!runtime_lacks_files(process) || process->owns_perf_map)
 		return NULL;
-	if (target->is_launched)
-		return target_notice(
-			target,
+	if (process->is_launched)
+		return runtime_notice(
+			process,
 			"JavaScript and WebAssembly frames have no names; record from a folder "
 			"that it can write to and let NODE_OPTIONS reach it, or run node "
 			"--perf-basic-prof --interpreted-frames-native-stack "
 			"--no-logfile-per-isolate --logfile=/tmp/v8.log");
-	return target_notice(target,
-			     "JavaScript and WebAssembly frames have no names; start it with "
-			     "--perf-basic-prof --interpreted-frames-native-stack, or under "
-			     "'mixprof record --'");
+	return runtime_notice(process,
+			      "JavaScript and WebAssembly frames have no names; start it with "
+			      "--perf-basic-prof --interpreted-frames-native-stack, or under "
+			      "'mixprof record --'");
 }
 
-static struct error *stop(struct target *target)
+static struct error *stop(struct runtime_process *process)
 {
-	const struct node *node = target->state;
+	const struct node *node = process->state;
 
-	if (!target->owns_perf_map && !node->owns_jitdump)
+	if (!process->owns_perf_map && !node->owns_jitdump)
 		return NULL;
-	if (node->owns_jitdump && target->jitdump_path)
-		TRY(target_remove_later(target, target->jitdump_path));
-	if (node->first_folder[0] && strcmp(node->first_folder, target->working_folder ?: "") != 0)
-		TRY(remove_logs(target, node->first_folder));
-	return target->working_folder ? remove_logs(target, target->working_folder) : NULL;
+	if (node->owns_jitdump && process->jitdump_path)
+		TRY(runtime_remove_later(process, process->jitdump_path));
+	if (node->first_folder[0] && strcmp(node->first_folder, process->working_folder ?: "") != 0)
+		TRY(remove_logs(process, node->first_folder));
+	return process->working_folder ? remove_logs(process, process->working_folder) : NULL;
 }
 
-static void close_target(struct target *target)
+static void close_target(struct runtime_process *process)
 {
-	free(target->state);
+	free(process->state);
 }
 
 const struct adapter node_adapter = {

@@ -26,7 +26,7 @@ struct aot_image {
 };
 
 struct mono_attachment {
-	struct target *target;
+	struct runtime_process *process;
 	enum attachment_state state;
 	struct error *failure; /* not yet reported */
 
@@ -110,10 +110,10 @@ bool mono_is_runtime_file(const char *name)
 	return is_mono_program(name);
 }
 
-struct error *mono_attachment_create(struct target *target, struct mono_attachment **out)
+struct error *mono_attachment_create(struct runtime_process *process, struct mono_attachment **out)
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
-	(*out)->target = target;
+	(*out)->process = process;
 	(*out)->remote.fd = -1;
 	return NULL;
 }
@@ -136,7 +136,7 @@ void mono_attachment_destroy(struct mono_attachment *attachment)
 struct error *mono_attachment_observe(struct mono_attachment *attachment,
 				      const struct mapping_info *mapping)
 {
-	struct aot_image image = { *mapping, attachment->target->time };
+	struct aot_image image = { *mapping, attachment->process->time };
 
 	if (!attachment->first_path) {
 		TRY_ALLOC(attachment->first_path = strdup(mapping->path));
@@ -164,7 +164,7 @@ bool mono_attachment_is_embedded(const struct mono_attachment *attachment)
 static bool find_bases(const struct mono_attachment *attachment, uint64_t *runtime,
 		       uint64_t *program)
 {
-	CLEANUP(maps_close) struct maps maps = maps_open(attachment->target->pid);
+	CLEANUP(maps_close) struct maps maps = maps_open(attachment->process->pid);
 	bool is_same = !attachment->first_path;
 
 	for (struct region region; maps_next(&maps, &region);) {
@@ -183,17 +183,17 @@ static bool find_bases(const struct mono_attachment *attachment, uint64_t *runti
 
 static void open_process(struct mono_attachment *attachment)
 {
-	struct target *target = attachment->target;
+	struct runtime_process *process = attachment->process;
 	uint64_t runtime = 0;
 	uint64_t program = 0;
 	char path[32];
 
-	snprintf(path, sizeof(path), "/proc/%d/mem", target->pid);
+	snprintf(path, sizeof(path), "/proc/%d/mem", process->pid);
 	attachment->remote.fd = open(path, O_RDONLY | O_CLOEXEC);
 
 	int code = attachment->remote.fd < 0 ? errno : 0;
 
-	if (!target_is_alive(target) || (!code && !find_bases(attachment, &runtime, &program))) {
+	if (!runtime_is_alive(process) || (!code && !find_bases(attachment, &runtime, &program))) {
 		attachment->state = ATTACHMENT_GONE;
 		return;
 	}
@@ -224,7 +224,7 @@ enum mono_phase mono_attachment_phase(struct mono_attachment *attachment)
 	if (!has_root_domain(attachment) && attachment->state != ATTACHMENT_FAILED)
 		return attachment->state == ATTACHMENT_GONE ? MONO_PHASE_GONE : MONO_PHASE_STARTING;
 
-	CLEANUP(maps_close) struct maps maps = maps_open(attachment->target->pid);
+	CLEANUP(maps_close) struct maps maps = maps_open(attachment->process->pid);
 	bool has_maps = false;
 
 	for (struct region region; maps_next(&maps, &region); has_maps = true) {
@@ -233,31 +233,31 @@ enum mono_phase mono_attachment_phase(struct mono_attachment *attachment)
 	}
 	/* With its memory closed to us, there is no telling how far it has come. */
 	if (attachment->state == ATTACHMENT_FAILED)
-		return attachment->target->is_launched ? MONO_PHASE_GONE : MONO_PHASE_UNHOOKED;
+		return attachment->process->is_launched ? MONO_PHASE_GONE : MONO_PHASE_UNHOOKED;
 	return has_maps ? MONO_PHASE_UNHOOKED : MONO_PHASE_GONE;
 }
 
-static struct error *emit(void *target, const struct event *event)
+static struct error *emit(void *process, const struct event *event)
 {
-	return target_emit(target, event);
+	return runtime_emit(process, event);
 }
 
-static bool has_room(void *target)
+static bool has_room(void *process)
 {
-	return target_has_room(target);
+	return runtime_has_room(process);
 }
 
 static struct error *learn_layout(struct mono_attachment *attachment)
 {
 	struct error *error = mono_layout_find_fields(&attachment->layout, &attachment->remote);
-	const struct target *target = attachment->target;
+	const struct runtime_process *process = attachment->process;
 
 	if (!error)
 		return mono_table_create(&attachment->layout, &attachment->remote,
-					 target->start_time, &attachment->table);
+					 process->start_time, &attachment->table);
 	attachment->layout_deadline = attachment->layout_deadline ?: clock_now() + LAYOUT_PATIENCE;
 	if (clock_now() < attachment->layout_deadline &&
-	    (!target->is_stopping || target->has_exited)) {
+	    (!process->is_stopping || process->has_exited)) {
 		error_destroy(error);
 		return NULL;
 	}
@@ -267,17 +267,17 @@ static struct error *learn_layout(struct mono_attachment *attachment)
 }
 
 /* An AOT image is named after its assembly, but may lie in a cache far from it. */
-static struct error *open_assembly(struct target *target, const char *image_path, int *fd)
+static struct error *open_assembly(struct runtime_process *process, const char *image_path, int *fd)
 {
-	CLEANUP(maps_close) struct maps maps = maps_open(target->pid);
+	CLEANUP(maps_close) struct maps maps = maps_open(process->pid);
 	cleanup_free char *beside = strndup(image_path, strlen(image_path) - strlen(".so"));
 
 	TRY_ALLOC(beside);
 	for (struct region region; maps_next(&maps, &region);) {
 		if (strcmp(text_base_name(region.path), text_base_name(beside)) == 0)
-			return target_open_file(target, region.path, fd);
+			return runtime_open_file(process, region.path, fd);
 	}
-	return target_open_file(target, beside, fd);
+	return runtime_open_file(process, beside, fd);
 }
 
 static struct error *open_image(struct mono_attachment *attachment, const struct aot_image *image)
@@ -285,8 +285,8 @@ static struct error *open_image(struct mono_attachment *attachment, const struct
 	cleanup_close int image_fd = -1;
 	cleanup_close int assembly_fd = -1;
 
-	TRY(target_open_file(attachment->target, image->mapping.path, &image_fd));
-	TRY(open_assembly(attachment->target, image->mapping.path, &assembly_fd));
+	TRY(runtime_open_file(attachment->process, image->mapping.path, &image_fd));
+	TRY(open_assembly(attachment->process, image->mapping.path, &assembly_fd));
 	return mono_aot_create(&image->mapping, image_fd, assembly_fd, &attachment->aot);
 }
 
@@ -297,11 +297,11 @@ static struct error *open_image(struct mono_attachment *attachment, const struct
  */
 static struct error *announce_images(struct mono_attachment *attachment)
 {
-	struct target *target = attachment->target;
+	struct runtime_process *process = attachment->process;
 
-	if (!target->may_attach && !target->is_launched)
+	if (!process->may_attach && !process->is_launched)
 		return NULL;
-	while (target_has_room(target) &&
+	while (runtime_has_room(process) &&
 	       (attachment->aot || attachment->images_read < attachment->images.count)) {
 		struct event event = { .kind = EVENT_CODE_LOAD };
 
@@ -310,7 +310,7 @@ static struct error *announce_images(struct mono_attachment *attachment)
 				attachment, &attachment->images.items[attachment->images_read++]));
 		} else if (mono_aot_next(attachment->aot, &event.code)) {
 			event.time = attachment->images.items[attachment->images_read - 1].time;
-			TRY(target_emit(target, &event));
+			TRY(runtime_emit(process, &event));
 		} else {
 			mono_aot_destroy(take(attachment->aot));
 		}
@@ -320,8 +320,8 @@ static struct error *announce_images(struct mono_attachment *attachment)
 
 struct error *mono_attachment_poll(struct mono_attachment *attachment)
 {
-	struct target *target = attachment->target;
-	struct mono_table_listener listener = { emit, has_room, target };
+	struct runtime_process *process = attachment->process;
+	struct mono_table_listener listener = { emit, has_room, process };
 
 	if (!attachment->table && has_root_domain(attachment))
 		TRY(learn_layout(attachment));
@@ -331,9 +331,9 @@ struct error *mono_attachment_poll(struct mono_attachment *attachment)
 
 	OWNED(error) failure = take(attachment->failure);
 
-	return failure ? target_notice(target,
-				       "its compiled methods go unnamed: %s; start it with the "
-				       "settings that `mixprof env` prints",
-				       failure->message)
+	return failure ? runtime_notice(process,
+					"its compiled methods go unnamed: %s; start it with the "
+					"settings that `mixprof env` prints",
+					failure->message)
 		       : NULL;
 }

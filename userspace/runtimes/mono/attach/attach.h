@@ -16,7 +16,7 @@ enum mono_phase {
 bool mono_is_runtime_file(const char *name);
 
 /* Reads nothing until it is asked for the phase or polled. */
-struct error *mono_attachment_create(struct target *target, struct mono_attachment **out);
+struct error *mono_attachment_create(struct runtime_process *process, struct mono_attachment **out);
 void mono_attachment_destroy(struct mono_attachment *attachment);
 
 /* Takes each executable mapping, from the one that showed the process to be Mono. */
