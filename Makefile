@@ -1,6 +1,6 @@
 # make            build/mixprof and the Mono hook
 # make sanitize   the same, the unit tests and the fuzzers, with ASan and UBSan, in build/sanitize
-# make lint       clang-format and clang-tidy; FILES=... narrows it
+# make lint       the include layers, clang-format and clang-tidy; FILES=... runs the last two on some
 #
 # A folder with rules of its own keeps them in build.mk.
 
@@ -37,7 +37,7 @@ Q := $(if $(V),,@)
 IS_SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
 announce = $(Q)$(if $(V)$(IS_SILENT),,printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D)
 
-.PHONY: all unit-tests sanitize lint format clean
+.PHONY: all unit-tests sanitize lint lint-layers format clean
 .DELETE_ON_ERROR:
 all: $(BUILD)/mixprof
 unit-tests: $(BUILD)/unit-tests
@@ -72,8 +72,11 @@ TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS) -UNDEBUG
 ANALYZER_NODES ?= 30000
 ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
-lint: $(addprefix tidy/,$(filter %.c,$(FILES)))
+lint: $(if $(filter file,$(origin FILES)),lint-layers) $(addprefix tidy/,$(filter %.c,$(FILES)))
 	$(Q)clang-format --dry-run --Werror $(FILES)
+
+lint-layers:
+	$(Q)scripts/check-layers
 
 tidy/%: % | $(GENERATED)
 	$(Q)output=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) $(ANALYZER_FLAGS) 2>&1) || \
