@@ -1,5 +1,6 @@
 # make            build/mixprof and the Mono hook
 # make sanitize   the same, the unit tests and the fuzzers, with ASan and UBSan, in build/sanitize
+# make sanitize-threads   the same as make, with ThreadSanitizer, in build/threads
 # make lint       the include layers, clang-format and clang-tidy; FILES=... runs the last two on some
 #
 # A folder with rules of its own keeps them in build.mk.
@@ -37,7 +38,7 @@ Q := $(if $(V),,@)
 IS_SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
 announce = $(Q)$(if $(V)$(IS_SILENT),,printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D)
 
-.PHONY: all unit-tests sanitize lint lint-layers format clean
+.PHONY: all unit-tests sanitize sanitize-threads lint lint-layers format clean
 .DELETE_ON_ERROR:
 all: $(BUILD)/mixprof
 unit-tests: $(BUILD)/unit-tests
@@ -64,6 +65,10 @@ sanitize:
 	$(Q)$(MAKE) --no-print-directory BUILD=build/sanitize CC=$(CLANG) CFLAGS='-O1 -g' \
 		SANITIZE='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all' \
 		all unit-tests fuzzers
+
+sanitize-threads:
+	$(Q)$(MAKE) --no-print-directory BUILD=build/threads CC=$(CLANG) CFLAGS='-O1 -g' \
+		SANITIZE=-fsanitize=thread all
 
 FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) -name '*.[ch]')
 TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS) -UNDEBUG

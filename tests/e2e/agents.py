@@ -10,7 +10,6 @@ from pathlib import Path
 
 from harness import MIXPROF, background, run, wait_until
 
-IS_THOROUGH = os.environ.get("MIXPROF_THOROUGH") == "1"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

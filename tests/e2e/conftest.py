@@ -1,6 +1,60 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from agents import Cgroup
+from conditions import is_expected_skip, needs
+
+SANITIZER_REPORTS = pytest.StashKey()
+
+
+def pytest_configure(config):
+    """Sends sanitizer reports to files, since a test may ignore both the status and the output."""
+    folder = config.stash[SANITIZER_REPORTS] = Path(tempfile.mkdtemp(prefix="mixprof-reports-"))
+    config.add_cleanup(lambda: shutil.rmtree(folder))
+    # Some tests run mixprof as another user.
+    folder.chmod(0o1733)
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+        # handle_abort turns a failed assert() into a report.
+        os.environ[name] = (f"log_path={folder}/report:handle_abort=1:print_stacktrace=1:"
+                            "allocator_may_return_null=1")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        needs(*mark.args)
+
+
+def fail(report, reason):
+    report.longrepr = f"{report.longreprtext}\n{reason}" if report.failed else reason
+    report.outcome = "failed"
+
+
+def refuse_unexpected_skip(report):
+    if hasattr(report, "wasxfail"):
+        del report.wasxfail
+        fail(report, "xfail hides a failure; fix the test or the program")
+    elif report.skipped and not is_expected_skip(report.longrepr[2]):
+        fail(report, f"{report.longrepr[2]}, which conditions.py does not expect on this machine")
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    refuse_unexpected_skip(report)
+    for path in item.config.stash[SANITIZER_REPORTS].iterdir():
+        if text := path.read_text(errors="backslashreplace"):
+            fail(report, text)
+            # A process that still runs may add to it.
+            os.truncate(path, 0)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    refuse_unexpected_skip((yield).get_result())
 
 
 @pytest.fixture(autouse=True)

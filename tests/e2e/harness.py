@@ -11,7 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
-import pytest
+from conditions import needs
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
@@ -56,10 +56,10 @@ def wait_until(condition, timeout=60):
 
 
 def public_sample(name):
-    folder = os.environ.get("MIXPROF_SAMPLES")
-    if not folder or not (Path(folder) / name).exists():
-        pytest.skip(f"MIXPROF_SAMPLES does not hold {name}")
-    return Path(folder) / name
+    needs("MIXPROF_SAMPLES")
+    path = Path(os.environ["MIXPROF_SAMPLES"]) / name
+    assert path.exists(), f"MIXPROF_SAMPLES does not hold {name}"
+    return path
 
 
 def _built_path(source, recipe, suffix=""):

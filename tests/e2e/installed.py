@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from conditions import needs
 from harness import WORKLOADS, _built_path, run
 
 # Resolved now, because each test gets a HOME of its own.
@@ -16,8 +17,9 @@ DOTNET_VERSIONS = (8, 10)
 
 def _find(name, relative, script="install-runtimes"):
     if not (FOLDER / name / ".installed").exists():
-        complain = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        complain(f"{name} is not installed; run scripts/{script}")
+        if script == "install-runtimes" and os.environ.get("CI") != "true":
+            needs("micromamba")
+        pytest.fail(f"{name} is not installed; run scripts/{script}")
     return FOLDER / name / relative
 
 

@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 
 import installed
-from agents import DIRECT, IS_THOROUGH, agent, fill, recordings, small_disk
+from agents import DIRECT, agent, fill, recordings, small_disk
+from conditions import THOROUGH
 from harness import (MIXPROF, assert_share, background, build_mono, build_native, mixprof,
                      mixprof_stacks, perf_samples, run, summary, wait_until)
 from known_stacks import in_program
@@ -41,6 +42,8 @@ def sample_times(path, pid=None):
             if pid in (None, int(owner))]
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_every_sample_is_in_exactly_one_file_and_each_file_stands_alone(cgroup):
     program = shutil.copy(build_mono("KnownStacks.cs"), ".")
     cgroup.start("mono", program, 600, is_announced=True)
@@ -80,6 +83,8 @@ def test_report_and_diff_choose_windows(cgroup):
     assert re.search(r"-\d\d.* first_leaf", text) and re.search(r"\+\d\d.* second_leaf", text)
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_sigusr2_closes_the_file_and_a_second_agent_is_refused(busy):
     with agent(*busy, "--interval", "1h") as running:
         second = mixprof("agent", "--dir", "out", *busy, check=False)
@@ -176,7 +181,7 @@ def test_a_kill_leaves_readable_files_and_nothing_else(cgroup, command):
     ]
     moments = random.Random(command)
     lags = []
-    for turn in range(25 if IS_THOROUGH else 2):
+    for turn in range(25 if THOROUGH else 2):
         folder = Path(f"out{turn}")
         folder.mkdir()
         flags = (["--dir", folder, "--interval", "700ms", "--max-cpu", 100] if command == "agent"
@@ -273,6 +278,8 @@ def test_prometheus_scrapes_the_metrics(busy):
             input=DIRECT.open(running.url()).read().decode())
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_bad_clients_do_not_hold_up_the_metrics(busy):
     with agent(*busy) as running:
         url = urllib.parse.urlsplit(running.url())

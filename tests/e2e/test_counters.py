@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from conditions import needs
 from harness import mixprof, mixprof_stacks, run, summary
 from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
                       kernel_share, mono_command, run_steps, sqlite_command, with_pmus)
@@ -59,10 +60,6 @@ def pmu_steps(is_emulated):
     return steps
 
 
-def host_opens(event):
-    return "<not " not in run("perf", "stat", "-e", event, "true", check=False).stderr
-
-
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory):
     """Its CPU signs return addresses, and takes two cycles for each instruction."""
@@ -72,8 +69,7 @@ def emulated(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    if not host_opens("cycles"):
-        pytest.skip("this host has no PMU")
+    needs("a PMU")
     return run_steps(tmp_path_factory.mktemp(HOST), pmu_steps(False))
 
 
@@ -204,8 +200,7 @@ def test_a_counter_that_the_cpu_lacks_fails_clearly(emulated):
 
 
 def test_cache_misses_fall_on_the_code_that_misses(real):
-    if not host_opens("cache-misses"):
-        pytest.skip("this host's PMU does not count cache misses")
+    needs("a counter of cache misses")
     misses = by_function(real["misses"].data, "-e", "cache-misses")
     assert misses["chase"] > 1_000_000 and misses["one_part"] < misses["chase"] / 20
 
@@ -239,8 +234,10 @@ def test_a_neighbours_faults_do_not_leak_into_a_group(software, unwind):
 @pytest.mark.parametrize("unwind", ["bpf", "copy"])
 def test_the_totals_include_processes_too_short_to_be_sampled(software, unwind):
     step = software[f"short_{unwind}"]
-    if "does not follow new threads" in step.stderr:
-        pytest.skip("this kernel's groups are not inherited")
+    if unwind == "copy":
+        # Before that, the kernel refuses to inherit a group whose samples read its counts.
+        needs("Linux 6.12")
+    assert "does not follow new threads" not in step.stderr
     theirs = run("perf", "stat", "-x", " ", "-e", "page-faults", "sh", "-c",
                  'for i in $(seq 100); do "$0" faults 0; done', step.base.parent / "bin/counted")
     ours = re.search(r"(\d+) page-faults\n", step.stderr)[1]
@@ -266,8 +263,7 @@ def test_several_events_are_sampled_apart_with_data_addresses(software):
 
 
 def test_without_a_pmu_only_the_default_event_falls_back(software):
-    if host_opens("cycles"):
-        pytest.skip("this host has a PMU")
+    needs("a machine without a PMU")
     assert summary(software["default"].data)["events"][0]["name"] == "cpu-clock"
     assert re.search("no cycle counter.*cpu-clock", software["default"].stderr)
     step = software["absent"]

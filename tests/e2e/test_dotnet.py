@@ -15,6 +15,7 @@ import pytest
 import attaching
 import installed
 from attaching import attach, only_child
+from conditions import THOROUGH
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views, mixprof,
                      mixprof_stacks, run, summary, wait_until)
 from known_stacks import DOTNET, assert_known_stacks, in_program
@@ -100,6 +101,8 @@ def test_known_stacks_when_attached(version):
         assert_known_stacks(stacks, DOTNET, 0.97)
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_children_are_named_even_without_the_environment():
     child = " ".join(map(str, [*known_stacks(10), 0.5]))
     mixprof("record", "--", "sh", "-c", f"{child} plain; env -i {child} virtuals")
@@ -160,7 +163,7 @@ def test_attaching_again_and_again_harms_nothing(version):
     calls = collections.Counter()
     rounds = [(0, "mixed"), (0.04, "collectible"), (0.01, "collectible"), (0.02, "mixed"),
               (0.08, "mixed")]
-    for delay, mode in rounds if os.environ.get("MIXPROF_THOROUGH") else rounds[:2]:
+    for delay, mode in rounds if THOROUGH else rounds[:2]:
         with background(*churn(version), mode, 0, stdin=subprocess.PIPE, text=True,
                         stdout=subprocess.PIPE) as process, contextlib.ExitStack() as recorders:
             time.sleep(delay)
@@ -186,6 +189,8 @@ def test_a_process_that_keeps_unloading_assemblies_is_not_asked_for_a_rundown():
     assert ("keeps unloading" in log) != any("Churn:Main (string[])" in stack for stack in stacks)
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_a_container_with_its_own_pids_tmp_and_clock():
     inside = attaching.private_tmp() + ' && TMPDIR= exec "$@"'
     with running("unshare", "--pid", "--mount-proc", "--kill-child", "--time", "--monotonic", 9000,
@@ -272,6 +277,8 @@ def test_the_command_and_later_children_outlive_a_killed_recorder():
 
 
 @versions
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_collections_and_loads_match_the_runtimes_own_account(version):
     output = mixprof("record", "--nettrace", "kept.nettrace", "--",
                      *installed.build_dotnet("ClrEvents.cs", version)).stdout

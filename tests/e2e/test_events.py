@@ -8,10 +8,10 @@ import struct
 
 import pytest
 
+from conditions import THOROUGH
 from harness import MIXPROF, mixprof, run
 from machines import with_pmus
 
-THOROUGH = os.environ.get("MIXPROF_THOROUGH") == "1"
 COMPARED = ("type", "config", "config1", "config2", "exclude_user", "exclude_kernel", "exclude_hv",
             "exclude_idle", "exclude_host", "precise_ip", "pinned")
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from browser import CONTROL, SHIFT, chromium
+from conditions import THOROUGH
 from harness import ROOT, build_mono, mixprof, public_sample, run, summary
 from made_up import Recording, large_page
 
@@ -326,7 +327,7 @@ def test_blocked_time_offers_three_clocks(browser):
 def test_public_recordings_open_with_all_their_samples(browser):
     paths = sorted(public_sample("perfdata").glob("*.data*"))
     assert paths
-    for path in paths if os.environ.get("MIXPROF_THOROUGH") else paths[::8]:
+    for path in paths if THOROUGH else paths[::8]:
         show(browser, path)
         expected = summary(path, "--weight", "samples")["columns"][0]["total"]
         assert browser.text("#selection").startswith(f"{expected:,} sample"), path

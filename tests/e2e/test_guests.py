@@ -3,10 +3,10 @@
 import collections
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
+from conditions import needs
 from harness import mixprof, mixprof_stacks, run, summary
 from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
                       kernel_share, mono_command, run_steps, sqlite_command)
@@ -245,8 +245,7 @@ def test_a_full_disk_is_an_error_and_leaves_a_readable_file(machine):
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
-        pytest.skip("this host lets no ordinary user sample")
+    needs("perf_event_paranoid below 3")
     return run_steps(tmp_path_factory.mktemp("host"), {
         "user": f"record_with -all {mono_command(2)}",
         "file_capabilities": f"""mkdir -m 700 $SCRATCH/own && cp $bin/mixprof $SCRATCH/own
@@ -265,5 +264,8 @@ def test_an_ordinary_user_gets_mono_stacks(host):
 def test_file_capabilities_reach_another_users_mono(host):
     assert_mono_stacks(host["file_capabilities"].data)
     assert kernel_share(host["file_capabilities"]) > 0
-    if int(Path("/proc/sys/kernel/kptr_restrict").read_text()) < 2:
-        assert any("ksys_read" in stack for stack in mixprof_stacks(host["file_capabilities"].data))
+
+
+@pytest.mark.needs("kptr_restrict below 2")
+def test_file_capabilities_give_the_kernels_names(host):
+    assert any("ksys_read" in stack for stack in mixprof_stacks(host["file_capabilities"].data))

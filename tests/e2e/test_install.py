@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from conditions import needs
 from harness import (BUILD, ROOT, assert_share, build_mono, build_native, mixprof,
                      mixprof_stacks, parse_folded, run, summary)
 
@@ -17,8 +18,7 @@ def prefix(tmp_path_factory):
     """An installation from a clone that no longer exists."""
     folder = tmp_path_factory.mktemp("install")
     clone, prefix = folder / "clone", folder / "a prefix"
-    if not (ROOT / ".git").exists():
-        pytest.skip("this tree is not a git checkout")
+    needs("a git checkout")
     run("git", "-c", "safe.directory=*", "clone", "-q", ROOT.as_uri(), clone)
     run("make", "-s", f"-j{os.cpu_count()}", "install", "CFLAGS=-O0", f"PREFIX={prefix}",
         cwd=clone, timeout=900)

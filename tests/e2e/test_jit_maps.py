@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from attaching import attach
+from conditions import needs
 from harness import (MIXPROF, assert_share, background, both_views, build_native, mixprof,
                      mixprof_stacks, public_sample, run, summary)
 
@@ -64,6 +65,7 @@ def test_code_in_a_memfd_is_named(announce):
     assert_named(run_a="alpha")
 
 
+@pytest.mark.sanitized
 def test_a_jitdump_gives_each_owner_of_an_address_its_samples():
     turns = ["load", 0, "alpha", "a", 0, 10, "load", 0, "beta", "b", 0, 10] * 12
     record("dump", 1, "marked", *turns)
@@ -109,6 +111,7 @@ def test_a_small_entry_inside_a_large_one_wins(lines, is_late):
     (2, "marked", [], "has version 2"),
     (1, "unmarked", [], "no marker mapping"),
 ])
+@pytest.mark.sanitized
 def test_a_flawed_jitdump_is_used_and_then_the_map(version, kind, end, warning):
     log = record("dump", version, kind, "load", 0, "alpha", *end, "map", "@1 20 beta\n",
                  "a", 0, 300, "b", 1, 100, setup="cd /tmp &&")
@@ -129,8 +132,7 @@ def test_a_jitdump_on_another_clock_still_names_code():
 
 
 def test_a_jitdump_from_a_time_namespace_keeps_its_times():
-    if not os.path.exists("/proc/self/ns/time"):
-        pytest.skip("the kernel has no time namespaces")
+    needs("time namespaces")
     turns = ["load", 0, "alpha", "a", 0, 20, "load", 0, "beta", "b", 0, 20] * 10
     record("dump", 1, "marked", *turns, unshare=("-mfT", "--monotonic", "86400"))
     assert_named(0.99, run_a="alpha", run_b="beta")
@@ -184,6 +186,7 @@ def test_any_name_is_one_frame_of_text():
     assert json.dumps(name, ensure_ascii=False) in json.dumps(summary(), ensure_ascii=False)
 
 
+@pytest.mark.sanitized
 def test_containers_with_the_same_pid_get_their_own_names():
     one, two = (shlex.join(map(str, isolated("map", f"@0 20 {name}\n", caller, 0, 400,
                                              unshare=("-mpf", "--mount-proc"))))
@@ -206,9 +209,8 @@ def test_mixprof_works_inside_a_container():
 @contextlib.contextmanager
 def container_cgroup(container):
     """A cgroup named as systemd names Docker's."""
+    needs("writable cgroups")
     mounts = re.findall(r"^\S+ (\S+) cgroup2 ", Path("/proc/mounts").read_text(), re.M)
-    if not mounts or not os.access(mounts[0], os.W_OK):
-        pytest.skip("no cgroup v2 hierarchy can be written to")
     folder = Path(mounts[0]) / f"docker-{container}.scope"
     folder.mkdir()
     try:
@@ -245,6 +247,7 @@ EVERYTHING = "echo 1000 7fffffffe000 secret"
     (f"{EVERYTHING} >$MAP && chown 12345 $MAP", "another user"),
     (f"{EVERYTHING} >$MAP && touch -d '1 minute ago' $MAP", "earlier owner of the pid"),
 ])
+@pytest.mark.sanitized
 def test_an_unsound_map_is_refused_with_a_warning(setup, warning):
     log = record("a", 0, 300, setup=f"MAP=/tmp/perf-$$.map; {setup} &&")
     assert warning in log

@@ -62,16 +62,16 @@ def test_a_file_past_a_limit_is_refused(start, message):
     assert message in result.stderr and result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("start, message", [
-    (lambda: pipe(sample([1], depth=1 << 40)), "damaged at offset 88"),
-    (lambda: pipe(record(COMPRESSED, b"\x28\xb5\x2f\xfd\0\xa0\0\0")), "too much memory"),
-    (nettrace_with_huge_block, "a block"),
+@pytest.mark.parametrize("start, status, message", [
+    (lambda: pipe(sample([1], depth=1 << 40)), 0, "damaged at offset 88"),
+    (lambda: pipe(record(COMPRESSED, b"\x28\xb5\x2f\xfd\0\xa0\0\0")), 0, "too much memory"),
+    (nettrace_with_huge_block, 0, "a block"),
 ], ids=["depth", "zstd-window", "nettrace-block"])
-def test_a_record_past_a_limit_is_named(start, message):
+def test_a_record_past_a_limit_is_named(start, status, message):
     Path("perf.data").write_bytes(start())
     os.truncate("perf.data", 4 << 30)
     result = capped("report")
-    assert result.returncode in (0, 1) and message in result.stderr.splitlines()[0]
+    assert result.returncode == status and message in result.stderr.splitlines()[0]
 
 
 @pytest.mark.parametrize("name, start, message", [

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from conditions import THOROUGH
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views,
                      build_mono, mixprof, mixprof_stacks, perf_samples, run, summary, wait_until)
 from known_stacks import MONO, SCENARIOS, assert_known_stacks, program_method
 from mono_files import HOOK, hook_environment, large_source, mono_command, only, read_loads
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-THOROUGH = os.environ.get("MIXPROF_THOROUGH") == "1"
 FAST = ("-F", "3999")
 SPIN = "Known.Work:Spin (int)"
 NO_HOOK = re.compile("Mono (runs without|did not load) the hook")
@@ -104,6 +104,7 @@ def test_reused_addresses_get_the_name_of_their_time(mode, unwind):
 
 
 @pytest.mark.parametrize("version", ["6.8", "host"])
+@pytest.mark.sanitized
 def test_a_report_has_the_runtimes_own_counts(version):
     output = record("--", *mono_command(version), build_mono("RuntimeEvents.cs")).stdout
     runtime = summary()["runtime"]
@@ -201,6 +202,7 @@ def test_a_service_with_the_hook_is_named_late_and_across_new_files():
 
 
 @pytest.mark.parametrize("version", ["6.8", "6.12", "host"])
+@pytest.mark.sanitized
 def test_attaching_gives_the_names_and_shares_of_launching(version):
     scenarios = [name for name in SCENARIOS if name != "Threads"]
     command = [*mono_command(version), build_mono("KnownStacks.cs")]

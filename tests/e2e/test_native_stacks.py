@@ -150,6 +150,7 @@ def test_a_copy_that_cannot_cross_them_says_so():
 
 
 @both_unwinders
+@pytest.mark.sanitized
 def test_exceptions_have_whole_stacks(unwind):
     # The last instructions of a throw run on the stack of the frame that catches.
     for stacks in record(unwind, build_native("templates.cpp", compiler="g++"), "throw"):

@@ -148,13 +148,20 @@ def kernel_leaves(*flags):
     return collections.Counter(re.findall(r"^ *ffff\w{12} (.*)", script, re.M))
 
 
-@pytest.mark.parametrize("flags", [["-z"], ["-B"]], ids=" ".join)
-def test_a_recording_with_no_build_ids_has_the_kernels_names(flags):
-    perf_record(*flags, "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000")
+IN_THE_KERNEL = ("dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000")
+
+
+@pytest.mark.parametrize("flag", ["-z", "-B"])
+def test_a_recording_with_no_build_ids_has_the_kernels_names(flag):
+    perf_record(flag, "--", *IN_THE_KERNEL)
     named = kernel_leaves()
     assert named and named["[unknown]"] <= named.total() / 10
-    if "-z" in flags:
-        return
+
+
+def test_a_recording_of_another_kernel_is_named_only_by_its_own_symbols():
+    perf_record("-B", "--", *IN_THE_KERNEL)
+    named = kernel_leaves()
+    assert set(named) - {"[unknown]"}
     # A mapping of another length is of another kernel, whose symbols the user must bring.
     data = bytearray(Path("perf.data").read_bytes())
     data[data.index(b"[kernel.kallsyms]_") - 16] ^= 8
@@ -229,6 +236,8 @@ def test_perf_annotates_a_native_function():
 
 
 @pytest.mark.parametrize("flags", [[], ["-z"]], ids=["plain", "zstd"])
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_pipe_mode_reaches_perf_as_it_is_written(flags):
     script = '"$@" | tee piped.data | perf %s -i -' % " ".join(PERF_SCRIPT)
     result = run("bash", "-o", "pipefail", "-c", script, "-", MIXPROF, "record", "-e", "cpu-clock",

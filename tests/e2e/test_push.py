@@ -53,6 +53,8 @@ def pushed_stacks(server):
     return stacks
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_the_server_gets_what_the_files_hold_labelled_by_origin(cgroup, server):
     in_pod, in_docker = "a1" * 32, "b2" * 32
     Path("logs").mkdir()
@@ -130,6 +132,8 @@ def test_a_server_that_finds_everything_too_large_gets_few_requests(server):
     assert 1 < len(server.requests) <= 12 and not spooled() and "status 413" in result.stderr
 
 
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_pushes_catch_up_after_an_outage_and_a_restart(busy):
     server = pyroscope.Server()
     with agent(*busy, "--push", server.url) as first:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from conditions import needs
 from harness import (BUILD, MIXPROF, background, build_mono, build_native, mixprof, perf_samples,
                      run, summary, wait_until)
 
@@ -74,8 +75,7 @@ def test_a_missing_command_leaves_the_old_recording():
 
 
 def test_missing_privileges_name_the_setting(public_folder):
-    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) <= 0:
-        pytest.skip("anyone may sample this whole machine")
+    needs("perf_event_paranoid above 0")
     result = run(*AS_NOBODY, "./mixprof", "record", "-a", "touch", "ran", cwd=public_folder,
                  check=False)
     assert result.returncode == 1
@@ -91,6 +91,8 @@ def test_an_old_recording_is_kept_and_the_new_one_is_private():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_a_signal_finishes_the_file_and_spares_the_target(number):
     with background(build_native("sampled.c"), "burn", 60) as target, \
             background(MIXPROF, "record", "-p", target.pid) as recorder:

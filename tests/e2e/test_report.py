@@ -102,6 +102,7 @@ def on_terminal(*arguments, columns, **environment):
 
 
 @pytest.mark.parametrize("event", ["cpu-clock", "page-faults"])
+@pytest.mark.sanitized
 def test_functions_agree_with_perf_report(by_perf, event):
     text = run("perf", "report", "-i", by_perf, "--stdio", "--no-children", "-g", "none",
                "-F", "sample,period,sym").stdout
@@ -222,6 +223,7 @@ def test_trees_show_callers_and_callees(tree):
     assert names("-g", "callee")[0] == "spin"
 
 
+@pytest.mark.sanitized
 def test_lines_and_inlines_agree_with_addr2line(tree):
     assert_share(mixprof_stacks(tree, "--inline"), lambda stack: stack[-2:] == ("spin", "step"),
                  0.95, among=lambda stack: stack[-1] in ("spin", "step"), minimum=20)
@@ -235,6 +237,7 @@ def test_lines_and_inlines_agree_with_addr2line(tree):
     assert re.fullmatch(r"report_tree\.c:\d+", rows(report(tree, "--lines"))[0][1])
 
 
+@pytest.mark.sanitized
 def test_pprof_has_the_same_totals(by_perf, tree):
     report(by_perf, "-o", "two.pb.gz")
     clock, faults = summary(by_perf)["events"]
@@ -268,6 +271,7 @@ def test_speedscope_has_the_same_stacks(tree):
     ("report", "-t", ","), ("script", "--header"), ("report", "--format", "speedscope"),
     ("diff", "--since", "1d"),
 ], ids=" ".join)
+@pytest.mark.sanitized
 def test_hostile_names_stay_text(hostile, arguments):
     result = mixprof(*arguments, "-i", hostile, text=False)
     assert not re.search(r"[\x00-\x08\x0b-\x1f]", (result.stdout + result.stderr).decode())
@@ -348,6 +352,7 @@ def test_bad_flags_get_one_line(flags):
     assert result.returncode == 2 and len(result.stderr.splitlines()) == 1 and not result.stdout
 
 
+@pytest.mark.sanitized
 def test_diff_gives_absolute_and_normalised_changes(tree, slower_tree):
     changes = json.loads(mixprof("diff", tree, slower_tree, "--format", "json").stdout)
     light = next(row["total"] for row in changes["rows"] if row["name"] == "light")

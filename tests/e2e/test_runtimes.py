@@ -110,6 +110,7 @@ def test_launched_java_keeps_the_users_options_and_leaves_nothing(monkeypatch):
     assert not perf_map().exists()
 
 
+@pytest.mark.sanitized
 def test_a_running_jvm_is_asked_for_its_map():
     with running("java", "-XX:+PreserveFramePointer", *java_program(), 60000) as process:
         attach(process)
@@ -195,6 +196,7 @@ def test_a_running_node_with_no_flags_gets_the_flag_named():
 
 
 @pytest.mark.parametrize("how", [(), ("fork",)])
+@pytest.mark.sanitized
 def test_launched_python_names_its_functions_and_leaves_nothing(how):
     mixprof(*RECORD, "--", installed.python_313(), PYTHON_SCRIPT, 700, *how)
     assert_python_is_named()

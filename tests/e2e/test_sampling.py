@@ -39,6 +39,7 @@ def test_processes_shorter_than_a_period_get_their_share(sampled):
         assert_share(stacks, is_whole_burn, 0.99, among=lambda stack: "burn" in stack, minimum=500)
 
 
+@pytest.mark.sanitized
 def test_kernel_frames_sit_on_the_whole_user_stack():
     with background("dd", "if=/dev/zero", "of=/dev/null", "bs=1M") as dd:
         mixprof("record", "-a", "--unwind", "bpf", "--duration", "1")
@@ -111,6 +112,8 @@ def test_a_running_process_is_sampled_alone_until_it_exits(sampled, back_end):
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.sanitized
+@pytest.mark.threads
 def test_every_thread_of_a_command_is_sampled(sampled, back_end):
     mixprof("record", "--unwind", back_end, "--", sampled, "threads", 0.2)
     counts = collections.Counter(sample.comm for sample in perf_samples())
@@ -186,6 +189,7 @@ def test_frame_pointer_stacks_say_where_they_stop():
     ("c", ("waiter", "take_a_nap", "wait_for_lock")),
     ("c#", ("Blocking:Waiter ()", "Blocking:TakeANap ()", "Blocking:WaitForLock ()")),
 ])
+@pytest.mark.sanitized
 def test_blocked_time_lands_under_the_right_stacks(sampled, language, names):
     command = [sampled, "block"] if language == "c" else ["mono", build_mono("Blocking.cs")]
     result = mixprof("record", "--off-cpu", "--", *command)

@@ -129,6 +129,7 @@ def test_names_are_those_of_addr2line(link):
 
 @pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build-id", "checksum"])
 @pytest.mark.parametrize("folder", [".", ".debug"])
+@pytest.mark.sanitized
 def test_a_debuglink_leads_to_the_names(folder, flags):
     program, debug = split(versioned("first", *flags))
     run("objcopy", f"--add-gnu-debuglink={install(debug, f'{folder}/program.debug')}", program)
@@ -218,6 +219,7 @@ def test_a_program_that_is_rebuilt_and_run_again_gets_no_wrong_names(flags):
 
 @pytest.mark.parametrize("unwind", ["bpf", "copy"])
 @pytest.mark.parametrize("how", ["dlclose", "exec", "pid"])
+@pytest.mark.sanitized
 def test_a_reused_address_is_named_by_what_was_there(how, unwind):
     libraries = [versioned(version, "-shared", "-fPIC") for version in ("first", "second")]
     turns = mixprof(*RECORD, "--unwind", unwind, "--", build_native("address_reuse.c"), how, 20,
@@ -265,7 +267,6 @@ def test_the_kernel_has_the_names_that_perf_finds():
     assert_share(mixprof_stacks(), lambda stack: "vfs_read" in stack, 0.5)
 
 
-@pytest.mark.skipif(not os.environ.get("MIXPROF_THOROUGH"), reason="boots an emulated guest")
 def test_kernel_modules_have_names(tmp_path):
     # The guest reaches this folder through the 9p modules.
     run(ROOT / "scripts/vm-run", "amd64", tmp_path, "sh", "-ec", f"""

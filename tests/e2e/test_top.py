@@ -198,6 +198,7 @@ def test_a_terminal_that_cannot_do_it_gets_plain_tables(name):
         assert b"Function" in top.output
 
 
+@pytest.mark.sanitized
 def test_a_pipe_gets_plain_tables_until_its_reader_leaves():
     with background(*TOP, "-E", "2", "--", build_native("steady.c"), text=True,
                     stdout=subprocess.PIPE, stderr=subprocess.PIPE) as top:

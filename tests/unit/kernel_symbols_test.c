@@ -143,10 +143,9 @@ TEST(the_running_kernel_is_named_or_else_is_one_hidden_module)
 	struct frame frame = frame_at(symbolizer, KERNEL_PID, 1, address ? address + 4 : TEXT);
 
 	REQUIRE(frame.module && frame.module->kind == MODULE_KERNEL);
-	if (!address) {
+	if (!address)
 		CU_ASSERT(!frame.symbol && frame.module->unnamed_cause == UNNAMED_KERNEL_HIDDEN);
-		return;
-	}
+	SKIP_UNLESS(SEES_KERNEL_ADDRESSES);
 	ASSERT_NAME(address + 4, "schedule");
 	ASSERT_NAME(running_address(" T vfs_read\n"), "vfs_read");
 	CU_ASSERT_EQUAL(frame.mapping->start,

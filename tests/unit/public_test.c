@@ -62,13 +62,9 @@ TEST(a_session_on_its_own_process_ends_when_the_callback_has_enough)
 	struct mixprof_callbacks callbacks = { sizeof(callbacks), &calls, count_to_three, NULL };
 	struct mixprof_summary summary = { .size = sizeof(summary) };
 	struct mixprof_session *session;
-	struct error *error = internal(mixprof_session_open(&options, &callbacks, &session));
 
-	if (error && geteuid() != 0) {
-		ASSERT_FAILS(error, "perf_event_paranoid");
-		return;
-	}
-	REQUIRE_OK(error);
+	SKIP_UNLESS(MAY_SAMPLE);
+	REQUIRE_OK(internal(mixprof_session_open(&options, &callbacks, &session)));
 	for (int round = 0; round < 1000 && !mixprof_session_is_over(session); round++) {
 		uint64_t until = clock_read(CLOCK_THREAD_CPUTIME_ID) + 5 * MILLISECOND;
 

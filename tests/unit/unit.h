@@ -1,6 +1,6 @@
 /*
  * CUnit tests that register themselves. A file is a suite: build/unit-tests [SUITE...]
- * runs some.
+ * runs some. A test that asserts nothing fails, unless it has called SKIP_UNLESS.
  */
 #pragma once
 
@@ -8,6 +8,15 @@
 
 #include "common/error.h"
 
+/* The only reasons for which a test may be skipped. main.c decides each without asking mixprof. */
+enum unit_condition {
+	ON_X86_64,
+	MAY_SAMPLE,
+	SEES_KERNEL_ADDRESSES,
+};
+
+/* Counts the running test as skipped if the condition does not hold. */
+bool unit_skips(enum unit_condition condition);
 void unit_register(const char *file, const char *name, void (*run)(void));
 /* Records an assertion that `error` is NULL, or that its message holds `expected`. Consumes it. */
 bool unit_check_error(struct error *error, const char *expected, const char *file, int line);
@@ -19,6 +28,12 @@ bool unit_check_error(struct error *error, const char *expected, const char *fil
 		unit_register(__FILE__, #name, name);                                              \
 	}                                                                                          \
 	static void name(void)
+
+#define SKIP_UNLESS(condition)                                                                     \
+	do {                                                                                       \
+		if (unit_skips(condition))                                                         \
+			return;                                                                    \
+	} while (0)
 
 /* Unlike CUnit's fatal assertions these return, so cleanup attributes still run. */
 #define REQUIRE(condition)                                                                         \

@@ -31,8 +31,9 @@ static void check(const struct architecture *architecture, enum code_shape shape
 {
 	CLEANUP(buffer_deinit) struct buffer code = {};
 
-	if (!architecture->decode)
-		return;
+	if (architecture == &x86_64_architecture)
+		SKIP_UNLESS(ON_X86_64);
+	REQUIRE(architecture->decode);
 	for (size_t i = 0; i < count; i++) {
 		for (const char *hex = lines[i].hex; *hex; hex += 2)
 			buffer_u8(&code, strtoul((char[]){ hex[0], hex[1], 0 }, NULL, 16));
