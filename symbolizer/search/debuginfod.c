@@ -1,8 +1,9 @@
 #include "symbolizer/search/debuginfod.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <string.h>
+
+#include "common/dynamic_library.h"
 
 static void start(struct debuginfod *debuginfod, const struct logger *logger)
 {
@@ -11,20 +12,19 @@ static void start(struct debuginfod *debuginfod, const struct logger *logger)
 	debuginfod->is_started = true;
 	if (!urls || !urls[strspn(urls, " ")])
 		return;
-	/* Never unloaded: libcurl and its TLS libraries do not survive that. */
-	void *library = dlopen("libdebuginfod.so.1", RTLD_LAZY | RTLD_LOCAL);
+	void *(*begin)(void);
+	const struct dynamic_symbol symbols[] = {
+		{ "debuginfod_begin", &begin },
+		{ "debuginfod_end", &debuginfod->end },
+		{ "debuginfod_find_executable", &debuginfod->find[DEBUGINFOD_EXECUTABLE] },
+		{ "debuginfod_find_debuginfo", &debuginfod->find[DEBUGINFOD_DEBUG_FILE] },
+		{},
+	};
+	struct error *error = dynamic_library_load("libdebuginfod.so.1", "libdebuginfod1", symbols);
 
-	if (!library) {
-		log_warning(logger, "ignoring DEBUGINFOD_URLS: %s; install libdebuginfod1",
-			    dlerror());
-		return;
-	}
-	void *(*begin)(void) = dlsym(library, "debuginfod_begin");
-
-	debuginfod->end = dlsym(library, "debuginfod_end");
-	debuginfod->find[DEBUGINFOD_EXECUTABLE] = dlsym(library, "debuginfod_find_executable");
-	debuginfod->find[DEBUGINFOD_DEBUG_FILE] = dlsym(library, "debuginfod_find_debuginfo");
-	if (begin && debuginfod->end && debuginfod->find[0] && debuginfod->find[1])
+	if (error)
+		log_error(logger, error_wrap(error, "ignoring DEBUGINFOD_URLS"));
+	else
 		debuginfod->client = begin();
 }
 

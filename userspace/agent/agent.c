@@ -65,16 +65,14 @@ static struct error *create_sinks(struct agent *agent)
 struct error *agent_create(const struct agent_options *options,
 			   const struct session_options *session_options, struct agent **out)
 {
-	static const struct sink_operations operations = { .consume = observe };
 	OWNED(agent) agent = calloc(1, sizeof(*agent));
 
 	TRY_ALLOC(agent);
-	agent->sink.operations = &operations;
+	agent->sink = SINK(NULL, .consume = observe);
 	agent->options = *options;
 	agent->logger = session_options->sampler.logger;
 	metrics_set(&agent->metrics, METRIC_START_TIME, clock_read(CLOCK_REALTIME));
 	TRY(folder_init(&agent->folder, options->folder));
-	/* It may fork a command, which must come before there are threads. */
 	TRY(create_session(agent, *session_options));
 	if (options->listen_address)
 		TRY(metrics_server_create(options->listen_address, &agent->metrics,

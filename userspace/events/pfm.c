@@ -1,14 +1,12 @@
 #include "events/pfm.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <perfmon/pfmlib_perf_event.h>
 #include <string.h>
 
-#define LIBRARY "libpfm.so.4"
+#include "common/dynamic_library.h"
 
 struct libpfm {
-	void *handle;
 	typeof(pfm_initialize) *initialize;
 	typeof(pfm_strerror) *strerror;
 	typeof(pfm_get_pmu_info) *get_pmu_info;
@@ -18,21 +16,24 @@ struct libpfm {
 	typeof(pfm_get_os_event_encoding) *get_os_event_encoding;
 };
 
-#define BIND(library, function) ((library)->function = dlsym((library)->handle, "pfm_" #function))
-
 struct error *libpfm_create(struct libpfm **out)
 {
 	OWNED(libpfm) library = calloc(1, sizeof(*library));
 
 	TRY_ALLOC(library);
-	/* It stays mapped, so that it detects the CPU only once. */
-	library->handle = dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE);
-	if (!library->handle || !BIND(library, initialize) || !BIND(library, strerror) ||
-	    !BIND(library, get_pmu_info) || !BIND(library, get_event_next) ||
-	    !BIND(library, get_event_info) || !BIND(library, get_event_attr_info) ||
-	    !BIND(library, get_os_event_encoding))
-		return error_create("the CPU maker's event names need " LIBRARY
-				    "; install the package libpfm4");
+#define ROW(name) DYNAMIC_SYMBOL(library, "pfm_", name)
+	const struct dynamic_symbol symbols[] = { ROW(initialize),
+						  ROW(strerror),
+						  ROW(get_pmu_info),
+						  ROW(get_event_next),
+						  ROW(get_event_info),
+						  ROW(get_event_attr_info),
+						  ROW(get_os_event_encoding),
+						  {} };
+	struct error *error = dynamic_library_load("libpfm.so.4", "libpfm4", symbols);
+
+	if (error)
+		return error_wrap(error, "the CPU maker's event names need libpfm4");
 	int status = library->initialize();
 
 	if (status != PFM_SUCCESS)
@@ -43,8 +44,6 @@ struct error *libpfm_create(struct libpfm **out)
 
 void libpfm_destroy(struct libpfm *library)
 {
-	if (library && library->handle)
-		dlclose(library->handle);
 	free(library);
 }
 

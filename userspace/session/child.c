@@ -116,6 +116,10 @@ static void leave_terminal(void)
 	}
 }
 
+/*
+ * Other threads may have been running at the fork: the .NET port's, or those of a program that
+ * links the library. So nothing here may allocate or take a lock.
+ */
 __attribute__((noreturn)) static void run_child(const struct child_options *options, int socket)
 {
 	char go;

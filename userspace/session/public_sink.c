@@ -79,13 +79,8 @@ static struct error *public_consume(struct sink *base, struct event *event)
 
 void public_sink_init(struct public_sink *sink, const struct mixprof_callbacks *callbacks)
 {
-	static const struct sink_operations operations = {
-		.begin = public_begin,
-		.consume = public_consume,
-	};
-
 	*sink = (struct public_sink){
-		.sink.operations = &operations,
+		.sink = SINK(NULL, .begin = public_begin, .consume = public_consume),
 		.logger = { pass_warning, &sink->callbacks },
 		.callbacks = *callbacks,
 	};

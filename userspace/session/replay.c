@@ -4,10 +4,8 @@
 #include <string.h>
 
 #include "formats/reader.h"
-#include "pipeline/namer.h"
-#include "pipeline/tracker.h"
+#include "pipeline/pipeline.h"
 #include "runtimes/stage/runtimes.h"
-#include "unwind/unwinder.h"
 
 struct replay {
 	const struct replay_options *options;
@@ -16,20 +14,23 @@ struct replay {
 	struct symbolizer *symbolizer;
 };
 
-/* The first stage. Only by begin() does a reader know whether its file needs maps and dumps. */
-struct entrance {
+/*
+ * The first stage. It puts the runtimes stage next if the file needs perf maps and jitdumps, which
+ * a reader knows only once it calls begin().
+ */
+struct router {
 	struct sink sink;
 	const struct reader_input *input;
 	struct sink *runtimes;
 };
 
-static struct error *entrance_begin(struct sink *sink, const struct stream_info *info)
+static struct error *choose_route(struct sink *sink, const struct stream_info *info)
 {
-	struct entrance *entrance = container_of(sink, struct entrance, sink);
+	struct router *router = container_of(sink, struct router, sink);
 
 	(void)info;
-	if (!entrance->input->has_own_names)
-		sink->next = entrance->runtimes;
+	if (!router->input->has_own_names)
+		sink->next = router->runtimes;
 	return NULL;
 }
 
@@ -73,7 +74,6 @@ struct symbolizer *replay_symbolizer(struct replay *replay)
 
 struct error *replay_run(struct replay *replay, struct sink *sink)
 {
-	static const struct sink_operations entrance_operations = { .begin = entrance_begin };
 	const struct replay_options *options = replay->options;
 	cleanup_free char *path = strdup(options->path);
 
@@ -84,26 +84,22 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 		.recording_folder = dirname(path),
 		.symfs = options->symfs,
 	};
-	OWNED(sink) namer = NULL;
-	OWNED(unwinder) unwinder = NULL;
-	OWNED(sink) unwinder_stage = NULL;
-	OWNED(sink) tracker = NULL;
+	struct pipeline_options pipeline_options = {
+		.symbolizer = replay->symbolizer,
+		.max_stack = LARGEST_MAX_STACK,
+		.before_namer = options->before_namer,
+	};
+	CLEANUP(pipeline_deinit) struct pipeline pipeline = {};
 	OWNED(runtimes) runtimes = NULL;
 
-	TRY(namer_create(replay->symbolizer, sink, &namer));
-	if (options->before_namer)
-		options->before_namer->next = namer;
-	TRY(unwinder_create(replay->symbolizer, &unwinder));
-	TRY(unwinder_stage_create(unwinder, LARGEST_MAX_STACK, options->before_namer ?: namer,
-				  &unwinder_stage));
-	TRY(tracker_create(replay->symbolizer, unwinder_stage, &tracker));
-	TRY(runtimes_create(&runtimes_options, tracker, &runtimes));
+	TRY(pipeline_init(&pipeline, &pipeline_options, sink));
+	TRY(runtimes_create(&runtimes_options, pipeline.first, &runtimes));
 
-	struct entrance entrance = {
-		.sink = { &entrance_operations, tracker },
+	struct router router = {
+		.sink = SINK(pipeline.first, .begin = choose_route),
 		.input = &replay->input,
 		.runtimes = runtimes_stage(runtimes),
 	};
 
-	return replay->reader->read(&replay->input, &entrance.sink);
+	return replay->reader->read(&replay->input, &router.sink);
 }

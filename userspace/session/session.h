@@ -24,9 +24,9 @@ struct session_options {
 	const char *user;
 	bool keeps_environment;          /* do not load hooks into the command */
 	bool prints_to_stderr;           /* send the command's standard output there */
-	bool takes_terminal;             /* the command loses it, and input ends a session_poll() */
+	bool avoids_terminal;            /* the command gets /dev/null in place of a terminal */
 	bool attaches;                   /* even to processes that were not selected by id */
-	const char *const *attach_limit; /* see runtimes/stage/attach_limit.h */
+	const char *const *attach_limit; /* see attach_limit.h */
 	bool wants_lines;
 	const char *nettrace_path;
 	uint64_t delay;
@@ -49,6 +49,13 @@ DEFINE_OWNED(session)
 struct error *session_start(struct session *session, struct sink *sink);
 /* Waits for a round, or a signal, and delivers it. A round comes every 250 ms or sooner. */
 struct error *session_poll(struct session *session);
+/*
+ * For a caller with a poll() of its own: wait until this descriptor is readable or this many
+ * milliseconds have passed, and then deliver, which does not wait.
+ */
+int session_fd(const struct session *session);
+int session_timeout(const struct session *session);
+struct error *session_deliver(struct session *session);
 /* Whether the command or the selected tasks have exited, or the duration has passed. */
 bool session_is_over(struct session *session);
 /* Stops sampling, ends a command that is still running, delivers the rest and finishes the sink. */

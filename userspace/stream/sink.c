@@ -1,6 +1,19 @@
 #include "stream/sink.h"
 
 #include <stdarg.h>
+#include <string.h>
+
+struct error *sink_create(const void *contents, size_t size, struct sink **out)
+{
+	TRY_ALLOC(*out = malloc(size));
+	memcpy(*out, contents, size);
+	return NULL;
+}
+
+void sink_free(struct sink *sink)
+{
+	free(sink);
+}
 
 struct error *sink_begin(struct sink *sink, const struct stream_info *info)
 {

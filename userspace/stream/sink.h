@@ -26,6 +26,24 @@ struct sink_operations {
 	void (*destroy)(struct sink *sink);
 };
 
+/*
+ * The value of a struct sink, with its operations given by name. A whole constructor is then:
+ *
+ *	struct namer namer = { SINK(next, .consume = consume, .destroy = sink_free), symbolizer };
+ *
+ *	return sink_create(&namer, sizeof(namer), out);
+ */
+#define SINK(next, ...)                                                                            \
+	({                                                                                         \
+		static const struct sink_operations operations_ = { __VA_ARGS__ };                 \
+		(struct sink){ &operations_, next };                                               \
+	})
+
+/* Moves a struct whose first member is its sink to the heap. */
+struct error *sink_create(const void *contents, size_t size, struct sink **out);
+/* The destroy() of such a struct, if it owns nothing. */
+void sink_free(struct sink *sink);
+
 /* All of these accept a NULL sink. */
 
 struct error *sink_begin(struct sink *sink, const struct stream_info *info);

@@ -1,9 +1,9 @@
 #include "agent/metrics/usage.h"
 
-#include <dirent.h>
 #include <limits.h>
 #include <string.h>
 
+#include "common/directory.h"
 #include "common/file.h"
 
 uint64_t usage_resident_bytes(void)
@@ -17,14 +17,11 @@ uint64_t usage_resident_bytes(void)
 
 static uint64_t sum_over_descriptors(uint64_t (*measure)(const char *number))
 {
-	DIR *stream = opendir("/proc/self/fdinfo");
+	CLEANUP(directory_close) DIR *directory = opendir("/proc/self/fdinfo");
 	uint64_t sum = 0;
 
-	if (!stream)
-		return 0;
-	for (const struct dirent *entry; (entry = readdir(stream));)
-		sum += entry->d_name[0] == '.' ? 0 : measure(entry->d_name);
-	closedir(stream);
+	directory_for_each(name, directory)
+		sum += measure(name);
 	return sum;
 }
 

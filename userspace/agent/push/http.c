@@ -2,10 +2,10 @@
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
-#include <dlfcn.h>
 #include <errno.h>
 
 #include "common/clock.h"
+#include "common/dynamic_library.h"
 #include "common/file.h"
 #include "common/text.h"
 #include "common/version.h"
@@ -67,16 +67,21 @@ struct error *http_check_options(const struct http_options *options)
 	return check_url(options->url);
 }
 
-static bool load_library(struct curl_functions *curl)
+static struct error *load_library(struct curl_functions *curl)
 {
-	/* Never unloaded: libcurl and its TLS libraries do not survive that. */
-	void *library = dlopen("libcurl.so.4", RTLD_LAZY | RTLD_LOCAL)
-				?: dlopen("libcurl-gnutls.so.4", RTLD_LAZY | RTLD_LOCAL);
+#define ROW(name) DYNAMIC_SYMBOL(curl, "curl_", name)
+	const struct dynamic_symbol symbols[] = { ROW(easy_init),
+						  ROW(easy_setopt),
+						  ROW(easy_perform),
+						  ROW(easy_getinfo),
+						  ROW(easy_strerror),
+						  ROW(easy_cleanup),
+						  {} };
+	OWNED(error) error = dynamic_library_load("libcurl.so.4", "libcurl4", symbols);
+	OWNED(error)
+	second = error ? dynamic_library_load("libcurl-gnutls.so.4", "", symbols) : NULL;
 
-#define LOAD(name) (curl->name = dlsym(library, "curl_" #name))
-	return library && LOAD(easy_init) && LOAD(easy_setopt) && LOAD(easy_perform) &&
-	       LOAD(easy_getinfo) && LOAD(easy_strerror) && LOAD(easy_cleanup);
-#undef LOAD
+	return second ? error_wrap(take(error), "--push needs libcurl") : NULL;
 }
 
 static size_t keep_reply(char *data, size_t one, size_t size, void *context)
@@ -174,8 +179,7 @@ struct error *http_create(const struct http_options *options, const _Atomic uint
 	TRY_ALLOC(http);
 	http->options = options;
 	http->deadline = deadline;
-	if (!load_library(&http->curl))
-		return error_create("--push needs libcurl: %s; install libcurl4", dlerror());
+	TRY(load_library(&http->curl));
 	TRY_ALLOC(http->handle = http->curl.easy_init());
 	TRY(configure(http));
 	TRY(read_secret(http, &secret));

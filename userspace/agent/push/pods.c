@@ -1,9 +1,7 @@
 #include "agent/push/pods.h"
 
-#include <dirent.h>
-
-#include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/directory.h"
 #include "common/text.h"
 #include "profile/build/container.h"
 
@@ -17,18 +15,17 @@ void pods_deinit(struct pods *pods)
 
 static void list_folder(struct pods *pods)
 {
-	DIR *stream = opendir(pods->folder);
+	CLEANUP(directory_close) DIR *directory = opendir(pods->folder);
 	struct intern_table *names = &pods->file_names;
 
 	pods->listed_time = clock_now();
-	if (!stream)
+	if (!directory)
 		return;
 	intern_table_deinit(names);
-	for (struct dirent *entry; names->values.count < MAX_FILES && (entry = readdir(stream));) {
-		if (text_ends_with(entry->d_name, SUFFIX))
-			intern(names, entry->d_name, strlen(entry->d_name) - strlen(SUFFIX));
+	directory_for_each(name, directory) {
+		if (names->values.count < MAX_FILES && text_ends_with(name, SUFFIX))
+			intern(names, name, strlen(name) - strlen(SUFFIX));
 	}
-	closedir(stream);
 }
 
 /* The kubelet cuts a name that is too long for a file system, and so shortens the id. */

@@ -3,14 +3,13 @@
 #define NCURSES_NOMACROS
 
 #include <curses.h>
-#include <dlfcn.h>
 #include <locale.h>
 #include <wchar.h>
 
+#include "common/dynamic_library.h"
 #include "common/text.h"
 
-#define LIBRARY "libncursesw.so.6"
-#define ESCAPE_PATIENCE_MS 50
+#define ESCAPE_DELAY_MS 50
 
 /* clang-format off */
 #define CURSES_FUNCTIONS(X) \
@@ -46,13 +45,11 @@ static const struct {
 
 static struct error *load(struct terminal *terminal)
 {
-	/* Never unloaded, since its signal handlers stay. */
-	void *library = dlopen(LIBRARY, RTLD_LAZY | RTLD_LOCAL);
-	bool is_whole = library && (terminal->window = dlsym(library, "stdscr"));
+#define ROW(name) DYNAMIC_SYMBOL(terminal, "", name),
+	const struct dynamic_symbol symbols[] = { { "stdscr", &terminal->window },
+						  CURSES_FUNCTIONS(ROW){} };
 
-#define LOAD(name) is_whole = is_whole && (terminal->name = dlsym(library, #name));
-	CURSES_FUNCTIONS(LOAD)
-	return is_whole ? NULL : error_create("%s; install libncursesw6", dlerror());
+	return dynamic_library_load("libncursesw.so.6", "libncursesw6", symbols);
 }
 
 static void start_colors(struct terminal *terminal)
@@ -85,7 +82,7 @@ struct error *terminal_create(struct terminal **out)
 	terminal->curs_set(0);
 	terminal->keypad(*terminal->window, true);
 	terminal->nodelay(*terminal->window, true);
-	terminal->set_escdelay(ESCAPE_PATIENCE_MS);
+	terminal->set_escdelay(ESCAPE_DELAY_MS);
 	start_colors(terminal);
 	*out = take(terminal);
 	return NULL;

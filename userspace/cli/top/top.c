@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <math.h>
+#include <poll.h>
 
 #include "cli/commands.h"
 #include "cli/sampling.h"
@@ -120,7 +121,7 @@ static void take_screen(struct top *top)
 	}
 	top->logger = (struct logger){ take_warning, top };
 	options->sampler.logger = &top->logger;
-	options->takes_terminal = top->terminal;
+	options->avoids_terminal = top->terminal;
 	options->prints_to_stderr = true;
 }
 
@@ -179,7 +180,13 @@ static struct error *watch(struct top *top, struct session *session)
 	if (top->terminal)
 		TRY(interact(top, true));
 	while (!top->quits && !sampling_is_interrupted() && !session_is_over(session)) {
-		TRY(session_poll(session));
+		struct pollfd watched[] = {
+			{ .fd = session_fd(session), .events = POLLIN },
+			{ .fd = top->terminal ? STDIN_FILENO : -1, .events = POLLIN },
+		};
+
+		poll(watched, ARRAY_SIZE(watched), session_timeout(session));
+		TRY(session_deliver(session));
 
 		bool is_due = clock_now() >= due;
 

@@ -1,29 +1,25 @@
 #include "session/session.h"
 
-#include <poll.h>
+#include <errno.h>
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include "common/clock.h"
 #include "common/cursor.h"
-#include "pipeline/namer.h"
-#include "pipeline/off_cpu.h"
-#include "pipeline/rule_installer.h"
-#include "pipeline/stack_fixup.h"
-#include "pipeline/tracker.h"
+#include "pipeline/pipeline.h"
 #include "runtimes/stage/runtimes.h"
 #include "sampler/procfs.h"
 #include "sampler/sampler.h"
 #include "session/child.h"
 
-/* A JVM, for one, writes its method names on the way out. */
-#define EXIT_PATIENCE (3 * SECOND)
-#define INTERRUPT_PATIENCE (200 * MILLISECOND)
+/* How long a command gets to exit. A JVM, for one, writes its method names as it exits. */
+#define SIGTERM_GRACE (3 * SECOND)
+#define SIGINT_GRACE (200 * MILLISECOND)
 #define LONGEST_WAIT (250 * MILLISECOND)
-/* With the writer's own delay, a kill then loses under 2 seconds. */
+/* How long the agent holds samples for names. A kill then loses under 2 seconds in all. */
 #define LONGEST_BACKGROUND_HOLD SECOND
-#define STAGE_LIMIT 6
 
 struct session {
 	struct session_options options;
@@ -34,22 +30,21 @@ struct session {
 	bool has_started;
 
 	struct symbolizer *symbolizer;
-	struct unwinder *unwinder;
 	struct runtimes *runtimes;
 	struct sampler *sampler;
-	struct sink *stages[STAGE_LIMIT]; /* after the runtimes, last first */
-	size_t stage_count;
+	struct pipeline pipeline; /* comes after the runtimes */
 
 	struct account account;
 	struct child child;
 	int_vector pidfds; /* of the processes whose exit ends the session */
+	size_t exit_count; /* of those */
+	int epoll_fd;      /* waits for those and for the sampler */
 
 	struct utsname system;
 	struct stream_info info;
 	uint64_t resume_time; /* 0 unless it is waiting out the delay */
 	uint64_t end_time;
 	bool has_timed_out;
-	bool awaits_keys;
 };
 
 static void pass_warning(void *context, const char *message)
@@ -71,14 +66,25 @@ static void release_warnings(struct session *session)
 		pass_warning(session, cursor_string(&held));
 }
 
+static struct error *watch_fd(struct session *session, int fd, uint32_t flags)
+{
+	struct epoll_event event = { .events = EPOLLIN | flags, .data.fd = fd };
+
+	if (epoll_ctl(session->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0)
+		return error_from_errno(errno, "cannot wait for samples");
+	return NULL;
+}
+
 static struct error *watch_process(struct session *session, int pid)
 {
-	TRY_ALLOC(vector_reserve(&session->pidfds, session->pidfds.count + 1));
-	int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+	cleanup_close int fd = (int)syscall(SYS_pidfd_open, pid, 0);
 
-	if (fd >= 0)
-		session->pidfds.items[session->pidfds.count++] = fd;
-	return NULL;
+	if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+		return error_from_errno(errno, "cannot watch pid %d", pid);
+	if (fd < 0)
+		return NULL;
+	TRY_ALLOC(vector_push(&session->pidfds, fd));
+	return watch_fd(session, take_fd(&fd), EPOLLONESHOT);
 }
 
 static bool selects_command(const struct session_options *options)
@@ -113,7 +119,7 @@ static struct error *fork_command(struct session *session)
 	struct child_options child = {
 		.environment = environ,
 		.prints_to_stderr = options->prints_to_stderr,
-		.avoids_terminal = options->takes_terminal,
+		.avoids_terminal = options->avoids_terminal,
 	};
 
 	if (options->user) {
@@ -144,6 +150,9 @@ struct error *session_create(const struct session_options *options, struct sessi
 		.memory_budget = options->memory_budget,
 	};
 
+	session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (session->epoll_fd < 0)
+		return error_from_errno(errno, "cannot wait for samples");
 	session->logger = (struct logger){ pass_warning, session };
 	session->user_logger = options->sampler.logger;
 	session->options = *options;
@@ -157,7 +166,6 @@ struct error *session_create(const struct session_options *options, struct sessi
 	for (size_t i = 0; i < options->sampler.selection.pids.count && !options->command; i++)
 		TRY(watch_process(session, options->sampler.selection.pids.items[i]));
 	TRY(symbolizer_create(&symbolizer, &session->symbolizer));
-	TRY(unwinder_create(session->symbolizer, &session->unwinder));
 	*out = take(session);
 	return NULL;
 }
@@ -168,40 +176,33 @@ void session_destroy(struct session *session)
 		return;
 	child_deinit(&session->child);
 	runtimes_destroy(session->runtimes);
-	while (session->stage_count)
-		sink_destroy(session->stages[--session->stage_count]);
+	pipeline_deinit(&session->pipeline);
 	sampler_destroy(session->sampler);
-	unwinder_destroy(session->unwinder);
 	symbolizer_destroy(session->symbolizer);
 	account_deinit(&session->account);
 	vector_for_each(fd, &session->pidfds)
 		close(*fd);
 	vector_deinit(&session->pidfds);
+	close_pointer(&session->epoll_fd);
 	buffer_deinit(&session->held_warnings);
 	free(session);
 }
 
-/* Calls a stage's constructor so that the stage goes in front of `next`, and becomes it. */
-#define PREPEND(create, ...)                                                                       \
-	do {                                                                                       \
-		TRY(create(__VA_ARGS__, next, &next));                                             \
-		session->stages[session->stage_count++] = next;                                    \
-	} while (0)
-
-static struct error *build_pipeline(struct session *session, struct sink *next)
+static struct error *build_pipeline(struct session *session, struct sink *sink)
 {
-	const struct sampler_options *options = &session->options.sampler;
-	struct rule_cache *cache = sampler_rule_cache(session->sampler);
+	const struct sampler_options *sampler = &session->options.sampler;
+	struct pipeline_options options = {
+		.symbolizer = session->symbolizer,
+		.max_stack = sampler->max_stack,
+		.is_live = true,
+		.is_background = sampler->is_background,
+		.rule_cache = sampler_rule_cache(session->sampler),
+		.has_off_cpu = sampler->wants_off_cpu,
+		.off_cpu_counter = session->info.counter_count - 1,
+	};
 
-	PREPEND(namer_create, session->symbolizer);
-	if (options->wants_off_cpu)
-		PREPEND(off_cpu_stage_create, session->symbolizer, session->info.counter_count - 1);
-	PREPEND(stack_fixup_create, session->symbolizer, session->unwinder, options->max_stack);
-	if (cache)
-		PREPEND(rule_installer_create, cache, session->unwinder, options->is_background);
-	PREPEND(unwinder_stage_create, session->unwinder, options->max_stack);
-	PREPEND(tracker_create, session->symbolizer);
-	runtimes_stage(session->runtimes)->next = next;
+	TRY(pipeline_init(&session->pipeline, &options, sink));
+	runtimes_stage(session->runtimes)->next = session->pipeline.first;
 	return NULL;
 }
 
@@ -232,6 +233,7 @@ struct error *session_start(struct session *session, struct sink *sink)
 	TRY(symbolizer_map_running_kernel(session->symbolizer));
 	TRY(sink_begin(first, &session->info));
 	TRY(sampler_start(session->sampler, first));
+	TRY(watch_fd(session, sampler_fd(session->sampler), 0));
 
 	uint64_t start = clock_now() + options->delay;
 
@@ -253,31 +255,46 @@ static uint64_t horizon_of(struct session *session)
 	return max_u64(horizon, clock_now() - LONGEST_BACKGROUND_HOLD);
 }
 
-/* Processes are watched one at a time, since only the last exit matters. */
-static struct error *run_round(struct session *session, uint64_t deadline)
+int session_fd(const struct session *session)
 {
-	int_vector *pidfds = &session->pidfds;
-	struct pollfd watched[] = {
-		{ .fd = sampler_fd(session->sampler), .events = POLLIN },
-		{ .fd = pidfds->count ? pidfds->items[pidfds->count - 1] : -1, .events = POLLIN },
-		{ .fd = session->awaits_keys ? STDIN_FILENO : -1, .events = POLLIN },
-	};
-	uint64_t wait = min_u64(deadline - min_u64(deadline, clock_now()), LONGEST_WAIT);
-
-	ppoll(watched, ARRAY_SIZE(watched), &(struct timespec){ .tv_nsec = (long)wait }, NULL);
-	if (watched[1].revents && pidfds->count)
-		close(pidfds->items[--pidfds->count]);
-	return sampler_deliver(session->sampler, horizon_of(session));
+	return session->epoll_fd;
 }
 
-struct error *session_poll(struct session *session)
+static int milliseconds_until(uint64_t deadline)
 {
+	uint64_t wait = min_u64(deadline - min_u64(deadline, clock_now()), LONGEST_WAIT);
+
+	return (int)((wait + MILLISECOND - 1) / MILLISECOND);
+}
+
+int session_timeout(const struct session *session)
+{
+	return milliseconds_until(session->resume_time ?: session->end_time);
+}
+
+/* Waits for up to `timeout` milliseconds, or for a signal. */
+static struct error *run_round(struct session *session, int timeout)
+{
+	struct epoll_event events[16];
+	int count = epoll_wait(session->epoll_fd, events, ARRAY_SIZE(events), timeout);
+
+	for (int i = 0; i < count; i++)
+		session->exit_count += events[i].data.fd != sampler_fd(session->sampler);
 	if (session->resume_time && clock_now() >= session->resume_time) {
 		session->resume_time = 0;
 		sampler_set_paused(session->sampler, false);
 	}
-	session->awaits_keys = session->options.takes_terminal;
-	return run_round(session, session->resume_time ?: session->end_time);
+	return sampler_deliver(session->sampler, horizon_of(session));
+}
+
+struct error *session_deliver(struct session *session)
+{
+	return run_round(session, 0);
+}
+
+struct error *session_poll(struct session *session)
+{
+	return run_round(session, session_timeout(session));
 }
 
 bool session_is_over(struct session *session)
@@ -290,7 +307,8 @@ bool session_is_over(struct session *session)
 		session->has_timed_out = true;
 		return true;
 	}
-	if (session->options.command || !selection_has_tasks(selection) || session->pidfds.count)
+	if (session->options.command || !selection_has_tasks(selection) ||
+	    session->exit_count < session->pidfds.count)
 		return false;
 	vector_for_each(tid, &selection->tids) {
 		if (procfs_thread_is_alive(*tid))
@@ -299,12 +317,12 @@ bool session_is_over(struct session *session)
 	return true;
 }
 
-static struct error *await_exit(struct session *session, uint64_t patience)
+static struct error *await_exit(struct session *session, uint64_t grace)
 {
-	uint64_t deadline = clock_now() + patience;
+	uint64_t deadline = clock_now() + grace;
 
 	while (!child_has_exited(&session->child) && clock_now() < deadline)
-		TRY(run_round(session, deadline));
+		TRY(run_round(session, milliseconds_until(deadline)));
 	return NULL;
 }
 
@@ -312,11 +330,11 @@ static struct error *end_command(struct session *session)
 {
 	/* A Ctrl-C has reached the command too, and its own status should be the result. */
 	if (!session->has_timed_out)
-		TRY(await_exit(session, INTERRUPT_PATIENCE));
+		TRY(await_exit(session, SIGINT_GRACE));
 	if (child_has_exited(&session->child))
 		return NULL;
 	kill(session->child.pid, SIGTERM);
-	TRY(await_exit(session, EXIT_PATIENCE));
+	TRY(await_exit(session, SIGTERM_GRACE));
 	if (!child_has_exited(&session->child))
 		log_warning(session->options.sampler.logger,
 			    "%s (pid %d) has not exited on SIGTERM, and runs on",
@@ -326,7 +344,7 @@ static struct error *end_command(struct session *session)
 
 struct error *session_finish(struct session *session)
 {
-	session->awaits_keys = false;
+	session->resume_time = 0;
 	sampler_set_paused(session->sampler, true);
 
 	uint64_t last_sample_time = clock_now();
@@ -335,7 +353,7 @@ struct error *session_finish(struct session *session)
 		TRY(end_command(session));
 	/* A runtime may still owe the methods of the last samples. It bounds this wait. */
 	while (runtimes_horizon(session->runtimes) < last_sample_time)
-		TRY(run_round(session, clock_now() + 10 * MILLISECOND));
+		TRY(run_round(session, 10));
 	TRY(sampler_stop(session->sampler));
 	return sink_finish(runtimes_stage(session->runtimes));
 }

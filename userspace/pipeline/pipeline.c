@@ -1,0 +1,65 @@
+#include "pipeline/pipeline.h"
+
+#include "pipeline/namer.h"
+#include "pipeline/off_cpu.h"
+#include "pipeline/rule_installer.h"
+#include "pipeline/stack_fixup.h"
+#include "pipeline/tracker.h"
+
+static void connect_sink(struct pipeline *pipeline, struct sink *sink)
+{
+	*(pipeline->last ? &pipeline->last->next : &pipeline->first) = sink;
+	pipeline->last = sink;
+}
+
+/* Takes over `*stage`, which its constructor has just set unless that gave `error`. */
+static struct error *append(struct pipeline *pipeline, struct sink **stage, struct error *error)
+{
+	TRY(error);
+	if (!vector_push(&pipeline->stages, *stage)) {
+		sink_destroy(*stage);
+		return error_no_memory();
+	}
+	connect_sink(pipeline, *stage);
+	return NULL;
+}
+
+struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_options *options,
+			    struct sink *sink)
+{
+	struct symbolizer *symbolizer = options->symbolizer;
+	struct sink *stage;
+
+	*pipeline = (struct pipeline){};
+	TRY(unwinder_create(symbolizer, &pipeline->unwinder));
+
+	struct unwinder *unwinder = pipeline->unwinder;
+	uint32_t max_stack = options->max_stack;
+
+	TRY(append(pipeline, &stage, tracker_create(symbolizer, NULL, &stage)));
+	TRY(append(pipeline, &stage, unwinder_stage_create(unwinder, max_stack, NULL, &stage)));
+	if (options->rule_cache)
+		TRY(append(pipeline, &stage,
+			   rule_installer_create(options->rule_cache, unwinder,
+						 options->is_background, NULL, &stage)));
+	if (options->is_live)
+		TRY(append(pipeline, &stage,
+			   stack_fixup_create(symbolizer, unwinder, max_stack, NULL, &stage)));
+	if (options->has_off_cpu)
+		TRY(append(
+			pipeline, &stage,
+			off_cpu_stage_create(symbolizer, options->off_cpu_counter, NULL, &stage)));
+	if (options->before_namer)
+		connect_sink(pipeline, options->before_namer);
+	TRY(append(pipeline, &stage, namer_create(symbolizer, NULL, &stage)));
+	connect_sink(pipeline, sink);
+	return NULL;
+}
+
+void pipeline_deinit(struct pipeline *pipeline)
+{
+	vector_for_each(stage, &pipeline->stages)
+		sink_destroy(*stage);
+	vector_deinit(&pipeline->stages);
+	unwinder_destroy(take(pipeline->unwinder));
+}

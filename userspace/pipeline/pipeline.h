@@ -1,0 +1,35 @@
+/*
+ * The stages that turn raw samples into whole, named ones, for live sessions and replays alike.
+ * pipeline.c lists them in the order in which a sample meets them.
+ */
+#pragma once
+
+#include "bpf/abi/rule_cache.h"
+#include "unwind/unwinder.h"
+
+/* All pointers are borrowed. */
+struct pipeline_options {
+	struct symbolizer *symbolizer;
+	uint32_t max_stack;
+	struct sink *before_namer; /* a stage of the caller's, or NULL */
+
+	/* The rest is for live streams. */
+	bool is_live;
+	bool is_background;
+	struct rule_cache *rule_cache; /* NULL without BPF */
+	bool has_off_cpu;
+	uint32_t off_cpu_counter;
+};
+
+/* A zeroed pipeline is empty. */
+struct pipeline {
+	struct unwinder *unwinder;
+	VECTOR(struct sink *) stages;
+	struct sink *first; /* takes the stream */
+	struct sink *last;
+};
+
+/* `sink` follows the last stage, and is borrowed. Deinit the pipeline after a failure too. */
+struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_options *options,
+			    struct sink *sink);
+void pipeline_deinit(struct pipeline *pipeline);
