@@ -190,6 +190,8 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 	struct record_copy *copy = NULL;
 
 	__sync_fetch_and_add(&cpu->selected, 1);
+	if ((task->flags & PF_EXITING) || BPF_CORE_READ_BITFIELD(task, in_execve))
+		work->header.flags |= RECORD_IN_EXEC_OR_EXIT;
 	walk_user_stack(work, task);
 	if (work->header.end == END_COPY)
 		copy = append_copy(work, task, cpu->copy_limit);

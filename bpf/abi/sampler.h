@@ -71,6 +71,7 @@ enum record_flag {
 	RECORD_GUESSED = 1 << 0,
 	RECORD_SHORTENED = 1 << 1, /* the copy was cut to keep up */
 	RECORD_WAKE_UP = 1 << 2,   /* not a sample: a blocked thread runs again */
+	RECORD_IN_EXEC_OR_EXIT = 1 << 3,
 };
 
 /* Followed by the group's counts, the kernel frames, the user frames, and perhaps a record_copy. */

@@ -1,28 +1,10 @@
 #include "pipeline/namer.h"
 
-#include <string.h>
-
 struct namer {
 	struct sink sink;
 	struct symbolizer *symbolizer;
 	VECTOR(struct frame) frames;
 };
-
-/* While one of these runs, the saved user registers do not describe any user stack. */
-static bool is_between_programs(const struct frame *kernel_frames, size_t count)
-{
-	static const char *const functions[] = {
-		"begin_new_exec", "load_elf_binary", "schedule_tail", "ret_from_fork", "do_exit",
-	};
-
-	for (size_t i = 0; i < count; i++) {
-		for (size_t j = 0; j < ARRAY_SIZE(functions) && kernel_frames[i].symbol; j++) {
-			if (strcmp(kernel_frames[i].symbol->name, functions[j]) == 0)
-				return true;
-		}
-	}
-	return false;
-}
 
 static struct error *namer_consume(struct sink *sink, struct event *event)
 {
@@ -39,11 +21,6 @@ static struct error *namer_consume(struct sink *sink, struct event *event)
 	if (kernel_depth)
 		symbolizer_resolve(namer->symbolizer, KERNEL_PID, event->time, sample->addresses,
 				   kernel_depth, frames);
-	if (sample->truncation && sample->depth <= kernel_depth + 1 &&
-	    is_between_programs(frames, kernel_depth)) {
-		sample->depth = kernel_depth;
-		sample->truncation = TRUNCATION_NONE;
-	}
 	if (sample->depth > kernel_depth)
 		symbolizer_resolve(namer->symbolizer, event->pid, event->time,
 				   sample->addresses + kernel_depth, sample->depth - kernel_depth,

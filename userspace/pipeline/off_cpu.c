@@ -108,7 +108,7 @@ static struct error *off_cpu_consume(struct sink *sink, struct event *event)
 
 	if (event->kind == EVENT_EXIT || event->sample.counter != stage->counter)
 		return sink_consume(sink->next, event);
-	if (event->sample.depth)
+	if (!(event->sample.flags & SAMPLE_WAKE_UP))
 		return begin_wait(stage, event);
 	return wait ? report_wait(stage, wait) : NULL;
 }

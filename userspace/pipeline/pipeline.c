@@ -42,9 +42,9 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		TRY(append(pipeline, &stage,
 			   rule_installer_create(options->rule_cache, unwinder,
 						 options->is_background, NULL, &stage)));
-	if (options->is_live)
-		TRY(append(pipeline, &stage,
-			   stack_fixup_create(symbolizer, unwinder, max_stack, NULL, &stage)));
+	TRY(append(pipeline, &stage,
+		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
+				      NULL, &stage)));
 	if (options->has_off_cpu)
 		TRY(append(
 			pipeline, &stage,

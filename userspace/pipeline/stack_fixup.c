@@ -10,11 +10,8 @@ struct stack_fixup {
 	u64_vector addresses;
 };
 
-/*
- * Code built without frame pointers keeps data in the register, so the chain may run on
- * into junk.
- */
-static void judge_frame_pointers(struct stack_fixup *fixup, struct event *event)
+/* Code built without frame pointers keeps data in that register, so a chain may end in junk. */
+static void trim_frame_pointer_chain(struct stack_fixup *fixup, struct event *event)
 {
 	struct sample *sample = &event->sample;
 
@@ -54,15 +51,48 @@ static struct error *start_at_precise_address(struct stack_fixup *fixup, struct 
 	return NULL;
 }
 
+/*
+ * Whether the task is starting, replacing its program or exiting. The kernel's own samples have no
+ * task flags, and no flag marks a new task's first moments, so the kernel's frames have to tell.
+ */
+static bool is_between_programs(struct stack_fixup *fixup, const struct event *event)
+{
+	static const char *const functions[] = {
+		"begin_new_exec", "load_elf_binary", "schedule_tail", "ret_from_fork", "do_exit",
+	};
+	const struct sample *sample = &event->sample;
+
+	if (sample->flags & SAMPLE_IN_EXEC_OR_EXIT)
+		return true;
+	for (uint32_t i = 0; i < sample->kernel_depth; i++) {
+		struct frame frame;
+
+		symbolizer_resolve(fixup->symbolizer, KERNEL_PID, event->time,
+				   &sample->addresses[i], 1, &frame);
+		for (size_t j = 0; frame.symbol && j < ARRAY_SIZE(functions); j++) {
+			if (strcmp(frame.symbol->name, functions[j]) == 0)
+				return true;
+		}
+	}
+	return false;
+}
+
 static struct error *stack_fixup_consume(struct sink *sink, struct event *event)
 {
 	struct stack_fixup *fixup = container_of(sink, struct stack_fixup, sink);
+	struct sample *sample = &event->sample;
 
-	if (event->kind == EVENT_SAMPLE) {
-		if (event->sample.truncation == TRUNCATION_FRAME_POINTER)
-			judge_frame_pointers(fixup, event);
-		if (event->sample.precise_address)
-			TRY(start_at_precise_address(fixup, &event->sample));
+	if (event->kind != EVENT_SAMPLE)
+		return sink_consume(sink->next, event);
+	if (sample->truncation == TRUNCATION_FRAME_POINTER && fixup->unwinder)
+		trim_frame_pointer_chain(fixup, event);
+	if (sample->precise_address)
+		TRY(start_at_precise_address(fixup, sample));
+	/* The saved user registers then describe no stack, so nothing is missing. */
+	if (sample->truncation && sample->kernel_depth &&
+	    sample->depth <= sample->kernel_depth + 1 && is_between_programs(fixup, event)) {
+		sample->depth = sample->kernel_depth;
+		sample->truncation = TRUNCATION_NONE;
 	}
 	return sink_consume(sink->next, event);
 }

@@ -180,6 +180,17 @@ static enum truncation truncation_of(const struct record_header *header)
 	}
 }
 
+static uint32_t flags_of(const struct record_header *header)
+{
+	bool is_in_kernel = (int64_t)header->address < 0 || header->kernel_depth;
+
+	return (is_in_kernel ? SAMPLE_IN_KERNEL_MODE : 0) |
+	       (header->flags & RECORD_GUESSED ? SAMPLE_GUESSED : 0) |
+	       (header->flags & RECORD_IN_EXEC_OR_EXIT ? SAMPLE_IN_EXEC_OR_EXIT : 0) |
+	       (header->flags & RECORD_WAKE_UP ? SAMPLE_WAKE_UP : 0) |
+	       (header->end == END_COPY ? 0 : SAMPLE_UNWOUND_IN_KERNEL);
+}
+
 static struct error *decode_bpf_record(struct decoder *decoder, const struct batch_record *record,
 				       struct event *event)
 {
@@ -201,9 +212,7 @@ static struct error *decode_bpf_record(struct decoder *decoder, const struct bat
 			.cgroup_id = header.cgroup_id,
 			.address_space = header.address_space,
 			.truncation = truncation_of(&header),
-			.flags = ((int64_t)header.address < 0 || header.kernel_depth ? SAMPLE_IN_KERNEL_MODE : 0) |
-				 (header.flags & RECORD_GUESSED ? SAMPLE_GUESSED : 0) |
-				 (header.end == END_COPY ? 0 : SAMPLE_UNWOUND_IN_KERNEL),
+			.flags = flags_of(&header),
 		},
 	};
 

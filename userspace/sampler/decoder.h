@@ -19,10 +19,7 @@ void decoder_init(struct decoder *decoder, const struct event_set *events);
 void decoder_deinit(struct decoder *decoder);
 
 uint64_t decoder_time(const struct decoder *decoder, const struct batch_record *record);
-/*
- * Clears `is_event` if the stream has no use for the record. The event holds until the next call.
- * On the off-CPU counter, a sample with addresses is a thread blocking and one without is it
- * waking.
+/* Clears `is_event` if the stream has no use for the record. The event holds until the next call.
  */
 struct error *decoder_decode(struct decoder *decoder, const struct batch_record *record,
 			     struct event *event, bool *is_event);

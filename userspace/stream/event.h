@@ -72,6 +72,9 @@ enum sample_flag {
 	SAMPLE_GUESSED = 1 << 2,       /* part of the stack rests on unverified frame pointers */
 	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
 	SAMPLE_AMBIGUOUS = 1 << 4, /* a recording says that some frame's name was ambiguous */
+	/* Recordings store the low 16 bits. These only pass from the BPF back end to its stages. */
+	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
+	SAMPLE_WAKE_UP = 1 << 17, /* on the off-CPU counter: a blocked thread runs again */
 };
 
 struct sample {
