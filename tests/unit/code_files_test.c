@@ -210,3 +210,25 @@ TEST(damage_anywhere_spares_what_came_before)
 		CU_ASSERT(count <= 2 && (i < sound_size || count >= 1));
 	}
 }
+
+TEST(a_huge_record_is_skipped_without_being_read)
+{
+	DUMP(dump);
+	CLEANUP(buffer_deinit) struct buffer file = {};
+	struct jitdump_load load;
+	size_t size = 60 << 20;
+
+	dump_header(&file, 1);
+	dump_record(&file, 4, 1, size);
+	buffer_append(&file, (uint64_t[]){ size - 24, 8, 0 }, 24);
+	append(&dump.tail, file.data, file.size);
+	lseek(dump.tail.fd, size - 24, SEEK_END);
+	file.size = 0;
+	dump_load(&file, 2, 0x1000, "after", 1);
+	append(&dump.tail, file.data, file.size);
+
+	REQUIRE(jitdump_next(&dump, UINT64_MAX, &load));
+	CU_ASSERT_STRING_EQUAL(load.code.name, "after");
+	CU_ASSERT(!load.code.unwind_data && dump.oversized_count == 1);
+	CU_ASSERT(jitdump_memory(&dump) < JITDUMP_MAX_READ);
+}

@@ -19,13 +19,13 @@ static uint64_t read_end(const struct file_tail *tail)
 	return tail->position + tail->window.size - tail->skipped;
 }
 
-static bool seam_holds(const struct file_tail *tail, uint64_t end)
+static bool last_bytes_are_unchanged(const struct file_tail *tail, uint64_t end)
 {
-	uint8_t now[sizeof(tail->seam)];
+	uint8_t now[sizeof(tail->last_bytes)];
 
-	return !tail->seam_size || (pread(tail->fd, now, tail->seam_size, end - tail->seam_size) ==
-					    (ssize_t)tail->seam_size &&
-				    memcmp(now, tail->seam, tail->seam_size) == 0);
+	return !tail->last_size || (pread(tail->fd, now, tail->last_size, end - tail->last_size) ==
+					    (ssize_t)tail->last_size &&
+				    memcmp(now, tail->last_bytes, tail->last_size) == 0);
 }
 
 void file_tail_refresh(struct file_tail *tail)
@@ -37,7 +37,7 @@ void file_tail_refresh(struct file_tail *tail)
 	uint64_t wall_time = status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec;
 
 	if ((uint64_t)status.st_size < tail->size ||
-	    (wall_time != tail->wall_time && !seam_holds(tail, read_end(tail))))
+	    (wall_time != tail->wall_time && !last_bytes_are_unchanged(tail, read_end(tail))))
 		tail->is_rewritten = true;
 	tail->size = status.st_size;
 	tail->wall_time = wall_time;
@@ -57,14 +57,14 @@ static void read_more(struct file_tail *tail, size_t at_least)
 		return;
 	ssize_t count = pread(tail->fd, room, size, end);
 
-	if (!seam_holds(tail, end))
+	if (!last_bytes_are_unchanged(tail, end))
 		tail->is_rewritten = true;
 	if (count < 0 || tail->is_rewritten)
 		count = 0;
 	tail->window.size -= size - count;
 	if (count) {
-		tail->seam_size = min_u64(tail->window.size, sizeof(tail->seam));
-		memcpy(tail->seam, room + count - tail->seam_size, tail->seam_size);
+		tail->last_size = min_u64(tail->window.size, sizeof(tail->last_bytes));
+		memcpy(tail->last_bytes, room + count - tail->last_size, tail->last_size);
 	}
 }
 
@@ -84,16 +84,22 @@ const uint8_t *file_tail_peek(struct file_tail *tail, size_t wanted, size_t *ava
 
 void file_tail_skip(struct file_tail *tail, size_t size)
 {
+	if (size > tail->window.size - tail->skipped) {
+		file_tail_seek(tail, tail->position + size);
+		return;
+	}
 	tail->skipped += size;
 	tail->position += size;
 }
 
 void file_tail_seek(struct file_tail *tail, uint64_t position)
 {
-	size_t size = min_u64(position, sizeof(tail->seam));
+	size_t size = min_u64(position, sizeof(tail->last_bytes));
 
+	assert(position <= tail->size);
 	tail->window.size = tail->skipped = 0;
 	tail->position = position;
-	tail->seam_size =
-		pread(tail->fd, tail->seam, size, position - size) == (ssize_t)size ? size : 0;
+	tail->last_size = pread(tail->fd, tail->last_bytes, size, position - size) == (ssize_t)size
+				  ? size
+				  : 0;
 }

@@ -15,9 +15,9 @@ struct file_tail {
 	bool is_rewritten;
 
 	struct buffer window;
-	size_t skipped;   /* bytes of the window that lie before `position` */
-	uint8_t seam[48]; /* the last bytes read, by which a rewrite is noticed */
-	size_t seam_size;
+	size_t skipped;         /* bytes of the window that lie before `position` */
+	uint8_t last_bytes[48]; /* read; if the file has others there, it was rewritten */
+	size_t last_size;
 };
 
 /* Frees the buffer and starts again at the top of `fd`, with a size of 0. */
@@ -29,7 +29,7 @@ void file_tail_refresh(struct file_tail *tail);
  * if the file has no more, cannot be read, or memory ran out.
  */
 const uint8_t *file_tail_peek(struct file_tail *tail, size_t wanted, size_t *available);
-/* Steps over bytes that the last peek gave. */
+/* Steps over bytes that the file holds, without reading those that no peek has. */
 void file_tail_skip(struct file_tail *tail, size_t size);
 /* Forgets what was read ahead, and goes on from `position`, which is at most the size. */
 void file_tail_seek(struct file_tail *tail, uint64_t position);

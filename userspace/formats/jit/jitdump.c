@@ -8,9 +8,12 @@
 
 #define FLAG_ARCH_TIMESTAMP 1
 #define V8_PADDING 0xdeadbeef
+#define MAX_UNWRITTEN_SIZE (1 << 30)
+#define MAX_INDEXED_SIZE (256 << 20)
 #define MAX_INDEXED_LOADS (1 << 21)
+#define OVERSIZED_HEAD_SIZE (16 << 10)
 
-/* V8 and LLVM add to each line's address the size of the header that `perf inject` puts first. */
+/* V8 and LLVM add to each line's address the size of the ELF header of `perf inject`'s files. */
 #define ELF_HEADER_BIAS 0x40
 #define BIAS_UNKNOWN (-1)
 
@@ -91,6 +94,8 @@ static bool peek_record(struct file_tail *tail, struct record *record, const cha
 	if (is_unwritten(header)) {
 		/* A writer that sizes its file ahead will fill these zeros in. */
 		file_tail_seek(tail, tail->position);
+		if (tail->size - tail->position > MAX_UNWRITTEN_SIZE)
+			*damage = "more than 1 GiB of it is unwritten";
 		return false;
 	}
 	if (header->size < sizeof(*header) || header->size > JITDUMP_MAX_RECORD) {
@@ -98,9 +103,12 @@ static bool peek_record(struct file_tail *tail, struct record *record, const cha
 							 : "a record is past the limit of 64 MiB";
 		return false;
 	}
-	bytes = peek_whole(tail, header->size);
+
+	size_t size = header->size > JITDUMP_MAX_READ ? OVERSIZED_HEAD_SIZE : header->size;
+
+	bytes = header->size <= tail->size - tail->position ? peek_whole(tail, size) : NULL;
 	if (bytes)
-		record->body = cursor_over(bytes + sizeof(*header), header->size - sizeof(*header));
+		record->body = cursor_over(bytes + sizeof(*header), size - sizeof(*header));
 	return bytes;
 }
 
@@ -142,7 +150,7 @@ static void attach_lines(struct jitdump *dump, struct code_info *code)
 
 		if (body.failed)
 			break;
-		if (strcmp(name, "\xff") != 0) /* which stands for the previous one */
+		if (strcmp(name, "\xff") != 0) /* 0xff means the file of the previous line */
 			file = name;
 		if (dump->line_bias == BIAS_UNKNOWN || offset < ELF_HEADER_BIAS)
 			dump->line_bias = offset == ELF_HEADER_BIAS ? ELF_HEADER_BIAS : 0;
@@ -175,7 +183,7 @@ static void attach_unwind_data(struct jitdump *dump, struct code_info *code)
 	if (body.failed)
 		return;
 	if (header_size >= size) {
-		/* A header alone is the format's way to ask for frame pointers. */
+		/* An .eh_frame_hdr with no .eh_frame means that the code keeps frame pointers. */
 		code->frame = CODE_FRAME_POINTER;
 		return;
 	}
@@ -194,7 +202,8 @@ static bool find_load(struct jitdump *dump, uint64_t wanted, struct code_info *c
 
 	lookup->size = dump->tail.position;
 	file_tail_seek(lookup, dump->indexed_size);
-	while (dump->load_offsets.count < MAX_INDEXED_LOADS &&
+	while (lookup->position < MAX_INDEXED_SIZE &&
+	       dump->load_offsets.count < MAX_INDEXED_LOADS &&
 	       peek_record(lookup, &record, &damage)) {
 		if (record.header.kind == JITDUMP_LOAD && parse_load(record.body, code, &index)) {
 			struct hash_entry *entry = hash_map_insert(&dump->load_offsets, index);
@@ -244,10 +253,11 @@ static bool read_load(struct jitdump *dump, struct cursor body, struct jitdump_l
 	return load->code.size && load->code.name[0];
 }
 
-static void keep_body(struct buffer *kept, struct cursor body)
+static void keep_body(struct buffer *kept, const struct record *record)
 {
 	kept->size = 0;
-	buffer_append(kept, body.data, body.size);
+	if (record->header.size <= JITDUMP_MAX_READ)
+		buffer_append(kept, record->body.data, record->body.size);
 }
 
 bool jitdump_next(struct jitdump *dump, uint64_t limit, struct jitdump_load *load)
@@ -265,9 +275,10 @@ bool jitdump_next(struct jitdump *dump, uint64_t limit, struct jitdump_load *loa
 		else if (record.header.kind == JITDUMP_MOVE)
 			is_found = read_move(dump, record.body, load);
 		else if (record.header.kind == JITDUMP_DEBUG && dump->wants_lines)
-			keep_body(&dump->debug_record, record.body);
+			keep_body(&dump->debug_record, &record);
 		else if (record.header.kind == JITDUMP_UNWIND)
-			keep_body(&dump->unwind_record, record.body);
+			keep_body(&dump->unwind_record, &record);
+		dump->oversized_count += record.header.size > JITDUMP_MAX_READ && !is_found;
 		if (dump->damage)
 			return false;
 		file_tail_skip(&dump->tail, record.header.size);
@@ -286,4 +297,12 @@ bool jitdump_is_cut_off(struct jitdump *dump)
 	    pread(tail->fd, &header, sizeof(header), tail->position) != sizeof(header))
 		return true;
 	return header.size > tail->size - tail->position;
+}
+
+size_t jitdump_memory(const struct jitdump *dump)
+{
+	return dump->tail.window.capacity + dump->lookup.window.capacity +
+	       dump->debug_record.capacity + dump->unwind_record.capacity +
+	       dump->lines.capacity * sizeof(struct code_line) +
+	       dump->load_offsets.capacity * sizeof(struct hash_entry);
 }

@@ -1,7 +1,7 @@
 /*
  * Reads a jitdump as it grows (tools/perf/Documentation/jitdump-specification.txt in Linux). Debug
  * and unwind records are folded into the load that follows them. Damage ends the reading; all that
- * came before it stands.
+ * came before it stands. At most JITDUMP_MAX_READ bytes of a record are read or kept.
  */
 #pragma once
 
@@ -11,6 +11,8 @@
 #include "symbolizer/code.h"
 
 #define JITDUMP_MAX_RECORD (64 << 20)
+/* A larger load comes without its machine code, and any other larger record is skipped. */
+#define JITDUMP_MAX_READ (1 << 20)
 
 struct jitdump_load {
 	uint64_t time;       /* on the writer's clock */
@@ -28,7 +30,8 @@ struct jitdump {
 	uint64_t header_time;
 	bool counts_cycles; /* times are the CPU's own counter */
 
-	const char *damage; /* what is wrong at tail.position, or NULL */
+	const char *damage;       /* what is wrong at tail.position, or NULL */
+	uint64_t oversized_count; /* records skipped for their size */
 
 	int line_bias;
 	struct buffer debug_record;
@@ -50,3 +53,5 @@ void jitdump_reset(struct jitdump *dump, int fd);
 bool jitdump_next(struct jitdump *dump, uint64_t limit, struct jitdump_load *load);
 /* Whether the reading stopped before a record that the file holds only a part of. */
 bool jitdump_is_cut_off(struct jitdump *dump);
+/* The bytes of memory that the reader holds. */
+size_t jitdump_memory(const struct jitdump *dump);

@@ -89,10 +89,12 @@ static struct error *damage(const struct mono_events *events)
 
 struct error *mono_events_next(struct mono_events *events, struct event *event, bool *found)
 {
+	uint64_t limit = events->offset + events->position + READ_SIZE;
 	bool has_grown = true;
 
 	*found = false;
-	while (!*found && has_grown && !events->is_continued) {
+	while (!*found && has_grown && !events->is_continued &&
+	       events->offset + events->position < limit) {
 		struct cursor cursor = cursor_over(events->window.data, events->window.size);
 		struct mono_record record;
 

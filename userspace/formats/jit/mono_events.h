@@ -25,6 +25,7 @@ struct error *mono_events_refresh(struct mono_events *events);
 
 /*
  * Gives the next code unload or runtime event, which is valid until the next call. `*found` is
- * false when no whole record is left for now. Damage is an error that names its offset.
+ * false when no whole record is left for now, or after 64 KiB of records of unknown types. Damage
+ * is an error that names its offset.
  */
 struct error *mono_events_next(struct mono_events *events, struct event *event, bool *found);
