@@ -229,6 +229,31 @@ def test_a_map_that_the_user_asked_for_is_kept(prefix, flags):
     perf_map().unlink()
 
 
+@pytest.mark.parametrize("setting", [
+    "NODE_OPTIONS=--perf-basic-prof", 'NODE_OPTIONS="$NODE_OPTIONS --perf-basic-prof"',
+    f'NODE_OPTIONS="--perf-basic-prof {NATIVE_STACK}"'])
+def test_a_map_that_a_script_asked_for_is_kept(setting):
+    Path("start").write_text(f'export {setting}\nexec "$@"\n')
+    mixprof(*RECORD, "--", *with_pid("sh", "start", *NODE, SCRIPT, 100))
+    perf_map().unlink()
+
+
+def test_a_nested_run_adds_no_setting_twice_and_leaves_nothing():
+    show = 'printenv NODE_OPTIONS MIXPROF_SETTINGS; exec "$@"'
+    result = mixprof(*RECORD, "-o", "outer.data", "--", MIXPROF, *RECORD, "--", "sh", "-c", show,
+                     "-", *with_pid(*NODE, SCRIPT, 1000))
+    options, settings = result.stdout.splitlines()[:2]
+    assert options == f"{NATIVE_STACK} --perf-basic-prof"
+    assert settings.split(";").count(f"NODE_OPTIONS={options}") == 1
+    assert_node_is_named()
+    assert not perf_map().exists()
+
+
+def test_nodes_own_arguments_are_not_taken_for_a_sandbox():
+    show = "console.log(process.env.NODE_OPTIONS)"
+    assert "--perf-basic-prof" in mixprof(*RECORD, "--", *NODE, "-e", show, "chroot.js").stdout
+
+
 def test_a_map_that_mixprof_caused_gives_back_its_space():
     script = """if True:
         import os, time

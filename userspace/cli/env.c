@@ -71,12 +71,22 @@ static const struct format *find_format(const char *name)
 
 static const struct adapter *find_adapter(const char *name)
 {
-	for (size_t i = 0; i < ADAPTER_COUNT; i++) {
+	for (size_t i = 0; i < adapter_count; i++) {
 		if (strcasecmp(adapters[i]->name, name) == 0 ||
 		    (adapters[i]->alias && strcasecmp(adapters[i]->alias, name) == 0))
 			return adapters[i];
 	}
 	return NULL;
+}
+
+static struct error *unknown_runtime(const char *name)
+{
+	CLEANUP(buffer_deinit) struct buffer known = {};
+
+	for (size_t i = 1; i < adapter_count; i++)
+		buffer_printf(&known, i + 1 < adapter_count ? ", %s" : " or %s", adapters[i]->name);
+	return error_create("unknown runtime '%s'; use %s%s", name, adapters[0]->name,
+			    known.failed ? "" : (char *)known.data);
 }
 
 static struct error *print_settings(const struct format *format, char *const *names, int count)
@@ -113,9 +123,7 @@ static int run(int argc, char **argv)
 	}
 	for (int i = optind; i < argc; i++) {
 		if (!find_adapter(argv[i]))
-			return cli_usage_error(error_create(
-				"unknown runtime '%s'; use mono, dotnet, java, node or python",
-				argv[i]));
+			return cli_usage_error(unknown_runtime(argv[i]));
 	}
 	return cli_exit_status(print_settings(format, argv + optind, argc - optind));
 }

@@ -55,17 +55,13 @@ struct runtime_process {
 #define EXIT_PATIENCE (750 * MILLISECOND)
 #define FINISH_PATIENCE (5 * SECOND)
 
-enum code_source {
-	CODE_FROM_JITDUMP,
-	CODE_FROM_PERF_MAP,
-};
-
 struct adapter {
 	const char *name;                      /* for process_traits and `mixprof env`: "mono" */
 	const char *alias;                     /* another name for `mixprof env`, or NULL */
 	enum frame_pointer_use frame_pointers; /* sent as the traits of each recognised process */
-	bool survives_fork;     /* the runtime goes on, with files of its own, in a forked child */
-	bool yields;            /* to any other runtime that the process loads later */
+	bool survives_fork; /* the runtime goes on, with files of its own, in a forked child */
+	size_t state_size;
+	bool may_be_replaced;   /* to any other runtime that the process loads later */
 	bool rewrites_perf_map; /* each time whole, so a method that is left out is gone */
 
 	/*
@@ -84,13 +80,13 @@ struct adapter {
 	void (*close_session)(struct adapter_session *session);
 
 	/* Asked for each executable mapping of a process until some adapter says yes. */
-	bool (*recognize)(const char *process_name, const struct mapping_info *mapping);
+	bool (*recognize)(const struct mapping_info *mapping);
 	/*
 	 * Changes a method from a jitdump or a map, live or not; false drops it. New text goes in
 	 * `scratch`, which starts empty and outlives the event.
 	 */
-	bool (*rewrite)(struct runtime_process *process, enum code_source source,
-			struct code_info *code, struct buffer *scratch);
+	bool (*rewrite)(struct runtime_process *process, struct code_info *code,
+			struct buffer *scratch);
 
 	/* The rest are called only when live. */
 
@@ -114,14 +110,8 @@ struct adapter {
 	void (*close)(struct runtime_process *process);
 };
 
-extern const struct adapter coreclr_adapter;
-extern const struct adapter jvm_adapter;
-extern const struct adapter mono_adapter;
-extern const struct adapter node_adapter;
-extern const struct adapter python_adapter;
-
-#define ADAPTER_COUNT 5
-extern const struct adapter *const adapters[ADAPTER_COUNT];
+extern const struct adapter *const adapters[];
+extern const size_t adapter_count;
 
 /* What an adapter can ask for. Strings and events are copied. */
 

@@ -10,6 +10,8 @@
 #include "common/text.h"
 
 #define MAX_PARENT_LENGTH 40 /* a socket's whole path has 107 bytes */
+#define SETTINGS_VARIABLE "MIXPROF_SETTINGS"
+#define MAX_SETTING_LENGTH 255
 #define MAX_REMOVED_DEPTH 16
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"
 
@@ -59,7 +61,7 @@ void launch_deinit(struct launch *launch)
 {
 	if (launch->folder) {
 		*strrchr(launch->folder, '/') = '\0';
-		/* Shut the targets out first, so that they add nothing. */
+		/* Lock the targets out first, so that they cannot add files meanwhile. */
 		chmod(launch->folder, 0700);
 		remove_tree(AT_FDCWD, launch->folder, 0);
 		free(take(launch->folder));
@@ -157,6 +159,23 @@ struct error *launch_prepend(struct launch *launch, const char *name, char separ
 			     const char *item)
 {
 	return add_item(launch, name, separator, item, true);
+}
+
+struct error *launch_note_setting(struct launch *launch, const char *name, const char *text)
+{
+	char item[MAX_SETTING_LENGTH + 1];
+
+	assert(!strchr(text, ';') && strlen(name) + strlen(text) < MAX_SETTING_LENGTH);
+	snprintf(item, sizeof(item), "%s=%s", name, text);
+	return launch_append(launch, SETTINGS_VARIABLE, ';', item);
+}
+
+bool launch_has_setting(const struct launch *launch, const char *name, const char *text)
+{
+	char item[MAX_SETTING_LENGTH + 1];
+
+	snprintf(item, sizeof(item), "%s=%s", name, text);
+	return list_holds(launch_get(launch, SETTINGS_VARIABLE) ?: "", ';', item);
 }
 
 struct error *launch_add_options(struct launch *launch, char *const *command, char *const *options)

@@ -12,8 +12,8 @@ struct launch {
 
 	VECTOR(char *) variables; /* NAME=VALUE, then a NULL that `count` leaves out */
 	VECTOR(char *) touched;   /* the names that adapters set, or found already right */
-	VECTOR(char *)
-	command; /* borrowed words, then a NULL; empty unless an adapter added some */
+	/* Borrowed words, then a NULL. Empty unless an adapter added options. */
+	VECTOR(char *) command;
 	char *folder;
 	bool lacks_folder;
 };
@@ -33,9 +33,12 @@ struct error *launch_append(struct launch *launch, const char *name, char separa
 struct error *launch_prepend(struct launch *launch, const char *name, char separator,
 			     const char *item);
 /*
- * Puts `options` after the first word of `command`. Both end in NULL. Borrows
- * the words.
+ * Lists "NAME=TEXT" in MIXPROF_SETTINGS, to say that mixprof, not the user, put `text` into the
+ * variable. The files that such a setting causes are ours to remove, in a nested run too.
  */
+struct error *launch_note_setting(struct launch *launch, const char *name, const char *text);
+bool launch_has_setting(const struct launch *launch, const char *name, const char *text);
+/* Puts `options` after the first word of `command`. Both end in NULL, and are borrowed. */
 struct error *launch_add_options(struct launch *launch, char *const *command, char *const *options);
 
 /*

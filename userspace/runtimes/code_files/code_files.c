@@ -291,13 +291,13 @@ struct error *code_files_refresh(struct jit_process *process)
 	return NULL;
 }
 
-static bool rewrite(struct jit_process *process, enum code_source source, struct code_file *file)
+static bool rewrite(struct jit_process *process, struct code_file *file)
 {
 	const struct adapter *adapter = process->adapter;
 
 	file->scratch.size = 0;
 	return !adapter || !adapter->rewrite ||
-	       adapter->rewrite(&process->target, source, &file->next, &file->scratch);
+	       adapter->rewrite(&process->target, &file->next, &file->scratch);
 }
 
 static void read_dump(struct jit_process *process, struct code_files *files)
@@ -322,7 +322,7 @@ static void read_dump(struct jit_process *process, struct code_files *files)
 				files->clock_error ? file->next_time + files->clock_error : 0;
 			file->next.is_late = files->clock_error;
 		}
-		file->has_next = rewrite(process, CODE_FROM_JITDUMP, file);
+		file->has_next = rewrite(process, file);
 	}
 }
 
@@ -365,7 +365,7 @@ static struct error *read_map(struct jit_process *process, struct code_files *fi
 		file->next.latest_time = max_u64(file->next.latest_time, file->next_time);
 		file->retired_start = has_editions && files->needs_sweep ? file->next.start : 0;
 		file->retired_size = file->next.size;
-		file->has_next = rewrite(process, CODE_FROM_PERF_MAP, file);
+		file->has_next = rewrite(process, file);
 	}
 	return NULL;
 }

@@ -28,7 +28,7 @@ struct coreclr_session {
 };
 
 /* The bytes of one channel, on their way to its parser. */
-struct intake {
+struct channel_reader {
 	struct buffer bytes;
 	size_t position;
 	struct nettrace_parser *parser;
@@ -39,15 +39,15 @@ struct coreclr {
 	struct sink sink; /* takes what the decoder makes */
 	struct link *link;
 	struct link_status status;
-	struct intake intakes[CHANNEL_COUNT];
+	struct channel_reader readers[CHANNEL_COUNT];
 	struct clr_decoder *decoder;
 	struct precompiled precompiled;
 	struct code_heap heap;
 	bool is_listed;
 	bool may_lack_methods; /* some events were lost or unreadable */
-	bool has_judged_stubs;
+	bool has_named_stubs;
 	bool may_attach;
-	const char *off_switch;
+	const char *disabling_variable;
 	char folder[PATH_MAX]; /* where the process makes its socket */
 	bool is_folder_read_only;
 	int trace_fd;
@@ -122,19 +122,16 @@ static void close_session(struct adapter_session *session)
 	free(state);
 }
 
-/* A single-file program has the runtime inside it, and shows only by its code's memory. */
-static bool recognize(const char *process_name, const struct mapping_info *mapping)
+/* A single-file program has no libcoreclr.so, and is recognised by the memfd of its code. */
+static bool recognize(const struct mapping_info *mapping)
 {
-	(void)process_name;
 	return text_starts_with(text_base_name(mapping->path), "libcoreclr.so") ||
 	       text_starts_with(mapping->path, "/" CODE_HEAP_NAME);
 }
 
-static bool rewrite(struct runtime_process *process, enum code_source source,
-		    struct code_info *code, struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	(void)process;
-	(void)source;
 	if (text_starts_with(code->name, "stub<") || text_starts_with(code->name, "stub ")) {
 		/* Without its serial number, one name serves all stubs of a kind. */
 		buffer_printf(scratch, "stub%s", strchrnul(code->name, ' '));
@@ -175,7 +172,7 @@ static struct error *decode(void *context, struct nettrace_event *event)
 }
 
 /* The variable with which the user has turned diagnostics off, or NULL. */
-static const char *find_off_switch(struct runtime_process *process)
+static const char *find_disabling_variable(struct runtime_process *process)
 {
 	static const char *const names[] = {
 		"DOTNET_EnableDiagnostics",
@@ -214,13 +211,12 @@ static struct error *attach(struct coreclr *self)
 	return hub_attach(hub_of(process->session), options, process->start_time, &self->link);
 }
 
-static struct error *open_target(struct runtime_process *process)
+static struct error *open_process(struct runtime_process *process)
 {
 	static const struct sink_operations operations = { .consume = emit };
 	struct coreclr_session *session;
-	struct coreclr *self;
+	struct coreclr *self = process->state;
 
-	TRY_ALLOC(process->state = self = calloc(1, sizeof(*self)));
 	self->process = process;
 	self->sink.operations = &operations;
 	self->trace_fd = -1;
@@ -228,11 +224,11 @@ static struct error *open_target(struct runtime_process *process)
 	TRY(clr_decoder_create(&self->sink, &self->decoder));
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		if (kind != CHANNEL_KEPT)
-			TRY(nettrace_parser_create(decode, self, &self->intakes[kind].parser));
+			TRY(nettrace_parser_create(decode, self, &self->readers[kind].parser));
 
-	self->off_switch = find_off_switch(process);
+	self->disabling_variable = find_disabling_variable(process);
 	self->may_attach = process->is_launched || process->may_attach;
-	if (self->off_switch || !self->may_attach)
+	if (self->disabling_variable || !self->may_attach)
 		return NULL;
 	OWNED(error) error = attach(self);
 
@@ -298,7 +294,7 @@ static struct error *explain_shortfall(struct coreclr *self)
 			process,
 			"managed frames may be unnamed: the runtime did not answer in "
 			"%d seconds; check that it is not stopped, and record again",
-			LINK_PATIENCE_SECONDS);
+			LINK_TIMEOUT_SECONDS);
 	if (status->failure == LINK_REFUSED)
 		return runtime_notice(process,
 				      "managed frames may be unnamed: the runtime refused an "
@@ -315,10 +311,10 @@ static struct error *explain_shortfall(struct coreclr *self)
 				      "meanwhile can crash; start it under 'mixprof record --'");
 	if (status->watched_since || process->jitdump_path || process->has_perf_map)
 		return NULL;
-	if (self->off_switch)
+	if (self->disabling_variable)
 		return runtime_notice(process,
 				      UNNAMED "diagnostics are turned off; start it with %s=1",
-				      self->off_switch);
+				      self->disabling_variable);
 	if (status->failure == LINK_NO_SOCKET)
 		return explain_missing_socket(self);
 	if (!self->may_attach && (process->is_stopping || runtime_lacks_files(process)))
@@ -329,24 +325,24 @@ static struct error *explain_shortfall(struct coreclr *self)
 /* Sets `is_drained` unless the queue filled first. */
 static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is_drained)
 {
-	struct intake *intake = &self->intakes[kind];
+	struct channel_reader *reader = &self->readers[kind];
 
 	for (;;) {
-		if (intake->position == intake->bytes.size) {
-			buffer_deinit(&intake->bytes);
-			intake->position = 0;
-			link_take(self->link, kind, &intake->bytes);
+		if (reader->position == reader->bytes.size) {
+			buffer_deinit(&reader->bytes);
+			reader->position = 0;
+			link_take(self->link, kind, &reader->bytes);
 		}
-		size_t size = min_u64(intake->bytes.size - intake->position, FEED_SIZE);
+		size_t size = min_u64(reader->bytes.size - reader->position, FEED_SIZE);
 
 		*is_drained = !size;
 		if (!size || !runtime_has_room(self->process))
 			break;
 		OWNED(error)
-		error = nettrace_parser_feed(intake->parser, intake->bytes.data + intake->position,
+		error = nettrace_parser_feed(reader->parser, reader->bytes.data + reader->position,
 					     size);
 
-		intake->position += size;
+		reader->position += size;
 		if (error && error->code != EBADMSG && error->code != ENOTSUP)
 			return take(error);
 		self->may_lack_methods |= error != NULL;
@@ -354,7 +350,7 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 			TRY(runtime_notice(self->process, "cannot read the runtime's events: %s",
 					   error->message));
 	}
-	uint64_t lost = nettrace_parser_take_lost(intake->parser);
+	uint64_t lost = nettrace_parser_take_lost(reader->parser);
 
 	self->may_lack_methods |= lost != 0;
 	return lost ? runtime_count_lost(self->process, lost) : NULL;
@@ -396,7 +392,8 @@ static struct error *keep_trace(struct coreclr *self)
 static struct error *announce_listed(struct coreclr *self)
 {
 	const struct link_status *status = &self->status;
-	bool is_due = status->listed_at && clock_now() >= status->listed_at + LINK_LATENCY;
+	bool is_due = status->rundown != RUNDOWN_PENDING &&
+		      clock_now() >= status->listed_at + LINK_LATENCY;
 
 	while ((is_due || status->is_finished) && !self->is_listed &&
 	       runtime_has_room(self->process)) {
@@ -405,7 +402,8 @@ static struct error *announce_listed(struct coreclr *self)
 		TRY(clr_decoder_announce_listed(self->decoder, status->watched_since,
 						LISTED_PER_STEP, &has_more));
 		self->is_listed = !has_more;
-		if (self->is_listed && status->listed_at > 1 && !self->process->start_time)
+		if (self->is_listed && status->rundown == RUNDOWN_DONE &&
+		    !self->process->start_time)
 			TRY(precompiled_add_platform_calls(&self->precompiled, self->process));
 	}
 	return NULL;
@@ -413,7 +411,7 @@ static struct error *announce_listed(struct coreclr *self)
 
 static bool has_ended_whole(struct coreclr *self, enum channel_kind kind)
 {
-	OWNED(error) error = nettrace_parser_finish(self->intakes[kind].parser);
+	OWNED(error) error = nettrace_parser_finish(self->readers[kind].parser);
 
 	return !error;
 }
@@ -430,10 +428,10 @@ static struct error *name_stubs(struct coreclr *self)
 		.code = { .name = STUB_NAME, .frame = CODE_FRAME_STUBS, .is_late = true },
 	};
 
-	self->has_judged_stubs = true;
-	if (!self->process->ignores_files || self->may_lack_methods || !self->status.listed_at ||
-	    !has_ended_whole(self, CHANNEL_METHODS) ||
-	    (self->status.listed_at > 1 && !has_ended_whole(self, CHANNEL_RUNDOWN)))
+	self->has_named_stubs = true;
+	if (!self->process->ignores_files || self->may_lack_methods ||
+	    self->status.rundown == RUNDOWN_PENDING || !has_ended_whole(self, CHANNEL_METHODS) ||
+	    (self->status.rundown == RUNDOWN_DONE && !has_ended_whole(self, CHANNEL_RUNDOWN)))
 		return NULL;
 	vector_for_each(region, &self->heap.regions) {
 		for (uint64_t start = region->start, end;
@@ -452,7 +450,7 @@ static struct error *read_sessions(struct coreclr *self)
 	bool was_complete = process->ignores_files;
 	bool is_drained = true;
 
-	/* Read first, so that it speaks of no bytes that have yet to be taken. */
+	/* Get the status before the bytes, so that "finished" means that all of them are taken. */
 	self->status = link_status(self->link);
 	process->ignores_files = self->status.watched_since && !self->status.failure;
 	/* The code that a session leaves out is stubs, which have no frames. */
@@ -471,12 +469,12 @@ static struct error *read_sessions(struct coreclr *self)
 			is_over ? UINT64_MAX : min_u64(process->time, clock_now() - LINK_LATENCY)));
 	}
 	process->is_busy = !is_over || !self->is_listed;
-	if (!process->is_busy && !self->has_judged_stubs)
+	if (!process->is_busy && !self->has_named_stubs)
 		TRY(name_stubs(self));
 	return precompiled_rest(&self->precompiled, process);
 }
 
-static struct error *poll_target(struct runtime_process *process)
+static struct error *poll_process(struct runtime_process *process)
 {
 	struct coreclr *self = process->state;
 
@@ -488,7 +486,7 @@ static struct error *poll_target(struct runtime_process *process)
 	return explain_shortfall(self);
 }
 
-static struct error *stop_target(struct runtime_process *process)
+static struct error *stop_process(struct runtime_process *process)
 {
 	struct coreclr *self = process->state;
 
@@ -498,38 +496,36 @@ static struct error *stop_target(struct runtime_process *process)
 	return NULL;
 }
 
-static void close_target(struct runtime_process *process)
+static void close_process(struct runtime_process *process)
 {
-	struct coreclr *self = take(process->state);
+	struct coreclr *self = process->state;
 
-	if (!self)
-		return;
 	if (self->link)
 		hub_release(hub_of(process->session), self->link);
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++) {
-		buffer_deinit(&self->intakes[kind].bytes);
-		nettrace_parser_destroy(self->intakes[kind].parser);
+		buffer_deinit(&self->readers[kind].bytes);
+		nettrace_parser_destroy(self->readers[kind].parser);
 	}
 	clr_decoder_destroy(self->decoder);
 	precompiled_deinit(&self->precompiled);
 	code_heap_deinit(&self->heap);
 	close_pointer(&self->trace_fd);
-	free(self);
 }
 
 const struct adapter coreclr_adapter = {
 	.name = "dotnet",
 	.alias = "coreclr",
+	.state_size = sizeof(struct coreclr),
 	.configure = configure,
 	.poll_session = poll_session,
 	.horizon = horizon,
 	.close_session = close_session,
 	.recognize = recognize,
 	.rewrite = rewrite,
-	.open = open_target,
+	.open = open_process,
 	.observe = observe,
-	.poll = poll_target,
+	.poll = poll_process,
 	.read_code = read_code,
-	.stop = stop_target,
-	.close = close_target,
+	.stop = stop_process,
+	.close = close_process,
 };

@@ -12,7 +12,7 @@
 #include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/ipc.h"
 
-#define PATIENCE (LINK_PATIENCE_SECONDS * SECOND)
+#define ANSWER_TIMEOUT (LINK_TIMEOUT_SECONDS * SECOND)
 #define HOLD_FOR_ANSWER (2 * SECOND)
 #define HOLD_FOR_RUNDOWN (5 * SECOND)
 #define HOLD_FOR_STALL (900 * MILLISECOND)
@@ -72,7 +72,7 @@ struct link {
 	int wake_fd;
 	struct channel channels[CHANNEL_COUNT];
 	bool is_old_runtime;
-	struct nettrace_parser *lookout; /* for unloads, until the rundown */
+	struct nettrace_parser *unload_parser; /* looks for unloads until the rundown */
 	uint64_t quiet_since;
 
 	pthread_mutex_t lock; /* for the rest */
@@ -113,6 +113,15 @@ static void set_time(struct link *link, uint64_t *field, uint64_t time)
 	*field = *field ?: time;
 }
 
+static void end_rundown(struct link *link, enum rundown_state state)
+{
+	LOCK(link);
+	if (link->status.rundown != RUNDOWN_PENDING)
+		return;
+	link->status.rundown = state;
+	link->status.listed_at = state == RUNDOWN_DONE ? clock_now() : 0;
+}
+
 /* Keeps the first failure, and returns false. */
 static bool fail(struct link *link, enum link_failure failure, uint32_t detail)
 {
@@ -141,22 +150,22 @@ static void drain(struct link *link, struct channel *channel)
 
 	if (size < 0 && (errno == EAGAIN || errno == EINTR))
 		return;
-	if (size > 0 && link->lookout && channel == &link->channels[CHANNEL_METHODS])
-		error_destroy(nettrace_parser_feed(link->lookout, chunk, size));
+	if (size > 0 && link->unload_parser && channel == &link->channels[CHANNEL_METHODS])
+		error_destroy(nettrace_parser_feed(link->unload_parser, chunk, size));
 	if (size > 0 && store(link, channel, chunk, size))
 		return;
 	if (size > 0)
 		fail(link, LINK_OVERFLOWED, 0);
 	close_pointer(&channel->fd);
 	if (channel == &link->channels[CHANNEL_RUNDOWN])
-		set_time(link, &link->status.listed_at, clock_now());
+		end_rundown(link, RUNDOWN_DONE);
 }
 
 /*
  * The only place where the thread waits: until the deadline, a wake-up, or input on a channel or on
  * `fd`. Returns false if the deadline had passed or the thread must quit.
  */
-static bool pump(struct link *link, int fd, uint64_t deadline)
+static bool wait_and_read(struct link *link, int fd, uint64_t deadline)
 {
 	struct pollfd fds[CHANNEL_COUNT + 2] = {
 		[CHANNEL_COUNT] = { .fd = link->wake_fd, .events = POLLIN },
@@ -193,7 +202,7 @@ static int take_offer(struct link *link)
 static int reach_runtime(struct link *link)
 {
 	const struct link_options *options = &link->options;
-	uint64_t deadline = clock_now() + PATIENCE;
+	uint64_t deadline = clock_now() + ANSWER_TIMEOUT;
 	bool is_first = !link->reached_at;
 	int cause = ENOENT;
 
@@ -216,7 +225,7 @@ static int reach_runtime(struct link *link)
 			LOCK(link);
 			link->is_searching = true;
 		}
-		if (clock_now() >= deadline || !pump(link, -1, clock_now() + pause))
+		if (clock_now() >= deadline || !wait_and_read(link, -1, clock_now() + pause))
 			break;
 	}
 	fail(link, is_first ? LINK_NO_SOCKET : LINK_NO_ANSWER, cause);
@@ -237,7 +246,7 @@ static int send_command(struct link *link, const struct buffer *message)
 /* A closed connection is no failure: the process has exited. */
 static bool receive(struct link *link, int fd, uint8_t *data, size_t size)
 {
-	uint64_t deadline = clock_now() + PATIENCE;
+	uint64_t deadline = clock_now() + ANSWER_TIMEOUT;
 
 	while (size) {
 		ssize_t received = read(fd, data, size);
@@ -247,7 +256,7 @@ static bool receive(struct link *link, int fd, uint8_t *data, size_t size)
 			size -= received;
 		} else if (received == 0 || errno != EAGAIN) {
 			return false;
-		} else if (!pump(link, fd, deadline)) {
+		} else if (!wait_and_read(link, fd, deadline)) {
 			return fail(link, LINK_NO_ANSWER, 0);
 		}
 	}
@@ -299,7 +308,7 @@ static void stop_session(struct link *link, enum channel_kind kind)
 	ipc_write_stop(&message, channel->session_id);
 	cleanup_close int fd = send_command(link, &message);
 
-	while (fd >= 0 && channel->fd >= 0 && pump(link, -1, UINT64_MAX))
+	while (fd >= 0 && channel->fd >= 0 && wait_and_read(link, -1, UINT64_MAX))
 		continue;
 }
 
@@ -348,10 +357,11 @@ static bool await_quiet(struct link *link)
 {
 	uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_QUIET;
 
-	while (link->lookout && is_watching(link) && link->quiet_since + QUIET_TIME <= deadline &&
-	       pump(link, -1, link->quiet_since + QUIET_TIME))
+	while (link->unload_parser && is_watching(link) &&
+	       link->quiet_since + QUIET_TIME <= deadline &&
+	       wait_and_read(link, -1, link->quiet_since + QUIET_TIME))
 		continue;
-	nettrace_parser_destroy(take(link->lookout));
+	nettrace_parser_destroy(take(link->unload_parser));
 	return link->quiet_since + QUIET_TIME <= deadline || fail(link, LINK_UNLOADING, 0);
 }
 
@@ -364,7 +374,7 @@ static void list_methods(struct link *link)
 	uint64_t deadline = clock_now() + LONGEST_START;
 
 	while (is_watching(link) && read_start_up_stage(link->options.pid) != STAGE_RUNNING &&
-	       clock_now() < deadline && pump(link, -1, clock_now() + RETRY_INTERVAL))
+	       clock_now() < deadline && wait_and_read(link, -1, clock_now() + RETRY_INTERVAL))
 		continue;
 	if (await_quiet(link) && is_watching(link) && start_session(link, CHANNEL_RUNDOWN))
 		stop_session(link, CHANNEL_RUNDOWN);
@@ -393,20 +403,21 @@ static void follow_process(struct link *link)
 		start_session(link, CHANNEL_KEPT);
 	if (has_older_methods)
 		list_methods(link);
-	set_time(link, &link->status.listed_at, 1);
+	end_rundown(link, RUNDOWN_SKIPPED);
 
-	/* The runtime writes a field at a time, so let a few gather. */
-	while (is_watching(link) && !is_set(link, &link->should_stop) && pump(link, -1, UINT64_MAX))
+	/* The runtime writes a field at a time. Sleeping between reads saves wake-ups. */
+	while (is_watching(link) && !is_set(link, &link->should_stop) &&
+	       wait_and_read(link, -1, UINT64_MAX))
 		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
-	/* Methods go last, because while they last the process is known to be there. */
+	/* Stop the methods' session last: while it is open, the process is known to be alive. */
 	for (int kind = CHANNEL_COUNT; kind--;)
 		stop_session(link, kind);
 
 	/* An exiting runtime closes its sessions one by one. */
-	uint64_t deadline = clock_now() + PATIENCE;
+	uint64_t deadline = clock_now() + ANSWER_TIMEOUT;
 
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
-		while (link->channels[kind].fd >= 0 && pump(link, -1, deadline))
+		while (link->channels[kind].fd >= 0 && wait_and_read(link, -1, deadline))
 			continue;
 }
 
@@ -429,7 +440,7 @@ static void free_link(struct link *link)
 	close_pointer(&link->wake_fd);
 	close_pointer(&link->offered);
 	close_pointer(&link->status.code_fd);
-	nettrace_parser_destroy(link->lookout);
+	nettrace_parser_destroy(link->unload_parser);
 	pthread_mutex_destroy(&link->lock);
 	free(link);
 }
@@ -451,9 +462,9 @@ struct error *link_create(const struct link_options *options, struct link **out)
 	link->options.folder = take_fd(&folder);
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		link->channels[kind].fd = -1;
-	struct error *error = options->is_established
-				      ? nettrace_parser_create(note_unload, link, &link->lookout)
-				      : NULL;
+	struct error *error = options->is_established ? nettrace_parser_create(note_unload, link,
+									       &link->unload_parser)
+						      : NULL;
 
 	if (error) {
 		free_link(link);
@@ -520,17 +531,14 @@ uint64_t link_horizon(struct link *link)
 		return UINT64_MAX;
 	if (!status->watched_since)
 		return waited < HOLD_FOR_ANSWER ? since : UINT64_MAX;
-	/* The list is of use once the loads and unloads up to its end are in. */
-	if ((!status->listed_at || now < status->listed_at + LINK_LATENCY) &&
+	/* The rundown can be used only once the loads and unloads up to its end have arrived. */
+	if ((status->rundown == RUNDOWN_PENDING || now < status->listed_at + LINK_LATENCY) &&
 	    waited < HOLD_FOR_RUNDOWN)
 		return min_u64(since, now - LINK_LATENCY);
 
 	uint64_t heard_at = link->channels[CHANNEL_METHODS].heard_at;
 
-	/*
-	 * A runtime that has just fallen silent may only be late, as when it serves
-	 * another tool.
-	 */
+	/* A runtime that has just fallen silent may be busy with another tool, so wait for it. */
 	if (now < heard_at + HOLD_FOR_STALL)
 		return min_u64(heard_at - LINK_LATENCY / 4, now - LINK_LATENCY);
 	return now - LINK_LATENCY;

@@ -15,7 +15,7 @@
 
 /* The runtime sends its events every 100 ms, from a thread that may have to wait its turn. */
 #define LINK_LATENCY (200 * MILLISECOND)
-#define LINK_PATIENCE_SECONDS 5
+#define LINK_TIMEOUT_SECONDS 5
 
 enum channel_kind {
 	CHANNEL_METHODS,
@@ -34,14 +34,20 @@ enum link_failure {
 	LINK_UNLOADING, /* it was not safe to list the older methods */
 };
 
+enum rundown_state {
+	RUNDOWN_PENDING,
+	RUNDOWN_SKIPPED, /* there was nothing to list, or it could not be asked for */
+	RUNDOWN_DONE,
+};
+
 struct link_status {
 	enum link_failure failure;
 	uint32_t failure_detail;
 	uint64_t watched_since; /* when method events began; 0 if they have not */
-	/* When the rundown ended, or 0 if it has not. 1 if there was nothing to list. */
-	uint64_t listed_at;
-	int code_fd;      /* the memfd of its code, which the link owns, or -1 */
-	bool is_finished; /* no more bytes will come */
+	enum rundown_state rundown;
+	uint64_t listed_at; /* when the rundown ended, or 0 */
+	int code_fd;        /* the memfd of its code, which the link owns, or -1 */
+	bool is_finished;   /* no more bytes will come */
 };
 
 struct link_options {

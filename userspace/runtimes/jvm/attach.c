@@ -12,7 +12,7 @@
 
 #include "common/text.h"
 
-#define PATIENCE (4 * SECOND)
+#define ANSWER_TIMEOUT (4 * SECOND)
 #define MAX_STATISTICS_SIZE (256 << 10)
 #define MAX_OPTIONS_SIZE (128 << 10)
 #define MAX_SCANNED_THREADS 512
@@ -269,7 +269,7 @@ void jvm_attach_start(struct jvm_attach *attach, const char *command)
 	*attach = (struct jvm_attach){
 		.state = JVM_ATTACH_CONNECTING,
 		.command = command,
-		.deadline = clock_now() + PATIENCE,
+		.deadline = clock_now() + ANSWER_TIMEOUT,
 		.socket = -1,
 		.folder = -1,
 		.has_signalled = attach->has_signalled,

@@ -8,9 +8,10 @@
 #include "common/text.h"
 #include "runtimes/jvm/attach.h"
 
-#define MAP_AT_EXIT "-XX:+DumpPerfMapAtExit"
-/* Our launch options include this, which tells them from the user's. */
-#define OUR_PROPERTY "-Dmixprof.map=1"
+#define VARIABLE "JAVA_TOOL_OPTIONS"
+/* A JDK before 16 has no map, and would refuse to start without the first of these. */
+#define MAP_OPTIONS                                                                                \
+	"-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"
 
 /* Writing the map holds up compilation, so a larger one is asked for less often. */
 #define BASE_INTERVAL SECOND
@@ -28,27 +29,16 @@ struct jvm {
 
 static struct error *configure(struct adapter_session *session, struct launch *launch)
 {
-	static const char *const options[] = {
-		/* A JDK before 16 has no map, and would otherwise refuse to start. */
-		"-XX:+IgnoreUnrecognizedVMOptions",
-		"-XX:+UnlockDiagnosticVMOptions",
-		MAP_AT_EXIT,
-	};
-	const char *theirs = launch_get(launch, "JAVA_TOOL_OPTIONS");
-	bool has_map = theirs && strstr(theirs, "DumpPerfMapAtExit");
-
-	/* A service is asked for its map. The user's options go last, so that they win. */
-	if (session && !has_map) {
-		TRY(launch_prepend(launch, "JAVA_TOOL_OPTIONS", ' ', OUR_PROPERTY));
-		for (size_t i = ARRAY_SIZE(options); i--;)
-			TRY(launch_prepend(launch, "JAVA_TOOL_OPTIONS", ' ', options[i]));
+	/* A service is asked for its map instead. The user's options go last, so that they win. */
+	if (session && !strstr(launch_get(launch, VARIABLE) ?: "", "DumpPerfMapAtExit")) {
+		TRY(launch_prepend(launch, VARIABLE, ' ', MAP_OPTIONS));
+		TRY(launch_note_setting(launch, VARIABLE, MAP_OPTIONS));
 	}
-	return launch_prepend(launch, "JAVA_TOOL_OPTIONS", ' ', "-XX:+PreserveFramePointer");
+	return launch_prepend(launch, VARIABLE, ' ', "-XX:+PreserveFramePointer");
 }
 
-static bool recognize(const char *process_name, const struct mapping_info *mapping)
+static bool recognize(const struct mapping_info *mapping)
 {
-	(void)process_name;
 	return text_starts_with(text_base_name(mapping->path), "libjvm.so");
 }
 
@@ -66,8 +56,7 @@ static bool rewrite_descriptor(const char *name, struct buffer *out)
 }
 
 /* "long shop.Cart.total(int)" loses its return type, so that names sort and read by class. */
-static bool rewrite(struct runtime_process *process, enum code_source source,
-		    struct code_info *code, struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	const struct jvm *jvm = process->state;
 	const char *space = strchr(code->name, ' ');
@@ -75,7 +64,6 @@ static bool rewrite(struct runtime_process *process, enum code_source source,
 	bool is_method = space && parameters && space < parameters &&
 			 memchr(space, '.', parameters - space) && text_ends_with(parameters, ")");
 
-	(void)source;
 	if (!jvm || jvm->keeps_frame_pointers || strcmp(code->name, "Interpreter") == 0)
 		code->frame = CODE_FRAME_POINTER;
 	if (is_method)
@@ -93,20 +81,19 @@ static struct error *own_map(struct runtime_process *process)
 	return runtime_remove_later(process, path);
 }
 
-static struct error *open_target(struct runtime_process *process)
+static struct error *open_process(struct runtime_process *process)
 {
-	static const char *const theirs[] = { NULL };
-	struct jvm *jvm = calloc(1, sizeof(*jvm));
+	static const char *const theirs[] = { "-XX:+DumpPerfMapAtExit", NULL };
+	struct jvm *jvm = process->state;
 
-	TRY_ALLOC(process->state = jvm);
 	jvm->interval = BASE_INTERVAL;
 	/* A map from before the recording may list methods that have since been replaced. */
 	process->ignores_files = process->may_attach && !process->start_time;
-	if (!runtime_has_only_our_setting(process, "JAVA_TOOL_OPTIONS", OUR_PROPERTY, theirs))
+	if (!runtime_has_only_our_setting(process, VARIABLE, MAP_OPTIONS, NULL))
 		return NULL;
 	jvm->writes_map_at_exit = jvm->keeps_frame_pointers = true;
 	TRY(runtime_set_frame_pointers(process, FRAME_POINTERS_KEPT));
-	jvm->map_is_theirs = runtime_has_argument(process, MAP_AT_EXIT);
+	jvm->map_is_theirs = !runtime_has_only_our_setting(process, VARIABLE, MAP_OPTIONS, theirs);
 	return jvm->map_is_theirs ? NULL : own_map(process);
 }
 
@@ -184,7 +171,7 @@ static struct error *conclude_request(struct runtime_process *process, struct jv
 			      failure);
 }
 
-static struct error *poll_target(struct runtime_process *process)
+static struct error *poll_process(struct runtime_process *process)
 {
 	struct jvm *jvm = process->state;
 
@@ -218,23 +205,22 @@ static struct error *poll_target(struct runtime_process *process)
 			      "run 'jcmd PID Compiler.perfmap' meanwhile");
 }
 
-static void close_target(struct runtime_process *process)
+static void close_process(struct runtime_process *process)
 {
 	struct jvm *jvm = process->state;
 
-	if (jvm)
-		jvm_attach_cancel(&jvm->attach, process);
-	free(jvm);
+	jvm_attach_cancel(&jvm->attach, process);
 }
 
 const struct adapter jvm_adapter = {
 	.name = "java",
 	.alias = "jvm",
 	.rewrites_perf_map = true,
+	.state_size = sizeof(struct jvm),
 	.configure = configure,
 	.recognize = recognize,
 	.rewrite = rewrite,
-	.open = open_target,
-	.poll = poll_target,
-	.close = close_target,
+	.open = open_process,
+	.poll = poll_process,
+	.close = close_process,
 };

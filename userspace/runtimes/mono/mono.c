@@ -9,72 +9,67 @@
 #include "runtimes/mono/attach/attach.h"
 #include "runtimes/mono/launch/launch.h"
 
-/* Leaves the hook's thread time to be scheduled, too. */
-#define HOOK_PATIENCE (4 * MONO_HOOK_BATCH_TIME)
+/* One batch, and time for the hook's thread to be scheduled. */
+#define HOOK_LATENCY (4 * MONO_HOOK_BATCH_TIME)
 
-struct mono_target {
+struct mono_process {
 	struct mono_attachment *attachment;
-	bool has_hook;        /* the stream has shown its mapping */
-	bool has_code;        /* and memory for compiled code */
-	uint64_t hook_time;   /* when the hook was first seen in /proc, which runs ahead of that */
-	bool may_read_memory; /* it is settled that no hook will name its code */
-	bool has_looked;      /* for the events */
-	bool is_following;    /* `events` is open */
+	bool has_hook;        /* the stream has shown the hook's mapping */
+	bool has_code;        /* the stream has shown memory for compiled code */
+	uint64_t hook_time;   /* when /proc, which is ahead of the stream, first showed the hook */
+	bool may_read_memory; /* no hook will name its code */
+	bool has_sought_events;
+	bool is_following; /* `events` is open */
 	struct mono_events events;
 	uint64_t dropped;
 };
 
-static bool recognize(const char *process_name, const struct mapping_info *mapping)
+static bool recognize(const struct mapping_info *mapping)
 {
 	const char *file = text_base_name(mapping->path);
 
-	(void)process_name;
-	/* The last two give away a program that has Mono linked in. */
+	/* A program that links Mono statically is recognised by the last two. */
 	return mono_is_runtime_file(file) || text_starts_with(file, "libmono-native.so") ||
 	       strcmp(file, "mscorlib.dll.so") == 0;
 }
 
 /*
- * A hook writes AOT methods in batches, so the stream stays behind while one runs. The session's
- * state is the last hooked target that was polled.
+ * The hook writes AOT methods in batches, so hold the stream back while a hooked process runs. The
+ * session's state is the last such process that was polled.
  */
 static uint64_t horizon(struct adapter_session *session)
 {
-	return session->state && runtime_is_alive(session->state) ? clock_now() - HOOK_PATIENCE
+	return session->state && runtime_is_alive(session->state) ? clock_now() - HOOK_LATENCY
 								  : UINT64_MAX;
 }
 
-static struct error *open_target(struct runtime_process *process)
+static struct error *open_process(struct runtime_process *process)
 {
-	struct mono_target *mono = calloc(1, sizeof(*mono));
+	struct mono_process *mono = process->state;
 
-	TRY_ALLOC(process->state = mono);
 	return mono_attachment_create(process, &mono->attachment);
 }
 
-static void stop_following(struct mono_target *mono)
+static void stop_following(struct mono_process *mono)
 {
 	if (mono->is_following)
 		mono_events_deinit(&mono->events);
 	mono->is_following = false;
 }
 
-static void close_target(struct runtime_process *process)
+static void close_process(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 
 	if (process->session->state == process)
 		process->session->state = NULL;
-	if (!mono)
-		return;
 	stop_following(mono);
 	mono_attachment_destroy(mono->attachment);
-	free(take(process->state));
 }
 
 static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 
 	mono->has_hook |= text_starts_with(text_base_name(mapping->path), MONO_HOOK_FILE);
 	mono->has_code |= text_starts_with(mapping->path, "//anon") || !mapping->path[0];
@@ -83,7 +78,7 @@ static struct error *observe(struct runtime_process *process, const struct mappi
 
 static struct error *open_events(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 	const char *dump = process->jitdump_path;
 	char path[PATH_MAX];
 	int fd;
@@ -108,7 +103,7 @@ static struct error *give_up_events(struct runtime_process *process, struct erro
 
 static struct error *follow_into_next_file(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 	uint32_t generation = mono->events.header.generation;
 	struct error *error = open_events(process);
 
@@ -125,7 +120,7 @@ static struct error *follow_into_next_file(struct runtime_process *process)
 
 static struct error *report_hook_trouble(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 	const struct mono_events_header *header = &mono->events.header;
 	int code = (int)(header->dump_write_error ?: header->write_error);
 
@@ -144,7 +139,7 @@ static struct error *report_hook_trouble(struct runtime_process *process)
 
 static struct error *read_events(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 	struct error *error = mono_events_refresh(&mono->events);
 
 	if (!process->is_stopping)
@@ -172,10 +167,10 @@ static struct error *read_events(struct runtime_process *process)
 
 static struct error *start_following(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 	struct error *error = open_events(process);
 
-	mono->has_looked = true;
+	mono->has_sought_events = true;
 	if (error && error->code == ENOENT && !mono->has_hook) {
 		/* Some builds of Mono write a jitdump by themselves. */
 		error_destroy(error);
@@ -190,7 +185,7 @@ static struct error *start_following(struct runtime_process *process)
 
 static struct error *explain_missing_hook(struct runtime_process *process)
 {
-	const struct mono_target *mono = process->state;
+	const struct mono_process *mono = process->state;
 	char hook[PATH_MAX];
 
 	if (mono->has_hook || mono->hook_time)
@@ -220,28 +215,28 @@ static struct error *explain_missing_hook(struct runtime_process *process)
 /* The hook makes its files before Mono has any domain, but the stream hears of them later. */
 static struct error *decide_on_memory(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 	enum mono_phase phase = mono_attachment_phase(mono->attachment);
 
 	if (phase == MONO_PHASE_STARTING)
 		return NULL;
 	if (phase == MONO_PHASE_HOOKED && !mono->hook_time)
 		mono->hook_time = clock_now();
-	/* A process that is gone has settled the matter only once the stream has caught up. */
+	/* It has exited, but the stream may still show that it had the hook. */
 	if (phase == MONO_PHASE_GONE && !process->is_stopping)
 		return NULL;
 	if (mono->hook_time && process->start_time && process->time <= mono->hook_time)
 		return NULL;
 	mono->may_read_memory = true;
-	/* Not worth a word if it ended before it ran anything, as `mono --version` does. */
+	/* Do not warn if it exited before it compiled anything, as `mono --version` does. */
 	return phase == MONO_PHASE_GONE && !mono->has_code ? NULL : explain_missing_hook(process);
 }
 
-static struct error *poll_target(struct runtime_process *process)
+static struct error *poll_process(struct runtime_process *process)
 {
-	struct mono_target *mono = process->state;
+	struct mono_process *mono = process->state;
 
-	if (process->jitdump_path && !mono->has_looked)
+	if (process->jitdump_path && !mono->has_sought_events)
 		TRY(start_following(process));
 	if (mono->is_following)
 		TRY(read_events(process));
@@ -255,11 +250,12 @@ static struct error *poll_target(struct runtime_process *process)
 const struct adapter mono_adapter = {
 	.name = "mono",
 	.frame_pointers = FRAME_POINTERS_OMITTED,
+	.state_size = sizeof(struct mono_process),
 	.configure = mono_configure,
 	.horizon = horizon,
 	.recognize = recognize,
-	.open = open_target,
+	.open = open_process,
 	.observe = observe,
-	.poll = poll_target,
-	.close = close_target,
+	.poll = poll_process,
+	.close = close_process,
 };

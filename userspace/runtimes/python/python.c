@@ -8,7 +8,10 @@
 #include "runtimes/adapter.h"
 #include "runtimes/python/trampoline_x86_64.h"
 
-/* Python reads a number. The unusual spelling tells our setting from the user's. */
+/*
+ * Python reads a number. A script that sets the variable to 1 wants to keep its map, and only a
+ * different value can show that it did.
+ */
 #define OUR_VALUE "01"
 #define FIRST_MINOR_VERSION 12
 #define PREFIX "py::"
@@ -22,7 +25,8 @@ static struct error *configure(struct adapter_session *session, struct launch *l
 		return launch_set(launch, "PYTHONPERFSUPPORT", "1");
 	if ((value && *value) || (jitdump && *jitdump))
 		return NULL;
-	return launch_set(launch, "PYTHONPERFSUPPORT", OUR_VALUE);
+	TRY(launch_set(launch, "PYTHONPERFSUPPORT", OUR_VALUE));
+	return launch_note_setting(launch, "PYTHONPERFSUPPORT", OUR_VALUE);
 }
 
 /* What follows "python3" in the name of the interpreter or its library, or NULL. */
@@ -35,19 +39,16 @@ static const char *version_suffix(const struct mapping_info *mapping)
 	return text_starts_with(file, "python3") ? file + strlen("python3") : NULL;
 }
 
-static bool recognize(const char *process_name, const struct mapping_info *mapping)
+static bool recognize(const struct mapping_info *mapping)
 {
-	(void)process_name;
 	return version_suffix(mapping);
 }
 
-static bool rewrite(struct runtime_process *process, enum code_source source,
-		    struct code_info *code, struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	(void)scratch;
 	/* A map has no code, and a short script is gone before its memory can be read. */
-	if (source == CODE_FROM_PERF_MAP && process->arch == ARCH_X86_64 &&
-	    text_starts_with(code->name, PREFIX))
+	if (!code->bytes && process->arch == ARCH_X86_64 && text_starts_with(code->name, PREFIX))
 		code->bytes = python_x86_64_trampoline(code->size);
 	return true;
 }
@@ -59,15 +60,14 @@ static bool is_python_map(const char *head)
 
 struct python {
 	bool is_too_old;
-	bool runs_python; /* rather than merely linking it, as perf and gdb do */
+	bool runs_python; /* perf and gdb, say, only link it */
 };
 
-static struct error *open_target(struct runtime_process *process)
+static struct error *open_process(struct runtime_process *process)
 {
 	static const char *const theirs[] = { "-X perf", "-Xperf", NULL };
 	char path[32];
 
-	TRY_ALLOC(process->state = calloc(1, sizeof(struct python)));
 	if (!process->is_fork)
 		process->owns_perf_map = runtime_has_only_our_setting(process, "PYTHONPERFSUPPORT",
 								      OUR_VALUE, theirs);
@@ -81,7 +81,7 @@ static struct error *observe(struct runtime_process *process, const struct mappi
 	struct python *python = process->state;
 	const char *suffix = version_suffix(mapping);
 
-	/* A host that embeds Python gives itself away by importing an extension module. */
+	/* A program that embeds Python counts as running it once it loads an extension module. */
 	python->runs_python |= text_starts_with(text_base_name(mapping->path), "python3") ||
 			       strstr(mapping->path, ".cpython-3");
 	if (suffix && suffix[0] == '.' && suffix[1] >= '0' && suffix[1] <= '9')
@@ -89,7 +89,7 @@ static struct error *observe(struct runtime_process *process, const struct mappi
 	return NULL;
 }
 
-static struct error *poll_target(struct runtime_process *process)
+static struct error *poll_process(struct runtime_process *process)
 {
 	const struct python *python = process->state;
 
@@ -109,21 +109,16 @@ static struct error *poll_target(struct runtime_process *process)
 			      "with -X perf or PYTHONPERFSUPPORT=1");
 }
 
-static void close_target(struct runtime_process *process)
-{
-	free(process->state);
-}
-
 const struct adapter python_adapter = {
 	.name = "python",
 	.alias = "python3",
 	.survives_fork = true,
-	.yields = true,
+	.may_be_replaced = true,
+	.state_size = sizeof(struct python),
 	.configure = configure,
 	.recognize = recognize,
 	.rewrite = rewrite,
-	.open = open_target,
+	.open = open_process,
 	.observe = observe,
-	.poll = poll_target,
-	.close = close_target,
+	.poll = poll_process,
 };

@@ -325,19 +325,20 @@ bool runtime_has_only_our_setting(struct runtime_process *target, const char *va
 {
 	CLEANUP(buffer_deinit) struct buffer environment = {};
 
-	if (!target->is_launched)
+	const struct launch *launch = &jit_process_of(target)->runtimes->launch;
+
+	if (!target->is_launched || !launch_has_setting(launch, variable, ours))
 		return false;
 
-	const char *value =
-		read_strings(target, "environ", &environment)
-			? find_variable(&environment, variable)
-			: launch_get(&jit_process_of(target)->runtimes->launch, variable);
+	const char *value = read_strings(target, "environ", &environment)
+				    ? find_variable(&environment, variable)
+				    : launch_get(launch, variable);
+	const char *found = value ? strstr(value, ours) : NULL;
 
-	if (!value || !strstr(value, ours))
-		return false;
-	for (; *theirs; theirs++) {
-		if (strstr(value, *theirs) || runtime_has_argument(target, *theirs))
+	for (; found && theirs && *theirs; theirs++) {
+		if (memmem(value, found - value, *theirs, strlen(*theirs)) ||
+		    strstr(found + strlen(ours), *theirs) || runtime_has_argument(target, *theirs))
 			return false;
 	}
-	return true;
+	return found;
 }

@@ -104,7 +104,7 @@ static void close_adapter(struct jit_process *process)
 	if (process->is_adapter_open && process->adapter->close)
 		process->adapter->close(&process->target);
 	process->is_adapter_open = false;
-	process->target.state = NULL;
+	free(take(process->target.state));
 }
 
 struct error *jit_process_adopt(struct jit_process *process, const struct adapter *adapter)
@@ -113,7 +113,7 @@ struct error *jit_process_adopt(struct jit_process *process, const struct adapte
 
 	close_adapter(process);
 	process->adapter = adapter;
-	for (size_t i = 0; i < ADAPTER_COUNT; i++) {
+	for (size_t i = 0; i < adapter_count; i++) {
 		if (adapters[i] == adapter)
 			process->target.session = &runtimes->sessions[i];
 	}
@@ -122,6 +122,8 @@ struct error *jit_process_adopt(struct jit_process *process, const struct adapte
 	process->target.may_attach = runtimes->options.may_attach &&
 				     attach_limit_allows(runtimes->options.attach_limit,
 							 process->target.pid, process->target.name);
+	if (runtimes->options.is_live)
+		TRY_ALLOC(process->target.state = calloc(1, adapter->state_size));
 	process->is_adapter_open = runtimes->options.is_live;
 	return process->is_adapter_open && adapter->open ? adapter->open(&process->target) : NULL;
 }

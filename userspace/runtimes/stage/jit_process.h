@@ -14,7 +14,6 @@ struct runtimes {
 	struct sink stage;
 	struct runtimes_options options;
 	const struct stream_info *info;
-	struct adapter_session sessions[ADAPTER_COUNT];
 	struct launch launch;
 	struct file_owner launch_user;
 	uint64_t launch_time; /* 0 unless a launch environment was made */
@@ -28,6 +27,7 @@ struct runtimes {
 	uint64_t time;
 	uint64_t sweep_time;
 	bool is_finished;
+	struct adapter_session sessions[]; /* one for each adapter */
 };
 
 /* A root folder that stays whole, mounts and all, after its last process has exited. */

@@ -225,11 +225,11 @@ static bool may_hold_jit_code(const char *path)
 static const struct adapter *recognize(const struct jit_process *process,
 				       const struct mapping_info *mapping)
 {
-	if (process->adapter && !process->adapter->yields)
+	if (process->adapter && !process->adapter->may_be_replaced)
 		return NULL;
-	for (size_t i = 0; i < ADAPTER_COUNT; i++) {
+	for (size_t i = 0; i < adapter_count; i++) {
 		if (adapters[i] != process->adapter && adapters[i]->recognize &&
-		    adapters[i]->recognize(process->target.name, mapping))
+		    adapters[i]->recognize(mapping))
 			return adapters[i];
 	}
 	return NULL;
@@ -308,7 +308,7 @@ static struct error *sweep(struct runtimes *runtimes)
 
 static struct error *poll_sessions(struct runtimes *runtimes)
 {
-	for (size_t i = 0; runtimes->options.is_live && i < ADAPTER_COUNT; i++) {
+	for (size_t i = 0; runtimes->options.is_live && i < adapter_count; i++) {
 		if (adapters[i]->poll_session)
 			TRY(adapters[i]->poll_session(&runtimes->sessions[i]));
 	}
@@ -408,7 +408,7 @@ static void release_everything(struct runtimes *runtimes)
 		jit_process_destroy(entry->pointer);
 	hash_map_deinit(&runtimes->processes);
 	hash_map_deinit(&runtimes->watched);
-	for (size_t i = 0; i < ADAPTER_COUNT && !runtimes->is_finished; i++) {
+	for (size_t i = 0; i < adapter_count && !runtimes->is_finished; i++) {
 		if (adapters[i]->close_session)
 			adapters[i]->close_session(&runtimes->sessions[i]);
 	}
@@ -445,13 +445,14 @@ static const struct sink_operations operations = {
 struct error *runtimes_create(const struct runtimes_options *options, struct sink *next,
 			      struct runtimes **out)
 {
-	struct runtimes *runtimes = calloc(1, sizeof(*runtimes));
+	struct runtimes *runtimes =
+		calloc(1, sizeof(*runtimes) + adapter_count * sizeof(*runtimes->sessions));
 
 	TRY_ALLOC(runtimes);
 	runtimes->stage = (struct sink){ &operations, next };
 	runtimes->options = *options;
 	runtimes->round = 1;
-	for (size_t i = 0; i < ADAPTER_COUNT; i++) {
+	for (size_t i = 0; i < adapter_count; i++) {
 		runtimes->sessions[i].options = &runtimes->options;
 		runtimes->sessions[i].start_time = clock_now();
 	}
@@ -478,7 +479,7 @@ uint64_t runtimes_horizon(struct runtimes *runtimes)
 {
 	uint64_t horizon = UINT64_MAX;
 
-	for (size_t i = 0; i < ADAPTER_COUNT && !runtimes->is_finished; i++) {
+	for (size_t i = 0; i < adapter_count && !runtimes->is_finished; i++) {
 		if (adapters[i]->horizon)
 			horizon = min_u64(horizon, adapters[i]->horizon(&runtimes->sessions[i]));
 	}
@@ -499,11 +500,11 @@ struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const
 		launch->user = &runtimes->launch_user;
 	}
 	TRY(launch_init(launch, base));
-	for (size_t i = 0; i < ADAPTER_COUNT; i++) {
+	for (size_t i = 0; i < adapter_count; i++) {
 		if (adapters[i]->configure)
 			TRY(adapters[i]->configure(&runtimes->sessions[i], launch));
 	}
-	for (size_t i = 0; i < ADAPTER_COUNT; i++)
+	for (size_t i = 0; i < adapter_count; i++)
 		runtimes->sessions[i].folder = launch->folder;
 	*out = launch->variables.items;
 	return NULL;

@@ -11,10 +11,10 @@
 #include "common/text.h"
 #include "runtimes/adapter.h"
 
-/* Node takes either spelling. The unusual one tells our setting from the user's. */
-#define OUR_OPTION "--perf_basic_prof"
-#define OUR_DUMP_OPTION "--perf_prof"
+#define MAP_OPTION "--perf-basic-prof"
 #define NATIVE_STACK "--interpreted-frames-native-stack"
+#define OUR_MAP_OPTIONS NATIVE_STACK " " MAP_OPTION
+#define OUR_DUMP_OPTIONS NATIVE_STACK " --perf-prof"
 #define MAX_SCANNED_ENTRIES 100000
 
 static bool can_write_here(const struct file_owner *user)
@@ -41,13 +41,17 @@ static bool is_node(const char *path)
 	       strspn(file + strlen("node"), "-.0123456789") == length - strlen("node");
 }
 
+/*
+ * Whether a wrapper may give Node another /tmp. The match is loose, since a miss aborts Node and a
+ * false match only buffers its names. Node's own arguments do not count.
+ */
 static bool may_lack_tmp(char *const *command)
 {
 	static const char *const sandboxes[] = {
 		"bwrap", "chroot", "firejail", "minijail", "nsenter", "nsjail", "unshare",
 	};
 
-	for (; command && *command; command++) {
+	for (; command && *command && !is_node(*command); command++) {
 		for (size_t i = 0; i < ARRAY_SIZE(sandboxes); i++) {
 			if (strstr(*command, sandboxes[i]))
 				return true;
@@ -78,22 +82,26 @@ static struct error *configure_command(struct adapter_session *session, struct l
 	session->state = log;
 	return launch_add_options(
 		launch, command,
-		(char *[]){ OUR_OPTION, NATIVE_STACK, "--no-logfile-per-isolate", log, NULL });
+		(char *[]){ MAP_OPTION, NATIVE_STACK, "--no-logfile-per-isolate", log, NULL });
 }
 
 static struct error *configure(struct adapter_session *session, struct launch *launch)
 {
 	const char *options = launch_get(launch, "NODE_OPTIONS") ?: "";
-	const char *ours = "--perf-basic-prof";
 
 	/* If V8 cannot create its log in the working folder, it logs to standard output. */
 	if (session && !can_write_here(launch->user))
 		return configure_command(session, launch);
-	if (session)
-		ours = may_lack_tmp(session->options->command) ? OUR_DUMP_OPTION : OUR_OPTION;
-	if (!strstr(options, "--perf-basic-prof") && !strstr(options, OUR_OPTION))
-		TRY(launch_append(launch, "NODE_OPTIONS", ' ', ours));
-	return launch_append(launch, "NODE_OPTIONS", ' ', NATIVE_STACK);
+	if (strstr(options, MAP_OPTION) || strstr(options, "--perf_basic_prof"))
+		return launch_append(launch, "NODE_OPTIONS", ' ', NATIVE_STACK);
+	if (!session)
+		return launch_append(launch, "NODE_OPTIONS", ' ', MAP_OPTION " " NATIVE_STACK);
+
+	const char *ours =
+		may_lack_tmp(session->options->command) ? OUR_DUMP_OPTIONS : OUR_MAP_OPTIONS;
+
+	TRY(launch_append(launch, "NODE_OPTIONS", ' ', ours));
+	return launch_note_setting(launch, "NODE_OPTIONS", ours);
 }
 
 static void close_session(struct adapter_session *session)
@@ -101,9 +109,8 @@ static void close_session(struct adapter_session *session)
 	free(take(session->state));
 }
 
-static bool recognize(const char *process_name, const struct mapping_info *mapping)
+static bool recognize(const struct mapping_info *mapping)
 {
-	(void)process_name;
 	return is_node(mapping->path) ||
 	       text_starts_with(text_base_name(mapping->path), "libnode.so");
 }
@@ -142,8 +149,7 @@ static bool rewrite_wasm(const char *name, struct code_info *code, struct buffer
 }
 
 /* "JS:*total /app/cart.js:3:15" becomes "total /app/cart.js:3:15", of the variant "turbofan". */
-static bool rewrite(struct runtime_process *process, enum code_source source,
-		    struct code_info *code, struct buffer *scratch)
+static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	static const char *const prefixes[] = {
 		"JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Eval:", "Script:",
@@ -151,7 +157,6 @@ static bool rewrite(struct runtime_process *process, enum code_source source,
 	const char *name = NULL;
 
 	(void)process;
-	(void)source;
 	if (!code->unwind_data)
 		code->frame = CODE_FRAME_POINTER;
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes) && !name; i++) {
@@ -209,11 +214,12 @@ static struct error *remove_logs(struct runtime_process *process, const char *fo
 	return error;
 }
 
-/* The session has a state only if the command was given our options. */
+/* The session's state is the --logfile option, if configure_command() added options. */
 static bool has_our_command_line(struct runtime_process *process)
 {
 	return process->is_launched && process->session->state &&
-	       (runtime_has_argument(process, OUR_OPTION) || !runtime_is_alive(process));
+	       (runtime_has_argument(process, process->session->state) ||
+		!runtime_is_alive(process));
 }
 
 struct node {
@@ -222,25 +228,24 @@ struct node {
 	char first_folder[PATH_MAX];
 };
 
-static struct error *open_target(struct runtime_process *process)
+static struct error *open_process(struct runtime_process *process)
 {
-	static const char *const their_map[] = { "--perf-basic-prof", NULL };
-	static const char *const their_dump[] = { "--perf-prof", NULL };
-	struct node *node;
+	static const char *const their_map[] = { MAP_OPTION, "--perf_basic_prof", NULL };
+	static const char *const their_dump[] = { "--perf-prof", "--perf_prof", NULL };
+	struct node *node = process->state;
 	char path[32];
 
-	TRY_ALLOC(process->state = node = calloc(1, sizeof(*node)));
 	runtime_getenv(process, "PWD", node->first_folder, sizeof(node->first_folder));
 	node->owns_jitdump =
-		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_DUMP_OPTION, their_dump);
+		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_DUMP_OPTIONS, their_dump);
 	process->owns_perf_map =
-		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_OPTION, their_map) ||
+		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_MAP_OPTIONS, their_map) ||
 		has_our_command_line(process);
 	runtime_perf_map_path(process, path);
 	return process->owns_perf_map ? runtime_remove_later_if(process, path, is_v8_map) : NULL;
 }
 
-static struct error *poll_target(struct runtime_process *process)
+static struct error *poll_process(struct runtime_process *process)
 {
 	if (!runtime_lacks_files(process) || process->owns_perf_map)
 		return NULL;
@@ -270,21 +275,16 @@ static struct error *stop(struct runtime_process *process)
 	return process->working_folder ? remove_logs(process, process->working_folder) : NULL;
 }
 
-static void close_target(struct runtime_process *process)
-{
-	free(process->state);
-}
-
 const struct adapter node_adapter = {
 	.name = "node",
 	.alias = "nodejs",
 	.frame_pointers = FRAME_POINTERS_KEPT,
+	.state_size = sizeof(struct node),
 	.configure = configure,
 	.close_session = close_session,
 	.recognize = recognize,
 	.rewrite = rewrite,
-	.open = open_target,
-	.poll = poll_target,
+	.open = open_process,
+	.poll = poll_process,
 	.stop = stop,
-	.close = close_target,
 };

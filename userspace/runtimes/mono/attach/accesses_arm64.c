@@ -14,7 +14,7 @@ size_t find_accesses_arm64(const uint8_t *code, size_t size, uint64_t address, s
 
 		memcpy(&word, code + at, sizeof(word));
 
-		unsigned int process = word & 31;
+		unsigned int destination = word & 31;
 		unsigned int base = (word >> 5) & 31;
 		uint64_t immediate = (word >> 10) & 0xfff;
 
@@ -22,9 +22,9 @@ size_t find_accesses_arm64(const uint8_t *code, size_t size, uint64_t address, s
 			uint64_t pages = ((word >> 3) & 0x1ffffc) | ((word >> 29) & 3);
 
 			pages = (pages ^ 0x100000) - 0x100000;
-			known[process] = ((address + at) & ~UINT64_C(0xfff)) + (pages << 12);
+			known[destination] = ((address + at) & ~UINT64_C(0xfff)) + (pages << 12);
 		} else if ((word & 0xffc00000) == 0x91000000) {
-			known[process] = known[base] ? known[base] + immediate : 0;
+			known[destination] = known[base] ? known[base] + immediate : 0;
 		} else if ((word & 0x3f800000) == 0x39000000) {
 			bool is_load = word & (1 << 22);
 			unsigned int width = 1 << (word >> 30);
@@ -36,7 +36,7 @@ size_t find_accesses_arm64(const uint8_t *code, size_t size, uint64_t address, s
 			if (known[base] || (is_load && base == 0))
 				out[count++] = access;
 			if (is_load)
-				known[process] = 0;
+				known[destination] = 0;
 		}
 	}
 	return count;

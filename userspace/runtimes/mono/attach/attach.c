@@ -6,12 +6,13 @@
 
 #include "common/text.h"
 #include "runtimes/mono/attach/aot.h"
+#include "runtimes/mono/attach/discover.h"
 #include "runtimes/mono/attach/table.h"
 #include "runtimes/mono/launch/launch.h"
 
 #define MAX_AOT_IMAGES 256
 /* Mono needs a moment to compile its first method, and any one look may catch it mid-change. */
-#define LAYOUT_PATIENCE (2 * SECOND)
+#define LAYOUT_TIMEOUT (2 * SECOND)
 
 enum attachment_state {
 	ATTACHMENT_CLOSED,
@@ -255,7 +256,7 @@ static struct error *learn_layout(struct mono_attachment *attachment)
 	if (!error)
 		return mono_table_create(&attachment->layout, &attachment->remote,
 					 process->start_time, &attachment->table);
-	attachment->layout_deadline = attachment->layout_deadline ?: clock_now() + LAYOUT_PATIENCE;
+	attachment->layout_deadline = attachment->layout_deadline ?: clock_now() + LAYOUT_TIMEOUT;
 	if (clock_now() < attachment->layout_deadline &&
 	    (!process->is_stopping || process->has_exited)) {
 		error_destroy(error);

@@ -1,9 +1,10 @@
-#include "runtimes/mono/attach/layout.h"
+#include "runtimes/mono/attach/discover.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "common/arch.h"
+#include "common/vector.h"
 #include "formats/ecma335/types.h"
 #include "runtimes/mono/attach/accesses.h"
 #include "runtimes/mono/attach/names.h"
@@ -174,10 +175,7 @@ static uint32_t find_string_field(struct remote *remote, uint64_t object, const 
 	return 0;
 }
 
-/*
- * A class holds two types side by side, which differ in one bit: itself by reference and
- * by value.
- */
+/* A class holds its by-reference and by-value types side by side. They differ in one bit. */
 static bool find_class_type(struct mono_layout *layout, struct remote *remote, uint64_t object)
 {
 	for (uint32_t offset = layout->class_namespace + 24; offset < MAX_CLASS_SIZE; offset += 8) {

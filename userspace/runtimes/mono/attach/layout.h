@@ -1,11 +1,6 @@
-/*
- * Where a running Mono keeps its domains, JIT tables and names. Each offset is discovered from the
- * process's own code and data and then checked against something known, such as System.Object.
- */
+/* Where a running Mono keeps its domains, JIT tables and names. discover.c fills this in. */
 #pragma once
 
-#include "common/error.h"
-#include "common/vector.h"
 #include "runtimes/mono/attach/remote.h"
 
 /* The few shapes that cannot be searched for. Every use of one is checked. */
@@ -44,9 +39,3 @@ struct mono_layout {
 	uint32_t class_type;
 	uint8_t type_by_reference; /* a bit of the type's flags */
 };
-
-/* Finds the globals of the Mono whose ELF header is at `base`. ENOENT if that is no Mono. */
-struct error *mono_layout_find_globals(struct mono_layout *layout, struct remote *remote,
-				       uint64_t base);
-/* Finds the rest. This fails until Mono has started, and may if its tables change meanwhile. */
-struct error *mono_layout_find_fields(struct mono_layout *layout, struct remote *remote);

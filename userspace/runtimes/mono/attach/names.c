@@ -1,5 +1,6 @@
 #include "runtimes/mono/attach/names.h"
 
+#include "common/cleanup.h"
 #include "common/text.h"
 #include "formats/ecma335/types.h"
 
@@ -50,7 +51,7 @@ static const char *const wrapper_names[] = {
 	"alloc",
 };
 
-/* Any doubt fails the remote, which ends the name. */
+/* A failed check sets `remote->failed`, and the name is then discarded. */
 struct speller {
 	const struct mono_layout *layout;
 	struct remote *remote;

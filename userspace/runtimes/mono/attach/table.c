@@ -1,4 +1,5 @@
 #include "runtimes/mono/attach/table.h"
+#include "common/vector.h"
 
 #include "common/clock.h"
 #include "common/hash.h"
@@ -32,10 +33,7 @@ struct domain {
 	uint32_t serial;
 	uint64_t seen_time; /* when it was last known to be there; none of its loads is later */
 
-	/*
-	 * Unless a dynamic method was swapped for another, the table is the same while
-	 * these are.
-	 */
+	/* If these are unchanged, so is the table, except that dynamic methods may be swapped. */
 	uint64_t table;
 	uint64_t counts;
 	uint64_t contents; /* a hash of its entries */
@@ -193,10 +191,10 @@ static struct error *consider(struct scan *scan, uint64_t info, struct findings 
 	const struct entry *entry = &candidate.entry;
 
 	if (!entry->owner) {
-		struct hash_entry *grave = hash_map_insert(&findings->tombstones, entry->start);
+		struct hash_entry *tombstone = hash_map_insert(&findings->tombstones, entry->start);
 
-		TRY_ALLOC(grave);
-		grave->number = hash_combine(grave->number, info);
+		TRY_ALLOC(tombstone);
+		tombstone->number = hash_combine(tombstone->number, info);
 		return NULL;
 	}
 	if (!entry->size || entry->size > MAX_CODE_SIZE ||
@@ -227,13 +225,14 @@ static struct error *find_candidates(struct scan *scan, const struct domain *dom
 		if (!hash_map_find(&domain->settled, *info))
 			TRY(consider(scan, *info, findings, &name));
 	}
-	/* A new tombstone tells a dynamic method from its twin that was there before. */
+	/* A dynamic method may replace an identical one. Only the new tombstone shows that. */
 	vector_for_each(candidate, &findings->candidates) {
-		struct hash_entry *grave =
+		struct hash_entry *tombstone =
 			hash_map_find(&findings->tombstones, candidate->entry.start);
 
 		candidate->identity = hash_combine(candidate->identity, candidate->entry.info);
-		candidate->identity = hash_combine(candidate->identity, grave ? grave->number : 0);
+		candidate->identity =
+			hash_combine(candidate->identity, tombstone ? tombstone->number : 0);
 	}
 	return NULL;
 }
@@ -437,7 +436,7 @@ static struct error *scan_domain(struct scan *scan, struct domain *domain)
 		TRY(error);
 	}
 
-	/* What is there both before and after this moment was there at it. */
+	/* An entry that is read both before and after this moment existed at it. */
 	uint64_t now = clock_now();
 
 	if (is_read && confirm_candidates(table, domain, &findings)) {

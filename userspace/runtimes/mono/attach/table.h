@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "common/error.h"
 #include "runtimes/mono/attach/layout.h"
 #include "stream/event.h"
 
