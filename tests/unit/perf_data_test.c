@@ -404,9 +404,34 @@ TEST(a_killed_recorder_leaves_all_before_its_last_round)
 	REQUIRE_OK(recorder_start(&recorder, false, 1));
 	record_one_of_everything(&recorder);
 	end_round(&recorder);
+	REQUIRE(!recorder.error);
+	while (perf_data_writer_samples(recorder.writer) < recorder.transcript.samples)
+		usleep(1000);
 	REQUIRE_OK(read_back(recorder.path, &read));
 	CU_ASSERT_STRING_EQUAL(text_of(&read.text), text_of(&recorder.transcript.text));
 	CU_ASSERT_PTR_NOT_NULL(strstr(text_of(&read.warnings), "unfinished"));
+}
+
+TEST(samples_flow_while_the_reader_of_a_pipe_is_stuck)
+{
+	CLEANUP(recorder_deinit) struct recorder recorder;
+	char bytes[4096] = "";
+	int ends[2];
+
+	REQUIRE_OK(recorder_start(&recorder, true, 0));
+	REQUIRE(pipe(ends) == 0 && fcntl(ends[1], F_SETPIPE_SZ, sizeof(bytes)) > 0);
+	REQUIRE(write(ends[1], bytes, sizeof(bytes)) == sizeof(bytes));
+	dup2(ends[1], recorder.fd);
+	close(ends[1]);
+	for (int round = 0; round < 3; round++) {
+		sample_at(&recorder, PID, 0);
+		end_round(&recorder);
+	}
+	CU_ASSERT_PTR_NULL(recorder.error);
+	CU_ASSERT_EQUAL(recorder.transcript.samples, 3);
+	close(ends[0]);
+	ASSERT_FAILS(recorder_finish(&recorder), "Broken pipe");
+	CU_ASSERT_EQUAL(perf_data_writer_samples(recorder.writer), 0);
 }
 
 static bool is_prefix(const struct transcript *part, const struct transcript *whole)
@@ -426,10 +451,13 @@ TEST(a_full_disk_leaves_a_whole_file)
 
 	setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 200000, limit.rlim_max });
 	record_churn(&recorder, 2000);
+	struct error *error = recorder_finish(&recorder);
+
 	setrlimit(RLIMIT_FSIZE, &limit);
 	signal(SIGXFSZ, handler);
-	ASSERT_FAILS(recorder_finish(&recorder), "File too large");
+	ASSERT_FAILS(error, "File too large");
 	REQUIRE_OK(read_back(recorder.path, &read));
+	CU_ASSERT_EQUAL(read.samples, perf_data_writer_samples(recorder.writer));
 	CU_ASSERT(read.samples >= 99);
 	CU_ASSERT(is_prefix(&read, &recorder.transcript));
 	CU_ASSERT_PTR_NULL(strstr(text_of(&read.warnings), "damaged"));

@@ -7,7 +7,7 @@
 #include "agent/metrics/usage.h"
 #include "common/clock.h"
 
-#define TIDYING_INTERVAL (10 * SECOND)
+#define TRIM_INTERVAL (10 * SECOND)
 
 struct agent {
 	struct sink sink; /* counts the stream, ahead of the rotation and the push */
@@ -21,7 +21,7 @@ struct agent {
 	struct session *session;
 	struct budget budget;
 	uint64_t time;
-	uint64_t next_tidying;
+	uint64_t next_trim;
 };
 
 static struct error *observe(struct sink *sink, struct event *event)
@@ -51,8 +51,7 @@ static struct error *create_sinks(struct agent *agent)
 {
 	const struct agent_options *options = &agent->options;
 
-	TRY(rotation_create(&options->rotation, &agent->folder, &agent->metrics, agent->logger,
-			    &agent->rotation));
+	TRY(rotation_create(&options->rotation, &agent->folder, agent->logger, &agent->rotation));
 	rotation_repeat_notice(agent->rotation, agent->budget.slow_down_notice);
 	if (options->push.http.url)
 		TRY(push_create(&options->push, &agent->folder, &agent->metrics, agent->logger,
@@ -94,9 +93,24 @@ void agent_destroy(struct agent *agent)
 	free(agent);
 }
 
+static void update_metrics(struct agent *agent)
+{
+	const struct rotation_totals *totals = rotation_totals(agent->rotation);
+	struct metrics *metrics = &agent->metrics;
+
+	metrics_set(metrics, METRIC_WRITTEN, totals->samples_written);
+	metrics_set(metrics, METRIC_LOST_UNWRITTEN, totals->samples_unwritten);
+	metrics_set(metrics, METRIC_FILES_STARTED, totals->files_started);
+	metrics_set(metrics, METRIC_FILES_DELETED, totals->files_deleted);
+	metrics_set(metrics, METRIC_WRITE_FAILURES, totals->write_failures);
+	metrics_set(metrics, METRIC_FOLDER_BYTES, totals->folder_bytes);
+	metrics_set(metrics, METRIC_QUEUE_BYTES, session_queued_bytes(agent->session));
+}
+
 struct error *agent_start(struct agent *agent)
 {
 	TRY(session_start(agent->session, &agent->sink));
+	update_metrics(agent);
 	agent->time = clock_now();
 	if (agent->server)
 		log_warning(agent->logger, "serving %s", metrics_server_url(agent->server));
@@ -109,7 +123,7 @@ struct error *agent_poll(struct agent *agent)
 	bool is_newly_tight = false;
 
 	TRY(session_poll(agent->session));
-	metrics_set(&agent->metrics, METRIC_QUEUE_BYTES, session_queued_bytes(agent->session));
+	update_metrics(agent);
 	struct error *error = budget_check(&agent->budget, agent->time, &is_newly_tight);
 
 	if (error) {
@@ -119,8 +133,8 @@ struct error *agent_poll(struct agent *agent)
 	if (is_newly_tight)
 		agent_rotate(agent);
 	/* malloc() would keep the pages of a past burst for ever. */
-	if (agent->time >= agent->next_tidying) {
-		agent->next_tidying = agent->time + TIDYING_INTERVAL;
+	if (agent->time >= agent->next_trim) {
+		agent->next_trim = agent->time + TRIM_INTERVAL;
 		malloc_trim(0);
 	}
 	return NULL;
@@ -128,9 +142,9 @@ struct error *agent_poll(struct agent *agent)
 
 void agent_rotate(struct agent *agent)
 {
-	rotation_hasten(agent->rotation, clock_now());
+	rotation_end_file_by(agent->rotation, clock_now());
 	if (agent->push)
-		push_hasten(agent->push, clock_now());
+		push_end_window_by(agent->push, clock_now());
 }
 
 struct error *agent_finish(struct agent *agent)
@@ -138,6 +152,7 @@ struct error *agent_finish(struct agent *agent)
 	const _Atomic uint64_t *values = agent->metrics.values;
 
 	TRY(session_finish(agent->session));
+	update_metrics(agent);
 	log_warning(agent->logger,
 		    "%" PRIu64 " samples written and %" PRIu64 " lost; %" PRIu64
 		    " truncated, %" PRIu64 " unnamed",

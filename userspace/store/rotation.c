@@ -16,7 +16,7 @@ struct rotation {
 	struct sink sink;
 	struct rotation_options options;
 	const struct folder *folder;
-	struct metrics *metrics;
+	struct rotation_totals totals;
 	const struct logger *logger;
 	const char *repeated_notice;
 	struct window window;
@@ -25,12 +25,11 @@ struct rotation {
 	int fd;
 	char name[FILE_NAME_SIZE];
 	char path[PATH_MAX];
-	uint64_t size;
 	uint64_t earlier_size; /* of the other files */
 
-	uint64_t buffered;  /* samples that the writer has, and the file does not */
+	uint64_t given;     /* samples that the writer has taken */
+	uint64_t written;   /* those of them that are in its file */
 	uint64_t unwritten; /* samples lost to failures that no file tells of yet */
-	bool has_samples;
 	bool is_failing;
 };
 
@@ -55,7 +54,7 @@ static struct error *delete_old_files(struct rotation *rotation)
 			continue;
 		folder_remove(rotation->folder, file->name);
 		rotation->earlier_size -= file->size;
-		metrics_add(rotation->metrics, METRIC_FILES_DELETED, 1);
+		rotation->totals.files_deleted++;
 	}
 	return NULL;
 }
@@ -83,7 +82,7 @@ static struct error *open_file(struct rotation *rotation)
 	uint64_t time = rotation->window.info.anchor_time;
 
 	choose_name(rotation);
-	rotation->has_samples = false;
+	rotation->given = rotation->written = 0;
 	rotation->fd = folder_begin_file(rotation->folder);
 	if (rotation->fd < 0)
 		return error_from_errno(errno, "cannot write %s", rotation->path);
@@ -97,13 +96,12 @@ static struct error *open_file(struct rotation *rotation)
 
 	TRY(perf_data_writer_create(&options, &rotation->writer));
 	TRY(sink_begin(rotation->writer, &rotation->window.info));
-	rotation->size = perf_data_writer_size(rotation->writer);
 
 	int code = folder_name_file(rotation->folder, rotation->name);
 
 	if (code)
 		return error_from_errno(code, "cannot write %s", rotation->path);
-	metrics_add(rotation->metrics, METRIC_FILES_STARTED, 1);
+	rotation->totals.files_started++;
 	if (rotation->repeated_notice && *rotation->repeated_notice)
 		TRY(sink_notice(rotation->writer, time, 0, "%s", rotation->repeated_notice));
 	return sink_tally(rotation->writer, time,
@@ -119,7 +117,7 @@ static void release_file(struct rotation *rotation)
 static void count_unwritten(struct rotation *rotation, uint64_t samples)
 {
 	rotation->unwritten += samples;
-	metrics_add(rotation->metrics, METRIC_LOST_UNWRITTEN, samples);
+	rotation->totals.samples_unwritten += samples;
 }
 
 /* Consumes `error`. The writer has left the file whole, as of its last good write. */
@@ -132,45 +130,43 @@ static void abandon_file(struct rotation *rotation, struct error *error)
 	error_destroy(error);
 	release_file(rotation);
 	folder_remove(rotation->folder, UNFINISHED_NAME);
-	if (!rotation->has_samples)
+	if (!rotation->written)
 		folder_remove(rotation->folder, rotation->name);
-	count_unwritten(rotation, rotation->buffered);
-	metrics_add(rotation->metrics, METRIC_WRITE_FAILURES, 1);
-	rotation->buffered = 0;
+	count_unwritten(rotation, rotation->given - rotation->written);
+	rotation->totals.write_failures++;
 	rotation->is_failing = true;
-	rotation_hasten(&rotation->sink, clock_now() + RETRY_INTERVAL);
+	rotation_end_file_by(&rotation->sink, clock_now() + RETRY_INTERVAL);
 }
 
-/* Takes the result of any call to the writer. The file grows only by all that was buffered. */
-static void settle(struct rotation *rotation, struct error *error)
+/* Counts what has reached the file. Consumes `error`, the result of a call to the writer. */
+static void count_progress(struct rotation *rotation, struct error *error)
 {
-	if (error) {
-		abandon_file(rotation, error);
-		return;
-	}
-	uint64_t size = perf_data_writer_size(rotation->writer);
+	const struct sink *writer = rotation->writer;
+	uint64_t written = writer ? perf_data_writer_samples(writer) : 0;
 
-	if (size == rotation->size)
-		return;
-	rotation->size = size;
-	metrics_set(rotation->metrics, METRIC_FOLDER_BYTES, rotation->earlier_size + size);
-	if (!rotation->buffered)
-		return;
-	if (rotation->is_failing)
-		log_warning(rotation->logger, "writing again, after losing %" PRIu64 " samples",
-			    rotation->unwritten);
-	metrics_add(rotation->metrics, METRIC_WRITTEN, rotation->buffered);
-	rotation->buffered = rotation->unwritten = 0;
-	rotation->has_samples = true;
-	rotation->is_failing = false;
+	if (writer)
+		rotation->totals.folder_bytes =
+			rotation->earlier_size + perf_data_writer_size(writer);
+	if (written > rotation->written) {
+		if (rotation->is_failing)
+			log_warning(rotation->logger,
+				    "writing again, after losing %" PRIu64 " samples",
+				    rotation->unwritten);
+		rotation->totals.samples_written += written - rotation->written;
+		rotation->written = written;
+		rotation->unwritten = 0;
+		rotation->is_failing = false;
+	}
+	if (error)
+		abandon_file(rotation, error);
 }
 
 static void close_file(struct rotation *rotation)
 {
 	if (rotation->writer)
-		settle(rotation, sink_finish(rotation->writer));
+		count_progress(rotation, sink_finish(rotation->writer));
 	/* Otherwise this file and the next would both tell of the loss. */
-	if (rotation->writer && !rotation->has_samples)
+	if (rotation->writer && !rotation->written)
 		rotation->unwritten = 0;
 	release_file(rotation);
 }
@@ -179,7 +175,7 @@ static void start_file(struct rotation *rotation, uint64_t time)
 {
 	window_start(&rotation->window, time, rotation->options.interval);
 	log_error(rotation->logger, delete_old_files(rotation));
-	settle(rotation, open_file(rotation));
+	count_progress(rotation, open_file(rotation));
 }
 
 static struct error *rotation_begin(struct sink *sink, const struct stream_info *info)
@@ -192,7 +188,8 @@ static struct error *rotation_begin(struct sink *sink, const struct stream_info 
 static bool is_due(const struct rotation *rotation, uint64_t time)
 {
 	return time >= rotation->window.end_time ||
-	       (rotation->writer && rotation->size >= rotation->options.max_size / FILES_IN_LIMIT);
+	       (rotation->writer && perf_data_writer_size(rotation->writer) >=
+					    rotation->options.max_size / FILES_IN_LIMIT);
 }
 
 static struct error *rotation_consume(struct sink *sink, struct event *event)
@@ -207,8 +204,11 @@ static struct error *rotation_consume(struct sink *sink, struct event *event)
 					    rotation->folder->path);
 		start_file(rotation, event->time);
 	} else if (rotation->writer) {
-		rotation->buffered += is_sample;
-		settle(rotation, sink_consume(rotation->writer, event));
+		struct error *error = sink_consume(rotation->writer, event);
+
+		rotation->given += is_sample;
+		if (error || event->kind == EVENT_ROUND)
+			count_progress(rotation, error);
 	} else if (is_sample) {
 		count_unwritten(rotation, 1);
 	}
@@ -233,31 +233,26 @@ static void rotation_destroy(struct sink *sink)
 }
 
 struct error *rotation_create(const struct rotation_options *options, const struct folder *folder,
-			      struct metrics *metrics, const struct logger *logger,
-			      struct sink **out)
+			      const struct logger *logger, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.begin = rotation_begin,
-		.consume = rotation_consume,
-		.finish = rotation_finish,
-		.destroy = rotation_destroy,
-	};
-	struct rotation *rotation = malloc(sizeof(*rotation));
-
-	TRY_ALLOC(rotation);
-	*rotation = (struct rotation){
-		.sink.operations = &operations,
+	struct rotation rotation = {
+		SINK(NULL, .begin = rotation_begin, .consume = rotation_consume,
+		     .finish = rotation_finish, .destroy = rotation_destroy),
 		.options = *options,
 		.folder = folder,
-		.metrics = metrics,
 		.logger = logger,
 		.fd = -1,
 	};
-	*out = &rotation->sink;
-	return NULL;
+
+	return sink_create(&rotation, sizeof(rotation), out);
 }
 
-void rotation_hasten(struct sink *sink, uint64_t time)
+const struct rotation_totals *rotation_totals(struct sink *sink)
+{
+	return &rotation_of(sink)->totals;
+}
+
+void rotation_end_file_by(struct sink *sink, uint64_t time)
 {
 	struct window *window = &rotation_of(sink)->window;
 

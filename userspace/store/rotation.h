@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "agent/metrics/metrics.h"
 #include "common/log.h"
 #include "store/folder.h"
 #include "stream/sink.h"
@@ -17,11 +16,21 @@ struct rotation_options {
 	int compression_level;
 };
 
-/* `folder`, `metrics` and `logger` are borrowed. */
+/* Counts since the start, but for the folder's size. */
+struct rotation_totals {
+	uint64_t samples_written;
+	uint64_t samples_unwritten;
+	uint64_t files_started;
+	uint64_t files_deleted;
+	uint64_t write_failures;
+	uint64_t folder_bytes;
+};
+
+/* `folder` and `logger` are borrowed. */
 struct error *rotation_create(const struct rotation_options *options, const struct folder *folder,
-			      struct metrics *metrics, const struct logger *logger,
-			      struct sink **out);
+			      const struct logger *logger, struct sink **out);
+const struct rotation_totals *rotation_totals(struct sink *sink);
 /* Starts a new file as soon as the stream has reached `time`. */
-void rotation_hasten(struct sink *sink, uint64_t time);
+void rotation_end_file_by(struct sink *sink, uint64_t time);
 /* Has each later file repeat a notice, which is borrowed, whenever that is not empty. */
 void rotation_repeat_notice(struct sink *sink, const char *notice);

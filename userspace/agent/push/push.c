@@ -219,7 +219,7 @@ struct error *push_create(const struct push_options *options, const struct folde
 	return NULL;
 }
 
-void push_hasten(struct sink *sink, uint64_t time)
+void push_end_window_by(struct sink *sink, uint64_t time)
 {
 	struct window *window = &push_of(sink)->window;
 

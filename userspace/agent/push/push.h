@@ -23,4 +23,4 @@ struct push_options {
 struct error *push_create(const struct push_options *options, const struct folder *folder,
 			  struct metrics *metrics, const struct logger *logger, struct sink **out);
 /* Spools what it holds as soon as the stream has reached `time`. */
-void push_hasten(struct sink *sink, uint64_t time);
+void push_end_window_by(struct sink *sink, uint64_t time);

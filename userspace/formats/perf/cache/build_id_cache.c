@@ -93,6 +93,13 @@ static const char *file_path(const struct entry *entry, const char *name, char p
 	return path;
 }
 
+static struct opened_elf open_cached(const struct entry *entry, const char *name)
+{
+	char path[PATH_MAX];
+
+	return open_elf(file_path(entry, name, path));
+}
+
 static struct error *make_entry(const struct build_id_cache *cache, struct entry *entry,
 				const char *path)
 {
@@ -149,16 +156,11 @@ static struct error *install(const struct entry *entry, const char *name,
 	return error_from_errno(code, "cannot write %s", path);
 }
 
-/* A stand-in names only what was sampled, so it must not outlast the return of its file. */
-static void retire_stand_in(const struct entry *entry, int real_file)
+static bool has_binary(const struct entry *entry, const struct build_id *id)
 {
-	char path[PATH_MAX];
-	CLEANUP(close_elf) struct opened_elf debug = open_elf(file_path(entry, DEBUG_NAME, path));
+	CLEANUP(close_elf) struct opened_elf binary = open_cached(entry, BINARY_NAME);
 
-	if (debug.elf && symbol_file_is_generated(debug.elf)) {
-		error_destroy(install(entry, BINARY_NAME, NULL, real_file));
-		unlink(path);
-	}
+	return has_build_id(binary.elf, id);
 }
 
 bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
@@ -166,23 +168,12 @@ bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
 {
 	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
 	CLEANUP(close_elf) struct opened_elf file = open_elf(path);
-	struct stat status;
-	char cached_path[PATH_MAX];
-
-	if (!id->size)
-		return file.elf && fstat(file.fd, &status) == 0 &&
-		       (!inode || status.st_ino == inode);
-
 	struct entry entry = entry_for(cache, id);
+	struct stat status;
 
-	if (has_build_id(file.elf, id)) {
-		retire_stand_in(&entry, file.fd);
-		return true;
-	}
-	CLEANUP(close_elf)
-	struct opened_elf cached = open_elf(file_path(&entry, BINARY_NAME, cached_path));
-
-	return has_build_id(cached.elf, id);
+	if (id->size)
+		return has_build_id(file.elf, id) || has_binary(&entry, id);
+	return file.elf && fstat(file.fd, &status) == 0 && (!inode || status.st_ino == inode);
 }
 
 static struct error *store(const struct build_id_cache *cache, const char *path,
@@ -203,9 +194,7 @@ struct error *build_id_cache_store(const struct build_id_cache *cache, const cha
 {
 	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
 	struct entry entry = entry_for(cache, id);
-	char cached_path[PATH_MAX];
-	CLEANUP(close_elf)
-	struct opened_elf cached = open_elf(file_path(&entry, BINARY_NAME, cached_path));
+	CLEANUP(close_elf) struct opened_elf cached = open_cached(&entry, BINARY_NAME);
 
 	/* A recording may come from anyone, and claim any id. */
 	if (cached.elf && !symbol_file_is_generated(cached.elf))
@@ -213,15 +202,25 @@ struct error *build_id_cache_store(const struct build_id_cache *cache, const cha
 	return store(cache, path, id, BINARY_NAME, symbols);
 }
 
-struct error *build_id_cache_stand_in(const struct build_id_cache *cache, const char *path,
-				      const struct build_id *id, struct symbol_list *symbols)
+struct error *build_id_cache_update_substitute(const struct build_id_cache *cache, const char *path,
+					       const struct build_id *id,
+					       struct symbol_list *symbols, bool *is_stored)
 {
 	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
 	struct entry entry = entry_for(cache, id);
-	char cached_path[PATH_MAX];
-	CLEANUP(close_elf)
-	struct opened_elf cached = open_elf(file_path(&entry, DEBUG_NAME, cached_path));
+	CLEANUP(close_elf) struct opened_elf file = open_elf(path);
+	CLEANUP(close_elf) struct opened_elf cached = open_cached(&entry, DEBUG_NAME);
+	bool is_back = has_build_id(file.elf, id);
+	char debug_path[PATH_MAX];
 
+	/* A substitute names only what was sampled, so it would hide the file's other symbols. */
+	if (is_back && cached.elf && symbol_file_is_generated(cached.elf)) {
+		error_destroy(install(&entry, BINARY_NAME, NULL, file.fd));
+		unlink(file_path(&entry, DEBUG_NAME, debug_path));
+	}
+	*is_stored = symbols->symbols.count && !is_back && !has_binary(&entry, id);
+	if (!*is_stored)
+		return NULL;
 	if (cached.elf) {
 		if (!symbol_file_is_generated(cached.elf))
 			return NULL;

@@ -16,8 +16,7 @@ struct build_id_cache {
 
 /*
  * Whether perf will find the file that ran, at `path` or in the cache. A file with no build-id is
- * told by its inode, which may be 0 if unknown. If the file is at its path, it replaces symbols
- * that once stood in for it.
+ * told by its inode, which may be 0 if unknown.
  */
 bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
 			  const struct build_id *id, uint64_t inode);
@@ -26,8 +25,10 @@ bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
 struct error *build_id_cache_store(const struct build_id_cache *cache, const char *path,
 				   const struct build_id *id, const struct symbol_list *symbols);
 /*
- * Stores symbols for a real file that is gone, as its debug file, so that the binary still comes
- * first wherever it turns up. Those that other recordings stored join `symbols`.
+ * If a real file is gone, stores a substitute: `symbols`, joined by those that other recordings
+ * stored, as its debug file, so that the binary still comes first wherever it turns up. If the file
+ * is back, removes the substitute. Sets `is_stored`.
  */
-struct error *build_id_cache_stand_in(const struct build_id_cache *cache, const char *path,
-				      const struct build_id *id, struct symbol_list *symbols);
+struct error *build_id_cache_update_substitute(const struct build_id_cache *cache, const char *path,
+					       const struct build_id *id,
+					       struct symbol_list *symbols, bool *is_stored);

@@ -141,14 +141,17 @@ static struct catalog_module *add_module(struct catalog *catalog, enum module_ro
 	}
 	extension_write_module(catalog->entries, recorded);
 	list_build_id(catalog, recorded);
-	return module;
+	/* The first update of a real file removes any substitute that an earlier run left for it.
+	 */
+	module->is_unpublished = !is_generated;
+	return is_generated || vector_push(&catalog->unpublished, module) ? module : NULL;
 }
 
 /*
  * A file that perf cannot find or name gets an id of its own. Its sampled symbols, stored under the
  * real id, would hide the rest from every later recording of that file.
  */
-static bool needs_stand_in(struct catalog *catalog, const struct frame *frame)
+static bool needs_generated_file(struct catalog *catalog, const struct frame *frame)
 {
 	const struct module *module = frame->module;
 
@@ -169,7 +172,7 @@ static struct catalog_module *file_module(struct catalog *catalog, const struct 
 
 	/* Kernel symbols have plain addresses, which differ when a module is loaded again. */
 	if (!fields->build_id.size || fields->kind == MODULE_KERNEL)
-		return add_module(catalog, ROLE_FILE, fields, needs_stand_in(catalog, frame));
+		return add_module(catalog, ROLE_FILE, fields, needs_generated_file(catalog, frame));
 
 	/* The symbolizer may have dropped the same file and met it again. */
 	uint64_t key = hash_combine(hash_bytes(fields->path, strlen(fields->path)),
@@ -178,8 +181,8 @@ static struct catalog_module *file_module(struct catalog *catalog, const struct 
 		hash_map_insert(&catalog->by_contents, hash_combine(key, fields->unnamed_cause));
 
 	if (entry && !entry->pointer)
-		entry->pointer =
-			add_module(catalog, ROLE_FILE, fields, needs_stand_in(catalog, frame));
+		entry->pointer = add_module(catalog, ROLE_FILE, fields,
+					    needs_generated_file(catalog, frame));
 	return entry ? entry->pointer : NULL;
 }
 
@@ -253,57 +256,67 @@ struct error *catalog_store(const struct build_id_cache *cache,
 			    const struct recorded_module *module, struct symbol_list *symbols,
 			    bool *is_stored)
 {
-	*is_stored = symbols->symbols.count && module->perf_id.size;
-	if (*is_stored && has_made_up_id(module))
-		return build_id_cache_store(cache, module->perf_path, &module->perf_id, symbols);
-	*is_stored = *is_stored && module->module.kind == MODULE_NATIVE &&
-		     module->perf_path[0] == '/' &&
-		     !build_id_cache_finds(cache, module->perf_path, &module->perf_id, 0);
-	return *is_stored ? build_id_cache_stand_in(cache, module->perf_path, &module->perf_id,
-						    symbols)
-			  : NULL;
+	const char *path = module->perf_path;
+	const struct build_id *id = &module->perf_id;
+
+	*is_stored = symbols->symbols.count && id->size;
+	if (has_made_up_id(module))
+		return *is_stored ? build_id_cache_store(cache, path, id, symbols) : NULL;
+	if (id->size && module->module.kind == MODULE_NATIVE && path[0] == '/')
+		return build_id_cache_update_substitute(cache, path, id, symbols, is_stored);
+	*is_stored = false;
+	return NULL;
 }
 
-static void publish(struct catalog *catalog, struct catalog_module *module)
+void cache_updates_deinit(cache_update_vector *updates)
 {
-	bool is_stored;
+	vector_for_each(update, updates) {
+		free((char *)update->module.perf_path);
+		symbol_list_deinit(&update->symbols);
+	}
+	vector_deinit(updates);
+}
+
+static struct error *publish(struct catalog *catalog, const struct catalog_module *module)
+{
+	const char *names = (const char *)module->symbols.names.data;
 
 	if (!catalog->cache.folder)
-		return;
-	OWNED(error)
-	error = catalog_store(&catalog->cache, &module->recorded, &module->symbols, &is_stored);
+		return NULL;
+	TRY_ALLOC(vector_push(catalog->updates, (struct cache_update){ module->recorded }));
 
-	if (error && !catalog->has_warned) {
-		log_warning(catalog->logger,
-			    "%s; stock perf will lack some names until 'mixprof symbols' succeeds",
-			    error->message);
-		catalog->has_warned = true;
-	}
+	struct cache_update *update = &catalog->updates->items[catalog->updates->count - 1];
+
+	update->module.module.path = NULL;
+	TRY_ALLOC(update->module.perf_path = strdup(module->recorded.perf_path));
+	vector_for_each(symbol, &module->symbols.symbols)
+		TRY_ALLOC(symbol_list_add(&update->symbols, symbol->offset, symbol->size,
+					  names + symbol->name));
+	return NULL;
 }
 
-void catalog_publish(struct catalog *catalog)
+struct error *catalog_publish(struct catalog *catalog)
 {
 	vector_for_each(module, &catalog->unpublished) {
-		publish(catalog, *module);
+		TRY(publish(catalog, *module));
 		(*module)->is_unpublished = false;
 	}
 	catalog->unpublished.count = 0;
-	/*
-	 * perf reads a file once, perhaps from the other end of a pipe, so methods start
-	 * another.
-	 */
+	/* perf may be reading a pipe, and loads each file once. So later methods get a new file. */
 	if (catalog->methods)
 		symbol_list_deinit(&take(catalog->methods)->symbols);
+	return NULL;
 }
 
-void catalog_reset(struct catalog *catalog)
+struct error *catalog_reset(struct catalog *catalog)
 {
-	catalog_publish(catalog);
+	TRY(catalog_publish(catalog));
 	vector_for_each(module, &catalog->modules) {
 		if (!has_made_up_id(&(*module)->recorded))
-			publish(catalog, *module);
+			TRY(publish(catalog, *module));
 	}
 	forget_modules(catalog);
+	return NULL;
 }
 
 bool catalog_is_full(const struct catalog *catalog)

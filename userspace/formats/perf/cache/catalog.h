@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "common/log.h"
 #include "formats/perf/cache/build_id_cache.h"
 #include "formats/perf/extension.h"
 
@@ -15,11 +14,21 @@ struct catalog_module {
 	bool is_unpublished; /* it has symbols that the cache lacks */
 };
 
+/* The arguments of catalog_store(), copied so that another thread can call it. */
+struct cache_update {
+	struct recorded_module module; /* only its perf_path is kept */
+	struct symbol_list symbols;
+};
+
+typedef VECTOR(struct cache_update) cache_update_vector;
+
+void cache_updates_deinit(cache_update_vector *updates);
+
 /* Zero it, then set the first three fields. */
 struct catalog {
-	const struct logger *logger;
 	struct build_id_cache cache; /* its folder may be NULL */
 	struct record_buffer *entries;
+	cache_update_vector *updates;
 
 	VECTOR(struct catalog_module *) modules;
 	VECTOR(struct catalog_module *) unpublished;
@@ -33,7 +42,6 @@ struct catalog {
 	uint32_t last_number;
 	struct build_id salt;
 	struct buffer build_ids; /* the BUILD_ID feature */
-	bool has_warned;
 };
 
 void catalog_deinit(struct catalog *catalog);
@@ -43,7 +51,7 @@ struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping
 
 /* These give NULL if memory ran out. Modules last until catalog_reset(). */
 
-/* For any frame that has a mapping, bar a named JIT frame. */
+/* For any frame that has a mapping, except a named JIT frame. */
 struct catalog_module *catalog_module_of(struct catalog *catalog, const struct frame *frame);
 struct catalog_module *catalog_truncated_module(struct catalog *catalog);
 /* Gives a JIT method a place in the next generated file. */
@@ -53,10 +61,10 @@ struct catalog_module *catalog_add_method(struct catalog *catalog, const struct 
 struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module *module,
 				 const struct symbol *symbol);
 
-/* Brings the cache up to date. Trouble with it is only a warning. */
-void catalog_publish(struct catalog *catalog);
-/* The same, then covers for files that have gone since they were first sampled, and forgets all. */
-void catalog_reset(struct catalog *catalog);
+/* Appends to `updates` what the cache lacks. */
+struct error *catalog_publish(struct catalog *catalog);
+/* The same, with the symbols of real files too, in case those have gone. Then forgets all. */
+struct error *catalog_reset(struct catalog *catalog);
 bool catalog_is_full(const struct catalog *catalog);
 
 /* Gives perf the symbols of one module, unless it can do without them. Sets `is_stored`. */

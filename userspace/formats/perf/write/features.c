@@ -143,10 +143,6 @@ void perf_feature_write(const struct feature_source *source, enum perf_feature f
 	const struct stream_info *info = source->info;
 
 	switch (feature) {
-	case PERF_FEATURE_BUILD_ID:
-		if (source->build_ids && !source->build_ids->failed)
-			buffer_append(out, source->build_ids->data, source->build_ids->size);
-		break;
 	case PERF_FEATURE_HOSTNAME:
 		write_string(out, info->hostname);
 		break;

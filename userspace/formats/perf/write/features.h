@@ -14,7 +14,6 @@ struct feature_source {
 	const struct stream_info *info;
 	const struct perf_event_attr *attrs; /* as written, one for each counter */
 	int compression_level;
-	const struct buffer *build_ids; /* may be NULL */
 };
 
 /* The attr that describes the records that we write for a counter. */

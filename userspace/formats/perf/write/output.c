@@ -1,11 +1,14 @@
 #include "formats/perf/write/output.h"
 
 #include <errno.h>
+#include <string.h>
 
-#define FEATURE_COUNT 32
+#include "common/file.h"
 
 void perf_output_deinit(struct perf_output *output)
 {
+	for (size_t i = 0; i < FEATURE_COUNT; i++)
+		buffer_deinit(&output->features[i]);
 	buffer_deinit(&output->staged);
 	ZSTD_freeCCtx(output->compressor);
 }
@@ -18,27 +21,27 @@ static int write_at(int fd, uint64_t offset, const void *data, size_t size)
 	return file_write_all(fd, data, size);
 }
 
-static struct error *write_failure(struct perf_output *output, int code)
+static struct error *check_write(const struct perf_output *output, int code)
 {
-	output->has_failed = true;
-	return error_from_errno(code, "cannot write %s", output->options->path);
+	return code ? error_from_errno(code, "cannot write %s", output->path) : NULL;
 }
 
 /* Appends the table and the sections that follow the data, and sets the header's bits. */
-static void append_features(const struct feature_source *source, struct perf_file_header *header,
-			    struct buffer *out)
+static void append_features(const struct perf_output *output, const struct buffer *build_ids,
+			    struct perf_file_header *header, struct buffer *out)
 {
 	CLEANUP(buffer_deinit) struct buffer contents = {};
 	struct perf_section sections[FEATURE_COUNT];
 	size_t count = 0;
 
 	for (unsigned int feature = 0; feature < FEATURE_COUNT; feature++) {
-		size_t start = contents.size;
+		const struct buffer *bytes =
+			feature == PERF_FEATURE_BUILD_ID ? build_ids : &output->features[feature];
 
-		perf_feature_write(source, feature, &contents);
-		if (contents.size == start)
+		if (!bytes || !bytes->size || bytes->failed)
 			continue;
-		sections[count++] = (struct perf_section){ start, contents.size - start };
+		sections[count++] = (struct perf_section){ contents.size, bytes->size };
+		buffer_append(&contents, bytes->data, bytes->size);
 		header->features[0] |= UINT64_C(1) << feature;
 		buffer_align(&contents, sizeof(uint64_t));
 	}
@@ -51,23 +54,25 @@ static void append_features(const struct feature_source *source, struct perf_fil
 }
 
 /*
- * New records overwrite the features, so the header disowns those first, and claims both only when
- * they are whole. Returns 0 or an errno value.
+ * New records overwrite the features. So this writes a header that lists no features, then the
+ * records and the features, then a header that lists both. Returns 0 or an errno value.
  */
-static int extend_file(struct perf_output *output)
+static int extend_file(struct perf_output *output, const struct buffer *build_ids)
 {
 	struct perf_file_header header = output->header;
 	uint64_t end = header.data.offset + header.data.size;
 	struct buffer *staged = &output->staged;
-	int fd = output->options->fd;
+	int fd = output->fd;
 	uint64_t data_size = header.data.size + staged->size;
 
 	header.data.size = data_size;
-	append_features(&output->features, &header, staged);
+	append_features(output, build_ids, &header, staged);
 	if (staged->failed)
 		return ENOMEM;
-	int code = write_at(fd, 0, &output->header, sizeof(header)) ?: write_at(fd, end, staged->data, staged->size) ?: write_at(fd, 0, &header, sizeof(header));
+	int code = write_at(fd, 0, &output->header, sizeof(header));
 
+	code = code ?: write_at(fd, end, staged->data, staged->size);
+	code = code ?: write_at(fd, 0, &header, sizeof(header));
 	if (!code) {
 		output->header.data.size = data_size;
 		output->size = end + staged->size;
@@ -79,28 +84,24 @@ static int extend_file(struct perf_output *output)
 static void roll_back(struct perf_output *output)
 {
 	buffer_deinit(&output->staged);
-	output->features.build_ids = NULL;
-	if (ftruncate(output->options->fd, output->size) == 0)
-		extend_file(output);
+	if (ftruncate(output->fd, output->size) == 0)
+		extend_file(output, NULL);
 }
 
-struct error *perf_output_commit(struct perf_output *output)
+struct error *perf_output_commit(struct perf_output *output, const struct buffer *build_ids)
 {
 	struct buffer *staged = &output->staged;
 	int code;
 
-	if (output->has_failed)
-		return error_create("cannot write %s after an earlier failure",
-				    output->options->path);
 	TRY_ALLOC(!staged->failed);
-	if (output->options->is_pipe) {
-		code = file_write_all(output->options->fd, staged->data, staged->size);
+	if (output->is_pipe) {
+		code = file_write_all(output->fd, staged->data, staged->size);
 		output->size += staged->size;
-	} else if ((code = extend_file(output))) {
+	} else if ((code = extend_file(output, build_ids))) {
 		roll_back(output);
 	}
 	staged->size = 0;
-	return code ? write_failure(output, code) : NULL;
+	return check_write(output, code);
 }
 
 static struct error *compress_chunk(struct perf_output *output, const uint8_t *data, size_t size)
@@ -114,11 +115,9 @@ static struct error *compress_chunk(struct perf_output *output, const uint8_t *d
 	TRY_ALLOC(out.dst);
 	size_t left = ZSTD_compressStream2(output->compressor, &out, &in, ZSTD_e_flush);
 
-	if (left) {
-		output->has_failed = true;
-		return error_create("cannot compress %s: %s", output->options->path,
+	if (left)
+		return error_create("cannot compress %s: %s", output->path,
 				    ZSTD_getErrorName(left));
-	}
 	header.size = out.pos;
 	memcpy(out.dst, &header, sizeof(header));
 	output->staged.size -= out.size - out.pos;
@@ -142,14 +141,12 @@ static struct error *compress_records(struct perf_output *output, const struct b
 	return NULL;
 }
 
-struct error *perf_output_stage(struct perf_output *output, struct record_buffer *records)
+struct error *perf_output_stage(struct perf_output *output, const struct record_buffer *records)
 {
 	TRY_ALLOC(!records->bytes.failed);
 	if (output->compressor)
-		TRY(compress_records(output, &records->bytes));
-	else
-		buffer_append(&output->staged, records->bytes.data, records->bytes.size);
-	record_buffer_clear(records);
+		return compress_records(output, &records->bytes);
+	buffer_append(&output->staged, records->bytes.data, records->bytes.size);
 	return NULL;
 }
 
@@ -162,14 +159,13 @@ void perf_output_end_round(struct perf_output *output)
 
 struct error *perf_output_flag_late_names(struct perf_output *output)
 {
-	if (output->has_late_names || output->options->is_pipe)
+	if (output->has_late_names || output->is_pipe)
 		return NULL;
 	output->has_late_names = true;
-	int code =
-		write_at(output->options->fd, output->header.data.offset + LATE_NAMES_FLAG_OFFSET,
-			 &output->has_late_names, 1);
+	int code = write_at(output->fd, output->header.data.offset + LATE_NAMES_FLAG_OFFSET,
+			    &output->has_late_names, 1);
 
-	return code ? write_failure(output, code) : NULL;
+	return check_write(output, code);
 }
 
 /* The header, then each counter's id, then the attrs. */
@@ -192,10 +188,10 @@ static struct error *begin_file(struct perf_output *output, uint32_t count)
 		buffer_u64(&start, sizeof(uint64_t));
 	}
 	TRY_ALLOC(!start.failed);
-	int code = write_at(output->options->fd, 0, start.data, start.size);
+	int code = write_at(output->fd, 0, start.data, start.size);
 
 	output->size = start.size;
-	return code ? write_failure(output, code) : NULL;
+	return check_write(output, code);
 }
 
 /* A pipe has records for what a file keeps in sections. */
@@ -212,15 +208,13 @@ static void begin_pipe(struct perf_output *output, uint32_t count, struct record
 		record_end(records);
 	}
 	for (unsigned int feature = 0; feature < FEATURE_COUNT; feature++) {
-		record_begin(records, PERF_TOOL_FEATURE, 0);
-		buffer_u64(out, feature);
-		size_t start = out->size;
+		const struct buffer *bytes = &output->features[feature];
 
-		perf_feature_write(&output->features, feature, out);
-		if (out->size > start)
-			record_end(records);
-		else
-			out->size = records->record_start;
+		if (!bytes->size)
+			continue;
+		buffer_u64(record_begin(records, PERF_TOOL_FEATURE, 0), feature);
+		buffer_append(out, bytes->data, bytes->size);
+		record_end(records);
 	}
 }
 
@@ -239,27 +233,29 @@ static void write_event_names(struct record_buffer *records, const struct stream
 
 struct error *perf_output_begin(struct perf_output *output, const struct stream_info *info)
 {
-	int level = output->options->compression_level;
+	int level = output->compression_level;
+	struct feature_source source = { info, output->attrs, level };
 	struct record_buffer records = {};
 
 	if (!info->counter_count || info->counter_count > MAX_COUNTERS)
 		return error_create("a recording holds from 1 to %d events", MAX_COUNTERS);
 	for (uint32_t i = 0; i < info->counter_count; i++)
 		output->attrs[i] = perf_written_attr(info, i);
-	output->features = (struct feature_source){ .info = info,
-						    .attrs = output->attrs,
-						    .compression_level = level };
+	for (unsigned int feature = 0; feature < FEATURE_COUNT; feature++) {
+		perf_feature_write(&source, feature, &output->features[feature]);
+		TRY_ALLOC(!output->features[feature].failed);
+	}
 	if (level) {
 		TRY_ALLOC(output->compressor = ZSTD_createCCtx());
 		ZSTD_CCtx_setParameter(output->compressor, ZSTD_c_compressionLevel, level);
 	}
 	memcpy(output->header.magic, PERF_MAGIC, PERF_MAGIC_SIZE);
-	if (output->options->is_pipe)
+	if (output->is_pipe)
 		begin_pipe(output, info->counter_count, &records);
 	else
 		TRY(begin_file(output, info->counter_count));
 	extension_write_stream(&records, info);
 	write_event_names(&records, info);
 	output->staged = records.bytes;
-	return perf_output_commit(output);
+	return perf_output_commit(output, NULL);
 }

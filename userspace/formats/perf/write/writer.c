@@ -1,7 +1,9 @@
 #include "formats/perf/write/writer.h"
 
+#include <stdatomic.h>
+
 #include "common/clock.h"
-#include "formats/perf/write/output.h"
+#include "formats/perf/write/queue.h"
 #include "formats/perf/write/side_band.h"
 
 #define ROUND_INTERVAL (500 * MILLISECOND)
@@ -10,28 +12,41 @@
 
 struct writer {
 	struct sink sink;
-	struct perf_data_writer_options options;
+	const struct logger *logger;
 	const struct stream_info *info;
-	struct perf_output output;
+	struct write_queue queue;
 	struct catalog catalog;
 	struct side_band side_band;
-	struct record_buffer
-		definitions; /* timeless, so they go ahead of the records in one piece */
-	struct record_buffer records;
+	struct write_batch batch; /* the one being filled */
 	uint64_t totals[MAX_COUNTERS];
 	uint64_t round_time;
 	bool has_open_round;
 };
 
+static struct error *check_queue(struct writer *writer, bool waits)
+{
+	struct error *error = write_queue_check(&writer->queue, waits);
+	OWNED(error) cache_error = atomic_exchange(&writer->queue.cache_error, NULL);
+
+	if (cache_error)
+		log_warning(writer->logger,
+			    "%s; stock perf will lack some names until 'mixprof symbols' succeeds",
+			    cache_error->message);
+	return error;
+}
+
 static struct error *flush(struct writer *writer, bool ends_round)
 {
-	catalog_publish(&writer->catalog);
-	TRY(perf_output_stage(&writer->output, &writer->definitions));
-	TRY(perf_output_stage(&writer->output, &writer->records));
-	if (ends_round)
-		perf_output_end_round(&writer->output);
+	TRY(catalog_publish(&writer->catalog));
+	writer->batch.ends_round = ends_round;
 	writer->has_open_round = !ends_round;
-	return perf_output_commit(&writer->output);
+	write_queue_submit(&writer->queue, &writer->batch);
+	return check_queue(writer, false);
+}
+
+static size_t batch_size(const struct write_batch *batch)
+{
+	return batch->definitions.bytes.size + batch->records.bytes.size;
 }
 
 /* perf takes each counter's period as the growth of its running total. */
@@ -73,12 +88,12 @@ static void write_callchain(const struct sample *sample, struct buffer *out)
 static void write_sample(struct writer *writer, const struct event *event)
 {
 	const struct sample *sample = &event->sample;
-	uint64_t type = writer->output.attrs[sample->counter].sample_type;
+	uint64_t type = writer->queue.output.attrs[sample->counter].sample_type;
 	bool is_kernel =
 		sample->depth ? sample->kernel_depth : sample->flags & SAMPLE_IN_KERNEL_MODE;
 	uint16_t misc = (is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER) |
 			(sample->flags & SAMPLE_EXACT_ADDRESS ? PERF_RECORD_MISC_EXACT_IP : 0);
-	struct buffer *out = record_begin(&writer->records, PERF_RECORD_SAMPLE, misc);
+	struct buffer *out = record_begin(&writer->batch.records, PERF_RECORD_SAMPLE, misc);
 	uint32_t flags = sample->flags;
 
 	for (uint32_t i = 0; i < sample->depth; i++)
@@ -98,7 +113,7 @@ static void write_sample(struct writer *writer, const struct event *event)
 		write_totals(writer, sample, out);
 	write_callchain(sample, out);
 	buffer_u64(out, sample->cgroup_id);
-	record_end(&writer->records);
+	record_end(&writer->batch.records);
 }
 
 /* Cuts a stack that a record cannot hold, or at an address that would read as a context marker. */
@@ -120,11 +135,12 @@ static struct error *add_sample(struct writer *writer, struct event event)
 {
 	if (catalog_is_full(&writer->catalog)) {
 		side_band_deinit(&writer->side_band);
-		catalog_reset(&writer->catalog);
+		TRY(catalog_reset(&writer->catalog));
 	}
 	limit_depth(&event.sample);
 	TRY(side_band_prepare(&writer->side_band, &event));
 	write_sample(writer, &event);
+	writer->batch.samples++;
 	return NULL;
 }
 
@@ -135,7 +151,7 @@ static struct error *add_late_name(struct writer *writer, const struct event *ev
 
 	if (!module)
 		return NULL;
-	TRY(perf_output_flag_late_names(&writer->output));
+	writer->batch.has_late_names = true;
 	return catalog_add_symbol(&writer->catalog, module, event->late_name.symbol);
 }
 
@@ -143,26 +159,25 @@ static void add_tally(struct writer *writer, const struct event *event)
 {
 	const struct tally *tally = &event->tally;
 
-	extension_write_event(&writer->records, event);
+	extension_write_event(&writer->batch.records, event);
 	if (tally->kind != TALLY_LOST_IN_RING && tally->kind != TALLY_LOST_IN_QUEUE &&
 	    tally->kind != TALLY_LOST_UNWRITTEN)
 		return;
 	/* So that stock perf tells of the loss too. */
-	buffer_u64(record_begin(&writer->records, PERF_RECORD_LOST_SAMPLES, 0), tally->amount);
-	side_band_end_record(&writer->records, event,
+	buffer_u64(record_begin(&writer->batch.records, PERF_RECORD_LOST_SAMPLES, 0),
+		   tally->amount);
+	side_band_end_record(&writer->batch.records, event,
 			     tally->counter < writer->info->counter_count ? tally->counter : 0, 0);
 }
 
 static struct error *reach_time(struct writer *writer, uint64_t time)
 {
+	TRY(check_queue(writer, false));
 	if (time < writer->round_time + ROUND_INTERVAL)
 		return NULL;
 	writer->round_time = time;
 	side_band_sweep(&writer->side_band, time);
-	if (!writer->has_open_round && !writer->records.bytes.size &&
-	    !writer->definitions.bytes.size)
-		return NULL;
-	return flush(writer, true);
+	return writer->has_open_round || batch_size(&writer->batch) ? flush(writer, true) : NULL;
 }
 
 static struct error *add_event(struct writer *writer, const struct event *event)
@@ -182,7 +197,7 @@ static struct error *add_event(struct writer *writer, const struct event *event)
 		return NULL;
 	case EVENT_NOTICE:
 	case EVENT_RUNTIME:
-		extension_write_event(&writer->records, event);
+		extension_write_event(&writer->batch.records, event);
 		return NULL;
 	case EVENT_ROUND:
 		return reach_time(writer, event->time);
@@ -196,9 +211,7 @@ static struct error *writer_consume(struct sink *sink, struct event *event)
 	struct writer *writer = container_of(sink, struct writer, sink);
 
 	TRY(add_event(writer, event));
-	if (writer->records.bytes.size + writer->definitions.bytes.size >= FLUSH_SIZE)
-		return flush(writer, false);
-	return NULL;
+	return batch_size(&writer->batch) >= FLUSH_SIZE ? flush(writer, false) : NULL;
 }
 
 static struct error *writer_begin(struct sink *sink, const struct stream_info *info)
@@ -206,8 +219,7 @@ static struct error *writer_begin(struct sink *sink, const struct stream_info *i
 	struct writer *writer = container_of(sink, struct writer, sink);
 
 	writer->info = info;
-	writer->catalog.cache.arch = info->arch;
-	return perf_output_begin(&writer->output, info);
+	return write_queue_start(&writer->queue, info);
 }
 
 static struct error *writer_finish(struct sink *sink)
@@ -215,46 +227,41 @@ static struct error *writer_finish(struct sink *sink)
 	struct writer *writer = container_of(sink, struct writer, sink);
 
 	side_band_deinit(&writer->side_band);
-	catalog_reset(&writer->catalog);
-	extension_write_end(&writer->records);
-	writer->output.features.build_ids = &writer->catalog.build_ids;
-	return flush(writer, true);
+	TRY(catalog_reset(&writer->catalog));
+	extension_write_end(&writer->batch.records);
+	writer->batch.build_ids = &writer->catalog.build_ids;
+	return flush(writer, true) ?: check_queue(writer, true);
 }
 
 static void writer_destroy(struct sink *sink)
 {
 	struct writer *writer = container_of(sink, struct writer, sink);
 
+	write_queue_deinit(&writer->queue);
 	side_band_deinit(&writer->side_band);
 	catalog_deinit(&writer->catalog);
-	perf_output_deinit(&writer->output);
-	buffer_deinit(&writer->definitions.bytes);
-	buffer_deinit(&writer->records.bytes);
+	cache_updates_deinit(&writer->batch.cache_updates);
+	buffer_deinit(&writer->batch.definitions.bytes);
+	buffer_deinit(&writer->batch.records.bytes);
 	free(writer);
 }
 
 struct error *perf_data_writer_create(const struct perf_data_writer_options *options,
 				      struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.begin = writer_begin,
-		.consume = writer_consume,
-		.finish = writer_finish,
-		.destroy = writer_destroy,
-	};
+	struct build_id_cache cache = { options->build_id_cache, options->cache_owner };
 	struct writer *writer = malloc(sizeof(*writer));
 
 	TRY_ALLOC(writer);
 	*writer = (struct writer){
-		.sink.operations = &operations,
-		.options = *options,
-		.output.options = &writer->options,
-		.catalog = {
-			.logger = options->logger,
-			.cache = { .folder = options->build_id_cache, .owner = options->cache_owner },
-			.entries = &writer->definitions,
-		},
-		.side_band = { .records = &writer->records, .catalog = &writer->catalog },
+		.sink = SINK(NULL, .begin = writer_begin, .consume = writer_consume,
+			     .finish = writer_finish, .destroy = writer_destroy),
+		.logger = options->logger,
+		.queue = { { options->fd, options->path, options->is_pipe,
+			     options->compression_level },
+			   cache },
+		.catalog = { cache, &writer->batch.definitions, &writer->batch.cache_updates },
+		.side_band = { .records = &writer->batch.records, .catalog = &writer->catalog },
 	};
 	*out = &writer->sink;
 	return NULL;
@@ -262,5 +269,10 @@ struct error *perf_data_writer_create(const struct perf_data_writer_options *opt
 
 uint64_t perf_data_writer_size(const struct sink *writer)
 {
-	return container_of(writer, const struct writer, sink)->output.size;
+	return container_of(writer, const struct writer, sink)->queue.bytes_written;
+}
+
+uint64_t perf_data_writer_samples(const struct sink *writer)
+{
+	return container_of(writer, const struct writer, sink)->queue.samples_written;
 }

@@ -3,6 +3,9 @@
  * after the namer, and writes each mapping, name and symbol just before the first sample that needs
  * it. So a writer may join a stream at any point, and any prefix of its file stands alone. It
  * flushes, and updates the header, at least once a second of EVENT_ROUND time.
+ *
+ * A thread of its own compresses and writes. A failure there comes back from the next round, or
+ * from finish(), which waits until all is written.
  */
 #pragma once
 
@@ -23,5 +26,6 @@ struct perf_data_writer_options {
 
 struct error *perf_data_writer_create(const struct perf_data_writer_options *options,
 				      struct sink **out);
-/* Bytes written so far. */
+/* What has reached the file so far. After an error or finish(), these are final. */
 uint64_t perf_data_writer_size(const struct sink *writer);
+uint64_t perf_data_writer_samples(const struct sink *writer);
