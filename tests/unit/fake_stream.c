@@ -6,6 +6,7 @@
 const struct counter_info fake_clock = {
 	.name = "cpu-clock",
 	.attr = { .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK },
+	.unit = UNIT_NANOSECONDS,
 };
 const struct module fake_program = { .id = 1, .kind = MODULE_NATIVE, .path = "/bin/app" };
 const struct module fake_jit = {

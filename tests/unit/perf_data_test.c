@@ -75,7 +75,7 @@ static struct error *transcript_begin(struct sink *sink, const struct stream_inf
 		const struct counter_info *counter = &info->counters[i];
 
 		buffer_printf(out, "%s %u %d%d%d\n", counter->name, counter->leader,
-			      counter->is_read, counter->is_wall_clock, counter->is_off_cpu);
+			      counter->is_read, counter->kind, counter->unit);
 	}
 	return NULL;
 }
@@ -172,10 +172,13 @@ static void start_program(struct recorder *recorder, int pid, const char *name)
 static struct error *recorder_start(struct recorder *recorder, bool is_pipe, int compression_level)
 {
 	static const struct counter_info counters[] = {
-		{ "cpu-clock", { .sample_type = PERF_SAMPLE_ADDR }, .is_wall_clock = true },
+		{ "cpu-clock",
+		  { .sample_type = PERF_SAMPLE_ADDR },
+		  .kind = COUNTER_WALL_CLOCK,
+		  .unit = UNIT_NANOSECONDS },
 		{ "cycles:u", .leader = 1, .is_read = true },
 		{ "instructions:u", .leader = 1, .is_read = true },
-		{ "off-cpu", .leader = 3, .is_off_cpu = true },
+		{ "alloc", .leader = 3, .kind = COUNTER_ALLOCATION, .unit = UNIT_BYTES },
 	};
 	static const struct stream_info info = { counters,
 						 ARRAY_SIZE(counters),

@@ -183,7 +183,7 @@ TEST(recursion_counts_once_in_a_total)
 
 TEST(a_group_gives_ratios_for_each_function)
 {
-	static const struct counter_info group[] = {
+	struct counter_info group[] = {
 		{ "cycles", HARDWARE(PERF_COUNT_HW_CPU_CYCLES), .is_read = true },
 		{ "instructions", HARDWARE(PERF_COUNT_HW_INSTRUCTIONS), .is_read = true },
 		{ "cache-misses", HARDWARE(PERF_COUNT_HW_CACHE_MISSES), .is_read = true },
@@ -192,6 +192,8 @@ TEST(a_group_gives_ratios_for_each_function)
 	CLEANUP(fixture_deinit) struct fixture fixture = {};
 	struct sample *sample = &fixture.stream.event.sample;
 
+	for (size_t i = 0; i < ARRAY_SIZE(group); i++)
+		counter_classify(&group[i]);
 	REQUIRE_OK(start(&fixture, group, 4));
 	sample->group_size = 4;
 	sample->group_periods = (uint64_t[]){ 1000, 3500, 0, 60 };
@@ -202,6 +204,7 @@ TEST(a_group_gives_ratios_for_each_function)
 	REQUIRE_OK(sink_tally(fixture.stream.sink, 0, (struct tally){ TALLY_TIME_RUNNING, 0, 4 }));
 	const char *report = text(&fixture);
 
+	ASSERT_HAS(report, "cycles: 2 samples, 2,000 cycles\n");
 	ASSERT_HAS(report, "instructions: 2 samples, 4,000 events, 2.00 IPC\n");
 	ASSERT_HAS(report,
 		   "cache-misses: 1 sample, 20 events, 5.00 per 1000 instructions, 25.00% of");
@@ -232,8 +235,14 @@ TEST(the_halves_of_a_hybrid_cpu_share_a_column)
 TEST(wall_time_adds_blocked_time_to_running_time)
 {
 	static const struct counter_info counters[] = {
-		{ "cycles", { .freq = 1, .sample_freq = 1000 }, .leader = 0 },
-		{ .name = "offcpu-time", .leader = 1, .is_off_cpu = true },
+		{ "cycles",
+		  { .freq = 1, .sample_freq = 1000 },
+		  .unit = UNIT_CYCLES,
+		  .role = ROLE_CYCLES },
+		{ .name = "offcpu-time",
+		  .leader = 1,
+		  .kind = COUNTER_OFF_CPU,
+		  .unit = UNIT_NANOSECONDS },
 	};
 	CLEANUP(fixture_deinit) struct fixture fixture = {};
 

@@ -73,7 +73,8 @@ static struct error *match_events(struct side *before, struct side *after)
 			}
 		}
 	}
-	if (!before->view.counts_samples && !(first->is_time && second->is_time))
+	if (!before->view.counts_samples &&
+	    (first->unit != second->unit || !counter_unit_name_or(first->unit, NULL)))
 		return error_create("cannot compare %s in %s with %s in %s; record the same event, "
 				    "or give --weight samples",
 				    first->name, before->path, second->name, after->path);

@@ -286,6 +286,7 @@ static struct error *add_event(struct parser *parser, const char *text, uint32_t
 	request.info.attr.config1 = request.encodings[0].config1;
 	request.info.attr.config2 = request.encodings[0].config2;
 	TRY_ALLOC(request.info.name = event_label(parser, &event, text));
+	counter_classify(&request.info);
 	TRY_ALLOC(vector_push(&list->requests, request));
 	return NULL;
 }

@@ -330,6 +330,7 @@ static struct error *decode_sample(struct perf_record_decoder *decoder,
 	read_user_state(decoder, attr, body, sample);
 	if (type & PERF_SAMPLE_CGROUP)
 		sample->cgroup_id = read_cgroup(attr, body);
+	decoder->after_cgroup = cursor_remaining(body) >= sizeof(uint32_t) ? cursor_u32(body) : 0;
 	if (decoder->address)
 		place_leaf(decoder, sample);
 	return NULL;

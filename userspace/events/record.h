@@ -17,7 +17,8 @@ struct perf_record_decoder {
 	uint64_t id;        /* its sample id, or 0 */
 	uint64_t address;   /* PERF_SAMPLE_IP, which for a precise event may not be the copy's pc */
 	uint32_t cpu_spare; /* the reserved half of PERF_SAMPLE_CPU */
-	u64_vector read_ids; /* with PERF_SAMPLE_READ: the id and running total of each counter */
+	uint32_t after_cgroup; /* the 32 bits that follow PERF_SAMPLE_CGROUP, or 0 */
+	u64_vector read_ids;   /* with PERF_SAMPLE_READ: the id and running total of each counter */
 	u64_vector read_values;
 	uint64_t time_enabled;
 	uint64_t time_running;

@@ -5,6 +5,7 @@
 
 #include "formats/exporter.h"
 #include "profile/view/difference.h"
+#include "profile/view/labels.h"
 
 #define JSON_REPORT_VERSION 1
 
@@ -93,11 +94,11 @@ static void write_event(struct json_writer *json, const struct profile_event *ev
 	json_string(json, "name", event->info.name);
 	json_number(json, "samples", event->shown.samples);
 	json_number(json, "period", event->shown.period);
-	json_string(json, "unit", event->role == ROLE_TIME ? "nanoseconds" : "count");
-	if (event->info.is_wall_clock)
-		json_bool(json, "wall_clock", true);
-	if (event->info.is_off_cpu)
-		json_bool(json, "off_cpu", true);
+	json_string(json, "kind", counter_kind_name(event->info.kind));
+	json_string(json, "unit", counter_unit_name_or(event->info.unit, "count"));
+	json_string(json, "period_unit", counter_unit_name(event->info.unit));
+	if (event->info.kind == COUNTER_WALL_CLOCK || event->info.kind == COUNTER_OFF_CPU)
+		json_bool(json, counter_kind_name(event->info.kind), true);
 	json_close(json, '}');
 }
 
@@ -113,7 +114,7 @@ static void write_events(struct json_writer *json, const struct view *view,
 	for (size_t id = 0; id < view->profile->events.count; id++) {
 		const struct profile_event *event = &view->profile->events.items[id];
 
-		if (shown >> id & 1 || (shows_all && event->role != ROLE_DUMMY))
+		if (shown >> id & 1 || (shows_all && event->info.role != ROLE_DUMMY))
 			write_event(json, event);
 	}
 	json_close(json, ']');
@@ -144,6 +145,7 @@ static void write_columns(struct json_writer *json, const struct view *view)
 	for (size_t i = 0; i < view->column_count; i++) {
 		json_open(json, NULL, '{');
 		json_string(json, "name", view->columns[i].name);
+		json_string(json, "period_unit", counter_unit_name(view->columns[i].unit));
 		json_number(json, "total", view->columns[i].weight);
 		write_ratios(json, view, NULL, i);
 		json_close(json, '}');
@@ -160,20 +162,82 @@ static void write_cell(struct json_writer *json, const struct view *view,
 	json_number(json, "total_samples", cell->total.samples);
 }
 
-static void write_key(struct json_writer *json, const struct profile *profile,
-		      const struct table_row *row, enum table_key key)
+static void write_label(struct json_writer *json, struct label label)
+{
+	if (label.is_number)
+		json_signed(json, label.key, strtoll(label.text, NULL, 10));
+	else
+		json_string(json, label.key, *label.text ? label.text : NULL);
+}
+
+/* In an object of their own, so that no key of a user's can clash with one of the report's. */
+static void write_row_labels(struct json_writer *json, const struct table *table,
+			     const struct table_row *row)
+{
+	const struct profile *profile = table->view->profile;
+	struct label_storage storage;
+
+	json_open(json, "labels", '{');
+	for (size_t i = 0; i < table->keys.count; i++) {
+		if (table->keys.items[i] == KEY_LABEL)
+			write_label(json,
+				    context_label(profile, profile_context(profile, row->context),
+						  table->keys.labels[i], &storage));
+	}
+	json_close(json, '}');
+}
+
+/* Each distinct set of stored labels, with its weight in the first column. */
+static struct error *write_label_sets(struct json_writer *json, const struct view *view)
+{
+	const struct profile *profile = view->profile;
+	cleanup_free struct amount *sums = calloc(profile->strings.values.count, sizeof(*sums));
+
+	TRY_ALLOC(sums);
+	vector_for_each(entry, &profile->entries)
+		amount_add(&sums[profile_context(profile, entry->context)->labels],
+			   view_amount(view, view->columns, entry->event, entry->amount));
+	json_open(json, "label_sets", '[');
+	for (uint32_t id = 1; id < profile->strings.values.count; id++) {
+		struct label_set labels = profile_label_set(profile, id);
+
+		if (!sums[id].samples)
+			continue;
+		json_open(json, NULL, '{');
+		json_open(json, "labels", '{');
+		for (struct label label; label_set_next(&labels, &label);)
+			write_label(json, label);
+		json_close(json, '}');
+		json_number(json, "samples", sums[id].samples);
+		json_number(json, "period", sums[id].period);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
+	return NULL;
+}
+
+static void write_key(struct json_writer *json, const struct table *table,
+		      const struct table_row *row, size_t index)
 {
 	static const char *const kinds[] = {
 		[MODULE_NATIVE] = "native", [MODULE_KERNEL] = "kernel", [MODULE_JIT] = "managed"
 	};
+	const struct profile *profile = table->view->profile;
+	const char *name = table_key_name(&table->keys, index);
+	struct label_storage storage;
 	const struct profile_context *context = profile_context(profile, row->context);
 	const struct profile_location *location = &profile->locations.items[row->location];
 	const struct profile_function *function = profile_function_at(profile, row->location);
 	const struct profile_module *module = &profile->modules.items[function->module];
 
-	switch (key) {
+	switch (table->keys.items[index]) {
 	case KEY_COMM:
-		return json_string(json, "comm", profile_string(profile, context->thread_name));
+	case KEY_CGROUP:
+	case KEY_CONTAINER:
+		return json_string(json, name,
+				   context_label(profile, context, name, &storage).text);
+	case KEY_LABEL:
+		return;
 	case KEY_PID:
 		json_signed(json, "pid", context->pid);
 		return json_string(json, "process", profile_string(profile, context->process_name));
@@ -182,10 +246,6 @@ static void write_key(struct json_writer *json, const struct profile *profile,
 		return json_string(json, "thread", profile_string(profile, context->thread_name));
 	case KEY_CPU:
 		return json_signed(json, "cpu", context->cpu);
-	case KEY_CGROUP:
-		return json_string(json, "cgroup", profile_string(profile, context->cgroup));
-	case KEY_CONTAINER:
-		return json_string(json, "container", profile_string(profile, context->container));
 	case KEY_MODULE:
 		json_string(json, "module", profile_string(profile, module->path));
 		return json_string(json, "kind",
@@ -207,7 +267,9 @@ static void write_row(struct json_writer *json, const struct table *table,
 
 	json_open(json, NULL, '{');
 	for (size_t i = 0; i < table->keys.count; i++)
-		write_key(json, view->profile, row, table->keys.items[i]);
+		write_key(json, table, row, i);
+	if (table_keys_have(&table->keys, KEY_LABEL))
+		write_row_labels(json, table, row);
 	write_cell(json, view, row->cells);
 	if (view->column_count > 1) {
 		json_open(json, "columns", '[');
@@ -239,7 +301,7 @@ static struct error *write_table(struct json_writer *json, const char *key, cons
 static struct error *write_json(const struct view *view, const struct export_options *options,
 				FILE *out)
 {
-	static const struct table_keys by_function = { { KEY_FUNCTION, KEY_MODULE }, 2 };
+	static const struct table_keys by_function = { { KEY_FUNCTION, KEY_MODULE }, .count = 2 };
 	const struct profile *profile = view->profile;
 	const struct text_options *text = &options->text;
 	struct json_writer json = { .out = out, .indented_depth = 2 };
@@ -253,6 +315,7 @@ static struct error *write_json(const struct view *view, const struct export_opt
 	json_number(&json, "duration_ns", profile->last_time - profile->first_time);
 	TRY(json_runtime(&json, &profile->runtime));
 	write_columns(&json, view);
+	TRY(write_label_sets(&json, view));
 	TRY(write_table(&json, "functions", view, &by_function, text->orders_by_total));
 	if (text->keys.count)
 		TRY(write_table(&json, "rows", view, &text->keys, text->orders_by_total));
@@ -283,6 +346,7 @@ static struct error *write_difference(const struct view *baseline, const struct 
 	json_number(&json, "version", JSON_REPORT_VERSION);
 	json_string(&json, "event", view->columns[0].name);
 	json_string(&json, "weight", view->counts_samples ? "samples" : "period");
+	json_string(&json, "period_unit", counter_unit_name(view->columns[0].unit));
 	json_number(&json, "before", baseline->columns[0].weight);
 	json_number(&json, "after", view->columns[0].weight);
 	json_open(&json, "rows", '[');
@@ -301,6 +365,7 @@ static struct error *write_difference(const struct view *baseline, const struct 
 const struct exporter json_exporter = {
 	.name = "json",
 	.extensions = (const char *const[]){ ".json", NULL },
+	.detail = DETAIL_LABELS,
 	.write = write_json,
 	.write_difference = write_difference,
 };

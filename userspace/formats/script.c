@@ -25,6 +25,7 @@ enum field {
 	FIELD_MODULE = 1 << 12,
 	FIELD_LINE = 1 << 13,
 	FIELD_TRACE = 1 << 14, /* prints nothing, but flame graph recipes ask for it */
+	FIELD_LABELS = 1 << 15,
 };
 
 #define DEFAULT_FIELDS (FIELD_LINE - 1 - FIELD_PID - FIELD_DATA_ADDRESS - FIELD_CGROUP)
@@ -45,9 +46,10 @@ struct script {
 static struct error *parse_fields(const char *text, uint32_t *fields)
 {
 	/* In the order of their bits. */
-	static const char *const names[] = { "comm",   "pid",    "tid",  "cpu",     "time",
-					     "period", "event",  "addr", "cgroup",  "ip",
-					     "sym",    "symoff", "dso",  "srcline", "trace" };
+	static const char *const names[] = { "comm",   "pid",     "tid",   "cpu",
+					     "time",   "period",  "event", "addr",
+					     "cgroup", "ip",      "sym",   "symoff",
+					     "dso",    "srcline", "trace", "labels" };
 
 	*fields = !text || *text == '+' || *text == '-' ? DEFAULT_FIELDS : 0;
 	while (text && *text) {
@@ -63,7 +65,7 @@ static struct error *parse_fields(const char *text, uint32_t *fields)
 		if (bit == ARRAY_SIZE(names))
 			return error_create(
 				"unknown field '%.*s'; use comm, pid, tid, cpu, time, period, "
-				"event, addr, cgroup, ip, sym, symoff, dso or srcline",
+				"event, addr, cgroup, labels, ip, sym, symoff, dso or srcline",
 				(int)length, text);
 		*fields = removes ? *fields & ~(1u << bit) : *fields | 1u << bit;
 		text += length + (text[length] != '\0');
@@ -100,6 +102,31 @@ static void append_padded(struct buffer *text, const char *name, int width)
 {
 	buffer_printf(text, "%*s", width - (int)min_u64(strlen(name), width), "");
 	text_append_printable(text, name);
+}
+
+/* In quotes if a bare word could be misread. */
+static void append_word(struct buffer *text, const char *word)
+{
+	CLEANUP(buffer_deinit) struct buffer quoted = {};
+
+	if (!strpbrk(word, " =\"\\"))
+		return text_append_printable(text, word);
+	buffer_u8(&quoted, '"');
+	for (; *word; word++)
+		buffer_printf(&quoted, "%s%c", strchr("\"\\", *word) ? "\\" : "", *word);
+	buffer_printf(&quoted, "\"");
+	text->failed |= quoted.failed;
+	text_append_printable(text, quoted.failed ? "" : (const char *)quoted.data);
+}
+
+static void append_labels(struct buffer *text, struct label_set labels)
+{
+	for (struct label label; label_set_next(&labels, &label);) {
+		append(text, " ");
+		append_word(text, label.key);
+		append(text, "=");
+		append_word(text, label.text);
+	}
 }
 
 static void append_header(struct script *script, const struct event *event, uint32_t counter,
@@ -143,6 +170,8 @@ static void append_header(struct script *script, const struct event *event, uint
 		text_append_printable(text,
 				      event->sample.cgroup ? event->sample.cgroup : "unknown");
 	}
+	if (fields & FIELD_LABELS)
+		append_labels(text, event->sample.labels);
 }
 
 static void append_symbol(struct script *script, const struct frame *frame, const char *inlined)
@@ -270,7 +299,7 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	for (uint32_t i = 0; i < min_u64(info->counter_count, MAX_COUNTERS); i++) {
 		const struct counter_info *counter = &info->counters[i];
 
-		if (view->time == (counter->is_off_cpu ? VIEW_ON_CPU : VIEW_OFF_CPU))
+		if (view->time == (counter->kind == COUNTER_OFF_CPU ? VIEW_ON_CPU : VIEW_OFF_CPU))
 			script->counters &= ~(UINT64_C(1) << i);
 		if (counter->name)
 			script->name_width = max_u64(script->name_width, strlen(counter->name));

@@ -38,12 +38,12 @@ static void write_thread(struct json_writer *json, const struct view *view,
 
 	snprintf(name, sizeof(name), "%s %d/%d, %s%s",
 		 profile_string(profile, context->thread_name), context->pid, context->tid,
-		 column->name, column->first->info.is_wall_clock ? " (wall-clock time)" : "");
+		 column->name, column->kind == COUNTER_WALL_CLOCK ? " (wall-clock time)" : "");
 	json_open(json, NULL, '{');
 	json_string(json, "type", "sampled");
 	json_string(json, "name", name);
 	json_string(json, "unit",
-		    column->is_time && !view->counts_samples ? "nanoseconds" : "none");
+		    view->counts_samples ? "none" : counter_unit_name_or(column->unit, "none"));
 	json_number(json, "startValue", 0);
 	json_number(json, "endValue", thread->weight);
 	json_open(json, "samples", '[');

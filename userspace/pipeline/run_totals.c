@@ -10,6 +10,7 @@ struct run_totals {
 	uint32_t count;
 	char names[MAX_COUNTERS][128];
 	enum counter_role roles[MAX_COUNTERS];
+	enum counter_unit units[MAX_COUNTERS];
 	uint64_t sampled[MAX_COUNTERS];
 	/* Known for groups. It includes what each thread did after its last sample. */
 	uint64_t counted[MAX_COUNTERS];
@@ -22,7 +23,8 @@ static struct error *totals_begin(struct sink *sink, const struct stream_info *i
 	totals->count = min_u64(info->counter_count, MAX_COUNTERS);
 	for (uint32_t i = 0; i < totals->count; i++) {
 		snprintf(totals->names[i], sizeof(totals->names[i]), "%s", info->counters[i].name);
-		totals->roles[i] = counter_role(&info->counters[i]);
+		totals->roles[i] = info->counters[i].role;
+		totals->units[i] = info->counters[i].unit;
 	}
 	return NULL;
 }
@@ -72,7 +74,9 @@ void run_totals_describe(const struct sink *stage, struct buffer *out)
 
 	for (uint32_t i = 0; i < totals->count && totals->count > 1; i++) {
 		buffer_printf(out, "%18" PRIu64 " %s", total_of(totals, i),
-			      totals->roles[i] == ROLE_TIME ? "ns of " : "");
+			      totals->units[i] == UNIT_NANOSECONDS ? "ns of "
+			      : totals->units[i] == UNIT_BYTES     ? "bytes of "
+								   : "");
 		text_append_printable(out, totals->names[i]);
 		if (!totals->counted[i] && totals->sampled[i])
 			buffer_printf(out, " (from samples)");

@@ -134,7 +134,8 @@ static void list_counters(struct sampler *sampler)
 		.name = "offcpu-time",
 		.attr = { .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_BPF_OUTPUT, .sample_period = 1, },
 		.leader = sampler->counter_count,
-		.is_off_cpu = true,
+		.kind = COUNTER_OFF_CPU,
+		.unit = UNIT_NANOSECONDS,
 	};
 	sampler->counter_count++;
 }

@@ -53,12 +53,10 @@ static enum counter_role named_role(const char *name)
 	return ROLE_OTHER;
 }
 
-enum counter_role counter_role(const struct counter_info *counter)
+static enum counter_role role_of(const struct counter_info *counter)
 {
 	uint64_t config = counter->attr.config;
 
-	if (counter->is_wall_clock || counter->is_off_cpu)
-		return ROLE_TIME;
 	switch (counter->attr.type) {
 	case PERF_TYPE_HARDWARE:
 		return hardware_role(config); /* the high half names a hybrid CPU's PMU */
@@ -66,14 +64,51 @@ enum counter_role counter_role(const struct counter_info *counter)
 		return (config >> 16 & 0xff) == PERF_COUNT_HW_CACHE_RESULT_MISS ? ROLE_OTHER_MISSES
 										: ROLE_OTHER;
 	case PERF_TYPE_SOFTWARE:
-		if (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK)
-			return ROLE_TIME;
 		return config == PERF_COUNT_SW_DUMMY ? ROLE_DUMMY : ROLE_OTHER;
 	case PERF_TYPE_TRACEPOINT:
 		return ROLE_OTHER;
 	default:
 		return named_role(counter->name);
 	}
+}
+
+void counter_classify(struct counter_info *counter)
+{
+	uint32_t type = counter->attr.type;
+	uint32_t config = counter->attr.config;
+
+	assert(counter->kind == COUNTER_PERF_EVENT);
+	counter->role = role_of(counter);
+	counter->unit = counter->role == ROLE_CYCLES ? UNIT_CYCLES : UNIT_OCCURRENCES;
+	/* The generic events from bus-cycles to ref-cycles all count cycles of some sort. */
+	if (type == PERF_TYPE_HARDWARE && config >= PERF_COUNT_HW_BUS_CYCLES &&
+	    config <= PERF_COUNT_HW_REF_CPU_CYCLES)
+		counter->unit = UNIT_CYCLES;
+	if (type == PERF_TYPE_SOFTWARE &&
+	    (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK))
+		counter->unit = UNIT_NANOSECONDS;
+}
+
+const char *counter_kind_name(enum counter_kind kind)
+{
+	static const char *const names[COUNTER_UNKNOWN + 1] = {
+		"perf_event", "off_cpu", "wall_clock", "allocation", "lock", "exception", "unknown",
+	};
+
+	return names[kind];
+}
+
+const char *counter_unit_name(enum counter_unit unit)
+{
+	static const char *const names[UNIT_COUNT] = { "occurrences", "cycles", "nanoseconds",
+						       "bytes" };
+
+	return names[unit];
+}
+
+const char *counter_unit_name_or(enum counter_unit unit, const char *otherwise)
+{
+	return unit == UNIT_NANOSECONDS || unit == UNIT_BYTES ? counter_unit_name(unit) : otherwise;
 }
 
 size_t counter_ratios(const enum counter_role *roles, size_t count, struct ratio out[MAX_RATIOS])

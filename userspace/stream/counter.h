@@ -1,8 +1,33 @@
-/* What a counter means, and the ratios between counters that perf stat would give. */
+/* What is sampled, in which unit, and the ratios between counters that perf stat would give. */
 #pragma once
 
-#include "stream/event.h"
+#include <linux/perf_event.h>
 
+#include "common/macros.h"
+
+#define MAX_COUNTERS 64
+
+/* What makes a counter's samples. Recordings store these numbers. */
+enum counter_kind {
+	COUNTER_PERF_EVENT = 0, /* the event in `attr`, while a thread runs */
+	COUNTER_OFF_CPU = 1,    /* a thread was blocked */
+	COUNTER_WALL_CLOCK = 2, /* time passed, whether a thread ran or not */
+	COUNTER_ALLOCATION = 3,
+	COUNTER_LOCK = 4,
+	COUNTER_EXCEPTION = 5,
+	COUNTER_UNKNOWN, /* in a later version's recording */
+};
+
+/* What a sample's period counts. Recordings store these numbers. */
+enum counter_unit {
+	UNIT_OCCURRENCES = 0,
+	UNIT_CYCLES = 1,
+	UNIT_NANOSECONDS = 2,
+	UNIT_BYTES = 3,
+	UNIT_COUNT,
+};
+
+/* The part that a perf event can play in a ratio. */
 enum counter_role {
 	ROLE_OTHER,
 	ROLE_CYCLES,
@@ -12,11 +37,28 @@ enum counter_role {
 	ROLE_BRANCHES,
 	ROLE_BRANCH_MISSES,
 	ROLE_OTHER_MISSES,
-	ROLE_TIME, /* periods are nanoseconds */
 	ROLE_DUMMY,
 };
 
-enum counter_role counter_role(const struct counter_info *counter);
+/* One of the things being sampled: what perf calls an event. Its source sets every field. */
+struct counter_info {
+	const char *name;            /* as perf spells it: "cycles:u" */
+	struct perf_event_attr attr; /* may be zeros, except for a perf event */
+	uint32_t leader; /* the index of its group's leader; its own if it has no group */
+	bool is_read;    /* it belongs to a group whose leader samples for all (":S") */
+	enum counter_kind kind;
+	enum counter_unit unit;
+	enum counter_role role;
+};
+
+/* Sets the unit and the role of a perf event from its attr and its name. */
+void counter_classify(struct counter_info *counter);
+
+const char *counter_kind_name(enum counter_kind kind);
+/* "occurrences", "cycles", "nanoseconds" or "bytes". */
+const char *counter_unit_name(enum counter_unit unit);
+/* For formats that know only "nanoseconds" and "bytes", and call any other unit `otherwise`. */
+const char *counter_unit_name_or(enum counter_unit unit, const char *otherwise);
 
 /* scale * value[numerator] / value[denominator] */
 struct ratio {

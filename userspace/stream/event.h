@@ -4,25 +4,14 @@
  */
 #pragma once
 
-#include <linux/perf_event.h>
-
 #include "common/arch.h"
+#include "stream/counter.h"
+#include "stream/label.h"
 #include "symbolizer/code.h"
 
-#define MAX_COUNTERS 64
 #define LARGEST_MAX_STACK 4096 /* user frames */
 #define DEFAULT_MAX_STACK LARGEST_MAX_STACK
 #define UNKNOWN_CPU (-1)
-
-/* One of the things being sampled: what perf calls an event. */
-struct counter_info {
-	const char *name; /* as perf spells it: "cycles:u" */
-	struct perf_event_attr attr;
-	uint32_t leader;    /* the index of its group's leader; its own if it has no group */
-	bool is_read;       /* it belongs to a group whose leader samples for all (":S") */
-	bool is_wall_clock; /* periods are elapsed nanoseconds, whether running or not */
-	bool is_off_cpu;    /* periods are nanoseconds spent blocked */
-};
 
 /* What holds for a whole stream. Strings may be NULL. */
 struct stream_info {
@@ -90,6 +79,7 @@ struct sample {
 	uint32_t group_size;
 	uint64_t data_address;
 	uint64_t cgroup_id; /* 0 if unknown */
+	struct label_set labels;
 
 	/* Leaf first, kernel before user. Return addresses have had 1 subtracted. */
 	const uint64_t *addresses;

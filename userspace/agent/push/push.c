@@ -77,12 +77,11 @@ static struct error *spool_part(void *context, const struct buffer *gzipped, siz
 /* Pyroscope files "cpu" where Grafana looks for CPU time, and allows few characters in a type. */
 static void rename_column(struct column *column, bool *has_cpu)
 {
-	bool is_off_cpu = column->first->info.is_off_cpu;
+	bool is_cpu = column->kind == COUNTER_PERF_EVENT && column->unit == UNIT_NANOSECONDS;
 
-	if (is_off_cpu || (column->is_time && !*has_cpu)) {
-		snprintf(column->name, sizeof(column->name), "%s", is_off_cpu ? "off_cpu" : "cpu");
-		*has_cpu |= !is_off_cpu;
-	}
+	if (column->kind == COUNTER_OFF_CPU || (is_cpu && !*has_cpu))
+		snprintf(column->name, sizeof(column->name), "%s", is_cpu ? "cpu" : "off_cpu");
+	*has_cpu |= is_cpu;
 	for (char *letter = column->name; *letter; letter++)
 		*letter = isalnum((unsigned char)*letter) ? *letter : '_';
 }

@@ -104,7 +104,7 @@ struct error *report_parse_text_flag(struct report_parser *parser, int flag, con
 		text->separator = value;
 		break;
 	case FLAG_LINES:
-		text->keys = (struct table_keys){ { KEY_LINE, KEY_FUNCTION }, 2 };
+		text->keys = (struct table_keys){ { KEY_LINE, KEY_FUNCTION }, .count = 2 };
 		text->hides_totals = true;
 		break;
 	case FLAG_CHILDREN:
@@ -138,12 +138,6 @@ static bool terminal_wants_color(void)
 	return !(no_color && *no_color) && !(terminal && strcmp(terminal, "dumb") == 0);
 }
 
-static void add_key(struct table_keys *keys, enum table_key key)
-{
-	if (!table_keys_have(keys, key))
-		keys->items[keys->count++] = key;
-}
-
 /* perf's -F: the columns of figures to show, and keys that come before those of --sort. */
 static struct error *parse_fields(const char *fields, struct text_options *text)
 {
@@ -163,21 +157,13 @@ static struct error *parse_fields(const char *fields, struct text_options *text)
 		} else if (strcmp(word, "period") == 0) {
 			text->shows_period = true;
 		} else {
-			OWNED(error) error = table_keys_parse(word, &named);
-
-			if (error)
-				return error_create(
-					"unknown field '%s'; use overhead, overhead_children, "
-					"sample, period or a key of --sort",
-					word);
-			if (named.count)
-				add_key(&keys, named.items[0]);
+			TRY(table_keys_parse(word, &named));
+			TRY(table_keys_append(&keys, &named));
 		}
 	}
 	if (*fields == '+' && !text->keys.count)
 		text->keys = TABLE_KEYS_BY_FUNCTION;
-	for (size_t i = 0; i < text->keys.count; i++)
-		add_key(&keys, text->keys.items[i]);
+	TRY(table_keys_append(&keys, &text->keys));
 	text->keys = keys;
 	return NULL;
 }

@@ -57,11 +57,12 @@ static void put_event(struct pen *pen, const struct top_table *table)
 	put_ascii(pen, STYLE_HEADING, "%s", column->name);
 	if (view->column_count > 1)
 		put_ascii(pen, STYLE_PLAIN, " (%zu of %zu)", table->column + 1, view->column_count);
-	if (column->is_time)
+	if (column->unit == UNIT_NANOSECONDS)
 		put_ascii(pen, STYLE_PLAIN, ": %.2f %s", rate / SECOND,
-			  column->first->info.is_off_cpu ? "threads blocked" : "CPUs");
+			  column->kind == COUNTER_PERF_EVENT ? "CPUs" : "threads blocked");
 	else
-		put_ascii(pen, STYLE_PLAIN, ": %s a second", format_count((uint64_t)rate).text);
+		put_ascii(pen, STYLE_PLAIN, ": %s a second",
+			  format_period(column->unit, (uint64_t)rate).text);
 	put_ascii(pen, STYLE_PLAIN, ", by %s", table->orders_by_total ? "total" : "self");
 	if (ranking->evicted)
 		put_ascii(pen, STYLE_PLAIN, ", %s light entries evicted",

@@ -4,12 +4,12 @@ const grouped = new Intl.NumberFormat("en-US");
 
 /**
  * @param {number} value
- * @param {string[]} units Each a thousand times the last.
+ * @param {string[]} units Each `step` times the last.
  */
-function scaled(value, units) {
+function scaled(value, units, step = 1000) {
 	let unit = 0;
 	for (; value >= 999.5 && unit < units.length - 1; unit++)
-		value /= 1000;
+		value /= step;
 	return value.toFixed(!unit || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2) + units[unit];
 }
 
@@ -42,6 +42,8 @@ export function formatMoment(nanoseconds, step) {
 export function formatWeight(weight, unit) {
 	if (unit === "nanoseconds")
 		return formatDuration(weight);
+	if (unit === "bytes")
+		return scaled(weight, [" B", " KiB", " MiB", " GiB", " TiB"], 1024);
 	return weight < 1e6 ? formatCount(weight) : scaled(weight, ["", " k", " M", " G", " T"]);
 }
 

@@ -130,24 +130,13 @@ static void write_timeline(struct writer *writer, const struct profile *profile)
 	write_packed(writer, "pauses");
 }
 
-static uint64_t off_cpu_events(const struct profile *profile)
-{
-	uint64_t events = 0;
-
-	for (size_t id = 0; id < profile->events.count; id++)
-		events |= (uint64_t)profile->events.items[id].info.is_off_cpu << id;
-	return events;
-}
-
 static const char *clock_of(const struct view *view, const struct column *column)
 {
-	uint64_t off_cpu = off_cpu_events(view->profile);
-
-	if (column->events & off_cpu)
-		return column->events & ~off_cpu ? "wall" : "off-cpu";
-	if (column->first->info.is_wall_clock)
+	if (column->kind == COUNTER_PERF_EVENT)
+		return events_of_kind(view->profile, COUNTER_OFF_CPU) ? "on-cpu" : "";
+	if (column->kind == COUNTER_WALL_CLOCK)
 		return "wall";
-	return off_cpu ? "on-cpu" : "";
+	return column->kind == COUNTER_OFF_CPU ? "off-cpu" : "";
 }
 
 static void write_measure(struct writer *writer, const struct view *view,
@@ -155,14 +144,13 @@ static void write_measure(struct writer *writer, const struct view *view,
 {
 	const struct profile *profile = view->profile;
 	struct json_writer *json = &writer->json;
+	uint64_t off_cpu = events_of_kind(profile, COUNTER_OFF_CPU);
 
 	json_open(json, NULL, '{');
 	json_string(json, "name", column->name);
 	json_string(json, "clock", clock_of(view, column));
 	json_string(json, "unit",
-		    view->counts_samples ? "samples"
-		    : column->is_time    ? "nanoseconds"
-					 : "events");
+		    view->counts_samples ? "samples" : counter_unit_name(column->unit));
 	vector_for_each(slice, &profile->slices) {
 		const struct profile_entry *entry = &profile->entries.items[slice->entry];
 		struct amount amount = view_amount(view, column, entry->event, slice->amount);
@@ -174,8 +162,7 @@ static void write_measure(struct writer *writer, const struct view *view,
 		pack(writer, slice->bucket - first_bucket(profile));
 		pack(writer, amount.samples);
 		pack(writer, view_weigh(view, amount));
-		pack(writer,
-		     profile->events.items[entry->event].info.is_off_cpu ? amount.period : 0);
+		pack(writer, off_cpu >> entry->event & 1 ? amount.period : 0);
 	}
 	write_packed(writer, "slices");
 	json_close(json, '}');
@@ -255,7 +242,7 @@ static struct error *write_html(const struct view *view, const struct export_opt
 {
 	struct view widened = *view;
 
-	if (off_cpu_events(view->profile) && !options->view.events) {
+	if (events_of_kind(view->profile, COUNTER_OFF_CPU) && !options->view.events) {
 		add_clock(&widened, VIEW_ON_CPU);
 		add_clock(&widened, VIEW_OFF_CPU);
 		add_clock(&widened, VIEW_WALL);

@@ -9,7 +9,7 @@
  * @typedef {object} Measure One event, or several that add up.
  * @property {string} name
  * @property {"" | "on-cpu" | "off-cpu" | "wall"} clock
- * @property {"samples" | "nanoseconds" | "events"} unit
+ * @property {"samples" | "occurrences" | "cycles" | "nanoseconds" | "bytes"} unit
  * @property {string} slices Packed: stack, thread, bucket, samples, weight and time blocked.
  *
  * @typedef {object} Side One recording. A difference has the baseline and then the other.

@@ -234,17 +234,17 @@ static struct error *write_header(const struct writer *writer)
 
 static enum mlpd_sample_type sample_type(const struct column *column)
 {
-	/* Mono calls its own timer's samples cycles. */
 	static const enum mlpd_sample_type types[] = {
 		[ROLE_CYCLES] = MLPD_CYCLES,
-		[ROLE_TIME] = MLPD_CYCLES,
 		[ROLE_INSTRUCTIONS] = MLPD_INSTRUCTIONS,
 		[ROLE_CACHE_REFERENCES] = MLPD_CACHE_REFERENCES,
 		[ROLE_CACHE_MISSES] = MLPD_CACHE_MISSES,
 		[ROLE_BRANCHES] = MLPD_BRANCHES,
 		[ROLE_BRANCH_MISSES] = MLPD_BRANCH_MISSES,
 	};
-	enum counter_role role = column->first ? column->first->role : ROLE_OTHER;
+	/* Mono calls its own timer's samples cycles. */
+	enum counter_role role =
+		column->unit == UNIT_NANOSECONDS ? ROLE_CYCLES : column->first->info.role;
 
 	return role < ARRAY_SIZE(types) ? types[role] : MLPD_UNKNOWN_TYPE;
 }

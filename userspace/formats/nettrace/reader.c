@@ -290,7 +290,8 @@ static struct error *read_nettrace(struct reader_input *input, struct sink *sink
 		.attr = { .type = PERF_TYPE_SOFTWARE,
 			  .config = PERF_COUNT_SW_CPU_CLOCK,
 			  .sample_period = header->sample_interval },
-		.is_wall_clock = true,
+		.kind = COUNTER_WALL_CLOCK,
+		.unit = UNIT_NANOSECONDS,
 	};
 	const struct stream_info info = {
 		.counters = &counter,

@@ -9,7 +9,10 @@
 #define DETAIL_LIMIT 16384
 /* No entry is longer, so one always fits in a record that is below the rest of the limit. */
 #define ENTRY_LIMIT 50000
+#define LABEL_SET_COUNT_LIMIT 65536
+#define LABEL_BYTES_LIMIT (4 << 20)
 
+/* The last two repeat the counter's kind, for readers from before it was stored. */
 enum counter_flag {
 	COUNTER_IS_READ = 1 << 0,
 	COUNTER_IS_WALL_CLOCK = 1 << 1,
@@ -91,6 +94,14 @@ static const char *read_optional_text(struct cursor *fields)
 	return *text ? text : NULL;
 }
 
+/* An enum's number, or `fallback` for one that a later version added. */
+static uint32_t read_enum(struct cursor *fields, uint32_t count, uint32_t fallback)
+{
+	uint64_t value = cursor_uleb128(fields);
+
+	return value < count ? value : fallback;
+}
+
 static uint64_t read_below(struct cursor *fields, uint64_t limit)
 {
 	uint64_t value = cursor_uleb128(fields);
@@ -116,9 +127,15 @@ void extension_write_stream(struct record_buffer *records, const struct stream_i
 		const struct counter_info *counter = &info->counters[i];
 
 		buffer_uleb128(out, counter->leader);
-		buffer_uleb128(out, counter->is_read * COUNTER_IS_READ |
-					    counter->is_wall_clock * COUNTER_IS_WALL_CLOCK |
-					    counter->is_off_cpu * COUNTER_IS_OFF_CPU);
+		buffer_uleb128(
+			out, counter->is_read * COUNTER_IS_READ |
+				     (counter->kind == COUNTER_WALL_CLOCK) * COUNTER_IS_WALL_CLOCK |
+				     (counter->kind == COUNTER_OFF_CPU) * COUNTER_IS_OFF_CPU);
+	}
+	buffer_uleb128(out, info->counter_count);
+	for (uint32_t i = 0; i < info->counter_count; i++) {
+		buffer_uleb128(out, info->counters[i].kind);
+		buffer_uleb128(out, info->counters[i].unit);
 	}
 	entry_end(records, start);
 }
@@ -133,15 +150,24 @@ void extension_read_stream(struct cursor *fields, struct stream_info *info,
 	info->machine = read_optional_text(fields);
 	info->hostname = read_optional_text(fields);
 	info->kernel_release = read_optional_text(fields);
-	uint64_t count = min_u64(cursor_uleb128(fields), info->counter_count);
+	uint64_t count = read_below(fields, info->counter_count + 1);
 
 	for (uint32_t i = 0; i < count; i++) {
 		counters[i].leader = read_below(fields, i + 1);
 		uint64_t flags = cursor_uleb128(fields);
 
 		counters[i].is_read = flags & COUNTER_IS_READ;
-		counters[i].is_wall_clock = flags & COUNTER_IS_WALL_CLOCK;
-		counters[i].is_off_cpu = flags & COUNTER_IS_OFF_CPU;
+		if (flags & (COUNTER_IS_WALL_CLOCK | COUNTER_IS_OFF_CPU)) {
+			counters[i].kind =
+				flags & COUNTER_IS_OFF_CPU ? COUNTER_OFF_CPU : COUNTER_WALL_CLOCK;
+			counters[i].unit = UNIT_NANOSECONDS;
+		}
+	}
+	/* The first release's entry ends here, with or without zeros as padding. */
+	count = cursor_remaining(fields) ? read_below(fields, count + 1) : 0;
+	for (uint32_t i = 0; i < count; i++) {
+		counters[i].kind = read_enum(fields, COUNTER_UNKNOWN, COUNTER_UNKNOWN);
+		counters[i].unit = read_enum(fields, UNIT_COUNT, UNIT_OCCURRENCES);
 	}
 }
 
@@ -153,8 +179,11 @@ static void write_build_id(struct buffer *out, const struct build_id *id)
 
 static void read_build_id(struct cursor *fields, struct build_id *id)
 {
-	id->size = read_below(fields, BUILD_ID_MAX + 1);
-	cursor_copy(fields, id->bytes, id->size);
+	struct cursor bytes = cursor_slice(fields, cursor_uleb128(fields));
+
+	/* Part of a longer id would match no file, so the module goes without. */
+	id->size = bytes.size <= BUILD_ID_MAX ? bytes.size : 0;
+	cursor_copy(&bytes, id->bytes, id->size);
 }
 
 void extension_write_module(struct record_buffer *records, const struct recorded_module *module)
@@ -176,9 +205,9 @@ void extension_write_module(struct record_buffer *records, const struct recorded
 void extension_read_module(struct cursor *fields, struct recorded_module *module)
 {
 	*module = (struct recorded_module){ .number = read_below(fields, UINT32_MAX) };
-	module->role = read_below(fields, ROLE_TRUNCATED + 1);
-	module->module.kind = read_below(fields, MODULE_JIT + 1);
-	module->module.unnamed_cause = read_below(fields, UNNAMED_CAUSE_COUNT);
+	module->role = read_enum(fields, ROLE_TRUNCATED + 1, ROLE_FILE);
+	module->module.kind = read_enum(fields, MODULE_JIT + 1, MODULE_NATIVE);
+	module->module.unnamed_cause = read_enum(fields, UNNAMED_CAUSE_COUNT, UNNAMED_STRIPPED);
 	module->module.path = cursor_string(fields);
 	read_build_id(fields, &module->module.build_id);
 	module->perf_path = cursor_string(fields);
@@ -286,31 +315,96 @@ bool extension_read_event(struct cursor *fields, struct event *event)
 	event->pid = (int)cursor_uleb128(fields);
 	event->tid = (int)cursor_uleb128(fields);
 	switch (cursor_uleb128(fields)) {
-	case STORED_TALLY: {
-		uint64_t kind = cursor_uleb128(fields);
-
+	case STORED_TALLY:
 		event->kind = EVENT_TALLY;
-		event->tally.kind = kind;
+		event->tally.kind = read_enum(fields, TALLY_KIND_COUNT, TALLY_KIND_COUNT);
+		if (event->tally.kind == TALLY_KIND_COUNT)
+			return false;
 		event->tally.counter = cursor_uleb128(fields);
 		event->tally.amount = cursor_uleb128(fields);
-		return kind < TALLY_KIND_COUNT;
-	}
+		return true;
 	case STORED_NOTICE:
 		event->kind = EVENT_NOTICE;
 		event->notice = cursor_string(fields);
 		return true;
 	case STORED_RUNTIME:
 		event->kind = EVENT_RUNTIME;
-		event->runtime.kind = cursor_uleb128(fields);
+		event->runtime.kind = read_enum(fields, UINT32_MAX, UINT32_MAX);
 		event->runtime.duration = cursor_uleb128(fields);
 		event->runtime.value = cursor_uleb128(fields);
 		event->runtime.name = cursor_string(fields);
-		event->runtime.detail_size = read_below(fields, DETAIL_LIMIT + 1);
+		event->runtime.detail_size = read_below(fields, UINT16_MAX);
 		event->runtime.detail = cursor_bytes(fields, event->runtime.detail_size);
+		if (event->runtime.detail_size > DETAIL_LIMIT)
+			event->runtime.detail_size = 0;
 		return true;
 	default:
 		return false;
 	}
+}
+
+void recorded_labels_deinit(struct recorded_labels *labels)
+{
+	intern_table_deinit(&labels->sets);
+	hash_map_deinit(&labels->by_number);
+	labels->size = 0;
+}
+
+/* Returns the set's id, or INTERN_FAILED. */
+static uint32_t add_label_set(struct recorded_labels *labels, struct label_set set)
+{
+	if (labels->sets.values.count == LABEL_SET_COUNT_LIMIT || labels->size > LABEL_BYTES_LIMIT)
+		recorded_labels_deinit(labels);
+	labels->size += set.size;
+	return intern(&labels->sets, set.bytes, set.size);
+}
+
+uint32_t extension_write_labels(struct record_buffer *records, struct recorded_labels *labels,
+				struct label_set set)
+{
+	if (!set.size)
+		return 0;
+	assert(set.size <= LABEL_SET_LIMIT);
+	uint32_t id = intern_find(&labels->sets, set.bytes, set.size);
+
+	if (id != INTERN_FAILED)
+		return id + 1;
+	size_t start = entry_begin(records, ENTRY_LABELS);
+
+	id = add_label_set(labels, set);
+	records->bytes.failed |= id == INTERN_FAILED;
+	buffer_uleb128(&records->bytes, id + 1);
+	buffer_uleb128(&records->bytes, set.size);
+	buffer_append(&records->bytes, set.bytes, set.size);
+	entry_end(records, start);
+	return id + 1;
+}
+
+struct error *extension_read_labels(struct cursor *fields, struct recorded_labels *labels)
+{
+	uint64_t number = cursor_uleb128(fields);
+	struct cursor bytes = cursor_slice(fields, cursor_uleb128(fields));
+
+	if (number == 1)
+		recorded_labels_deinit(labels);
+	if (fields->failed || !bytes.size || !number || number > LABEL_SET_COUNT_LIMIT)
+		return NULL;
+	uint32_t id = add_label_set(
+		labels, (struct label_set){ bytes.data, min_u64(bytes.size, LABEL_SET_LIMIT) });
+	struct hash_entry *entry =
+		id == INTERN_FAILED ? NULL : hash_map_insert(&labels->by_number, number);
+
+	TRY_ALLOC(entry);
+	entry->number = id;
+	return NULL;
+}
+
+struct label_set recorded_labels_find(const struct recorded_labels *labels, uint64_t number)
+{
+	const struct hash_entry *entry = hash_map_find(&labels->by_number, number);
+	const struct interned *set = entry ? &labels->sets.values.items[entry->number] : NULL;
+
+	return set ? (struct label_set){ set->data, set->size } : (struct label_set){};
 }
 
 void extension_write_end(struct record_buffer *records)

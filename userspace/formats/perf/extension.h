@@ -1,14 +1,16 @@
 /*
  * What mixprof adds to a perf.data. Entries travel in EVENT_UPDATE records with a subtype of our
- * own, which other readers skip. docs/recordings.md has the layout. A reader skips kinds that it
- * does not know and bytes past the fields that it knows, so only other changes need a new version.
+ * own, which other readers skip. docs/recordings.md has the layout. A reader skips the entries
+ * and trailing fields that it does not know, and puts a neutral value in place of an unknown enum
+ * number, so only other changes need a new version.
  */
 #pragma once
 
 #include "common/buffer.h"
 #include "common/cursor.h"
 #include "common/error.h"
-#include "common/vector.h"
+#include "common/hash_map.h"
+#include "common/intern.h"
 #include "stream/event.h"
 
 #define EXTENSION_VERSION 1
@@ -28,6 +30,7 @@ enum entry_kind {
 	ENTRY_SYMBOL = 3,
 	ENTRY_EVENT = 4,
 	ENTRY_END = 5,
+	ENTRY_LABELS = 6,
 };
 
 enum module_role {
@@ -53,6 +56,20 @@ struct record_buffer {
 	bool ends_in_entries; /* that record is ours, and can take more */
 };
 
+/*
+ * The label sets that samples refer to by number. When it is full, the writer forgets them all and
+ * numbers them from 1 again, which makes a reader forget them too. A zeroed struct is empty.
+ */
+struct recorded_labels {
+	struct intern_table sets;
+	size_t size;               /* of all the sets */
+	struct hash_map by_number; /* only when reading: ids in `sets` */
+};
+
+void recorded_labels_deinit(struct recorded_labels *labels);
+/* Empty for a number that is not defined. */
+struct label_set recorded_labels_find(const struct recorded_labels *labels, uint64_t number);
+
 /* Starts a record. Append its fields to `bytes`, then end it. */
 struct buffer *record_begin(struct record_buffer *records, uint32_t type, uint16_t misc);
 void record_end(struct record_buffer *records);
@@ -73,6 +90,9 @@ void extension_write_symbol(struct record_buffer *records, uint32_t module,
 			    const struct symbol *symbol);
 /* For tallies, notices and runtime events. */
 void extension_write_event(struct record_buffer *records, const struct event *event);
+/* Returns the number of a set, and defines it if it is new. Returns 0 for an empty set. */
+uint32_t extension_write_labels(struct record_buffer *records, struct recorded_labels *labels,
+				struct label_set set);
 void extension_write_end(struct record_buffer *records);
 
 /* The version of a record that is ours, whose entries it puts in `entries`, or else 0. */
@@ -84,12 +104,13 @@ typedef VECTOR(struct code_line) code_line_vector;
 
 /* These point into the record, and make `fields` fail if it is damaged. */
 
-/* Fills in the flags and leaders of those of `counters` that the entry describes. */
+/* Fills in what the entry says of `counters`. A unit that it does not state is left alone. */
 void extension_read_stream(struct cursor *fields, struct stream_info *info,
 			   struct counter_info *counters, bool *has_late_names);
 void extension_read_module(struct cursor *fields, struct recorded_module *module);
 /* `lines` holds the symbol's lines. */
 struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, struct symbol *symbol,
 				    code_line_vector *lines);
+struct error *extension_read_labels(struct cursor *fields, struct recorded_labels *labels);
 /* False for a kind of event that this version does not know. */
 bool extension_read_event(struct cursor *fields, struct event *event);

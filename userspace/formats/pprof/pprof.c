@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "formats/exporter.h"
 #include "formats/protobuf.h"
+#include "profile/view/labels.h"
 
 #define PAGE_SIZE_IN_MAPPINGS 4096
 
@@ -171,35 +172,34 @@ static void add_stack(struct encoder *encoder, struct profile_stack stack)
 	wire_nest(&encoder->sample, SAMPLE_LOCATION_ID, &encoder->list);
 }
 
-static void add_label(struct encoder *encoder, const char *key, const char *value)
+static void add_label(struct encoder *encoder, struct label label)
 {
-	if (!*value)
+	if (!*label.text)
 		return;
-	wire_number(&encoder->nested, LABEL_KEY, add_string(encoder, key));
-	wire_number(&encoder->nested, LABEL_STRING, add_string(encoder, value));
+	uint32_t key = add_string(encoder, label.key);
+
+	wire_number(&encoder->nested, LABEL_KEY, key);
+	if (label.is_number) {
+		wire_number(&encoder->nested, LABEL_NUMBER, strtoll(label.text, NULL, 10));
+		/* pprof drops a 0 that has no unit. The key is the unit that it would assume. */
+		wire_number(&encoder->nested, LABEL_NUMBER_UNIT, key);
+	} else {
+		wire_number(&encoder->nested, LABEL_STRING, add_string(encoder, label.text));
+	}
 	wire_nest(&encoder->sample, SAMPLE_LABEL, &encoder->nested);
-}
-
-/* As text, since pprof drops a numeric label of 0 and gives the others units. */
-static void add_id_label(struct encoder *encoder, const char *key, int id)
-{
-	char text[16];
-
-	snprintf(text, sizeof(text), "%d", id);
-	add_label(encoder, key, id < 0 ? "" : text);
 }
 
 static void add_labels(struct encoder *encoder, const struct profile_context *context)
 {
 	const struct profile *profile = encoder->view->profile;
+	struct label_set stored = profile_label_set(profile, context->labels);
+	struct label_storage storage;
 
-	add_label(encoder, "comm", profile_string(profile, context->thread_name));
-	add_label(encoder, "process", profile_string(profile, context->process_name));
-	add_label(encoder, "cgroup", profile_string(profile, context->cgroup));
-	add_label(encoder, "container", profile_string(profile, context->container));
-	add_id_label(encoder, "pid", context->pid);
-	add_id_label(encoder, "tid", context->tid);
-	add_id_label(encoder, "cpu", context->cpu);
+	for (size_t i = 0; i < BUILTIN_LABEL_COUNT; i++)
+		add_label(encoder,
+			  context_label(profile, context, builtin_label_keys[i], &storage));
+	for (struct label label; label_set_next(&stored, &label);)
+		add_label(encoder, label);
 }
 
 static void add_sample(struct encoder *encoder, const struct run *run)
@@ -278,13 +278,13 @@ static void write_mapping(struct encoder *encoder, uint32_t id, const struct ext
 }
 
 static uint32_t add_value_type(struct encoder *encoder, unsigned field, const char *type,
-			       bool is_time)
+			       enum counter_unit unit)
 {
 	uint32_t name = add_string(encoder, type);
 
 	wire_number(&encoder->message, VALUE_TYPE_TYPE, name);
 	wire_number(&encoder->message, VALUE_TYPE_UNIT,
-		    add_string(encoder, is_time ? "nanoseconds" : "count"));
+		    add_string(encoder, counter_unit_name_or(unit, "count")));
 	wire_nest(&encoder->out, field, &encoder->message);
 	return name;
 }
@@ -302,22 +302,23 @@ static void add_header(struct encoder *encoder)
 		if (view->column_count > 1 || strcmp(column->name, name) == 0)
 			snprintf(name, sizeof(name), "%.*s_samples", (int)sizeof(column->name),
 				 column->name);
-		uint32_t samples = add_value_type(encoder, PROFILE_SAMPLE_TYPE, name, false);
+		uint32_t samples =
+			add_value_type(encoder, PROFILE_SAMPLE_TYPE, name, UNIT_OCCURRENCES);
 		uint32_t periods =
-			add_value_type(encoder, PROFILE_SAMPLE_TYPE, column->name, column->is_time);
+			add_value_type(encoder, PROFILE_SAMPLE_TYPE, column->name, column->unit);
 
 		if (column == first)
 			wire_number(&encoder->out, PROFILE_DEFAULT_SAMPLE_TYPE,
 				    view->counts_samples ? samples : periods);
 	}
-	add_value_type(encoder, PROFILE_PERIOD_TYPE, first->name, first->is_time);
+	add_value_type(encoder, PROFILE_PERIOD_TYPE, first->name, first->unit);
 	wire_number(&encoder->out, PROFILE_PERIOD,
 		    first->amount.period / max_u64(first->amount.samples, 1));
 	wire_number(&encoder->out, PROFILE_TIME_NANOS,
 		    profile->has_wall_time ? profile->first_time : 0);
 	wire_number(&encoder->out, PROFILE_DURATION_NANOS,
 		    profile->last_time - profile->first_time);
-	if (first->first->info.is_wall_clock)
+	if (first->kind == COUNTER_WALL_CLOCK)
 		wire_number(&encoder->out, PROFILE_COMMENT,
 			    add_string(encoder, "Samples are wall-clock time, running or not."));
 }
@@ -425,6 +426,6 @@ const struct exporter pprof_exporter = {
 	.extensions =
 		(const char *const[]){ ".pprof", ".pprof.gz", ".pb.gz", ".pb", ".prof", NULL },
 	.is_binary = true,
-	.detail = DETAIL_THREAD | DETAIL_CGROUP | DETAIL_LINES | DETAIL_INLINES,
+	.detail = DETAIL_THREAD | DETAIL_CGROUP | DETAIL_LABELS | DETAIL_LINES | DETAIL_INLINES,
 	.write = write_pprof,
 };

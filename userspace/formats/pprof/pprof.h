@@ -19,7 +19,7 @@ struct pprof_options {
 
 /*
  * Each column gives two sample types: its samples, and its periods under the column's name. The
- * labels are whichever of comm, process, pid, tid, cpu, cgroup and container the profile kept.
+ * labels are whichever of the built-in and the stored ones the profile kept.
  */
 struct error *pprof_encode(const struct view *view, const struct pprof_options *options);
 /* Gzips into an empty buffer. */

@@ -13,16 +13,14 @@ static void write_side(struct page *page, const char *label, const char *title,
 	page_print(page, STYLE_PLAIN, "# %-7s %s: %s samples of %s", label, title,
 		   format_count(column->amount.samples).text, column->name);
 	if (!view->counts_samples)
-		page_print(page, STYLE_PLAIN, ", %s%s",
-			   format_weight(view, column, column->weight).text,
-			   column->is_time ? "" : " events");
+		page_total_period(page, column);
 }
 
 static void write_change(struct page *page, const struct view *view, int width, uint64_t before,
 			 uint64_t after)
 {
 	struct short_text size =
-		format_weight(view, view->columns, max_u64(before, after) - min_u64(before, after));
+		format_weight(view, max_u64(before, after) - min_u64(before, after));
 	char text[sizeof(size.text) + 1];
 
 	snprintf(text, sizeof(text), "%c%s", after < before ? '-' : '+', size.text);
@@ -53,8 +51,7 @@ struct error *text_write_difference(const struct view *baseline, const struct vi
 	CLEANUP(difference_deinit) struct difference difference = {};
 	uint64_t before = baseline->columns[0].weight;
 	uint64_t after = view->columns[0].weight;
-	int width =
-		3 + max_u64(10, strlen(format_weight(view, view->columns, before | after).text));
+	int width = 3 + max_u64(10, strlen(format_weight(view, before | after).text));
 
 	TRY(difference_init(&difference, baseline, view, &text->keys, text->orders_by_total));
 	write_side(&page, "Before:", options->baseline_title, baseline);
@@ -71,7 +68,7 @@ struct error *text_write_difference(const struct view *baseline, const struct vi
 		page_print(&page, STYLE_HEADING, "%13s%*s", "Total share", width, "Total abs.");
 	for (size_t i = 0; i < max_u64(text->keys.count, 1); i++)
 		page_print(&page, STYLE_HEADING, "  %s",
-			   table_key_title(text->keys.count ? text->keys.items[i] : KEY_FUNCTION));
+			   text->keys.count ? table_key_title(&text->keys, i) : "Function");
 	page_end_line(&page);
 
 	vector_for_each(row, &difference.rows) {

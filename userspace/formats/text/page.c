@@ -175,7 +175,7 @@ struct short_text format_duration(uint64_t nanoseconds)
 
 struct short_text format_size(uint64_t bytes)
 {
-	static const char *const units[] = { "B", "KiB", "MiB", "GiB" };
+	static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB" };
 	size_t power = 0;
 
 	while (power + 1 < ARRAY_SIZE(units) && bytes >> 10 * (power + 1))
@@ -183,9 +183,25 @@ struct short_text format_size(uint64_t bytes)
 	return format_scaled(bytes, UINT64_C(1) << 10 * power, units[power]);
 }
 
-struct short_text format_weight(const struct view *view, const struct column *column,
-				uint64_t weight)
+struct short_text format_period(enum counter_unit unit, uint64_t period)
 {
-	return column->is_time && !view->counts_samples ? format_duration(weight)
-							: format_count(weight);
+	if (unit == UNIT_NANOSECONDS)
+		return format_duration(period);
+	return unit == UNIT_BYTES ? format_size(period) : format_count(period);
+}
+
+void page_total_period(struct page *page, const struct column *column)
+{
+	static const char *const nouns[UNIT_COUNT] = {
+		[UNIT_OCCURRENCES] = " events", [UNIT_CYCLES] = " cycles"
+	};
+
+	page_print(page, STYLE_PLAIN, ", %s%s",
+		   format_period(column->unit, column->amount.period).text,
+		   nouns[column->unit] ?: "");
+}
+
+struct short_text format_weight(const struct view *view, uint64_t weight)
+{
+	return format_period(view->counts_samples ? UNIT_OCCURRENCES : view->columns->unit, weight);
 }

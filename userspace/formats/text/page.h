@@ -28,6 +28,8 @@ void page_print(struct page *page, enum style style, const char *format, ...) pr
 void page_cell(struct page *page, enum style style, size_t width, const char *text);
 /* Padded to `width` columns. */
 void page_percent(struct page *page, int width, double percent);
+/* Such as ", 1,200 cycles". */
+void page_total_period(struct page *page, const struct column *column);
 void page_end_line(struct page *page);
 /* The columns that the text takes once escaped. */
 size_t page_measure(struct page *page, const char *text);
@@ -43,9 +45,9 @@ struct short_text {
 struct short_text format_count(uint64_t count);
 struct short_text format_duration(uint64_t nanoseconds);
 struct short_text format_size(uint64_t bytes);
-/* A count or a duration, whichever the column's weights are. */
-struct short_text format_weight(const struct view *view, const struct column *column,
-				uint64_t weight);
+struct short_text format_period(enum counter_unit unit, uint64_t period);
+/* A weight of the view's first column. */
+struct short_text format_weight(const struct view *view, uint64_t weight);
 
 /* The parts. */
 

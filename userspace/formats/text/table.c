@@ -26,7 +26,7 @@ struct figure {
 
 struct layout {
 	VECTOR(struct figure) figures;
-	size_t key_widths[KEY_COUNT];
+	size_t key_widths[MAX_TABLE_KEYS];
 	const char *separator;
 };
 
@@ -52,7 +52,7 @@ static struct error *add_ratios(struct layout *layout, const struct view *view)
 	for (size_t i = 0; i < view->ratio_count; i++) {
 		const struct ratio *ratio = &view->ratios[i];
 		const struct column *column = &view->columns[ratio->numerator];
-		bool is_ipc = column->first->role == ROLE_INSTRUCTIONS;
+		bool is_ipc = column->first->info.role == ROLE_INSTRUCTIONS;
 
 		if (view_ratio_is_per_function(view, ratio))
 			TRY(add_figure(layout, FIGURE_RATIO, i, is_ipc ? "" : column->name,
@@ -149,7 +149,7 @@ static const char *describe(struct page *page, const struct table *table,
 			    const struct table_row *row, size_t key)
 {
 	page->raw.size = 0;
-	table_describe(table, row, table->keys.items[key], &page->raw);
+	table_describe(table, row, key, &page->raw);
 	return page->raw.failed ? "" : (const char *)page->raw.data;
 }
 
@@ -161,7 +161,7 @@ static void measure_keys(struct page *page, const struct table *table, struct la
 	vector_for_each(figure, &layout->figures)
 		used += GAP + figure->width;
 	for (size_t key = 0; key + 1 < table->keys.count; key++) {
-		widths[key] = strlen(table_key_title(table->keys.items[key]));
+		widths[key] = page_measure(page, table_key_title(&table->keys, key));
 		vector_for_each(row, &table->rows)
 			widths[key] = max_u64(widths[key],
 					      page_measure(page, describe(page, table, row, key)));
@@ -218,8 +218,7 @@ static void write_titles(struct page *page, const struct table *table, const str
 		page_print(page, STYLE_HEADING, "%*s", figure->width, figure->title);
 	}
 	for (size_t key = 0; key < table->keys.count; key++)
-		write_key(page, layout, key, STYLE_HEADING,
-			  table_key_title(table->keys.items[key]));
+		write_key(page, layout, key, STYLE_HEADING, table_key_title(&table->keys, key));
 	page_end_line(page);
 }
 

@@ -21,26 +21,21 @@ static void write_origin(struct page *page, const struct profile *profile, const
 	page_end_line(page);
 }
 
-static const char *time_label(const struct column *column)
-{
-	if (column->first->info.is_wall_clock || strcmp(column->name, "wall-time") == 0)
-		return " of wall-clock time, running or not";
-	return column->first->info.is_off_cpu ? " off the CPU" : " on the CPU";
-}
-
 static void write_column_total(struct page *page, const struct view *view, size_t index)
 {
+	static const char *const clocks[COUNTER_UNKNOWN + 1] = {
+		[COUNTER_PERF_EVENT] = " on the CPU",
+		[COUNTER_OFF_CPU] = " off the CPU",
+		[COUNTER_WALL_CLOCK] = " of wall-clock time, running or not",
+	};
 	const struct column *column = &view->columns[index];
 
-	page_print(page, STYLE_PLAIN, "# %s: %s sample%s, ", column->name,
+	page_print(page, STYLE_PLAIN, "# %s: %s sample%s", column->name,
 		   format_count(column->amount.samples).text,
 		   column->amount.samples == 1 ? "" : "s");
-	if (column->is_time)
-		page_print(page, STYLE_PLAIN, "%s%s", format_duration(column->amount.period).text,
-			   time_label(column));
-	else
-		page_print(page, STYLE_PLAIN, "%s events",
-			   format_count(column->amount.period).text);
+	page_total_period(page, column);
+	if (column->unit == UNIT_NANOSECONDS && clocks[column->kind])
+		page_print(page, STYLE_PLAIN, "%s", clocks[column->kind]);
 	for (size_t i = 0; i < view->ratio_count; i++) {
 		const struct ratio *ratio = &view->ratios[i];
 		double value = ratio_value(ratio, column->amount.period,

@@ -1,5 +1,8 @@
 #include "profile/build/filter.h"
 
+#include <ctype.h>
+#include <limits.h>
+
 #include "common/text.h"
 #include "profile/build/container.h"
 
@@ -17,10 +20,49 @@ void filter_deinit(struct filter *filter)
 	free_names(&filter->symbols);
 	free_names(&filter->cgroups);
 	free_names(&filter->containers);
+	free_names(&filter->processes);
+	free_names(&filter->labels);
 	vector_deinit(&filter->pids);
 	vector_deinit(&filter->tids);
 	vector_deinit(&filter->cpus);
 	vector_deinit(&filter->times);
+}
+
+struct error *filter_add_label(struct filter *filter, const char *text)
+{
+	name_vector *names[BUILTIN_LABEL_COUNT + 1] = {
+		[LABEL_COMM] = &filter->comms,           [LABEL_PROCESS] = &filter->processes,
+		[LABEL_CGROUP] = &filter->cgroups,       [LABEL_CONTAINER] = &filter->containers,
+		[BUILTIN_LABEL_COUNT] = &filter->labels,
+	};
+	range_vector *ranges[BUILTIN_LABEL_COUNT + 1] = { [LABEL_PID] = &filter->pids,
+							  [LABEL_TID] = &filter->tids,
+							  [LABEL_CPU] = &filter->cpus };
+	char key[LABEL_KEY_LIMIT + 1];
+	struct label label;
+	char *end;
+
+	TRY(label_parse(text, key, &label));
+	enum builtin_label builtin = builtin_label_find(key);
+	bool is_stored = builtin == BUILTIN_LABEL_COUNT;
+	uint64_t number = strtoull(label.text, &end, 10);
+
+	if (!is_stored && !*label.text)
+		return error_create("the label '%s' needs a value", key);
+	if (ranges[builtin]) {
+		if (!isdigit((unsigned char)*label.text) || *end || number > INT_MAX)
+			return error_create("the label '%s' is a number, not '%s'", key,
+					    label.text);
+		TRY_ALLOC(vector_push(ranges[builtin], (struct range){ number, number }));
+		return NULL;
+	}
+	cleanup_free char *name = strdup(is_stored ? text : label.text);
+
+	TRY_ALLOC(name && vector_push(names[builtin], name));
+	if (is_stored)
+		name[strlen(key)] = '\0';
+	name = NULL;
+	return NULL;
 }
 
 static bool allows_number(const range_vector *ranges, uint64_t number)
@@ -85,6 +127,27 @@ static bool container_matches(const char *cgroup, const char *wanted)
 	return container_id_from_cgroup(cgroup, id) && text_starts_with(id, wanted);
 }
 
+static bool allows_labels(const name_vector *wanted, struct label_set labels)
+{
+	vector_for_each(key, wanted) {
+		const char *value = label_set_find(labels, *key).text;
+		bool is_met = false;
+
+		vector_for_each(other, wanted)
+			is_met |= is_equal(*other, *key) &&
+				  is_equal(value, *other + strlen(*other) + 1);
+		if (!is_met)
+			return false;
+	}
+	return true;
+}
+
+static void note_keys(struct intern_table *keys, struct label_set labels)
+{
+	for (struct label label; label_set_next(&labels, &label);)
+		intern_string(keys, label.key);
+}
+
 bool filter_allows_module(const struct filter *filter, const char *path)
 {
 	return allows_name(&filter->modules, path, module_matches);
@@ -133,6 +196,8 @@ static enum verdict judge_sample(const struct filter *filter, struct event *even
 	    !allows_number(&filter->tids, event->tid) ||
 	    !(allows_name(&filter->comms, sample->thread_name, is_equal) ||
 	      allows_name(&filter->comms, sample->process_name, is_equal)) ||
+	    !allows_name(&filter->processes, sample->process_name, is_equal) ||
+	    !allows_labels(&filter->labels, sample->labels) ||
 	    !allows_name(&filter->cgroups, sample->cgroup, cgroup_matches) ||
 	    !allows_name(&filter->containers, sample->cgroup, container_matches))
 		return VERDICT_HIDE;
@@ -150,6 +215,8 @@ enum verdict filter_apply(const struct filter *filter, const struct stream_info 
 {
 	switch (event->kind) {
 	case EVENT_SAMPLE:
+		if (filter->seen_keys)
+			note_keys(filter->seen_keys, event->sample.labels);
 		return allows_time(filter, info, event->time) ? judge_sample(filter, event)
 							      : VERDICT_DROP;
 	case EVENT_RUNTIME:

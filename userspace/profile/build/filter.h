@@ -1,7 +1,7 @@
 /* Chooses the samples and runtime events that a report is about. */
 #pragma once
 
-#include "common/vector.h"
+#include "common/intern.h"
 #include "stream/sink.h"
 
 /* Both ends count. */
@@ -20,16 +20,24 @@ struct filter {
 	name_vector symbols;    /* the sampled function, with or without its parameter list */
 	name_vector cgroups;    /* with all that lies below them */
 	name_vector containers; /* the starts of ids */
+	name_vector processes;
+	name_vector labels; /* each a key and a value, both ending in NUL */
 	range_vector pids;
 	range_vector tids;
 	range_vector cpus;
-	range_vector times; /* on the stream's clock */
-	uint64_t since;     /* wall time, or 0 */
-	uint64_t until;     /* wall time that no longer counts, or 0 */
-	uint32_t max_stack; /* cuts deeper stacks; 0 for no limit */
+	range_vector times;             /* on the stream's clock */
+	uint64_t since;                 /* wall time, or 0 */
+	uint64_t until;                 /* wall time that no longer counts, or 0 */
+	uint32_t max_stack;             /* cuts deeper stacks; 0 for no limit */
+	struct intern_table *seen_keys; /* borrowed, or NULL: collects the keys of all labels */
 };
 
 void filter_deinit(struct filter *filter);
+/*
+ * Takes KEY=VALUE. A sample must have one of the values given for each key, where an empty value
+ * stands for no such label. A built-in key adds to that key's own list.
+ */
+struct error *filter_add_label(struct filter *filter, const char *text);
 
 enum verdict {
 	VERDICT_KEEP,

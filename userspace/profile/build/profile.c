@@ -1,8 +1,6 @@
 #include "profile/build/profile.h"
 
 #include "common/clock.h"
-#include "common/hash_map.h"
-#include "profile/build/container.h"
 #include "profile/build/locator.h"
 #include "profile/build/shortcut.h"
 
@@ -17,7 +15,6 @@ struct builder {
 	VECTOR(uint32_t) newest_entries; /* for each stack */
 	struct intern_table entry_keys;
 	struct intern_table slice_keys;
-	struct hash_map containers; /* cgroup string -> container string + 1 */
 
 	const struct stream_info *info;
 	uint32_t events[MAX_COUNTERS]; /* for each counter of the stream */
@@ -54,11 +51,12 @@ static struct error *add_event(struct builder *builder, uint32_t counter)
 	struct profile_event event = { .info = builder->info->counters[counter] };
 	uint32_t *id = &builder->events[counter];
 
-	event.role = counter_role(&event.info);
 	event.info.name = intern_copy(&profile->strings, event.info.name ? event.info.name : "");
 	TRY_ALLOC(event.info.name);
 	for (*id = 0; *id < profile->events.count; ++*id) {
-		if (profile->events.items[*id].info.name == event.info.name &&
+		const struct counter_info *known = &profile->events.items[*id].info;
+
+		if (known->name == event.info.name && known->unit == event.info.unit &&
 		    !is_taken(builder, counter, *id))
 			return NULL;
 	}
@@ -106,28 +104,11 @@ static uint64_t profile_time(const struct builder *builder, uint64_t time)
 					      : time;
 }
 
-static struct error *add_cgroup(struct builder *builder, const char *path,
-				struct profile_context *context)
-{
-	TRY(add_string(&builder->profile, path, &context->cgroup));
-	struct hash_entry *entry = hash_map_insert(&builder->containers, context->cgroup);
-
-	TRY_ALLOC(entry);
-	if (!entry->number) {
-		char id[CONTAINER_ID_LENGTH + 1];
-
-		container_id_from_cgroup(path, id);
-		TRY(add_string(&builder->profile, id, &context->container));
-		entry->number = context->container + 1;
-	}
-	context->container = entry->number - 1;
-	return NULL;
-}
-
 static struct error *add_context(struct builder *builder, const struct event *event, uint32_t *id)
 {
 	struct profile *profile = &builder->profile;
 	uint32_t detail = profile->options.detail;
+	struct label_set labels = event->sample.labels;
 	struct profile_context context = {
 		.pid = detail & (DETAIL_PROCESS | DETAIL_THREAD) ? event->pid : -1,
 		.tid = detail & DETAIL_THREAD ? event->tid : -1,
@@ -137,8 +118,11 @@ static struct error *add_context(struct builder *builder, const struct event *ev
 	TRY(add_string(profile, event->sample.thread_name, &context.thread_name));
 	if (detail & (DETAIL_PROCESS | DETAIL_THREAD))
 		TRY(add_string(profile, event->sample.process_name, &context.process_name));
-	if (detail & DETAIL_CGROUP && event->sample.cgroup)
-		TRY(add_cgroup(builder, event->sample.cgroup, &context));
+	if (detail & DETAIL_CGROUP)
+		TRY(add_string(profile, event->sample.cgroup, &context.cgroup));
+	if (detail & DETAIL_LABELS && labels.size)
+		context.labels = intern(&profile->strings, labels.bytes, labels.size);
+	TRY_ALLOC(context.labels != INTERN_FAILED);
 	*id = intern(&profile->contexts, &context, sizeof(context));
 	return *id == INTERN_FAILED ? error_no_memory() : NULL;
 }
@@ -386,7 +370,6 @@ void profile_destroy(struct profile *profile)
 	vector_deinit(&builder->newest_entries);
 	intern_table_deinit(&builder->entry_keys);
 	intern_table_deinit(&builder->slice_keys);
-	hash_map_deinit(&builder->containers);
 	free(builder);
 }
 

@@ -10,7 +10,6 @@
 #include "profile/build/filter.h"
 #include "profile/build/runtime_summary.h"
 #include "profile/quality/quality.h"
-#include "stream/counter.h"
 #include "symbolizer/symbolizer.h"
 
 /* What to tell apart, beyond functions, events and thread names. Each costs memory. */
@@ -22,6 +21,7 @@ enum profile_detail {
 	DETAIL_TIERS = 1 << 4,   /* "Name [Tier1]" */
 	DETAIL_LINES = 1 << 5,   /* offsets and, given a symbolizer, source lines */
 	DETAIL_INLINES = 1 << 6, /* given a symbolizer, inlined calls become frames */
+	DETAIL_LABELS = 1 << 7,
 };
 
 struct profile_options {
@@ -57,12 +57,12 @@ struct profile_location {
 /* The module, function and location that every cut stack ends in. */
 #define PROFILE_TRUNCATED 0
 
-/* Who was running. What the detail leaves out is -1 or the empty string. */
+/* Who was running, and the labels. What the detail leaves out is -1 or the empty string. */
 struct profile_context {
 	uint32_t thread_name;
 	uint32_t process_name;
 	uint32_t cgroup;
-	uint32_t container;
+	uint32_t labels; /* a string that holds a label set; see profile/view/labels.h */
 	int pid;
 	int tid;
 	int cpu;
@@ -75,7 +75,6 @@ struct amount {
 
 struct profile_event {
 	struct counter_info info; /* `leader` is an index into the profile's events */
-	enum counter_role role;
 	struct amount shown;
 	struct amount hidden; /* see VERDICT_HIDE */
 };

@@ -15,7 +15,7 @@ static struct error *add_side(struct difference *difference, const struct view *
 		name.size = 0;
 		for (size_t i = 0; i < keys->count; i++) {
 			buffer_printf(&name, "%s", i ? "  " : "");
-			table_describe(&table, row, keys->items[i], &name);
+			table_describe(&table, row, i, &name);
 		}
 		uint32_t id = name.failed ? INTERN_FAILED
 					  : intern(&difference->names, name.data, name.size);
@@ -55,7 +55,7 @@ static int compare_rows(const void *first, const void *second, void *by_total)
 struct error *difference_init(struct difference *difference, const struct view *baseline,
 			      const struct view *view, const struct table_keys *keys, bool by_total)
 {
-	static const struct table_keys by_function = { { KEY_FUNCTION }, 1 };
+	static const struct table_keys by_function = { { KEY_FUNCTION }, .count = 1 };
 
 	*difference = (struct difference){};
 	TRY(add_side(difference, baseline, keys->count ? keys : &by_function, 0));

@@ -2,7 +2,9 @@
 
 #include "common/hash_map.h"
 #include "common/text.h"
-#include "profile/build/container.h"
+#include "profile/view/labels.h"
+
+#define LABEL_PREFIX "label:"
 
 static const struct {
 	const char *name;
@@ -16,44 +18,61 @@ static const struct {
 	[KEY_CPU] = { "cpu", "cpu", "CPU", DETAIL_CPU },
 	[KEY_CGROUP] = { "cgroup", "cgroup", "Cgroup", DETAIL_CGROUP },
 	[KEY_CONTAINER] = { "container", "container", "Container", DETAIL_CGROUP },
+	[KEY_LABEL] = { "", "", NULL, DETAIL_LABELS },
 	[KEY_MODULE] = { "dso", "module", "Module", 0 },
 	[KEY_FUNCTION] = { "sym", "symbol", "Function", 0 },
 	[KEY_FILE] = { "srcfile", "file", "File", DETAIL_LINES },
 	[KEY_LINE] = { "srcline", "line", "Line", DETAIL_LINES },
 };
 
-static bool is_word(const char *word, const char *text, size_t length)
+static struct error *add_key(struct table_keys *keys, enum table_key key, const char *label)
 {
-	return strlen(word) == length && strncmp(word, text, length) == 0;
+	for (size_t i = 0; i < keys->count; i++) {
+		if (keys->items[i] == key && strcmp(keys->labels[i], label) == 0)
+			return NULL;
+	}
+	if (keys->count == MAX_TABLE_KEYS)
+		return error_create("a table has at most %d keys", MAX_TABLE_KEYS);
+	keys->items[keys->count] = key;
+	snprintf(keys->labels[keys->count++], sizeof(*keys->labels), "%s", label);
+	return NULL;
+}
+
+static struct error *add_named_key(struct table_keys *keys, const char *name)
+{
+	const char *label =
+		name + (text_starts_with(name, LABEL_PREFIX) ? strlen(LABEL_PREFIX) : 0);
+
+	if (!*label || strlen(label) > LABEL_KEY_LIMIT)
+		return error_create("a sort key has 1 to %d bytes, unlike '%s'", LABEL_KEY_LIMIT,
+				    name);
+	/* perf accepts these, and rows are in their order anyway. */
+	if (!strcmp(name, "overhead") || !strcmp(name, "period") || !strcmp(name, "sample"))
+		return NULL;
+	for (enum table_key key = 0; key < KEY_COUNT; key++) {
+		if (!strcmp(key_table[key].name, name) || !strcmp(key_table[key].alias, name))
+			return add_key(keys, key, "");
+	}
+	return add_key(keys, KEY_LABEL, label);
 }
 
 struct error *table_keys_parse(const char *text, struct table_keys *keys)
 {
-	uint32_t seen = 0;
+	cleanup_free char *names = strdup(text);
+	char *rest = names;
 
+	TRY_ALLOC(names);
 	keys->count = 0;
-	do {
-		size_t length = strcspn(text, ",");
-		enum table_key key = 0;
+	do
+		TRY(add_named_key(keys, strsep(&rest, ",")));
+	while (rest && *rest);
+	return NULL;
+}
 
-		while (key < KEY_COUNT && !is_word(key_table[key].name, text, length) &&
-		       !is_word(key_table[key].alias, text, length))
-			key++;
-		/* Rows always are in order of these. */
-		bool is_implied = is_word("overhead", text, length) ||
-				  is_word("period", text, length) ||
-				  is_word("sample", text, length);
-
-		if (key == KEY_COUNT && !is_implied)
-			return error_create(
-				"unknown sort key '%.*s'; use comm, pid, tid, cpu, cgroup, "
-				"container, dso, sym, srcfile or srcline",
-				(int)length, text);
-		if (!is_implied && !(seen & 1u << key))
-			keys->items[keys->count++] = key;
-		seen |= 1u << key;
-		text += length + (text[length] != '\0');
-	} while (*text);
+struct error *table_keys_append(struct table_keys *keys, const struct table_keys *more)
+{
+	for (size_t i = 0; i < more->count; i++)
+		TRY(add_key(keys, more->items[i], more->labels[i]));
 	return NULL;
 }
 
@@ -70,14 +89,24 @@ uint32_t table_keys_detail(const struct table_keys *keys)
 {
 	uint32_t detail = 0;
 
-	for (size_t i = 0; i < keys->count; i++)
+	for (size_t i = 0; i < keys->count; i++) {
 		detail |= key_table[keys->items[i]].detail;
+		if (builtin_label_find(keys->labels[i]) != BUILTIN_LABEL_COUNT)
+			detail |= DETAIL_THREAD | DETAIL_CPU | DETAIL_CGROUP;
+	}
 	return detail;
 }
 
-const char *table_key_title(enum table_key key)
+const char *table_key_name(const struct table_keys *keys, size_t index)
 {
-	return key_table[key].title;
+	enum table_key key = keys->items[index];
+
+	return key == KEY_LABEL ? keys->labels[index] : key_table[key].name;
+}
+
+const char *table_key_title(const struct table_keys *keys, size_t index)
+{
+	return key_table[keys->items[index]].title ?: keys->labels[index];
 }
 
 static uint64_t pair(uint32_t high, uint32_t low)
@@ -85,62 +114,62 @@ static uint64_t pair(uint32_t high, uint32_t low)
 	return (uint64_t)high << 32 | low;
 }
 
-static uint64_t context_value(const struct profile *profile, uint32_t id, enum table_key key)
+/* Appends a context's value for a key, which is empty if it has none, and an uncounted NUL. */
+static void describe_context(const struct table *table, uint32_t id, size_t index,
+			     struct buffer *out)
 {
+	const struct profile *profile = table->view->profile;
 	const struct profile_context *context = profile_context(profile, id);
+	enum table_key key = table->keys.items[index];
+	struct label_storage storage;
 
-	switch (key) {
-	case KEY_COMM:
-		return context->thread_name;
-	case KEY_PID:
-		return pair(context->pid, context->process_name);
-	case KEY_TID:
-		return pair(context->tid, context->thread_name);
-	case KEY_CPU:
-		return context->cpu;
-	case KEY_CGROUP:
-		return context->cgroup;
-	case KEY_CONTAINER:
-		return context->container;
-	default:
-		return 0;
-	}
+	if (key == KEY_PID)
+		buffer_printf(out, "%d:%s", context->pid,
+			      profile_string(profile, context->process_name));
+	else if (key == KEY_TID)
+		buffer_printf(out, "%d:%s", context->tid,
+			      profile_string(profile, context->thread_name));
+	else if (key < KEY_MODULE)
+		buffer_printf(out, "%s",
+			      context_label(profile, context, table_key_name(&table->keys, index),
+					    &storage)
+				      .text);
 }
 
-static uint64_t location_value(const struct profile *profile, uint32_t id, enum table_key key)
+static void identify_location(const struct table *table, uint32_t id, size_t index,
+			      struct buffer *out)
 {
+	const struct profile *profile = table->view->profile;
 	const struct profile_location *location = &profile->locations.items[id];
 	const struct profile_function *function = profile_function_at(profile, id);
+	const uint64_t values[KEY_COUNT] = {
+		[KEY_MODULE] = profile->modules.items[function->module].path,
+		[KEY_FUNCTION] = function->name,
+		[KEY_FILE] = location->file,
+		/* Locations without a line are grouped by function. */
+		[KEY_LINE] = location->file ? pair(location->file, location->line) : function->name,
+	};
 
-	switch (key) {
-	case KEY_MODULE:
-		return profile->modules.items[function->module].path;
-	case KEY_FUNCTION:
-		return function->name;
-	case KEY_FILE:
-		return location->file;
-	case KEY_LINE:
-		/* Without a line, the function stands in. */
-		return location->file ? pair(location->file, location->line) : function->name;
-	default:
-		return 0;
-	}
+	buffer_u64(out, values[table->keys.items[index]]);
 }
 
 /* Numbers contexts or locations so that those that agree on the keys get the same number. */
-static struct error *classify(const struct table *table, size_t count,
-			      uint64_t (*value)(const struct profile *, uint32_t, enum table_key),
-			      uint32_t **out)
+static struct error *
+classify(const struct table *table, size_t count,
+	 void (*append)(const struct table *, uint32_t, size_t, struct buffer *), uint32_t **out)
 {
 	CLEANUP(intern_table_deinit) struct intern_table seen = {};
-	uint64_t values[KEY_COUNT];
+	CLEANUP(buffer_deinit) struct buffer values = {};
 
-	*out = calloc(count + 1, sizeof(**out));
-	TRY_ALLOC(*out);
-	for (size_t id = 0; id < count; id++) {
-		for (size_t i = 0; i < table->keys.count; i++)
-			values[i] = value(table->view->profile, id, table->keys.items[i]);
-		(*out)[id] = intern(&seen, values, table->keys.count * sizeof(*values));
+	TRY_ALLOC(*out = calloc(count + 1, sizeof(**out)));
+	for (size_t id = 0; id < count && table->keys.count; id++) {
+		values.size = 0;
+		for (size_t i = 0; i < table->keys.count; i++) {
+			append(table, id, i, &values);
+			buffer_u8(&values, 0);
+		}
+		TRY_ALLOC(!values.failed);
+		(*out)[id] = intern(&seen, values.data, values.size);
 		TRY_ALLOC((*out)[id] != INTERN_FAILED);
 	}
 	return NULL;
@@ -241,9 +270,10 @@ struct error *table_init(struct table *table, const struct view *view,
 	CLEANUP(grouping_deinit) struct grouping grouping = {};
 
 	*table = (struct table){ .view = view, .keys = *keys };
-	TRY(classify(table, profile->contexts.values.count, context_value,
+	TRY(classify(table, profile->contexts.values.count, describe_context,
 		     &grouping.context_classes));
-	TRY(classify(table, profile->locations.count, location_value, &grouping.location_classes));
+	TRY(classify(table, profile->locations.count, identify_location,
+		     &grouping.location_classes));
 	vector_for_each(entry, &profile->entries) {
 		for (size_t column = 0; column < view->column_count; column++)
 			TRY(add_entry(table, &grouping, entry, column));
@@ -267,35 +297,20 @@ static const char *or_dash(const char *text)
 	return *text ? text : "-";
 }
 
-void table_describe(const struct table *table, const struct table_row *row, enum table_key key,
+void table_describe(const struct table *table, const struct table_row *row, size_t index,
 		    struct buffer *out)
 {
 	const struct profile *profile = table->view->profile;
-	const struct profile_context *context = profile_context(profile, row->context);
 	const struct profile_location *location = &profile->locations.items[row->location];
 	const struct profile_function *function = profile_function_at(profile, row->location);
 	const char *module = profile_string(profile, profile->modules.items[function->module].path);
 	const char *file = profile_string(profile, location->file);
-	const char *thread = profile_string(profile, context->thread_name);
+	enum table_key key = table->keys.items[index];
+	size_t start = out->size;
 
 	if (!table->view->has_full_paths)
 		file = text_base_name(file);
 	switch (key) {
-	case KEY_COMM:
-		return buffer_printf(out, "%s", thread);
-	case KEY_PID:
-		return buffer_printf(out, "%d:%s", context->pid,
-				     profile_string(profile, context->process_name));
-	case KEY_TID:
-		return buffer_printf(out, "%d:%s", context->tid, thread);
-	case KEY_CPU:
-		return context->cpu < 0 ? buffer_printf(out, "-")
-					: buffer_printf(out, "%d", context->cpu);
-	case KEY_CGROUP:
-		return buffer_printf(out, "%s", or_dash(profile_string(profile, context->cgroup)));
-	case KEY_CONTAINER:
-		return buffer_printf(out, "%.*s", CONTAINER_SHORT_ID_LENGTH,
-				     or_dash(profile_string(profile, context->container)));
 	case KEY_MODULE:
 		return buffer_printf(out, "%s", or_dash(text_base_name(module)));
 	case KEY_FILE:
@@ -306,7 +321,12 @@ void table_describe(const struct table *table, const struct table_row *row, enum
 		if (table_keys_have(&table->keys, KEY_FUNCTION))
 			return buffer_printf(out, "-");
 		return buffer_printf(out, "%s:?", profile_string(profile, function->name));
-	default:
+	case KEY_FUNCTION:
 		return buffer_printf(out, "%s", profile_string(profile, function->name));
+	default:
+		describe_context(table, row->context, index, out);
+		if (key == KEY_CONTAINER)
+			out->size = min_u64(out->size, start + CONTAINER_SHORT_ID_LENGTH);
+		return buffer_printf(out, "%s", out->size == start ? "-" : "");
 	}
 }

@@ -3,6 +3,9 @@
 
 #include "profile/view/view.h"
 
+#define MAX_TABLE_KEYS 20
+
+/* Those before KEY_MODULE are about a sample's context, and the others about its code. */
 enum table_key {
 	KEY_COMM,
 	KEY_PID,
@@ -10,6 +13,7 @@ enum table_key {
 	KEY_CPU,
 	KEY_CGROUP,
 	KEY_CONTAINER,
+	KEY_LABEL,
 	KEY_MODULE,
 	KEY_FUNCTION,
 	KEY_FILE,
@@ -18,18 +22,26 @@ enum table_key {
 };
 
 struct table_keys {
-	enum table_key items[KEY_COUNT];
+	enum table_key items[MAX_TABLE_KEYS];
 	size_t count;
+	char labels[MAX_TABLE_KEYS][LABEL_KEY_LIMIT + 1]; /* for each KEY_LABEL */
 };
 
-#define TABLE_KEYS_BY_FUNCTION ((struct table_keys){ { KEY_MODULE, KEY_FUNCTION }, 2 })
+#define TABLE_KEYS_BY_FUNCTION ((struct table_keys){ { KEY_MODULE, KEY_FUNCTION }, .count = 2 })
 
-/* Reads names between commas, such as perf's "comm,dso,sym". */
+/*
+ * Reads names between commas, such as perf's "comm,dso,sym". Any other name is a label's key, and
+ * so is what follows "label:".
+ */
 struct error *table_keys_parse(const char *text, struct table_keys *keys);
+/* Appends those of `more` that are not there yet. */
+struct error *table_keys_append(struct table_keys *keys, const struct table_keys *more);
 bool table_keys_have(const struct table_keys *keys, enum table_key key);
 /* The detail that a profile must keep for these keys. */
 uint32_t table_keys_detail(const struct table_keys *keys);
-const char *table_key_title(enum table_key key);
+/* The name that table_keys_parse() takes, which for a key about the context is its label's key. */
+const char *table_key_name(const struct table_keys *keys, size_t index);
+const char *table_key_title(const struct table_keys *keys, size_t index);
 
 struct table_cell {
 	struct amount self;
@@ -55,6 +67,6 @@ struct table {
 struct error *table_init(struct table *table, const struct view *view,
 			 const struct table_keys *keys, bool by_total);
 void table_deinit(struct table *table);
-/* Appends the row's value for a key, unescaped, and an uncounted NUL. */
-void table_describe(const struct table *table, const struct table_row *row, enum table_key key,
+/* Appends the row's value for the key at `index`, unescaped, and an uncounted NUL. */
+void table_describe(const struct table *table, const struct table_row *row, size_t index,
 		    struct buffer *out);

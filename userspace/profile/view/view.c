@@ -100,8 +100,8 @@ struct amount view_amount(const struct view *view, const struct column *column, 
 
 	if (!(column->events & BIT(event)))
 		return (struct amount){};
-	/* An event that is sampled at a frequency also measures time. */
-	if (column->is_time && source->role != ROLE_TIME)
+	/* In a wall-time column, a sample of cycles stands for one interval of its frequency. */
+	if (column->unit == UNIT_NANOSECONDS && source->info.unit != UNIT_NANOSECONDS)
 		amount.period = amount.samples * (SECOND / source->info.attr.sample_freq);
 	return amount;
 }
@@ -133,7 +133,8 @@ static void add_event(struct view *view, uint32_t id)
 	}
 	*column = (struct column){ .events = BIT(id),
 				   .first = event,
-				   .is_time = event->role == ROLE_TIME };
+				   .kind = event->info.kind,
+				   .unit = event->info.unit };
 	snprintf(column->name, sizeof(column->name), "%s", event->info.name);
 	view->column_count++;
 }
@@ -169,8 +170,8 @@ static struct error *merge_into_wall_time(struct view *view, uint64_t off_cpu)
 	for (uint32_t id = 0; view->column_count && id < view->profile->events.count; id++) {
 		const struct profile_event *event = &view->profile->events.items[id];
 
-		if (column->events & BIT(id) && event->role != ROLE_TIME &&
-		    !(event->role == ROLE_CYCLES && event->info.attr.freq &&
+		if (column->events & BIT(id) && event->info.unit != UNIT_NANOSECONDS &&
+		    !(event->info.role == ROLE_CYCLES && event->info.attr.freq &&
 		      event->info.attr.sample_freq))
 			return error_create("cannot turn %s into time for a wall-time view; record "
 					    "cpu-clock, or cycles with -F",
@@ -180,37 +181,44 @@ static struct error *merge_into_wall_time(struct view *view, uint64_t off_cpu)
 		add_events(view, off_cpu);
 	view->column_count = 1;
 	column->events |= off_cpu;
-	column->is_time = true;
+	column->kind = COUNTER_WALL_CLOCK;
+	column->unit = UNIT_NANOSECONDS;
 	snprintf(column->name, sizeof(column->name), "wall-time");
 	return NULL;
+}
+
+uint64_t events_of_kind(const struct profile *profile, enum counter_kind kind)
+{
+	uint64_t events = 0;
+
+	for (uint32_t id = 0; id < profile->events.count; id++)
+		events |= profile->events.items[id].info.kind == kind ? BIT(id) : 0;
+	return events;
 }
 
 static struct error *choose_columns(struct view *view, const struct view_options *options)
 {
 	const struct profile *profile = view->profile;
-	uint64_t off_cpu = 0;
-	uint64_t wall_clock = 0;
+	uint64_t off_cpu = events_of_kind(profile, COUNTER_OFF_CPU);
 	uint64_t sampled = 0;
 	uint64_t real = 0;
 
 	for (uint32_t id = 0; id < profile->events.count; id++) {
 		const struct profile_event *event = &profile->events.items[id];
 
-		off_cpu |= event->info.is_off_cpu ? BIT(id) : 0;
-		wall_clock |= event->info.is_wall_clock ? BIT(id) : 0;
 		sampled |= event->shown.samples || event->hidden.samples ? BIT(id) : 0;
-		real |= event->role != ROLE_DUMMY ? BIT(id) : 0;
+		real |= event->info.role != ROLE_DUMMY ? BIT(id) : 0;
 	}
 	uint64_t allowed = UINT64_MAX;
 
 	if (options->time == VIEW_OFF_CPU)
 		allowed = off_cpu;
 	else if (options->time == VIEW_WALL && !off_cpu)
-		allowed = wall_clock;
-	else if (options->time != VIEW_ALL_EVENTS)
-		allowed = ~(off_cpu | wall_clock);
+		allowed = events_of_kind(profile, COUNTER_WALL_CLOCK);
 	if (!allowed)
 		return error_create("the recording has no off-CPU time; record it with --off-cpu");
+	if (options->time == VIEW_ON_CPU || (options->time == VIEW_WALL && off_cpu))
+		allowed = events_of_kind(profile, COUNTER_PERF_EVENT);
 	if (options->events) {
 		TRY(add_named_events(view, options->events, allowed));
 	} else {
@@ -258,7 +266,8 @@ struct error *view_init(struct view *view, const struct profile *profile,
 		struct column *column = &view->columns[i];
 
 		add_up(view, column, options->is_relative);
-		roles[i] = column->is_time ? ROLE_TIME : column->first->role;
+		roles[i] =
+			column->kind == COUNTER_PERF_EVENT ? column->first->info.role : ROLE_OTHER;
 	}
 	view->ratio_count = counter_ratios(roles, view->column_count, view->ratios);
 	return NULL;

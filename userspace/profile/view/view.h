@@ -23,7 +23,8 @@ struct column {
 	char name[128];
 	uint64_t events;                   /* a bit for each of the profile's */
 	const struct profile_event *first; /* of those */
-	bool is_time;                      /* periods are nanoseconds */
+	enum counter_kind kind;
+	enum counter_unit unit;
 	struct amount amount;
 	uint64_t weight; /* one of those two */
 	uint64_t whole;  /* the weight that is 100% */
@@ -47,6 +48,9 @@ struct error *view_init(struct view *view, const struct profile *profile,
 /* Sets a bit for each of the counters that the names between commas stand for. */
 struct error *select_counters(const char *names, const struct counter_info *counters, size_t count,
 			      uint64_t *selected);
+
+/* A bit for each of the profile's events that is of this kind. */
+uint64_t events_of_kind(const struct profile *profile, enum counter_kind kind);
 
 /* What an amount of the event adds to the column, which is nothing if it is not the column's. */
 struct amount view_amount(const struct view *view, const struct column *column, uint32_t event,

@@ -12,6 +12,7 @@
 #define FIRST_MAGIC "PERFFILE"
 #define SECTION_LIMIT (64 << 20)
 #define LARGEST_ATTR 4096
+#define UNIT_NOT_STATED UNIT_COUNT
 #define KERNEL_PREFIX "[kernel.kallsyms"
 
 void perf_header_deinit(struct perf_header *header)
@@ -55,6 +56,7 @@ static struct error *add_event(struct perf_header *header, struct cursor attr, s
 	struct counter_info *event = &header->events[header->event_count++];
 
 	event->leader = index;
+	event->unit = UNIT_NOT_STATED;
 	cursor_copy(&attr, &event->attr, min_u64(attr.size, sizeof(event->attr)));
 	while (cursor_remaining(&ids) >= sizeof(uint64_t)) {
 		struct hash_entry *entry = hash_map_insert(&header->event_by_id, cursor_u64(&ids));
@@ -451,7 +453,17 @@ static struct error *add_counter(struct perf_header *header, uint32_t index)
 		TRY_ALLOC(!name.failed &&
 			  (counter->name = intern_copy(&header->strings, (char *)name.data)));
 	}
-	counter->is_off_cpu |= strcmp(counter->name, "offcpu-time") == 0;
+	enum counter_unit stated = counter->unit;
+
+	/* perf marks its off-CPU event only by the name. */
+	if (stated == UNIT_NOT_STATED && strcmp(counter->name, "offcpu-time") == 0) {
+		counter->kind = COUNTER_OFF_CPU;
+		stated = UNIT_NANOSECONDS;
+	}
+	if (counter->kind == COUNTER_PERF_EVENT)
+		counter_classify(counter);
+	if (stated != UNIT_NOT_STATED)
+		counter->unit = stated;
 	return NULL;
 }
 

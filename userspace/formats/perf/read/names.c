@@ -7,6 +7,7 @@ void perf_names_deinit(struct perf_names *names)
 {
 	hash_map_deinit(&names->modules);
 	hash_map_deinit(&names->roles);
+	recorded_labels_deinit(&names->labels);
 	vector_deinit(&names->lines);
 }
 

@@ -15,6 +15,7 @@ struct perf_names {
 	struct hash_map roles;
 	struct module *methods;
 	struct module *nothing;
+	struct recorded_labels labels;
 	code_line_vector lines;
 	uint64_t late_name_count;
 };

@@ -189,7 +189,11 @@ static struct error *add_entry(void *context, enum entry_kind kind, struct curso
 		return perf_header_add_stream_entry(&reader->header, fields,
 						    &reader->has_late_names);
 	}
-	TRY(begin(reader));
+	if (kind == ENTRY_LABELS)
+		return extension_read_labels(fields, &reader->names.labels);
+	/* An unknown entry may precede the stream's, so it must not begin the stream. */
+	if (kind >= ENTRY_MODULE && kind <= ENTRY_END)
+		TRY(begin(reader));
 	switch (kind) {
 	case ENTRY_MODULE:
 		return perf_names_add_module(&reader->names, fields);

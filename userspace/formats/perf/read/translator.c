@@ -95,11 +95,15 @@ static struct error *read_periods(struct perf_translator *translator,
 	return NULL;
 }
 
-static void restore_own_sample(struct sample *sample, uint32_t spare)
+static void restore_own_sample(const struct perf_translator *translator, struct sample *sample)
 {
+	uint32_t spare = translator->decoder.cpu_spare;
+	uint32_t labels = translator->decoder.after_cgroup;
 	uint32_t cause = spare >> EXTENSION_TRUNCATION_SHIFT;
 
 	sample->flags = spare & EXTENSION_FLAG_MASK;
+	if (labels)
+		sample->labels = recorded_labels_find(&translator->names->labels, labels);
 	if (!cause)
 		return;
 	sample->truncation = cause < TRUNCATION_COUNT ? cause : TRUNCATION_NO_RULE;
@@ -128,7 +132,7 @@ static struct error *complete_sample(struct perf_translator *translator, uint32_
 	event->sample.counter = counter_of(translator->header, index);
 	*is_event = event->sample.counter != NO_COUNTER;
 	if (translator->names)
-		restore_own_sample(&event->sample, translator->decoder.cpu_spare);
+		restore_own_sample(translator, &event->sample);
 	else
 		judge_foreign_stack(attr, &event->sample);
 	if (*is_event && (attr->sample_type & PERF_SAMPLE_READ))

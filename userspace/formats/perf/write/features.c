@@ -13,7 +13,13 @@
 
 struct perf_event_attr perf_written_attr(const struct stream_info *info, uint32_t counter)
 {
-	const struct perf_event_attr *source = &info->counters[counter].attr;
+	/* perf's own --off-cpu describes samples that no perf event took in this way. */
+	static const struct perf_event_attr no_event = { .type = PERF_TYPE_SOFTWARE,
+							 .config = PERF_COUNT_SW_BPF_OUTPUT,
+							 .sample_period = 1 };
+	const struct perf_event_attr *own = &info->counters[counter].attr;
+	const struct perf_event_attr *source =
+		info->counters[counter].kind == COUNTER_PERF_EVENT ? own : &no_event;
 	/* `inherit` stays clear: with it, newer perf expects running totals for each thread. */
 	struct perf_event_attr attr = {
 		.size = WRITTEN_ATTR_SIZE,
@@ -34,7 +40,7 @@ struct perf_event_attr perf_written_attr(const struct stream_info *info, uint32_
 		.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
 			       PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
 			       PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP |
-			       (source->sample_type & PERF_SAMPLE_ADDR),
+			       (own->sample_type & PERF_SAMPLE_ADDR),
 		.read_format = PERF_FORMAT_ID,
 		.sample_id_all = true,
 		.use_clockid = true,

@@ -18,6 +18,7 @@ struct writer {
 	struct catalog catalog;
 	struct side_band side_band;
 	struct write_batch batch; /* the one being filled */
+	struct recorded_labels labels;
 	uint64_t totals[MAX_COUNTERS];
 	uint64_t round_time;
 	bool has_open_round;
@@ -93,6 +94,8 @@ static void write_sample(struct writer *writer, const struct event *event)
 		sample->depth ? sample->kernel_depth : sample->flags & SAMPLE_IN_KERNEL_MODE;
 	uint16_t misc = (is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER) |
 			(sample->flags & SAMPLE_EXACT_ADDRESS ? PERF_RECORD_MISC_EXACT_IP : 0);
+	uint32_t labels =
+		extension_write_labels(&writer->batch.records, &writer->labels, sample->labels);
 	struct buffer *out = record_begin(&writer->batch.records, PERF_RECORD_SAMPLE, misc);
 	uint32_t flags = sample->flags;
 
@@ -113,6 +116,9 @@ static void write_sample(struct writer *writer, const struct event *event)
 		write_totals(writer, sample, out);
 	write_callchain(sample, out);
 	buffer_u64(out, sample->cgroup_id);
+	/* perf ignores what follows the fields that the attr lists. */
+	if (labels)
+		buffer_u64(out, labels);
 	record_end(&writer->batch.records);
 }
 
@@ -240,6 +246,7 @@ static void writer_destroy(struct sink *sink)
 	write_queue_deinit(&writer->queue);
 	side_band_deinit(&writer->side_band);
 	catalog_deinit(&writer->catalog);
+	recorded_labels_deinit(&writer->labels);
 	cache_updates_deinit(&writer->batch.cache_updates);
 	buffer_deinit(&writer->batch.definitions.bytes);
 	buffer_deinit(&writer->batch.records.bytes);

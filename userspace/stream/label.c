@@ -1,0 +1,96 @@
+/* A packed label is a byte for its type, then its key and its value, each ending in NUL. */
+#include "stream/label.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/cursor.h"
+
+/* Recordings store these numbers. A type that is not here reads as text. */
+enum label_type {
+	LABEL_TYPE_TEXT = 1,
+	LABEL_TYPE_NUMBER = 2,
+};
+
+const char *const builtin_label_keys[BUILTIN_LABEL_COUNT] = {
+	"comm", "process", "cgroup", "container", "pid", "tid", "cpu",
+};
+
+enum builtin_label builtin_label_find(const char *key)
+{
+	enum builtin_label builtin = 0;
+
+	while (builtin < BUILTIN_LABEL_COUNT && strcmp(builtin_label_keys[builtin], key) != 0)
+		builtin++;
+	return builtin;
+}
+
+struct error *label_parse(const char *text, char key[LABEL_KEY_LIMIT + 1], struct label *label)
+{
+	size_t length = strcspn(text, "=,");
+
+	if (!length || length > LABEL_KEY_LIMIT || text[length] != '=')
+		return error_create("a label is KEY=VALUE, with a key of 1 to %d bytes and no "
+				    "comma, not '%s'",
+				    LABEL_KEY_LIMIT, text);
+	snprintf(key, LABEL_KEY_LIMIT + 1, "%.*s", (int)length, text);
+	*label = (struct label){ key, text + length + 1, false };
+	return NULL;
+}
+
+struct error *label_set_put(struct buffer *bytes, struct label label)
+{
+	struct label old =
+		label_set_find((struct label_set){ bytes->data, bytes->size }, label.key);
+	size_t old_size = *old.text ? strlen(old.key) + strlen(old.text) + 3 : 0;
+
+	if (builtin_label_find(label.key) != BUILTIN_LABEL_COUNT)
+		return error_create("every sample already has the label '%s'; choose another key",
+				    label.key);
+	if (bytes->size - old_size + strlen(label.key) + strlen(label.text) + 3 > LABEL_SET_LIMIT)
+		return error_create("the labels of a sample can take at most %d bytes",
+				    LABEL_SET_LIMIT);
+	if (old_size) {
+		size_t start = (const uint8_t *)old.key - 1 - bytes->data;
+
+		bytes->size -= old_size;
+		memmove(bytes->data + start, bytes->data + start + old_size, bytes->size - start);
+	}
+	if (*label.text) {
+		buffer_u8(bytes, label.is_number ? LABEL_TYPE_NUMBER : LABEL_TYPE_TEXT);
+		buffer_string(bytes, label.key);
+		buffer_string(bytes, label.text);
+	}
+	return bytes->failed ? error_no_memory() : NULL;
+}
+
+static bool is_integer(const char *text)
+{
+	char *end;
+
+	errno = 0;
+	strtoll(text, &end, 10);
+	return end > text && !*end && !errno;
+}
+
+bool label_set_next(struct label_set *set, struct label *label)
+{
+	struct cursor cursor = cursor_over(set->bytes, set->size);
+	enum label_type type = cursor_u8(&cursor);
+
+	label->key = cursor_string(&cursor);
+	label->text = cursor_string(&cursor);
+	label->is_number = type == LABEL_TYPE_NUMBER && is_integer(label->text);
+	set->size = cursor_remaining(&cursor);
+	set->bytes = cursor_bytes(&cursor, 0);
+	return !cursor.failed;
+}
+
+struct label label_set_find(struct label_set set, const char *key)
+{
+	for (struct label label; label_set_next(&set, &label);) {
+		if (strcmp(label.key, key) == 0)
+			return label;
+	}
+	return (struct label){ key, "", false };
+}
