@@ -22,6 +22,9 @@ static uint64_t read_leb128(struct cursor *cursor, bool is_signed)
 	for (unsigned int shift = 0; shift < 64; shift += 7) {
 		uint8_t byte = cursor_u8(cursor);
 
+		/* Of the tenth byte only one bit fits. The others must repeat the sign. */
+		if (shift == 63 && byte != 0 && byte != (is_signed ? 0x7f : 1))
+			break;
 		value |= (uint64_t)(byte & 0x7f) << shift;
 		if (byte & 0x80)
 			continue;

@@ -73,6 +73,7 @@ DEFINE_CURSOR_READ(64)
 /* A cursor over the next `size` bytes, which this one steps over. It fails if this one does. */
 struct cursor cursor_slice(struct cursor *cursor, uint64_t size);
 void cursor_seek(struct cursor *cursor, uint64_t position);
+/* These two fail on a number that does not fit in 64 bits. */
 uint64_t cursor_uleb128(struct cursor *cursor);
 int64_t cursor_sleb128(struct cursor *cursor);
 /* A NUL-terminated string inside the data, or "" on failure. */

@@ -63,10 +63,10 @@ static void make_targets(void)
 
 	for (uint64_t stack = 0; stack < STACKS; stack++) {
 		for (uint64_t level = 0; level < DEPTH; level++) {
-			uint64_t site = hash_combine(stack >> level / 2 << 8, level) % CALL_SITES;
+			uint64_t site = hash_unseeded(stack >> level / 2 << 8, level) % CALL_SITES;
 
 			stacks[stack][level] = (uint64_t)_start +
-					       hash_combine(1, site) % (uint64_t)(etext - _start);
+					       hash_unseeded(1, site) % (uint64_t)(etext - _start);
 		}
 	}
 	for (int i = 0; i < PROCESSES; i++) {
@@ -95,7 +95,7 @@ static void write_sample(int cpu, uint64_t time)
 	uint64_t head = controls[cpu].data_head;
 	size_t first = min_u64(sizeof(record), RING_SIZE - head % RING_SIZE);
 
-	memcpy(record.frames, stacks[hash_combine(0, time) % STACKS], sizeof(record.frames));
+	memcpy(record.frames, stacks[hash_unseeded(0, time) % STACKS], sizeof(record.frames));
 	memcpy(&ring_bytes[cpu][head % RING_SIZE], &record, first);
 	memcpy(ring_bytes[cpu], (uint8_t *)&record + first, sizeof(record) - first);
 	__atomic_store_n(&controls[cpu].data_head, head + sizeof(record), __ATOMIC_RELEASE);

@@ -1,6 +1,7 @@
 #include "tests/fuzz/support.h"
 
 #include <sys/mman.h>
+#include <zlib.h>
 
 #include "common/hash.h"
 #include "formats/exporter.h"
@@ -121,6 +122,6 @@ void fuzz_report(const struct reader *reader, const uint8_t *data, size_t size)
 
 	unsetenv("DEBUGINFOD_URLS");
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fuzz_file(data, size));
-	error_destroy(report(path, hash_bytes(data, size), out));
+	error_destroy(report(path, crc32(0, data, size), out));
 	fclose(out);
 }

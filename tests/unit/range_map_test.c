@@ -44,7 +44,7 @@ TEST(copies_and_changes_agree_with_an_array)
 	for (size_t i = 0; i < MAPS; i++)
 		maps[i] = (struct range_map){ .owner = &values.owner };
 	for (uint64_t step = 0; step < 40000; step++) {
-		uint64_t random = hash_combine(hash_combine(1, step), 2);
+		uint64_t random = hash_unseeded(hash_unseeded(1, step), 2);
 		size_t which = random % MAPS;
 		uint64_t start = (random >> 8) % SPACE;
 		uint64_t size = 1 + (random >> 24) % (step % 997 ? 4 : 1500);

@@ -19,7 +19,7 @@ static int32_t expected_offset(uint32_t version, uint32_t offset)
 
 	if (!version || offset % width >= width - 4)
 		return 0;
-	return 8 * (1 + (int32_t)(hash_combine(version, offset / width) % 500));
+	return 8 * (1 + (int32_t)(hash_unseeded(version, offset / width) % 500));
 }
 
 static struct error *install(struct rule_store *store, uint64_t space, uint64_t page,
@@ -60,7 +60,7 @@ TEST(the_cache_gives_a_pages_present_rule_or_none)
 		uint32_t space = rand_r(&seed) % SPACES;
 		uint32_t page = rand_r(&seed) % PAGES;
 		uint32_t offset = rand_r(&seed) % UNWIND_PAGE_SIZE;
-		uint64_t key = hash_combine(0, space);
+		uint64_t key = hash_unseeded(0, space);
 		int32_t expected = expected_offset(versions[space][page], offset);
 		int32_t found = look_up(cache, key, page, offset);
 

@@ -345,7 +345,7 @@ static struct error *learn_from(struct teacher *teacher, struct event *event)
 	struct pupil *pupil;
 
 	while (teacher->tracked_pages > PAGES_TRACKED)
-		dismiss(teacher, hash_map_next(&teacher->pupils, NULL)->key);
+		dismiss(teacher, teacher->pupils.entries[0].key);
 	TRY(find_pupil(teacher, event, &pupil));
 	pupil->last_sample_time = event->time;
 	cut_at_stale_rule(teacher, pupil, event);
