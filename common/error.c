@@ -2,8 +2,8 @@
 #include "common/error.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <string.h>
+#include <sys/resource.h>
 
 static const struct error no_memory = { .code = ENOMEM, .message = "out of memory" };
 
@@ -31,12 +31,27 @@ static struct error *compose(int code, const char *cause, const char *format, va
 	return error;
 }
 
+struct error *error_from_arguments(int code, const char *format, va_list arguments)
+{
+	struct rlimit limit;
+	char text[128];
+
+	/* The usual text, "Too many open files", names neither the limit nor the remedy. */
+	if (code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		snprintf(text, sizeof(text),
+			 "the limit of %llu open files is too low; raise it with ulimit -n",
+			 (unsigned long long)limit.rlim_cur);
+		return compose(code, text, format, arguments);
+	}
+	return compose(code, code ? strerror_r(code, text, sizeof(text)) : NULL, format, arguments);
+}
+
 struct error *error_create(const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	struct error *error = compose(0, NULL, format, arguments);
+	struct error *error = error_from_arguments(0, format, arguments);
 
 	va_end(arguments);
 	return error;
@@ -44,12 +59,10 @@ struct error *error_create(const char *format, ...)
 
 struct error *error_from_errno(int code, const char *format, ...)
 {
-	char text[128];
 	va_list arguments;
 
 	va_start(arguments, format);
-	struct error *error =
-		compose(code, strerror_r(code, text, sizeof(text)), format, arguments);
+	struct error *error = error_from_arguments(code, format, arguments);
 
 	va_end(arguments);
 	return error;

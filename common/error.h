@@ -1,9 +1,12 @@
 /*
  * Errors that carry a message. A function that can fail returns NULL on success and an error
  * otherwise, which the caller then owns. A message is one line that names the thing, the cause and,
- * where there is one, the remedy.
+ * where there is one, the remedy. Such an error ends the run; see target/error.h for the other
+ * kind.
  */
 #pragma once
+
+#include <stdarg.h>
 
 #include "common/cleanup.h"
 #include "common/macros.h"
@@ -18,6 +21,9 @@ struct error *error_create(const char *format, ...) printf_like(1) __attribute__
 /* Appends ": " and the text for `code`. */
 struct error *error_from_errno(int code, const char *format, ...) printf_like(2)
 	__attribute__((returns_nonnull));
+/* Either of the two above, by whether `code` is 0. */
+struct error *error_from_arguments(int code, const char *format, va_list arguments)
+	__attribute__((format(printf, 2, 0), returns_nonnull));
 /* Puts context and ": " before the message of `cause`, which it consumes. */
 struct error *error_wrap(struct error *cause, const char *format, ...) printf_like(2)
 	__attribute__((returns_nonnull));

@@ -31,6 +31,7 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	TRY_ALLOC(symbolizer);
 	symbolizer->options.logger = options->logger;
 	symbolizer->options.is_live = options->is_live;
+	symbolizer->options.targets = options->targets;
 	symbolizer->options.memory_budget = options->memory_budget ?: limits->memory_budget;
 	TRY_ALLOC(copy_option(&symbolizer->options.symfs, options->symfs));
 	TRY_ALLOC(copy_option(&symbolizer->options.kallsyms, options->kallsyms));
@@ -88,9 +89,6 @@ struct error *symbolizer_fork(struct symbolizer *symbolizer, int parent, int pid
 		child->mappings = range_map_copy(&model->mappings);
 		child->code = range_map_copy(&model->code);
 		child->traits = model->traits;
-		child->root = model->root;
-		if (child->root)
-			child->root->references++;
 	}
 	process_touch(symbolizer, child, max_u64(time, model ? model->changed_time : 0));
 	return NULL;

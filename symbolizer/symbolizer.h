@@ -25,6 +25,7 @@ struct symbolizer;
 struct symbolizer_options {
 	const struct logger *logger;
 	bool is_live;               /* pids and the kernel are this machine's, right now */
+	struct targets *targets;    /* borrowed; NULL unless live */
 	const char *symfs;          /* look for files under this folder, or NULL */
 	const char *kallsyms;       /* a copy of the recorded kernel's symbol list, or NULL */
 	const char *build_id_cache; /* perf's ~/.debug, or NULL */

@@ -56,7 +56,6 @@ void module_table_deinit(struct module_table *table)
 	vector_deinit(&table->all);
 	vector_deinit(&table->open);
 	hash_map_deinit(&table->files);
-	vector_deinit(&table->search.roots);
 	debuginfod_deinit(&table->search.debuginfod);
 }
 
@@ -140,26 +139,19 @@ struct module_entry *module_create(struct module_table *table, const struct modu
 
 static uint64_t file_key(const struct module *fields, const struct file_identity *identity)
 {
-	const struct build_id *id = &identity->build_id;
 	uint64_t key = hash_combine(hash_bytes(fields->path, strlen(fields->path)), fields->kind);
 
-	if (id->size)
-		return hash_combine(key, hash_bytes(id->bytes, min_u64(id->size, BUILD_ID_MAX))) |
-		       1;
-	return hash_combine(hash_combine(key, identity->device), identity->inode) | 1;
+	return hash_combine(key, file_identity_hash(identity)) | 1;
 }
 
 static bool is_same_file(const struct module_table *table, const struct module_entry *entry,
 			 const struct module *fields, const struct file_identity *identity)
 {
-	const struct build_id *id = &entry->identity.build_id;
-
-	if (entry->module.kind != fields->kind || strcmp(entry->path, fields->path) != 0)
+	if (entry->module.kind != fields->kind || strcmp(entry->path, fields->path) != 0 ||
+	    !file_identity_equals(&entry->identity, identity))
 		return false;
-	if (id->size)
-		return memcmp(id->bytes, identity->build_id.bytes, id->size) == 0;
-	if (entry->identity.device != identity->device || entry->identity.inode != identity->inode)
-		return false;
+	if (identity->build_id.size)
+		return true;
 	/* Names from this file must not reach frames of one that was gone before it was read. */
 	if (entry->failures && table->search.options->is_live)
 		return false;
@@ -181,8 +173,7 @@ struct module_entry *module_for_file(struct module_table *table, const struct mo
 		if (!entry || !hash_map_put(&table->files, key, entry))
 			return NULL;
 		entry->key = key;
-		entry->identity.device = identity->device;
-		entry->identity.inode = identity->inode;
+		entry->identity = *identity;
 	}
 	entry->mapped_time = time;
 	if (table->search.options->is_live)

@@ -105,7 +105,8 @@ struct elf_file *search_debug_file(struct file_search *search, const struct want
 				   const struct elf_file *file)
 {
 	struct place places[MAX_PLACES];
-	size_t count = list_places(search, wanted->root, places);
+	size_t count =
+		list_places(search, wanted->target ? target_root(wanted->target) : NULL, places);
 	struct elf_file *debug = NULL;
 	char path[PATH_MAX];
 
@@ -115,7 +116,7 @@ struct elf_file *search_debug_file(struct file_search *search, const struct want
 		debug = keep_if_build(elf_file_open(AT_FDCWD, "%s", path), &file->build_id);
 	for (size_t i = 0; !debug && i < count; i++) {
 		/* A live target's own words lead only into its own root. */
-		if (!wanted->root || places[i].root != AT_FDCWD || places[i].prefix[0])
+		if (!wanted->target || places[i].root != AT_FDCWD || places[i].prefix[0])
 			debug = open_by_link(places[i], wanted->path, file);
 	}
 	return debug;

@@ -112,11 +112,13 @@ static struct elf_file *open_in(const struct file_search *search, const struct w
 static struct elf_file *search_process(const struct file_search *search,
 				       const struct wanted_file *wanted)
 {
+	const struct root *root = wanted->target ? target_root(wanted->target) : NULL;
+	const struct roots *roots = root ? root->roots : &(struct roots){};
 	cleanup_close int present_root = target_root_open(wanted->pid);
 	struct elf_file *file = verify(search, wanted, ROUTE_MAPPING, open_mapped_file(wanted));
 
-	if (!file && wanted->root)
-		file = open_in(search, wanted, ROUTE_OWN_ROOT, wanted->root->fd);
+	if (!file && root)
+		file = open_in(search, wanted, ROUTE_OWN_ROOT, root->fd);
 	if (!file)
 		file = open_in(search, wanted, ROUTE_OWN_ROOT, present_root);
 	/* Unlike map_files, this needs no privilege. */
@@ -128,8 +130,8 @@ static struct elf_file *search_process(const struct file_search *search,
 	if (!file)
 		file = open_in(search, wanted, ROUTE_ELSEWHERE, AT_FDCWD);
 	/* A short process may have joined a container and gone before we could look. */
-	for (size_t i = 0; !file && wanted->identity.build_id.size && i < search->roots.count; i++)
-		file = open_in(search, wanted, ROUTE_ELSEWHERE, search->roots.items[i]->fd);
+	for (size_t i = 0; !file && wanted->identity.build_id.size && i < roots->all.count; i++)
+		file = open_in(search, wanted, ROUTE_ELSEWHERE, roots->all.items[i]->fd);
 	return file;
 }
 

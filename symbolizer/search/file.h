@@ -6,23 +6,15 @@
 
 #include "symbolizer/elf/file.h"
 #include "symbolizer/search/debuginfod.h"
+#include "symbolizer/search/identity.h"
 #include "symbolizer/symbolizer.h"
-#include "target/root.h"
 
 #define VDSO_PATH "[vdso]"
 
 struct file_search {
 	const struct symbolizer_options *options;
-	root_vector roots;
 	struct debuginfod debuginfod;
 	bool is_own_kernel; /* a recording with no build-ids is of the kernel that we run on */
-};
-
-/* What the kernel said of a mapped file: a build-id, an inode, or in old recordings neither. */
-struct file_identity {
-	struct build_id build_id;
-	dev_t device;
-	uint64_t inode;
 };
 
 struct wanted_file {
@@ -30,8 +22,8 @@ struct wanted_file {
 	struct file_identity identity;
 	/* For a live process: */
 	int pid;
-	const struct root *root; /* its own or its parent's, or NULL */
-	uint64_t address;        /* any that maps the file, or 0 */
+	struct target *target; /* or NULL */
+	uint64_t address;      /* any that maps the file, or 0 */
 	uint64_t mapping_start;
 	uint64_t mapping_end;
 	uint64_t mapped_time;

@@ -2,7 +2,6 @@
 #include "symbolizer/space/address_space.h"
 
 #include <limits.h>
-#include <sys/sysmacros.h>
 
 #include "common/text.h"
 #include "symbolizer/kernel/symbols.h"
@@ -43,6 +42,16 @@ void process_touch(struct symbolizer *symbolizer, struct process *process, uint6
 	process->epoch = ++symbolizer->last_id;
 }
 
+static void find_target(struct symbolizer *symbolizer, struct process *process, uint64_t time)
+{
+	struct targets *targets = symbolizer->options.targets;
+	struct target *old = process->target;
+
+	if (targets && process->pid > 0)
+		process->target = targets_acquire(targets, process->pid, time);
+	target_release(old);
+}
+
 struct process *process_get(struct symbolizer *symbolizer, int pid)
 {
 	struct process *process = process_find(symbolizer, pid);
@@ -59,6 +68,7 @@ struct process *process_get(struct symbolizer *symbolizer, int pid)
 		.mappings.owner = &symbolizer->mapping_owner,
 		.code.owner = &symbolizer->code.owner,
 	};
+	find_target(symbolizer, process, 0);
 	process_touch(symbolizer, process, 0);
 	return process;
 }
@@ -78,7 +88,7 @@ void process_reset(struct symbolizer *symbolizer, struct process *process, uint6
 	while (process->jit || process->previous_jit)
 		process_renew_jit_module(symbolizer, process);
 	process->traits = (struct process_traits){};
-	process->has_own_root = false;
+	find_target(symbolizer, process, time);
 	process->code_lost_time = time;
 	process->changed_time = 0;
 	process_touch(symbolizer, process, time);
@@ -89,7 +99,7 @@ void process_destroy(struct symbolizer *symbolizer, struct process *process)
 	if (!process)
 		return;
 	process_reset(symbolizer, process, 0);
-	roots_release(&symbolizer->modules.search.roots, process->root);
+	target_release(process->target);
 	free(process);
 }
 
@@ -147,14 +157,10 @@ static bool is_anonymous(const struct mapping_info *info)
 	return !info->path || !info->path[0];
 }
 
-static struct module_entry *file_module(struct symbolizer *symbolizer, uint64_t time,
-					const struct mapping_info *info)
+static struct module_entry *file_module(struct symbolizer *symbolizer, struct process *process,
+					uint64_t time, const struct mapping_info *info)
 {
-	struct file_identity identity = {
-		.build_id = info->build_id,
-		.device = makedev(info->device_major, info->device_minor),
-		.inode = info->inode,
-	};
+	struct file_identity identity = file_identity_of(process->target, info);
 	char path[PATH_MAX];
 	struct module fields = { .kind = MODULE_NATIVE, .path = path, .build_id = info->build_id };
 
@@ -168,22 +174,6 @@ static struct module_entry *file_module(struct symbolizer *symbolizer, uint64_t 
 	return module_for_file(&symbolizer->modules, &fields, &identity, time);
 }
 
-/* Done as early as possible, since the process may be gone by its first lookup. */
-static void capture_root(struct symbolizer *symbolizer, struct process *process)
-{
-	root_vector *roots = &symbolizer->modules.search.roots;
-
-	if (process->has_own_root || !symbolizer->options.is_live)
-		return;
-	struct root *root = roots_acquire(roots, process->pid);
-
-	process->has_own_root = true;
-	if (root) {
-		roots_release(roots, process->root);
-		process->root = root;
-	}
-}
-
 static bool has_same_contents(const struct mapping_entry *a, const struct mapping_entry *b)
 {
 	if (a->is_anonymous || b->is_anonymous)
@@ -192,9 +182,10 @@ static bool has_same_contents(const struct mapping_entry *a, const struct mappin
 	const struct module *right = b->mapping.module;
 
 	/* One file may have been reported once by its inode and once by its build-id. */
-	bool is_same_file = left == right || (strcmp(left->path, right->path) == 0 &&
-					      !module_entry_of(left)->identity.inode !=
-						      !module_entry_of(right)->identity.inode);
+	bool is_same_file =
+		left == right || (strcmp(left->path, right->path) == 0 &&
+				  !module_entry_of(left)->identity.build_id.size !=
+					  !module_entry_of(right)->identity.build_id.size);
 
 	return is_same_file &&
 	       a->mapping.start - a->mapping.offset == b->mapping.start - b->mapping.offset;
@@ -252,8 +243,7 @@ struct error *process_map(struct symbolizer *symbolizer, struct process *process
 		new.is_anonymous = true;
 		new.mapping.offset = info->start;
 	} else {
-		capture_root(symbolizer, process);
-		entry = file_module(symbolizer, time, info);
+		entry = file_module(symbolizer, process, time, info);
 	}
 	TRY_ALLOC(entry);
 	new.mapping.module = &entry->module;
@@ -297,7 +287,7 @@ bool process_open_module(struct symbolizer *symbolizer, const struct process *pr
 			 struct module_entry *entry)
 {
 	struct wanted_file wanted = { .pid = process ? process->pid : 0,
-				      .root = process ? process->root : NULL };
+				      .target = process ? process->target : NULL };
 	const struct range *range =
 		process && !entry->file ? range_map_find(&process->mappings, entry->last_address)
 					: NULL;

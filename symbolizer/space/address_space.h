@@ -25,8 +25,7 @@ struct process {
 	struct range_map code;
 	struct module_entry *jit;          /* made when first needed */
 	struct module_entry *previous_jit; /* may still be waiting for late names */
-	struct root *root;
-	bool has_own_root; /* rather than its parent's, or that from before an exec */
+	struct target *target;             /* NULL unless live */
 	struct process_traits traits;
 };
 

@@ -1,8 +1,7 @@
 /* The half of symbolizer.h that answers questions. */
-#include <sys/uio.h>
-
 #include "symbolizer/kernel/symbols.h"
 #include "symbolizer/space/address_space.h"
+#include "target/memory.h"
 
 static struct process *process_at(const struct symbolizer *symbolizer, int pid, uint64_t time)
 {
@@ -284,8 +283,6 @@ bool symbolizer_read_code(struct symbolizer *symbolizer, int pid, uint64_t time,
 			  void *out, size_t size)
 {
 	struct process *process = process_at(symbolizer, pid, time);
-	struct iovec remote = { (void *)address, size };
-	struct iovec local = { out, size };
 
 	if (!process)
 		return false;
@@ -294,8 +291,8 @@ bool symbolizer_read_code(struct symbolizer *symbolizer, int pid, uint64_t time,
 	       read_mapped(symbolizer, process,
 			   process_find_mapping(symbolizer, process, time, address), address, out,
 			   size) ||
-	       (symbolizer->options.is_live &&
-		process_vm_readv(pid, &local, 1, &remote, 1, 0) == (ssize_t)size);
+	       (process->target &&
+		memory_read(&(struct memory){ process->target }, address, out, size));
 }
 
 /* What an unwinder is likely to load from the file, and so keep in memory. */

@@ -4,6 +4,7 @@
 #include "pipeline/off_cpu.h"
 #include "pipeline/rule_installer.h"
 #include "pipeline/stack_fixup.h"
+#include "pipeline/target_notices.h"
 #include "pipeline/tracker.h"
 
 static void connect_sink(struct pipeline *pipeline, struct sink *sink)
@@ -52,6 +53,9 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	if (options->before_namer)
 		connect_sink(pipeline, options->before_namer);
 	TRY(append(pipeline, &stage, namer_create(symbolizer, NULL, &stage)));
+	if (options->targets)
+		TRY(append(pipeline, &stage,
+			   target_notices_create(options->targets, NULL, &stage)));
 	connect_sink(pipeline, sink);
 	return NULL;
 }

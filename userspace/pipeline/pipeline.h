@@ -15,6 +15,7 @@ struct pipeline_options {
 
 	/* The rest is for live streams. */
 	bool is_live;
+	struct targets *targets;
 	bool is_background;
 	struct rule_cache *rule_cache; /* NULL without BPF */
 	bool has_off_cpu;

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 
 #include "sampler/cpu_list.h"
-#include "sampler/procfs.h"
+#include "target/procfs.h"
 
 /* For the output, the targets' binaries and their JIT maps. */
 #define SPARE_FILES 512

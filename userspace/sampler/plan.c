@@ -10,7 +10,7 @@
 #include "events/record.h"
 #include "sampler/cgroup.h"
 #include "sampler/cpu_list.h"
-#include "sampler/procfs.h"
+#include "target/procfs.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)

@@ -1,6 +1,5 @@
 #include "sampler/sampler.h"
 
-#include "pipeline/proc_scan.h"
 #include "sampler/counter_totals.h"
 #include "sampler/decoder.h"
 #include "stream/order.h"
@@ -24,7 +23,7 @@ struct sampler {
 	struct counter_info counters[MAX_COUNTERS];
 	uint32_t counter_count;
 
-	struct sink *census;
+	struct sink *sink;
 	struct order_queue order;
 	struct batch *oldest; /* those with records still in `order` */
 	struct batch *newest;
@@ -177,7 +176,6 @@ void sampler_destroy(struct sampler *sampler)
 	close_back_end(sampler);
 	order_queue_deinit(&sampler->order);
 	decoder_deinit(&sampler->decoder);
-	sink_destroy(sampler->census);
 	plan_deinit(&sampler->plan);
 	free(sampler);
 }
@@ -195,19 +193,22 @@ struct rule_cache *sampler_rule_cache(struct sampler *sampler)
 	return program_rule_cache(sampler->program);
 }
 
-struct error *sampler_start(struct sampler *sampler, struct sink *sink)
+uint64_t sampler_time(const struct sampler *sampler)
+{
+	return sampler->time;
+}
+
+void sampler_start(struct sampler *sampler, struct sink *sink)
 {
 	const struct plan *plan = &sampler->plan;
 
-	TRY(census_create(&plan->options->selection, sink, &sampler->census));
-	TRY(census_take(sampler->census, sampler->time));
+	sampler->sink = sink;
 	sampler->start_time = clock_now();
 	sampler->next_upkeep = sampler->start_time + FIRST_UPKEEP;
 	/* A command's own events are enabled by its exec. */
 	if (!plan->options->starts_paused &&
 	    (plan->is_cpu_wide || !plan->options->selection.launched_pid))
 		event_set_sample(&sampler->events, true);
-	return NULL;
 }
 
 void sampler_set_paused(struct sampler *sampler, bool is_paused)
@@ -233,7 +234,7 @@ size_t sampler_queued_bytes(const struct sampler *sampler)
 
 static struct error *send_tally(struct sampler *sampler, enum tally_kind kind, uint64_t amount)
 {
-	return sink_tally(sampler->census, sampler->time, (struct tally){ kind, 0, amount });
+	return sink_tally(sampler->sink, sampler->time, (struct tally){ kind, 0, amount });
 }
 
 static struct error *collect(struct sampler *sampler)
@@ -276,7 +277,7 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 		 */
 		event.time = sampler->time = max_u64(sampler->time, event.time);
 		accounts_apply(&sampler->accounts, &event, sampler->decoder.group_periods);
-		TRY(sink_consume(sampler->census, &event));
+		TRY(sink_consume(sampler->sink, &event));
 	}
 	give_back_batches(sampler, until);
 	return NULL;
@@ -288,8 +289,8 @@ static struct error *end_round(struct sampler *sampler, uint64_t time)
 
 	struct event round = { .kind = EVENT_ROUND, .cpu = UNKNOWN_CPU, .time = sampler->time };
 
-	TRY(accounts_settle_program(&sampler->accounts, sampler->time, sampler->census));
-	return sink_consume(sampler->census, &round);
+	TRY(accounts_settle_program(&sampler->accounts, sampler->time, sampler->sink));
+	return sink_consume(sampler->sink, &round);
 }
 
 /* Comes often at first, so that even a short run learns whether it is multiplexed. */
@@ -304,7 +305,7 @@ static struct error *do_upkeep(struct sampler *sampler)
 	log_error(sampler->plan.options->logger,
 		  event_set_follow_hot_plug(&sampler->events, &has_gap));
 	TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, has_gap));
-	return accounts_settle_counters(&sampler->accounts, sampler->time, false, sampler->census);
+	return accounts_settle_counters(&sampler->accounts, sampler->time, false, sampler->sink);
 }
 
 /*
@@ -346,8 +347,8 @@ struct error *sampler_stop(struct sampler *sampler)
 	/* A short run learns only now by how much to scale its samples. */
 	if (sampler->next_upkeep == sampler->start_time + FIRST_UPKEEP)
 		TRY(accounts_settle_counters(&sampler->accounts, sampler->time, false,
-					     sampler->census));
+					     sampler->sink));
 	TRY(release(sampler, UINT64_MAX));
-	TRY(accounts_settle_counters(&sampler->accounts, sampler->time, true, sampler->census));
+	TRY(accounts_settle_counters(&sampler->accounts, sampler->time, true, sampler->sink));
 	return end_round(sampler, sampler->drained_time);
 }

@@ -20,11 +20,11 @@ const struct counter_info *sampler_counters(const struct sampler *sampler, uint3
 /* NULL unless the kernel side unwinds with rules. */
 struct rule_cache *sampler_rule_cache(struct sampler *sampler);
 
-/*
- * Describes the running processes to `sink`, which has begun, and starts unless it starts
- * paused.
- */
-struct error *sampler_start(struct sampler *sampler, struct sink *sink);
+/* No event that is still to come is earlier than this. */
+uint64_t sampler_time(const struct sampler *sampler);
+
+/* Starts sampling, unless it starts paused. `sink` has begun, and is borrowed. */
+void sampler_start(struct sampler *sampler, struct sink *sink);
 void sampler_set_paused(struct sampler *sampler, bool is_paused);
 /* Divides the rate that was asked for. Periods grow to match. */
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor);

@@ -9,10 +9,11 @@
 #include "common/clock.h"
 #include "common/cursor.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/proc_scan.h"
 #include "runtimes/stage/runtimes.h"
-#include "sampler/procfs.h"
 #include "sampler/sampler.h"
 #include "session/child.h"
+#include "target/procfs.h"
 
 /* How long a command gets to exit. A JVM, for one, writes its method names as it exits. */
 #define SIGTERM_GRACE (3 * SECOND)
@@ -29,7 +30,9 @@ struct session {
 	struct buffer held_warnings;
 	bool has_started;
 
+	struct targets *targets;
 	struct symbolizer *symbolizer;
+	struct sink *proc_scan; /* the first stage */
 	struct runtimes *runtimes;
 	struct sampler *sampler;
 	struct pipeline pipeline; /* comes after the runtimes */
@@ -102,6 +105,7 @@ static struct error *create_runtimes(struct session *session)
 	struct runtimes_options runtimes = {
 		.logger = options->sampler.logger,
 		.is_live = true,
+		.targets = session->targets,
 		.may_attach = options->attaches || selection_has_tasks(selection) ||
 			      (selects_command(options) && !options->keeps_environment),
 		.attach_limit = options->attach_limit,
@@ -133,6 +137,7 @@ static struct error *fork_command(struct session *session)
 						&child.environment));
 	child.command = runtimes_launch_command(session->runtimes);
 	TRY(child_init(&session->child, &child));
+	TRY(targets_note_fork(session->targets, getpid(), session->child.pid, clock_now()));
 	if (selects_command(options))
 		options->sampler.selection.launched_pid = session->child.pid;
 	return watch_process(session, session->child.pid);
@@ -159,6 +164,8 @@ struct error *session_create(const struct session_options *options, struct sessi
 	session->options.sampler.logger = &session->logger;
 	session->options.sampler.starts_paused = options->delay;
 	session->options.sampler.max_stack = options->sampler.max_stack ?: DEFAULT_MAX_STACK;
+	TRY(targets_create(0, &session->targets));
+	symbolizer.targets = session->targets;
 	TRY(create_runtimes(session));
 	if (options->command)
 		TRY(fork_command(session));
@@ -178,7 +185,9 @@ void session_destroy(struct session *session)
 	runtimes_destroy(session->runtimes);
 	pipeline_deinit(&session->pipeline);
 	sampler_destroy(session->sampler);
+	sink_destroy(session->proc_scan);
 	symbolizer_destroy(session->symbolizer);
+	targets_destroy(session->targets);
 	account_deinit(&session->account);
 	vector_for_each(fd, &session->pidfds)
 		close(*fd);
@@ -195,6 +204,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.symbolizer = session->symbolizer,
 		.max_stack = sampler->max_stack,
 		.is_live = true,
+		.targets = session->targets,
 		.is_background = sampler->is_background,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.has_off_cpu = sampler->wants_off_cpu,
@@ -203,7 +213,8 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 
 	TRY(pipeline_init(&session->pipeline, &options, sink));
 	runtimes_stage(session->runtimes)->next = session->pipeline.first;
-	return NULL;
+	return proc_scan_create(&sampler->selection, session->targets,
+				runtimes_stage(session->runtimes), &session->proc_scan);
 }
 
 static void describe_machine(struct session *session)
@@ -225,14 +236,14 @@ static void describe_machine(struct session *session)
 struct error *session_start(struct session *session, struct sink *sink)
 {
 	const struct session_options *options = &session->options;
-	struct sink *first = runtimes_stage(session->runtimes);
 
 	release_warnings(session);
 	describe_machine(session);
 	TRY(build_pipeline(session, sink));
 	TRY(symbolizer_map_running_kernel(session->symbolizer));
-	TRY(sink_begin(first, &session->info));
-	TRY(sampler_start(session->sampler, first));
+	TRY(sink_begin(session->proc_scan, &session->info));
+	TRY(proc_scan_start(session->proc_scan, sampler_time(session->sampler)));
+	sampler_start(session->sampler, session->proc_scan);
 	TRY(watch_fd(session, sampler_fd(session->sampler), 0));
 
 	uint64_t start = clock_now() + options->delay;

@@ -145,7 +145,7 @@ const char *jit_process_inner_path(const struct jit_process *process, const char
 	return path[strlen(root)] == '/' ? path + strlen(root) : path;
 }
 
-void root_release(struct runtimes *runtimes, struct root *root)
+void held_root_release(struct runtimes *runtimes, struct root *root)
 {
 	if (!root || --root->references)
 		return;

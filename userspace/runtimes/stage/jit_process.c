@@ -302,7 +302,7 @@ void jit_process_destroy(struct jit_process *process)
 	code_files_destroy(process->files);
 	event_queue_deinit(&process->queue);
 	vector_deinit(&process->sent_notices);
-	root_release(process->runtimes, process->root);
+	held_root_release(process->runtimes, process->root);
 	free(process->target.working_folder);
 	free(process);
 }

@@ -97,7 +97,7 @@ void jit_process_update_owner(struct jit_process *process);
 const char *jit_process_inner_path(const struct jit_process *process, const char *path);
 /* The parent of a running process, or 0. */
 int read_parent_pid(int pid);
-void root_release(struct runtimes *runtimes, struct root *root);
+void held_root_release(struct runtimes *runtimes, struct root *root);
 
 /* leftovers.c */
 

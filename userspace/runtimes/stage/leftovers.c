@@ -172,7 +172,7 @@ void jit_process_remove_leftovers(struct jit_process *process)
 {
 	vector_for_each(file, &process->doomed) {
 		remove_file(process, file);
-		root_release(process->runtimes, file->root);
+		held_root_release(process->runtimes, file->root);
 		free(file->path);
 	}
 	vector_deinit(&process->doomed);

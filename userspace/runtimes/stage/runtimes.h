@@ -20,7 +20,8 @@ struct runtimes;
 
 struct runtimes_options {
 	const struct logger *logger;
-	bool is_live;    /* else the stream is a file, and only maps and dumps are read */
+	bool is_live;            /* else the stream is a file, and only maps and dumps are read */
+	struct targets *targets; /* borrowed; NULL unless live */
 	bool may_attach; /* ask running processes for their methods over their own channels */
 	const char *const *attach_limit; /* see attach_limit.h */
 	bool wants_lines;

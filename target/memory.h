@@ -1,0 +1,42 @@
+/*
+ * Reads a running process's memory without stopping it. Whatever comes back is untrusted, and may
+ * be torn or already freed. Failure is sticky, as with a cursor: a failed read gives zeros.
+ * Reads fail once the process has execed or exited, and never reach the pid's next owner.
+ */
+#pragma once
+
+#include "target/target.h"
+
+#define MEMORY_PAGE_SIZE 4096
+
+/* struct memory memory = { target }; target_open_memory() says why reads would fail. */
+struct memory {
+	struct target *target; /* borrowed */
+	bool failed;
+	struct cached_page *pages; /* while caching */
+};
+
+/* Keeps the pages that are read from now on, for following many pointers to settled data. */
+void memory_start_caching(struct memory *memory);
+void memory_stop_caching(struct memory *memory);
+
+/* Returns whether this read worked. */
+bool memory_read(struct memory *memory, uint64_t address, void *out, size_t size);
+/* Appends a string of at most `limit` bytes, and an uncounted NUL. */
+bool memory_string(struct memory *memory, uint64_t address, size_t limit, struct buffer *out);
+bool memory_string_equals(struct memory *memory, uint64_t address, const char *text);
+/* The address of a dynamic symbol of the ELF object whose header is at `base`, or 0. */
+uint64_t memory_symbol(struct memory *memory, uint64_t base, const char *name);
+
+#define DEFINE_MEMORY_READ(bits)                                                                   \
+	static inline uint##bits##_t memory_u##bits(struct memory *memory, uint64_t address)       \
+	{                                                                                          \
+		uint##bits##_t value;                                                              \
+                                                                                                   \
+		memory_read(memory, address, &value, sizeof(value));                               \
+		return value;                                                                      \
+	}
+DEFINE_MEMORY_READ(8)
+DEFINE_MEMORY_READ(16)
+DEFINE_MEMORY_READ(32)
+DEFINE_MEMORY_READ(64)

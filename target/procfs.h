@@ -1,0 +1,64 @@
+/*
+ * The one parser of /proc. It goes by bare pid, so what it reads may belong to the pid's next
+ * owner: check target_is_alive() afterwards where that matters. Any thread may call these.
+ */
+#pragma once
+
+#include "common/file.h"
+#include "common/vector.h"
+
+/* False where /proc shows another pid namespace's processes, as after a bare `unshare -p`. */
+bool procfs_is_ours(void);
+struct error *procfs_list_processes(int_vector *pids);
+/* Appends nothing if the process is gone. */
+struct error *procfs_list_threads(int pid, int_vector *tids);
+/* Replaces `contents` with /proc/PID/NAME, of at most 2 MiB, and an uncounted NUL. Sets errno. */
+bool procfs_read(int pid, const char *name, struct buffer *contents);
+
+struct procfs_stat {
+	char state;
+	bool is_exiting;
+	int parent_pid;
+	uint64_t thread_count;
+	uint64_t start_ticks; /* since boot */
+	uint64_t stack_start; /* differs after an exec; 0 without the right to read its memory */
+};
+
+bool procfs_read_stat(int tid, struct procfs_stat *out);
+
+struct procfs_status {
+	int pid;                 /* of the thread's process */
+	int inner_pid;           /* as the process knows itself, inside its pid namespace */
+	struct file_owner owner; /* of the files that it makes */
+	uint64_t caught_signals; /* bit N - 1 for signal N */
+};
+
+bool procfs_read_status(int tid, struct procfs_status *out);
+/* The process that the thread belongs to, or 0. */
+int procfs_process_of(int tid);
+/* False once it has begun to exit. */
+bool procfs_thread_is_alive(int tid);
+/* What the process's time namespace adds to CLOCK_MONOTONIC. */
+int64_t procfs_clock_offset(int pid);
+
+/* A line of /proc/PID/maps. */
+struct procfs_mapping {
+	uint64_t start;
+	uint64_t end;
+	uint64_t offset;
+	dev_t device;
+	uint64_t inode;
+	char *path; /* "" if none; may end in " (deleted)"; the caller's until the next line */
+};
+
+struct procfs_maps {
+	FILE *file; /* NULL, with errno set, if the list could not be opened */
+	bool only_code;
+	char *line;
+	size_t capacity;
+};
+
+/* CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(pid, false); */
+struct procfs_maps procfs_maps_open(int tid, bool only_code);
+bool procfs_maps_next(struct procfs_maps *maps, struct procfs_mapping *out);
+void procfs_maps_close(struct procfs_maps *maps);

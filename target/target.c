@@ -1,0 +1,374 @@
+#include "target/target.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+
+#include "common/cursor.h"
+
+#define MAX_ANCESTORS 32
+#define MAX_NOTICES_PER_CAUSE 64
+#define MAX_OPEN_MEMORIES 32
+#define MEMORY_IDLE_ROUNDS 8
+#define SWEEP_INTERVAL (30 * SECOND)
+
+struct error *targets_create(size_t memory_limit, struct targets **out)
+{
+	struct targets *targets = calloc(1, sizeof(*targets));
+
+	TRY_ALLOC(targets);
+	targets->allowance.memory_limit = memory_limit ?: ALLOWANCE_DEFAULT_MEMORY;
+	targets->allowance.round = 1;
+	*out = targets;
+	return NULL;
+}
+
+static void close_memory(struct target *target)
+{
+	__auto_type open = &target->targets->with_open_memory;
+
+	for (size_t i = 0; target->memory_fd >= 0 && i < open->count; i++) {
+		if (open->items[i] == target)
+			open->items[i] = open->items[--open->count];
+	}
+	close_pointer(&target->memory_fd);
+	close_pointer(&target->page_map_fd);
+}
+
+struct target *target_hold(struct target *target)
+{
+	if (target)
+		target->references++;
+	return target;
+}
+
+void target_release(struct target *target)
+{
+	if (!target || --target->references)
+		return;
+	if (!target->is_replaced)
+		hash_map_remove(&target->targets->by_pid, target->pid);
+	close_memory(target);
+	share_return_memory(&target->share, target->share.memory_used);
+	root_release(target->root);
+	target_release(target->ancestor);
+	vector_deinit(&target->reported_causes);
+	free(target->working_folder);
+	free(target);
+}
+
+static void note_end(struct target *target)
+{
+	if (!target || !target->is_running)
+		return;
+	target->is_running = false;
+	target_release(target);
+}
+
+void targets_note_exit(struct targets *targets, int pid)
+{
+	note_end(hash_map_get(&targets->by_pid, pid));
+}
+
+/* Ends every target, or only those whose exit was lost. */
+static void sweep(struct targets *targets, bool ends_all)
+{
+	CLEANUP(vector_deinit) int_vector pids = {};
+
+	hash_map_for_each(entry, &targets->by_pid) {
+		if (ends_all || (kill((int)entry->key, 0) < 0 && errno == ESRCH))
+			(void)vector_push(&pids, (int)entry->key);
+	}
+	vector_for_each(pid, &pids)
+		targets_note_exit(targets, *pid);
+}
+
+void targets_destroy(struct targets *targets)
+{
+	if (!targets)
+		return;
+	sweep(targets, true);
+	assert(!targets->by_pid.count);
+	hash_map_deinit(&targets->by_pid);
+	hash_map_deinit(&targets->cause_counts);
+	vector_deinit(&targets->with_open_memory);
+	buffer_deinit(&targets->notices);
+	roots_deinit(&targets->roots);
+	free(targets);
+}
+
+/* Puts a new target in the place of any other with this pid. Returns a borrowed pointer. */
+static struct target *add(struct targets *targets, int pid, uint64_t time, struct target *ancestor)
+{
+	struct target *old = hash_map_get(&targets->by_pid, pid);
+	cleanup_free struct target *target = malloc(sizeof(*target));
+
+	if (!target || !hash_map_put(&targets->by_pid, pid, target))
+		return NULL;
+	*target = (struct target){
+		.targets = targets,
+		.pid = pid,
+		.first_time = time,
+		.share.allowance = &targets->allowance,
+		.inner_pid = pid,
+		.owner = UNKNOWN_OWNER,
+		.references = 1,
+		.ancestor = target_hold(ancestor),
+		.is_running = true,
+		.memory_fd = -1,
+		.page_map_fd = -1,
+	};
+	if (ancestor)
+		memcpy(target->name, ancestor->name, sizeof(target->name));
+	for (int depth = 1; ancestor; ancestor = ancestor->ancestor, depth++) {
+		if (depth == MAX_ANCESTORS)
+			target_release(take(ancestor->ancestor));
+	}
+	if (old) {
+		old->is_replaced = true;
+		close_memory(old);
+		note_end(old);
+	}
+	return take(target);
+}
+
+static struct target *find_or_add(struct targets *targets, int pid, uint64_t time)
+{
+	return hash_map_get(&targets->by_pid, pid) ?: add(targets, pid, time, NULL);
+}
+
+struct target *targets_acquire(struct targets *targets, int pid, uint64_t time)
+{
+	return target_hold(find_or_add(targets, pid, time));
+}
+
+struct error *targets_note_fork(struct targets *targets, int parent, int pid, uint64_t time)
+{
+	/* A parent of 0 is outside our pid namespace. */
+	TRY_ALLOC(add(targets, pid, time, parent > 0 ? find_or_add(targets, parent, time) : NULL));
+	return NULL;
+}
+
+struct error *targets_note_name(struct targets *targets, int pid, uint64_t time, const char *name,
+				bool is_exec)
+{
+	struct target *target =
+		is_exec ? add(targets, pid, time, hash_map_get(&targets->by_pid, pid))
+			: find_or_add(targets, pid, time);
+
+	TRY_ALLOC(target);
+	snprintf(target->name, sizeof(target->name), "%s", name);
+	return NULL;
+}
+
+void targets_start_round(struct targets *targets)
+{
+	allowance_start_round(&targets->allowance);
+	for (size_t i = targets->with_open_memory.count; i--;) {
+		struct target *target = targets->with_open_memory.items[i];
+
+		if (targets->allowance.round - target->memory_round > MEMORY_IDLE_ROUNDS)
+			close_memory(target);
+	}
+	if (clock_now() < targets->sweep_time)
+		return;
+	if (targets->sweep_time)
+		sweep(targets, false);
+	targets->sweep_time = clock_now() + SWEEP_INTERVAL;
+}
+
+/* Never later than the true time, and at least 1. */
+static uint64_t ticks_to_time(uint64_t ticks)
+{
+	uint64_t since_boot = ticks * (SECOND / sysconf(_SC_CLK_TCK));
+	uint64_t now = clock_now();
+	uint64_t suspended = clock_read(CLOCK_BOOTTIME) - now;
+
+	return since_boot > suspended ? since_boot - suspended : 1;
+}
+
+/* False unless the process that has the pid now is the one that the stream told of. */
+static bool read_stat(struct target *target, struct procfs_stat *stat)
+{
+	if (!procfs_read_stat(target->pid, stat))
+		return false;
+	if (target->start_ticks)
+		return stat->start_ticks == target->start_ticks;
+	if (target->first_time && ticks_to_time(stat->start_ticks) > target->first_time)
+		return false;
+	target->start_ticks = stat->start_ticks;
+	target->birth_time = ticks_to_time(stat->start_ticks);
+	return true;
+}
+
+bool target_is_alive(struct target *target)
+{
+	struct procfs_stat stat;
+
+	/* The main thread is a zombie from its own exit until that of the last thread. */
+	return read_stat(target, &stat) && (!strchr("ZX", stat.state) || stat.thread_count > 1);
+}
+
+struct root *target_root(struct target *target)
+{
+	if (target->has_sought_root)
+		return target->root;
+	target->has_sought_root = true;
+
+	OWNED(target_error)
+	error = roots_acquire(&target->targets->roots, target->pid, &target->root);
+
+	if (target->root && !target_is_alive(target))
+		root_release(take(target->root));
+	if (error)
+		target_report(target, take(error));
+	else if (!target->root && target->ancestor)
+		target->root = root_hold(target_root(target->ancestor));
+	return target->root;
+}
+
+static bool read_identity(struct target *target)
+{
+	struct procfs_status status;
+	char folder[PATH_MAX] = {};
+	char link[32];
+
+	snprintf(link, sizeof(link), "/proc/%d/cwd", target->pid);
+	bool has_folder = readlink(link, folder, sizeof(folder) - 1) > 0;
+	uint64_t offset = procfs_clock_offset(target->pid);
+	struct procfs_stat stat;
+
+	if (!procfs_read_status(target->pid, &status) || !read_stat(target, &stat))
+		return false;
+	target->owner = status.owner;
+	target->inner_pid = status.inner_pid;
+	/* A zombie still has its ids, but no longer a folder or namespaces. */
+	if (has_folder) {
+		target->working_folder = strdup(root_inner_path(target->root, folder));
+		target->clock_offset = offset - procfs_clock_offset(getpid());
+	}
+	return true;
+}
+
+void target_identify(struct target *target)
+{
+	struct target *ancestor = target->ancestor;
+
+	if (target->has_sought_identity)
+		return;
+	target->has_sought_identity = true;
+	target_root(target);
+	target->is_identified = read_identity(target);
+	if (target->working_folder || !ancestor)
+		return;
+	target_identify(ancestor);
+	target_update_owner(ancestor);
+	if (!target->is_identified)
+		target->owner = ancestor->owner;
+	if (!target->is_identified && ancestor->pid == target->pid)
+		target->inner_pid = ancestor->inner_pid;
+	target->working_folder = ancestor->working_folder ? strdup(ancestor->working_folder) : NULL;
+	target->clock_offset = ancestor->clock_offset;
+}
+
+void target_update_owner(struct target *target)
+{
+	struct procfs_status status;
+
+	if (procfs_read_status(target->pid, &status) && target_is_alive(target))
+		target->owner = status.owner;
+}
+
+bool target_read_proc(struct target *target, const char *name, struct buffer *contents)
+{
+	return procfs_read(target->pid, name, contents) && target_is_alive(target);
+}
+
+static int open_proc_file(const struct target *target, const char *name)
+{
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", target->pid, name);
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+int target_open_memory(struct target *target)
+{
+	__auto_type open = &target->targets->with_open_memory;
+	struct procfs_stat stat;
+
+	target->memory_round = target->targets->allowance.round;
+	if (target->memory_fd >= 0)
+		return 0;
+	if (target->is_replaced)
+		return ESRCH;
+	if (open->count == MAX_OPEN_MEMORIES)
+		close_memory(open->items[0]);
+
+	/* These stay bound to the address space that the pid has now, and go dead at an exec. */
+	cleanup_close int memory = open_proc_file(target, "mem");
+	cleanup_close int page_map = memory < 0 ? -1 : open_proc_file(target, "pagemap");
+	int code = errno;
+
+	/* Kernels without CONFIG_PROC_PAGE_MONITOR have no page map. */
+	if (memory < 0 || (page_map < 0 && code != ENOENT))
+		return code == ENOENT ? ESRCH : code;
+	if (!read_stat(target, &stat) ||
+	    (target->stack_start && stat.stack_start != target->stack_start))
+		return ESRCH;
+	if (!vector_push(open, target))
+		return ENOMEM;
+	target->stack_start = stat.stack_start;
+	target->memory_fd = take_fd(&memory);
+	target->page_map_fd = take_fd(&page_map);
+	return 0;
+}
+
+void target_report(struct target *target, struct target_error *error)
+{
+	OWNED(target_error) owned = error;
+	struct targets *targets = target->targets;
+
+	if (!error)
+		return;
+	vector_for_each(cause, &target->reported_causes) {
+		if (*cause == error->cause)
+			return;
+	}
+	struct hash_entry *count = hash_map_insert(&targets->cause_counts, (uintptr_t)error->cause);
+
+	if (!count || !vector_push(&target->reported_causes, error->cause) ||
+	    count->number++ >= MAX_NOTICES_PER_CAUSE) {
+		targets->unreported_count++;
+		return;
+	}
+	buffer_u32(&targets->notices, target->pid);
+	buffer_printf(&targets->notices,
+		      "%s (pid %d): ", target->name[0] ? target->name : "process", target->pid);
+	buffer_string(&targets->notices, error->message);
+}
+
+struct error *targets_flush_notices(struct targets *targets, bool is_last,
+				    struct error *(*send)(void *context, int pid, const char *text),
+				    void *context)
+{
+	CLEANUP(buffer_deinit) struct buffer notices = targets->notices;
+	struct cursor cursor = cursor_over(notices.data, notices.size);
+	char text[96];
+
+	targets->notices = (struct buffer){};
+	TRY_ALLOC(!notices.failed);
+	while (cursor_remaining(&cursor)) {
+		int pid = (int)cursor_u32(&cursor);
+
+		TRY(send(context, pid, cursor_string(&cursor)));
+	}
+	if (!is_last || !targets->unreported_count)
+		return NULL;
+	snprintf(text, sizeof(text), "%" PRIu64 " more warnings of the same kinds were left out",
+		 targets->unreported_count);
+	return send(context, 0, text);
+}
