@@ -4,10 +4,19 @@
 #define LEAST_TIME MILLISECOND
 #define SMALL_HOLDING ((size_t)1 << 20)
 
+void allowance_init(struct allowance *allowance, size_t memory_limit)
+{
+	*allowance = (struct allowance){ .memory_limit = memory_limit,
+					 .time_left = ALLOWANCE_MOST_TIME };
+	allowance_start_round(allowance);
+}
+
 void allowance_start_round(struct allowance *allowance)
 {
 	allowance->round++;
-	allowance->time_used = 0;
+	allowance->time_left =
+		min_u64(allowance->time_left + ALLOWANCE_ROUND_TIME, ALLOWANCE_MOST_TIME);
+	allowance->time_granted = allowance->time_left;
 	allowance->previous_exhausted_count = allowance->exhausted_count;
 	allowance->exhausted_count = 0;
 }
@@ -19,11 +28,10 @@ static void renew(struct share *share)
 
 	if (share->round == allowance->round)
 		return;
-	uint64_t left = ALLOWANCE_ROUND_TIME - min_u64(allowance->time_used, ALLOWANCE_ROUND_TIME);
-	uint64_t part = ALLOWANCE_ROUND_TIME / (allowance->previous_exhausted_count + 1);
+	uint64_t part = allowance->time_granted / (allowance->previous_exhausted_count + 1);
 
 	share->round = allowance->round;
-	share->time_left = max_u64(min_u64(part, left / 2), LEAST_TIME);
+	share->time_left = max_u64(min_u64(part, allowance->time_left / 2), LEAST_TIME);
 	share->is_exhausted = false;
 }
 
@@ -32,7 +40,8 @@ static void charge(struct share *share)
 	uint64_t now = clock_read(CLOCK_THREAD_CPUTIME_ID);
 
 	share->time_left -= min_u64(share->time_left, now - share->work_start);
-	share->allowance->time_used += now - share->work_start;
+	share->allowance->time_left -=
+		min_u64(share->allowance->time_left, now - share->work_start);
 	share->work_start = now;
 }
 

@@ -20,8 +20,7 @@ struct error *targets_create(size_t memory_limit, struct targets **out)
 	struct targets *targets = calloc(1, sizeof(*targets));
 
 	TRY_ALLOC(targets);
-	targets->allowance.memory_limit = memory_limit ?: ALLOWANCE_DEFAULT_MEMORY;
-	targets->allowance.round = 1;
+	allowance_init(&targets->allowance, memory_limit ?: ALLOWANCE_DEFAULT_MEMORY);
 	*out = targets;
 	return NULL;
 }
