@@ -7,8 +7,6 @@
 #include <pwd.h>
 #include <stdarg.h>
 
-#include "cli/commands.h"
-#include "common/clock.h"
 #include "common/text.h"
 
 static bool shows_progress;
@@ -54,14 +52,6 @@ int cli_exit_status(struct error *error)
 	return status;
 }
 
-int cli_usage_error(struct error *error)
-{
-	log_warning(&cli_logger, "%s (see 'mixprof %s --help')", error->message,
-		    current_command->name);
-	error_destroy(error);
-	return EXIT_USAGE;
-}
-
 void cli_print_quality(const struct quality *quality)
 {
 	CLEANUP(buffer_deinit) struct buffer text = {};
@@ -70,31 +60,6 @@ void cli_print_quality(const struct quality *quality)
 	quality_describe(quality, &text);
 	if (!text.failed)
 		fwrite(text.data, 1, text.size, stderr);
-}
-
-int cli_next_option(int argc, char **argv, const char *short_options,
-		    const struct option *long_options)
-{
-	bool stops_early = short_options[0] == '+';
-	char specification[128];
-
-	/* The colon tells a missing value from an unknown flag, and silences getopt. */
-	snprintf(specification, sizeof(specification), "%s:%s", stops_early ? "+" : "",
-		 short_options + stops_early);
-	int option = getopt_long(argc, argv, specification, long_options, NULL);
-	const char *word = argv[optind - 1];
-
-	if (option == ':')
-		exit(cli_usage_error(error_create("%s needs a value", word)));
-	if (option != '?')
-		return option;
-	if (optopt == 'h' || strcmp(word, "--help") == 0) {
-		fputs(current_command->help, stdout);
-		exit(EXIT_SUCCESS);
-	}
-	if (optopt > 0 && optopt <= CHAR_MAX && !text_starts_with(word, "--"))
-		exit(cli_usage_error(error_create("unknown flag -%c", optopt)));
-	exit(cli_usage_error(error_create("unknown flag %s", word)));
 }
 
 struct error *cli_parse_number(const char *flag, const char *text, uint64_t lowest,
@@ -109,57 +74,6 @@ struct error *cli_parse_number(const char *flag, const char *text, uint64_t lowe
 				    ", not '%s'",
 				    flag, lowest, highest, text);
 	return NULL;
-}
-
-struct unit {
-	const char *suffix;
-	uint64_t scale;
-};
-
-static bool parse_quantity(const char *text, const struct unit *units, uint64_t *out)
-{
-	char *suffix;
-	double number = strtod(text, &suffix);
-
-	for (; suffix != text && units->suffix; units++) {
-		double scaled = number * (double)units->scale;
-
-		if (strcasecmp(suffix, units->suffix) == 0 && scaled >= 1 && scaled < 0x1p62) {
-			*out = (uint64_t)scaled;
-			return true;
-		}
-	}
-	return false;
-}
-
-struct error *cli_parse_duration(const char *flag, const char *text, uint64_t *out)
-{
-	static const struct unit units[] = {
-		{ "", SECOND },
-		{ "ms", MILLISECOND },
-		{ "s", SECOND },
-		{ "m", 60 * SECOND },
-		{ "h", 3600 * SECOND },
-		{ "d", 86400 * SECOND },
-		{},
-	};
-
-	if (parse_quantity(text, units, out))
-		return NULL;
-	return error_create("%s takes a positive time such as 30, 1.5s, 10m or 2h, not '%s'", flag,
-			    text);
-}
-
-struct error *cli_parse_size(const char *flag, const char *text, uint64_t *out)
-{
-	static const struct unit units[] = {
-		{ "", 1 }, { "B", 1 }, { "K", 1 << 10 }, { "M", 1 << 20 }, { "G", 1 << 30 }, {},
-	};
-
-	if (parse_quantity(text, units, out))
-		return NULL;
-	return error_create("%s takes a positive size such as 512K, 64M or 2G, not '%s'", flag,
-			    text);
 }
 
 static bool read_id(const char *variable, uint64_t *id)

@@ -1,14 +1,7 @@
-/*
- * The table of commands. A command's file adds its row with COMMAND(), and the linker collects
- * them.
- */
+/* Each command's file defines its row, and main.c lists them. */
 #pragma once
 
-#include "cli/cli.h"
+#include "cli/flags.h"
 
-#define COMMAND(variable)                                                                          \
-	static const struct command *const variable##_row                                          \
-		__attribute__((used, section("mixprof_commands"))) = &(variable)
-
-/* The one that is running. */
-extern const struct command *current_command;
+extern const struct command agent_command, diff_command, doctor_command, env_command, list_command,
+	record_command, report_command, script_command, symbols_command, top_command;

@@ -4,7 +4,7 @@
 
 struct side {
 	const char *path;
-	struct window window;
+	struct time_span window;
 	struct buffer title;
 	struct profile *profile;
 	struct view view;
@@ -114,7 +114,7 @@ static struct error *choose_sides(const struct report_request *request, int coun
 
 	if (count + (request->input ? 2 : 0) > 2)
 		return error_create("diff compares two recordings, or two windows of one");
-	after->window = (struct window){ request->filter.since, request->filter.until };
+	after->window = (struct time_span){ request->filter.since, request->filter.until };
 	before->window = has_baseline ? request->baseline : after->window;
 	before->path = count == 2 ? operands[0] : only ? only : "perf.data.old";
 	after->path = count == 2 ? operands[1] : only ? only : "perf.data";
@@ -126,8 +126,8 @@ static struct error *choose_sides(const struct report_request *request, int coun
 	uint64_t length = end - min_u64(end, after->window.since);
 
 	before->window =
-		(struct window){ after->window.since - min_u64(length, after->window.since),
-				 after->window.since };
+		(struct time_span){ after->window.since - min_u64(length, after->window.since),
+				    after->window.since };
 	return NULL;
 }
 
@@ -143,30 +143,20 @@ static int run(int argc, char **argv)
 				     request.exporter->name);
 	if (!error)
 		error = choose_sides(&request, argc - optind, argv + optind, &before, &after);
-	return error ? cli_usage_error(error) : cli_exit_status(compare(&request, &before, &after));
+	return error ? command_usage_error(error)
+		     : cli_exit_status(compare(&request, &before, &after));
 }
 
-static const struct command diff_command = {
+const struct command diff_command = {
 	.name = "diff",
 	.summary = "compare two recordings, or two windows of time",
-	.help = "usage: mixprof diff [FLAGS] [BEFORE AFTER]   (default: perf.data.old perf.data)\n"
-		"       mixprof diff [FLAGS] DIR --since WHEN [--until WHEN]\n"
-		"\n"
-		"Functions are matched by name. Each gets the change in its share, and in its "
-		"weight.\n"
-		"\n"
-		"  -o, --output FILE      its extension implies the format\n"
-		"      --format FORMAT    text, json, folded or html\n"
-		"      --baseline-since WHEN, --baseline-until WHEN   the window to compare with\n"
-		"                         (default for one folder: the same length, just before)\n"
-		"  -e, --event EVENT      (default: the first that both have)\n"
-		"      --weight WEIGHT    period (default) or samples\n"
-		"  -s, --sort KEYS        match by these, as for report (default: sym)\n"
-		"      --children         order by the change in total rather than in self\n"
-		"      --no-children      show self only\n"
-		"      --percent-limit P  hide what is below P% on both sides\n"
-		"\n" REPORT_FILTER_HELP,
+	.usage =
+		"usage: mixprof diff [FLAGS] [BEFORE AFTER]   (default: perf.data.old perf.data)\n"
+		"       mixprof diff [FLAGS] DIR --since WHEN [--until WHEN]\n\n"
+		"Functions are matched by name. Each gets the change in its share and its weight,\n"
+		"for the first event that both sides have.\n\n",
 	.run = run,
+	.flags = { report_output_flags, report_diff_flags, report_weight_flags, report_table_flags,
+		   report_filter_flags },
+	.unlisted_flags = report_all_flags,
 };
-
-COMMAND(diff_command);

@@ -5,20 +5,6 @@
 
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@"
 
-static const char help[] =
-	"usage: mixprof env [--format plain|shell|systemd] [RUNTIME...]\n"
-	"\n"
-	"Prints the settings with which a runtime announces its code, so that a service can\n"
-	"be profiled later. RUNTIME is mono (the default), dotnet, java, node or python.\n"
-	"What the variables hold now is kept.\n"
-	"\n"
-	"  --format plain    NAME=VALUE, quoted only where it must be (the default):\n"
-	"                      env $(mixprof env) mono app.exe\n"
-	"                      mixprof env > FILE, for systemd's EnvironmentFile=\n"
-	"  --format shell    export NAME=VALUE:\n"
-	"                      eval \"$(mixprof env --format shell node)\"\n"
-	"  --format systemd  a drop-in for 'systemctl edit'\n";
-
 /* A shell and systemd's EnvironmentFile= read double quotes in the same way. */
 static void print_plain(const char *name, const char *value)
 {
@@ -50,24 +36,15 @@ static void print_systemd(const char *name, const char *value)
 	puts("\"");
 }
 
+/* In the order of --format's choices. */
 static const struct format {
-	const char *name;
 	const char *heading;
 	void (*print)(const char *name, const char *value);
 } formats[] = {
-	{ "plain", "", print_plain },
-	{ "shell", "", print_shell },
-	{ "systemd", "[Service]\n", print_systemd },
+	{ "", print_plain },
+	{ "", print_shell },
+	{ "[Service]\n", print_systemd },
 };
-
-static const struct format *find_format(const char *name)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
-		if (strcmp(formats[i].name, name) == 0)
-			return &formats[i];
-	}
-	return NULL;
-}
 
 static const struct adapter *find_adapter(const char *name)
 {
@@ -112,26 +89,38 @@ static struct error *print_settings(const struct format *format, char *const *na
 
 static int run(int argc, char **argv)
 {
-	static const struct option options[] = { { "format", required_argument, NULL, 'f' }, {} };
-	const struct format *format = &formats[0];
+	size_t format = 0;
+	struct error *error = flags_parse(argc, argv, &format);
 
-	while (cli_next_option(argc, argv, "", options) != -1) {
-		format = find_format(optarg);
-		if (!format)
-			return cli_usage_error(error_create(
-				"unknown format '%s'; use plain, shell or systemd", optarg));
-	}
+	if (error)
+		return command_usage_error(error);
 	for (int i = optind; i < argc; i++) {
 		if (!find_adapter(argv[i]))
-			return cli_usage_error(unknown_runtime(argv[i]));
+			return command_usage_error(unknown_runtime(argv[i]));
 	}
-	return cli_exit_status(print_settings(format, argv + optind, argc - optind));
+	return cli_exit_status(print_settings(&formats[format], argv + optind, argc - optind));
 }
 
-static const struct command env_command = {
+static const struct flag flags[] = {
+	{ "--format plain|shell|systemd",
+	  "(default: plain)\n"
+	  "plain is NAME=VALUE, quoted only where it must be:\n"
+	  "  env $(mixprof env) mono app.exe\n"
+	  "  mixprof env > FILE, for systemd's EnvironmentFile=\n"
+	  "shell is export NAME=VALUE:\n"
+	  "  eval \"$(mixprof env --format shell node)\"\n"
+	  "systemd is a drop-in for 'systemctl edit'",
+	  flag_choice, .size = sizeof(size_t) },
+	{},
+};
+
+const struct command env_command = {
 	.name = "env",
 	.summary = "print the settings that let a service be profiled later",
-	.help = help,
+	.usage = "usage: mixprof env [--format plain|shell|systemd] [RUNTIME...]\n\n"
+		 "Prints the settings with which a runtime announces its code, so that a service\n"
+		 "can be profiled later. RUNTIME is mono (the default), dotnet, java, node or\n"
+		 "python. What the variables hold now is kept.\n\n",
+	.flags = { flags },
 	.run = run,
 };
-COMMAND(env_command);

@@ -24,6 +24,7 @@ struct listing {
 	bool only_open;
 	enum catalog_kind last_kind;
 	size_t count;
+	struct counter_list events; /* of -e */
 };
 
 static bool text_matches(const char *text, const char *pattern)
@@ -140,28 +141,33 @@ static void print_encoding(const struct counter_request *request,
 	putchar('\n');
 }
 
+static struct error *parse_events(const struct flag_use *use)
+{
+	return counter_list_parse(use->field, use->text);
+}
+
+static const struct flag flags[] = {
+	{ "--open", "show only the events that open", flag_true,
+	  FLAG_FIELD(struct listing, only_open) },
+	{ "-e, --event EVENTS", "show what perf_event_open() is given for these", parse_events,
+	  FLAG_FIELD(struct listing, events) },
+	{},
+};
+
 static int run_list(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "event", required_argument, NULL, 'e' },
-		{ "open", no_argument, NULL, 'O' },
-		{},
-	};
-	CLEANUP(counter_list_deinit) struct counter_list list = {};
 	struct listing listing = {};
+	struct error *error = flags_parse(argc, argv, &listing);
+	CLEANUP(counter_list_deinit) struct counter_list list = listing.events;
 
-	for (int option; (option = cli_next_option(argc, argv, "e:", options)) != -1;) {
-		struct error *error = option == 'e' ? counter_list_parse(&list, optarg) : NULL;
-
-		if (error)
-			return cli_usage_error(error);
-		listing.only_open |= option == 'O';
-	}
+	if (error)
+		return command_usage_error(error);
 	listing.patterns = argv + optind;
 	if (!list.requests.count)
 		return cli_exit_status(print_catalog(&listing));
 	if (listing.patterns[0] || listing.only_open)
-		return cli_usage_error(error_create("-e goes with neither a pattern nor --open"));
+		return command_usage_error(
+			error_create("-e goes with neither a pattern nor --open"));
 	vector_for_each(request, &list.requests) {
 		for (uint32_t i = 0; i < request->encoding_count; i++)
 			print_encoding(request, &request->encodings[i]);
@@ -169,18 +175,15 @@ static int run_list(int argc, char **argv)
 	return EXIT_SUCCESS;
 }
 
-static const struct command list_command = {
+const struct command list_command = {
 	.name = "list",
 	.summary = "show the events that can be sampled",
-	.help = "usage: mixprof list [--open] [PATTERN...]\n"
-		"       mixprof list -e EVENTS\n"
-		"\n"
-		"Shows events, what they count, and whether they open here for this user.\n"
-		"A PATTERN is part of a name, a glob, or a kind: hw, sw, cache, pmu or pfm.\n"
-		"One that starts with a model, such as 'skl::MEM_LOAD', finds that CPU's events.\n"
-		"\n"
-		"      --open          show only the events that open\n"
-		"  -e, --event EVENTS  show what perf_event_open() is given for these\n",
+	.usage = "usage: mixprof list [--open] [PATTERN...]\n"
+		 "       mixprof list -e EVENTS\n\n"
+		 "Shows events, what they count, and whether they open here for this user.\n"
+		 "A PATTERN is part of a name, a glob, or a kind: hw, sw, cache, pmu or pfm.\n"
+		 "One that starts with a model, such as 'skl::MEM_LOAD', finds that CPU's "
+		 "events.\n\n",
+	.flags = { flags },
 	.run = run_list,
 };
-COMMAND(list_command);

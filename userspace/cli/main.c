@@ -4,26 +4,26 @@
 #include "cli/commands.h"
 #include "common/version.h"
 
-extern const struct command *const __start_mixprof_commands[];
-extern const struct command *const __stop_mixprof_commands[];
-
-const struct command *current_command;
+static const struct command *const commands[] = {
+	&record_command, &report_command, &script_command, &diff_command,    &top_command,
+	&agent_command,  &list_command,   &env_command,    &symbols_command, &doctor_command,
+};
 
 static void print_usage(FILE *out)
 {
 	fputs("usage: mixprof COMMAND [FLAGS]\n\n"
 	      "A sampling profiler with whole stacks across kernel, native and JIT code.\n\n",
 	      out);
-	for (__auto_type row = __start_mixprof_commands; row < __stop_mixprof_commands; row++)
-		fprintf(out, "  %-9s%s\n", (*row)->name, (*row)->summary);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
 	fputs("\n'mixprof COMMAND --help' lists a command's flags.\n", out);
 }
 
 static const struct command *find_command(const char *name)
 {
-	for (__auto_type row = __start_mixprof_commands; row < __stop_mixprof_commands; row++) {
-		if (strcmp((*row)->name, name) == 0)
-			return *row;
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (strcmp(commands[i]->name, name) == 0)
+			return commands[i];
 	}
 	return NULL;
 }
@@ -44,17 +44,18 @@ static int dispatch(int argc, char **argv)
 		const struct command *topic = argc > 2 ? find_command(argv[2]) : NULL;
 
 		if (topic)
-			fputs(topic->help, stdout);
+			command_print_help(topic);
 		else
 			print_usage(stdout);
 		return EXIT_SUCCESS;
 	}
-	current_command = find_command(word);
-	if (!current_command) {
+	const struct command *command = find_command(word);
+
+	if (!command) {
 		log_warning(&cli_logger, "unknown command '%s' (see 'mixprof --help')", word);
 		return EXIT_USAGE;
 	}
-	return current_command->run(argc - 1, argv + 1);
+	return command_run(command, argc - 1, argv + 1);
 }
 
 int main(int argc, char **argv)

@@ -13,66 +13,41 @@
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
 #define DEFAULT_COMPRESSION 3
 
-enum {
-	OPTION_LINES = OPTION_FIRST_FREE,
-	OPTION_NETTRACE,
-};
-
 struct recording {
 	struct sampling sampling;
 	struct perf_data_writer_options file;
 	bool is_quiet;
 };
 
-static struct error *parse_option(struct recording *recording, int option)
+static struct error *parse_compression(const struct flag_use *use)
 {
-	uint64_t level = DEFAULT_COMPRESSION;
-
-	switch (option) {
-	case 'o':
-		recording->file.path = optarg;
-		return NULL;
-	case 'q':
-		recording->is_quiet = true;
-		return NULL;
-	case 'z':
-		if (optarg)
-			TRY(cli_parse_number("-z", optarg, 0, 22, &level));
-		recording->file.compression_level = (int)level;
-		return NULL;
-	case OPTION_LINES:
-		recording->sampling.options.wants_lines = true;
-		return NULL;
-	case OPTION_NETTRACE:
-		recording->sampling.options.nettrace_path = optarg;
-		return NULL;
-	default:
-		return sampling_parse_option(&recording->sampling, option, optarg);
-	}
+	*(int *)use->field = DEFAULT_COMPRESSION;
+	return use->text ? flag_number(use) : NULL;
 }
+
+#define AT(member) FLAG_FIELD(struct recording, member)
+
+static const struct flag output_flags[] = {
+	{ NULL, "Output:" },
+	{ "-o, --output FILE", "'-' is a pipe; an old FILE becomes FILE.old (default: perf.data)",
+	  flag_text, AT(file.path) },
+	{ "-z, --compression-level[=LEVEL]", "compress with zstd, as in -z or -z9",
+	  parse_compression, AT(file.compression_level), 0, 22 },
+	{ "--lines", "have runtimes report source lines for JIT code", flag_true,
+	  AT(sampling.options.wants_lines) },
+	{ "--nettrace FILE", "also keep .NET's own trace, for dotnet-pgo", flag_text,
+	  AT(sampling.options.nettrace_path) },
+	{ "-q, --quiet", "no progress and no summary", flag_true, AT(is_quiet) },
+	{},
+};
 
 static struct error *parse_options(struct recording *recording, int argc, char **argv)
 {
-	static const struct option options[] = {
-		SAMPLING_LONG_OPTIONS,
-		{ "compression-level", optional_argument, NULL, 'z' },
-		{ "lines", no_argument, NULL, OPTION_LINES },
-		{ "nettrace", required_argument, NULL, OPTION_NETTRACE },
-		{ "output", required_argument, NULL, 'o' },
-		{ "quiet", no_argument, NULL, 'q' },
-		{},
-	};
-	int option;
-
-	while ((option = cli_next_option(argc, argv,
-					 "+" SAMPLING_SHORT_OPTIONS "o:qz::", options)) >= 0)
-		TRY(parse_option(recording, option));
-	if (strcmp(recording->file.path, "-") == 0) {
-		if (isatty(STDOUT_FILENO))
-			return error_create("-o - writes binary data; pipe it or redirect it");
-		recording->sampling.options.prints_to_stderr = true;
-	}
-	return sampling_finish_options(&recording->sampling, argc, argv);
+	TRY(sampling_parse_flags(&recording->sampling, argc, argv));
+	recording->sampling.options.prints_to_stderr = strcmp(recording->file.path, "-") == 0;
+	if (recording->sampling.options.prints_to_stderr && isatty(STDOUT_FILENO))
+		return error_create("-o - writes binary data; pipe it or redirect it");
+	return NULL;
 }
 
 static struct error *cannot_write(int code, const char *path)
@@ -188,31 +163,20 @@ static int run(int argc, char **argv)
 	int status = EXIT_FAILURE;
 
 	if (error)
-		status = cli_usage_error(error);
+		status = command_usage_error(error);
 	else if ((error = record(&recording, &status)))
 		status = cli_exit_status(error);
 	sampling_deinit(&recording.sampling);
 	return status;
 }
 
-/* clang-format off */
-static const struct command record_command = {
+const struct command record_command = {
 	.name = "record",
 	.summary = "sample a command, some processes or the machine into perf.data",
-	.help = "usage: mixprof record [FLAGS] [[--] CMD...]\n"
-		"\n"
-		"Samples until CMD exits, the selected tasks exit, or Ctrl-C. Exits with CMD's status.\n"
-		"\n"
-		SAMPLING_HELP("999")
-		"\n"
-		"Output:\n"
-		"  -o, --output FILE       '-' is a pipe; an old FILE becomes FILE.old (default: perf.data)\n"
-		"  -z[LEVEL]               compress with zstd\n"
-		"      --lines             have runtimes report source lines for JIT code\n"
-		"      --nettrace FILE     also keep .NET's own trace, for dotnet-pgo\n"
-		"  -q, --quiet             no progress and no summary\n",
+	.usage = "usage: mixprof record [FLAGS] [[--] CMD...]\n\n"
+		 "Samples until CMD exits, the selected tasks exit, or Ctrl-C. Exits with CMD's "
+		 "status.\n",
 	.run = run,
+	.flags = { sampling_flags, recording_flags, output_flags },
+	.runs_program = true,
 };
-/* clang-format on */
-
-COMMAND(record_command);

@@ -26,9 +26,10 @@ void sampling_deinit(struct sampling *sampling)
 }
 
 /* Spaces separate too, so that "$(pgrep name)" and "$(pidof name)" work. */
-static struct error *parse_ids(const char *flag, const char *text, int_vector *ids)
+static struct error *parse_ids(const struct flag_use *use)
 {
-	cleanup_free char *copy = strdup(text);
+	cleanup_free char *copy = strdup(use->text);
+	int_vector *ids = use->field;
 	char *rest;
 
 	TRY_ALLOC(copy);
@@ -37,18 +38,21 @@ static struct error *parse_ids(const char *flag, const char *text, int_vector *i
 	for (; word; word = strtok_r(NULL, ", \n", &rest)) {
 		uint64_t id;
 
-		TRY(cli_parse_number(flag, word, 1, INT_MAX, &id));
+		TRY(cli_parse_number(use->name, word, 1, INT_MAX, &id));
 		TRY_ALLOC(int_vector_has(ids, (int)id) || vector_push(ids, (int)id));
 	}
 	return NULL;
 }
 
-static struct error *parse_ring_size(const char *text, uint32_t *pages)
+static struct error *parse_ring_size(const struct flag_use *use)
 {
+	const char *text = use->text;
+	uint32_t *pages = use->field;
 	bool is_page_count = text[strspn(text, "0123456789")] == '\0';
 	uint64_t size;
 
-	TRY(cli_parse_size("-m", text, &size));
+	TRY(flag_size(
+		&(struct flag_use){ &(struct flag){ .size = sizeof(size) }, "-m", text, &size }));
 	if (size > LARGEST_RING / (is_page_count ? getpagesize() : 1))
 		return error_create("-m takes at most 1G for each CPU, not '%s'", text);
 	size *= is_page_count ? getpagesize() : 1;
@@ -57,24 +61,9 @@ static struct error *parse_ring_size(const char *text, uint32_t *pages)
 	return NULL;
 }
 
-static struct error *parse_unwind_mode(const char *text, enum unwind_mode *mode)
+static struct error *check_call_graph(const struct flag_use *use)
 {
-	static const char *const names[] = {
-		[UNWIND_AUTO] = "auto",
-		[UNWIND_BPF] = "bpf",
-		[UNWIND_COPY] = "copy",
-		[UNWIND_FRAME_POINTERS] = "fp",
-	};
-
-	for (*mode = 0; *mode < ARRAY_SIZE(names); (*mode)++) {
-		if (strcmp(text, names[*mode]) == 0)
-			return NULL;
-	}
-	return error_create("--unwind takes auto, bpf, copy or fp, not '%s'", text);
-}
-
-static struct error *check_call_graph(const char *text)
-{
+	const char *text = use->text;
 	static const char *const modes[] = { "fp", "dwarf", "lbr" };
 	size_t length = strcspn(text, ",");
 
@@ -85,82 +74,84 @@ static struct error *check_call_graph(const char *text)
 	return error_create("--call-graph takes fp, dwarf or lbr, not '%s'", text);
 }
 
-static struct error *parse_sampler_option(struct sampler_options *options, int option,
-					  const char *value)
+static struct error *parse_cpus(const struct flag_use *use)
 {
-	uint64_t number;
-
-	switch (option) {
-	case 'C':
-		return cpu_list_parse(value, &options->selection.cpus);
-	case 'p':
-		return parse_ids("-p", value, &options->selection.pids);
-	case 't':
-		return parse_ids("-t", value, &options->selection.tids);
-	case 'G':
-		if (options->selection.cgroup)
-			return error_create("-G takes one cgroup; name a parent of those you want");
-		options->selection.cgroup = value;
-		return NULL;
-	case 'F':
-		options->frequency = FREQUENCY_HIGHEST;
-		return strcmp(value, "max") == 0
-			       ? NULL
-			       : cli_parse_number("-F", value, 1, INT_MAX, &options->frequency);
-	case 'c':
-		return cli_parse_number("-c", value, 1, INT64_MAX, &options->period);
-	case 'm':
-		return parse_ring_size(value, &options->ring_pages);
-	case 'd':
-		options->wants_data_addresses = true;
-		return NULL;
-	case OPTION_OFF_CPU:
-		options->wants_off_cpu = true;
-		return NULL;
-	case OPTION_UNWIND:
-		return parse_unwind_mode(value, &options->unwind);
-	case OPTION_MAX_STACK:
-		TRY(cli_parse_number("--max-stack", value, 1, LARGEST_MAX_STACK, &number));
-		options->max_stack = number;
-		return NULL;
-	case OPTION_CALL_GRAPH:
-		return check_call_graph(value);
-	default:
-		return NULL;
-	}
+	return cpu_list_parse(use->text, use->field);
 }
 
-struct error *sampling_parse_option(struct sampling *sampling, int option, const char *value)
+static struct error *parse_cgroup(const struct flag_use *use)
 {
-	struct session_options *options = &sampling->options;
-
-	switch (option) {
-	case 'a':
-		options->is_machine_wide = true;
-		return NULL;
-	case 'e':
-		buffer_printf(&sampling->events, "%s%s", sampling->events.size ? "," : "", value);
-		options->sampler.events = (const char *)sampling->events.data;
-		return sampling->events.failed ? error_no_memory() : NULL;
-	case 'D':
-		TRY(cli_parse_number("-D", value, 0, INT_MAX, &options->delay));
-		options->delay *= MILLISECOND;
-		return NULL;
-	case OPTION_DURATION:
-		return cli_parse_duration("--duration", value, &options->duration);
-	case OPTION_ATTACH:
-		options->attaches = true;
-		return NULL;
-	case OPTION_NO_INJECT:
-		options->keeps_environment = true;
-		return NULL;
-	case OPTION_USER:
-		options->user = value;
-		return NULL;
-	default:
-		return parse_sampler_option(&options->sampler, option, value);
-	}
+	if (*(const char **)use->field)
+		return error_create("-G takes one cgroup; name a parent of those you want");
+	return flag_text(use);
 }
+
+static struct error *parse_events(const struct flag_use *use)
+{
+	struct sampling *sampling = use->field;
+
+	buffer_printf(&sampling->events, "%s%s", sampling->events.size ? "," : "", use->text);
+	sampling->options.sampler.events = (const char *)sampling->events.data;
+	return sampling->events.failed ? error_no_memory() : NULL;
+}
+
+static struct error *parse_frequency(const struct flag_use *use)
+{
+	*(uint64_t *)use->field = FREQUENCY_HIGHEST;
+	return strcmp(use->text, "max") == 0 ? NULL : flag_number(use);
+}
+
+struct error *sampling_parse_delay(const struct flag_use *use)
+{
+	uint64_t *delay = &((struct sampling *)use->field)->options.delay;
+
+	TRY(cli_parse_number(use->name, use->text, 0, INT_MAX, delay));
+	*delay *= MILLISECOND;
+	return NULL;
+}
+
+#define AT(member) FLAG_FIELD(struct sampling, options.member)
+
+const struct flag sampling_flags[] = {
+	{ NULL, "What to sample (default: CMD and its descendants, or else the whole machine):" },
+	{ "-a, --all-cpus", "the whole machine", flag_true, AT(is_machine_wide) },
+	{ "-C, --cpu LIST", "these CPUs, such as 0-3,8", parse_cpus, AT(sampler.selection.cpus) },
+	{ "-p, --pid LIST", "these processes, and those that they fork", parse_ids,
+	  AT(sampler.selection.pids) },
+	{ "-t, --tid LIST", "these threads", parse_ids, AT(sampler.selection.tids) },
+	{ "-G, --cgroup PATH", "this cgroup, and those under it", parse_cgroup,
+	  AT(sampler.selection.cgroup) },
+	{ "--attach", "ask any sampled runtime for its methods, as -p and -t do", flag_true,
+	  AT(attaches) },
+	{ NULL, "How:" },
+	{ "-e, --event LIST", "events, as in perf; see 'mixprof list' (default: cycles)",
+	  parse_events },
+	{ "-F, --freq HZ", "samples a second, or 'max' (default: 999; agent: 99)", parse_frequency,
+	  AT(sampler.frequency), 1, INT_MAX },
+	{ "-c, --count PERIOD", "one sample every PERIOD events", flag_number, AT(sampler.period),
+	  1, INT64_MAX },
+	{ "--off-cpu", "also record the time that threads spend blocked", flag_true,
+	  AT(sampler.wants_off_cpu) },
+	{ "--unwind auto|bpf|copy|fp", "(default: auto)", flag_choice, AT(sampler.unwind) },
+	{ "--max-stack N", "user frames to keep, up to the default of 4096", flag_number,
+	  AT(sampler.max_stack), 1, LARGEST_MAX_STACK },
+	{ "-m, --mmap-pages N", "each CPU's ring, in pages or as a size such as 4M",
+	  parse_ring_size, AT(sampler.ring_pages) },
+	{ "--duration SECONDS", "stop after this long, and end CMD", flag_duration, AT(duration) },
+	{ "--user NAME", "run CMD as this user", flag_text, AT(user) },
+	{ "--no-inject", "leave CMD's environment alone: no hook, no runtime options", flag_true,
+	  AT(keeps_environment) },
+	{ "-g", "accepted for perf's sake: stacks are always on" },
+	{ "--call-graph MODE", "likewise", check_call_graph },
+	{ "--no-bpf-event" },
+	{},
+};
+
+const struct flag recording_flags[] = {
+	{ "-d, --data", "also record data addresses", flag_true, AT(sampler.wants_data_addresses) },
+	{ "-D, --delay MS", "wait before sampling", sampling_parse_delay },
+	{},
+};
 
 static struct error *check_options(const struct session_options *options)
 {
@@ -180,13 +171,14 @@ static struct error *check_options(const struct session_options *options)
 	return NULL;
 }
 
-struct error *sampling_finish_options(struct sampling *sampling, int argc, char **argv)
+struct error *sampling_parse_flags(struct sampling *sampling, int argc, char **argv)
 {
 	struct session_options *options = &sampling->options;
 
 	TRY_ALLOC(vector_push(&sampling->command_line, "mixprof"));
 	for (int i = 0; i <= argc; i++)
 		TRY_ALLOC(vector_push(&sampling->command_line, argv[i]));
+	TRY(flags_parse(argc, argv, sampling));
 	options->command_line = sampling->command_line.items;
 	options->command = optind < argc ? argv + optind : NULL;
 	options->sampler.logger = &cli_logger;
@@ -207,7 +199,7 @@ void sampling_catch_signals(void)
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	/* nohup's wish stands. */
+	/* Under nohup, SIGHUP stays ignored. */
 	if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
 		sigaction(SIGHUP, &action, NULL);
 	/* A closed pipe or a file-size limit should be a write error with a message. */

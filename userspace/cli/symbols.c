@@ -24,39 +24,38 @@ static struct error *restore(const char *path, const char *folder)
 	return NULL;
 }
 
+struct settings {
+	const char *path;
+	const char *folder;
+};
+
+static const struct flag flags[] = {
+	{ "-i, --input FILE", "the recording, or - for standard input (default: perf.data)",
+	  flag_text, FLAG_FIELD(struct settings, path) },
+	{ "--buildid-dir DIR", "the cache (default: ~/.debug)", flag_text,
+	  FLAG_FIELD(struct settings, folder) },
+	{},
+};
+
 static int run_symbols(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "input", required_argument, NULL, 'i' },
-		{ "buildid-dir", required_argument, NULL, 'd' },
-		{},
-	};
-	const char *folder = cli_build_id_cache();
-	const char *path = NULL;
+	struct settings settings = { .folder = cli_build_id_cache() };
+	struct error *error = flags_parse(argc, argv, &settings);
 
-	for (int option; (option = cli_next_option(argc, argv, "i:", options)) != -1;) {
-		if (option == 'i')
-			path = optarg;
-		else
-			folder = optarg;
-	}
-	if (!path && optind < argc)
-		path = argv[optind++];
-	if (optind < argc)
-		return cli_usage_error(error_create("unexpected argument '%s'", argv[optind]));
-	return cli_exit_status(restore(path ?: "perf.data", folder));
+	if (!settings.path)
+		settings.path = optind < argc ? argv[optind++] : "perf.data";
+	error = error ?: flags_check_end(argc, argv);
+	return error ? command_usage_error(error)
+		     : cli_exit_status(restore(settings.path, settings.folder));
 }
 
-static const struct command symbols_command = {
+const struct command symbols_command = {
 	.name = "symbols",
 	.summary = "give stock perf the names that a recording holds",
-	.help = "usage: mixprof symbols [-i FILE] [--buildid-dir DIR]\n"
-		"\n"
-		"Rebuilds perf's build-id cache entries from a recording, so that perf on this\n"
-		"machine names its JIT methods, and the functions of binaries that are not here.\n"
-		"\n"
-		"  -i, --input FILE    the recording (default perf.data; - is standard input)\n"
-		"  --buildid-dir DIR   the cache (default ~/.debug)\n",
+	.usage = "usage: mixprof symbols [-i FILE] [--buildid-dir DIR]\n\n"
+		 "Rebuilds perf's build-id cache entries from a recording, so that perf on this\n"
+		 "machine names its JIT methods, and the functions of binaries that are not "
+		 "here.\n\n",
+	.flags = { flags },
 	.run = run_symbols,
 };
-COMMAND(symbols_command);

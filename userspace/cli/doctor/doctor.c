@@ -306,31 +306,33 @@ static struct error *check_machine(struct doctor *doctor)
 
 static int run_doctor(int argc, char **argv)
 {
-	static const struct option options[] = { { "self-test", no_argument, NULL, 's' }, {} };
 	struct doctor doctor = {};
 	bool is_self_test = false;
+	struct error *error = flags_parse(argc, argv, &is_self_test) ?: flags_check_end(argc, argv);
 
-	while (cli_next_option(argc, argv, "", options) != -1)
-		is_self_test = true;
-	if (optind < argc)
-		return cli_usage_error(error_create("unexpected argument '%s'", argv[optind]));
+	if (error)
+		return command_usage_error(error);
 	int status =
 		cli_exit_status(is_self_test ? doctor_self_test(&doctor) : check_machine(&doctor));
 
 	return doctor.has_failed ? EXIT_FAILURE : status;
 }
 
-static const struct command doctor_command = {
+static const struct flag flags[] = {
+	{ "--self-test",
+	  "instead, sample built-in work with a known split of cycles,\n"
+	  "instructions and cache misses, and compare (needs 256 MiB)",
+	  flag_true, .size = sizeof(bool) },
+	{},
+};
+
+const struct command doctor_command = {
 	.name = "doctor",
 	.summary = "check this machine, and say how to fix what is missing",
-	.help = "usage: mixprof doctor [--self-test]\n"
-		"\n"
-		"Checks the PMU, privileges, BPF, limits and the Mono hook, and prints the "
-		"command\n"
-		"that fixes each problem. It changes nothing. The status is 1 if a check FAILED.\n"
-		"\n"
-		"      --self-test  instead, sample built-in work with a known split of cycles,\n"
-		"                   instructions and cache misses, and compare (needs 256 MiB)\n",
+	.usage = "usage: mixprof doctor [--self-test]\n\n"
+		 "Checks the PMU, privileges, BPF, limits and the Mono hook, and prints the\n"
+		 "command that fixes each problem. It changes nothing. The status is 1 if a check\n"
+		 "FAILED.\n\n",
+	.flags = { flags },
 	.run = run_doctor,
 };
-COMMAND(doctor_command);

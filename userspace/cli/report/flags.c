@@ -1,86 +1,12 @@
-#include "cli/report/flags.h"
-
+/* The flags of report, script and diff, other than those of the text format. */
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 
-#include "common/clock.h"
+#include "cli/report/report.h"
 #include "common/text.h"
 
 #define MAX_LIST_FILE_SIZE (1024 * 1024)
-
-static const struct option long_options[] = {
-	{ "input", required_argument, NULL, 'i' },
-	{ "output", required_argument, NULL, 'o' },
-	{ "format", required_argument, NULL, FLAG_FORMAT },
-	{ "event", required_argument, NULL, 'e' },
-	{ "weight", required_argument, NULL, FLAG_WEIGHT },
-	{ "comms", required_argument, NULL, 'c' },
-	{ "pid", required_argument, NULL, FLAG_PID },
-	{ "tid", required_argument, NULL, FLAG_TID },
-	{ "cpu", required_argument, NULL, 'C' },
-	{ "dsos", required_argument, NULL, 'd' },
-	{ "symbols", required_argument, NULL, 'S' },
-	{ "cgroup", required_argument, NULL, FLAG_CGROUP },
-	{ "container", required_argument, NULL, FLAG_CONTAINER },
-	{ "time", required_argument, NULL, FLAG_TIME },
-	{ "since", required_argument, NULL, FLAG_SINCE },
-	{ "until", required_argument, NULL, FLAG_UNTIL },
-	{ "baseline-since", required_argument, NULL, FLAG_BASELINE_SINCE },
-	{ "baseline-until", required_argument, NULL, FLAG_BASELINE_UNTIL },
-	{ "max-stack", required_argument, NULL, FLAG_MAX_STACK },
-	{ "symfs", required_argument, NULL, FLAG_SYMFS },
-	{ "kallsyms", required_argument, NULL, FLAG_KALLSYMS },
-	{ "full-source-path", no_argument, NULL, FLAG_FULL_PATHS },
-	{ "reltime", no_argument, NULL, FLAG_RELATIVE_TIME },
-	{ "inline", no_argument, NULL, FLAG_INLINE },
-	{ "no-inline", no_argument, NULL, FLAG_NO_INLINE },
-	{ "tiers", no_argument, NULL, FLAG_TIERS },
-	{ "first", required_argument, NULL, FLAG_FIRST },
-	{ "cover", required_argument, NULL, FLAG_COVER },
-	{ "on-cpu", no_argument, NULL, FLAG_ON_CPU },
-	{ "off-cpu", no_argument, NULL, FLAG_OFF_CPU },
-	{ "wall", no_argument, NULL, FLAG_WALL },
-	{ "percentage", required_argument, NULL, FLAG_PERCENTAGE },
-	{ "sort", required_argument, NULL, 's' },
-	{ "children", no_argument, NULL, FLAG_CHILDREN },
-	{ "no-children", no_argument, NULL, FLAG_NO_CHILDREN },
-	{ "percent-limit", required_argument, NULL, FLAG_PERCENT_LIMIT },
-	{ "show-nr-samples", no_argument, NULL, 'n' },
-	{ "show-total-period", no_argument, NULL, FLAG_PERIOD },
-	{ "call-graph", optional_argument, NULL, 'g' },
-	{ "inverted", no_argument, NULL, 'G' },
-	{ "callers", required_argument, NULL, FLAG_CALLERS },
-	{ "callees", required_argument, NULL, FLAG_CALLEES },
-	{ "lines", no_argument, NULL, FLAG_LINES },
-	{ "stacks", required_argument, NULL, FLAG_STACKS },
-	{ "color", required_argument, NULL, FLAG_COLOR },
-	{ "stdio-color", required_argument, NULL, FLAG_COLOR },
-	{ "fields", required_argument, NULL, 'F' },
-	{ "field-separator", required_argument, NULL, 't' },
-	{ "hide-call-graph", no_argument, NULL, FLAG_HIDE_STACKS },
-	{ "header", no_argument, NULL, FLAG_HEADER },
-	{ "header-only", no_argument, NULL, FLAG_HEADER_ONLY },
-	{ "buildid-dir", required_argument, NULL, FLAG_BUILD_ID_CACHE },
-	{ "ns", no_argument, NULL, FLAG_NANOSECONDS },
-	{ "quiet", no_argument, NULL, 'q' },
-	/* perf's flags for what mixprof always does. */
-	{ "stdio", no_argument, NULL, FLAG_IGNORED },
-	{ "group", no_argument, NULL, FLAG_IGNORED },
-	{ "ignore-vmlinux", no_argument, NULL, FLAG_IGNORED },
-	{ "demangle", no_argument, NULL, FLAG_IGNORED },
-	{ "force", no_argument, NULL, 'f' },
-	{},
-};
-
-static struct error *parse_either(const char *flag, const char *text, const char *no,
-				  const char *yes, bool *out)
-{
-	*out = strcmp(text, yes) == 0;
-	if (*out || strcmp(text, no) == 0)
-		return NULL;
-	return error_create("%s takes %s or %s, not '%s'", flag, no, yes, text);
-}
 
 static struct error *add_name(name_vector *names, const char *text, size_t length)
 {
@@ -106,8 +32,10 @@ static struct error *add_names_from_file(name_vector *names, const char *path)
 }
 
 /* Commas inside brackets are part of a name: "Cart:Add (int,int)". */
-static struct error *parse_names(const char *flag, const char *text, name_vector *names)
+static struct error *parse_names(const struct flag_use *use)
 {
+	const char *text = use->text;
+	name_vector *names = use->field;
 	size_t count = names->count;
 
 	if (text_starts_with(text, "file://")) {
@@ -122,12 +50,14 @@ static struct error *parse_names(const char *flag, const char *text, name_vector
 		TRY(add_name(names, text, length));
 		text += length + (text[length] != '\0');
 	}
-	return names->count > count ? NULL : error_create("%s needs at least one name", flag);
+	return names->count > count ? NULL : error_create("%s needs at least one name", use->name);
 }
 
-static struct error *parse_ranges(const char *flag, const char *text, range_vector *ranges)
+static struct error *parse_ranges(const struct flag_use *use)
 {
-	for (char *rest = (char *)text; isdigit((unsigned char)*rest); rest++) {
+	range_vector *ranges = use->field;
+
+	for (char *rest = (char *)use->text; isdigit((unsigned char)*rest); rest++) {
 		struct range range;
 
 		range.first = range.last = strtoull(rest, &rest, 10);
@@ -139,147 +69,153 @@ static struct error *parse_ranges(const char *flag, const char *text, range_vect
 		if (!*rest)
 			return NULL;
 	}
-	return error_create("%s takes numbers and ranges such as 1,4-7, not '%s'", flag, text);
+	return error_create("%s takes numbers and ranges such as 1,4-7, not '%s'", use->name,
+			    use->text);
 }
 
-struct error *report_parse_count(const char *flag, const char *text, uint64_t lowest, uint32_t *out)
+static struct error *parse_label(const struct flag_use *use)
 {
-	uint64_t number;
+	return filter_add_label(use->field, use->text);
+}
 
-	TRY(cli_parse_number(flag, text, lowest, INT_MAX, &number));
-	*out = number;
+static struct error *parse_times(const struct flag_use *use)
+{
+	struct report_request *request = use->field;
+
+	request->time_ranges = use->text;
+	return report_parse_time_ranges(use->text, (struct range){}, &request->filter.times);
+}
+
+static struct error *parse_format(const struct flag_use *use)
+{
+	return exporter_find(use->text, use->field);
+}
+
+static struct error *parse_readable_path(const struct flag_use *use)
+{
+	return access(use->text, R_OK) ? error_from_errno(errno, "cannot read %s", use->text)
+				       : flag_text(use);
+}
+
+static struct error *add_detail(const struct flag_use *use)
+{
+	struct report_request *request = use->field;
+
+	request->options.detail |= use->flag->lowest;
+	request->refuses_inlines &= use->flag->lowest != DETAIL_INLINES;
 	return NULL;
 }
 
-static struct error *parse_filter_flag(struct report_parser *parser, int flag, const char *value)
+static struct error *parse_coverage(const struct flag_use *use)
 {
-	struct report_request *request = parser->request;
-	struct filter *filter = &request->filter;
-
-	switch (flag) {
-	case 'c':
-		return parse_names("--comms", value, &filter->comms);
-	case 'd':
-		return parse_names("--dsos", value, &filter->modules);
-	case 'S':
-		return parse_names("--symbols", value, &filter->symbols);
-	case FLAG_CGROUP:
-		return parse_names("--cgroup", value, &filter->cgroups);
-	case FLAG_CONTAINER:
-		return parse_names("--container", value, &filter->containers);
-	case FLAG_PID:
-		return parse_ranges("--pid", value, &filter->pids);
-	case FLAG_TID:
-		return parse_ranges("--tid", value, &filter->tids);
-	case 'C':
-		return parse_ranges("--cpu", value, &filter->cpus);
-	case FLAG_TIME:
-		request->time_ranges = value;
-		return report_parse_time_ranges(value, (struct range){}, &filter->times);
-	case FLAG_SINCE:
-		return report_parse_moment("--since", value, parser->now, &filter->since);
-	case FLAG_UNTIL:
-		return report_parse_moment("--until", value, parser->now, &filter->until);
-	case FLAG_BASELINE_SINCE:
-		return report_parse_moment("--baseline-since", value, parser->now,
-					   &request->baseline.since);
-	case FLAG_BASELINE_UNTIL:
-		return report_parse_moment("--baseline-until", value, parser->now,
-					   &request->baseline.until);
-	case FLAG_MAX_STACK:
-		return report_parse_count("--max-stack", value, 1, &filter->max_stack);
-	default:
-		return report_parse_text_flag(parser, flag, value);
-	}
+	TRY(flag_percent(use));
+	return *(double *)use->field ? NULL : error_create("--cover 0 would list nothing");
 }
 
-static struct error *parse_flag(struct report_parser *parser, int flag, const char *value)
-{
-	struct report_request *request = parser->request;
-	struct export_options *options = &request->options;
+#define AT REQUEST_FIELD
 
-	switch (flag) {
-	case FLAG_FORMAT:
-		return exporter_find(value, &request->exporter);
-	case FLAG_WEIGHT:
-		return parse_either("--weight", value, "period", "samples",
-				    &options->view.counts_samples);
-	case FLAG_PERCENTAGE:
-		return parse_either("--percentage", value, "absolute", "relative",
-				    &options->view.is_relative);
-	case 'F':
-		parser->fields = value;
-		break;
-	case 'G':
-		parser->has_short_g = true;
-		break;
-	case FLAG_HIDE_STACKS:
-		options->hides_stacks = true;
-		break;
-	case FLAG_HEADER:
-	case FLAG_HEADER_ONLY:
-		request->header = flag == FLAG_HEADER ? HEADER_FIRST : HEADER_ONLY;
-		break;
-	case FLAG_BUILD_ID_CACHE:
-		request->build_id_cache = value;
-		break;
-	case 'i':
-		request->input = value;
-		break;
-	case 'o':
-		request->output = strcmp(value, "-") == 0 ? NULL : value;
-		break;
-	case 'e':
-		options->view.events = value;
-		break;
-	case 'q':
-		request->is_quiet = true;
-		break;
-	case FLAG_SYMFS:
-		request->symfs = value;
-		break;
-	case FLAG_KALLSYMS:
-		request->kallsyms = value;
-		return access(value, R_OK) ? error_from_errno(errno, "cannot read %s", value)
-					   : NULL;
-	case FLAG_FULL_PATHS:
-		options->view.has_full_paths = true;
-		break;
-	case FLAG_RELATIVE_TIME:
-		options->has_relative_times = true;
-		break;
-	case FLAG_INLINE:
-		options->detail |= DETAIL_INLINES;
-		parser->refused_detail = 0;
-		break;
-	case FLAG_NO_INLINE:
-		parser->refused_detail = DETAIL_INLINES;
-		break;
-	case FLAG_FIRST:
-		return cli_parse_duration("--first", value, &options->aot.first_time);
-	case FLAG_COVER:
-		TRY(report_parse_percent("--cover", value, &options->aot.coverage));
-		return options->aot.coverage ? NULL : error_create("--cover 0 would list nothing");
-	case FLAG_TIERS:
-		options->detail |= DETAIL_TIERS;
-		break;
-	case FLAG_NANOSECONDS:
-		options->shows_nanoseconds = true;
-		break;
-	case FLAG_ON_CPU:
-		options->view.time = VIEW_ON_CPU;
-		break;
-	case FLAG_OFF_CPU:
-		options->view.time = VIEW_OFF_CPU;
-		break;
-	case FLAG_WALL:
-		options->view.time = VIEW_WALL;
-		break;
-	default:
-		return parse_filter_flag(parser, flag, value);
-	}
-	return NULL;
-}
+const struct flag report_input_flags[] = {
+	{ "-i, --input PATH", "a recording, a folder of them, or - (default: perf.data)", flag_text,
+	  AT(input) },
+	{ "--symfs DIR", "look for binaries and debug files under DIR", flag_text, AT(symfs) },
+	{ "--kallsyms FILE", "the /proc/kallsyms of the machine that perf recorded",
+	  parse_readable_path, AT(kallsyms) },
+	{ "--buildid-dir DIR", "perf's build-id cache (default: ~/.debug)", flag_text,
+	  AT(build_id_cache) },
+	{ "--inline", "show inlined calls as frames", add_detail, .lowest = DETAIL_INLINES },
+	{ "--no-inline", NULL, flag_true, AT(refuses_inlines) },
+	{ "--tiers", "show a method's JIT tiers apart", add_detail, .lowest = DETAIL_TIERS },
+	{ "--max-stack N", "cut stacks to N frames", flag_number, AT(filter.max_stack), 1,
+	  INT_MAX },
+	{ "--full-source-path", "show the folders of source files too", flag_true,
+	  AT(options.view.has_full_paths) },
+	{ "--header", "start with where and how it was recorded", flag_constant, AT(header),
+	  HEADER_FIRST },
+	{ "--header-only", "say only that", flag_constant, AT(header), HEADER_ONLY },
+	/* perf's flags for what mixprof always does. */
+	{ "--stdio" },
+	{ "--group" },
+	{ "--ignore-vmlinux" },
+	{ "--demangle" },
+	{ "-f, --force" },
+	{},
+};
+
+const struct flag report_output_flags[] = {
+	{ "-o, --output FILE", "its extension implies the format, except for script", flag_text,
+	  AT(output) },
+	{ "-e, --event EVENTS", "show only these; formats with one weight take the first",
+	  flag_text, AT(options.view.events) },
+	{ "-q, --quiet", "leave out the quality summary", flag_true, AT(is_quiet) },
+	{},
+};
+
+const struct flag report_filter_flags[] = {
+	{ NULL, "Choosing samples (lists have commas):" },
+	{ "-c, --comms NAMES", "of threads or processes", parse_names, AT(filter.comms) },
+	{ "--pid PIDS", "numbers and ranges, such as 1,4-7", parse_ranges, AT(filter.pids) },
+	{ "--tid TIDS", "likewise", parse_ranges, AT(filter.tids) },
+	{ "-C, --cpu CPUS", "likewise", parse_ranges, AT(filter.cpus) },
+	{ "-d, --dsos MODULES", "paths or base names", parse_names, AT(filter.modules) },
+	{ "-S, --symbols NAMES", "of functions", parse_names, AT(filter.symbols) },
+	{ "--cgroup PATHS", "with those under them", parse_names, AT(filter.cgroups) },
+	{ "--container IDS", "or their starts", parse_names, AT(filter.containers) },
+	{ "--label KEY=VALUE", "samples with this label; may be repeated", parse_label,
+	  AT(filter) },
+	{ "--time START,STOP", "in seconds as script prints them, or such as 10%-50%",
+	  parse_times },
+	{ "--since WHEN", "such as 10m, 03:12 or 2026-01-31T03:12:00Z", report_parse_moment,
+	  AT(filter.since) },
+	{ "--until WHEN", "likewise", report_parse_moment, AT(filter.until) },
+	{},
+};
+
+const struct flag report_weight_flags[] = {
+	{ "--weight period|samples", "(default: period)", flag_choice,
+	  AT(options.view.counts_samples) },
+	{ "--on-cpu", "time spent running", flag_constant, AT(options.view.time), VIEW_ON_CPU },
+	{ "--off-cpu", "time spent blocked", flag_constant, AT(options.view.time), VIEW_OFF_CPU },
+	{ "--wall", "both together", flag_constant, AT(options.view.time), VIEW_WALL },
+	{},
+};
+
+const struct flag report_export_flags[] = {
+	{ "--format FORMAT",
+	  "text, json, folded, script, pprof, speedscope, html, mlpd\nor aotprofile", parse_format,
+	  AT(exporter) },
+	{ NULL, "AOT profiles (default: all the methods that ran):" },
+	{ "--first SECONDS", "only those that each process loaded this early", flag_duration,
+	  AT(options.aot.first_time) },
+	{ "--cover PERCENT", "only the hottest, up to this share of the managed samples",
+	  parse_coverage, AT(options.aot.coverage) },
+	{},
+};
+
+const struct flag report_script_flags[] = {
+	{ "-F, --fields FIELDS",
+	  "comm, pid, tid, cpu, time, period, event, addr, cgroup, ip,\n"
+	  "sym, symoff, dso and srcline; + and - change the defaults",
+	  flag_text, AT(fields) },
+	{ "-G, --hide-call-graph", "print only the sampled function", flag_true,
+	  AT(options.hides_stacks) },
+	{ "--ns", "times in nanoseconds", flag_true, AT(options.shows_nanoseconds) },
+	{ "--reltime", "times from the first sample", flag_true, AT(options.has_relative_times) },
+	{},
+};
+
+const struct flag report_diff_flags[] = {
+	{ "--format FORMAT", "text, json, folded or html", parse_format, AT(exporter) },
+	{ "--baseline-since WHEN", "the window to compare with", report_parse_moment,
+	  AT(baseline.since) },
+	{ "--baseline-until WHEN", "(default for one folder: the same length, just before)",
+	  report_parse_moment, AT(baseline.until) },
+	{},
+};
+
+const struct flag *const report_all_flags[] = { report_input_flags,  report_weight_flags,
+						report_export_flags, report_table_flags,
+						report_text_flags,   report_script_flags,
+						report_diff_flags,   NULL };
 
 static struct error *check_window(const char *prefix, uint64_t since, uint64_t until)
 {
@@ -304,19 +240,14 @@ static const struct exporter *infer_exporter(const char *path)
 struct error *report_parse_flags(int argc, char **argv, const char *format,
 				 struct report_request *request)
 {
-	struct report_parser parser = { .request = request, .now = clock_read(CLOCK_REALTIME) };
 	struct export_options *options = &request->options;
 
 	*request = (struct report_request){ .options.logger = &cli_logger,
 					    .build_id_cache = cli_build_id_cache() };
 	options->text.percent_limit = -1;
-	for (int flag; (flag = cli_next_option(argc, argv, "i:o:e:c:C:d:S:s:F:t:g::Gnqf",
-					       long_options)) != -1;) {
-		/* As in perf, -g may take its value from the next word. */
-		if (flag == 'g' && !optarg && optind < argc && argv[optind][0] != '-')
-			optarg = argv[optind++];
-		TRY(parse_flag(&parser, flag, optarg));
-	}
+	TRY(flags_parse(argc, argv, request));
+	if (request->output && strcmp(request->output, "-") == 0)
+		request->output = NULL;
 	TRY(check_window("", request->filter.since, request->filter.until));
 	TRY(check_window("baseline-", request->baseline.since, request->baseline.until));
 	if (!request->exporter && request->output && strcmp(format, "text") == 0)
@@ -331,14 +262,15 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 		return error_create(
 			"--first and --cover choose the methods of --format aotprofile");
 	if (request->exporter == &script_exporter) {
-		options->script_fields = parser.fields;
-		options->hides_stacks |= parser.has_short_g;
-		TRY(script_check_fields(parser.fields));
+		options->script_fields = request->fields;
+		options->hides_stacks |= request->has_short_g;
+		TRY(script_check_fields(request->fields));
 	} else {
-		TRY(report_settle_text(&parser));
+		TRY(report_settle_text(request));
 	}
 	options->detail |= request->exporter->detail | table_keys_detail(&options->text.keys);
-	options->detail &= ~parser.refused_detail;
+	if (request->refuses_inlines)
+		options->detail &= ~DETAIL_INLINES;
 	return NULL;
 }
 

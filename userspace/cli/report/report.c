@@ -86,76 +86,48 @@ static struct error *report(struct report_request *request)
 					      : aggregate(request, &output);
 }
 
-int report_run(int argc, char **argv, const char *format)
+static int report_run(int argc, char **argv, const char *format)
 {
 	CLEANUP(report_request_deinit) struct report_request request = {};
 	struct error *error = report_parse_flags(argc, argv, format, &request);
 
 	if (error)
-		return cli_usage_error(error);
+		return command_usage_error(error);
 	if (request.baseline.since || request.baseline.until)
-		return cli_usage_error(error_create("only diff has a baseline"));
+		return command_usage_error(error_create("only diff has a baseline"));
 	if (!request.input)
 		request.input = optind < argc ? argv[optind++] : "perf.data";
-	if (optind < argc)
-		return cli_usage_error(error_create("unexpected argument '%s'", argv[optind]));
-	return cli_exit_status(report(&request));
+	error = flags_check_end(argc, argv);
+	return error ? command_usage_error(error) : cli_exit_status(report(&request));
 }
 
-static int run(int argc, char **argv)
+static int run_report(int argc, char **argv)
 {
 	return report_run(argc, argv, "text");
 }
 
-static const struct command report_command = {
+static int run_script(int argc, char **argv)
+{
+	return report_run(argc, argv, "script");
+}
+
+const struct command report_command = {
 	.name = "report",
 	.summary = "show a recording as a table or a tree, or export it",
-	.help = "usage: mixprof report [-i FILE] [-o FILE] [FLAGS]\n"
-		"\n"
-		"  -i, --input PATH       a recording, a folder of them, or - (default: "
-		"perf.data)\n"
-		"  -o, --output FILE      its extension implies the format\n"
-		"      --format FORMAT    text, json, folded, script, pprof, speedscope, html, "
-		"mlpd\n"
-		"                         or aotprofile\n"
-		"  -e, --event EVENTS     show only these; formats with one weight take the first\n"
-		"      --weight WEIGHT    period (default) or samples\n"
-		"      --on-cpu, --off-cpu, --wall   time spent running, blocked, or both\n"
-		"      --inline           show inlined calls as frames\n"
-		"      --tiers            show a method's JIT tiers apart\n"
-		"      --max-stack N      cut stacks to N frames\n"
-		"      --symfs DIR        look for binaries and debug files under DIR\n"
-		"      --kallsyms FILE    the /proc/kallsyms of the machine that perf recorded\n"
-		"      --buildid-dir DIR  perf's build-id cache (default: ~/.debug)\n"
-		"      --header, --header-only   say where and how it was recorded\n"
-		"  -q, --quiet            leave out the quality summary\n"
-		"\n" REPORT_FILTER_HELP "\n"
-		"AOT profiles (default: all the methods that ran):\n"
-		"      --first SECONDS    only those that each process loaded this early\n"
-		"      --cover PERCENT    only the hottest, up to this share of the managed "
-		"samples\n"
-		"\n"
-		"Text:\n"
-		"  -s, --sort KEYS        group by comm, pid, tid, cpu, cgroup, container, dso, "
-		"sym,\n"
-		"                         srcfile or srcline (default: dso,sym)\n"
-		"      --children         order by total rather than self\n"
-		"      --no-children      show self only\n"
-		"  -n, --show-nr-samples, --show-total-period   add those columns\n"
-		"  -F, --fields FIELDS    overhead, overhead_children, sample, period and keys\n"
-		"  -t, --field-separator TEXT   put this between columns, and no padding\n"
-		"      --lines            the hottest source lines\n"
-		"      --full-source-path   show the folders of source files too\n"
-		"  -g [caller|callee]     the call tree, from the roots or from the leaves\n"
-		"      --callers FUNCTION, --callees FUNCTION   the tree above or below a "
-		"function\n"
-		"      --stacks N         list the N hottest stacks (default: 3)\n"
-		"      --percent-limit P  hide what is below P% (default: 0.5 on a terminal and "
-		"for -g)\n"
-		"      --percentage absolute|relative   of all samples, or of those that were "
-		"chosen\n"
-		"      --color auto|always|never\n",
-	.run = run,
+	.usage = "usage: mixprof report [-i FILE] [-o FILE] [FLAGS]\n\n",
+	.run = run_report,
+	.flags = { report_input_flags, report_output_flags, report_weight_flags,
+		   report_export_flags, report_filter_flags, report_table_flags,
+		   report_text_flags },
+	.unlisted_flags = report_all_flags,
 };
 
-COMMAND(report_command);
+const struct command script_command = {
+	.name = "script",
+	.summary = "print every sample with its stack, as perf script does",
+	.usage = "usage: mixprof script [-i FILE] [-o FILE] [FLAGS]\n\n",
+	.run = run_script,
+	.flags = { report_input_flags, report_output_flags, report_script_flags,
+		   report_filter_flags },
+	.unlisted_flags = report_all_flags,
+};

@@ -1,19 +1,11 @@
 /* What report, script and diff share: their flags, their input and their output. */
 #pragma once
 
-#include "cli/cli.h"
+#include "cli/flags.h"
 #include "formats/exporter.h"
 
-#define REPORT_FILTER_HELP                                                                         \
-	"Choosing samples (lists have commas):\n"                                                  \
-	"  -c, --comms NAMES      --pid PIDS      --tid TIDS      -C, --cpu CPUS\n"                \
-	"  -d, --dsos MODULES     -S, --symbols FUNCTIONS\n"                                       \
-	"      --cgroup PATHS     --container IDS\n"                                               \
-	"      --time START,STOP  in seconds as script prints them, or such as 10%-50%\n"          \
-	"      --since WHEN, --until WHEN   such as 10m, 03:12 or 2026-01-31T03:12:00Z\n"
-
 /* Wall time, or 0 for an open end. */
-struct window {
+struct time_span {
 	uint64_t since;
 	uint64_t until;
 };
@@ -34,11 +26,30 @@ struct report_request {
 	const struct exporter *exporter;
 	struct export_options options;
 	struct filter filter;
-	struct window baseline;
+	struct time_span baseline;
 	enum header_use header;
 	FILE *header_out; /* where each recording's header goes as it is read, or NULL */
 	bool is_quiet;
+
+	/* What the flags said, where the meaning depends on other flags. */
+	enum {
+		COLOR_AUTO,
+		COLOR_ALWAYS,
+		COLOR_NEVER
+	} color;
+	const char *fields;
+	bool has_stack_count;
+	bool has_short_g; /* -G means one thing for a report and another for a script */
+	bool refuses_inlines;
 };
+
+#define REQUEST_FIELD(member) FLAG_FIELD(struct report_request, member)
+
+/* Each command accepts all of these tables, and lists in its help those that matter to it. */
+extern const struct flag report_input_flags[], report_output_flags[], report_filter_flags[],
+	report_weight_flags[], report_export_flags[], report_script_flags[], report_diff_flags[];
+extern const struct flag report_table_flags[], report_text_flags[];
+extern const struct flag *const report_all_flags[];
 
 void report_request_deinit(struct report_request *request);
 /*
@@ -47,11 +58,11 @@ void report_request_deinit(struct report_request *request);
  */
 struct error *report_parse_flags(int argc, char **argv, const char *format,
 				 struct report_request *request);
-/* All of report and script. */
-int report_run(int argc, char **argv, const char *format);
+/* Completes the options of the text format, once all flags are read. */
+struct error *report_settle_text(struct report_request *request);
 
 /* A time ago such as "10m", a local time such as "03:12" or "2026-01-31 03:12", or "@SECONDS". */
-struct error *report_parse_moment(const char *flag, const char *text, uint64_t now, uint64_t *out);
+struct error *report_parse_moment(const struct flag_use *use);
 /* perf's --time. Percentages are of `span`. */
 struct error *report_parse_time_ranges(const char *text, struct range span, range_vector *out);
 

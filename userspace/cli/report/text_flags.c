@@ -3,37 +3,17 @@
 #include <limits.h>
 #include <sys/ioctl.h>
 
-#include "cli/report/flags.h"
+#include "cli/report/report.h"
 
 #define DEFAULT_PERCENT_LIMIT 0.5
 #define DEFAULT_STACK_COUNT 3
 
-/* `words` ends in NULL, and `hint` lists them. */
-static struct error *parse_choice(const char *flag, const char *text, const char *const *words,
-				  const char *hint, int *out)
-{
-	for (*out = 0; words[*out]; ++*out) {
-		if (strcmp(words[*out], text) == 0)
-			return NULL;
-	}
-	return error_create("%s takes %s, not '%s'", flag, hint, text);
-}
-
-struct error *report_parse_percent(const char *flag, const char *text, double *out)
-{
-	char *end;
-
-	*out = strtod(text, &end);
-	if (end != text && !end[*end == '%'] && *out >= 0 && *out <= 100)
-		return NULL;
-	return error_create("%s takes a percentage from 0 to 100, not '%s'", flag, text);
-}
-
 /* perf's TYPE,THRESHOLD,ORDER, in any order. */
-static struct error *parse_call_graph(struct report_parser *parser, const char *argument)
+static struct error *parse_call_graph(const struct flag_use *use)
 {
-	struct text_options *text = &parser->request->options.text;
-	cleanup_free char *words = strdup(argument ? argument : "");
+	struct report_request *request = use->field;
+	struct text_options *text = &request->options.text;
+	cleanup_free char *words = strdup(use->text ?: "");
 	bool has_threshold = false;
 	char *state;
 
@@ -43,16 +23,17 @@ static struct error *parse_call_graph(struct report_parser *parser, const char *
 		if (strcmp(word, "none") == 0 || strcmp(word, "flat") == 0) {
 			text->layout = TEXT_TABLE;
 			text->stack_count = strcmp(word, "flat") == 0 ? UINT_MAX : 0;
-			parser->has_stack_count = true;
+			request->has_stack_count = true;
 		} else if (strcmp(word, "folded") == 0) {
-			parser->request->exporter = &folded_exporter;
+			request->exporter = &folded_exporter;
 		} else if (strcmp(word, "count") == 0) {
-			parser->request->options.view.counts_samples = true;
+			request->options.view.counts_samples = true;
 		} else if (strcmp(word, "callee") == 0) {
 			text->layout =
 				text->layout == TEXT_TREE ? TEXT_INVERTED_TREE : text->layout;
 		} else if (isdigit((unsigned char)*word) && !has_threshold) {
-			TRY(report_parse_percent("-g", word, &text->percent_limit));
+			TRY(flag_percent(
+				&(struct flag_use){ use->flag, "-g", word, &text->percent_limit }));
 			has_threshold = true;
 		} else if (strcmp(word, "graph") != 0 && strcmp(word, "caller") != 0 &&
 			   strcmp(word, "function") != 0 && strcmp(word, "percent") != 0 &&
@@ -66,9 +47,12 @@ static struct error *parse_call_graph(struct report_parser *parser, const char *
 	return NULL;
 }
 
-static struct error *focus_on(struct text_options *text, enum text_layout layout,
-			      const char *function)
+static struct error *focus_on(const struct flag_use *use)
 {
+	struct text_options *text = use->field;
+	enum text_layout layout = use->flag->lowest;
+	const char *function = use->text;
+
 	if (text->function && strcmp(text->function, function) != 0)
 		return error_create("--callers and --callees take the same function");
 	text->layout = text->function && text->layout != layout ? TEXT_CALLERS_AND_CALLEES : layout;
@@ -76,48 +60,78 @@ static struct error *focus_on(struct text_options *text, enum text_layout layout
 	return NULL;
 }
 
-struct error *report_parse_text_flag(struct report_parser *parser, int flag, const char *value)
+static struct error *parse_keys(const struct flag_use *use)
 {
-	struct text_options *text = &parser->request->options.text;
+	return table_keys_parse(use->text, use->field);
+}
 
-	switch (flag) {
-	case 's':
-		return table_keys_parse(value, &text->keys);
-	case 'g':
-		return parse_call_graph(parser, value);
-	case FLAG_CALLERS:
-		return focus_on(text, TEXT_CALLERS, value);
-	case FLAG_CALLEES:
-		return focus_on(text, TEXT_CALLEES, value);
-	case FLAG_PERCENT_LIMIT:
-		return report_parse_percent("--percent-limit", value, &text->percent_limit);
-	case FLAG_STACKS:
-		parser->has_stack_count = true;
-		return report_parse_count("--stacks", value, 0, &text->stack_count);
-	case FLAG_COLOR:
-		return parse_choice("--color", value,
-				    (const char *const[]){ "auto", "always", "never", NULL },
-				    "auto, always or never", &parser->color);
-	case 't':
-		if (!*value)
-			return error_create("-t needs a separator, such as a comma");
-		text->separator = value;
-		break;
-	case FLAG_LINES:
-		text->keys = (struct table_keys){ { KEY_LINE, KEY_FUNCTION }, .count = 2 };
-		text->hides_totals = true;
-		break;
-	case FLAG_CHILDREN:
-	case FLAG_NO_CHILDREN:
-		text->orders_by_total = flag == FLAG_CHILDREN;
-		text->hides_totals = flag == FLAG_NO_CHILDREN;
-		break;
-	default:
-		text->shows_samples |= flag == 'n';
-		text->shows_period |= flag == FLAG_PERIOD;
-	}
+static struct error *parse_stack_count(const struct flag_use *use)
+{
+	container_of(use->field, struct report_request, options.text.stack_count)->has_stack_count =
+		true;
+	return flag_number(use);
+}
+
+static struct error *parse_separator(const struct flag_use *use)
+{
+	return *use->text ? flag_text(use) : error_create("-t needs a separator, such as a comma");
+}
+
+static struct error *show_lines(const struct flag_use *use)
+{
+	struct text_options *text = use->field;
+
+	text->keys = (struct table_keys){ { KEY_LINE, KEY_FUNCTION }, .count = 2 };
+	text->hides_totals = true;
 	return NULL;
 }
+
+static struct error *choose_totals(const struct flag_use *use)
+{
+	struct text_options *text = use->field;
+
+	text->orders_by_total = use->flag->lowest;
+	text->hides_totals = !use->flag->lowest;
+	return NULL;
+}
+
+#define AT REQUEST_FIELD
+
+const struct flag report_table_flags[] = {
+	{ NULL, "Text:" },
+	{ "-s, --sort KEYS",
+	  "group by comm, pid, tid, cpu, cgroup, container, dso, sym,\n"
+	  "srcfile, srcline or a label (default: dso,sym; diff: sym)",
+	  parse_keys, AT(options.text.keys) },
+	{ "--children", "order by total rather than self", choose_totals, AT(options.text), true },
+	{ "--no-children", "show self only", choose_totals, AT(options.text), false },
+	{ "--percent-limit P", "hide what is below P% (default: 0.5 on a terminal and for -g)",
+	  flag_percent, AT(options.text.percent_limit) },
+	{},
+};
+
+const struct flag report_text_flags[] = {
+	{ "-n, --show-nr-samples", "add that column", flag_true, AT(options.text.shows_samples) },
+	{ "--show-total-period", "likewise", flag_true, AT(options.text.shows_period) },
+	{ "-F, --fields FIELDS", "overhead, overhead_children, sample, period and keys", flag_text,
+	  AT(fields) },
+	{ "-t, --field-separator TEXT", "put this between columns, and no padding", parse_separator,
+	  AT(options.text.separator) },
+	{ "--lines", "the hottest source lines", show_lines, AT(options.text) },
+	{ "-g, --call-graph [caller|callee]", "the call tree, from the roots or the leaves",
+	  parse_call_graph },
+	{ "-G, --inverted", NULL, flag_true, AT(has_short_g) },
+	{ "--callers FUNCTION", "the tree above a function", focus_on, AT(options.text),
+	  TEXT_CALLERS },
+	{ "--callees FUNCTION", "the tree below it", focus_on, AT(options.text), TEXT_CALLEES },
+	{ "--stacks N", "list the N hottest stacks (default: 3)", parse_stack_count,
+	  AT(options.text.stack_count), 0, INT_MAX },
+	{ "--percentage absolute|relative", "of all samples, or of those that were chosen",
+	  flag_choice, AT(options.view.is_relative) },
+	{ "--color auto|always|never", "(default: auto)", flag_choice, AT(color) },
+	{ "--stdio-color auto|always|never", NULL, flag_choice, AT(color) },
+	{},
+};
 
 static unsigned terminal_width(void)
 {
@@ -168,28 +182,27 @@ static struct error *parse_fields(const char *fields, struct text_options *text)
 	return NULL;
 }
 
-struct error *report_settle_text(struct report_parser *parser)
+struct error *report_settle_text(struct report_request *request)
 {
-	struct text_options *text = &parser->request->options.text;
-	bool is_terminal = !parser->request->output && isatty(STDOUT_FILENO);
+	struct text_options *text = &request->options.text;
+	bool is_terminal = !request->output && isatty(STDOUT_FILENO);
 
-	if (parser->fields)
-		TRY(parse_fields(parser->fields, text));
+	if (request->fields)
+		TRY(parse_fields(request->fields, text));
 	/* perf inverts its callee-first tree, which gives the one from the roots. */
-	if (parser->has_short_g && !text->function)
+	if (request->has_short_g && !text->function)
 		text->layout = TEXT_TREE;
 	if (is_terminal && !text->separator)
 		text->width = terminal_width();
-	text->has_color =
-		parser->color == 1 || (parser->color == 0 && is_terminal && terminal_wants_color());
+	text->has_color = request->color == COLOR_ALWAYS ||
+			  (request->color == COLOR_AUTO && is_terminal && terminal_wants_color());
 	if (text->percent_limit < 0)
 		text->percent_limit = is_terminal || text->layout == TEXT_TREE ||
 						      text->layout == TEXT_INVERTED_TREE
 					      ? DEFAULT_PERCENT_LIMIT
 					      : 0;
-	if (!parser->has_stack_count && !text->keys.count && !text->hides_totals &&
-	    !text->separator && !parser->request->filter.modules.count &&
-	    !parser->request->filter.symbols.count)
+	if (!request->has_stack_count && !text->keys.count && !text->hides_totals &&
+	    !text->separator && !request->filter.modules.count && !request->filter.symbols.count)
 		text->stack_count = DEFAULT_STACK_COUNT;
 	return NULL;
 }

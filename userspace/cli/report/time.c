@@ -93,16 +93,14 @@ static bool parse_time_of_day(const char *text, uint64_t now, uint64_t *out)
 static bool parse_time_ago(const char *text, uint64_t now, uint64_t *out)
 {
 	char duration[32];
-	uint64_t ago;
 
 	text += *text == '-';
 	snprintf(duration, sizeof(duration), "%.*s",
 		 (int)(strlen(text) - (text_ends_with(text, " ago") ? 4 : 0)), text);
-	OWNED(error) error = cli_parse_duration("", duration, &ago);
+	uint64_t ago = flag_parse_duration(duration);
 
-	if (!error)
-		*out = ago < now ? now - ago : 1;
-	return !error;
+	*out = ago < now ? now - ago : 1;
+	return ago;
 }
 
 static bool parse_moment(const char *text, uint64_t now, uint64_t *out)
@@ -124,13 +122,16 @@ static bool parse_moment(const char *text, uint64_t now, uint64_t *out)
 	return parse_time_ago(text, now, out) || parse_clock(text, now, 0, out);
 }
 
-struct error *report_parse_moment(const char *flag, const char *text, uint64_t now, uint64_t *out)
+struct error *report_parse_moment(const struct flag_use *use)
 {
-	if (parse_moment(text, now, out))
+	static uint64_t now; /* the same for every flag, so that windows can meet exactly */
+
+	now = now ?: clock_read(CLOCK_REALTIME);
+	if (parse_moment(use->text, now, use->field))
 		return NULL;
 	return error_create("%s takes a time such as 10m, 03:12, 'yesterday 03:12', "
 			    "2026-01-31T03:12:00Z or @1769829120, not '%s'",
-			    flag, text);
+			    use->name, use->text);
 }
 
 static bool read_percent(const char **text, double *share)

@@ -9,16 +9,8 @@
 
 #define SHORTEST_INTERVAL (100 * MILLISECOND)
 #define LONGEST_INTERVAL (60 * SECOND) /* an interval's stacks are all in memory */
-#define FIRST_PICTURE_DELAY (500 * MILLISECOND)
+#define FIRST_REFRESH_DELAY (500 * MILLISECOND)
 #define MAX_HELD_WARNINGS 100
-
-enum {
-	OPTION_CHILDREN = OPTION_FIRST_FREE,
-	OPTION_FILTER,
-	OPTION_HALF_LIFE,
-	OPTION_NO_CHILDREN,
-	OPTION_STDIO,
-};
 
 struct top {
 	struct sampling sampling;
@@ -37,67 +29,49 @@ struct top {
 	bool quits;
 };
 
-static struct error *parse_interval(const char *text, uint64_t *interval)
+static struct error *parse_interval(const struct flag_use *use)
 {
-	TRY(cli_parse_duration("-d", text, interval));
+	const uint64_t *interval = use->field;
+
+	TRY(flag_duration(use));
 	if (*interval < SHORTEST_INTERVAL || *interval > LONGEST_INTERVAL)
-		return error_create("-d takes 0.1 to 60 seconds, not '%s'", text);
+		return error_create("-d takes 0.1 to 60 seconds, not '%s'", use->text);
 	return NULL;
 }
 
-static struct error *parse_option(struct top *top, int option)
+static struct error *parse_filter(const struct flag_use *use)
 {
-	switch (option) {
-	case 'd':
-		return optarg ? parse_interval(optarg, &top->interval)
-			      : error_create("top shows no data addresses; use record --data");
-	case 'E':
-		return cli_parse_number("-E", optarg, 1, MAX_RANKED_FUNCTIONS, &top->row_limit);
-	case 'z':
-		top->half_life = 0;
-		return NULL;
-	case OPTION_CHILDREN:
-	case OPTION_NO_CHILDREN:
-		top->table.orders_by_total = option == OPTION_CHILDREN;
-		return NULL;
-	case OPTION_FILTER:
-		if (strlen(optarg) >= sizeof(top->table.filter))
-			return error_create("--filter takes at most %zu bytes",
-					    sizeof(top->table.filter) - 1);
-		memcpy(top->table.filter, optarg, strlen(optarg) + 1);
-		return NULL;
-	case OPTION_HALF_LIFE:
-		return cli_parse_duration("--half-life", optarg, &top->half_life);
-	case OPTION_STDIO:
-		top->is_plain = true;
-		return NULL;
-	default:
-		return sampling_parse_option(&top->sampling, option, optarg);
-	}
+	if (strlen(use->text) >= use->flag->size)
+		return error_create("--filter takes at most %zu bytes", use->flag->size - 1);
+	memcpy(use->field, use->text, strlen(use->text) + 1);
+	return NULL;
 }
 
-static struct error *parse_options(struct top *top, int argc, char **argv)
+static struct error *refuse_data(const struct flag_use *use)
 {
-	/* The first -d and --delay win over the shared ones. */
-	static const char *const letters = "+d:E:z" SAMPLING_SHORT_OPTIONS;
-	static const struct option options[] = {
-		{ "children", no_argument, NULL, OPTION_CHILDREN },
-		{ "delay", required_argument, NULL, 'd' },
-		{ "entries", required_argument, NULL, 'E' },
-		{ "filter", required_argument, NULL, OPTION_FILTER },
-		{ "half-life", required_argument, NULL, OPTION_HALF_LIFE },
-		{ "no-children", no_argument, NULL, OPTION_NO_CHILDREN },
-		{ "stdio", no_argument, NULL, OPTION_STDIO },
-		{ "zero", no_argument, NULL, 'z' },
-		SAMPLING_LONG_OPTIONS,
-		{},
-	};
-	int option;
-
-	while ((option = cli_next_option(argc, argv, letters, options)) >= 0)
-		TRY(parse_option(top, option));
-	return sampling_finish_options(&top->sampling, argc, argv);
+	return error_create("top shows no data addresses; use record %s", use->name);
 }
+
+#define AT(member) FLAG_FIELD(struct top, member)
+
+static const struct flag top_flags[] = {
+	{ "-D MS", "wait before sampling", sampling_parse_delay },
+	{ "--data", NULL, refuse_data },
+	{ NULL, "Display:" },
+	{ "-d, --delay SECONDS", "between refreshes (default: 1)", parse_interval, AT(interval) },
+	{ "--half-life SECONDS", "after which a sample counts half (default: 5)", flag_duration,
+	  AT(half_life) },
+	{ "-z, --zero", "show only the samples since the last refresh", flag_constant,
+	  AT(half_life), 0 },
+	{ "--children", "order by total rather than self", flag_true, AT(table.orders_by_total) },
+	{ "--no-children", NULL, flag_constant, AT(table.orders_by_total), false },
+	{ "--filter TEXT", "only functions with TEXT in their name or module", parse_filter,
+	  AT(table.filter) },
+	{ "--stdio", "plain tables, even on a terminal", flag_true, AT(is_plain) },
+	{ "-E, --entries N", "rows in a plain table (default: 20)", flag_number, AT(row_limit), 1,
+	  MAX_RANKED_FUNCTIONS },
+	{},
+};
 
 static void take_warning(void *context, const char *message)
 {
@@ -174,7 +148,7 @@ static struct error *interact(struct top *top, bool is_stale)
 
 static struct error *watch(struct top *top, struct session *session)
 {
-	uint64_t wait = top->terminal ? min_u64(top->interval, FIRST_PICTURE_DELAY) : top->interval;
+	uint64_t wait = top->terminal ? min_u64(top->interval, FIRST_REFRESH_DELAY) : top->interval;
 	uint64_t due = (top->last_advance = clock_now()) + wait;
 
 	if (top->terminal)
@@ -242,37 +216,23 @@ static int run(int argc, char **argv)
 {
 	CLEANUP(top_deinit)
 	struct top top = { .interval = SECOND, .half_life = 5 * SECOND, .row_limit = 20 };
-	struct error *error = parse_options(&top, argc, argv);
+	struct error *error = sampling_parse_flags(&top.sampling, argc, argv);
 	int status = EXIT_FAILURE;
 
 	if (error)
-		return cli_usage_error(error);
+		return command_usage_error(error);
 	error = show(&top, &status);
 	release_screen(&top);
 	return error ? cli_exit_status(error) : status;
 }
 
-/* clang-format off */
-static const struct command top_command = {
+const struct command top_command = {
 	.name = "top",
 	.summary = "show the hottest functions as they run",
-	.help = "usage: mixprof top [FLAGS] [[--] CMD...]\n"
-		"\n"
-		"Fills the terminal, with the keys on the last line. Elsewhere it repeats a plain table.\n"
-		"\n"
-		SAMPLING_HELP_FOR_TOP("999")
-		"  -D MS                   wait before sampling\n"
-		"\n"
-		"Display:\n"
-		"  -d, --delay SECONDS     between refreshes (default: 1)\n"
-		"      --half-life SECONDS after which a sample counts half (default: 5)\n"
-		"  -z, --zero              show only the samples since the last refresh\n"
-		"      --children          order by total rather than self\n"
-		"      --filter TEXT       only functions with TEXT in their name or module\n"
-		"      --stdio             plain tables, even on a terminal\n"
-		"  -E, --entries N         rows in a plain table (default: 20)\n",
+	.usage = "usage: mixprof top [FLAGS] [[--] CMD...]\n\n"
+		 "Fills the terminal, with the keys on the last line. Elsewhere it repeats a plain "
+		 "table.\n",
 	.run = run,
+	.flags = { sampling_flags, top_flags },
+	.runs_program = true,
 };
-/* clang-format on */
-
-COMMAND(top_command);
