@@ -40,8 +40,12 @@ static void hold(struct range_value *value)
 
 void range_value_drop(struct range_owner *owner, struct range_value *value)
 {
-	if (value && --value->references == 0)
+	if (!value || --value->references)
+		return;
+	if (owner)
 		owner->release(owner, value);
+	else
+		free(value);
 }
 
 static void leaf_drop(struct range_owner *owner, struct leaf *leaf)

@@ -1,7 +1,7 @@
 /*
  * Disjoint address ranges in order, each with a value. A copy costs nothing until either side
  * changes, and then only the part that changes, which is what makes a fork cheap. A zeroed map is
- * empty and takes NULL values only.
+ * empty. With no owner, it passes values to free(), so they must start with their range_value.
  */
 #pragma once
 

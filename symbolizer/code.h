@@ -3,6 +3,9 @@
 
 #include "common/macros.h"
 
+/* The process that kernel mappings and kernel code belong to. */
+#define KERNEL_PID (-1)
+
 #define BUILD_ID_MAX 20
 /* What the kernel adds to the path of a mapped file that has been unlinked. */
 #define DELETED_SUFFIX " (deleted)"
@@ -29,7 +32,7 @@ enum unnamed_cause {
 };
 
 /*
- * A file of code, the kernel, or the JIT code of one process. A module counts in offsets: file
+ * A file of code, the kernel, or JIT code. A module counts in offsets: file
  * offsets for a file, and plain addresses for the kernel and for live JIT code.
  */
 struct module {
@@ -37,8 +40,9 @@ struct module {
 	enum module_kind kind;
 	const char *path; /* as the target sees it; "[kernel.kallsyms]", "[vdso]", "[jit]" */
 	struct build_id build_id;
-	enum unnamed_cause unnamed_cause; /* settled by the first lookup in the module */
-	bool has_unusual_names; /* likewise: some come from a table that few other tools read */
+	enum unnamed_cause unnamed_cause; /* known once the module has a site */
+	bool has_unusual_names; /* likewise: some names come from a table that few other tools read
+				 */
 };
 
 /* The source line that starts `offset` bytes into a JIT method. Sorted by offset. */
@@ -56,7 +60,20 @@ struct symbol {
 	const char *variant; /* a JIT tier such as "Tier1", or NULL */
 	const struct code_line *lines;
 	uint32_t line_count;
+	bool is_ambiguous; /* a map with no times gave this place another name before */
 };
+
+static inline uint64_t symbol_end(const struct symbol *symbol)
+{
+	return symbol->offset + min_u64(symbol->size, UINT64_MAX - symbol->offset);
+}
+
+/* A deep copy in one block of this size. */
+size_t symbol_size(const struct symbol *symbol);
+struct symbol *symbol_copy(struct symbol *copy, const struct symbol *symbol);
+/* The same for lines and their file names. Returns the end of the block. */
+size_t code_lines_size(const struct code_line *lines, size_t count);
+char *code_lines_copy(struct code_line *copy, const struct code_line *lines, size_t count);
 
 /* An executable mapping, as the kernel reports it. */
 struct mapping_info {
@@ -78,6 +95,14 @@ struct mapping {
 	uint64_t offset; /* the module offset of `start` */
 	struct module *module;
 };
+
+static inline struct mapping mapping_from_info(const struct mapping_info *info)
+{
+	return (struct mapping){ .start = info->start,
+				 .end = info->start + min_u64(info->size, UINT64_MAX - info->start),
+				 .offset = info->offset,
+				 .module = info->module };
+}
 
 /* How to find the caller of a piece of JIT code. */
 enum code_frame {
@@ -106,6 +131,9 @@ struct code_info {
 	bool is_late; /* the code may have run before it was announced */
 };
 
+/* The code as a symbol with no id, whose offset is its address. */
+struct symbol code_symbol(const struct code_info *code);
+
 enum frame_pointer_use {
 	FRAME_POINTERS_UNKNOWN,
 	FRAME_POINTERS_KEPT,
@@ -119,18 +147,45 @@ struct process_traits {
 	enum frame_pointer_use frame_pointers; /* in JIT code that nobody announced */
 };
 
-/* A resolved address. Its pointers hold until the symbolizer is next told of a change. */
-struct frame {
-	uint64_t address;
-	uint64_t offset;
-	const struct mapping *mapping; /* NULL if nothing is mapped there */
-	const struct module *module;   /* for announced code the JIT module, even inside a file */
-	const struct symbol *symbol;   /* NULL if unnamed */
-	bool is_ambiguous;             /* an untimed map gave this address more than one name */
+/* A place in the code. All processes that run the code share it. */
+struct site {
+	uint64_t offset;             /* in the module; with no module, the address */
+	uint64_t scope;              /* see module/site_table.h */
+	const struct module *module; /* for announced code the JIT module, even inside a file */
+	const struct symbol *symbol; /* NULL if unnamed */
+};
+
+/* Whether a late name may come for the site. Its module's id and its offset then identify it. */
+static inline bool site_awaits_name(const struct site *site)
+{
+	return !site->symbol && site->module && site->module->unnamed_cause == UNNAMED_JIT;
+}
+
+struct site_receiver {
+	struct error *(*receive)(void *context, const struct site *site);
+	void *context;
+};
+
+/* Memory that a user of the symbolizer hangs on a module or on code, to be freed with it. */
+struct attachment {
+	void *data;
+	void (*destroy)(void *data);
+};
+
+static inline void attachment_clear(struct attachment *attachment)
+{
+	if (attachment->destroy)
+		attachment->destroy(attachment->data);
+	*attachment = (struct attachment){};
+}
+
+struct loaded_code {
+	struct code_info info; /* `bytes` may be NULL even if it was given */
+	struct attachment *unwind;
 };
 
 struct source_frame {
-	const char *function; /* NULL for the outermost, which is the frame's own symbol */
+	const char *function; /* NULL for the outermost, which is the site's own symbol */
 	const char *file;     /* NULL if unknown */
 	uint32_t line;
 };

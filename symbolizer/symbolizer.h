@@ -1,37 +1,22 @@
 /*
- * (process, time, address) -> module, symbol and source line.
+ * (process, time, address) -> site: a module, an offset and a symbol. Source lines on request.
  *
  * The caller reports each process's changes in time order, and asks about a time no earlier than
  * the last change. Asked about an earlier time, the symbolizer never answers with something that
  * was mapped or loaded later: a name is right or absent. Files are opened at the first lookup that
  * needs them, inside the target's root, and used only if they are the ones that ran.
  *
- * One thread uses a symbolizer. It copies whatever it keeps of its arguments.
+ * One thread uses a symbolizer. It copies whatever it keeps of its arguments. No lookup changes a
+ * process's mappings or code, or a site that has been given out, so sites can cross threads.
  */
 #pragma once
 
 #include <libelf.h>
 
-#include "common/arch.h"
-#include "common/log.h"
-#include "common/vector.h"
-#include "symbolizer/code.h"
-
-/* The process that kernel mappings and kernel code belong to. */
-#define KERNEL_PID (-1)
+#include "symbolizer/module/site_table.h"
+#include "symbolizer/options.h"
 
 struct symbolizer;
-
-struct symbolizer_options {
-	const struct logger *logger;
-	bool is_live;               /* pids and the kernel are this machine's, right now */
-	struct targets *targets;    /* borrowed; NULL unless live */
-	const char *symfs;          /* look for files under this folder, or NULL */
-	const char *kallsyms;       /* a copy of the recorded kernel's symbol list, or NULL */
-	const char *build_id_cache; /* perf's ~/.debug, or NULL */
-	size_t memory_budget;       /* for tables that can be loaded again; 0 for the default */
-	size_t code_budget;         /* for the names of JIT code, which cannot; 0 for the default */
-};
 
 struct error *symbolizer_create(const struct symbolizer_options *options, struct symbolizer **out);
 void symbolizer_destroy(struct symbolizer *symbolizer);
@@ -45,26 +30,20 @@ struct error *symbolizer_fork(struct symbolizer *symbolizer, int parent, int pid
 struct error *symbolizer_exec(struct symbolizer *symbolizer, int pid, uint64_t time);
 /* Frees all that belongs to the process. */
 void symbolizer_exit(struct symbolizer *symbolizer, int pid);
-/* Anonymous and memfd memory belongs to the process's JIT module, and keeps its announced code. */
+/* Anonymous and memfd memory belongs to the JIT module, and keeps the code announced in it. */
 struct error *symbolizer_map(struct symbolizer *symbolizer, int pid, uint64_t time,
-			     const struct mapping_info *mapping);
+			     const struct mapping_info *info);
 struct error *symbolizer_set_traits(struct symbolizer *symbolizer, int pid,
 				    const struct process_traits *traits);
-
-/* A name for earlier frames that had this module, no symbol, and an offset inside the symbol. */
-struct late_name {
-	const struct module *module;
-	const struct symbol *symbol;
-};
 
 struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
 				   const struct code_info *code);
 /*
- * After a run of loads, and before any lookup, gives one by one the names that late code has for
- * addresses that were resolved without one. The late names of one module never overlap: the process
- * gets a new JIT module when an address that has had one goes unnamed again.
+ * Call it after a run of loads or definitions, and before any lookup. Gives `receiver` a named copy
+ * of each awaiting site that the new code covers. The late names of one module never overlap.
  */
-bool symbolizer_take_late_name(struct symbolizer *symbolizer, struct late_name *out);
+struct error *symbolizer_deliver_late_names(struct symbolizer *symbolizer,
+					    const struct site_receiver *receiver);
 /* Retires all code that starts in the range. A size of 0 means the one method at `start`. */
 void symbolizer_unload_code(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t start,
 			    uint64_t size);
@@ -74,44 +53,39 @@ void symbolizer_trim(struct symbolizer *symbolizer);
 void symbolizer_set_budgets(struct symbolizer *symbolizer, size_t tables, size_t jit_names);
 size_t symbolizer_jit_memory(const struct symbolizer *symbolizer);
 /*
- * Frees up to about `size` bytes of methods that no lookup has found, in the process that has the
+ * Frees up to about `size` bytes of methods that no sample has met, in the process that has the
  * most, and says how many. Their frames go unnamed. Counts as a change.
  */
 size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, size_t size, int *pid);
 
 /* Lookups. */
 
-/* Fills one frame per address. Running out of memory leaves frames unnamed. */
+/* Makes room for `count` new sites. Sites hold until a call that starts a new generation. */
+const struct site_table *symbolizer_reserve_sites(struct symbolizer *symbolizer, size_t count);
+/*
+ * Gives each address its site's id, and its mapping until the next change. Announced code needs no
+ * mapping, and gets NULL.
+ */
 void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
-			const uint64_t *addresses, size_t count, struct frame *frames);
-/* Differs between any two states of any two processes, so it can key a cache. 0 if unknown. */
-uint64_t symbolizer_generation(const struct symbolizer *symbolizer, int pid);
-/* While this is the same and not 0, addresses of the process that have names keep those names. */
-uint64_t symbolizer_names_stamp(const struct symbolizer *symbolizer, int pid, uint64_t time);
-/* Inlined calls at a frame, innermost first, then the frame's own line. Returns at least 1. */
-size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct frame *frame,
+			const uint64_t *addresses, size_t count, uint32_t *site_ids,
+			const struct mapping **mappings);
+/* Both of those, for one address. */
+const struct site *symbolizer_site(struct symbolizer *symbolizer, int pid, uint64_t time,
+				   uint64_t address);
+/* Inlined calls at a site, innermost first, then the site's own line. Returns at least 1. */
+size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct site *site,
 				struct source_frame *out, size_t capacity);
 
 /* For unwinders. Results hold until the next change. */
 
-const struct mapping *symbolizer_find_mapping(struct symbolizer *symbolizer, int pid, uint64_t time,
-					      uint64_t address);
+/* Differs between any two states of any two processes, so it can key a cache. 0 if unknown. */
+uint64_t symbolizer_change_id(const struct symbolizer *symbolizer, int pid);
+const struct mapping *symbolizer_find_mapping(const struct symbolizer *symbolizer, int pid,
+					      uint64_t time, uint64_t address);
 struct process_traits symbolizer_traits(const struct symbolizer *symbolizer, int pid);
-
-/* Memory that a user of the symbolizer hangs on a module or on code, to be freed with it. */
-struct attachment {
-	void *data;
-	void (*destroy)(void *data);
-};
-
-struct loaded_code {
-	struct code_info info; /* `bytes` may be NULL even if it was given */
-	struct attachment unwind;
-};
-
-/* The code that owns `address`, or else the next above it that starts before `limit`, or NULL. */
-struct loaded_code *symbolizer_find_code(struct symbolizer *symbolizer, int pid, uint64_t time,
-					 uint64_t address, uint64_t limit);
+/* The code that owns `address`, or else the next above it that starts before `limit`. */
+bool symbolizer_find_code(const struct symbolizer *symbolizer, int pid, uint64_t time,
+			  uint64_t address, uint64_t limit, struct loaded_code *out);
 /* Reads machine code: announced bytes, else the mapped file, else the live process. */
 bool symbolizer_read_code(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,
 			  void *out, size_t size);
@@ -132,7 +106,10 @@ struct module_files symbolizer_module_files(struct symbolizer *symbolizer, int p
 /* A module with the given fields, bar the id, that lives as long as the symbolizer. */
 struct error *symbolizer_define_module(struct symbolizer *symbolizer, const struct module *fields,
 				       struct module **out);
-/* These come before the file's own symbols, which are still tried for other offsets. */
+/*
+ * These come before the file's own symbols, which are still tried for other offsets. They
+ * are late names for the sites that they cover.
+ */
 struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct module *module,
 				       const struct symbol *fields);
 

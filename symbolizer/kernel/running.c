@@ -1,11 +1,11 @@
-/* Keeps the mappings of KERNEL_PID in step with the kernel that we run on. */
+#include "symbolizer/kernel/running.h"
+
 #include <limits.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 #include "symbolizer/elf/build_id.h"
 #include "symbolizer/kernel/kallsyms.h"
-#include "symbolizer/kernel/symbols.h"
 
 #define KERNEL_HALF (UINT64_C(1) << 63)
 /* The true end is near the end of kallsyms, which is too slow to read just for this. */
@@ -39,11 +39,10 @@ static bool parse_module(const char *line, struct loaded_module *module)
 	return module->start;
 }
 
-static struct error *map_module(struct symbolizer *symbolizer, struct process *kernel,
-				const struct loaded_module *module)
+static struct error *map_module(struct kernel *kernel, const struct loaded_module *module)
 {
-	const struct mapping *known =
-		process_find_mapping(symbolizer, kernel, UINT64_MAX, module->start);
+	const struct mapping *known = space_find_mapping(space_find(kernel->spaces, KERNEL_PID),
+							 UINT64_MAX, module->start);
 	char notes[PATH_MAX];
 	char name[NAME_MAX];
 
@@ -57,19 +56,17 @@ static struct error *map_module(struct symbolizer *symbolizer, struct process *k
 				     .path = name,
 				     .build_id = build_id_from_notes_file(notes) };
 
-	return process_map(symbolizer, kernel, 0, &info);
+	return kernel_map(kernel, 0, &info);
 }
 
-static struct error *map_modules(struct symbolizer *symbolizer)
+static struct error *map_modules(struct kernel *kernel)
 {
 	CLEANUP(vector_deinit) VECTOR(struct loaded_module) modules = {};
-	struct process *kernel = process_get(symbolizer, KERNEL_PID);
 	cleanup_file FILE *list = fopen("/proc/modules", "re");
 	cleanup_free char *line = NULL;
 	struct loaded_module module;
 	size_t capacity = 0;
 
-	TRY_ALLOC(kernel);
 	while (list && getline(&line, &capacity, list) > 0) {
 		if (parse_module(line, &module))
 			TRY_ALLOC(vector_push(&modules, module));
@@ -82,12 +79,12 @@ static struct error *map_modules(struct symbolizer *symbolizer)
 		if (i + 1 < modules.count)
 			module.size =
 				min_u64(module.size, modules.items[i + 1].start - module.start);
-		TRY(map_module(symbolizer, kernel, &module));
+		TRY(map_module(kernel, &module));
 	}
 	return NULL;
 }
 
-struct error *symbolizer_map_running_kernel(struct symbolizer *symbolizer)
+struct error *running_kernel_map(struct kernel *kernel)
 {
 	const char *anchor = "_text";
 	uint64_t start = kallsyms_text_start(&anchor);
@@ -100,29 +97,27 @@ struct error *symbolizer_map_running_kernel(struct symbolizer *symbolizer)
 	};
 
 	snprintf(path, sizeof(path), KERNEL_PATH "%s", anchor);
-	symbolizer->kernel = (struct running_kernel){ .is_visible = start,
-						      .is_hidden = !start,
-						      .scan_interval = SECOND };
-	TRY(symbolizer_map(symbolizer, KERNEL_PID, 0, &info));
-	return start ? map_modules(symbolizer) : NULL;
+	kernel->is_visible = start;
+	kernel->is_hidden = !start;
+	kernel->scan_interval = SECOND;
+	TRY(kernel_map(kernel, 0, &info));
+	return start ? map_modules(kernel) : NULL;
 }
 
-bool kernel_rescan(struct symbolizer *symbolizer, uint64_t time)
+bool running_kernel_rescan(struct kernel *kernel, uint64_t time)
 {
-	struct running_kernel *kernel = &symbolizer->kernel;
-
 	if (!kernel->is_visible || time < kernel->next_scan_time)
 		return false;
 	/* Some code never gets a name, and each scan costs up to 0.1 s. */
 	kernel->next_scan_time = time + min_u64(kernel->scan_interval, UINT64_MAX - time);
 	kernel->scan_interval = min_u64(2 * kernel->scan_interval, MAX_SCAN_INTERVAL);
-	error_destroy(map_modules(symbolizer));
-	kernel_read_extras(symbolizer);
+	error_destroy(map_modules(kernel));
+	kernel_read_extras(kernel);
 	return true;
 }
 
-void kernel_check_modules(struct symbolizer *symbolizer)
+void running_kernel_check_modules(struct kernel *kernel)
 {
-	if (symbolizer->kernel.is_visible && symbolizer->modules.trims % MODULE_CHECK_TRIMS == 0)
-		error_destroy(map_modules(symbolizer));
+	if (kernel->is_visible && kernel->spaces->modules->trims % MODULE_CHECK_TRIMS == 0)
+		error_destroy(map_modules(kernel));
 }

@@ -12,7 +12,6 @@
 struct kernel_module {
 	bool is_core; /* the kernel proper */
 	bool is_started;
-	uint64_t start;
 	/* A symbol whose address was recorded, since the kernel moves at each boot. */
 	char anchor[MAX_ANCHOR_SIZE];
 	uint64_t anchor_address;
@@ -22,10 +21,10 @@ struct kernel_module {
 	struct kernel_table table;
 };
 
-void kernel_module_destroy(struct kernel_module *module)
+static void kernel_module_destroy(void *data)
 {
-	if (!module)
-		return;
+	struct kernel_module *module = data;
+
 	kallsyms_destroy(module->reader);
 	kernel_table_deinit(&module->table);
 	free(module);
@@ -46,9 +45,12 @@ static void bracket_name(const char *path, char name[NAME_MAX])
 
 static struct module_entry *find_core(const struct module_table *modules)
 {
-	vector_for_each(entry, &modules->all) {
-		if ((*entry)->references && (*entry)->kernel && (*entry)->kernel->is_core)
-			return *entry;
+	hash_map_for_each(slot, &modules->all) {
+		struct module_entry *entry = slot->pointer;
+		const struct kernel_module *module = entry->kernel.data;
+
+		if (entry->references && module && module->is_core)
+			return entry;
 	}
 	return NULL;
 }
@@ -72,7 +74,8 @@ static bool spans_running_kernel(const struct mapping_info *info)
 	return false;
 }
 
-struct module_entry *kernel_module_for(struct module_table *table, const struct mapping_info *info,
+/* Also corrects the range and offset of `mapping`. NULL if memory ran out. */
+static struct module_entry *module_for(struct module_table *table, const struct mapping_info *info,
 				       struct mapping *mapping)
 {
 	const char *path = info->path ?: "";
@@ -98,36 +101,47 @@ struct module_entry *kernel_module_for(struct module_table *table, const struct 
 	struct file_identity identity = { .build_id = fields.build_id, .inode = mapping->start };
 	struct module_entry *entry = module_for_file(table, &fields, &identity, 0);
 
-	if (!entry || entry->kernel)
+	if (!entry || entry->kernel.data)
 		return entry;
-	entry->kernel = calloc(1, sizeof(*entry->kernel));
-	if (!entry->kernel)
+	struct kernel_module *module = malloc(sizeof(*module));
+
+	if (!module)
 		return NULL;
-	entry->kernel->is_core = is_core;
-	entry->kernel->start = mapping->start;
-	entry->kernel->anchor_address = info->offset ?: info->start;
-	snprintf(entry->kernel->anchor, MAX_ANCHOR_SIZE, "%s",
-		 anchor && anchor[1] ? anchor + 1 : "_text");
+	*module = (struct kernel_module){ .is_core = is_core,
+					  .anchor_address = info->offset ?: info->start };
+	snprintf(module->anchor, MAX_ANCHOR_SIZE, "%s", anchor && anchor[1] ? anchor + 1 : "_text");
+	entry->kernel = (struct attachment){ module, kernel_module_destroy };
 	return entry;
 }
 
-/* Where to read the symbols of the kernel that was sampled. */
-static struct kallsyms *open_kallsyms(struct symbolizer *symbolizer,
-				      const struct module_entry *core)
+struct error *kernel_map(struct kernel *kernel, uint64_t time, const struct mapping_info *info)
 {
+	struct address_space *space = space_change(kernel->spaces, KERNEL_PID);
+	struct mapping mapping = mapping_from_info(info);
+	struct module_entry *entry = module_for(kernel->spaces->modules, info, &mapping);
+
+	TRY_ALLOC(space && entry);
+	mapping.module = &entry->module;
+	return space_map(kernel->spaces, space, time, &mapping);
+}
+
+/* Where to read the symbols of the kernel that was sampled. */
+static struct kallsyms *open_kallsyms(struct kernel *kernel, const struct module_entry *core)
+{
+	const struct file_search *search = &kernel->spaces->modules->search;
 	const struct build_id *id = &core->module.build_id;
 	struct kallsyms *saved = NULL;
 	char path[PATH_MAX];
 
-	if (symbolizer->options.is_live)
-		return symbolizer->kernel.is_hidden ? NULL : kallsyms_create(KALLSYMS_PATH);
-	if (symbolizer->options.kallsyms)
-		return kallsyms_create(symbolizer->options.kallsyms);
+	if (search->options->is_live)
+		return kernel->is_hidden ? NULL : kallsyms_create(KALLSYMS_PATH);
+	if (search->options->kallsyms)
+		return kallsyms_create(search->options->kallsyms);
 	struct build_id running = build_id_from_notes_file(KERNEL_NOTES_PATH);
 
 	if (build_id_matches(&running, id) && kallsyms_text_start(NULL))
 		return kallsyms_create(KALLSYMS_PATH);
-	if (search_cache_path(&symbolizer->modules.search, id, "/kallsyms", path, sizeof(path)))
+	if (search_cache_path(search, id, "/kallsyms", path, sizeof(path)))
 		saved = kallsyms_create(path);
 	return saved;
 }
@@ -146,13 +160,13 @@ static bool read_core_symbol(struct kernel_module *core, struct kallsyms_line *l
 	return false;
 }
 
-static void start_core(struct symbolizer *symbolizer, struct module_entry *entry)
+static void start_core(struct kernel *kernel, struct module_entry *entry)
 {
-	struct kernel_module *core = entry->kernel;
+	struct kernel_module *core = entry->kernel.data;
 	struct kallsyms_line line;
 
 	core->is_started = true;
-	core->reader = core->anchor_address ? open_kallsyms(symbolizer, entry) : NULL;
+	core->reader = core->anchor_address ? open_kallsyms(kernel, entry) : NULL;
 	while (read_core_symbol(core, &line)) {
 		if (line.address && strcmp(line.name, core->anchor) == 0) {
 			core->shift = line.address - core->anchor_address;
@@ -164,17 +178,17 @@ static void start_core(struct symbolizer *symbolizer, struct module_entry *entry
 }
 
 /* The module, not yet read, that a line of kallsyms belongs to. */
-static struct module_entry *find_unread_module(struct symbolizer *symbolizer,
-					       const struct kallsyms_line *line)
+static struct kernel_module *find_unread_module(const struct kernel *kernel,
+						const struct kallsyms_line *line)
 {
-	const struct mapping *mapping = process_find_mapping(
-		symbolizer, process_find(symbolizer, KERNEL_PID), UINT64_MAX, line->address);
-	struct module_entry *entry = mapping ? module_entry_of(mapping->module) : NULL;
+	const struct mapping *mapping = space_find_mapping(space_find(kernel->spaces, KERNEL_PID),
+							   UINT64_MAX, line->address);
+	struct kernel_module *module =
+		mapping ? module_entry_of(mapping->module)->kernel.data : NULL;
 
 	/* A module that has moved since the recording fails this test, and so stays unnamed. */
-	return entry && entry->kernel && !entry->kernel->is_started &&
-			       strcmp(entry->path, line->module) == 0
-		       ? entry
+	return module && !module->is_started && strcmp(mapping->module->path, line->module) == 0
+		       ? module
 		       : NULL;
 }
 
@@ -184,9 +198,11 @@ static bool is_generated(const struct kallsyms_line *line)
 }
 
 /* kallsyms has no sizes, so programs that were announced with theirs are left as they are. */
-static void load_programs(struct symbolizer *symbolizer, struct kernel_table *programs)
+static void load_programs(struct kernel *kernel, struct kernel_table *programs)
 {
-	struct process *kernel = process_find(symbolizer, KERNEL_PID);
+	struct space_table *spaces = kernel->spaces;
+	struct address_space *space = space_change(spaces, KERNEL_PID);
+	struct range piece;
 	struct extent extent;
 
 	kernel_table_find(programs, 0, &extent); /* sorts them */
@@ -195,69 +211,72 @@ static void load_programs(struct symbolizer *symbolizer, struct kernel_table *pr
 
 		if (!name)
 			continue;
-		struct method_view *known = process_find_code(symbolizer, kernel, UINT64_MAX,
-							      extent.start, extent.start + 1);
+		struct method *method = code_table_find(&space->code, UINT64_MAX, extent.start,
+							extent.start + 1, &piece);
+		struct loaded_code known =
+			method ? method_code(&spaces->code, method) : (struct loaded_code){};
 		struct code_info code = { .start = extent.start,
 					  .size = min_u64(extent.end - extent.start,
 							  MAX_PROGRAM_SIZE),
 					  .name = name,
 					  .frame = CODE_FRAME_STUBS };
 
-		if (!known || (known->code.info.frame == CODE_FRAME_STUBS &&
-			       strcmp(known->symbol.name, name) != 0))
-			error_destroy(code_table_load(&kernel->code, 0, 0, &code));
+		if (!method ||
+		    (known.info.frame == CODE_FRAME_STUBS && strcmp(known.info.name, name) != 0))
+			error_destroy(code_table_load(&space->code, 0, 0, &code,
+						      module_table_new_id(spaces->modules)));
 	}
-	process_touch(symbolizer, kernel, 0);
 }
 
-void kernel_read_extras(struct symbolizer *symbolizer)
+void kernel_read_extras(struct kernel *kernel)
 {
 	CLEANUP(kernel_table_deinit) struct kernel_table programs = {};
-	struct module_entry *core = find_core(&symbolizer->modules);
+	struct module_table *modules = kernel->spaces->modules;
+	struct module_entry *core_entry = find_core(modules);
+	struct kernel_module *core = core_entry ? core_entry->kernel.data : NULL;
 	struct kallsyms_line line;
 
-	if (core && !core->kernel->is_started)
-		start_core(symbolizer, core);
-	/* Modules move at each boot too, and have no anchor. */
-	OWNED(kallsyms)
-	reader = core && !core->kernel->shift && core->kernel->table.symbols.count
-			 ? open_kallsyms(symbolizer, core)
-			 : NULL;
+	if (core && !core->is_started)
+		start_core(kernel, core_entry);
+	/* Modules move at each boot and have no anchor, so only the same boot's list serves. */
+	bool is_same_boot = core && !core->shift && core->table.symbols.count;
+	OWNED(kallsyms) reader = is_same_boot ? open_kallsyms(kernel, core_entry) : NULL;
 
 	while (reader && kallsyms_next(reader, &line)) {
 		if (!line.module)
 			continue;
-		struct module_entry *entry = find_unread_module(symbolizer, &line);
+		struct kernel_module *module = find_unread_module(kernel, &line);
 
-		if (entry)
-			kernel_table_add(&entry->kernel->table, &line);
-		else if (symbolizer->options.is_live && is_generated(&line))
+		if (module)
+			kernel_table_add(&module->table, &line);
+		else if (modules->search.options->is_live && is_generated(&line))
 			kernel_table_add(&programs, &line);
 	}
-	vector_for_each(item, &symbolizer->modules.all) {
-		struct kernel_module *module = (*item)->kernel;
+	hash_map_for_each(slot, &modules->all) {
+		struct module_entry *entry = slot->pointer;
+		struct kernel_module *module = entry->kernel.data;
 
 		if (module && !module->is_core) {
 			module->is_started = true;
 			if (module->table.symbols.count)
-				(*item)->module.unnamed_cause = UNNAMED_STRIPPED;
+				entry->module.unnamed_cause = UNNAMED_STRIPPED;
 		}
 	}
 	if (programs.symbols.count)
-		load_programs(symbolizer, &programs);
+		load_programs(kernel, &programs);
 }
 
-const struct symbol *kernel_find_symbol(struct symbolizer *symbolizer, struct module_entry *entry,
+const struct symbol *kernel_find_symbol(struct kernel *kernel, struct module_entry *entry,
 					uint64_t address)
 {
-	struct kernel_module *module = entry->kernel;
+	struct kernel_module *module = entry->kernel.data;
 	struct kallsyms_line line;
 	struct extent extent;
 
 	if (!module->is_started && module->is_core)
-		start_core(symbolizer, entry);
+		start_core(kernel, entry);
 	else if (!module->is_started)
-		kernel_read_extras(symbolizer);
+		kernel_read_extras(kernel);
 	address += module->shift;
 	while (module->read_up_to <= address && read_core_symbol(module, &line))
 		continue;
@@ -266,6 +285,6 @@ const struct symbol *kernel_find_symbol(struct symbolizer *symbolizer, struct mo
 
 	if (!name)
 		return NULL;
-	return module_keep_symbol(&symbolizer->modules, entry, extent.start - module->shift,
+	return module_keep_symbol(kernel->spaces->modules, entry, extent.start - module->shift,
 				  extent.end - extent.start, name);
 }

@@ -8,19 +8,19 @@
 
 #define KERNEL_PATH "[kernel.kallsyms]"
 
-/* The module for a mapping of KERNEL_PID, whose range and offset it sets. NULL without memory. */
-struct module_entry *kernel_module_for(struct module_table *table, const struct mapping_info *info,
-				       struct mapping *mapping);
-void kernel_module_destroy(struct kernel_module *module);
+struct kernel {
+	struct space_table *spaces;
+	/* Of the running kernel, once it is mapped. */
+	bool is_visible; /* it shows its addresses */
+	bool is_hidden;  /* it does not */
+	uint64_t next_scan_time;
+	uint64_t scan_interval;
+};
 
-const struct symbol *kernel_find_symbol(struct symbolizer *symbolizer, struct module_entry *entry,
+/* Maps the kernel proper or one of its modules under KERNEL_PID. */
+struct error *kernel_map(struct kernel *kernel, uint64_t time, const struct mapping_info *info);
+/* For a module that kernel_map() made. */
+const struct symbol *kernel_find_symbol(struct kernel *kernel, struct module_entry *entry,
 					uint64_t address);
-/* Reads the running kernel's modules and BPF programs into the symbolizer. */
-void kernel_read_extras(struct symbolizer *symbolizer);
-
-/* The half in running_kernel.c. Both do nothing unless that kernel is mapped. */
-
-/* Looks for code that has been loaded, unless it did so lately. False if it did not look. */
-bool kernel_rescan(struct symbolizer *symbolizer, uint64_t time);
-/* Notices modules that have replaced others. */
-void kernel_check_modules(struct symbolizer *symbolizer);
+/* Reads the symbols of the kernel's modules and, when live, of its BPF programs. */
+void kernel_read_extras(struct kernel *kernel);

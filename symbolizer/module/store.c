@@ -3,7 +3,6 @@
 #include "common/hash.h"
 #include "common/text.h"
 #include "symbolizer/dwarf/source_lines.h"
-#include "symbolizer/kernel/symbols.h"
 
 #define MAX_OPEN_MODULES 192 /* each has up to three descriptors */
 #define MAX_FAILURES 8
@@ -11,12 +10,8 @@
 
 static void unload(struct module_table *table, struct module_entry *entry)
 {
-	if (entry->unwind.destroy)
-		entry->unwind.destroy(entry->unwind.data);
-	entry->unwind = (struct attachment){};
-	hash_map_for_each(symbol, &entry->symbols)
-		free(symbol->pointer);
-	hash_map_deinit(&entry->symbols);
+	attachment_clear(&entry->unwind);
+	hash_map_free_all(&entry->symbols);
 	for (size_t i = 0; entry->file && i < table->open.count; i++) {
 		if (table->open.items[i] == entry)
 			table->open.items[i] = table->open.items[--table->open.count];
@@ -29,7 +24,6 @@ static void unload(struct module_table *table, struct module_entry *entry)
 	entry->has_tried_lines = false;
 	entry->symbol_memory = 0;
 	entry->unwind_memory = 0;
-	entry->version++;
 }
 
 static void unlist(struct module_table *table, struct module_entry *entry)
@@ -43,17 +37,33 @@ static void module_destroy(struct module_table *table, struct module_entry *entr
 {
 	unload(table, entry);
 	unlist(table, entry);
-	kernel_module_destroy(entry->kernel);
+	attachment_clear(&entry->kernel);
 	range_map_clear(&entry->defined_symbols);
-	late_names_deinit(&entry->late_names);
+	unnamed_sites_deinit(&entry->unnamed);
 	free(entry);
+}
+
+bool module_table_init(struct module_table *table, const struct symbolizer_options *options)
+{
+	struct module jit = { .kind = MODULE_JIT, .path = "[jit]", .unnamed_cause = UNNAMED_JIT };
+	struct module bpf = { .kind = MODULE_KERNEL,
+			      .path = "[bpf]",
+			      .unnamed_cause = UNNAMED_JIT };
+
+	table->search.options = options;
+	table->jit = module_create(table, &jit);
+	table->bpf = module_create(table, &bpf);
+	if (!table->jit || !table->bpf)
+		return false;
+	table->jit->references = table->bpf->references = 1;
+	return true;
 }
 
 void module_table_deinit(struct module_table *table)
 {
-	vector_for_each(entry, &table->all)
-		module_destroy(table, *entry);
-	vector_deinit(&table->all);
+	hash_map_for_each(entry, &table->all)
+		module_destroy(table, entry->pointer);
+	hash_map_deinit(&table->all);
 	vector_deinit(&table->open);
 	hash_map_deinit(&table->files);
 	debuginfod_deinit(&table->search.debuginfod);
@@ -66,7 +76,7 @@ static size_t loaded_memory(const struct module_entry *entry)
 	       (entry->lines ? source_lines_memory(entry->lines) : 0);
 }
 
-/* The last used come first, and among equals those that cost most to load again. */
+/* The most recently used come first, and among equals those that cost most to load again. */
 static int compare_worth(const void *left, const void *right)
 {
 	const struct module_entry *a = *(struct module_entry *const *)left;
@@ -97,25 +107,26 @@ void module_table_limit_files(struct module_table *table)
 		unload_oldest(table, 0, MAX_OPEN_MODULES * 3 / 4);
 }
 
+static bool destroy_if_unused(struct hash_entry *slot, void *context)
+{
+	struct module_table *table = context;
+	struct module_entry *entry = slot->pointer;
+
+	if (entry->references || (entry->file && table->trims - entry->last_used <= IDLE_TRIMS))
+		return false;
+	module_destroy(table, entry);
+	return true;
+}
+
 void module_table_trim(struct module_table *table)
 {
 	size_t budget = table->search.options->memory_budget;
 	size_t memory = 0;
-	size_t kept = 0;
 
 	table->trims++;
-	vector_for_each(item, &table->all) {
-		struct module_entry *entry = *item;
-
-		if (!entry->references &&
-		    (!entry->file || table->trims - entry->last_used > IDLE_TRIMS)) {
-			module_destroy(table, entry);
-			continue;
-		}
-		memory += entry->file ? loaded_memory(entry) : 0;
-		table->all.items[kept++] = entry;
-	}
-	table->all.count = kept;
+	hash_map_remove_if(&table->all, destroy_if_unused, table);
+	vector_for_each(entry, &table->open)
+		memory += loaded_memory(*entry);
 	if (memory > budget)
 		unload_oldest(table, memory - budget, MAX_OPEN_MODULES);
 	module_table_limit_files(table);
@@ -125,11 +136,12 @@ struct module_entry *module_create(struct module_table *table, const struct modu
 {
 	size_t path_size = strlen(fields->path) + 1;
 	cleanup_free struct module_entry *entry = calloc(1, sizeof(*entry) + path_size);
+	uint64_t id = module_table_new_id(table);
 
-	if (!entry || !vector_push(&table->all, entry))
+	if (!entry || !hash_map_put(&table->all, id, entry))
 		return NULL;
 	entry->module = *fields;
-	entry->module.id = ++*table->last_id;
+	entry->module.id = entry->scope = id;
 	entry->module.path = memcpy(entry->path, fields->path, path_size);
 	entry->module.build_id.size = min_u64(fields->build_id.size, BUILD_ID_MAX);
 	entry->identity.build_id = entry->module.build_id;
@@ -157,7 +169,7 @@ static bool is_same_file(const struct module_table *table, const struct module_e
 		return false;
 	/* With nothing holding the inode, it may have gone to a new file. */
 	return entry->file ? !elf_file_has_changed(entry->file)
-			   : entry->references || !entry->version;
+			   : entry->references || !entry->was_opened;
 }
 
 struct module_entry *module_for_file(struct module_table *table, const struct module *fields,
@@ -196,18 +208,21 @@ static enum unnamed_cause cause_for(const struct module_entry *entry)
 	return entry->file || entry->path[0] == '[' ? UNNAMED_STRIPPED : UNNAMED_FILE_MISSING;
 }
 
+bool module_is_worth_opening(const struct module_table *table, const struct module_entry *entry,
+			     int pid)
+{
+	if (entry->file || entry->module.kind != MODULE_NATIVE)
+		return false;
+	/* A file that one process cannot lead us to, another may. */
+	return !entry->failures || (table->search.options->is_live &&
+				    entry->failures < MAX_FAILURES && entry->failed_pid != pid);
+}
+
 bool module_open(struct module_table *table, struct module_entry *entry, struct wanted_file wanted)
 {
-	bool is_live = table->search.options->is_live;
-
 	entry->last_used = table->trims;
-	if (entry->file)
-		return true;
-	/* A file that one process cannot lead us to, another may. */
-	if (entry->module.kind != MODULE_NATIVE ||
-	    entry->failures >= (is_live ? MAX_FAILURES : 1) ||
-	    (entry->failures && entry->failed_pid == wanted.pid))
-		return false;
+	if (!module_is_worth_opening(table, entry, wanted.pid))
+		return entry->file;
 	wanted.path = entry->path;
 	wanted.identity = entry->identity;
 	wanted.identity.build_id = entry->module.build_id;
@@ -219,11 +234,16 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 		entry->module.unnamed_cause = cause_for(entry);
 	if (!entry->file) {
 		entry->failures++;
+		entry->has_failed = true;
 		entry->failed_pid = wanted.pid;
 		return false;
 	}
+	/* Sites that were added while the file was missing have no names. */
+	if (entry->has_failed)
+		module_renew_scope(table, entry);
 	entry->failures = 0;
-	entry->version++;
+	entry->has_failed = false;
+	entry->was_opened = true;
 	if (!entry->module.build_id.size && !entry->is_defined)
 		entry->module.build_id = entry->file->build_id;
 	/* Done now, while the process's root is at hand. */

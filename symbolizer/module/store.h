@@ -7,26 +7,28 @@
 #include "common/hash_map.h"
 #include "symbolizer/elf/go_table.h"
 #include "symbolizer/elf/symbols.h"
+#include "symbolizer/module/unnamed_sites.h"
 #include "symbolizer/search/file.h"
-#include "symbolizer/space/late_names.h"
 
 struct module_entry {
 	struct module module;
-	uint32_t version;         /* changes when an answer given earlier may no longer hold */
-	uint32_t defined_version; /* the same for answers from `defined_symbols` */
-	uint32_t last_used;       /* in trims */
+	uint64_t scope;     /* of its sites; changes when an answer given earlier may not hold */
+	uint32_t last_used; /* in trims */
 	size_t references;
 	uint64_t key; /* in the table's `files`, or 0 */
 	struct file_identity identity;
 	uint64_t mapped_time;
-	uint64_t last_address; /* where a process last found it */
-	bool is_defined;       /* by a reader */
+	bool is_defined; /* by a reader */
+	bool was_opened;
 	struct range_map defined_symbols;
-	struct late_names late_names;
+	struct unnamed_sites unnamed;
+	struct module_entry *previous; /* see space_await_name(); referenced */
+	struct attachment kernel;      /* the symbols of a part of the kernel */
 
 	/* Loaded on demand. */
 	int failed_pid;
-	uint8_t failures;
+	uint8_t failures; /* since it was last mapped */
+	bool has_failed;  /* since it was last open */
 	bool has_asked_servers;
 	bool has_tried_lines;
 	struct elf_file *file;
@@ -35,7 +37,6 @@ struct module_entry {
 	struct go_table go; /* this and the next are read with `elf_symbols` */
 	struct extent plt_bounds;
 	struct source_lines *lines;
-	struct kernel_module *kernel;
 	struct hash_map symbols; /* those that were asked for */
 	struct attachment unwind;
 	size_t symbol_memory;
@@ -46,11 +47,13 @@ struct module_entry {
 
 struct module_table {
 	struct file_search search;
-	uint64_t *last_id;
+	uint64_t last_id;
 	uint32_t trims;
-	VECTOR(struct module_entry *) all;
+	struct hash_map all;                /* by id */
 	VECTOR(struct module_entry *) open; /* those that have a file */
 	struct hash_map files;
+	struct module_entry *jit; /* of anonymous memory and of announced methods */
+	struct module_entry *bpf; /* the same in the kernel */
 };
 
 static inline struct module_entry *module_entry_of(const struct module *module)
@@ -58,6 +61,19 @@ static inline struct module_entry *module_entry_of(const struct module *module)
 	return container_of(module, struct module_entry, module);
 }
 
+/* Modules, symbols, scopes, mappings and changes all take their ids from here. Never 0. */
+static inline uint64_t module_table_new_id(struct module_table *table)
+{
+	return ++table->last_id;
+}
+
+static inline void module_renew_scope(struct module_table *table, struct module_entry *entry)
+{
+	entry->scope = module_table_new_id(table);
+}
+
+/* False if memory ran out. */
+bool module_table_init(struct module_table *table, const struct symbolizer_options *options);
 void module_table_deinit(struct module_table *table);
 /* Frees modules that nothing has mapped for a while, and unloads the least used past the budget. */
 void module_table_trim(struct module_table *table);
@@ -69,18 +85,19 @@ struct module_entry *module_create(struct module_table *table, const struct modu
 struct module_entry *module_for_file(struct module_table *table, const struct module *fields,
 				     const struct file_identity *identity, uint64_t time);
 
+/* Whether the file is not open, and the process `pid` might lead to it. */
+bool module_is_worth_opening(const struct module_table *table, const struct module_entry *entry,
+			     int pid);
 /* Fills in the path and identity of `wanted`. False if the file cannot be had. */
 bool module_open(struct module_table *table, struct module_entry *entry, struct wanted_file wanted);
 /* The separate debug file of an open module, downloaded if need be, or NULL. */
 struct elf_file *module_debug_file(struct module_table *table, struct module_entry *entry);
 
-/* The half in module_symbols.c. */
+/* The half in symbols.c. */
 
-/* Lines, then all the strings, follow it. */
 struct stored_symbol {
 	struct range_value shared;
-	struct symbol symbol;
-	struct code_line lines[];
+	struct symbol symbol; /* its lines and strings follow */
 };
 
 /* A copy with a new id, to be released with free(). NULL if memory ran out. */
@@ -92,10 +109,7 @@ const struct symbol *module_defined_symbol(const struct module_entry *entry, uin
 /* The symbol that the file of an open module gives an offset. */
 const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset);
-/*
- * The module's lasting symbol for a range of offsets. With no name, only one that it has
- * already.
- */
+/* The module's symbol for a range of offsets, which is made if need be unless `name` is NULL. */
 const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset, uint64_t size, const char *name);
 /* What the DWARF of an open module says of an offset. May be 0. */

@@ -1,62 +1,19 @@
-/* The half of module.h that turns an offset into a symbol and into source lines. */
+/* The half of store.h that turns an offset into a symbol and into source lines. */
 #include "common/hash.h"
 #include "symbolizer/dwarf/source_lines.h"
 #include "symbolizer/elf/plt.h"
 #include "symbolizer/module/store.h"
 
-static size_t text_size(const char *text)
-{
-	return text ? strlen(text) + 1 : 0;
-}
-
-static const char *append_text(char **next, const char *text)
-{
-	char *copy = *next;
-
-	if (!text)
-		return NULL;
-	*next = stpcpy(copy, text) + 1;
-	return copy;
-}
-
-static bool repeats_file(const struct code_line *lines, size_t index)
-{
-	return index && lines[index].file == lines[index - 1].file;
-}
-
 struct stored_symbol *stored_symbol_create(struct module_table *table, const struct symbol *fields)
 {
-	size_t count = fields->lines ? fields->line_count : 0;
-	size_t size = sizeof(struct stored_symbol) + count * sizeof(struct code_line) +
-		      text_size(fields->name) + text_size(fields->variant);
+	struct stored_symbol *stored =
+		malloc(offsetof(struct stored_symbol, symbol) + symbol_size(fields));
 
-	for (size_t i = 0; i < count; i++)
-		size += repeats_file(fields->lines, i) ? 0 : text_size(fields->lines[i].file);
-	struct stored_symbol *stored = malloc(size);
-
-	if (!stored)
-		return NULL;
-	char *next = (char *)(stored->lines + count);
-
-	*stored = (struct stored_symbol){ .symbol = *fields };
-	stored->symbol.id = ++*table->last_id;
-	stored->symbol.name = append_text(&next, fields->name);
-	stored->symbol.variant = append_text(&next, fields->variant);
-	stored->symbol.lines = count ? stored->lines : NULL;
-	stored->symbol.line_count = count;
-	for (size_t i = 0; i < count; i++) {
-		stored->lines[i] = fields->lines[i];
-		stored->lines[i].file = repeats_file(fields->lines, i)
-						? stored->lines[i - 1].file
-						: append_text(&next, fields->lines[i].file);
+	if (stored) {
+		stored->shared.references = 0;
+		symbol_copy(&stored->symbol, fields)->id = module_table_new_id(table);
 	}
 	return stored;
-}
-
-static void release_symbol(struct range_owner *owner, struct range_value *value)
-{
-	(void)owner;
-	free(container_of(value, struct stored_symbol, shared));
 }
 
 static const struct symbol *symbol_of(const struct range *range)
@@ -67,7 +24,6 @@ static const struct symbol *symbol_of(const struct range *range)
 bool module_define_symbol(struct module_table *table, struct module_entry *entry,
 			  const struct symbol *fields)
 {
-	static const struct range_owner owner = { release_symbol };
 	uint64_t end = fields->offset + min_u64(fields->size ?: 1, UINT64_MAX - fields->offset);
 	struct stored_symbol *stored = stored_symbol_create(table, fields);
 	struct range_map *symbols = &entry->defined_symbols;
@@ -76,13 +32,12 @@ bool module_define_symbol(struct module_table *table, struct module_entry *entry
 
 	if (!stored)
 		return false;
-	symbols->owner = (struct range_owner *)&owner;
 	stored->shared.references = 1;
 	/* In a file, a function inside another keeps its name. JIT code replaces what was there. */
 	range_map_for_each(piece, symbols, fields->offset, end) {
 		const struct symbol *old = symbol_of(&piece);
 
-		entry->defined_version++;
+		module_renew_scope(table, entry);
 		if (entry->module.kind == MODULE_NATIVE && old->size < fields->size &&
 		    old->offset >= fields->offset && old->size <= end - old->offset) {
 			is_placed &= range_map_assign(symbols, next, piece.start, &stored->shared);
@@ -91,7 +46,6 @@ bool module_define_symbol(struct module_table *table, struct module_entry *entry
 	}
 	is_placed &= range_map_assign(symbols, next, end, &stored->shared);
 	range_value_drop(symbols->owner, &stored->shared);
-	entry->version++;
 	return is_placed;
 }
 
@@ -109,7 +63,9 @@ const struct symbol *module_keep_symbol(struct module_table *table, struct modul
 	struct stored_symbol *stored = hash_map_get(&entry->symbols, key);
 
 	if (stored)
-		return stored->symbol.offset == offset ? &stored->symbol : NULL;
+		return stored->symbol.offset == offset && stored->symbol.size == size
+			       ? &stored->symbol
+			       : NULL;
 	if (!name)
 		return NULL;
 	stored = stored_symbol_create(

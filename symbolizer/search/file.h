@@ -5,9 +5,9 @@
 #pragma once
 
 #include "symbolizer/elf/file.h"
+#include "symbolizer/options.h"
 #include "symbolizer/search/debuginfod.h"
 #include "symbolizer/search/identity.h"
-#include "symbolizer/symbolizer.h"
 
 #define VDSO_PATH "[vdso]"
 

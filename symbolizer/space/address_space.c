@@ -1,143 +1,119 @@
-/* Address spaces. */
 #include "symbolizer/space/address_space.h"
 
 #include <limits.h>
 
 #include "common/text.h"
-#include "symbolizer/kernel/symbols.h"
+
+/* A value of a space's `mappings`. Spaces share it after a fork, so it never changes. */
+struct mapping_entry {
+	struct range_value shared;
+	uint64_t time;
+	struct mapping mapping;
+};
 
 static struct mapping_entry *mapping_of(const struct range *range)
 {
 	return container_of(range->value, struct mapping_entry, shared);
 }
 
-void mapping_release(struct range_owner *owner, struct range_value *value)
+static void release_mapping(struct range_owner *owner, struct range_value *value)
 {
-	struct symbolizer *symbolizer = container_of(owner, struct symbolizer, mapping_owner);
+	struct mapping_entry *entry = container_of(value, struct mapping_entry, shared);
 
-	/* If this fails the entry leaks, which is better than a dangling frame. */
-	(void)vector_push(&symbolizer->retired_mappings,
-			  container_of(value, struct mapping_entry, shared));
+	(void)owner;
+	module_entry_of(entry->mapping.module)->references--;
+	free(entry);
 }
 
-void symbolizer_collect(struct symbolizer *symbolizer)
+void space_table_init(struct space_table *table, struct module_table *modules)
 {
-	vector_for_each(retired, &symbolizer->retired_mappings) {
-		module_entry_of((*retired)->mapping.module)->references--;
-		free(*retired);
+	*table = (struct space_table){ .modules = modules, .mapping_owner = { release_mapping } };
+}
+
+static void release_previous(struct module_entry *own)
+{
+	if (own->previous)
+		take(own->previous)->references--;
+}
+
+static void space_clear(struct address_space *space)
+{
+	range_map_clear(&space->mappings);
+	range_map_clear(&space->code);
+	hash_map_for_each(entry, &space->own_modules) {
+		struct module_entry *own = entry->pointer;
+
+		release_previous(own);
+		own->references--;
 	}
-	symbolizer->retired_mappings.count = 0;
-	code_store_collect(&symbolizer->code);
+	hash_map_deinit(&space->own_modules);
+	space->traits = (struct process_traits){};
 }
 
-void process_extend(struct symbolizer *symbolizer, struct process *process, uint64_t time)
+static void find_target(struct space_table *table, struct address_space *space, uint64_t time)
 {
-	process->generation = ++symbolizer->last_id;
-	process->changed_time = max_u64(process->changed_time, time);
-}
+	struct targets *targets = table->modules->search.options->targets;
+	struct target *old = space->target;
 
-void process_touch(struct symbolizer *symbolizer, struct process *process, uint64_t time)
-{
-	process_extend(symbolizer, process, time);
-	process->epoch = ++symbolizer->last_id;
-}
-
-static void find_target(struct symbolizer *symbolizer, struct process *process, uint64_t time)
-{
-	struct targets *targets = symbolizer->options.targets;
-	struct target *old = process->target;
-
-	if (targets && process->pid > 0)
-		process->target = targets_acquire(targets, process->pid, time);
+	if (targets && space->pid > 0)
+		space->target = targets_acquire(targets, space->pid, time);
 	target_release(old);
 }
 
-struct process *process_get(struct symbolizer *symbolizer, int pid)
+static void space_destroy(struct address_space *space)
 {
-	struct process *process = process_find(symbolizer, pid);
-
-	if (process)
-		return process;
-	process = malloc(sizeof(*process));
-	if (!process || !hash_map_put(&symbolizer->processes, (uint32_t)pid, process)) {
-		free(process);
-		return NULL;
-	}
-	*process = (struct process){
-		.pid = pid,
-		.mappings.owner = &symbolizer->mapping_owner,
-		.code.owner = &symbolizer->code.owner,
-	};
-	find_target(symbolizer, process, 0);
-	process_touch(symbolizer, process, 0);
-	return process;
-}
-
-void process_renew_jit_module(struct symbolizer *symbolizer, struct process *process)
-{
-	if (process->previous_jit)
-		process->previous_jit->references--;
-	process->previous_jit = take(process->jit);
-	process_touch(symbolizer, process, 0);
-}
-
-void process_reset(struct symbolizer *symbolizer, struct process *process, uint64_t time)
-{
-	range_map_clear(&process->mappings);
-	range_map_clear(&process->code);
-	while (process->jit || process->previous_jit)
-		process_renew_jit_module(symbolizer, process);
-	process->traits = (struct process_traits){};
-	find_target(symbolizer, process, time);
-	process->code_lost_time = time;
-	process->changed_time = 0;
-	process_touch(symbolizer, process, time);
-}
-
-void process_destroy(struct symbolizer *symbolizer, struct process *process)
-{
-	if (!process)
+	if (!space)
 		return;
-	process_reset(symbolizer, process, 0);
-	target_release(process->target);
-	free(process);
+	space_clear(space);
+	target_release(space->target);
+	free(space);
 }
 
-static struct module_entry *process_jit_module(struct symbolizer *symbolizer,
-					       struct process *process)
+void space_table_deinit(struct space_table *table)
 {
-	bool is_kernel = process->pid == KERNEL_PID;
-	struct module fields = {
-		.kind = is_kernel ? MODULE_KERNEL : MODULE_JIT,
-		.path = is_kernel ? "[bpf]" : "[jit]",
-		.unnamed_cause = UNNAMED_JIT,
-	};
+	hash_map_for_each(entry, &table->spaces)
+		space_destroy(entry->pointer);
+	hash_map_deinit(&table->spaces);
+	code_store_deinit(&table->code);
+}
 
-	if (!process->jit) {
-		process->jit = module_create(&symbolizer->modules, &fields);
-		if (process->jit)
-			process->jit->references++;
+struct address_space *space_change(struct space_table *table, int pid)
+{
+	struct address_space *space = space_find(table, pid);
+
+	if (!space) {
+		space = malloc(sizeof(*space));
+		if (!space || !hash_map_put(&table->spaces, (uint32_t)pid, space)) {
+			free(space);
+			return NULL;
+		}
+		*space = (struct address_space){ .pid = pid,
+						 .mappings.owner = &table->mapping_owner,
+						 .code.owner = &table->code.owner };
+		find_target(table, space, 0);
 	}
-	return process->jit;
+	space->change_id = module_table_new_id(table->modules);
+	return space;
 }
 
-/* Maps [start, end) as `model` would have it. */
-static struct mapping_entry *add_mapping(struct symbolizer *symbolizer, struct process *process,
-					 const struct mapping_entry *model, uint64_t start,
-					 uint64_t end)
+void space_inherit(struct address_space *space, const struct address_space *parent)
 {
-	struct mapping_entry *entry = malloc(sizeof(*entry));
+	assert(!range_map_count(&space->mappings));
+	space->mappings = range_map_copy(&parent->mappings);
+	space->code = range_map_copy(&parent->code);
+	space->traits = parent->traits;
+}
 
-	if (!entry)
-		return NULL;
-	*entry = *model;
-	entry->shared.references = 0;
-	entry->mapping.id = ++symbolizer->last_id;
-	entry->mapping.offset += start - model->mapping.start;
-	entry->mapping.start = start;
-	entry->mapping.end = end;
-	module_entry_of(entry->mapping.module)->references++;
-	return range_map_assign(&process->mappings, start, end, &entry->shared) ? entry : NULL;
+void space_restart(struct space_table *table, struct address_space *space, uint64_t time)
+{
+	space_clear(space);
+	find_target(table, space, time);
+	space->code_lost_time = time;
+}
+
+void space_remove(struct space_table *table, int pid)
+{
+	space_destroy(hash_map_remove(&table->spaces, (uint32_t)pid));
 }
 
 static bool is_anonymous(const struct mapping_info *info)
@@ -157,10 +133,10 @@ static bool is_anonymous(const struct mapping_info *info)
 	return !info->path || !info->path[0];
 }
 
-static struct module_entry *file_module(struct symbolizer *symbolizer, struct process *process,
+static struct module_entry *file_module(struct space_table *table, struct address_space *space,
 					uint64_t time, const struct mapping_info *info)
 {
-	struct file_identity identity = file_identity_of(process->target, info);
+	struct file_identity identity = file_identity_of(space->target, info);
 	char path[PATH_MAX];
 	struct module fields = { .kind = MODULE_NATIVE, .path = path, .build_id = info->build_id };
 
@@ -169,133 +145,125 @@ static struct module_entry *file_module(struct symbolizer *symbolizer, struct pr
 		path[strlen(path) - strlen(DELETED_SUFFIX)] = '\0';
 	/* A 32-bit process has a vDSO that is not ours. */
 	if (strcmp(path, VDSO_PATH) == 0 && info->start <= UINT32_MAX &&
-	    symbolizer->options.is_live)
+	    table->modules->search.options->is_live)
 		fields.path = "[vdso32]";
-	return module_for_file(&symbolizer->modules, &fields, &identity, time);
+	return module_for_file(table->modules, &fields, &identity, time);
 }
 
-static bool has_same_contents(const struct mapping_entry *a, const struct mapping_entry *b)
+bool space_describe_mapping(struct space_table *table, struct address_space *space, uint64_t time,
+			    const struct mapping_info *info, struct mapping *mapping)
 {
-	if (a->is_anonymous || b->is_anonymous)
-		return a->is_anonymous == b->is_anonymous;
-	const struct module *left = a->mapping.module;
-	const struct module *right = b->mapping.module;
+	struct module_entry *entry = table->modules->jit;
 
+	if (is_anonymous(info))
+		mapping->offset = info->start;
+	else
+		entry = file_module(table, space, time, info);
+	mapping->module = entry ? &entry->module : NULL;
+	return entry;
+}
+
+/* Maps the part [start, end) of `model`. False if memory ran out. */
+static bool add_mapping(struct space_table *table, struct address_space *space,
+			const struct mapping_entry *model, uint64_t start, uint64_t end)
+{
+	struct mapping_entry *entry = malloc(sizeof(*entry));
+
+	if (!entry)
+		return false;
+	*entry = *model;
+	entry->shared.references = 0;
+	entry->mapping.id = module_table_new_id(table->modules);
+	entry->mapping.offset += start - model->mapping.start;
+	entry->mapping.start = start;
+	entry->mapping.end = end;
+	module_entry_of(entry->mapping.module)->references++;
+	return range_map_assign(&space->mappings, start, end, &entry->shared);
+}
+
+static bool has_same_contents(const struct mapping *a, const struct mapping *b)
+{
+	const struct module_entry *left = module_entry_of(a->module);
+	const struct module_entry *right = module_entry_of(b->module);
 	/* One file may have been reported once by its inode and once by its build-id. */
 	bool is_same_file =
 		left == right || (strcmp(left->path, right->path) == 0 &&
-				  !module_entry_of(left)->identity.build_id.size !=
-					  !module_entry_of(right)->identity.build_id.size);
+				  !left->identity.build_id.size != !right->identity.build_id.size);
 
-	return is_same_file &&
-	       a->mapping.start - a->mapping.offset == b->mapping.start - b->mapping.offset;
+	return is_same_file && a->start - a->offset == b->start - b->offset;
 }
 
-static struct error *install(struct symbolizer *symbolizer, struct process *process,
-			     const struct mapping_entry *new)
+struct error *space_map(struct space_table *table, struct address_space *space, uint64_t time,
+			const struct mapping *mapping)
 {
-	uint64_t start = new->mapping.start;
-	uint64_t end = new->mapping.end;
+	uint64_t start = mapping->start;
+	uint64_t end = mapping->end;
 
-	range_map_for_each(piece, &process->mappings, start, end) {
+	range_map_for_each(piece, &space->mappings, start, end) {
 		const struct mapping_entry old = *mapping_of(&piece);
-		bool is_same = has_same_contents(&old, new);
+		bool is_same = has_same_contents(&old.mapping, mapping);
 
 		/* Runtimes that flip page protections report the same memory over and over. */
 		if (is_same && piece.start <= start && piece.end >= end &&
-		    (old.is_anonymous || old.mapping.module == new->mapping.module))
+		    old.mapping.module == mapping->module)
 			return NULL;
-		process_touch(symbolizer, process, new->time);
-		if (!is_same &&
-		    code_table_unload(&process->code, new->time, max_u64(start, piece.start),
-				      min_u64(end, piece.end)))
-			process->code_lost_time = new->time;
+		if (!is_same && code_table_unload(&space->code, time, max_u64(start, piece.start),
+						  min_u64(end, piece.end)))
+			space->code_lost_time = time;
 		if (piece.start < start)
-			TRY_ALLOC(add_mapping(symbolizer, process, &old, piece.start, start));
+			TRY_ALLOC(add_mapping(table, space, &old, piece.start, start));
 		if (piece.end > end)
-			TRY_ALLOC(add_mapping(symbolizer, process, &old, end, piece.end));
+			TRY_ALLOC(add_mapping(table, space, &old, end, piece.end));
 	}
-	if (range_map_first(&process->code, start, end))
-		process_touch(symbolizer, process, new->time);
-	process_extend(symbolizer, process, new->time);
-	TRY_ALLOC(add_mapping(symbolizer, process, new, start, end));
+	space->change_id = module_table_new_id(table->modules);
+	TRY_ALLOC(add_mapping(table, space,
+			      &(struct mapping_entry){ .time = time, .mapping = *mapping }, start,
+			      end));
 	return NULL;
 }
 
-struct error *process_map(struct symbolizer *symbolizer, struct process *process, uint64_t time,
-			  const struct mapping_info *info)
+const struct mapping *space_find_mapping(const struct address_space *space, uint64_t time,
+					 uint64_t address)
 {
-	uint64_t end = info->start + min_u64(info->size, UINT64_MAX - info->start);
-	struct mapping_entry new = {
-		.time = time,
-		.mapping = { .start = info->start, .end = end, .offset = info->offset },
-	};
-	struct module_entry *entry;
+	const struct range *range = range_map_find(&space->mappings, address);
 
-	if (info->start == end)
-		return NULL;
-	if (info->module) {
-		entry = module_entry_of(info->module);
-	} else if (process->pid == KERNEL_PID) {
-		entry = kernel_module_for(&symbolizer->modules, info, &new.mapping);
-	} else if (is_anonymous(info)) {
-		entry = process_jit_module(symbolizer, process);
-		new.is_anonymous = true;
-		new.mapping.offset = info->start;
-	} else {
-		entry = file_module(symbolizer, process, time, info);
-	}
-	TRY_ALLOC(entry);
-	new.mapping.module = &entry->module;
-	return install(symbolizer, process, &new);
+	return range && mapping_of(range)->time <= time ? &mapping_of(range)->mapping : NULL;
 }
 
-const struct mapping *process_find_mapping(struct symbolizer *symbolizer, struct process *process,
-					   uint64_t time, uint64_t address)
+bool space_open_module(struct space_table *table, const struct address_space *space,
+		       struct module_entry *entry)
 {
-	const struct range *range = range_map_find(&process->mappings, address);
-	struct mapping_entry *entry = range ? mapping_of(range) : NULL;
+	struct wanted_file wanted = { .pid = space ? space->pid : 0,
+				      .target = space ? space->target : NULL };
 
-	if (!entry || entry->time > time)
-		return NULL;
-	if (!entry->is_anonymous) {
-		module_entry_of(entry->mapping.module)->last_address = address;
-		return &entry->mapping;
+	if (!space || !module_is_worth_opening(table->modules, entry, wanted.pid))
+		return module_open(table->modules, entry, wanted);
+	range_map_for_each(piece, &space->mappings, 0, UINT64_MAX) {
+		if (mapping_of(&piece)->mapping.module == &entry->module) {
+			wanted.address = wanted.mapping_start = piece.start;
+			wanted.mapping_end = piece.end;
+			break;
+		}
 	}
-	struct module_entry *jit = process_jit_module(symbolizer, process);
-
-	/* It was inherited, or the process has since started a new JIT module. */
-	if (jit && entry->mapping.module != &jit->module) {
-		struct mapping_entry model = *entry;
-
-		model.mapping.module = &jit->module;
-		entry = add_mapping(symbolizer, process, &model, range->start, range->end);
-	}
-	return jit && entry ? &entry->mapping : NULL;
+	return module_open(table->modules, entry, wanted);
 }
 
-struct method_view *process_find_code(struct symbolizer *symbolizer, struct process *process,
-				      uint64_t time, uint64_t start, uint64_t end)
+struct module_entry *space_await_name(struct space_table *table, struct address_space *space,
+				      const struct module *shared, uint64_t offset)
 {
-	if (!range_map_count(&process->code) || !process_jit_module(symbolizer, process))
+	struct module_entry *old = space_own_module(space, shared);
+
+	if (old && unnamed_sites_add(&old->unnamed, offset))
+		return old;
+	/* The offset has had a name and may get another. The old module still takes late names. */
+	struct module_entry *own = module_create(table->modules, shared);
+
+	if (!own || !hash_map_put(&space->own_modules, shared->id, own))
 		return NULL;
-	return code_table_find(&process->code, time, start, end, process->jit->module.id,
-			       &symbolizer->last_id);
-}
-
-bool process_open_module(struct symbolizer *symbolizer, const struct process *process,
-			 struct module_entry *entry)
-{
-	struct wanted_file wanted = { .pid = process ? process->pid : 0,
-				      .target = process ? process->target : NULL };
-	const struct range *range =
-		process && !entry->file ? range_map_find(&process->mappings, entry->last_address)
-					: NULL;
-
-	if (range && mapping_of(range)->mapping.module == &entry->module) {
-		wanted.address = entry->last_address;
-		wanted.mapping_start = range->start;
-		wanted.mapping_end = range->end;
-	}
-	return module_open(&symbolizer->modules, entry, wanted);
+	if (old)
+		release_previous(old);
+	own->previous = old;
+	own->references++;
+	unnamed_sites_add(&own->unnamed, offset);
+	return own;
 }

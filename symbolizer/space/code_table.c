@@ -7,9 +7,10 @@
 #define MAX_LINES (1u << 16)
 #define NO_BYTES UINT64_MAX
 
-/* The parts that few methods have. Lines, unwind data and file names follow it. */
+/* The parts that few methods have. Lines, their file names and unwind data follow it. */
 struct details {
 	size_t size;
+	const void *unwind_data;
 	uint32_t unwind_size;
 	uint32_t unwind_header_size;
 	uint32_t line_count;
@@ -19,15 +20,17 @@ struct details {
 struct method {
 	struct range_value shared;
 	uint32_t size;
+	uint64_t id;
 	uint64_t start;
 	uint64_t time;        /* when it was announced */
 	uint64_t latest_time; /* 0 unless it came from a map with no times */
 	uint64_t valid_from;
 	uint64_t bytes; /* a position in the ring */
 	struct details *details;
-	struct method_view *view;
+	struct attachment unwind;
 	uint8_t frame;
 	bool is_ambiguous;
+	bool is_sampled;
 	char text[]; /* the name, then the variant */
 };
 
@@ -52,27 +55,14 @@ static size_t method_memory(const struct method *method)
 	       2 * sizeof(struct range) + (method->details ? method->details->size : 0);
 }
 
-static void method_destroy(struct code_store *store, struct method *method)
-{
-	struct attachment *unwind = method->view ? &method->view->code.unwind : NULL;
-
-	if (unwind && unwind->destroy)
-		unwind->destroy(unwind->data);
-	store->memory -= method_memory(method);
-	free(method->view);
-	free(method->details);
-	free(method);
-}
-
 static void release(struct range_owner *owner, struct range_value *value)
 {
-	struct code_store *store = container_of(owner, struct code_store, owner);
 	struct method *method = container_of(value, struct method, shared);
 
-	if (!method->view)
-		method_destroy(store, method);
-	else if (!vector_push(&store->retired, method))
-		store->has_overflowed = true; /* a leak is better than a dangling frame */
+	container_of(owner, struct code_store, owner)->memory -= method_memory(method);
+	attachment_clear(&method->unwind);
+	free(method->details);
+	free(method);
 }
 
 void code_store_init(struct code_store *store, const struct logger *logger, size_t ring_size,
@@ -83,16 +73,9 @@ void code_store_init(struct code_store *store, const struct logger *logger, size
 	};
 }
 
-void code_store_collect(struct code_store *store)
-{
-	while (store->retired.count)
-		method_destroy(store, store->retired.items[--store->retired.count]);
-}
-
 void code_store_deinit(struct code_store *store)
 {
-	code_store_collect(store);
-	vector_deinit(&store->retired);
+	assert(store->memory == 0);
 	free(store->ring);
 }
 
@@ -119,46 +102,27 @@ static const void *bytes_of(const struct code_store *store, const struct method 
 	return store->ring + method->bytes % store->ring_size;
 }
 
-static bool starts_new_file(const struct code_line *lines, size_t index)
-{
-	const char *previous = index ? lines[index - 1].file : NULL;
-
-	return lines[index].file && (!previous || strcmp(previous, lines[index].file) != 0);
-}
-
 static struct details *details_create(const struct code_info *code)
 {
 	size_t unwind_size =
 		code->unwind_data && code->unwind_size <= MAX_UNWIND_SIZE ? code->unwind_size : 0;
 	size_t count = code->lines && code->line_count <= MAX_LINES ? code->line_count : 0;
-	size_t size = sizeof(struct details) + count * sizeof(*code->lines) + unwind_size;
-
-	for (size_t i = 0; i < count; i++)
-		size += starts_new_file(code->lines, i) ? strlen(code->lines[i].file) + 1 : 0;
+	size_t size = sizeof(struct details) + code_lines_size(code->lines, count) + unwind_size;
 	struct details *details = count || unwind_size ? malloc(size) : NULL;
 
 	if (!details)
 		return NULL;
-	*details = (struct details){ size, unwind_size, code->unwind_header_size, count };
-	char *next = (char *)(details->lines + count);
-	const char *file = NULL;
+	*details = (struct details){ size, NULL, unwind_size, code->unwind_header_size, count };
+	char *end = code_lines_copy(details->lines, code->lines, count);
 
 	if (unwind_size)
-		next = mempcpy(next, code->unwind_data, unwind_size);
-	for (size_t i = 0; i < count; i++) {
-		if (starts_new_file(code->lines, i)) {
-			file = next;
-			next = stpcpy(next, code->lines[i].file) + 1;
-		}
-		details->lines[i] = code->lines[i];
-		details->lines[i].file = code->lines[i].file ? file : NULL;
-	}
+		details->unwind_data = memcpy(end, code->unwind_data, unwind_size);
 	return details;
 }
 
 /* The caller holds the one reference. */
 static struct method *method_create(struct code_store *store, uint64_t time,
-				    const struct code_info *code)
+				    const struct code_info *code, uint64_t id)
 {
 	const char *variant = code->variant ?: "";
 	size_t name_length = strnlen(code->name, MAX_TEXT_LENGTH);
@@ -170,11 +134,12 @@ static struct method *method_create(struct code_store *store, uint64_t time,
 	*method = (struct method){
 		.shared = { 1 },
 		.size = code->size,
+		.id = id,
 		.start = code->start,
 		.time = time,
 		.latest_time = code->latest_time,
 		.valid_from = time,
-		.bytes = NO_BYTES,
+		.bytes = keep_bytes(store, code->bytes, code->size),
 		.details = details_create(code),
 		.frame = code->frame,
 	};
@@ -186,29 +151,48 @@ static struct method *method_create(struct code_store *store, uint64_t time,
 	return method;
 }
 
-static struct code_info describe(const struct code_store *store, const struct method *method)
+uint64_t method_id(const struct method *method)
 {
-	const struct details *details = method->details;
-	struct code_info info = {
+	return method->id;
+}
+
+static struct code_info describe(const struct method *method)
+{
+	static const struct details none;
+	const struct details *details = method->details ?: &none;
+
+	return (struct code_info){
 		.start = method->start,
 		.size = method->size,
 		.name = method->text,
 		.variant = *variant_of(method) ? variant_of(method) : NULL,
 		.frame = method->frame,
-		.bytes = bytes_of(store, method),
+		.unwind_data = details->unwind_data,
+		.unwind_size = details->unwind_size,
+		.unwind_header_size = details->unwind_header_size,
+		.lines = details->line_count ? details->lines : NULL,
+		.line_count = details->line_count,
 		.latest_time = method->latest_time,
 	};
+}
 
-	if (details && details->line_count) {
-		info.lines = details->lines;
-		info.line_count = details->line_count;
-	}
-	if (details && details->unwind_size) {
-		info.unwind_data = details->lines + details->line_count;
-		info.unwind_size = details->unwind_size;
-		info.unwind_header_size = details->unwind_header_size;
-	}
-	return info;
+struct loaded_code method_code(const struct code_store *store, struct method *method)
+{
+	struct loaded_code code = { describe(method), &method->unwind };
+
+	code.info.bytes = bytes_of(store, method);
+	return code;
+}
+
+struct symbol method_use_symbol(struct method *method)
+{
+	struct code_info code = describe(method);
+	struct symbol symbol = code_symbol(&code);
+
+	symbol.id = method->id;
+	symbol.is_ambiguous = method->is_ambiguous;
+	method->is_sampled = true;
+	return symbol;
 }
 
 /* Removes all the pieces that are left of a method. */
@@ -217,16 +201,14 @@ static void retire(struct range_map *table, const struct method *method)
 	const struct method old = *method;
 
 	range_map_for_each(piece, table, old.start, old.start + old.size) {
-		const struct method *other = method_of(&piece);
-
-		if (other->start == old.start && other->size == old.size && other->time == old.time)
+		if (method_of(&piece)->id == old.id)
 			range_map_erase(table, piece.start, piece.end);
 	}
 }
 
 static bool is_strictly_inside(const struct method *inner, const struct method *outer)
 {
-	/* Two methods with one entry point cannot both exist. A block of stubs has none. */
+	/* A method at the start of another replaces it, unless that one is a block of stubs. */
 	return inner->size < outer->size &&
 	       inner->start >= outer->start + (outer->frame != CODE_FRAME_STUBS) &&
 	       inner->start + inner->size <= outer->start + outer->size;
@@ -239,62 +221,67 @@ static bool has_same_name(const struct method *a, const struct method *b)
 
 enum outcome {
 	OLD_STAYS,
-	OLD_YIELDS, /* it keeps what the new one does not cover */
+	OLD_SHRINKS, /* it keeps what the new one does not cover */
 	OLD_GOES,
 };
 
-static enum outcome contest(const struct method *old, const struct method *new, bool is_late)
+static enum outcome resolve_overlap(const struct method *old, const struct method *added,
+				    bool is_late)
 {
-	bool is_untimed = new->latest_time;
+	bool is_untimed = added->latest_time;
 
-	if (is_strictly_inside(new, old))
-		return OLD_YIELDS;
-	/* The order of a map's lines means little, unless the map was read between them. */
-	if (is_strictly_inside(old, new) &&
-	    (new->frame == CODE_FRAME_STUBS ||
-	     (is_untimed && new->time <= max_u64(old->time, old->latest_time))))
+	if (is_strictly_inside(added, old))
+		return OLD_SHRINKS;
+	/* Lines of a map that were read together have no order, so the inner one wins. */
+	if (is_strictly_inside(old, added) &&
+	    (added->frame == CODE_FRAME_STUBS ||
+	     (is_untimed && added->time <= max_u64(old->time, old->latest_time))))
 		return OLD_STAYS;
-	/* News of the past, or the same news again with less to say. */
-	if (!old->latest_time && (is_untimed ? new->latest_time : new->time) < old->time)
+	/*
+	 * Keep the old method if the new record is older, or if it comes from a perf map and
+	 * repeats a jitdump entry, which has an exact time.
+	 */
+	if (!old->latest_time && (is_untimed ? added->latest_time : added->time) < old->time)
 		return OLD_STAYS;
-	if (is_untimed && !old->latest_time && old->start == new->start &&new->time <= old->time)
+	if (is_untimed && !old->latest_time && old->start == added->start &&
+	    added->time <= old->time)
 		return OLD_STAYS;
-	if ((is_untimed || is_late) && has_same_name(old, new) && !new->details)
+	if ((is_untimed || is_late) && has_same_name(old, added) && !added->details)
 		return OLD_STAYS;
-	return is_untimed ? OLD_YIELDS : OLD_GOES;
+	return is_untimed ? OLD_SHRINKS : OLD_GOES;
 }
 
-static bool place(struct range_map *table, struct method *new, bool is_late, uint64_t blank_since)
+static bool place(struct range_map *table, struct method *added, bool is_late, uint64_t lost_time)
 {
-	uint64_t end = new->start + new->size;
-	uint64_t next = new->start;
+	uint64_t end = added->start + added->size;
+	uint64_t next = added->start;
 	bool has_replaced = false;
 
-	range_map_for_each(piece, table, new->start, end) {
+	range_map_for_each(piece, table, added->start, end) {
 		struct method *old = method_of(&piece);
-		enum outcome outcome = contest(old, new, is_late);
+		enum outcome outcome = resolve_overlap(old, added, is_late);
 
 		if (outcome == OLD_STAYS) {
-			if (!range_map_assign(table, next, piece.start, &new->shared))
+			if (!range_map_assign(table, next, piece.start, &added->shared))
 				return false;
 			next = piece.end;
 			continue;
 		}
-		if (has_same_name(old, new))
-			blank_since = old->valid_from;
-		else if (!is_strictly_inside(new, old))
+		if (has_same_name(old, added))
+			lost_time = old->valid_from;
+		else if (!is_strictly_inside(added, old))
 			has_replaced = true;
 		if (outcome == OLD_GOES)
 			retire(table, old);
 	}
-	new->is_ambiguous = has_replaced &&new->latest_time;
+	added->is_ambiguous = has_replaced && added->latest_time;
 	if (is_late && !has_replaced)
-		new->valid_from = min_u64(new->time, blank_since);
-	return range_map_assign(table, next, end, &new->shared);
+		added->valid_from = min_u64(added->time, lost_time);
+	return range_map_assign(table, next, end, &added->shared);
 }
 
-struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t blank_since,
-			      const struct code_info *code)
+struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t lost_time,
+			      const struct code_info *code, uint64_t id)
 {
 	struct code_store *store = store_of(table);
 
@@ -307,12 +294,10 @@ struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t b
 		TRY_ALLOC(range_map_erase(table, code->start, code->start + code->size));
 		return NULL;
 	}
-	struct method *method = method_create(store, time, code);
+	struct method *method = method_create(store, time, code, id);
 
 	TRY_ALLOC(method);
-	method->bytes = keep_bytes(store, code->bytes, code->size);
-
-	bool is_placed = place(table, method, code->is_late, blank_since);
+	bool is_placed = place(table, method, code->is_late, lost_time);
 
 	range_value_drop(table->owner, &method->shared);
 	TRY_ALLOC(is_placed);
@@ -344,67 +329,18 @@ size_t code_table_erase_unseen(struct range_map *table, size_t size)
 	range_map_for_each(piece, table, 0, UINT64_MAX) {
 		if (store->memory <= goal)
 			break;
-		if (!method_of(&piece)->view)
+		if (!method_of(&piece)->is_sampled && !method_of(&piece)->unwind.data)
 			count += range_map_erase(table, piece.start, piece.end);
 	}
 	return count;
 }
 
-/* Gives this table its own copy of a method that another module, such as a parent's, has viewed. */
-static struct method *unshare(struct range_map *table, struct range piece)
+struct method *code_table_find(const struct range_map *table, uint64_t time, uint64_t start,
+			       uint64_t end, struct range *piece)
 {
-	const struct method *original = method_of(&piece);
-	struct code_info info = describe(store_of(table), original);
-	struct method *copy = method_create(store_of(table), original->time, &info);
-
-	if (!copy)
-		return NULL;
-	copy->valid_from = original->valid_from;
-	copy->bytes = original->bytes;
-	copy->is_ambiguous = original->is_ambiguous;
-
-	bool is_placed = range_map_assign(table, piece.start, piece.end, &copy->shared);
-
-	range_value_drop(table->owner, &copy->shared);
-	return is_placed ? copy : NULL;
-}
-
-static struct method_view *view_create(const struct code_info *info, uint64_t symbol_id)
-{
-	struct method_view *view = malloc(sizeof(*view));
-
-	if (view)
-		*view = (struct method_view){
-			.symbol = { symbol_id, info->start, info->size, info->name, info->variant,
-				    info->lines, info->line_count },
-			.code = { .info = *info },
-		};
-	return view;
-}
-
-struct method_view *code_table_find(struct range_map *table, uint64_t time, uint64_t start,
-				    uint64_t end, uint64_t module_id, uint64_t *last_id)
-{
-	range_map_for_each(piece, table, start, end) {
-		struct method *method = method_of(&piece);
-
-		if (method->valid_from > time)
-			continue;
-		if (method->view && method->view->module_id != module_id)
-			method = unshare(table, piece);
-		if (!method)
-			return NULL;
-		if (!method->view) {
-			struct code_info info = describe(store_of(table), method);
-
-			method->view = view_create(&info, ++*last_id);
-			if (!method->view)
-				return NULL;
-			method->view->module_id = module_id;
-			method->view->is_ambiguous = method->is_ambiguous;
-		}
-		method->view->code.info.bytes = bytes_of(store_of(table), method);
-		return method->view;
+	for (*piece = (struct range){ .end = start }; range_map_step(table, piece, end);) {
+		if (method_of(piece)->valid_from <= time)
+			return method_of(piece);
 	}
 	return NULL;
 }

@@ -1,53 +1,79 @@
 #include "symbolizer/space/late_names.h"
 
-#define RANGES_PER_STEP 4096
-#define MAX_SETTLED (1u << 20)
+#include <string.h>
 
-void late_names_deinit(struct late_names *names)
+/* How far back in the queue code looks for code around it. Bounds the cost of a large late map. */
+#define MAX_OVERTAKEN 4096
+
+static bool is_inside(const struct late_code *inner, const struct late_code *outer)
 {
-	range_map_clear(&names->waiting);
-	range_map_clear(&names->settled);
+	const struct symbol *small = &inner->code->symbol;
+	const struct symbol *large = &outer->code->symbol;
+
+	return inner->entry == outer->entry && inner->is_late && outer->is_late &&
+	       small->size < large->size && small->offset >= large->offset &&
+	       symbol_end(small) <= symbol_end(large);
 }
 
-bool late_names_is_settled(const struct late_names *names, uint64_t offset)
+void late_names_add(late_code_queue *queue, struct module_table *modules,
+		    struct module_entry *entry, const struct symbol *code, bool is_late)
 {
-	return range_map_find(&names->settled, offset);
-}
+	uint64_t end = symbol_end(code);
 
-void late_names_wait(struct late_names *names, uint64_t offset)
-{
-	if (range_map_find(&names->waiting, offset))
+	if (unnamed_sites_next(&entry->unnamed, code->offset, end) == end ||
+	    !vector_reserve(queue, queue->count + 1))
 		return;
-	/* The more ranges there are, the wider new ones get. The cost is a few needless names. */
-	size_t steps = min_u64(range_map_count(&names->waiting) / RANGES_PER_STEP, 7);
-	uint64_t mask = (UINT64_C(1) << 8 * steps) - 1;
+	struct late_code late = { entry, stored_symbol_create(modules, code), is_late };
+	size_t place = queue->count - min_u64(queue->count, MAX_OVERTAKEN);
 
-	range_map_assign(&names->waiting, offset & ~mask, (offset | mask) + 1, NULL);
+	if (!late.code)
+		return;
+	while (place < queue->count && !is_inside(&late, &queue->items[place]))
+		place++;
+	memmove(queue->items + place + 1, queue->items + place,
+		(queue->count++ - place) * sizeof(late));
+	queue->items[place] = late;
+	entry->references++;
 }
 
-bool late_names_find_gap(const struct late_names *names, uint64_t *start, uint64_t *end)
+/* What other code has settled already cuts this code into pieces. Each is a symbol of its own. */
+static struct error *name_sites(const struct late_code *late, struct module_table *modules,
+				const struct site_receiver *receiver)
 {
-	for (uint64_t next = *start; next < *end;) {
-		const struct range *settled = range_map_first(&names->settled, next, *end);
-		uint64_t gap_end = settled ? settled->start : *end;
+	const struct symbol *code = &late->code->symbol;
+	struct unnamed_sites *unnamed = &late->entry->unnamed;
 
-		if (range_map_first(&names->waiting, next, gap_end)) {
-			*start = next;
-			*end = gap_end;
-			return true;
+	for (uint64_t start = code->offset, end = symbol_end(code);
+	     unnamed_sites_settle(unnamed, &start, &end); start = end, end = symbol_end(code)) {
+		struct symbol piece = *code;
+		struct site site = { .module = &late->entry->module, .symbol = &piece };
+
+		module_renew_scope(modules, late->entry);
+		piece.id = module_table_new_id(modules);
+		piece.offset = start;
+		piece.size = end - start;
+		piece.line_count = start == code->offset ? code->line_count : 0;
+		for (site.offset = start; late->is_late; site.offset++) {
+			site.offset = unnamed_sites_next(unnamed, site.offset, end);
+			if (site.offset == end)
+				break;
+			TRY(receiver->receive(receiver->context, &site));
 		}
-		next = settled ? settled->end : *end;
 	}
-	return false;
+	return NULL;
 }
 
-bool late_names_settle(struct late_names *names, uint64_t start, uint64_t end)
+struct error *late_names_deliver(late_code_queue *queue, struct module_table *modules,
+				 const struct site_receiver *receiver)
 {
-	if (range_map_count(&names->settled) < MAX_SETTLED &&
-	    range_map_assign(&names->settled, start, end, NULL))
-		return true;
-	/* Unable to keep claims apart, we make no more. */
-	late_names_deinit(names);
-	range_map_assign(&names->settled, 0, UINT64_MAX, NULL);
-	return false;
+	struct error *error = NULL;
+
+	vector_for_each(late, queue) {
+		if (receiver && !error)
+			error = name_sites(late, modules, receiver);
+		late->entry->references--;
+		free(late->code);
+	}
+	vector_deinit(queue);
+	return error;
 }

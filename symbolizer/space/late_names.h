@@ -1,19 +1,24 @@
-/* Tracks which offsets of a module went unnamed, so that a name that comes late can claim them. */
+/*
+ * Code that was announced after samples had found it without a name. It names those sites in the
+ * order of its announcement, except that code inside other code goes first.
+ */
 #pragma once
 
-#include "common/range_map.h"
+#include "common/error.h"
+#include "symbolizer/module/store.h"
 
-/* A zeroed struct has seen nothing. */
-struct late_names {
-	struct range_map waiting; /* may hold more than went unnamed, to stay small */
-	struct range_map settled; /* code has since been announced here */
+struct late_code {
+	struct module_entry *entry; /* referenced */
+	struct stored_symbol *code;
+	bool is_late; /* else it only keeps later code from naming the sites */
 };
 
-void late_names_deinit(struct late_names *names);
-/* Whether code has settled `offset`, so that a frame there could be mistaken for that code's. */
-bool late_names_is_settled(const struct late_names *names, uint64_t offset);
-void late_names_wait(struct late_names *names, uint64_t offset);
-/* Narrows the range to its first unsettled part that has something waiting, if there is one. */
-bool late_names_find_gap(const struct late_names *names, uint64_t *start, uint64_t *end);
-/* False if it cannot be remembered, and then the range must not be named. */
-bool late_names_settle(struct late_names *names, uint64_t start, uint64_t end);
+/* A zeroed queue is empty. */
+typedef VECTOR(struct late_code) late_code_queue;
+
+/* Queues `code` if it covers sites that wait in `entry`. Without memory, they stay unnamed. */
+void late_names_add(late_code_queue *queue, struct module_table *modules,
+		    struct module_entry *entry, const struct symbol *code, bool is_late);
+/* Gives `receiver`, which may be NULL, each site that gets a name. Empties the queue. */
+struct error *late_names_deliver(late_code_queue *queue, struct module_table *modules,
+				 const struct site_receiver *receiver);

@@ -12,15 +12,14 @@
 static void look_up(struct symbolizer *symbolizer, uint64_t address)
 {
 	struct source_frame sources[8];
-	struct frame frame;
+	const struct site *site = symbolizer_site(symbolizer, PID, 1, address);
 
-	symbolizer_resolve(symbolizer, PID, 1, &address, 1, &frame);
-	if (frame.symbol) {
-		assert(frame.offset - frame.symbol->offset < frame.symbol->size);
-		fuzz_touch_text(frame.symbol->name);
+	if (site->symbol) {
+		assert(site->offset - site->symbol->offset < site->symbol->size);
+		fuzz_touch_text(site->symbol->name);
 	}
 	for (size_t count =
-		     symbolizer_source_frames(symbolizer, &frame, sources, ARRAY_SIZE(sources));
+		     symbolizer_source_frames(symbolizer, site, sources, ARRAY_SIZE(sources));
 	     count--;) {
 		fuzz_touch_text(sources[count].function);
 		fuzz_touch_text(sources[count].file);

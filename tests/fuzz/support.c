@@ -75,7 +75,6 @@ static struct error *aggregate(struct replay *replay, struct replay_options *inp
 
 	TRY(profile_create(&wanted, &profile));
 	profile_use_symbolizer(profile, options->symbolizer);
-	input->before_namer = profile_shortcut(profile);
 	TRY(replay_run(replay, profile_sink(profile)));
 	quality_describe(&profile->quality, &summary);
 	TRY(view_init(&view, profile, &options->view));

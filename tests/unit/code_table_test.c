@@ -10,13 +10,33 @@ static struct symbolizer *with_jit_memory(void)
 	return symbolizer;
 }
 
+struct late_name {
+	uint64_t module_id;
+	uint64_t offset; /* of the symbol */
+	char name[16];
+	int site_count;
+};
+
+static struct error *note_late_name(void *context, const struct site *site)
+{
+	struct late_name *late = context;
+
+	CU_ASSERT(site->offset - site->symbol->offset < site->symbol->size);
+	late->module_id = site->module->id;
+	late->offset = site->symbol->offset;
+	late->site_count++;
+	snprintf(late->name, sizeof(late->name), "%s", site->symbol->name);
+	return NULL;
+}
+
 static struct late_name load(struct symbolizer *symbolizer, uint64_t time, struct code_info code)
 {
 	struct late_name late = {};
+	struct site_receiver receiver = { note_late_name, &late };
 
-	unit_check_error(symbolizer_load_code(symbolizer, PID, time, &code), NULL, __FILE__,
-			 __LINE__);
-	symbolizer_take_late_name(symbolizer, &late);
+	unit_check_error(symbolizer_load_code(symbolizer, PID, time, &code)
+				 ?: symbolizer_deliver_late_names(symbolizer, &receiver),
+			 NULL, __FILE__, __LINE__);
 	return late;
 }
 
@@ -36,7 +56,7 @@ TEST(a_method_replaces_those_that_it_overlaps)
 	ASSERT_NAME(21, 0x1010, "B");
 	ASSERT_NAME(21, 0x1080, "");
 	ASSERT_NAME(15, 0x1010, "");
-	CU_ASSERT_FALSE(frame_at(symbolizer, PID, 21, 0x1010).is_ambiguous);
+	CU_ASSERT_FALSE(symbolizer_site(symbolizer, PID, 21, 0x1010)->symbol->is_ambiguous);
 	LOAD(12, 0x1000, 0x40, "reported out of order");
 	ASSERT_NAME(21, 0x1010, "B");
 }
@@ -47,10 +67,10 @@ TEST(an_untimed_replacement_is_ambiguous_but_a_repeat_is_not)
 
 	LOAD(10, 0x1000, 0x100, "A", .latest_time = 12);
 	LOAD(14, 0x1000, 0x100, "A", .latest_time = 16);
-	CU_ASSERT_FALSE(frame_at(symbolizer, PID, 17, 0x1010).is_ambiguous);
+	CU_ASSERT_FALSE(symbolizer_site(symbolizer, PID, 17, 0x1010)->symbol->is_ambiguous);
 	LOAD(20, 0x1000, 0x100, "B", .latest_time = 22);
 	ASSERT_NAME(21, 0x1010, "B");
-	CU_ASSERT(frame_at(symbolizer, PID, 21, 0x1010).is_ambiguous);
+	CU_ASSERT(symbolizer_site(symbolizer, PID, 21, 0x1010)->symbol->is_ambiguous);
 }
 
 TEST(a_small_entry_wins_whichever_came_first)
@@ -67,7 +87,7 @@ TEST(a_small_entry_wins_whichever_came_first)
 		ASSERT_NAME(13, 0x13ff, "large");
 		ASSERT_NAME(13, 0x1400, "small");
 		ASSERT_NAME(13, 0x1410, "large");
-		CU_ASSERT_FALSE(frame_at(symbolizer, PID, 13, 0x1400).is_ambiguous);
+		CU_ASSERT_FALSE(symbolizer_site(symbolizer, PID, 13, 0x1400)->symbol->is_ambiguous);
 	}
 }
 
@@ -87,15 +107,15 @@ TEST(announced_code_comes_before_the_file_under_it)
 	OWNED(symbolizer) symbolizer = with_jit_memory();
 
 	map_path(symbolizer, PID, 2, 0x100000, 0x1000, "/no/such/App.dll");
-	struct frame before = frame_at(symbolizer, PID, 3, 0x100210);
+	const struct site *before = symbolizer_site(symbolizer, PID, 3, 0x100210);
 	struct late_name late = LOAD(10, 0x100200, 0x40, "App.Main", .is_late = true);
 
-	REQUIRE(late.symbol);
-	CU_ASSERT_PTR_EQUAL(late.module, before.module);
-	CU_ASSERT_EQUAL(late.symbol->offset, 0x200);
+	REQUIRE(late.site_count == 1);
+	CU_ASSERT_EQUAL(late.module_id, before->module->id);
+	CU_ASSERT_EQUAL(late.offset, 0x200);
 	map_path(symbolizer, PID, 11, 0x100000, 0x1000, "/no/such/App.dll");
 	ASSERT_NAME(12, 0x100210, "App.Main");
-	CU_ASSERT_EQUAL(frame_at(symbolizer, PID, 12, 0x100210).module->kind, MODULE_JIT);
+	CU_ASSERT_EQUAL(symbolizer_site(symbolizer, PID, 12, 0x100210)->module->kind, MODULE_JIT);
 }
 
 TEST(unloads_take_one_method_or_a_range)
@@ -116,27 +136,26 @@ TEST(unloads_take_one_method_or_a_range)
 TEST(late_names_of_one_module_never_overlap)
 {
 	OWNED(symbolizer) symbolizer = with_jit_memory();
-	uint64_t first = frame_at(symbolizer, PID, 5, 0x1010).module->id;
+	uint64_t first = symbolizer_site(symbolizer, PID, 5, 0x1010)->module->id;
 
-	frame_at(symbolizer, PID, 5, 0x3000);
-	CU_ASSERT_PTR_NULL(LOAD(10, 0x2000, 0x100, "never sampled", .is_late = true).symbol);
+	symbolizer_site(symbolizer, PID, 5, 0x3000);
+	CU_ASSERT_EQUAL(LOAD(10, 0x2000, 0x100, "never sampled", .is_late = true).site_count, 0);
 
 	struct late_name late = LOAD(10, 0x1000, 0x100, "A", .is_late = true);
 
-	REQUIRE(late.symbol && late.module->id == first);
-	CU_ASSERT_STRING_EQUAL(late.symbol->name, "A");
+	REQUIRE(late.site_count == 1 && late.module_id == first);
+	CU_ASSERT_STRING_EQUAL(late.name, "A");
 	ASSERT_NAME(6, 0x1010, "A");
 	symbolizer_unload_code(symbolizer, PID, 20, 0x1000, 0);
 
-	struct frame again = frame_at(symbolizer, PID, 21, 0x1010);
-	uint64_t second = again.module->id;
+	const struct site *again = symbolizer_site(symbolizer, PID, 21, 0x1010);
+	uint64_t second = again->module->id;
 
 	CU_ASSERT_NOT_EQUAL(second, first);
-	CU_ASSERT_PTR_EQUAL(again.mapping->module, again.module);
 	late = LOAD(30, 0x1000, 0x100, "B", .is_late = true);
-	CU_ASSERT(late.symbol && late.module->id == second);
+	CU_ASSERT(late.site_count == 1 && late.module_id == second);
 	late = LOAD(30, 0x3000, 0x100, "C", .is_late = true);
-	CU_ASSERT(late.symbol && late.module->id == first);
+	CU_ASSERT(late.site_count == 1 && late.module_id == first);
 	ASSERT_NAME(15, 0x1010, "");
 }
 
@@ -144,27 +163,67 @@ TEST(a_late_name_does_not_reach_past_code_that_was_on_time)
 {
 	OWNED(symbolizer) symbolizer = with_jit_memory();
 
-	frame_at(symbolizer, PID, 5, 0x1010);
-	CU_ASSERT_PTR_NULL(LOAD(10, 0x1000, 0x100, "A").symbol);
-	CU_ASSERT_PTR_NULL(LOAD(20, 0x1000, 0x100, "B", .is_late = true).symbol);
+	symbolizer_site(symbolizer, PID, 5, 0x1010);
+	CU_ASSERT_EQUAL(LOAD(10, 0x1000, 0x100, "A").site_count, 0);
+	CU_ASSERT_EQUAL(LOAD(20, 0x1000, 0x100, "B", .is_late = true).site_count, 0);
 }
 
-TEST(a_child_inherits_code_into_a_module_of_its_own)
+TEST(a_late_name_does_not_reach_another_process)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	map_path(symbolizer, PID, 2, 0x100000, 0x1000, "/no/such/App.dll");
+	REQUIRE_OK(symbolizer_fork(symbolizer, PID, 8, 3));
+	for (uint64_t address = 0x1000; address <= 0x100000; address <<= 8) {
+		const struct site *other = symbolizer_site(symbolizer, 8, 5, address);
+
+		CU_ASSERT(site_awaits_name(other));
+		CU_ASSERT_EQUAL(LOAD(10, address, 1, "A", .is_late = true).site_count, 0);
+		CU_ASSERT_PTR_EQUAL(symbolizer_site(symbolizer, 8, 11, address), other);
+	}
+}
+
+TEST(a_late_name_reaches_every_site_that_it_covers)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	for (uint64_t address = 0x1000; address < 0x3000; address += 3)
+		symbolizer_site(symbolizer, PID, 5, address);
+	CU_ASSERT_EQUAL(LOAD(10, 0x1001, 3000, "A", .is_late = true).site_count, 1000);
+}
+
+TEST(a_child_inherits_code_and_its_sites_outlive_it)
 {
 	OWNED(symbolizer) symbolizer = with_jit_memory();
 
 	LOAD(10, 0x1000, 0x100, "A");
 	REQUIRE_OK(symbolizer_fork(symbolizer, PID, 8, 11));
-	struct frame parent = frame_at(symbolizer, PID, 12, 0x1000);
-	struct frame child = frame_at(symbolizer, 8, 12, 0x1000);
+	const struct site *site = symbolizer_site(symbolizer, PID, 12, 0x1000);
 
-	REQUIRE(parent.symbol && child.symbol);
-	CU_ASSERT_NOT_EQUAL(parent.module->id, child.module->id);
-	CU_ASSERT_NOT_EQUAL(parent.symbol->id, child.symbol->id);
-	CU_ASSERT_PTR_EQUAL(child.mapping->module, child.module);
+	CU_ASSERT_PTR_EQUAL(symbolizer_site(symbolizer, 8, 12, 0x1000), site);
 	LOAD(20, 0x1000, 0x100, "B");
 	symbolizer_exit(symbolizer, PID);
 	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, 8, 21, 0x1000), "A");
+	symbolizer_exit(symbolizer, 8);
+	symbolizer_trim(symbolizer);
+	CU_ASSERT_STRING_EQUAL(site->symbol->name, "A");
+	CU_ASSERT_STRING_EQUAL(site->module->path, "[jit]");
+}
+
+TEST(a_full_site_table_starts_a_new_generation)
+{
+	struct symbolizer_options options = { .memory_budget = 64 << 10 };
+	OWNED(symbolizer) symbolizer = symbolizer_with(options);
+	const struct site_table *sites = symbolizer_reserve_sites(symbolizer, 0);
+
+	LOAD(10, 0x10000, 0x10000, "A");
+	for (uint64_t address = 0x10000; address < 0x20000; address++) {
+		const struct site *site = symbolizer_site(symbolizer, PID, 11, address);
+
+		REQUIRE(site->offset == address && strcmp(site->symbol->name, "A") == 0);
+		REQUIRE(sites->count * sizeof(*site) <= options.memory_budget);
+	}
+	CU_ASSERT(sites->generation > 1);
 }
 
 TEST(past_the_budget_new_code_is_unnamed_rather_than_misnamed)
@@ -189,22 +248,22 @@ TEST(bytes_lines_and_attachments_go_with_the_code)
 	struct code_line lines[] = { { 0, 10, "a.cs" }, { 2, 11, "a.cs" }, { 3, 5, "b.cs" } };
 	struct source_frame source;
 	int destroyed = 0;
+	struct loaded_code code;
 	char bytes[2];
 
 	LOAD(10, 0x2000, 4, "A", .variant = "Tier1", .bytes = "wxyz", .lines = lines,
 	     .line_count = 3, .unwind_data = "frame", .unwind_size = 6);
-	struct loaded_code *code = symbolizer_find_code(symbolizer, PID, 11, 0x1000, 0x2001);
-	struct frame frame = frame_at(symbolizer, PID, 11, 0x2002);
+	const struct site *site = symbolizer_site(symbolizer, PID, 11, 0x2002);
 
-	REQUIRE(code && frame.symbol);
-	CU_ASSERT_PTR_NULL(symbolizer_find_code(symbolizer, PID, 11, 0x1000, 0x2000));
-	CU_ASSERT_STRING_EQUAL(code->info.unwind_data, "frame");
-	CU_ASSERT_STRING_EQUAL(frame.symbol->variant, "Tier1");
+	CU_ASSERT_FALSE(symbolizer_find_code(symbolizer, PID, 11, 0x1000, 0x2000, &code));
+	REQUIRE(symbolizer_find_code(symbolizer, PID, 11, 0x1000, 0x2001, &code) && site->symbol);
+	CU_ASSERT_STRING_EQUAL(code.info.unwind_data, "frame");
+	CU_ASSERT_STRING_EQUAL(site->symbol->variant, "Tier1");
 	CU_ASSERT(symbolizer_read_code(symbolizer, PID, 11, 0x2002, bytes, 2) && bytes[0] == 'y');
 	CU_ASSERT_FALSE(symbolizer_read_code(symbolizer, PID, 11, 0x2003, bytes, 2));
-	REQUIRE(symbolizer_source_frames(symbolizer, &frame, &source, 1) == 1);
+	REQUIRE(symbolizer_source_frames(symbolizer, site, &source, 1) == 1);
 	CU_ASSERT(source.line == 11 && strcmp(source.file, "a.cs") == 0);
-	code->unwind = (struct attachment){ &destroyed, count_destruction };
+	*code.unwind = (struct attachment){ &destroyed, count_destruction };
 	symbolizer_exit(symbolizer, PID);
 	CU_ASSERT_EQUAL(destroyed, 1);
 }
@@ -219,8 +278,10 @@ TEST(old_code_bytes_make_way_for_new_and_are_never_mixed_up)
 	for (uint64_t i = 0; i < 2000; i++)
 		LOAD(1, i << 16, sizeof(bytes), "method", .bytes = memset(bytes, i, sizeof(bytes)));
 	for (uint64_t i = 0; i < 2000; i++) {
-		const uint8_t *found =
-			symbolizer_find_code(symbolizer, PID, 1, i << 16, 0)->info.bytes;
+		struct loaded_code code;
+
+		REQUIRE(symbolizer_find_code(symbolizer, PID, 1, i << 16, 0, &code));
+		const uint8_t *found = code.info.bytes;
 
 		kept += found != NULL;
 		REQUIRE(found ? found[0] == (uint8_t)i && found[4999] == (uint8_t)i : i < 1500);

@@ -20,11 +20,15 @@ static const struct module hidden_kernel = { .id = 3,
 void fake_stream_deinit(struct fake_stream *stream)
 {
 	intern_table_deinit(&stream->names);
+	site_table_deinit(&stream->sites);
+	stack_table_deinit(&stream->stacks);
 }
 
 struct error *fake_stream_begin(struct fake_stream *stream, struct sink *sink,
 				const struct counter_info *counters, uint32_t count)
 {
+	TRY_ALLOC(stream->sites.sites || site_table_init(&stream->sites, 1 << 16));
+	stream->stacks.budget = 128; /* so that tests cross generations */
 	stream->sink = sink;
 	stream->info.counters = counters;
 	stream->info.counter_count = count;
@@ -37,54 +41,64 @@ struct error *fake_stream_begin(struct fake_stream *stream, struct sink *sink,
 	return sink_begin(sink, &stream->info);
 }
 
-static struct frame make_frame(struct fake_stream *stream, char *word, struct symbol *symbol)
+static uint32_t add_site(struct fake_stream *stream, char *word)
 {
-	struct frame frame = { .module = &fake_program };
+	/* Ids 1 to 3 are the modules'. */
+	struct symbol symbol = { .id = intern_string(&stream->names, word) + 4 };
+	struct site site = { .scope = symbol.id, .module = &fake_program };
 	const char *offset = strchr(word, '?');
 
 	if (text_starts_with(word, "jit"))
-		frame.module = &fake_jit;
+		site.module = &fake_jit;
 	if (text_starts_with(word, "kernel"))
-		frame.module = &hidden_kernel;
+		site.module = &hidden_kernel;
 	if (offset) {
-		frame.address = frame.offset = strtoull(offset + 1, NULL, 16);
-		return frame;
+		site.offset = strtoull(offset + 1, NULL, 16);
+	} else {
+		symbol.name = strsep(&word, "@") + (site.module == &fake_jit ? strlen("jit:") : 0);
+		symbol.variant = word;
+		site.symbol = &symbol;
 	}
-	*symbol = (struct symbol){ .id = intern_string(&stream->names, word) + 1 };
-	symbol->name = strsep(&word, "@") + (frame.module == &fake_jit ? strlen("jit:") : 0);
-	symbol->variant = word;
-	frame.symbol = symbol;
-	return frame;
+	return site_table_add(&stream->sites, &site, site.module->id);
 }
 
 struct error *fake_stream_sample(struct fake_stream *stream, const char *stack, uint64_t period)
 {
 	cleanup_free char *words = strdup(stack);
-	struct frame frames[FAKE_MAX_DEPTH];
-	struct symbol symbols[FAKE_MAX_DEPTH];
+	uint32_t site_ids[FAKE_MAX_DEPTH];
+	uint64_t addresses[FAKE_MAX_DEPTH];
 	size_t first = FAKE_MAX_DEPTH;
 
 	TRY_ALLOC(words);
 	for (char *rest = words; rest && first;) {
-		first--;
-		frames[first] = make_frame(stream, strsep(&rest, "|"), &symbols[first]);
+		site_ids[--first] = add_site(stream, strsep(&rest, "|"));
+		addresses[first] = stream->sites.sites[site_ids[first]].offset;
 	}
 	stream->event.time += MILLISECOND;
 	struct event event = stream->event;
 
 	event.sample.period = period;
-	event.sample.frames = frames + first;
+	event.sample.addresses = addresses + first;
 	event.sample.depth = FAKE_MAX_DEPTH - first;
+	TRY_ALLOC(stack_table_add(&stream->stacks, &stream->sites, site_ids + first,
+				  event.sample.depth, &event.sample.stack));
 	return sink_consume(stream->sink, &event);
 }
 
 struct error *fake_stream_late_name(struct fake_stream *stream, const char *name, uint64_t offset,
 				    uint64_t size)
 {
-	struct symbol symbol = {
-		.id = UINT32_MAX + offset, .offset = offset, .size = size, .name = name
-	};
+	struct symbol symbol = { .offset = offset, .size = size, .name = name };
 
-	return sink_consume(stream->sink, &(struct event){ .kind = EVENT_LATE_NAME,
-							   .late_name = { &fake_jit, &symbol } });
+	for (uint32_t id = 0; id < stream->sites.count; id++) {
+		struct site site = stream->sites.sites[id];
+
+		if (!site_awaits_name(&site) || site.offset < offset ||
+		    site.offset >= symbol_end(&symbol))
+			continue;
+		site.symbol = &symbol;
+		TRY(sink_consume(stream->sink,
+				 &(struct event){ .kind = EVENT_LATE_NAME, .late_name = &site }));
+	}
+	return NULL;
 }

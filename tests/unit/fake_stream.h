@@ -11,6 +11,8 @@ struct fake_stream {
 	struct sink *sink;
 	struct stream_info info;
 	struct intern_table names;
+	struct site_table sites;
+	struct stack_table stacks;
 	struct event event; /* what the next sample is made from */
 };
 

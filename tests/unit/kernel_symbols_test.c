@@ -82,9 +82,9 @@ TEST(a_recorded_kernel_and_its_modules_are_named_from_the_cache)
 	ASSERT_NAME(MODULE + 0x7f, "first");
 	ASSERT_NAME(MODULE + 0x80, "second");
 	ASSERT_NAME(MODULE + 0x100, "");
-	CU_ASSERT_STRING_EQUAL(frame_at(symbolizer, KERNEL_PID, 1, TEXT).module->path,
+	CU_ASSERT_STRING_EQUAL(symbolizer_site(symbolizer, KERNEL_PID, 1, TEXT)->module->path,
 			       "[kernel.kallsyms]");
-	CU_ASSERT_STRING_EQUAL(frame_at(symbolizer, KERNEL_PID, 1, MODULE).module->path,
+	CU_ASSERT_STRING_EQUAL(symbolizer_site(symbolizer, KERNEL_PID, 1, MODULE)->module->path,
 			       "[snd_pcm]");
 }
 
@@ -115,9 +115,9 @@ TEST(another_kernel_never_gets_the_names_of_ours)
 
 	cache_init(&cache);
 	OWNED(symbolizer) symbolizer = with_kernel(&cache, mapping);
-	struct frame frame = frame_at(symbolizer, KERNEL_PID, 1, start + 0x100000);
+	const struct site *site = symbolizer_site(symbolizer, KERNEL_PID, 1, start + 0x100000);
 
-	CU_ASSERT(!frame.symbol && frame.module->unnamed_cause == UNNAMED_KERNEL_HIDDEN);
+	CU_ASSERT(!site->symbol && site->module->unnamed_cause == UNNAMED_KERNEL_HIDDEN);
 }
 
 /* 0 if addresses are hidden from us. */
@@ -140,14 +140,15 @@ TEST(the_running_kernel_is_named_or_else_is_one_hidden_module)
 	uint64_t address = running_address(" T schedule\n");
 
 	REQUIRE_OK(symbolizer_map_running_kernel(symbolizer));
-	struct frame frame = frame_at(symbolizer, KERNEL_PID, 1, address ? address + 4 : TEXT);
+	const struct site *site =
+		symbolizer_site(symbolizer, KERNEL_PID, 1, address ? address + 4 : TEXT);
 
-	REQUIRE(frame.module && frame.module->kind == MODULE_KERNEL);
+	REQUIRE(site->module && site->module->kind == MODULE_KERNEL);
 	if (!address)
-		CU_ASSERT(!frame.symbol && frame.module->unnamed_cause == UNNAMED_KERNEL_HIDDEN);
+		CU_ASSERT(!site->symbol && site->module->unnamed_cause == UNNAMED_KERNEL_HIDDEN);
 	SKIP_UNLESS(SEES_KERNEL_ADDRESSES);
 	ASSERT_NAME(address + 4, "schedule");
 	ASSERT_NAME(running_address(" T vfs_read\n"), "vfs_read");
-	CU_ASSERT_EQUAL(frame.mapping->start,
+	CU_ASSERT_EQUAL(symbolizer_find_mapping(symbolizer, KERNEL_PID, 1, address)->start,
 			running_address(" _text\n") ?: running_address(" _stext\n"));
 }

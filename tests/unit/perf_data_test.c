@@ -31,18 +31,18 @@ static void transcript_deinit(struct transcript *transcript)
 	buffer_deinit(&transcript->warnings);
 }
 
-static void describe_frame(struct buffer *out, const struct frame *frame)
+static void describe_frame(struct buffer *out, const struct site *site, uint64_t address)
 {
-	const struct symbol *symbol = frame->symbol;
+	const struct symbol *symbol = site->symbol;
 
-	buffer_printf(out, " %" PRIx64 "=", frame->address);
+	buffer_printf(out, " %" PRIx64 "=", address);
 	if (!symbol) {
 		buffer_printf(out, "?%d",
-			      frame->module ? frame->module->unnamed_cause : UNNAMED_UNMAPPED);
+			      site->module ? site->module->unnamed_cause : UNNAMED_UNMAPPED);
 		return;
 	}
-	buffer_printf(out, "%s+%" PRIu64 "(%s,%s)", symbol->name, frame->offset - symbol->offset,
-		      frame->module->path, symbol->variant ?: "");
+	buffer_printf(out, "%s+%" PRIu64 "(%s,%s)", symbol->name, site->offset - symbol->offset,
+		      site->module->path, symbol->variant ?: "");
 	for (uint32_t i = 0; i < symbol->line_count; i++)
 		buffer_printf(out, "%s:%u@%u", symbol->lines[i].file, symbol->lines[i].line,
 			      symbol->lines[i].offset);
@@ -61,7 +61,7 @@ static void describe_sample(struct buffer *out, const struct event *event)
 	for (uint32_t i = 0; i < sample->group_size; i++)
 		buffer_printf(out, " [%" PRIu64 "]", sample->group_periods[i]);
 	for (uint32_t i = 0; i < sample->depth; i++)
-		describe_frame(out, &sample->frames[i]);
+		describe_frame(out, stack_site(&sample->stack, i), sample->addresses[i]);
 	buffer_printf(out, "\n");
 }
 
@@ -95,8 +95,8 @@ static struct error *transcript_consume(struct sink *sink, struct event *event)
 	else if (event->kind == EVENT_NOTICE)
 		buffer_printf(out, "notice %d %s\n", event->pid, event->notice);
 	else if (event->kind == EVENT_LATE_NAME)
-		buffer_printf(out, "late %s %" PRIx64 "\n", event->late_name.symbol->name,
-			      event->late_name.symbol->offset);
+		buffer_printf(out, "late %s %" PRIx64 "\n", event->late_name->symbol->name,
+			      event->late_name->symbol->offset);
 	else if (event->kind == EVENT_RUNTIME)
 		buffer_printf(out, "runtime %u %" PRIu64 " %" PRIu64 " %s %.*s\n", runtime->kind,
 			      runtime->duration, runtime->value, runtime->name,
@@ -198,7 +198,8 @@ static struct error *recorder_start(struct recorder *recorder, bool is_pipe, int
 	TRY(symbolizer_create(&(struct symbolizer_options){}, &recorder->symbolizer));
 	TRY(perf_data_writer_create(&options, &recorder->writer));
 	recorder->transcript.sink = (struct sink){ &transcript_operations, recorder->writer };
-	TRY(namer_create(recorder->symbolizer, &recorder->transcript.sink, &recorder->namer));
+	TRY(namer_create(recorder->symbolizer, false, &recorder->transcript.sink,
+			 &recorder->namer));
 	TRY(tracker_create(recorder->symbolizer, recorder->namer, &recorder->tracker));
 	TRY(sink_begin(recorder->tracker, &info));
 	start_program(recorder, PID, "app");

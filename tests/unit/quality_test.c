@@ -51,7 +51,7 @@ TEST(every_shortfall_has_a_cause_and_a_remedy)
 	for (int i = 0; i < TRUNCATION_COUNT; i++)
 		quality.truncated[i] = i;
 	for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++)
-		quality.unnamed[i] = quality.unnamed_caller[i] = 1;
+		quality.earlier_unnamed.leaf[i] = quality.earlier_unnamed.caller[i] = 1;
 	for (int i = 0; i < TALLY_KIND_COUNT; i++)
 		quality.tallies[i] = 1;
 	quality.tallies[TALLY_TIME_ENABLED] = 2;
@@ -77,12 +77,12 @@ TEST(late_names_move_samples_out_of_the_unnamed_counts)
 
 	REQUIRE_OK(fake_stream_late_name(&fixture.stream, "leaf", 0x10ff, 2));
 	CU_ASSERT_EQUAL(quality_unnamed(quality), 1);
-	CU_ASSERT_EQUAL(quality->unnamed_caller[UNNAMED_JIT], 3);
-	CU_ASSERT_EQUAL(quality->unnamed_caller[UNNAMED_STRIPPED], 1);
+	CU_ASSERT_EQUAL(quality_unnamed_counts(quality).caller[UNNAMED_JIT], 3);
+	CU_ASSERT_EQUAL(quality_unnamed_counts(quality).caller[UNNAMED_STRIPPED], 1);
 
 	REQUIRE_OK(fake_stream_late_name(&fixture.stream, "vast", 0x2000, UINT64_MAX));
 	CU_ASSERT_EQUAL(quality_unnamed(quality), 1);
-	CU_ASSERT_EQUAL(quality->unnamed_caller[UNNAMED_JIT], 0);
+	CU_ASSERT_EQUAL(quality_unnamed_counts(quality).caller[UNNAMED_JIT], 0);
 }
 
 TEST(a_late_name_does_not_reach_an_earlier_stream)

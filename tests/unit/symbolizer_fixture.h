@@ -15,22 +15,13 @@ static inline struct symbolizer *symbolizer_with(struct symbolizer_options optio
 	return symbolizer;
 }
 
-static inline struct frame frame_at(struct symbolizer *symbolizer, int pid, uint64_t time,
-				    uint64_t address)
-{
-	struct frame frame;
-
-	symbolizer_resolve(symbolizer, pid, time, &address, 1, &frame);
-	return frame;
-}
-
 /* "" if it has none. */
 static inline const char *name_at(struct symbolizer *symbolizer, int pid, uint64_t time,
 				  uint64_t address)
 {
-	struct frame frame = frame_at(symbolizer, pid, time, address);
+	const struct site *site = symbolizer_site(symbolizer, pid, time, address);
 
-	return frame.symbol ? frame.symbol->name : "";
+	return site->symbol ? site->symbol->name : "";
 }
 
 static inline void map_path(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t start,

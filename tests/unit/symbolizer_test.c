@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "symbolizer/elf/build_id.h"
 #include "symbolizer/elf/file.h"
-#include "symbolizer/space/address_space.h"
+#include "symbolizer/state.h"
 #include "tests/unit/symbolizer_fixture.h"
 
 #define GONE (1 << 30) /* above any pid */
@@ -81,17 +81,19 @@ TEST(a_mapping_cuts_those_under_it)
 	OWNED(symbolizer) symbolizer = symbolizer_with((struct symbolizer_options){});
 
 	map_path(symbolizer, 1, 10, 0x1000, 0x5000, "/no/such/a");
-	uint64_t id = frame_at(symbolizer, 1, 10, 0x1000).mapping->id;
+	uint64_t id = symbolizer_find_mapping(symbolizer, 1, 10, 0x1000)->id;
 
 	map_path(symbolizer, 1, 20, 0x2000, 0x1000, "/no/such/b (deleted)");
-	struct frame low = frame_at(symbolizer, 1, 20, 0x1000);
-	struct frame high = frame_at(symbolizer, 1, 20, 0x3008);
+	const struct mapping *low = symbolizer_find_mapping(symbolizer, 1, 20, 0x1000);
+	const struct site *high = symbolizer_site(symbolizer, 1, 20, 0x3008);
 
-	CU_ASSERT(low.mapping->end == 0x2000 && low.mapping->id != id);
-	CU_ASSERT(high.mapping->start == 0x3000 && high.offset == 0x2008);
-	CU_ASSERT_EQUAL(high.module->unnamed_cause, UNNAMED_FILE_MISSING);
-	CU_ASSERT_STRING_EQUAL(frame_at(symbolizer, 1, 20, 0x2000).module->path, "/no/such/b");
-	CU_ASSERT_PTR_NULL(frame_at(symbolizer, 1, 15, 0x2000).mapping);
+	CU_ASSERT(low->end == 0x2000 && low->id != id);
+	CU_ASSERT(symbolizer_find_mapping(symbolizer, 1, 20, 0x3008)->start == 0x3000 &&
+		  high->offset == 0x2008);
+	CU_ASSERT_EQUAL(high->module->unnamed_cause, UNNAMED_FILE_MISSING);
+	CU_ASSERT_STRING_EQUAL(symbolizer_site(symbolizer, 1, 20, 0x2000)->module->path,
+			       "/no/such/b");
+	CU_ASSERT_PTR_NULL(symbolizer_find_mapping(symbolizer, 1, 15, 0x2000));
 }
 
 TEST(fork_exec_and_pid_reuse_keep_address_spaces_apart)
@@ -101,16 +103,16 @@ TEST(fork_exec_and_pid_reuse_keep_address_spaces_apart)
 	map_path(symbolizer, 1, 10, 0x1000, 0x1000, "/no/such/parent");
 	map_path(symbolizer, 2, 10, 0x5000, 0x1000, "/no/such/older");
 	REQUIRE_OK(symbolizer_fork(symbolizer, 1, 2, 20));
-	CU_ASSERT_NOT_EQUAL(symbolizer_generation(symbolizer, 1),
-			    symbolizer_generation(symbolizer, 2));
-	CU_ASSERT_PTR_NOT_NULL(frame_at(symbolizer, 2, 20, 0x1000).mapping);
-	CU_ASSERT_PTR_NULL(frame_at(symbolizer, 2, 15, 0x1000).mapping);
-	CU_ASSERT_PTR_NULL(frame_at(symbolizer, 2, 20, 0x5000).mapping);
+	CU_ASSERT_NOT_EQUAL(symbolizer_change_id(symbolizer, 1),
+			    symbolizer_change_id(symbolizer, 2));
+	CU_ASSERT_PTR_NOT_NULL(symbolizer_find_mapping(symbolizer, 2, 20, 0x1000));
+	CU_ASSERT_PTR_NULL(symbolizer_find_mapping(symbolizer, 2, 15, 0x1000));
+	CU_ASSERT_PTR_NULL(symbolizer_find_mapping(symbolizer, 2, 20, 0x5000));
 	REQUIRE_OK(symbolizer_exec(symbolizer, 2, 30));
-	CU_ASSERT_PTR_NULL(frame_at(symbolizer, 2, 30, 0x1000).mapping);
-	CU_ASSERT_PTR_NOT_NULL(frame_at(symbolizer, 1, 30, 0x1000).mapping);
+	CU_ASSERT_PTR_NULL(symbolizer_find_mapping(symbolizer, 2, 30, 0x1000));
+	CU_ASSERT_PTR_NOT_NULL(symbolizer_find_mapping(symbolizer, 1, 30, 0x1000));
 	symbolizer_exit(symbolizer, 1);
-	CU_ASSERT_EQUAL(symbolizer_generation(symbolizer, 1), 0);
+	CU_ASSERT_EQUAL(symbolizer_change_id(symbolizer, 1), 0);
 }
 
 TEST(a_file_is_used_only_if_it_is_the_one_that_ran)
@@ -148,12 +150,12 @@ TEST(a_file_that_is_cut_short_while_open_gives_no_more_names)
 
 	program_init(&program);
 	REQUIRE_OK(symbolizer_map(symbolizer, GONE, 0, &program.mapping));
-	struct frame frame = frame_at(symbolizer, GONE, 1, program.function);
+	const struct site *site = symbolizer_site(symbolizer, GONE, 1, program.function);
 	uint64_t other = program.function + ((uintptr_t)find_function - (uintptr_t)program_deinit);
 
-	REQUIRE(frame.symbol && ftruncate(program.fd, 100) == 0);
+	REQUIRE(site->symbol && ftruncate(program.fd, 100) == 0);
 	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, GONE, 1, other), "");
-	symbolizer_source_frames(symbolizer, &frame, &source, 1);
+	symbolizer_source_frames(symbolizer, site, &source, 1);
 	CU_ASSERT_PTR_NULL(source.file);
 }
 
@@ -197,9 +199,9 @@ TEST(nothing_is_kept_of_processes_that_have_gone)
 		symbolizer_exit(symbolizer, pid);
 	for (int second = 0; second < 20; second++)
 		symbolizer_trim(symbolizer);
-	CU_ASSERT_EQUAL(symbolizer->processes.count, 0);
-	CU_ASSERT_EQUAL(symbolizer->modules.all.count, 0);
-	CU_ASSERT_EQUAL(symbolizer->code.memory, 0);
+	CU_ASSERT_EQUAL(symbolizer->spaces.spaces.count, 0);
+	CU_ASSERT_EQUAL(symbolizer->modules.all.count, 2); /* [jit] and [bpf] */
+	CU_ASSERT_EQUAL(symbolizer->spaces.code.memory, 0);
 }
 
 TEST(open_files_are_capped)
@@ -215,7 +217,7 @@ TEST(open_files_are_capped)
 		buffer_printf(&path, "proc/self/exe");
 		map_path(symbolizer, pid, 1, BASE, 0x1000, (char *)path.data);
 		path.size = size;
-		CU_ASSERT_EQUAL(frame_at(symbolizer, pid, 1, BASE).module->unnamed_cause,
+		CU_ASSERT_EQUAL(symbolizer_site(symbolizer, pid, 1, BASE)->module->unnamed_cause,
 				UNNAMED_STRIPPED);
 	}
 	CU_ASSERT(count_descriptors() < descriptors + 600);

@@ -174,9 +174,9 @@ static void append_header(struct script *script, const struct event *event, uint
 		append_labels(text, event->sample.labels);
 }
 
-static void append_symbol(struct script *script, const struct frame *frame, const char *inlined)
+static void append_symbol(struct script *script, const struct site *site, const char *inlined)
 {
-	const struct symbol *symbol = frame->symbol;
+	const struct symbol *symbol = site->symbol;
 	struct buffer *text = &script->text;
 
 	append(text, " ");
@@ -190,25 +190,25 @@ static void append_symbol(struct script *script, const struct frame *frame, cons
 	}
 	if (script->fields & FIELD_SYMBOL_OFFSET) {
 		append(text, "+0x");
-		append_hex(text, frame->offset - symbol->offset, 0);
+		append_hex(text, site->offset - symbol->offset, 0);
 	}
 }
 
-static void append_line(struct script *script, const struct frame *frame,
+static void append_line(struct script *script, const struct site *site, uint64_t address,
 			const struct source_frame *source, bool in_stack)
 {
 	struct buffer *text = &script->text;
 
 	/* In a stack, perf gives the offset in the module rather than the address. */
 	append(text, in_stack ? "\t" : " ");
-	append_hex(text, in_stack && frame->module ? frame->offset : frame->address, 16);
+	append_hex(text, in_stack && site->module ? site->offset : address, 16);
 	if (script->fields & FIELD_SYMBOL)
-		append_symbol(script, frame, source->function);
+		append_symbol(script, site, source->function);
 	if (source->function) {
 		append(text, " (inlined)");
 	} else if (script->fields & FIELD_MODULE) {
 		append(text, " (");
-		text_append_printable(text, frame->module ? frame->module->path : "[unknown]");
+		text_append_printable(text, site->module ? site->module->path : "[unknown]");
 		append(text, ")");
 	}
 	if (script->fields & FIELD_LINE && source->file) {
@@ -226,29 +226,29 @@ static void append_line(struct script *script, const struct frame *frame,
 static unsigned int adjustment_of(const struct sample *sample, uint32_t index)
 {
 	return index && index < sample->foreign_depth && index != sample->kernel_depth &&
-	       sample->frames[index].address;
+	       sample->addresses[index];
 }
 
 static void append_frame(struct script *script, const struct sample *sample, uint32_t index,
 			 bool in_stack)
 {
-	const struct frame *frame = &sample->frames[index];
-	struct frame shown = *frame;
+	const struct site *site = stack_site(&sample->stack, index);
+	uint64_t address = sample->addresses[index] + adjustment_of(sample, index);
+	struct site shown = *site;
 	struct symbolizer *symbolizer = script->options->symbolizer;
 	bool has_inlines = in_stack && script->options->detail & DETAIL_INLINES;
 	struct source_frame sources[MAX_INLINE_DEPTH];
 	size_t count = 1;
 
 	sources[0] = (struct source_frame){};
-	if (symbolizer && frame->module && (has_inlines || script->fields & FIELD_LINE))
-		count = symbolizer_source_frames(symbolizer, frame, sources, ARRAY_SIZE(sources));
+	if (symbolizer && site->module && (has_inlines || script->fields & FIELD_LINE))
+		count = symbolizer_source_frames(symbolizer, site, sources, ARRAY_SIZE(sources));
 	if (!has_inlines)
 		count = 1;
 	sources[count - 1].function = NULL;
-	shown.address += adjustment_of(sample, index);
 	shown.offset += adjustment_of(sample, index);
 	for (size_t i = 0; i < count; i++)
-		append_line(script, &shown, &sources[i], in_stack);
+		append_line(script, &shown, address, &sources[i], in_stack);
 }
 
 static void append_sample(struct script *script, const struct event *event, uint32_t counter,

@@ -1,31 +1,46 @@
 #include "pipeline/namer.h"
 
+#define LIVE_STACK_BUDGET (4 << 20)
+#define REPLAY_STACK_BUDGET (24 << 20)
+
 struct namer {
 	struct sink sink;
 	struct symbolizer *symbolizer;
-	VECTOR(struct frame) frames;
+	struct stack_table stacks;
+	VECTOR(uint32_t) site_ids;
+	VECTOR(const struct mapping *) mappings;
 };
 
-static struct error *namer_consume(struct sink *sink, struct event *event)
+static struct error *name_sample(struct namer *namer, struct event *event)
 {
-	struct namer *namer = container_of(sink, struct namer, sink);
 	struct sample *sample = &event->sample;
-
-	if (event->kind != EVENT_SAMPLE)
-		return sink_consume(sink->next, event);
-	TRY_ALLOC(vector_reserve(&namer->frames, sample->depth + 1));
-
-	struct frame *frames = namer->frames.items;
 	uint32_t kernel_depth = sample->kernel_depth;
+
+	assert(kernel_depth <= sample->depth && !sample->copy);
+	TRY_ALLOC(vector_reserve(&namer->site_ids, sample->depth + 1));
+	TRY_ALLOC(vector_reserve(&namer->mappings, sample->depth + 1));
+
+	const struct site_table *sites = symbolizer_reserve_sites(namer->symbolizer, sample->depth);
+	const struct mapping **mappings = namer->mappings.items;
+	uint32_t *ids = namer->site_ids.items;
 
 	if (kernel_depth)
 		symbolizer_resolve(namer->symbolizer, KERNEL_PID, event->time, sample->addresses,
-				   kernel_depth, frames);
+				   kernel_depth, ids, mappings);
 	if (sample->depth > kernel_depth)
 		symbolizer_resolve(namer->symbolizer, event->pid, event->time,
 				   sample->addresses + kernel_depth, sample->depth - kernel_depth,
-				   frames + kernel_depth);
-	sample->frames = frames;
+				   ids + kernel_depth, mappings + kernel_depth);
+	TRY_ALLOC(stack_table_add(&namer->stacks, sites, ids, sample->depth, &sample->stack));
+	sample->mappings = mappings;
+	sample->flags |= sample->stack.is_ambiguous ? SAMPLE_AMBIGUOUS : 0;
+	return NULL;
+}
+
+static struct error *namer_consume(struct sink *sink, struct event *event)
+{
+	if (event->kind == EVENT_SAMPLE)
+		TRY(name_sample(container_of(sink, struct namer, sink), event));
 	return sink_consume(sink->next, event);
 }
 
@@ -33,20 +48,20 @@ static void namer_destroy(struct sink *sink)
 {
 	struct namer *namer = container_of(sink, struct namer, sink);
 
-	vector_deinit(&namer->frames);
+	stack_table_deinit(&namer->stacks);
+	vector_deinit(&namer->site_ids);
+	vector_deinit(&namer->mappings);
 	free(namer);
 }
 
-struct error *namer_create(struct symbolizer *symbolizer, struct sink *next, struct sink **out)
+struct error *namer_create(struct symbolizer *symbolizer, bool is_live, struct sink *next,
+			   struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.consume = namer_consume,
-		.destroy = namer_destroy,
+	struct namer namer = {
+		.sink = SINK(next, .consume = namer_consume, .destroy = namer_destroy),
+		.symbolizer = symbolizer,
+		.stacks.budget = is_live ? LIVE_STACK_BUDGET : REPLAY_STACK_BUDGET,
 	};
-	struct namer *namer = malloc(sizeof(*namer));
 
-	TRY_ALLOC(namer);
-	*namer = (struct namer){ .sink = { &operations, next }, .symbolizer = symbolizer };
-	*out = &namer->sink;
-	return NULL;
+	return sink_create(&namer, sizeof(namer), out);
 }

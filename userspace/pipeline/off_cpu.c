@@ -30,13 +30,12 @@ struct off_cpu {
 static void start_at_scheduler(struct off_cpu *stage, struct event *event)
 {
 	struct sample *sample = &event->sample;
-	struct frame frames[TRACING_FRAMES];
-	uint32_t count = min_u64(sample->kernel_depth, TRACING_FRAMES);
 
-	symbolizer_resolve(stage->symbolizer, KERNEL_PID, event->time, sample->addresses, count,
-			   frames);
-	for (uint32_t i = 0; i < count; i++) {
-		if (frames[i].symbol && strcmp(frames[i].symbol->name, "__schedule") == 0) {
+	for (uint32_t i = 0; i < min_u64(sample->kernel_depth, TRACING_FRAMES); i++) {
+		const struct site *site = symbolizer_site(stage->symbolizer, KERNEL_PID,
+							  event->time, sample->addresses[i]);
+
+		if (site->symbol && strcmp(site->symbol->name, "__schedule") == 0) {
 			sample->addresses += i;
 			sample->depth -= i;
 			sample->kernel_depth -= i;

@@ -50,9 +50,7 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		TRY(append(
 			pipeline, &stage,
 			off_cpu_stage_create(symbolizer, options->off_cpu_counter, NULL, &stage)));
-	if (options->before_namer)
-		connect_sink(pipeline, options->before_namer);
-	TRY(append(pipeline, &stage, namer_create(symbolizer, NULL, &stage)));
+	TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
 	if (options->targets)
 		TRY(append(pipeline, &stage,
 			   target_notices_create(options->targets, NULL, &stage)));

@@ -11,7 +11,6 @@
 struct pipeline_options {
 	struct symbolizer *symbolizer;
 	uint32_t max_stack;
-	struct sink *before_namer; /* a stage of the caller's, or NULL */
 
 	/* The rest is for live streams. */
 	bool is_live;

@@ -65,12 +65,12 @@ static bool is_between_programs(struct stack_fixup *fixup, const struct event *e
 	if (sample->flags & SAMPLE_IN_EXEC_OR_EXIT)
 		return true;
 	for (uint32_t i = 0; i < sample->kernel_depth; i++) {
-		struct frame frame;
+		const struct symbol *symbol = symbolizer_site(fixup->symbolizer, KERNEL_PID,
+							      event->time, sample->addresses[i])
+						      ->symbol;
 
-		symbolizer_resolve(fixup->symbolizer, KERNEL_PID, event->time,
-				   &sample->addresses[i], 1, &frame);
-		for (size_t j = 0; frame.symbol && j < ARRAY_SIZE(functions); j++) {
-			if (strcmp(frame.symbol->name, functions[j]) == 0)
+		for (size_t j = 0; symbol && j < ARRAY_SIZE(functions); j++) {
+			if (strcmp(symbol->name, functions[j]) == 0)
 				return true;
 		}
 	}

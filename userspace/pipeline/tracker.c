@@ -37,9 +37,6 @@ struct tracker {
 	uint64_t now;
 	uint64_t next_sweep;
 	size_t exited_threads;
-	bool is_loading; /* the last event was a code load, which these two describe */
-	int loading_pid;
-	uint64_t loading_time;
 };
 
 static void set_name(char name[NAME_SIZE], const char *text)
@@ -188,33 +185,22 @@ static struct error *describe_sample(struct tracker *tracker, struct event *even
 	return NULL;
 }
 
-/* These wait until a run of loads is over, since a later load may lie inside an earlier one. */
-static struct error *send_late_names(struct tracker *tracker)
+static struct error *send_late_name(void *context, const struct site *site)
 {
-	int pid = tracker->loading_pid;
+	struct tracker *tracker = context;
+	struct event event = {
+		.kind = EVENT_LATE_NAME, .time = tracker->now, .cpu = UNKNOWN_CPU, .late_name = site
+	};
 
-	tracker->is_loading = false;
-	for (struct late_name late; symbolizer_take_late_name(tracker->symbolizer, &late);) {
-		struct event naming = {
-			.kind = EVENT_LATE_NAME,
-			.time = tracker->loading_time,
-			.pid = pid,
-			.tid = pid,
-			.cpu = UNKNOWN_CPU,
-			.late_name = { late.module, late.symbol },
-		};
-
-		TRY(sink_consume(tracker->sink.next, &naming));
-	}
-	return NULL;
+	return sink_consume(tracker->sink.next, &event);
 }
 
-static struct error *load_code(struct tracker *tracker, const struct event *event)
+static struct error *send_late_names(struct sink *sink)
 {
-	tracker->is_loading = true;
-	tracker->loading_pid = event->pid;
-	tracker->loading_time = event->time;
-	return symbolizer_load_code(tracker->symbolizer, event->pid, event->time, &event->code);
+	struct tracker *tracker = container_of(sink, struct tracker, sink);
+
+	return symbolizer_deliver_late_names(tracker->symbolizer,
+					     &(struct site_receiver){ send_late_name, tracker });
 }
 
 static bool forget_exited_thread(struct hash_entry *entry, void *context)
@@ -276,7 +262,7 @@ static struct error *apply(struct tracker *tracker, struct event *event)
 	case EVENT_MAPPING:
 		return symbolizer_map(symbolizer, event->pid, event->time, &event->mapping);
 	case EVENT_CODE_LOAD:
-		return load_code(tracker, event);
+		return symbolizer_load_code(symbolizer, event->pid, event->time, &event->code);
 	case EVENT_CODE_UNLOAD:
 		symbolizer_unload_code(symbolizer, event->pid, event->time, event->unload.start,
 				       event->unload.size);
@@ -297,16 +283,11 @@ static struct error *tracker_consume(struct sink *sink, struct event *event)
 {
 	struct tracker *tracker = container_of(sink, struct tracker, sink);
 
-	if (tracker->is_loading &&
-	    (event->kind != EVENT_CODE_LOAD || event->pid != tracker->loading_pid))
-		TRY(send_late_names(tracker));
+	/* Late names wait until a run of loads is over, since one load may lie inside another. */
+	if (event->kind != EVENT_CODE_LOAD)
+		TRY(send_late_names(sink));
 	TRY(apply(tracker, event));
 	return sink_consume(sink->next, event);
-}
-
-static struct error *tracker_finish(struct sink *sink)
-{
-	return send_late_names(container_of(sink, struct tracker, sink));
 }
 
 static void tracker_destroy(struct sink *sink)
@@ -321,15 +302,11 @@ static void tracker_destroy(struct sink *sink)
 
 struct error *tracker_create(struct symbolizer *symbolizer, struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.consume = tracker_consume,
-		.finish = tracker_finish,
-		.destroy = tracker_destroy,
+	struct tracker tracker = {
+		.sink = SINK(next, .consume = tracker_consume, .finish = send_late_names,
+			     .destroy = tracker_destroy),
+		.symbolizer = symbolizer,
 	};
-	struct tracker *tracker = malloc(sizeof(*tracker));
 
-	TRY_ALLOC(tracker);
-	*tracker = (struct tracker){ .sink = { &operations, next }, .symbolizer = symbolizer };
-	*out = &tracker->sink;
-	return NULL;
+	return sink_create(&tracker, sizeof(tracker), out);
 }

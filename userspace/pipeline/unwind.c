@@ -268,7 +268,7 @@ static struct error *unwind_sample(struct stage *stage, struct event *event)
 	struct walk walk = {
 		.unwinder = unwinder,
 		.target = { unwinder->symbolizer, unwinder->architecture, event->pid, event->time },
-		.generation = symbolizer_generation(unwinder->symbolizer, event->pid),
+		.generation = symbolizer_change_id(unwinder->symbolizer, event->pid),
 		.addresses = stage->addresses.items,
 		.has_leaf = (sample->flags & SAMPLE_EXACT_ADDRESS) && copy->is_interrupted &&
 			    sample->depth == 1 && !sample->kernel_depth,

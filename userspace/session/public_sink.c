@@ -10,15 +10,16 @@ static void pass_warning(void *context, const char *message)
 		callbacks->on_warning(callbacks->context, message);
 }
 
-static struct mixprof_frame publish_frame(const struct frame *frame, bool is_in_kernel)
+static struct mixprof_frame publish_frame(const struct site *site, uint64_t address,
+					  bool is_in_kernel)
 {
-	bool is_managed = frame->module && frame->module->kind == MODULE_JIT;
+	bool is_managed = site->module && site->module->kind == MODULE_JIT;
 
 	return (struct mixprof_frame){
-		.address = frame->address,
-		.offset = frame->offset,
-		.function = frame->symbol ? frame->symbol->name : NULL,
-		.module = frame->module ? frame->module->path : NULL,
+		.address = address,
+		.offset = site->offset,
+		.function = site->symbol ? site->symbol->name : NULL,
+		.module = site->module ? site->module->path : NULL,
 		.kind = is_in_kernel ? MIXPROF_FRAME_KERNEL
 			: is_managed ? MIXPROF_FRAME_MANAGED
 				     : MIXPROF_FRAME_NATIVE,
@@ -32,7 +33,9 @@ static struct error *publish_sample(struct public_sink *sink, const struct event
 	TRY_ALLOC(vector_reserve(&sink->frames, sample->depth));
 	TRY_ALLOC(vector_reserve(&sink->frame_pointers, sample->depth));
 	for (uint32_t i = 0; i < sample->depth; i++) {
-		sink->frames.items[i] = publish_frame(&sample->frames[i], i < sample->kernel_depth);
+		sink->frames.items[i] =
+			publish_frame(stack_site(&sample->stack, i), sample->addresses[i],
+				      i < sample->kernel_depth);
 		sink->frame_pointers.items[i] = &sink->frames.items[i];
 	}
 

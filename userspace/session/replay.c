@@ -87,7 +87,6 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 	struct pipeline_options pipeline_options = {
 		.symbolizer = replay->symbolizer,
 		.max_stack = LARGEST_MAX_STACK,
-		.before_namer = options->before_namer,
 	};
 	CLEANUP(pipeline_deinit) struct pipeline pipeline = {};
 	OWNED(runtimes) runtimes = NULL;

@@ -12,7 +12,6 @@ struct replay_options {
 	const char *symfs;
 	const char *kallsyms;
 	const char *build_id_cache;
-	struct sink *before_namer; /* a borrowed stage, or NULL */
 	void (*progress)(void *context, uint64_t done, uint64_t size);
 	void *progress_context;
 };

@@ -7,7 +7,7 @@
 #include "common/arch.h"
 #include "stream/counter.h"
 #include "stream/label.h"
-#include "symbolizer/code.h"
+#include "stream/stack.h"
 
 #define LARGEST_MAX_STACK 4096 /* user frames */
 #define DEFAULT_MAX_STACK LARGEST_MAX_STACK
@@ -60,7 +60,7 @@ enum sample_flag {
 	SAMPLE_EXACT_ADDRESS = 1 << 1, /* a precise event gave the first address */
 	SAMPLE_GUESSED = 1 << 2,       /* part of the stack rests on unverified frame pointers */
 	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
-	SAMPLE_AMBIGUOUS = 1 << 4, /* a recording says that some frame's name was ambiguous */
+	SAMPLE_AMBIGUOUS = 1 << 4, /* some frame's symbol is ambiguous */
 	/* Recordings store the low 16 bits. These only pass from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
 	SAMPLE_WAKE_UP = 1 << 17, /* on the off-CPU counter: a blocked thread runs again */
@@ -101,9 +101,17 @@ struct sample {
 	const char *process_name;
 	const char *cgroup;
 	uint64_t image; /* changes when the pid execs or is reused */
-	/* Set by the namer: one for each address. */
-	const struct frame *frames;
+	/* Set by the namer. A filter may lower `depth` after it, and then the rest does not count.
+	 */
+	struct stack stack;
+	const struct mapping *const *mappings; /* for each address; NULL in announced code */
 };
+
+/* The site that was sampled. Without a stack, it is one with no module. */
+static inline const struct site *sample_leaf(const struct sample *sample)
+{
+	return &sample->stack.sites[sample->depth ? sample->stack.site_ids[0] : NO_SITE];
+}
 
 /* Recordings store these numbers. */
 enum tally_kind {
@@ -167,7 +175,7 @@ enum event_kind {
 	EVENT_MAPPING,
 	EVENT_CODE_LOAD,
 	EVENT_CODE_UNLOAD,
-	EVENT_LATE_NAME, /* made by the tracker: names frames of earlier samples */
+	EVENT_LATE_NAME, /* made by the tracker: names a site of earlier samples */
 	EVENT_TRAITS,
 	EVENT_CGROUP, /* the path for an id that samples carry */
 	EVENT_RUNTIME,
@@ -202,10 +210,7 @@ struct event {
 			uint64_t start;
 			uint64_t size; /* 0 for the one method at `start` */
 		} unload;
-		struct {
-			const struct module *module;
-			const struct symbol *symbol;
-		} late_name;
+		const struct site *late_name; /* a named copy; see site_awaits_name() */
 		struct process_traits traits;
 		struct {
 			uint64_t id;

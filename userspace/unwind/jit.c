@@ -74,26 +74,26 @@ static struct unwind_rule assumed_rule(const struct target *target, bool is_anno
 }
 
 /* The code's rules by offset, or NULL if memory ran out. */
-static const span_vector *code_spans(const struct target *target, struct loaded_code *code)
+static const span_vector *code_spans(const struct target *target, const struct loaded_code *code)
 {
 	CLEANUP(span_list_deinit) struct span_list list = { .end = code->info.size };
 
-	if (code->unwind.data)
-		return code->unwind.data;
+	if (code->unwind->data)
+		return code->unwind->data;
 	add_announced_cfi(target, &code->info, &list);
 	if (!list.spans.count &&
 	    !jit_analyze(target, code->info.start, code->info.size, code->info.frame, &list))
 		span_list_add(&list, 0, code->info.size,
 			      code->info.frame == CODE_FRAME_POINTER ? UNWIND_FRAME_POINTER_RULE
 								     : assumed_rule(target, true));
-	code->unwind = (struct attachment){ span_list_freeze(&list), free };
-	return code->unwind.data;
+	*code->unwind = (struct attachment){ span_list_freeze(&list), free };
+	return code->unwind->data;
 }
 
-void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,
+void jit_add_rules(const struct target *target, const struct loaded_code *code, uint64_t start,
 		   uint64_t end, struct span_list *list)
 {
-	if (!code->unwind.data && !span_list_insists(list, start, end))
+	if (!code->unwind->data && !span_list_insists(list, start, end))
 		return;
 	const span_vector *spans = code_spans(target, code);
 

@@ -14,15 +14,17 @@ static uint64_t add_next(const struct target *target, uint64_t start, struct spa
 	if (is_native)
 		end = min_u64(end, place.end);
 	if (!is_native || !place.has_function) {
-		struct loaded_code *code = target_code(target, start, end);
+		struct loaded_code code;
+		bool has_code = symbolizer_find_code(target->symbolizer, target->pid, target->time,
+						     start, end, &code);
 
-		if (code && code->info.start <= start) {
-			end = min_u64(end, code->info.start + code->info.size);
-			jit_add_rules(target, code, start, end, list);
+		if (has_code && code.info.start <= start) {
+			end = min_u64(end, code.info.start + code.info.size);
+			jit_add_rules(target, &code, start, end, list);
 			return end;
 		}
-		if (code)
-			end = min_u64(end, code->info.start);
+		if (has_code)
+			end = min_u64(end, code.info.start);
 	}
 	if (is_native)
 		native_add_rules(target, &place, start, end, list);

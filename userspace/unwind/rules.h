@@ -25,10 +25,10 @@ static inline const struct mapping *target_mapping(const struct target *target, 
 	return symbolizer_find_mapping(target->symbolizer, target->pid, target->time, address);
 }
 
-static inline struct loaded_code *target_code(const struct target *target, uint64_t start,
-					      uint64_t end)
+static inline bool target_code(const struct target *target, uint64_t start, uint64_t end)
 {
-	return symbolizer_find_code(target->symbolizer, target->pid, target->time, start, end);
+	return symbolizer_find_code(target->symbolizer, target->pid, target->time, start, end,
+				    &(struct loaded_code){});
 }
 
 /* The unwind information of an ELF file. It belongs to the file's module. */
@@ -63,7 +63,7 @@ void go_add_rules(const struct go_table *table, const struct go_function *functi
 		  uint64_t start, uint64_t end, struct span_list *list);
 
 /* Adds the rules from `start` to `end`, which lie in the code. */
-void jit_add_rules(const struct target *target, struct loaded_code *code, uint64_t start,
+void jit_add_rules(const struct target *target, const struct loaded_code *code, uint64_t start,
 		   uint64_t end, struct span_list *list);
 /* Adds rules by offset from `start`. False if the code cannot be read or decoded. */
 bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enum code_frame frame,

@@ -64,7 +64,7 @@ static void count_sample(struct metrics *metrics, const struct sample *sample)
 	metrics_add(metrics, METRIC_TAKEN, 1);
 	if (sample->truncation)
 		metrics_add(metrics, METRIC_TRUNCATED, 1);
-	if (!sample->depth || !sample->frames[0].symbol)
+	if (!sample_leaf(sample)->symbol)
 		metrics_add(metrics, METRIC_UNNAMED, 1);
 	if (sample->depth > sample->kernel_depth)
 		metrics_add(metrics,

@@ -52,7 +52,6 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.symfs = request->symfs,
 		.kallsyms = request->kallsyms,
 		.build_id_cache = request->build_id_cache,
-		.before_namer = reading->profile ? profile_shortcut(reading->profile) : NULL,
 		.progress = show_progress,
 		.progress_context = reading,
 	};

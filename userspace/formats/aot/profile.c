@@ -72,13 +72,13 @@ static struct error *add_sample(struct chooser *chooser, const struct sample *sa
 	if (sample->counter >= MAX_COUNTERS || !(chooser->counters >> sample->counter & 1))
 		return NULL;
 	for (uint32_t i = 0; i < sample->depth; i++) {
-		const struct frame *frame = &sample->frames[i];
+		const struct site *site = stack_site(&sample->stack, i);
 		uint32_t id;
 
-		if (!frame->symbol || frame->module->kind != MODULE_JIT ||
-		    frame->symbol->name[0] == '(')
+		if (!site->symbol || site->module->kind != MODULE_JIT ||
+		    site->symbol->name[0] == '(')
 			continue;
-		TRY(find_code(chooser, frame->symbol->name, &id));
+		TRY(find_code(chooser, site->symbol->name, &id));
 		chooser->code.items[id].weight +=
 			chooser->options->view.counts_samples ? 1 : sample->period;
 		break;

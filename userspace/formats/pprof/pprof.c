@@ -158,7 +158,7 @@ static void add_stack(struct encoder *encoder, struct profile_stack stack)
 	size_t written = 0;
 
 	for (size_t i = 0; i < stack.depth; i++) {
-		if (profile->locations.items[stack.locations[i]].is_inlined)
+		if (profile->locations.items[stack.locations[i]].inlined_into)
 			continue;
 		if (++written == limit && i + 1 < stack.depth) {
 			buffer_uleb128(&encoder->list,

@@ -176,7 +176,7 @@ static bool allows_time(const struct filter *filter, const struct stream_info *i
 
 static enum verdict judge_leaf(const struct filter *filter, const struct sample *sample)
 {
-	const struct frame *leaf = sample->depth ? sample->frames : &(struct frame){};
+	const struct site *leaf = sample_leaf(sample);
 
 	if (!filter_allows_module(filter, leaf->module ? leaf->module->path : "[unknown]"))
 		return VERDICT_HIDE;

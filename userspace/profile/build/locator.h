@@ -1,4 +1,4 @@
-/* Turns a sample's frames into a profile's locations, adding those that are new. */
+/* Turns a sample's sites into a profile's locations, adding those that are new. */
 #pragma once
 
 #include "profile/build/profile.h"
@@ -14,5 +14,4 @@ void locator_use_symbolizer(struct locator *locator, struct symbolizer *symboliz
 /* The stack holds until the next call. */
 struct error *locator_locate(struct locator *locator, const struct sample *sample,
 			     struct profile_stack *out);
-struct error *locator_apply_late_name(struct locator *locator, const struct module *module,
-				      const struct symbol *symbol);
+struct error *locator_apply_late_name(struct locator *locator, const struct site *site);

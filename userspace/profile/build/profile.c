@@ -2,7 +2,6 @@
 
 #include "common/clock.h"
 #include "profile/build/locator.h"
-#include "profile/build/shortcut.h"
 
 #define FIRST_BUCKET_WIDTH MILLISECOND
 
@@ -10,7 +9,7 @@ struct builder {
 	struct profile profile;
 	struct sink sink;
 	struct locator *locator;
-	struct shortcut shortcut;
+	struct id_memo stacks; /* for each stack of the stream, whole and then cut: ours, plus 1 */
 	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
 	VECTOR(uint32_t) newest_entries; /* for each stack */
 	struct intern_table entry_keys;
@@ -129,10 +128,14 @@ static struct error *add_context(struct builder *builder, const struct event *ev
 
 static struct error *add_stack(struct builder *builder, const struct sample *sample, uint32_t *id)
 {
+	uint32_t *known =
+		id_memo_at(&builder->stacks, sample->stack.generation,
+			   2 * sample->stack.id + (sample->truncation != TRUNCATION_NONE));
 	struct profile_stack stack;
 
-	*id = builder->shortcut.stack;
-	if (*id != NO_STACK)
+	TRY_ALLOC(known);
+	*id = *known - 1;
+	if (*known)
 		return NULL;
 	TRY(locator_locate(builder->locator, sample, &stack));
 	TRY_ALLOC(vector_reserve(&builder->newest_entries, builder->newest_entries.count + 1));
@@ -140,7 +143,7 @@ static struct error *add_stack(struct builder *builder, const struct sample *sam
 	TRY_ALLOC(*id != INTERN_FAILED);
 	if (*id == builder->newest_entries.count)
 		builder->newest_entries.items[builder->newest_entries.count++] = UINT32_MAX;
-	shortcut_learn(&builder->shortcut, sample, *id, builder->newest_entries.count);
+	*known = *id + 1;
 	return NULL;
 }
 
@@ -275,8 +278,7 @@ static struct error *add(struct builder *builder, struct event *event)
 	case EVENT_SAMPLE:
 		return add_sample(builder, event);
 	case EVENT_LATE_NAME:
-		return locator_apply_late_name(builder->locator, event->late_name.module,
-					       event->late_name.symbol);
+		return locator_apply_late_name(builder->locator, event->late_name);
 	case EVENT_RUNTIME:
 		return runtime_summary_add(&profile->runtime, event->pid,
 					   profile_time(builder, event->time), &event->runtime);
@@ -339,7 +341,6 @@ struct error *profile_create(const struct profile_options *options, struct profi
 	OWNED(profile) profile = &builder->profile;
 
 	builder->sink.operations = &operations;
-	shortcut_init(&builder->shortcut, &builder->sink);
 	profile->options = *options;
 	profile->bucket_width = FIRST_BUCKET_WIDTH;
 	TRY_ALLOC(intern_copy(&profile->strings, ""));
@@ -366,7 +367,7 @@ void profile_destroy(struct profile *profile)
 	quality_deinit(&profile->quality);
 	runtime_summary_deinit(&profile->runtime);
 	locator_destroy(builder->locator);
-	shortcut_reset(&builder->shortcut, NULL);
+	id_memo_deinit(&builder->stacks);
 	vector_deinit(&builder->newest_entries);
 	intern_table_deinit(&builder->entry_keys);
 	intern_table_deinit(&builder->slice_keys);
@@ -381,14 +382,5 @@ struct sink *profile_sink(struct profile *profile)
 void profile_use_symbolizer(struct profile *profile, struct symbolizer *symbolizer)
 {
 	locator_use_symbolizer(builder_of(profile)->locator, symbolizer);
-	shortcut_reset(&builder_of(profile)->shortcut, symbolizer);
-}
-
-struct sink *profile_shortcut(struct profile *profile)
-{
-	const struct filter *filter = profile->options.filter;
-
-	if (filter && (filter->modules.count || filter->symbols.count || filter->max_stack))
-		return NULL;
-	return &builder_of(profile)->shortcut.sink;
+	id_memo_deinit(&builder_of(profile)->stacks);
 }

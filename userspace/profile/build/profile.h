@@ -51,7 +51,7 @@ struct profile_location {
 	uint32_t function;
 	uint32_t file;
 	uint32_t line;
-	uint32_t is_inlined; /* into the next location of the stack */
+	uint32_t inlined_into; /* the next location of the stack, or 0 if this is a real frame */
 };
 
 /* The module, function and location that every cut stack ends in. */
@@ -133,11 +133,6 @@ DEFINE_OWNED(profile)
 struct sink *profile_sink(struct profile *profile);
 /* Where the coming stream's source lines are found. It is forgotten when the stream finishes. */
 void profile_use_symbolizer(struct profile *profile, struct symbolizer *symbolizer);
-/*
- * An optional stage for just ahead of the namer, with which samples that repeat a stack reach the
- * profile sooner, and without frames. It needs the symbolizer. NULL if the filter needs frames.
- */
-struct sink *profile_shortcut(struct profile *profile);
 
 static inline const char *profile_string(const struct profile *profile, uint32_t id)
 {

@@ -1,60 +1,66 @@
 #include "profile/quality/quality.h"
 
-#include "profile/quality/site_index.h"
-
 #define MAX_NOTICES 64
 #define MAX_UNNAMED_FILES 1024
 /* Past these, a late name still names frames, but no longer lowers the counts. */
-#define MAX_SITES (128 * 1024)
-#define MAX_LINKS (512 * 1024)
-#define MAX_WAITING_CALLERS 256
+#define MAX_AWAITED_SITES (128 * 1024)
+#define MAX_AWAITED_CALLERS 256
+#define MAX_GAPS_SIZE (8 << 20)
 
-#define NO_LINK UINT32_MAX
+#define NONE INTERN_FAILED
 #define NAMED UNNAMED_CAUSE_COUNT
 
-/* What a stack lacks: the first cause that no late name can lift, and the JIT sites. */
+/* What a stack lacks. Only the part of `awaited_callers` that is in use is stored. */
 struct gaps {
 	uint32_t leaf_cause;
-	uint32_t caller_cause;
-	uint32_t leaf_site;
-	uint32_t caller_count;
-	uint32_t caller_sites[MAX_WAITING_CALLERS];
+	uint32_t awaited_leaf;
+	uint32_t caller_cause; /* of the first unnamed caller that no late name can come for */
+	uint32_t file;         /* of the first unnamed frame, if a file is to blame */
+	uint32_t awaited_count;
+	uint32_t awaited_callers[MAX_AWAITED_CALLERS];
 };
 
-/* The samples that have the same gaps. */
-struct waiting {
-	uint64_t samples;
-	uint32_t leaf_cause;
-	uint32_t caller_cause;
-	uint32_t caller_count; /* sites still unnamed */
-};
+static size_t gaps_size(const struct gaps *gaps)
+{
+	return offsetof(struct gaps, awaited_callers) + gaps->awaited_count * sizeof(uint32_t);
+}
 
-struct link {
-	uint32_t waiting;
-	uint32_t next;
-	bool is_leaf;
-};
+struct unnamed_counts quality_unnamed_counts(const struct quality *quality)
+{
+	const struct unnamed_stacks *unnamed = &quality->unnamed;
+	const bool *is_named = unnamed->is_named.items;
+	struct unnamed_counts counts = quality->earlier_unnamed;
 
-struct unnamed_jit {
-	struct site_index sites;
-	VECTOR(uint32_t) first_links; /* for each site */
-	VECTOR(struct link) links;
-	struct intern_table gaps;
-	VECTOR(struct waiting) waiting; /* for each of the gaps */
-};
+	for (uint32_t id = 0; id < unnamed->samples.count; id++) {
+		const struct gaps *gaps = intern_get(&unnamed->gaps, id);
+		const uint32_t *caller = gaps->awaited_callers;
+		const uint32_t *end = caller + gaps->awaited_count;
+		uint64_t samples = unnamed->samples.items[id];
+
+		while (caller < end && is_named[*caller])
+			caller++;
+		if (gaps->awaited_leaf == NONE ? gaps->leaf_cause != NAMED
+					       : !is_named[gaps->awaited_leaf])
+			counts.leaf[gaps->leaf_cause] += samples;
+		else if (caller < end)
+			counts.caller[UNNAMED_JIT] += samples;
+		else if (gaps->caller_cause != NAMED)
+			counts.caller[gaps->caller_cause] += samples;
+	}
+	return counts;
+}
 
 void quality_next_stream(struct quality *quality)
 {
-	struct unnamed_jit *jit = take(quality->unnamed_jit);
+	struct unnamed_stacks *unnamed = &quality->unnamed;
 
-	if (!jit)
-		return;
-	site_index_deinit(&jit->sites);
-	vector_deinit(&jit->first_links);
-	vector_deinit(&jit->links);
-	intern_table_deinit(&jit->gaps);
-	vector_deinit(&jit->waiting);
-	free(jit);
+	quality->earlier_unnamed = quality_unnamed_counts(quality);
+	intern_table_deinit(&unnamed->sites);
+	vector_deinit(&unnamed->is_named);
+	intern_table_deinit(&unnamed->gaps);
+	vector_deinit(&unnamed->samples);
+	id_memo_deinit(&unnamed->stacks);
+	unnamed->size = 0;
 }
 
 void quality_deinit(struct quality *quality)
@@ -66,170 +72,114 @@ void quality_deinit(struct quality *quality)
 	*quality = (struct quality){};
 }
 
-/* The count that these samples belong in, or NULL if they are wholly named. */
-static uint64_t *unnamed_count(struct quality *quality, const struct waiting *waiting)
+/* NONE if no late name can come for the site, or if there is no room to wait for one. */
+static uint32_t await_name(struct unnamed_stacks *unnamed, const struct site *site)
 {
-	if (waiting->leaf_cause != NAMED)
-		return &quality->unnamed[waiting->leaf_cause];
-	if (waiting->caller_count)
-		return &quality->unnamed_caller[UNNAMED_JIT];
-	if (waiting->caller_cause != NAMED)
-		return &quality->unnamed_caller[waiting->caller_cause];
-	return NULL;
+	if (!site_awaits_name(site))
+		return NONE;
+	uint64_t key[] = { site->module->id, site->offset };
+	size_t count = unnamed->is_named.count;
+
+	if (count >= MAX_AWAITED_SITES || !vector_reserve(&unnamed->is_named, count + 1))
+		return intern_find(&unnamed->sites, key, sizeof(key));
+	uint32_t id = intern(&unnamed->sites, key, sizeof(key));
+
+	if (id == count)
+		unnamed->is_named.items[unnamed->is_named.count++] = false;
+	return id;
 }
 
-static void name_site(void *context, uint32_t site)
+static void count_late_name(struct unnamed_stacks *unnamed, const struct site *site)
 {
-	struct quality *quality = context;
-	struct unnamed_jit *jit = quality->unnamed_jit;
+	uint64_t key[] = { site->module->id, site->offset };
+	uint32_t id = intern_find(&unnamed->sites, key, sizeof(key));
 
-	for (uint32_t id = jit->first_links.items[site]; id != NO_LINK;
-	     id = jit->links.items[id].next) {
-		const struct link *link = &jit->links.items[id];
-		struct waiting *waiting = &jit->waiting.items[link->waiting];
-		uint64_t *count = unnamed_count(quality, waiting);
-
-		if (count)
-			*count -= waiting->samples;
-		if (link->is_leaf)
-			waiting->leaf_cause = NAMED;
-		else
-			waiting->caller_count--;
-		count = unnamed_count(quality, waiting);
-		if (count)
-			*count += waiting->samples;
-	}
-	jit->first_links.items[site] = NO_LINK;
+	if (id != NONE)
+		unnamed->is_named.items[id] = true;
 }
 
-/* NO_SITE if no late name can come for the frame, or if there is no room to wait for one. */
-static uint32_t site_of(struct quality *quality, const struct frame *frame)
+static enum unnamed_cause cause_of(const struct site *site)
 {
-	if (!frame->module || frame->module->kind != MODULE_JIT)
-		return NO_SITE;
-	if (!quality->unnamed_jit)
-		quality->unnamed_jit = calloc(1, sizeof(*quality->unnamed_jit));
-	struct unnamed_jit *jit = quality->unnamed_jit;
-
-	if (!jit)
-		return NO_SITE;
-	size_t count = jit->first_links.count;
-
-	if (count >= MAX_SITES || !vector_reserve(&jit->first_links, count + 1))
-		return site_index_find(&jit->sites, frame);
-	uint32_t site = site_index_add(&jit->sites, frame);
-
-	if (site == count)
-		jit->first_links.items[jit->first_links.count++] = NO_LINK;
-	return site;
-}
-
-static void add_link(struct unnamed_jit *jit, uint32_t site, uint32_t waiting, bool is_leaf)
-{
-	jit->links.items[jit->links.count] =
-		(struct link){ waiting, jit->first_links.items[site], is_leaf };
-	jit->first_links.items[site] = jit->links.count++;
-}
-
-static struct error *wait_for_names(struct unnamed_jit *jit, struct gaps *gaps)
-{
-	size_t size = offsetof(struct gaps, caller_sites) + gaps->caller_count * sizeof(uint32_t);
-	uint32_t id = intern_find(&jit->gaps, gaps, size);
-
-	if (id == INTERN_FAILED && gaps->caller_count && jit->links.count >= MAX_LINKS) {
-		/* Sites are fewer than stacks, so the leaf alone still fits. */
-		gaps->caller_count = 0;
-		gaps->caller_cause = UNNAMED_JIT;
-		return wait_for_names(jit, gaps);
-	}
-	if (id == INTERN_FAILED) {
-		TRY_ALLOC(vector_reserve(&jit->links, jit->links.count + gaps->caller_count + 1));
-		TRY_ALLOC(vector_reserve(&jit->waiting, jit->waiting.count + 1));
-		id = intern(&jit->gaps, gaps, size);
-		TRY_ALLOC(id != INTERN_FAILED);
-		jit->waiting.items[jit->waiting.count++] =
-			(struct waiting){ 0, gaps->leaf_cause, gaps->caller_cause,
-					  gaps->caller_count };
-		if (gaps->leaf_site != NO_SITE)
-			add_link(jit, gaps->leaf_site, id, true);
-		for (uint32_t i = 0; i < gaps->caller_count; i++)
-			add_link(jit, gaps->caller_sites[i], id, false);
-	}
-	jit->waiting.items[id].samples++;
-	return NULL;
-}
-
-static enum unnamed_cause cause_of(const struct frame *frame)
-{
-	if (!frame->module || frame->module->unnamed_cause >= UNNAMED_CAUSE_COUNT)
+	if (!site->module || site->module->unnamed_cause >= UNNAMED_CAUSE_COUNT)
 		return UNNAMED_UNMAPPED;
-	return frame->module->unnamed_cause;
+	return site->module->unnamed_cause;
 }
 
-static struct error *blame_file(struct quality *quality, const struct frame *frame, bool is_caller)
+/* NONE if the file is not to blame, or if there is no room for it. */
+static uint32_t blame_file(struct quality *quality, const struct site *site)
 {
-	enum unnamed_cause cause = cause_of(frame);
+	enum unnamed_cause cause = cause_of(site);
+	size_t count = quality->unnamed_files.count;
 
 	if (cause != UNNAMED_STRIPPED && cause != UNNAMED_FILE_MISSING)
-		return NULL;
-	const char *path = frame->module->path;
-	uint32_t id = intern_find(&quality->unnamed_modules, path, strlen(path));
+		return NONE;
+	const char *path = site->module->path;
 
-	if (id == INTERN_FAILED) {
-		size_t count = quality->unnamed_files.count;
+	if (count >= MAX_UNNAMED_FILES || !vector_reserve(&quality->unnamed_files, count + 1))
+		return intern_find(&quality->unnamed_modules, path, strlen(path));
+	uint32_t id = intern_string(&quality->unnamed_modules, path);
 
-		if (count >= MAX_UNNAMED_FILES)
-			return NULL;
-		TRY_ALLOC(vector_reserve(&quality->unnamed_files, count + 1));
-		id = intern_string(&quality->unnamed_modules, path);
-		TRY_ALLOC(id != INTERN_FAILED);
+	if (id == count)
 		quality->unnamed_files.items[quality->unnamed_files.count++] =
 			(struct unnamed_module){ .cause = cause };
+	return id;
+}
+
+static struct error *add_gaps(struct quality *quality, const struct sample *sample, uint32_t *id)
+{
+	struct unnamed_stacks *unnamed = &quality->unnamed;
+	/* With the table full, track only the leaf, and count the callers as unnamed for good. */
+	uint32_t room = unnamed->size < MAX_GAPS_SIZE ? MAX_AWAITED_CALLERS : 0;
+	struct gaps gaps = { sample->depth ? NAMED : UNNAMED_UNMAPPED, NONE, NAMED, NONE };
+	bool is_first = true;
+
+	for (uint32_t i = 0; i < sample->depth; i++) {
+		const struct site *site = stack_site(&sample->stack, i);
+
+		if (site->symbol)
+			continue;
+		uint32_t awaited = await_name(unnamed, site);
+		uint32_t count = gaps.awaited_count;
+
+		if (is_first)
+			gaps.file = blame_file(quality, site);
+		is_first = false;
+		if (i == 0) {
+			gaps.leaf_cause = cause_of(site);
+			gaps.awaited_leaf = awaited;
+		} else if (awaited != NONE && count < room) {
+			if (!count || gaps.awaited_callers[count - 1] != awaited)
+				gaps.awaited_callers[gaps.awaited_count++] = awaited;
+		} else if (gaps.caller_cause == NAMED) {
+			gaps.caller_cause = cause_of(site);
+		}
 	}
-	quality->unnamed_files.items[id].samples[is_caller]++;
+	TRY_ALLOC(vector_reserve(&unnamed->samples, unnamed->samples.count + 1));
+	*id = intern(&unnamed->gaps, &gaps, gaps_size(&gaps));
+	TRY_ALLOC(*id != INTERN_FAILED);
+	if (*id == unnamed->samples.count) {
+		unnamed->samples.items[unnamed->samples.count++] = 0;
+		unnamed->size += gaps_size(&gaps) + 2 * sizeof(struct interned);
+	}
 	return NULL;
 }
 
-static struct error *count_names(struct quality *quality, const struct sample *sample)
+static struct error *count_unnamed(struct quality *quality, const struct sample *sample)
 {
-	const struct frame *blamed = NULL;
-	bool is_ambiguous = sample->flags & SAMPLE_AMBIGUOUS;
-	struct gaps gaps; /* the sites are left uninitialised, as this runs for every sample */
+	struct unnamed_stacks *unnamed = &quality->unnamed;
+	uint32_t *known = id_memo_at(&unnamed->stacks, sample->stack.generation, sample->stack.id);
 
-	gaps.leaf_cause = sample->depth ? NAMED : UNNAMED_UNMAPPED;
-	gaps.caller_cause = NAMED;
-	gaps.leaf_site = NO_SITE;
-	gaps.caller_count = 0;
-	for (uint32_t i = 0; i < sample->depth; i++) {
-		const struct frame *frame = &sample->frames[i];
-
-		is_ambiguous |= frame->is_ambiguous;
-		if (frame->symbol)
-			continue;
-		uint32_t site = site_of(quality, frame);
-
-		if (!blamed)
-			blamed = frame;
-		if (i == 0) {
-			gaps.leaf_cause = cause_of(frame);
-			gaps.leaf_site = site;
-		} else if (site != NO_SITE && gaps.caller_count < MAX_WAITING_CALLERS) {
-			if (!gaps.caller_count || gaps.caller_sites[gaps.caller_count - 1] != site)
-				gaps.caller_sites[gaps.caller_count++] = site;
-		} else if (gaps.caller_cause == NAMED) {
-			gaps.caller_cause = cause_of(frame);
-		}
+	TRY_ALLOC(known);
+	if (!*known) {
+		TRY(add_gaps(quality, sample, known));
+		++*known;
 	}
-	quality->ambiguous += is_ambiguous;
-	uint64_t *count =
-		unnamed_count(quality, &(struct waiting){ 1, gaps.leaf_cause, gaps.caller_cause,
-							  gaps.caller_count });
+	const struct gaps *gaps = intern_get(&unnamed->gaps, *known - 1);
 
-	if (count)
-		++*count;
-	if (gaps.leaf_site != NO_SITE || gaps.caller_count)
-		TRY(wait_for_names(quality->unnamed_jit, &gaps));
-	return blamed ? blame_file(quality, blamed, blamed != sample->frames) : NULL;
+	unnamed->samples.items[*known - 1]++;
+	if (gaps->file != NONE)
+		quality->unnamed_files.items[gaps->file].samples[gaps->leaf_cause == NAMED]++;
+	return NULL;
 }
 
 static struct error *count_sample(struct quality *quality, const struct sample *sample)
@@ -237,11 +187,12 @@ static struct error *count_sample(struct quality *quality, const struct sample *
 	quality->samples++;
 	quality->unwound_in_kernel += !!(sample->flags & SAMPLE_UNWOUND_IN_KERNEL);
 	quality->guessed += !!(sample->flags & SAMPLE_GUESSED);
+	quality->ambiguous += !!(sample->flags & SAMPLE_AMBIGUOUS);
 	if (sample->truncation >= TRUNCATION_COUNT)
 		quality->truncated[TRUNCATION_BAD_FRAME]++;
 	else if (sample->truncation != TRUNCATION_NONE)
 		quality->truncated[sample->truncation]++;
-	return sample->frames || !sample->depth ? count_names(quality, sample) : NULL;
+	return sample->stack.is_named ? NULL : count_unnamed(quality, sample);
 }
 
 static struct error *count_notice(struct quality *quality, const char *notice)
@@ -265,9 +216,7 @@ struct error *quality_count(struct quality *quality, const struct event *event)
 			quality->tallies[event->tally.kind] += event->tally.amount;
 		return NULL;
 	case EVENT_LATE_NAME:
-		if (quality->unnamed_jit)
-			site_index_visit(&quality->unnamed_jit->sites, event->late_name.module,
-					 event->late_name.symbol, name_site, quality);
+		count_late_name(&quality->unnamed, event->late_name);
 		return NULL;
 	default:
 		return NULL;
@@ -292,24 +241,14 @@ static struct error *stage_consume(struct sink *sink, struct event *event)
 	return sink_consume(sink->next, event);
 }
 
-static void stage_destroy(struct sink *sink)
-{
-	free(container_of(sink, struct quality_stage, sink));
-}
-
 struct error *quality_stage_create(struct quality *quality, struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.begin = stage_begin,
-		.consume = stage_consume,
-		.destroy = stage_destroy,
+	struct quality_stage stage = {
+		SINK(next, .begin = stage_begin, .consume = stage_consume, .destroy = sink_free),
+		quality,
 	};
-	struct quality_stage *stage = malloc(sizeof(*stage));
 
-	TRY_ALLOC(stage);
-	*stage = (struct quality_stage){ { &operations, next }, quality };
-	*out = &stage->sink;
-	return NULL;
+	return sink_create(&stage, sizeof(stage), out);
 }
 
 static uint64_t sum(const uint64_t *counts, size_t size)
@@ -334,7 +273,9 @@ uint64_t quality_truncated(const struct quality *quality)
 
 uint64_t quality_unnamed(const struct quality *quality)
 {
-	return sum(quality->unnamed, UNNAMED_CAUSE_COUNT);
+	struct unnamed_counts counts = quality_unnamed_counts(quality);
+
+	return sum(counts.leaf, UNNAMED_CAUSE_COUNT);
 }
 
 double quality_running_share(const struct quality *quality)

@@ -10,6 +10,21 @@ struct unnamed_module {
 	uint64_t samples[2]; /* as the sampled function, and as a caller */
 };
 
+struct unnamed_counts {
+	uint64_t leaf[UNNAMED_CAUSE_COUNT];   /* the sampled function has no name */
+	uint64_t caller[UNNAMED_CAUSE_COUNT]; /* it has one, but some caller does not */
+};
+
+/* The stacks of one stream that lack names, grouped by what they lack. */
+struct unnamed_stacks {
+	struct intern_table sites; /* those that await a name */
+	VECTOR(bool) is_named;     /* for each of those */
+	struct intern_table gaps;
+	u64_vector samples; /* for each of the gaps */
+	size_t size;
+	struct id_memo stacks; /* the gaps of each, plus 1 */
+};
+
 /* Counts are of samples, and a group's sample is one. A zeroed struct has seen nothing. */
 struct quality {
 	uint64_t samples;
@@ -17,15 +32,14 @@ struct quality {
 	uint64_t guessed;
 	uint64_t ambiguous;
 	uint64_t truncated[TRUNCATION_COUNT];
-	uint64_t unnamed[UNNAMED_CAUSE_COUNT];        /* the sampled function has no name */
-	uint64_t unnamed_caller[UNNAMED_CAUSE_COUNT]; /* it has one, but some caller does not */
 	uint64_t tallies[TALLY_KIND_COUNT];
 	struct intern_table notices; /* distinct lines, in order of arrival */
 	uint64_t omitted_notices;
 
 	struct intern_table unnamed_modules;         /* paths, for the summary's examples */
 	VECTOR(struct unnamed_module) unnamed_files; /* one for each of those */
-	struct unnamed_jit *unnamed_jit;             /* what a late name would put right */
+	struct unnamed_counts earlier_unnamed;       /* in streams that have ended */
+	struct unnamed_stacks unnamed;
 };
 
 void quality_deinit(struct quality *quality);
@@ -38,6 +52,8 @@ struct error *quality_stage_create(struct quality *quality, struct sink *next, s
 
 uint64_t quality_lost(const struct quality *quality);
 uint64_t quality_truncated(const struct quality *quality);
+/* With the late names so far taken into account. */
+struct unnamed_counts quality_unnamed_counts(const struct quality *quality);
 uint64_t quality_unnamed(const struct quality *quality);
 /* The share of the time that counters ran, which is below 1 if they were multiplexed. */
 double quality_running_share(const struct quality *quality);

@@ -117,6 +117,7 @@ static struct shortfall *add(struct shortfall *next, const char *kind, uint64_t 
 
 size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MAX_SHORTFALLS])
 {
+	struct unnamed_counts unnamed = quality_unnamed_counts(quality);
 	struct shortfall *next = out;
 
 	for (size_t i = 0; i < ARRAY_SIZE(tally_advice); i++)
@@ -125,11 +126,11 @@ size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MA
 	for (int i = TRUNCATION_NONE + 1; i < TRUNCATION_COUNT; i++)
 		next = add(next, "truncated", quality->truncated[i], &truncation_advice[i], NULL);
 	for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++)
-		next = add(next, "unnamed", quality->unnamed[i], &unnamed_advice[i],
+		next = add(next, "unnamed", unnamed.leaf[i], &unnamed_advice[i],
 			   worst_file(quality, i, false));
 	for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++)
-		next = add(next, "with an unnamed caller", quality->unnamed_caller[i],
-			   &unnamed_advice[i], worst_file(quality, i, true));
+		next = add(next, "with an unnamed caller", unnamed.caller[i], &unnamed_advice[i],
+			   worst_file(quality, i, true));
 	next = add(next, "guessed", quality->guessed, &guessed_advice, NULL);
 	next = add(next, "ambiguous", quality->ambiguous, &ambiguous_advice, NULL);
 	if (quality_running_share(quality) < 1)

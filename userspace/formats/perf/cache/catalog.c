@@ -151,28 +151,26 @@ static struct catalog_module *add_module(struct catalog *catalog, enum module_ro
  * A file that perf cannot find or name gets an id of its own. Its sampled symbols, stored under the
  * real id, would hide the rest from every later recording of that file.
  */
-static bool needs_generated_file(struct catalog *catalog, const struct frame *frame)
+static bool needs_generated_file(struct catalog *catalog, const struct module *module,
+				 uint64_t start)
 {
-	const struct module *module = frame->module;
-
 	if (!catalog->cache.folder || module->kind != MODULE_NATIVE || module->path[0] != '/')
 		return false;
 	if (module->has_unusual_names)
 		return true;
-	struct hash_entry *inode =
-		hash_map_find(&catalog->inodes, inode_key(module->path, frame->mapping->start));
+	struct hash_entry *inode = hash_map_find(&catalog->inodes, inode_key(module->path, start));
 
 	return !build_id_cache_finds(&catalog->cache, module->path, &module->build_id,
 				     inode ? inode->number : 0);
 }
 
-static struct catalog_module *file_module(struct catalog *catalog, const struct frame *frame)
+static struct catalog_module *file_module(struct catalog *catalog, const struct module *fields,
+					  uint64_t start)
 {
-	const struct module *fields = frame->module;
-
 	/* Kernel symbols have plain addresses, which differ when a module is loaded again. */
 	if (!fields->build_id.size || fields->kind == MODULE_KERNEL)
-		return add_module(catalog, ROLE_FILE, fields, needs_generated_file(catalog, frame));
+		return add_module(catalog, ROLE_FILE, fields,
+				  needs_generated_file(catalog, fields, start));
 
 	/* The symbolizer may have dropped the same file and met it again. */
 	uint64_t key = hash_combine(hash_bytes(fields->path, strlen(fields->path)),
@@ -182,20 +180,21 @@ static struct catalog_module *file_module(struct catalog *catalog, const struct 
 
 	if (entry && !entry->pointer)
 		entry->pointer = add_module(catalog, ROLE_FILE, fields,
-					    needs_generated_file(catalog, frame));
+					    needs_generated_file(catalog, fields, start));
 	return entry ? entry->pointer : NULL;
 }
 
-struct catalog_module *catalog_module_of(struct catalog *catalog, const struct frame *frame)
+struct catalog_module *catalog_module_of(struct catalog *catalog, const struct module *module,
+					 uint64_t start)
 {
-	struct hash_entry *entry = hash_map_insert(&catalog->by_module_id, frame->module->id);
+	struct hash_entry *entry = hash_map_insert(&catalog->by_module_id, module->id);
 
 	if (!entry)
 		return NULL;
-	if (!entry->pointer && frame->module->kind == MODULE_JIT)
-		entry->pointer = add_module(catalog, ROLE_ANONYMOUS, frame->module, true);
+	if (!entry->pointer && module->kind == MODULE_JIT)
+		entry->pointer = add_module(catalog, ROLE_ANONYMOUS, module, true);
 	else if (!entry->pointer)
-		entry->pointer = file_module(catalog, frame);
+		entry->pointer = file_module(catalog, module, start);
 	return entry->pointer;
 }
 

@@ -51,8 +51,9 @@ struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping
 
 /* These give NULL if memory ran out. Modules last until catalog_reset(). */
 
-/* For any frame that has a mapping, except a named JIT frame. */
-struct catalog_module *catalog_module_of(struct catalog *catalog, const struct frame *frame);
+/* For a module that is mapped at `start`. Named JIT methods go to catalog_add_method() instead. */
+struct catalog_module *catalog_module_of(struct catalog *catalog, const struct module *module,
+					 uint64_t start);
 struct catalog_module *catalog_truncated_module(struct catalog *catalog);
 /* Gives a JIT method a place in the next generated file. */
 struct catalog_module *catalog_add_method(struct catalog *catalog, const struct symbol *symbol,

@@ -1,8 +1,5 @@
 #include "formats/perf/read/names.h"
 
-/* Keeps the ids of late names apart from those that the symbolizer gives out. */
-#define LATE_ID_BASE (UINT64_C(1) << 62)
-
 void perf_names_deinit(struct perf_names *names)
 {
 	hash_map_deinit(&names->modules);
@@ -40,51 +37,21 @@ static bool has_role(const struct perf_names *names, uint32_t number, enum modul
 	return entry && entry->number == role;
 }
 
-/* Gives no module if the entry is damaged. */
-static struct error *read_symbol(struct perf_names *names, struct cursor *fields,
-				 struct module **module, struct symbol *symbol, bool *is_late)
+struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields,
+				    enum symbol_choice choice)
 {
+	struct symbol symbol;
 	uint32_t number;
 
-	TRY(extension_read_symbol(fields, &number, symbol, &names->lines));
-	*module = fields->failed ? NULL : hash_map_get(&names->modules, number);
-	*is_late = has_role(names, number, ROLE_ANONYMOUS);
-	fields->failed = !*module;
-	return NULL;
-}
+	TRY(extension_read_symbol(fields, &number, &symbol, &names->lines));
+	struct module *module = fields->failed ? NULL : hash_map_get(&names->modules, number);
+	enum symbol_choice kind =
+		has_role(names, number, ROLE_ANONYMOUS) ? LATE_SYMBOLS : TIMELY_SYMBOLS;
 
-struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields,
-				    struct sink *sink, uint64_t time)
-{
-	struct module *module;
-	struct symbol symbol;
-	bool is_late;
-
-	TRY(read_symbol(names, fields, &module, &symbol, &is_late));
-	if (!module || (is_late && names->knows_late_names))
-		return NULL;
-	TRY(symbolizer_define_symbol(names->symbolizer, module, &symbol));
-	if (!is_late)
-		return NULL;
-
-	struct event event = { .kind = EVENT_LATE_NAME,
-			       .cpu = UNKNOWN_CPU,
-			       .time = time,
-			       .late_name = { module, &symbol } };
-
-	symbol.id = LATE_ID_BASE + names->late_name_count++;
-	return sink_consume(sink, &event);
-}
-
-struct error *perf_names_add_late_symbol(struct perf_names *names, struct cursor *fields)
-{
-	struct module *module;
-	struct symbol symbol;
-	bool is_late;
-
-	TRY(read_symbol(names, fields, &module, &symbol, &is_late));
-	return module && is_late ? symbolizer_define_symbol(names->symbolizer, module, &symbol)
-				 : NULL;
+	fields->failed = !module;
+	return module && choice & kind
+		       ? symbolizer_define_symbol(names->symbolizer, module, &symbol)
+		       : NULL;
 }
 
 struct error *perf_names_resolve(struct perf_names *names, uint32_t number,

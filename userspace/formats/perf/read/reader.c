@@ -32,6 +32,7 @@ struct perf_reader {
 	struct perf_translator translator;
 	bool has_begun;
 	bool has_late_names;
+	enum symbol_choice wanted_symbols; /* those that a first pass has not defined */
 	bool has_end_entry;
 	uint64_t damaged_records;
 
@@ -78,7 +79,7 @@ static struct error *define_ahead(void *context, enum entry_kind kind, struct cu
 {
 	if (kind == ENTRY_MODULE)
 		return perf_names_add_module(context, fields);
-	return kind == ENTRY_SYMBOL ? perf_names_add_late_symbol(context, fields) : NULL;
+	return kind == ENTRY_SYMBOL ? perf_names_add_symbol(context, fields, LATE_SYMBOLS) : NULL;
 }
 
 /* Waits for the first record that needs it, since a pipe describes its events in records. */
@@ -104,9 +105,10 @@ static struct error *begin(struct perf_reader *reader)
 			     .addresses_are_adjusted = file->has_own_names },
 	};
 	reader->needs_ordering = !file->has_own_names && attr->sample_id_all;
+	reader->wanted_symbols = TIMELY_SYMBOLS | LATE_SYMBOLS;
 	if (reader->has_late_names && file->size) {
 		TRY(perf_entries_of_file(file, header, NULL, define_ahead, &reader->names));
-		reader->names.knows_late_names = true;
+		reader->wanted_symbols = TIMELY_SYMBOLS;
 	}
 	return sink_begin(reader->sink, &header->info);
 }
@@ -198,8 +200,7 @@ static struct error *add_entry(void *context, enum entry_kind kind, struct curso
 	case ENTRY_MODULE:
 		return perf_names_add_module(&reader->names, fields);
 	case ENTRY_SYMBOL:
-		return perf_names_add_symbol(&reader->names, fields, reader->sink,
-					     reader->translator.now);
+		return perf_names_add_symbol(&reader->names, fields, reader->wanted_symbols);
 	case ENTRY_EVENT:
 		return add_event_entry(reader, fields);
 	case ENTRY_END:

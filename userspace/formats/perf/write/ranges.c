@@ -24,14 +24,11 @@ static bool holds(const struct perf_ranges *ranges, size_t index, uint64_t addre
 	       address < ranges->ranges.items[index].end;
 }
 
-const struct perf_range *perf_ranges_find(struct perf_ranges *ranges, uint64_t address)
+const struct perf_range *perf_ranges_find(const struct perf_ranges *ranges, uint64_t address)
 {
-	if (!holds(ranges, ranges->last_found, address)) {
-		ranges->last_found = search(ranges, address);
-		if (!holds(ranges, ranges->last_found, address))
-			return NULL;
-	}
-	return &ranges->ranges.items[ranges->last_found];
+	size_t index = search(ranges, address);
+
+	return holds(ranges, index, address) ? &ranges->ranges.items[index] : NULL;
 }
 
 bool perf_ranges_insert(struct perf_ranges *ranges, uint64_t address, struct perf_range *range)

@@ -15,11 +15,10 @@ struct perf_range {
 
 struct perf_ranges {
 	VECTOR(struct perf_range) ranges; /* sorted and disjoint */
-	size_t last_found;
 };
 
 /* The range that holds `address`, or NULL. It holds until the next insertion. */
-const struct perf_range *perf_ranges_find(struct perf_ranges *ranges, uint64_t address);
+const struct perf_range *perf_ranges_find(const struct perf_ranges *ranges, uint64_t address);
 /*
  * Adds a range that holds `address`. It displaces only what held that address, and is shortened in
  * place to spare the rest, so that a JIT region never hides the methods inside it. False if memory

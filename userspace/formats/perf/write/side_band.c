@@ -7,7 +7,6 @@
 #include "formats/perf/format.h"
 #include "formats/perf/write/ranges.h"
 #include "symbolizer/kernel/kallsyms.h"
-#include "symbolizer/symbolizer.h"
 
 #define EXITED_PROCESS_LIFE (2 * SECOND)
 #define IDLE_PROCESS_LIFE (60 * SECOND)
@@ -19,6 +18,13 @@
 #define METHOD_OWNER (UINT64_C(1) << 63)
 #define TRUNCATED_OWNER UINT64_MAX
 #define NO_OWNER 0
+
+/* One frame of the sample that is being prepared. */
+struct frame {
+	uint64_t address;
+	const struct site *site;
+	const struct mapping *mapping;
+};
 
 struct placed_method {
 	struct catalog_module *module;
@@ -54,6 +60,7 @@ void side_band_deinit(struct side_band *side_band)
 	hash_map_deinit(&side_band->kernel_mappings);
 	hash_map_deinit(&side_band->kernel_programs);
 	hash_map_deinit(&side_band->cgroups);
+	id_memo_deinit(&side_band->sites);
 }
 
 void side_band_end_record(struct record_buffer *records, const struct event *event,
@@ -159,7 +166,7 @@ void side_band_exit(struct side_band *side_band, const struct event *exit)
 static bool forget_if_idle(struct hash_entry *entry, void *now)
 {
 	struct process *process = entry->pointer;
-	/* One with no user frames was probably sampled after its exit, and is cheap to announce. */
+	/* A process with no user frames was probably sampled after its exit record. */
 	bool is_gone = process->has_exited || !process->ranges.ranges.count;
 
 	if (process->last_time + (is_gone ? EXITED_PROCESS_LIFE : IDLE_PROCESS_LIFE) >
@@ -231,8 +238,8 @@ static void write_mapping(struct record_buffer *records, const struct event *eve
 static struct error *announce_program(struct side_band *side_band, const struct event *event,
 				      const struct frame *frame)
 {
-	const struct symbol *symbol = frame->symbol;
-	uint64_t start = frame->address - (frame->offset - symbol->offset);
+	const struct symbol *symbol = frame->site->symbol;
+	uint64_t start = frame->address - (frame->site->offset - symbol->offset);
 
 	if (side_band->kernel_programs.count >= MAX_REMEMBERED)
 		hash_map_deinit(&side_band->kernel_programs);
@@ -260,54 +267,50 @@ static struct error *announce_program(struct side_band *side_band, const struct 
 static struct error *announce_kernel_frame(struct side_band *side_band, const struct event *event,
 					   const struct frame *frame)
 {
-	if (!frame->module)
-		return NULL;
-	if (frame->symbol && (!frame->mapping || frame->module != frame->mapping->module))
-		return announce_program(side_band, event, frame);
-	if (!frame->mapping)
-		return NULL;
+	if (!frame->mapping || !frame->site->module)
+		return frame->site->symbol ? announce_program(side_band, event, frame) : NULL;
 	struct catalog_module *module =
 		hash_map_get(&side_band->kernel_mappings, frame->mapping->id);
 
 	if (!module) {
-		TRY_ALLOC(module = catalog_module_of(side_band->catalog, frame));
+		TRY_ALLOC(module = catalog_module_of(side_band->catalog, frame->site->module,
+						     frame->mapping->start));
 		TRY_ALLOC(hash_map_put(&side_band->kernel_mappings, frame->mapping->id, module));
 		struct perf_range range = { .start = frame->mapping->start,
 					    .end = frame->mapping->end,
-					    .bias = frame->address - frame->offset,
+					    .bias = frame->address - frame->site->offset,
 					    .module = module };
 
 		write_mapping(side_band->records, event, &range, true);
 	}
-	return frame->symbol ? catalog_add_symbol(side_band->catalog, module, frame->symbol) : NULL;
+	return frame->site->symbol
+		       ? catalog_add_symbol(side_band->catalog, module, frame->site->symbol)
+		       : NULL;
 }
 
-static bool is_method(const struct frame *frame)
+static uint64_t owner_of(const struct site *site)
 {
-	return frame->symbol && frame->module->kind == MODULE_JIT;
-}
-
-static uint64_t owner_of(const struct frame *frame)
-{
-	if (!frame->module)
+	if (!site->module)
 		return NO_OWNER;
-	if (!is_method(frame))
-		return frame->mapping ? frame->module->id : NO_OWNER;
-	if (frame->symbol->size > LARGEST_METHOD)
-		return METHOD_OWNER |
-		       hash_combine(hash_combine(0, frame->symbol->id), frame->address);
-	return METHOD_OWNER | frame->symbol->id;
+	if (!site->symbol || site->module->kind != MODULE_JIT)
+		return site->module->id;
+	/* A method that is too large to place whole gets a range for each of its sites. */
+	if (site->symbol->size > LARGEST_METHOD)
+		return METHOD_OWNER | hash_combine(hash_combine(0, site->symbol->id), site->offset);
+	return METHOD_OWNER | site->symbol->id;
 }
 
 static struct error *place_method(struct side_band *side_band, struct process *process,
 				  const struct frame *frame, struct perf_range *range)
 {
-	struct symbol symbol = *frame->symbol;
+	struct symbol symbol = *frame->site->symbol;
 	struct hash_entry *index = hash_map_insert(&process->method_indexes, range->owner);
 
 	/* A map can claim any size, and the offsets of all methods must not run out. */
 	if (symbol.size > LARGEST_METHOD)
-		symbol = (struct symbol){ .offset = frame->offset, .size = 1, .name = symbol.name };
+		symbol = (struct symbol){ .offset = frame->site->offset,
+					  .size = 1,
+					  .name = symbol.name };
 	TRY_ALLOC(index);
 	if (!index->number) {
 		struct placed_method method;
@@ -319,7 +322,7 @@ static struct error *place_method(struct side_band *side_band, struct process *p
 	}
 	const struct placed_method *method = &process->methods.items[index->number - 1];
 
-	range->start = frame->address - (frame->offset - symbol.offset);
+	range->start = frame->address - (frame->site->offset - symbol.offset);
 	range->end = range->start + symbol.size;
 	range->bias = range->start - method->offset;
 	range->module = method->module;
@@ -339,24 +342,60 @@ static struct error *add_range(struct side_band *side_band, struct process *proc
 static struct error *map_frame(struct side_band *side_band, struct process *process,
 			       const struct event *event, const struct frame *frame, bool is_narrow)
 {
-	struct perf_range range = { .owner = owner_of(frame) };
+	struct perf_range range = { .owner = owner_of(frame->site) };
 
 	if (range.owner & METHOD_OWNER) {
 		TRY(place_method(side_band, process, frame, &range));
 	} else if (range.owner != NO_OWNER) {
 		range.start = frame->mapping->start;
 		range.end = frame->mapping->end;
-		range.bias = frame->address - frame->offset;
-		TRY_ALLOC(range.module = catalog_module_of(side_band->catalog, frame));
+		range.bias = frame->address - frame->site->offset;
+		TRY_ALLOC(range.module = catalog_module_of(side_band->catalog, frame->site->module,
+							   frame->mapping->start));
 	}
 	if (is_narrow || frame->address < range.start || frame->address >= range.end) {
 		range.start = frame->address;
 		range.end = frame->address + 1;
 	}
-	TRY(add_range(side_band, process, event, frame->address, &range));
-	if (frame->symbol && range.module && !is_method(frame))
-		return catalog_add_symbol(side_band->catalog, range.module, frame->symbol);
+	return add_range(side_band, process, event, frame->address, &range);
+}
+
+static struct frame frame_at(const struct sample *sample, uint32_t index)
+{
+	return (struct frame){ sample->addresses[index], stack_site(&sample->stack, index),
+			       sample->mappings[index] };
+}
+
+/* Nonzero once the recording has all that the frame's site needs in every process. */
+static uint32_t *is_site_written(struct side_band *side_band, const struct stack *stack,
+				 uint32_t index)
+{
+	return id_memo_at(&side_band->sites, stack->site_generation, stack->site_ids[index]);
+}
+
+static struct error *announce_kernel_frames(struct side_band *side_band, const struct event *event)
+{
+	for (uint32_t i = 0; i < event->sample.kernel_depth; i++) {
+		uint32_t *is_written = is_site_written(side_band, &event->sample.stack, i);
+		struct frame frame = frame_at(&event->sample, i);
+
+		TRY_ALLOC(is_written);
+		if (!*is_written)
+			TRY(announce_kernel_frame(side_band, event, &frame));
+		*is_written = true;
+	}
 	return NULL;
+}
+
+/* Whether a reader who finds the frame's address in `range`, which may be NULL, gets it right. */
+static bool explains(const struct perf_range *range, const struct frame *frame)
+{
+	uint64_t owner = owner_of(frame->site);
+
+	if (!range)
+		return owner == NO_OWNER;
+	return range->owner == owner && (owner == NO_OWNER || owner & METHOD_OWNER ||
+					 range->bias == frame->address - frame->site->offset);
 }
 
 /* Counts the frames that readers would have got wrong in `corrections`. */
@@ -364,22 +403,24 @@ static struct error *map_user_frames(struct side_band *side_band, struct process
 				     const struct event *event, bool is_narrow, size_t *corrections)
 {
 	const struct sample *sample = &event->sample;
+	const struct perf_range *range = NULL;
 
 	for (uint32_t i = sample->kernel_depth; i < sample->depth; i++) {
-		const struct frame *frame = &sample->frames[i];
-		const struct perf_range *range = perf_ranges_find(&process->ranges, frame->address);
-		uint64_t owner = owner_of(frame);
-		bool is_file = owner != NO_OWNER && !(owner & METHOD_OWNER);
+		uint32_t *is_written = is_site_written(side_band, &sample->stack, i);
+		struct frame frame = frame_at(sample, i);
 
-		if ((range ? range->owner : NO_OWNER) != owner ||
-		    (is_file && range->bias != frame->address - frame->offset)) {
-			if (frame->address == UINT64_MAX)
-				continue;
-			TRY(map_frame(side_band, process, event, frame, is_narrow));
+		TRY_ALLOC(is_written);
+		if (!range || frame.address < range->start || frame.address >= range->end)
+			range = perf_ranges_find(&process->ranges, frame.address);
+		if (!explains(range, &frame)) {
+			TRY(map_frame(side_band, process, event, &frame, is_narrow));
+			range = perf_ranges_find(&process->ranges, frame.address);
 			++*corrections;
-		} else if (is_file && frame->symbol) {
-			TRY(catalog_add_symbol(side_band->catalog, range->module, frame->symbol));
 		}
+		if (!*is_written && frame.site->symbol && !(range->owner & METHOD_OWNER))
+			TRY(catalog_add_symbol(side_band->catalog, range->module,
+					       frame.site->symbol));
+		*is_written = true;
 	}
 	return NULL;
 }
@@ -409,8 +450,7 @@ struct error *side_band_prepare(struct side_band *side_band, const struct event 
 		TRY(announce_thread(side_band, process, event, event->pid, sample->process_name));
 	TRY(announce_thread(side_band, process, event, event->tid, sample->thread_name));
 	TRY(announce_cgroup(side_band, event));
-	for (uint32_t i = 0; i < sample->kernel_depth; i++)
-		TRY(announce_kernel_frame(side_band, event, &sample->frames[i]));
+	TRY(announce_kernel_frames(side_band, event));
 	TRY(map_user_frames(side_band, process, event, false, &corrections));
 	/* A mapping made for one frame can cover another frame of the same stack. */
 	if (corrections)

@@ -97,10 +97,7 @@ static void write_sample(struct writer *writer, const struct event *event)
 	uint32_t labels =
 		extension_write_labels(&writer->batch.records, &writer->labels, sample->labels);
 	struct buffer *out = record_begin(&writer->batch.records, PERF_RECORD_SAMPLE, misc);
-	uint32_t flags = sample->flags;
 
-	for (uint32_t i = 0; i < sample->depth; i++)
-		flags |= sample->frames[i].is_ambiguous ? SAMPLE_AMBIGUOUS : 0;
 	buffer_u64(out, counter_sample_id(sample->counter));
 	buffer_u64(out, sample->depth ? sample->addresses[0] : 0);
 	buffer_u32(out, event->pid);
@@ -109,8 +106,8 @@ static void write_sample(struct writer *writer, const struct event *event)
 	if (type & PERF_SAMPLE_ADDR)
 		buffer_u64(out, sample->data_address);
 	buffer_u32(out, event->cpu);
-	buffer_u32(out, (flags & EXTENSION_FLAG_MASK) | sample->truncation
-								<< EXTENSION_TRUNCATION_SHIFT);
+	buffer_u32(out, (sample->flags & EXTENSION_FLAG_MASK) |
+				sample->truncation << EXTENSION_TRUNCATION_SHIFT);
 	buffer_u64(out, sample->period);
 	if (type & PERF_SAMPLE_READ)
 		write_totals(writer, sample, out);
@@ -153,12 +150,12 @@ static struct error *add_sample(struct writer *writer, struct event event)
 static struct error *add_late_name(struct writer *writer, const struct event *event)
 {
 	struct catalog_module *module =
-		hash_map_get(&writer->catalog.by_module_id, event->late_name.module->id);
+		hash_map_get(&writer->catalog.by_module_id, event->late_name->module->id);
 
 	if (!module)
 		return NULL;
 	writer->batch.has_late_names = true;
-	return catalog_add_symbol(&writer->catalog, module, event->late_name.symbol);
+	return catalog_add_symbol(&writer->catalog, module, event->late_name->symbol);
 }
 
 static void add_tally(struct writer *writer, const struct event *event)

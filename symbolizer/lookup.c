@@ -1,0 +1,325 @@
+/* The half of symbolizer.h that answers questions. */
+#include "symbolizer/kernel/running.h"
+#include "symbolizer/state.h"
+#include "symbolizer/symbolizer.h"
+#include "target/memory.h"
+
+#define UNMAPPED_SCOPE 0
+#define UNUSED_SCOPE UINT64_MAX /* no site has it */
+
+/* A run of addresses whose sites are all in one scope. */
+struct region {
+	uint64_t start;
+	uint64_t size;
+	uint64_t bias; /* an address minus its offset */
+	uint64_t scope;
+	struct method *method;
+	const struct mapping *mapping; /* NULL inside a method */
+};
+
+static struct address_space *space_at(const struct symbolizer *symbolizer, int pid, uint64_t time)
+{
+	struct address_space *space = space_find(&symbolizer->spaces, pid);
+
+	return space && time >= space->born_time ? space : NULL;
+}
+
+static bool needs_own_module(const struct module_entry *entry)
+{
+	return entry->module.unnamed_cause == UNNAMED_JIT && !entry->is_defined;
+}
+
+static uint64_t scope_of(const struct symbolizer *symbolizer, const struct address_space *space,
+			 const struct module_entry *entry)
+{
+	/* Its sites have no names, so they must not be found while there is a chance of better. */
+	if (entry->has_failed && module_is_worth_opening(&symbolizer->modules, entry, space->pid))
+		return UNUSED_SCOPE;
+	if (needs_own_module(entry))
+		entry = space_own_module(space, &entry->module);
+	return entry ? entry->scope : UNUSED_SCOPE;
+}
+
+static struct region find_region(const struct symbolizer *symbolizer,
+				 const struct address_space *space, uint64_t time, uint64_t address)
+{
+	struct region region = { .start = address, .size = 1, .scope = UNMAPPED_SCOPE };
+	bool has_code = space && range_map_count(&space->code);
+	struct range piece;
+
+	if (has_code)
+		region.method = code_table_find(&space->code, time, address, address + 1, &piece);
+	if (region.method) {
+		region.scope = method_id(region.method);
+		return region;
+	}
+	const struct mapping *mapping = space ? space_find_mapping(space, time, address) : NULL;
+
+	if (!mapping)
+		return region;
+	region.mapping = mapping;
+	region.bias = mapping->start - mapping->offset;
+	region.scope = scope_of(symbolizer, space, module_entry_of(mapping->module));
+	if (!has_code || !range_map_first(&space->code, mapping->start, mapping->end)) {
+		region.start = mapping->start;
+		region.size = mapping->end - mapping->start;
+	}
+	return region;
+}
+
+/* A recording knows its own modules by build-id alone. Without one, a file could be any version. */
+static bool is_unverified(const struct symbolizer *symbolizer, const struct module_entry *entry)
+{
+	return entry->is_defined && !entry->module.build_id.size && !symbolizer->options.symfs;
+}
+
+static const struct symbol *find_symbol(struct symbolizer *symbolizer, struct address_space *space,
+					struct module_entry *entry, uint64_t offset)
+{
+	const struct symbol *defined = module_defined_symbol(entry, offset);
+
+	if (defined)
+		return defined;
+	/* The recording may yet define a symbol here. */
+	if (entry->is_defined)
+		unnamed_sites_add(&entry->unnamed, offset);
+	if (entry->kernel.data)
+		return kernel_find_symbol(&symbolizer->kernel, entry, offset);
+	if (is_unverified(symbolizer, entry) ||
+	    !space_open_module(&symbolizer->spaces, space, entry))
+		return NULL;
+	return module_file_symbol(&symbolizer->modules, entry, offset);
+}
+
+static uint32_t add_site(struct symbolizer *symbolizer, struct address_space *space,
+			 const struct region *region, uint64_t offset)
+{
+	struct site site = { .offset = offset, .scope = region->scope };
+	struct module_entry *entry;
+	struct symbol symbol;
+
+	if (region->method) {
+		entry = space->pid == KERNEL_PID ? symbolizer->modules.bpf
+						 : symbolizer->modules.jit;
+		symbol = method_use_symbol(region->method);
+		site.symbol = &symbol;
+	} else if (region->mapping) {
+		entry = module_entry_of(region->mapping->module);
+		site.symbol = find_symbol(symbolizer, space, entry, offset);
+		if (!site.symbol && needs_own_module(entry))
+			entry = space_await_name(&symbolizer->spaces, space, &entry->module,
+						 offset);
+		if (!entry)
+			return NO_SITE;
+		site.scope = entry->scope;
+	} else {
+		return site_table_add(&symbolizer->sites, &site, UNMAPPED_SCOPE);
+	}
+	site.module = &entry->module;
+	return site_table_add(&symbolizer->sites, &site, entry->scope);
+}
+
+const struct site_table *symbolizer_reserve_sites(struct symbolizer *symbolizer, size_t count)
+{
+	/* A scan of the kernel can give an address a second site. */
+	site_table_reserve(&symbolizer->sites, 2 * count, symbolizer->options.memory_budget / 2);
+	return &symbolizer->sites;
+}
+
+static bool has_unnamed(const struct site_table *sites, const uint32_t *ids, size_t count)
+{
+	while (count && sites->sites[ids[count - 1]].symbol)
+		count--;
+	return count;
+}
+
+void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
+			const uint64_t *addresses, size_t count, uint32_t *site_ids,
+			const struct mapping **mappings)
+{
+	struct address_space *space = space_at(symbolizer, pid, time);
+	const struct site_table *sites = &symbolizer->sites;
+	struct region region = {};
+
+	assert(!symbolizer->late_code.count);
+	for (size_t i = 0; i < count; i++) {
+		if (addresses[i] - region.start >= region.size)
+			region = find_region(symbolizer, space, time, addresses[i]);
+		uint64_t offset = addresses[i] - region.bias;
+
+		mappings[i] = region.mapping;
+		site_ids[i] = site_table_find(sites, region.scope, offset);
+		if (site_ids[i] == NO_SITE) {
+			site_ids[i] = add_site(symbolizer, space, &region, offset);
+			region.size = 0; /* its scope may have changed */
+		}
+	}
+	if (pid == KERNEL_PID && has_unnamed(sites, site_ids, count) &&
+	    running_kernel_rescan(&symbolizer->kernel, time))
+		symbolizer_resolve(symbolizer, pid, time, addresses, count, site_ids, mappings);
+}
+
+const struct site *symbolizer_site(struct symbolizer *symbolizer, int pid, uint64_t time,
+				   uint64_t address)
+{
+	const struct site_table *sites = symbolizer_reserve_sites(symbolizer, 1);
+	const struct mapping *mapping;
+	uint32_t id;
+
+	symbolizer_resolve(symbolizer, pid, time, &address, 1, &id, &mapping);
+	return &sites->sites[id];
+}
+
+static struct source_frame announced_line(const struct symbol *symbol, uint64_t offset)
+{
+	size_t low = 0;
+
+	for (size_t high = symbol->line_count; low < high;) {
+		size_t middle = (low + high) / 2;
+
+		if (symbol->lines[middle].offset <= offset - symbol->offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	/* The prologue counts as part of the first line. */
+	const struct code_line *line = &symbol->lines[low ? low - 1 : 0];
+
+	return (struct source_frame){ .file = line->file, .line = line->line };
+}
+
+static bool file_has_symbol(struct symbolizer *symbolizer, struct module_entry *entry,
+			    const struct site *site)
+{
+	const struct symbol *own = module_file_symbol(&symbolizer->modules, entry, site->offset);
+
+	return own && site->symbol && own->offset == site->symbol->offset &&
+	       own->size == site->symbol->size && strcmp(own->name, site->symbol->name) == 0;
+}
+
+size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct site *site,
+				struct source_frame *out, size_t capacity)
+{
+	struct module_entry *entry =
+		site->module ? hash_map_get(&symbolizer->modules.all, site->module->id) : NULL;
+	const struct source_frame *found;
+	size_t count = 0;
+
+	out[0] = (struct source_frame){};
+	if (site->symbol && site->symbol->line_count)
+		out[0] = announced_line(site->symbol, site->offset);
+	else if (entry && !site_awaits_name(site) &&
+		 space_open_module(&symbolizer->spaces, NULL, entry) &&
+		 (!is_unverified(symbolizer, entry) || file_has_symbol(symbolizer, entry, site)))
+		count = module_source_frames(&symbolizer->modules, entry, site->offset, &found);
+	if (!count)
+		return 1;
+	/* If they do not all fit, those next to the outermost are left out. */
+	size_t inlined = min_u64(count, capacity) - 1;
+
+	memcpy(out, found, inlined * sizeof(*out));
+	out[inlined] = found[count - 1];
+	return inlined + 1;
+}
+
+uint64_t symbolizer_change_id(const struct symbolizer *symbolizer, int pid)
+{
+	const struct address_space *space = space_find(&symbolizer->spaces, pid);
+
+	return space ? space->change_id : 0;
+}
+
+const struct mapping *symbolizer_find_mapping(const struct symbolizer *symbolizer, int pid,
+					      uint64_t time, uint64_t address)
+{
+	const struct address_space *space = space_at(symbolizer, pid, time);
+
+	return space ? space_find_mapping(space, time, address) : NULL;
+}
+
+struct process_traits symbolizer_traits(const struct symbolizer *symbolizer, int pid)
+{
+	const struct address_space *space = space_find(&symbolizer->spaces, pid);
+
+	return space ? space->traits : (struct process_traits){};
+}
+
+bool symbolizer_find_code(const struct symbolizer *symbolizer, int pid, uint64_t time,
+			  uint64_t address, uint64_t limit, struct loaded_code *out)
+{
+	const struct address_space *space = space_at(symbolizer, pid, time);
+	uint64_t end = max_u64(limit, address + 1);
+	struct range piece;
+	struct method *method =
+		space ? code_table_find(&space->code, time, address, end, &piece) : NULL;
+
+	if (method)
+		*out = method_code(&symbolizer->spaces.code, method);
+	return method;
+}
+
+static bool read_announced(const struct code_info *code, uint64_t address, void *out, size_t size)
+{
+	if (!code->bytes || size > code->start + code->size - address)
+		return false;
+	memcpy(out, (const char *)code->bytes + (address - code->start), size);
+	return true;
+}
+
+static bool read_mapped(struct symbolizer *symbolizer, const struct address_space *space,
+			const struct mapping *mapping, uint64_t address, void *out, size_t size)
+{
+	struct module_entry *entry = mapping ? module_entry_of(mapping->module) : NULL;
+
+	return entry && size <= mapping->end - address &&
+	       space_open_module(&symbolizer->spaces, space, entry) &&
+	       elf_file_read(entry->file, address - mapping->start + mapping->offset, out, size) ==
+		       size;
+}
+
+bool symbolizer_read_code(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,
+			  void *out, size_t size)
+{
+	const struct address_space *space = space_at(symbolizer, pid, time);
+	struct loaded_code code;
+
+	if (!space)
+		return false;
+	return (symbolizer_find_code(symbolizer, pid, time, address, 0, &code) &&
+		read_announced(&code.info, address, out, size)) ||
+	       read_mapped(symbolizer, space, space_find_mapping(space, time, address), address,
+			   out, size) ||
+	       (space->target &&
+		memory_read(&(struct memory){ space->target }, address, out, size));
+}
+
+/* What an unwinder is likely to load from the file, and so keep in memory. */
+static size_t unwind_memory(const struct elf_file *file)
+{
+	static const char *const sections[] = { ".eh_frame", ".eh_frame_hdr", ".debug_frame" };
+	GElf_Shdr header;
+	size_t size = 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(sections); i++)
+		size += elf_file_section(file, sections[i], &header) ? header.sh_size : 0;
+	return size;
+}
+
+struct module_files symbolizer_module_files(struct symbolizer *symbolizer, int pid,
+					    struct module *module, bool with_debug)
+{
+	struct module_entry *entry = module_entry_of(module);
+	struct module_files files = { .fd = -1, .unwind = &entry->unwind };
+
+	if (!space_open_module(&symbolizer->spaces, space_find(&symbolizer->spaces, pid), entry))
+		return files;
+	const struct elf_file *debug =
+		with_debug ? module_debug_file(&symbolizer->modules, entry) : NULL;
+
+	if (!entry->unwind_memory)
+		entry->unwind_memory = unwind_memory(entry->file);
+	files.elf = entry->file->elf;
+	files.fd = entry->file->fd;
+	files.debug = debug ? debug->elf : NULL;
+	return files;
+}

@@ -1,0 +1,15 @@
+/* Where a symbolizer looks for files, and how much memory it may use. */
+#pragma once
+
+#include "common/log.h"
+
+struct symbolizer_options {
+	const struct logger *logger;
+	bool is_live;               /* pids and the kernel are this machine's, right now */
+	struct targets *targets;    /* borrowed; NULL unless live */
+	const char *symfs;          /* look for files under this folder, or NULL */
+	const char *kallsyms;       /* a copy of the recorded kernel's symbol list, or NULL */
+	const char *build_id_cache; /* perf's ~/.debug, or NULL */
+	size_t memory_budget;       /* for tables that can be loaded again; 0 for the default */
+	size_t code_budget;         /* for the names of JIT code, which cannot; 0 for the default */
+};
