@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdlib.h>
+
 #include "common/macros.h"
 
 #define VECTOR(type)                                                                               \
@@ -28,12 +30,23 @@
 	for (__auto_type item = (vector)->items; /* NOLINT(bugprone-macro-parentheses) */          \
 	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
+/* qsort() and qsort_r(), which must not be given the NULL items of an empty vector. */
+#define vector_sort(vector, compare)                                                               \
+	((vector)->count                                                                           \
+		 ? qsort((vector)->items, (vector)->count, sizeof(*(vector)->items), compare)      \
+		 : (void)0)
+#define vector_sort_with(vector, compare, context)                                                 \
+	((vector)->count ? qsort_r((vector)->items, (vector)->count, sizeof(*(vector)->items),     \
+				   compare, context)                                               \
+			 : (void)0)
+
 /* Frees the storage of any vector and leaves it empty. Usable with CLEANUP(). */
 void vector_deinit(void *vector);
 
 bool vector_grow(void *items_pointer, size_t *capacity, size_t total, size_t item_size);
 
 typedef VECTOR(uint64_t) u64_vector;
+typedef VECTOR(uint32_t) u32_vector;
 typedef VECTOR(int) int_vector;
 
 static inline bool int_vector_has(const int_vector *vector, int value)

@@ -227,8 +227,7 @@ static void write_key(struct json_writer *json, const struct table *table,
 	struct label_storage storage;
 	const struct profile_context *context = profile_context(profile, row->context);
 	const struct profile_location *location = &profile->locations.items[row->location];
-	const struct profile_function *function = profile_function_at(profile, row->location);
-	const struct profile_module *module = &profile->modules.items[function->module];
+	struct function_text function = profile_function_text(profile, row->function);
 
 	switch (table->keys.items[index]) {
 	case KEY_COMM:
@@ -247,16 +246,15 @@ static void write_key(struct json_writer *json, const struct table *table,
 	case KEY_CPU:
 		return json_signed(json, "cpu", context->cpu);
 	case KEY_MODULE:
-		json_string(json, "module", profile_string(profile, module->path));
-		return json_string(json, "kind",
-				   module->kind < ARRAY_SIZE(kinds) ? kinds[module->kind] : NULL);
+		json_string(json, "module", function.module);
+		return json_string(json, "kind", kinds[function.kind]);
 	case KEY_FILE:
 		return json_string(json, "srcfile", profile_string(profile, location->file));
 	case KEY_LINE:
 		json_string(json, "file", profile_string(profile, location->file));
 		return json_number(json, "line", location->line);
 	default:
-		return json_string(json, "name", profile_string(profile, function->name));
+		return json_string(json, "name", function.name);
 	}
 }
 

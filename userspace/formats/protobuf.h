@@ -1,7 +1,4 @@
-/*
- * The little of the protobuf wire format that pprof needs, and the field numbers of
- * profile.proto.
- */
+/* The parts of the protobuf wire format that pprof needs, and profile.proto's field numbers. */
 #pragma once
 
 #include "common/buffer.h"

@@ -3,25 +3,18 @@
 #include "formats/exporter.h"
 #include "formats/json_writer.h"
 
-struct thread {
-	const struct profile_entry *const *entries;
-	size_t count;
-	uint64_t weight;
-};
-
 /* A frame is a function, so that speedscope sums its lines. The file is the function's module. */
 static void write_frames(struct json_writer *json, const struct profile *profile)
 {
 	json_open(json, "shared", '{');
 	json_open(json, "frames", '[');
 	for (size_t id = 0; id < profile->functions.values.count; id++) {
-		const struct profile_function *function = profile_function(profile, id);
-		uint32_t path = profile->modules.items[function->module].path;
+		struct function_text function = profile_function_text(profile, id);
 
 		json_open(json, NULL, '{');
-		json_string(json, "name", profile_string(profile, function->name));
-		if (path)
-			json_string(json, "file", profile_string(profile, path));
+		json_string(json, "name", function.name);
+		if (*function.module)
+			json_string(json, "file", function.module);
 		json_close(json, '}');
 	}
 	json_close(json, ']');
@@ -29,7 +22,7 @@ static void write_frames(struct json_writer *json, const struct profile *profile
 }
 
 static void write_thread(struct json_writer *json, const struct view *view,
-			 const struct column *column, const struct thread *thread)
+			 const struct column *column, const struct entry_group *thread)
 {
 	const struct profile *profile = view->profile;
 	const struct profile_context *context =
@@ -52,9 +45,8 @@ static void write_thread(struct json_writer *json, const struct view *view,
 
 		json_open(json, NULL, '[');
 		while (stack.depth--)
-			json_number(
-				json, NULL,
-				profile->locations.items[stack.locations[stack.depth]].function);
+			json_number(json, NULL,
+				    profile_stack_function(profile, stack, stack.depth));
 		json_close(json, ']');
 	}
 	json_close(json, ']');
@@ -65,45 +57,23 @@ static void write_thread(struct json_writer *json, const struct view *view,
 	json_close(json, '}');
 }
 
-static int compare_entries(const void *first, const void *second)
-{
-	const struct profile_entry *a = *(const struct profile_entry *const *)first;
-	const struct profile_entry *b = *(const struct profile_entry *const *)second;
-
-	return a->context != b->context ? compare_u64(a->context, b->context) : (a > b) - (a < b);
-}
-
 static int compare_threads(const void *first, const void *second)
 {
-	const struct thread *a = first;
-	const struct thread *b = second;
+	const struct entry_group *a = first;
+	const struct entry_group *b = second;
 
-	return a->weight != b->weight ? compare_u64(b->weight, a->weight)
-				      : compare_entries(a->entries, b->entries);
+	return compare_u64(b->weight, a->weight)
+		       ?: (a->entries > b->entries) - (a->entries < b->entries);
 }
 
 static struct error *write_column(struct json_writer *json, const struct view *view,
 				  const struct column *column)
 {
-	CLEANUP(vector_deinit) VECTOR(const struct profile_entry *) entries = {};
-	CLEANUP(vector_deinit) VECTOR(struct thread) threads = {};
+	CLEANUP(entry_groups_deinit) struct entry_groups threads = {};
 
-	vector_for_each(entry, &view->profile->entries) {
-		if (view_entry_weight(view, column, entry))
-			TRY_ALLOC(vector_push(&entries, entry));
-	}
-	if (!entries.count)
-		return NULL;
-	qsort(entries.items, entries.count, sizeof(*entries.items), compare_entries);
-	vector_for_each(entry, &entries) {
-		if (!threads.count || entry[-1]->context != entry[0]->context)
-			TRY_ALLOC(vector_push(&threads, (struct thread){ .entries = entry }));
-		threads.items[threads.count - 1].count++;
-		threads.items[threads.count - 1].weight += view_entry_weight(view, column, *entry);
-	}
-	if (threads.count)
-		qsort(threads.items, threads.count, sizeof(*threads.items), compare_threads);
-	vector_for_each(thread, &threads)
+	TRY(entry_groups_init(&threads, view, column, 1, false));
+	vector_sort(&threads.groups, compare_threads);
+	vector_for_each(thread, &threads.groups)
 		write_thread(json, view, column, thread);
 	return NULL;
 }

@@ -10,13 +10,13 @@ static const unsigned char page[] = {
 #include "page.inc"
 };
 
-struct writer {
+struct html_writer {
 	struct json_writer json;
 	struct html_stacks stacks;
 	struct buffer packed;
 };
 
-static void writer_deinit(struct writer *writer)
+static void writer_deinit(struct html_writer *writer)
 {
 	html_stacks_deinit(&writer->stacks);
 	buffer_deinit(&writer->packed);
@@ -26,7 +26,7 @@ static void writer_deinit(struct writer *writer)
  * Long lists of numbers are strings, which are half the size of arrays and load faster. A character
  * holds five bits, the lowest first, and is from the alphabet's second half if more follow.
  */
-static void pack(struct writer *writer, uint64_t number)
+static void pack(struct html_writer *writer, uint64_t number)
 {
 	static const char alphabet[] =
 		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -39,7 +39,7 @@ static void pack(struct writer *writer, uint64_t number)
 	buffer_append(&writer->packed, digits, count);
 }
 
-static void write_packed(struct writer *writer, const char *key)
+static void write_packed(struct html_writer *writer, const char *key)
 {
 	buffer_u8(&writer->packed, '\0');
 	if (!writer->packed.failed)
@@ -47,7 +47,7 @@ static void write_packed(struct writer *writer, const char *key)
 	writer->packed.size = 0;
 }
 
-static void write_functions(struct writer *writer)
+static void write_functions(struct html_writer *writer)
 {
 	struct json_writer *json = &writer->json;
 
@@ -66,25 +66,25 @@ static void write_functions(struct writer *writer)
 }
 
 /* Each stack is how many frames it shares with the last, how many follow, and those. */
-static void write_stacks(struct writer *writer)
+static void write_stacks(struct html_writer *writer)
 {
-	struct html_stack last = {};
+	struct path last = {};
 	uint64_t nodes = 0;
 
-	vector_for_each(stack, &writer->stacks.stacks) {
+	vector_for_each(stack, &writer->stacks.stacks.paths) {
 		uint32_t shared = 0;
 
-		while (shared < last.depth && last.functions[shared] == stack->functions[shared])
+		while (shared < last.length && last.words[shared] == stack->words[shared])
 			shared++;
 		pack(writer, shared);
-		pack(writer, stack->depth - shared);
-		for (uint32_t i = shared; i < stack->depth; i++)
-			pack(writer, stack->functions[i]);
-		nodes += stack->depth - shared;
+		pack(writer, stack->length - shared);
+		for (uint32_t i = shared; i < stack->length; i++)
+			pack(writer, stack->words[i]);
+		nodes += stack->length - shared;
 		last = *stack;
 	}
 	json_number(&writer->json, "node_count", nodes);
-	json_number(&writer->json, "stack_count", writer->stacks.stacks.count);
+	json_number(&writer->json, "stack_count", writer->stacks.stacks.paths.count);
 	write_packed(writer, "stacks");
 }
 
@@ -109,7 +109,7 @@ static uint64_t first_bucket(const struct profile *profile)
 	return profile->first_time / profile->bucket_width;
 }
 
-static void write_timeline(struct writer *writer, const struct profile *profile)
+static void write_timeline(struct html_writer *writer, const struct profile *profile)
 {
 	uint64_t origin = first_bucket(profile) * profile->bucket_width;
 
@@ -139,7 +139,7 @@ static const char *clock_of(const struct view *view, const struct column *column
 	return column->kind == COUNTER_OFF_CPU ? "off-cpu" : "";
 }
 
-static void write_measure(struct writer *writer, const struct view *view,
+static void write_measure(struct html_writer *writer, const struct view *view,
 			  const struct column *column, const uint32_t *entry_stacks)
 {
 	const struct profile *profile = view->profile;
@@ -190,8 +190,8 @@ static void add_clock(struct view *view, enum time_view time)
 	}
 }
 
-static struct error *write_side(struct writer *writer, const struct view *view, const char *title,
-				const uint32_t *entry_stacks)
+static struct error *write_side(struct html_writer *writer, const struct view *view,
+				const char *title, const uint32_t *entry_stacks)
 {
 	const struct profile *profile = view->profile;
 	struct json_writer *json = &writer->json;
@@ -216,12 +216,9 @@ static struct error *write_side(struct writer *writer, const struct view *view, 
 static struct error *write_page(const struct view *const *views, const char *const *titles,
 				size_t count, FILE *out)
 {
-	CLEANUP(writer_deinit) struct writer writer = { .json.out = out };
-	const struct profile *profiles[HTML_MAX_SIDES];
+	CLEANUP(writer_deinit) struct html_writer writer = { .json.out = out };
 
-	for (size_t i = 0; i < count; i++)
-		profiles[i] = views[i]->profile;
-	TRY(html_stacks_init(&writer.stacks, profiles, count));
+	TRY(html_stacks_init(&writer.stacks, views, count));
 	fwrite(page, 1, sizeof(page), out);
 	fputs("<script type=\"application/json\" id=\"profile\">", out);
 	json_open(&writer.json, NULL, '{');
@@ -229,7 +226,8 @@ static struct error *write_page(const struct view *const *views, const char *con
 	write_stacks(&writer);
 	json_open(&writer.json, "sides", '[');
 	for (size_t i = 0; i < count; i++)
-		TRY(write_side(&writer, views[i], titles[i], writer.stacks.entry_stacks[i]));
+		TRY(write_side(&writer, views[i], titles[i],
+			       writer.stacks.stacks.entry_paths[i].items));
 	json_close(&writer.json, ']');
 	json_close(&writer.json, '}');
 	fputs("</script>\n</body>\n</html>\n", out);

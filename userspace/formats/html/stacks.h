@@ -1,9 +1,7 @@
 /* The functions and distinct stacks of a flame graph, in the order in which the page draws them. */
 #pragma once
 
-#include "profile/build/profile.h"
-
-#define HTML_MAX_SIDES 2
+#include "profile/view/paths.h"
 
 /* The page knows these numbers. */
 enum html_kind {
@@ -21,26 +19,18 @@ struct html_function {
 	uint32_t id; /* before sorting */
 };
 
-struct html_stack {
-	const uint32_t *functions; /* root first */
-	uint32_t depth;
-	uint32_t id; /* before sorting */
-};
-
 /* A zeroed set is empty. */
 struct html_stacks {
 	struct intern_table modules;            /* paths */
 	VECTOR(struct html_function) functions; /* by name */
-	VECTOR(struct html_stack) stacks;       /* as in a dictionary */
-	uint32_t *entry_stacks[HTML_MAX_SIDES]; /* for each entry of each profile */
+	struct path_set stacks;                 /* sorted; the words are indexes into `functions` */
 	struct intern_table function_keys;
-	struct intern_table stack_keys;
 };
 
 /*
  * Two profiles are matched by function name alone. One profile that spans several programs gets
  * the program's name at the root of each stack.
  */
-struct error *html_stacks_init(struct html_stacks *set, const struct profile *const *profiles,
+struct error *html_stacks_init(struct html_stacks *set, const struct view *const *views,
 			       size_t count);
 void html_stacks_deinit(struct html_stacks *set);

@@ -16,17 +16,11 @@ static int compare_code(const void *left, const void *right)
 	return compare_u64(a->start, b->start) ?: compare_u64(a->time, b->time);
 }
 
-static void sort_code(mlpd_code_vector *list)
-{
-	if (list->count)
-		qsort(list->items, list->count, sizeof(*list->items), compare_code);
-}
-
 struct error *mlpd_names_init(struct mlpd_names *names, struct mlpd_log *log)
 {
 	*names = (struct mlpd_names){ .log = log };
-	sort_code(&log->methods);
-	sort_code(&log->functions);
+	vector_sort(&log->methods, compare_code);
+	vector_sort(&log->functions, compare_code);
 	for (size_t i = 0; i < log->methods.count; i++) {
 		const struct mlpd_code *method = &log->methods.items[i];
 		struct hash_entry *entry = hash_map_insert(&names->by_pointer, method->pointer);
@@ -77,7 +71,7 @@ static bool is_better(const struct mlpd_code *method, const struct mlpd_code *be
 {
 	if (is_alias(method, best))
 		return report_order(method) < report_order(best);
-	/* The last one loaded by then, or else the first. */
+	/* Prefer the last method loaded before the sample, or else the first loaded after it. */
 	if (method->time <= time)
 		return best->time > time || method->time > best->time;
 	return best->time > time && method->time < best->time;

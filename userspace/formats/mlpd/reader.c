@@ -247,7 +247,10 @@ static struct error *send_sample(struct file *file, const struct mlpd_sample *st
 	return send(file, event);
 }
 
-/* As from the hook: an event for each collection, and the oldest in a pause carries its length. */
+/*
+ * Sends one event for each collection once its pause has ended, as the hook does. Of several in one
+ * pause, only that of the oldest generation gets the pause's duration.
+ */
 static struct error *follow_collection(struct file *file, uint8_t step, struct event event)
 {
 	if (step == MLPD_GC_WORLD_STOPS) {
@@ -312,12 +315,8 @@ static struct error *send_in_order(struct file *file)
 	struct mlpd_log *log = &file->log;
 	size_t sent = 0;
 
-	if (log->samples.count)
-		qsort(log->samples.items, log->samples.count, sizeof(struct mlpd_sample),
-		      compare_samples);
-	if (log->events.count)
-		qsort(log->events.items, log->events.count, sizeof(struct mlpd_runtime_event),
-		      compare_events);
+	vector_sort(&log->samples, compare_samples);
+	vector_sort(&log->events, compare_events);
 	vector_for_each(event, &log->events) {
 		while (sent < log->samples.count && log->samples.items[sent].time < event->time)
 			TRY(send_sample(file, &log->samples.items[sent++]));

@@ -1,7 +1,7 @@
 /*
  * Writes a profile for Mono's mprof-report. That knows one process, and no times for its code, so
  * each function gets an address of its own. It counts samples and has no periods, so the samples
- * are dealt out again in proportion to their weights.
+ * are shared out again among the stacks, in proportion to their weights.
  */
 #include "common/clock.h"
 #include "common/hash_map.h"
@@ -16,7 +16,7 @@
 /* mprof-report takes a time of 0 for none. */
 #define FIRST_TIME SECOND
 
-struct writer {
+struct mlpd_writer {
 	const struct view *view;
 	const struct profile *profile;
 	FILE *out;
@@ -34,7 +34,7 @@ struct writer {
 	uint64_t samples;
 };
 
-static void writer_deinit(struct writer *writer)
+static void writer_deinit(struct mlpd_writer *writer)
 {
 	buffer_deinit(&writer->events);
 	hash_map_deinit(&writer->functions);
@@ -48,7 +48,7 @@ static void add_signed(struct buffer *out, int64_t value)
 	buffer_u8(out, value & 0x7f);
 }
 
-static void flush_buffer(struct writer *writer)
+static void flush_buffer(struct mlpd_writer *writer)
 {
 	writer->header.size = writer->events.size;
 	fwrite(&writer->header, sizeof(writer->header), 1, writer->out);
@@ -59,7 +59,7 @@ static void flush_buffer(struct writer *writer)
 	writer->header.method_base = writer->method;
 }
 
-static void begin_event(struct writer *writer, enum mlpd_event type, uint64_t profile_time)
+static void begin_event(struct mlpd_writer *writer, enum mlpd_event type, uint64_t profile_time)
 {
 	uint64_t time = max_u64(profile_time, writer->origin) - writer->origin + FIRST_TIME;
 
@@ -76,7 +76,7 @@ static uint64_t address_of(uint32_t function)
 	return (function + UINT64_C(1)) * FUNCTION_SPACING;
 }
 
-static void add_method_pointer(struct writer *writer, uint32_t function)
+static void add_method_pointer(struct mlpd_writer *writer, uint32_t function)
 {
 	uint64_t pointer = (function + UINT64_C(1)) * sizeof(uint32_t);
 
@@ -87,11 +87,10 @@ static void add_method_pointer(struct writer *writer, uint32_t function)
 static bool is_managed(const struct profile *profile, uint32_t function)
 {
 	return function != PROFILE_TRUNCATED &&
-	       profile->modules.items[profile_function(profile, function)->module].kind ==
-		       MODULE_JIT;
+	       profile_function_text(profile, function).kind == MODULE_JIT;
 }
 
-static void add_code(struct writer *writer, uint64_t address, const char *name)
+static void add_code(struct mlpd_writer *writer, uint64_t address, const char *name)
 {
 	add_signed(&writer->events, (int64_t)address);
 	buffer_uleb128(&writer->events, address ? METHOD_SIZE : 0);
@@ -99,7 +98,7 @@ static void add_code(struct writer *writer, uint64_t address, const char *name)
 }
 
 /* Stacks hold only methods, so a native function is also a method without code. */
-static struct error *define_function(struct writer *writer, uint32_t function)
+static struct error *define_function(struct mlpd_writer *writer, uint32_t function)
 {
 	const struct profile *profile = writer->profile;
 	CLEANUP(buffer_deinit) struct buffer name = {};
@@ -107,8 +106,7 @@ static struct error *define_function(struct writer *writer, uint32_t function)
 
 	if (hash_map_find(&writer->functions, function))
 		return NULL;
-	text_append_printable(&name,
-			      profile_string(profile, profile_function(profile, function)->name));
+	text_append_printable(&name, profile_function_text(profile, function).name);
 	TRY_ALLOC(!name.failed && hash_map_insert(&writer->functions, function));
 	begin_event(writer, MLPD_METHOD, writer->origin);
 	add_method_pointer(writer, function);
@@ -120,7 +118,7 @@ static struct error *define_function(struct writer *writer, uint32_t function)
 	return NULL;
 }
 
-static struct error *define_functions(struct writer *writer)
+static struct error *define_functions(struct mlpd_writer *writer)
 {
 	const struct profile *profile = writer->profile;
 
@@ -130,13 +128,12 @@ static struct error *define_functions(struct writer *writer)
 		if (!view_entry_weight(writer->view, writer->view->columns, entry))
 			continue;
 		for (size_t i = 0; i < stack.depth; i++)
-			TRY(define_function(writer,
-					    profile->locations.items[stack.locations[i]].function));
+			TRY(define_function(writer, profile_stack_function(profile, stack, i)));
 	}
 	return NULL;
 }
 
-static struct error *name_thread(struct writer *writer, const struct profile_context *context,
+static struct error *name_thread(struct mlpd_writer *writer, const struct profile_context *context,
 				 uint64_t time)
 {
 	struct hash_entry *thread = hash_map_insert(&writer->threads, context->tid);
@@ -155,10 +152,10 @@ static struct error *name_thread(struct writer *writer, const struct profile_con
 	return NULL;
 }
 
-static void add_sample(struct writer *writer, struct profile_stack stack, int tid, uint64_t time)
+static void add_sample(struct mlpd_writer *writer, struct profile_stack stack, int tid,
+		       uint64_t time)
 {
-	const struct profile_location *locations = writer->profile->locations.items;
-	uint32_t leaf = locations[stack.locations[0]].function;
+	uint32_t leaf = profile_stack_function(writer->profile, stack, 0);
 	size_t first = is_managed(writer->profile, leaf) ? 0 : 1;
 
 	begin_event(writer, MLPD_SAMPLE, time);
@@ -168,10 +165,10 @@ static void add_sample(struct writer *writer, struct profile_stack stack, int ti
 	add_signed(&writer->events, (int64_t)address_of(leaf));
 	buffer_uleb128(&writer->events, stack.depth - first);
 	for (size_t i = first; i < stack.depth; i++)
-		add_method_pointer(writer, locations[stack.locations[i]].function);
+		add_method_pointer(writer, profile_stack_function(writer->profile, stack, i));
 }
 
-static struct error *add_slice(struct writer *writer, const struct profile_slice *slice)
+static struct error *add_slice(struct mlpd_writer *writer, const struct profile_slice *slice)
 {
 	const struct profile *profile = writer->profile;
 	const struct view *view = writer->view;
@@ -194,7 +191,7 @@ static struct error *add_slice(struct writer *writer, const struct profile_slice
 	return NULL;
 }
 
-static void add_pause(struct writer *writer, const struct gc_pause *pause)
+static void add_pause(struct mlpd_writer *writer, const struct gc_pause *pause)
 {
 	static const enum mlpd_gc_step steps[] = { MLPD_GC_WORLD_STOPS, MLPD_GC_START, MLPD_GC_END,
 						   MLPD_GC_WORLD_RUNS };
@@ -212,7 +209,7 @@ static void add_header_string(struct buffer *header, const char *text)
 	buffer_string(header, text);
 }
 
-static struct error *write_header(const struct writer *writer)
+static struct error *write_header(const struct mlpd_writer *writer)
 {
 	const struct profile *profile = writer->profile;
 	CLEANUP(buffer_deinit) struct buffer header = {};
@@ -263,7 +260,7 @@ static struct error *write_mlpd(const struct view *view, const struct export_opt
 {
 	const struct profile *profile = view->profile;
 	CLEANUP(writer_deinit)
-	struct writer writer = {
+	struct mlpd_writer writer = {
 		.view = view,
 		.profile = profile,
 		.out = out,

@@ -11,12 +11,6 @@
 
 #define PAGE_SIZE_IN_MAPPINGS 4096
 
-/* The entries with one stack and one context, which make one pprof sample. */
-struct run {
-	const struct profile_entry *const *entries;
-	size_t count;
-};
-
 struct extent {
 	uint32_t module;
 	uint64_t lowest;
@@ -202,24 +196,25 @@ static void add_labels(struct encoder *encoder, const struct profile_context *co
 		add_label(encoder, label);
 }
 
-static void add_sample(struct encoder *encoder, const struct run *run)
+/* The entries with one stack and one context make one pprof sample. */
+static void add_sample(struct encoder *encoder, const struct entry_group *group)
 {
 	const struct view *view = encoder->view;
 
-	add_stack(encoder, profile_stack(view->profile, run->entries[0]->stack));
+	add_stack(encoder, profile_stack(view->profile, group->entries[0]->stack));
 	for (const struct column *column = view->columns;
 	     column < view->columns + view->column_count; column++) {
 		struct amount sum = {};
 
-		for (size_t i = 0; i < run->count; i++)
-			amount_add(&sum, view_amount(view, column, run->entries[i]->event,
-						     run->entries[i]->amount));
+		for (size_t i = 0; i < group->count; i++)
+			amount_add(&sum, view_amount(view, column, group->entries[i]->event,
+						     group->entries[i]->amount));
 		buffer_uleb128(&encoder->list, sum.samples);
 		buffer_uleb128(&encoder->list, min_u64(sum.period, INT64_MAX));
 	}
 	wire_nest(&encoder->sample, SAMPLE_VALUE, &encoder->list);
 	if (!encoder->options->omits_labels)
-		add_labels(encoder, profile_context(view->profile, run->entries[0]->context));
+		add_labels(encoder, profile_context(view->profile, group->entries[0]->context));
 	wire_nest(&encoder->out, PROFILE_SAMPLE, &encoder->sample);
 }
 
@@ -232,12 +227,13 @@ static bool is_program(const struct profile *profile, uint32_t module)
 }
 
 /* pprof takes the first mapping for the program, and titles its views with it. */
-static void add_program(struct encoder *encoder, const struct run *runs, size_t count)
+static void add_program(struct encoder *encoder, const struct entry_group *groups, size_t count)
 {
 	const struct profile *profile = encoder->view->profile;
 
-	for (size_t run = 0; run < count; run++) {
-		struct profile_stack stack = profile_stack(profile, runs[run].entries[0]->stack);
+	for (size_t group = 0; group < count; group++) {
+		struct profile_stack stack =
+			profile_stack(profile, groups[group].entries[0]->stack);
 
 		for (size_t i = stack.depth; i-- > 0;) {
 			const struct profile_location *location =
@@ -341,9 +337,9 @@ struct error *pprof_compress(const struct buffer *plain, struct buffer *out)
 	return is_whole ? NULL : error_no_memory();
 }
 
-/* Emits a part with as many of the runs as fit, and says how many that was. */
+/* Emits a part with as many of the groups as fit, and says how many that was. */
 static struct error *encode_part(const struct view *view, const struct pprof_options *options,
-				 const struct run *runs, size_t *count)
+				 const struct entry_group *groups, size_t *count)
 {
 	CLEANUP(buffer_deinit) struct buffer gzipped = {};
 
@@ -352,9 +348,9 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 		struct encoder encoder = { .view = view, .options = options };
 
 		add_header(&encoder);
-		add_program(&encoder, runs, *count);
+		add_program(&encoder, groups, *count);
 		for (size_t i = 0; i < *count; i++)
-			add_sample(&encoder, &runs[i]);
+			add_sample(&encoder, &groups[i]);
 		for (size_t i = 0; i < encoder.extents.count; i++)
 			write_mapping(&encoder, i + 1, &encoder.extents.items[i]);
 		TRY_ALLOC(!encoder.out.failed);
@@ -366,43 +362,23 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 	}
 }
 
-static int compare_entries(const void *first, const void *second)
-{
-	const struct profile_entry *a = *(const struct profile_entry *const *)first;
-	const struct profile_entry *b = *(const struct profile_entry *const *)second;
-
-	return a->context != b->context ? compare_u64(a->context, b->context)
-					: compare_u64(a->stack, b->stack);
-}
-
 struct error *pprof_encode(const struct view *view, const struct pprof_options *options)
 {
-	CLEANUP(vector_deinit) VECTOR(const struct profile_entry *) entries = {};
-	CLEANUP(vector_deinit) VECTOR(struct run) runs = {};
-	const struct profile *profile = view->profile;
-	uint64_t events = 0;
+	CLEANUP(entry_groups_deinit) struct entry_groups all = {};
+	size_t total = 0;
 
-	for (size_t i = 0; i < view->column_count; i++)
-		events |= view->columns[i].events;
-	vector_for_each(entry, &profile->entries) {
-		if (entry->amount.samples && events >> entry->event & 1 &&
-		    (!options->selects ||
-		     options->selects(options->context, profile_context(profile, entry->context))))
-			TRY_ALLOC(vector_push(&entries, entry));
+	TRY(entry_groups_init(&all, view, view->columns, view->column_count, true));
+	vector_for_each(group, &all.groups) {
+		if (!options->selects ||
+		    options->selects(options->context,
+				     profile_context(view->profile, group->entries[0]->context)))
+			all.groups.items[total++] = *group;
 	}
-	if (!entries.count)
-		return encode_part(view, options, NULL, &(size_t){ 0 });
-	qsort(entries.items, entries.count, sizeof(*entries.items), compare_entries);
-	vector_for_each(entry, &entries) {
-		if (!runs.count || compare_entries(entry - 1, entry))
-			TRY_ALLOC(vector_push(&runs, (struct run){ entry, 0 }));
-		runs.items[runs.count - 1].count++;
-	}
-	size_t count = options->max_stacks ? options->max_stacks : runs.count;
-
-	for (size_t done = 0; done < runs.count; done += count) {
-		count = min_u64(count, runs.count - done);
-		TRY(encode_part(view, options, runs.items + done, &count));
+	if (!total)
+		return encode_part(view, options, NULL, &total);
+	for (size_t done = 0, count = options->max_stacks ?: total; done < total; done += count) {
+		count = min_u64(count, total - done);
+		TRY(encode_part(view, options, all.groups.items + done, &count));
 	}
 	return NULL;
 }

@@ -86,8 +86,7 @@ struct error *text_write_difference(const struct view *baseline, const struct vi
 			write_share_change(&page, 13, row->total_change);
 			write_change(&page, view, width, row->total[0], row->total[1]);
 		}
-		page_print(&page, STYLE_PLAIN, "  %s", row->name);
-		page_end_line(&page);
+		page_line(&page, STYLE_PLAIN, "  %s", row->name);
 	}
 	return page_finish(&page);
 }

@@ -126,9 +126,9 @@ struct error *page_finish(const struct page *page)
 	return page->raw.failed || page->printable.failed ? error_no_memory() : NULL;
 }
 
-enum style function_style(const struct profile *profile, const struct profile_function *function)
+enum style function_style(const struct profile *profile, uint32_t function)
 {
-	switch (profile->modules.items[function->module].kind) {
+	switch (profile_function_text(profile, function).kind) {
 	case MODULE_KERNEL:
 		return STYLE_KERNEL;
 	case MODULE_JIT:
@@ -171,6 +171,18 @@ struct short_text format_duration(uint64_t nanoseconds)
 	if (nanoseconds >= 1000)
 		return format_scaled(nanoseconds, 1000, "us");
 	return format_scaled(nanoseconds, 1, "ns");
+}
+
+struct short_text format_wall_time(uint64_t nanoseconds)
+{
+	time_t seconds = nanoseconds / SECOND;
+	struct short_text result = {};
+	struct tm local;
+
+	if (seconds && localtime_r(&seconds, &local) &&
+	    !strftime(result.text, sizeof(result.text), "%F %T %Z", &local))
+		result.text[0] = '\0';
+	return result;
 }
 
 struct short_text format_size(uint64_t bytes)

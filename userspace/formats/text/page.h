@@ -24,7 +24,9 @@ struct page {
 void page_deinit(struct page *page);
 /* Escapes the text, and cuts it with "..." at the terminal's edge. */
 void page_print(struct page *page, enum style style, const char *format, ...) printf_like(3);
-/* The same, but cuts or pads it to `width`. */
+/* The same, and ends the line. */
+#define page_line(page, ...) (page_print(page, __VA_ARGS__), page_end_line(page))
+/* As page_print(), but cuts or pads it to `width`. */
 void page_cell(struct page *page, enum style style, size_t width, const char *text);
 /* Padded to `width` columns. */
 void page_percent(struct page *page, int width, double percent);
@@ -36,14 +38,16 @@ size_t page_measure(struct page *page, const char *text);
 /* Fails if memory ran out at any point. */
 struct error *page_finish(const struct page *page);
 
-enum style function_style(const struct profile *profile, const struct profile_function *function);
+enum style function_style(const struct profile *profile, uint32_t function);
 
 struct short_text {
-	char text[32];
+	char text[48];
 };
 
 struct short_text format_count(uint64_t count);
 struct short_text format_duration(uint64_t nanoseconds);
+/* Local time, or nothing for 0. */
+struct short_text format_wall_time(uint64_t nanoseconds);
 struct short_text format_size(uint64_t bytes);
 struct short_text format_period(enum counter_unit unit, uint64_t period);
 /* A weight of the view's first column. */

@@ -24,18 +24,18 @@ struct figure {
 	int width;
 };
 
-struct layout {
+struct table_layout {
 	VECTOR(struct figure) figures;
 	size_t key_widths[MAX_TABLE_KEYS];
 	const char *separator;
 };
 
-static void layout_deinit(struct layout *layout)
+static void layout_deinit(struct table_layout *layout)
 {
 	vector_deinit(&layout->figures);
 }
 
-static struct error *add_figure(struct layout *layout, enum figure_kind kind, size_t index,
+static struct error *add_figure(struct table_layout *layout, enum figure_kind kind, size_t index,
 				const char *event, const char *title, size_t width)
 {
 	struct figure figure = { .kind = kind, .index = index };
@@ -47,7 +47,7 @@ static struct error *add_figure(struct layout *layout, enum figure_kind kind, si
 	return NULL;
 }
 
-static struct error *add_ratios(struct layout *layout, const struct view *view)
+static struct error *add_ratios(struct table_layout *layout, const struct view *view)
 {
 	for (size_t i = 0; i < view->ratio_count; i++) {
 		const struct ratio *ratio = &view->ratios[i];
@@ -61,7 +61,7 @@ static struct error *add_ratios(struct layout *layout, const struct view *view)
 	return NULL;
 }
 
-static struct error *choose_figures(struct layout *layout, const struct view *view,
+static struct error *choose_figures(struct table_layout *layout, const struct view *view,
 				    const struct text_options *options, bool has_totals)
 {
 	bool is_single = view->column_count == 1;
@@ -85,7 +85,7 @@ static struct error *choose_figures(struct layout *layout, const struct view *vi
 }
 
 /* The last figure that is not a ratio, since those say the most, or else the last. */
-static struct figure *least_figure(struct layout *layout)
+static struct figure *least_figure(struct table_layout *layout)
 {
 	struct figure *last = &layout->figures.items[layout->figures.count - 1];
 
@@ -97,7 +97,7 @@ static struct figure *least_figure(struct layout *layout)
 }
 
 /* Drops the figures that would push the names off the terminal, and returns how many. */
-static size_t fit_figures(struct layout *layout, size_t key_count, size_t width)
+static size_t fit_figures(struct table_layout *layout, size_t key_count, size_t width)
 {
 	size_t used = (key_count - 1) * (GAP + LEAST_KEY_WIDTH) + GAP + READABLE_KEY_WIDTH;
 	size_t dropped = 0;
@@ -153,7 +153,7 @@ static const char *describe(struct page *page, const struct table *table,
 	return page->raw.failed ? "" : (const char *)page->raw.data;
 }
 
-static void measure_keys(struct page *page, const struct table *table, struct layout *layout)
+static void measure_keys(struct page *page, const struct table *table, struct table_layout *layout)
 {
 	size_t *widths = layout->key_widths;
 	size_t used = LEAST_LAST_KEY_WIDTH + GAP;
@@ -178,7 +178,7 @@ static void measure_keys(struct page *page, const struct table *table, struct la
 	}
 }
 
-static void write_gap(struct page *page, const struct layout *layout)
+static void write_gap(struct page *page, const struct table_layout *layout)
 {
 	if (layout->separator)
 		fputs(page->column ? layout->separator : "", page->out);
@@ -195,8 +195,8 @@ static void write_separated(struct page *page, enum style style, const char *tex
 	page_print(page, style, "%s", text);
 }
 
-static void write_key(struct page *page, const struct layout *layout, size_t key, enum style style,
-		      const char *text)
+static void write_key(struct page *page, const struct table_layout *layout, size_t key,
+		      enum style style, const char *text)
 {
 	write_gap(page, layout);
 	if (layout->separator)
@@ -207,7 +207,8 @@ static void write_key(struct page *page, const struct layout *layout, size_t key
 		page_print(page, style, "%s", text);
 }
 
-static void write_titles(struct page *page, const struct table *table, const struct layout *layout)
+static void write_titles(struct page *page, const struct table *table,
+			 const struct table_layout *layout)
 {
 	page_end_line(page);
 	vector_for_each(figure, &layout->figures) {
@@ -222,10 +223,10 @@ static void write_titles(struct page *page, const struct table *table, const str
 	page_end_line(page);
 }
 
-static void write_row(struct page *page, const struct table *table, const struct layout *layout,
-		      const struct table_row *row)
+static void write_row(struct page *page, const struct table *table,
+		      const struct table_layout *layout, const struct table_row *row)
 {
-	const struct profile *profile = table->view->profile;
+	enum style code_style = function_style(table->view->profile, row->function);
 
 	vector_for_each(figure, &layout->figures) {
 		write_gap(page, layout);
@@ -233,10 +234,7 @@ static void write_row(struct page *page, const struct table *table, const struct
 	}
 	for (size_t key = 0; key < table->keys.count; key++) {
 		enum style style =
-			table->keys.items[key] == KEY_FUNCTION
-				? function_style(profile,
-						 profile_function_at(profile, row->location))
-				: STYLE_PLAIN;
+			table->keys.items[key] == KEY_FUNCTION ? code_style : STYLE_PLAIN;
 
 		write_key(page, layout, key, style, describe(page, table, row, key));
 	}
@@ -246,11 +244,10 @@ static void write_row(struct page *page, const struct table *table, const struct
 static bool is_chosen(const struct profile *profile, const struct filter *filter,
 		      const struct table_row *row)
 {
-	const struct profile_function *function = profile_function_at(profile, row->location);
-	uint32_t path = profile->modules.items[function->module].path;
+	struct function_text function = profile_function_text(profile, row->function);
 
-	return !filter || (filter_allows_module(filter, profile_string(profile, path)) &&
-			   filter_allows_symbol(filter, profile_string(profile, function->name)));
+	return !filter || (filter_allows_module(filter, function.module) &&
+			   filter_allows_symbol(filter, function.name));
 }
 
 /* Removes the rows that are not to be shown, and returns how many of them were just too small. */
@@ -290,7 +287,7 @@ struct error *text_write_table(struct page *page, const struct view *view)
 	const struct table_keys *keys =
 		options->keys.count ? &options->keys : &TABLE_KEYS_BY_FUNCTION;
 	CLEANUP(table_deinit) struct table table = {};
-	CLEANUP(layout_deinit) struct layout layout = { .separator = options->separator };
+	CLEANUP(layout_deinit) struct table_layout layout = { .separator = options->separator };
 	bool has_totals = false;
 
 	/* Self and total differ only where rows are about code. */

@@ -1,21 +1,18 @@
 /* The report for people: totals, then a table or a tree, then what the runtime did. */
-#include "common/clock.h"
 #include "formats/text/page.h"
 
 static void write_origin(struct page *page, const struct profile *profile, const char *title)
 {
-	time_t start = profile->first_time / SECOND;
-	struct tm local;
-	char clock[64];
+	struct short_text start =
+		format_wall_time(profile->has_wall_time ? profile->first_time : 0);
 
 	page_print(page, STYLE_HEADING, "# %s", title);
 	if (profile->stream_count > 1)
 		page_print(page, STYLE_PLAIN, " (%u recordings)", profile->stream_count);
 	page_print(page, STYLE_PLAIN, ": %s",
 		   format_duration(profile->last_time - profile->first_time).text);
-	if (profile->has_wall_time && start && localtime_r(&start, &local) &&
-	    strftime(clock, sizeof(clock), "%F %T %Z", &local))
-		page_print(page, STYLE_PLAIN, " from %s", clock);
+	if (*start.text)
+		page_print(page, STYLE_PLAIN, " from %s", start.text);
 	if (profile->hostname)
 		page_print(page, STYLE_PLAIN, " on %s", profile_string(profile, profile->hostname));
 	page_end_line(page);
@@ -56,16 +53,12 @@ static void write_totals(struct page *page, const struct view *view)
 
 	for (size_t i = 0; i < view->column_count; i++)
 		write_column_total(page, view, i);
-	if (running < 1) {
-		page_print(page, STYLE_PLAIN,
-			   "# Scaled for multiplexing: the counters ran %.1f%% of the time",
-			   100 * running);
-		page_end_line(page);
-	}
-	if (view->counts_samples) {
-		page_print(page, STYLE_PLAIN, "# Percentages count samples, not their periods");
-		page_end_line(page);
-	}
+	if (running < 1)
+		page_line(page, STYLE_PLAIN,
+			  "# Scaled for multiplexing: the counters ran %.1f%% of the time",
+			  100 * running);
+	if (view->counts_samples)
+		page_line(page, STYLE_PLAIN, "# Percentages count samples, not their periods");
 }
 
 static void write_time_spent(struct page *page, const struct profile *profile, uint64_t time)
@@ -91,16 +84,14 @@ static struct error *write_gc(struct page *page, const struct profile *profile)
 	page_print(page, STYLE_PLAIN, "  GC pauses  %s",
 		   format_count(runtime->counts[RUNTIME_GC]).text);
 	if (!runtime->counts[RUNTIME_GC]) {
-		page_print(page, STYLE_PLAIN, " recorded");
-		page_end_line(page);
+		page_line(page, STYLE_PLAIN, " recorded");
 		return NULL;
 	}
 	write_time_spent(page, profile, runtime->durations[RUNTIME_GC]);
 	page_end_line(page);
-	page_print(page, STYLE_PLAIN, "             median %s, p99 %s, maximum %s",
-		   format_duration(median).text, format_duration(p99).text,
-		   format_duration(runtime->longest_pause).text);
-	page_end_line(page);
+	page_line(page, STYLE_PLAIN, "             median %s, p99 %s, maximum %s",
+		  format_duration(median).text, format_duration(p99).text,
+		  format_duration(runtime->longest_pause).text);
 	page_print(page, STYLE_PLAIN, "           ");
 	for (size_t i = 0; i < GC_GENERATIONS; i++)
 		page_print(page, STYLE_PLAIN, "%s generation %zu: %s", i ? "," : " ", i,
@@ -117,9 +108,8 @@ static void write_event_counts(struct page *page, const struct runtime_summary *
 		if (!runtime->counts[kind] || kind == RUNTIME_GC || kind == RUNTIME_JIT ||
 		    kind == RUNTIME_HEAP_SIZE)
 			continue;
-		page_print(page, STYLE_PLAIN, "  %-11s%-16s%8s", label,
-			   runtime_event_kind_name(kind), format_count(runtime->counts[kind]).text);
-		page_end_line(page);
+		page_line(page, STYLE_PLAIN, "  %-11s%-16s%8s", label,
+			  runtime_event_kind_name(kind), format_count(runtime->counts[kind]).text);
 		label = "";
 	}
 }
@@ -129,21 +119,17 @@ static struct error *write_runtime(struct page *page, const struct profile *prof
 	const struct runtime_summary *runtime = &profile->runtime;
 
 	page_end_line(page);
-	page_print(page, STYLE_HEADING, "# Runtime");
-	page_end_line(page);
+	page_line(page, STYLE_HEADING, "# Runtime");
 	TRY(write_gc(page, profile));
 	page_print(page, STYLE_PLAIN, "  JIT        %s method%s",
 		   format_count(runtime->counts[RUNTIME_JIT]).text,
 		   runtime->counts[RUNTIME_JIT] == 1 ? "" : "s");
 	write_time_spent(page, profile, runtime->durations[RUNTIME_JIT]);
-	page_print(page, STYLE_PLAIN, ", %s of code", format_size(runtime->compiled_bytes).text);
-	page_end_line(page);
-	if (runtime->counts[RUNTIME_HEAP_SIZE]) {
-		page_print(page, STYLE_PLAIN, "  Heap size  peak %s, last %s (pid %d)",
-			   format_size(runtime->peak_heap_size).text,
-			   format_size(runtime->last_heap_size).text, runtime->heap_pid);
-		page_end_line(page);
-	}
+	page_line(page, STYLE_PLAIN, ", %s of code", format_size(runtime->compiled_bytes).text);
+	if (runtime->counts[RUNTIME_HEAP_SIZE])
+		page_line(page, STYLE_PLAIN, "  Heap size  peak %s, last %s (pid %d)",
+			  format_size(runtime->peak_heap_size).text,
+			  format_size(runtime->last_heap_size).text, runtime->heap_pid);
 	write_event_counts(page, runtime);
 	return NULL;
 }

@@ -30,17 +30,25 @@ struct tree {
 	struct buffer guides;
 };
 
-static const struct profile_function *function_in(const struct profile *profile,
-						  const struct path *path, size_t position)
+/* The words are the ids of the functions' names. */
+static struct error *find_paths(struct path_set *set, const struct view *view)
 {
-	struct profile_stack stack = profile_stack(profile, path->stack);
+	CLEANUP(path_words_deinit) struct path_words words = {};
 
-	return profile_function_at(profile, stack.locations[stack.depth - 1 - position]);
+	for (size_t id = 0; id < view->profile->functions.values.count; id++)
+		TRY_ALLOC(vector_push(&words.functions, profile_function(view->profile, id)->name));
+	return path_set_add(set, 0, view, view->columns, &words);
+}
+
+static uint32_t function_in(const struct profile *profile, const struct path *path, size_t position)
+{
+	return profile_stack_function(profile, profile_stack(profile, path->stack),
+				      path->length - 1 - position);
 }
 
 static uint32_t name_at(const struct walk *walk)
 {
-	return (uint32_t)walk->position < walk->path->length ? walk->path->names[walk->position]
+	return (uint32_t)walk->position < walk->path->length ? walk->path->words[walk->position]
 							     : NO_NAME;
 }
 
@@ -54,8 +62,7 @@ static int compare_branches(const void *first, const void *second)
 	const struct branch *a = first;
 	const struct branch *b = second;
 
-	return a->total != b->total ? compare_u64(b->total, a->total)
-				    : compare_walks(a->walks, b->walks);
+	return compare_u64(b->total, a->total) ?: compare_walks(a->walks, b->walks);
 }
 
 static struct error *split(const struct tree *tree, struct walk *walks, size_t count,
@@ -68,16 +75,15 @@ static struct error *split(const struct tree *tree, struct walk *walks, size_t c
 
 		for (; i < count && name_at(&walks[i]) == name_at(branch.walks); i++) {
 			branch.count++;
-			branch.total += walks[i].path->weight;
+			branch.total += walks[i].path->weights[0];
 			if ((uint32_t)walks[i].position + 1 == walks[i].path->length)
-				branch.self += walks[i].path->weight;
+				branch.self += walks[i].path->weights[0];
 		}
 		if (column_percent(tree->view->columns, branch.total) >=
 		    tree->page->options->percent_limit)
 			TRY_ALLOC(vector_push(branches, branch));
 	}
-	if (branches->count)
-		qsort(branches->items, branches->count, sizeof(struct branch), compare_branches);
+	vector_sort(branches, compare_branches);
 	return NULL;
 }
 
@@ -85,8 +91,7 @@ static void write_node(struct tree *tree, const struct branch *branch, const cha
 {
 	const struct profile *profile = tree->view->profile;
 	const struct column *column = tree->view->columns;
-	const struct profile_function *function =
-		function_in(profile, branch->walks->path, branch->walks->position);
+	uint32_t function = function_in(profile, branch->walks->path, branch->walks->position);
 	struct page *page = tree->page;
 	size_t width = page->options->width;
 	size_t skipped = 0;
@@ -103,9 +108,8 @@ static void write_node(struct tree *tree, const struct branch *branch, const cha
 	page_print(page, STYLE_FAINT, " %c%.*s%s", skipped ? '<' : ' ',
 		   (int)(tree->guides.size - skipped),
 		   tree->guides.size ? (const char *)tree->guides.data + skipped : "", joint);
-	page_print(page, function_style(profile, function), "%s",
-		   profile_string(profile, function->name));
-	page_end_line(page);
+	page_line(page, function_style(profile, function), "%s",
+		  profile_function_text(profile, function).name);
 }
 
 static struct branch descend(const struct tree *tree, const struct branch *branch)
@@ -146,7 +150,7 @@ static int starting_position(const struct tree *tree, const struct path *path, c
 
 	for (; function && (uint32_t)position < path->length; position += tree->step) {
 		if (function_name_matches(
-			    profile_string(tree->view->profile, path->names[position]), function))
+			    profile_string(tree->view->profile, path->words[position]), function))
 			break;
 	}
 	return position;
@@ -187,7 +191,7 @@ static struct error *check_function(const struct profile *profile, const char *w
 	const char *similar = NULL;
 
 	for (size_t id = 0; id < profile->functions.values.count; id++) {
-		const char *name = profile_string(profile, profile_function(profile, id)->name);
+		const char *name = profile_function_text(profile, id).name;
 
 		if (function_name_matches(name, wanted))
 			return NULL;
@@ -208,7 +212,7 @@ struct error *text_write_trees(struct page *page, const struct view *view)
 
 	if (function)
 		TRY(check_function(view->profile, function));
-	TRY(path_set_init(&set, view, view->columns, false));
+	TRY(find_paths(&set, view));
 	if (layout != TEXT_TREE && layout != TEXT_CALLEES)
 		TRY(write_tree(page, view, &set, -1, function));
 	if (layout != TEXT_INVERTED_TREE && layout != TEXT_CALLERS)
@@ -222,10 +226,10 @@ static void write_stack(struct page *page, const struct view *view, const struct
 	const struct profile *profile = view->profile;
 	size_t lines = 0;
 
-	page_percent(page, 9, column_percent(view->columns, path->weight));
+	page_percent(page, 9, column_percent(view->columns, path->weights[0]));
 	for (size_t end = path->length; end > 0; lines++) {
-		const struct profile_function *function = function_in(profile, path, end - 1);
-		uint32_t module = profile->modules.items[function->module].path;
+		uint32_t function = function_in(profile, path, end - 1);
+		struct function_text text = profile_function_text(profile, function);
 		size_t repeats = 1;
 
 		page_cell(page, STYLE_PLAIN, lines ? 11 : 2, "");
@@ -233,15 +237,14 @@ static void write_stack(struct page *page, const struct view *view, const struct
 			repeats = end - MAX_STACK_LINES / 2;
 			page_print(page, STYLE_FAINT, "... %zu more frames", repeats);
 		} else {
-			while (repeats < end && path->names[end - 1 - repeats] == function->name)
+			while (repeats < end &&
+			       path->words[end - 1 - repeats] == path->words[end - 1])
 				repeats++;
-			page_print(page, function_style(profile, function), "%s",
-				   profile_string(profile, function->name));
+			page_print(page, function_style(profile, function), "%s", text.name);
 			if (repeats > 1)
 				page_print(page, STYLE_FAINT, " (%zu times)", repeats);
-			if (module && function->is_named)
-				page_print(page, STYLE_FAINT, "  %s",
-					   text_base_name(profile_string(profile, module)));
+			if (*text.module && profile_function(profile, function)->is_named)
+				page_print(page, STYLE_FAINT, "  %s", text_base_name(text.module));
 		}
 		page_end_line(page);
 		end -= repeats;
@@ -253,8 +256,7 @@ static int compare_paths(const void *first, const void *second)
 	const struct path *a = first;
 	const struct path *b = second;
 
-	return a->weight != b->weight ? compare_u64(b->weight, a->weight)
-				      : compare_u64(a->stack, b->stack);
+	return compare_u64(b->weights[0], a->weights[0]) ?: compare_u64(a->stack, b->stack);
 }
 
 struct error *text_write_hot_stacks(struct page *page, const struct view *view)
@@ -265,23 +267,21 @@ struct error *text_write_hot_stacks(struct page *page, const struct view *view)
 
 	if (!options->stack_count)
 		return NULL;
-	TRY(path_set_init(&set, view, view->columns, false));
+	TRY(find_paths(&set, view));
 	vector_for_each(path, &set.paths)
 		has_callers |= path->length > 1;
 	if (!has_callers)
 		return NULL;
-	qsort(set.paths.items, set.paths.count, sizeof(struct path), compare_paths);
+	vector_sort(&set.paths, compare_paths);
 	for (size_t i = 0; i < min_u64(options->stack_count, set.paths.count); i++) {
-		if (column_percent(view->columns, set.paths.items[i].weight) <
+		if (column_percent(view->columns, set.paths.items[i].weights[0]) <
 		    options->percent_limit)
 			break;
 		page_end_line(page);
-		if (i == 0) {
-			page_print(page, STYLE_HEADING,
-				   "# Hottest stacks, of %s (-g shows the call tree)",
-				   format_count(set.paths.count).text);
-			page_end_line(page);
-		}
+		if (i == 0)
+			page_line(page, STYLE_HEADING,
+				  "# Hottest stacks, of %s (-g shows the call tree)",
+				  format_count(set.paths.count).text);
 		write_stack(page, view, &set.paths.items[i]);
 	}
 	return NULL;

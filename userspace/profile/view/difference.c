@@ -21,11 +21,10 @@ static struct error *add_side(struct difference *difference, const struct view *
 					  : intern(&difference->names, name.data, name.size);
 
 		TRY_ALLOC(id != INTERN_FAILED);
+		struct difference_row added = { .name = intern_get(&difference->names, id) };
+
 		if (id == difference->rows.count)
-			TRY_ALLOC(
-				vector_push(&difference->rows,
-					    (struct difference_row){
-						    .name = intern_get(&difference->names, id) }));
+			TRY_ALLOC(vector_push(&difference->rows, added));
 		difference->rows.items[id].self[side] += view_weigh(view, row->cells[0].self);
 		difference->rows.items[id].total[side] += view_weigh(view, row->cells[0].total);
 	}
@@ -46,10 +45,7 @@ static int compare_rows(const void *first, const void *second, void *by_total)
 
 	if (total && (*(bool *)by_total || !self))
 		return total;
-	if (self)
-		return self;
-	return a->self[1] != b->self[1] ? compare_u64(b->self[1], a->self[1])
-					: strcmp(a->name, b->name);
+	return self ?: compare_u64(b->self[1], a->self[1]) ?: strcmp(a->name, b->name);
 }
 
 struct error *difference_init(struct difference *difference, const struct view *baseline,
@@ -66,9 +62,7 @@ struct error *difference_init(struct difference *difference, const struct view *
 		row->total_change = column_percent(view->columns, row->total[1]) -
 				    column_percent(baseline->columns, row->total[0]);
 	}
-	if (difference->rows.count)
-		qsort_r(difference->rows.items, difference->rows.count,
-			sizeof(struct difference_row), compare_rows, &by_total);
+	vector_sort_with(&difference->rows, compare_rows, &by_total);
 	return NULL;
 }
 

@@ -1,44 +1,72 @@
 #include "profile/view/paths.h"
 
-static struct error *add_path(struct path_set *set, struct path path)
+static struct error *find_path(struct path_set *set, const struct profile *profile,
+			       const struct profile_entry *entry, const struct path_words *words,
+			       u32_vector *scratch, uint32_t *id)
 {
-	TRY_ALLOC(vector_reserve(&set->paths, set->paths.count + 1));
-	uint32_t id = intern(&set->keys, path.names, path.length * sizeof(*path.names));
+	struct profile_stack stack = profile_stack(profile, entry->stack);
+	uint32_t length = 0;
 
-	TRY_ALLOC(id != INTERN_FAILED);
-	if (id < set->paths.count) {
-		set->paths.items[id].weight += path.weight;
-		return NULL;
-	}
-	path.names = intern_get(&set->keys, id);
-	set->paths.items[set->paths.count++] = path;
+	TRY_ALLOC(vector_reserve(scratch, stack.depth + 1));
+	if (words->contexts.count)
+		scratch->items[length++] = words->contexts.items[entry->context];
+	while (stack.depth--)
+		scratch->items[length++] =
+			words->functions.items[profile_stack_function(profile, stack, stack.depth)];
+	*id = intern(&set->keys, scratch->items, length * sizeof(uint32_t));
+	TRY_ALLOC(*id != INTERN_FAILED);
+	if (*id == set->paths.count)
+		TRY_ALLOC(vector_push(
+			&set->paths,
+			(struct path){
+				intern_get(&set->keys, *id), length, *id, entry->stack, {} }));
 	return NULL;
 }
 
-struct error *path_set_init(struct path_set *set, const struct view *view,
-			    const struct column *column, bool with_thread_names)
+struct error *path_set_add(struct path_set *set, size_t side, const struct view *view,
+			   const struct column *column, const struct path_words *words)
 {
-	const struct profile *profile = view->profile;
-	cleanup_free uint32_t *location_names = calloc(profile->locations.count, sizeof(uint32_t));
-	CLEANUP(vector_deinit) VECTOR(uint32_t) names = {};
+	CLEANUP(vector_deinit) u32_vector scratch = {};
 
-	*set = (struct path_set){};
-	TRY_ALLOC(location_names);
-	for (size_t id = 0; id < profile->locations.count; id++)
-		location_names[id] = profile_function_at(profile, id)->name;
-	vector_for_each(entry, &profile->entries) {
-		struct profile_stack stack = profile_stack(profile, entry->stack);
-		uint64_t weight = view_entry_weight(view, column, entry);
+	assert(side < MAX_SIDES && words->functions.count == view->profile->functions.values.count);
+	vector_for_each(entry, &view->profile->entries) {
+		uint64_t weight = column ? view_entry_weight(view, column, entry) : 0;
+		uint32_t id = NO_PATH;
 
-		if (!weight)
-			continue;
-		names.count = 0;
-		if (with_thread_names)
-			TRY_ALLOC(vector_push(
-				&names, profile_context(profile, entry->context)->thread_name));
-		for (size_t i = stack.depth; i-- > 0;)
-			TRY_ALLOC(vector_push(&names, location_names[stack.locations[i]]));
-		TRY(add_path(set, (struct path){ names.items, names.count, entry->stack, weight }));
+		if (weight || !column) {
+			TRY(find_path(set, view->profile, entry, words, &scratch, &id));
+			set->paths.items[id].weights[side] += weight;
+		}
+		TRY_ALLOC(vector_push(&set->entry_paths[side], id));
+	}
+	return NULL;
+}
+
+static int compare_paths(const void *first, const void *second, void *texts)
+{
+	const struct path *a = first;
+	const struct path *b = second;
+
+	for (size_t i = 0; i < a->length && i < b->length; i++) {
+		if (a->words[i] != b->words[i])
+			return texts ? strcmp(intern_get(texts, a->words[i]),
+					      intern_get(texts, b->words[i]))
+				     : compare_u64(a->words[i], b->words[i]);
+	}
+	return compare_u64(a->length, b->length);
+}
+
+struct error *path_set_sort(struct path_set *set, const struct intern_table *texts)
+{
+	cleanup_free uint32_t *ranks = calloc(set->paths.count + 1, sizeof(*ranks));
+
+	TRY_ALLOC(ranks);
+	vector_sort_with(&set->paths, compare_paths, (void *)texts);
+	vector_for_each(path, &set->paths)
+		ranks[path->id] = path - set->paths.items;
+	for (size_t side = 0; side < MAX_SIDES; side++) {
+		vector_for_each(id, &set->entry_paths[side])
+			*id = *id == NO_PATH ? NO_PATH : ranks[*id];
 	}
 	return NULL;
 }
@@ -46,5 +74,13 @@ struct error *path_set_init(struct path_set *set, const struct view *view,
 void path_set_deinit(struct path_set *set)
 {
 	vector_deinit(&set->paths);
+	for (size_t side = 0; side < MAX_SIDES; side++)
+		vector_deinit(&set->entry_paths[side]);
 	intern_table_deinit(&set->keys);
+}
+
+void path_words_deinit(struct path_words *words)
+{
+	vector_deinit(&words->functions);
+	vector_deinit(&words->contexts);
 }

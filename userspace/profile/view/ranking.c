@@ -1,7 +1,6 @@
 #include "profile/view/ranking.h"
 
 #define FADED_AWAY 0.05 /* samples */
-#define FORGOTTEN UINT32_MAX
 
 struct ranker {
 	struct sink sink;
@@ -67,13 +66,8 @@ static struct error *rank_function(struct ranking *ranking, const struct profile
 				   uint32_t function, uint32_t *ids, uint32_t *id)
 {
 	if (!ids[function]) {
-		const struct profile_function *source = profile_function(profile, function);
-		const struct profile_module *module = &profile->modules.items[source->module];
-		struct ranked_function wanted = {
-			.name = profile_string(profile, source->name),
-			.module = profile_string(profile, module->path),
-			.kind = module->kind,
-		};
+		struct function_text text = profile_function_text(profile, function);
+		struct ranked_function wanted = { text.name, text.module, .kind = text.kind };
 
 		TRY(find_function(ranking, wanted, id));
 		ids[function] = *id + 1;
@@ -90,7 +84,7 @@ static struct error *add_stack(struct ranking *ranking, const struct profile *pr
 	ranking->stack_count++;
 	ranking->whole += (double)amount.period;
 	for (size_t i = 0; i < stack.depth; i++, call.callee = call.caller) {
-		uint32_t function = profile->locations.items[stack.locations[i]].function;
+		uint32_t function = profile_stack_function(profile, stack, i);
 		size_t index;
 
 		TRY(rank_function(ranking, profile, function, ids, &call.caller));
@@ -123,108 +117,89 @@ static struct error *add_interval(struct ranking *ranking, const struct view *vi
 	return NULL;
 }
 
-/* Which items survive a fading. */
-struct sieve {
-	double kept;
-	double lightest; /* the weight that an item must reach, if there are too many */
-	size_t ties;     /* how many of just that weight there is room for */
-	uint64_t *evicted;
-};
-
-static int compare_falling(const void *first, const void *second)
+/* Fades a total, and says whether it still counts for anything. */
+static bool fade_total(struct faded *total, double kept)
 {
-	double a = *(const double *)first;
-	double b = *(const double *)second;
+	*total = (struct faded){ .weight = total->weight * kept, .samples = total->samples * kept };
+	return total->samples >= FADED_AWAY;
+}
 
+static int compare_weights(double a, double b)
+{
 	return (a < b) - (a > b);
 }
 
-/* Reorders `weights`. */
-static void make_room(struct sieve *sieve, double *weights, size_t count, size_t cap)
+static int compare_functions(const void *first, const void *second, void *functions)
 {
-	sieve->lightest = -1;
-	sieve->ties = 0;
-	if (count <= cap)
-		return;
-	qsort(weights, count, sizeof(*weights), compare_falling);
-	sieve->lightest = weights[cap - 1];
-	while (sieve->ties < cap && weights[cap - 1 - sieve->ties] == sieve->lightest)
-		sieve->ties++;
+	const struct ranked_function *all = functions;
+
+	return compare_weights(all[*(const uint32_t *)first].total.weight,
+			       all[*(const uint32_t *)second].total.weight);
 }
 
-/* Fades the total, and says whether to keep it. */
-static bool sift(struct sieve *sieve, struct faded *total)
+static int compare_calls(const void *first, const void *second)
 {
-	double weight = total->weight;
+	return compare_weights(((const struct ranked_call *)first)->total.weight,
+			       ((const struct ranked_call *)second)->total.weight);
+}
 
-	*total = (struct faded){ .weight = weight * sieve->kept,
-				 .samples = total->samples * sieve->kept };
-	if (total->samples < FADED_AWAY)
-		return false;
-	if (weight > sieve->lightest)
-		return true;
-	if (weight == sieve->lightest && sieve->ties) {
-		sieve->ties--;
-		return true;
+/* Copies the heaviest functions, and sets `new_ids` to their ids plus one. */
+static struct error *keep_functions(struct ranking *ranking, struct ranking *old, double kept,
+				    uint32_t *new_ids)
+{
+	CLEANUP(vector_deinit) u32_vector order = {};
+
+	for (uint32_t i = 0; i < old->functions.count; i++) {
+		old->functions.items[i].self *= kept;
+		if (fade_total(&old->functions.items[i].total, kept))
+			TRY_ALLOC(vector_push(&order, i));
 	}
-	++*sieve->evicted;
-	return false;
-}
-
-static struct error *keep_functions(struct ranking *ranking, const struct ranking *old,
-				    struct sieve sieve, uint32_t *new_ids)
-{
-	cleanup_free double *weights = calloc(old->functions.count + 1, sizeof(*weights));
-
-	TRY_ALLOC(weights);
-	for (size_t i = 0; i < old->functions.count; i++)
-		weights[i] = old->functions.items[i].total.weight;
-	make_room(&sieve, weights, old->functions.count, MAX_RANKED_FUNCTIONS);
-	for (size_t i = 0; i < old->functions.count; i++) {
-		struct ranked_function function = old->functions.items[i];
-
-		new_ids[i] = FORGOTTEN;
-		function.self *= sieve.kept;
-		if (sift(&sieve, &function.total))
-			TRY(find_function(ranking, function, &new_ids[i]));
+	if (order.count > MAX_RANKED_FUNCTIONS) {
+		vector_sort_with(&order, compare_functions, old->functions.items);
+		ranking->evicted += order.count - MAX_RANKED_FUNCTIONS;
+		order.count = MAX_RANKED_FUNCTIONS;
+	}
+	vector_for_each(id, &order) {
+		TRY(find_function(ranking, old->functions.items[*id], &new_ids[*id]));
+		new_ids[*id]++;
 	}
 	return NULL;
 }
 
-static struct error *keep_calls(struct ranking *ranking, const struct ranking *old,
-				struct sieve sieve, const uint32_t *new_ids)
+static struct error *keep_calls(struct ranking *ranking, struct ranking *old, double kept,
+				const uint32_t *new_ids)
 {
-	cleanup_free double *weights = calloc(old->calls.count + 1, sizeof(*weights));
-
-	TRY_ALLOC(weights);
-	for (size_t i = 0; i < old->calls.count; i++)
-		weights[i] = old->calls.items[i].total.weight;
-	make_room(&sieve, weights, old->calls.count, MAX_RANKED_CALLS);
-	vector_for_each(known, &old->calls) {
-		struct ranked_call call = { new_ids[known->caller], new_ids[known->callee],
-					    known->total };
+	if (old->calls.count > MAX_RANKED_CALLS)
+		vector_sort(&old->calls, compare_calls);
+	vector_for_each(call, &old->calls) {
+		uint32_t caller = new_ids[call->caller];
+		uint32_t callee = new_ids[call->callee];
 		size_t index;
 
-		if (call.caller != FORGOTTEN && call.callee != FORGOTTEN &&
-		    sift(&sieve, &call.total))
-			TRY(find_call(ranking, call, &index));
+		if (!caller || !callee || !fade_total(&call->total, kept))
+			continue;
+		if (ranking->calls.count == MAX_RANKED_CALLS)
+			ranking->evicted++;
+		else
+			TRY(find_call(ranking,
+				      (struct ranked_call){ caller - 1, callee - 1, call->total },
+				      &index));
 	}
 	return NULL;
 }
 
-/* Interned names cannot be removed, so the survivors move to a new ranking. */
+/* Interned names cannot be removed, so what is kept moves to a new ranking. */
 static struct error *fade(struct ranking *ranking, double kept)
 {
 	CLEANUP(ranking_deinit) struct ranking old = *ranking;
 	cleanup_free uint32_t *new_ids = calloc(old.functions.count + 1, sizeof(*new_ids));
-	struct sieve sieve = { .kept = kept, .evicted = &ranking->evicted };
 
 	*ranking = (struct ranking){ .seconds = old.seconds * kept, .evicted = old.evicted };
 	TRY_ALLOC(new_ids);
 	TRY_ALLOC(vector_reserve(&ranking->functions, max_u64(old.functions.count, 1)));
-	TRY(keep_functions(ranking, &old, sieve, new_ids));
+	TRY(keep_functions(ranking, &old, kept, new_ids));
 	ranking->whole = ranking->functions.count ? old.whole * kept : 0;
-	return keep_calls(ranking, &old, sieve, new_ids);
+	return keep_calls(ranking, &old, kept, new_ids);
 }
 
 static struct error *start_profile(const struct ranker *ranker, struct profile **profile)
@@ -269,10 +244,8 @@ static struct error *consume(struct sink *sink, struct event *event)
 
 struct error *ranker_create(struct ranker **out)
 {
-	static const struct sink_operations operations = { .begin = begin, .consume = consume };
-
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
-	(*out)->sink.operations = &operations;
+	(*out)->sink = SINK(NULL, .begin = begin, .consume = consume);
 	return NULL;
 }
 

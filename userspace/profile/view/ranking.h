@@ -7,15 +7,15 @@
 #include "common/hash_map.h"
 #include "profile/view/view.h"
 
-/* For each event. One interval's samples come on top of these. */
+/* The most that each event keeps from one interval to the next. A new interval may add more. */
 #define MAX_RANKED_FUNCTIONS 20000
 #define MAX_RANKED_CALLS 60000
 
-/* With callees. A recursive stack counts once. */
+/* A weight that includes callees. */
 struct faded {
 	double weight;
 	double samples;
-	uint64_t last_stack;
+	uint64_t last_stack; /* the last one added, so that a recursive stack counts once */
 };
 
 struct ranked_function {

@@ -199,7 +199,10 @@ static struct error *find_row(struct table *table, struct grouping *grouping, ui
 
 	TRY_ALLOC(known);
 	if (!known->number) {
-		TRY_ALLOC(vector_push(&table->rows, (struct table_row){ context, location, NULL }));
+		uint32_t function = table->view->profile->locations.items[location].function;
+
+		TRY_ALLOC(vector_push(&table->rows,
+				      (struct table_row){ context, location, function, NULL }));
 		TRY_ALLOC(vector_push(&grouping->added, NULL));
 		for (size_t i = 0; i < table->view->column_count; i++)
 			TRY_ALLOC(vector_push(&table->cells, (struct table_cell){}));
@@ -256,11 +259,9 @@ static int compare_rows(const void *first, const void *second, void *context)
 		if (self)
 			return self;
 	}
-	int order =
-		strcmp(profile_string(profile, profile_function_at(profile, a->location)->name),
-		       profile_string(profile, profile_function_at(profile, b->location)->name));
-
-	return order ? order : (a->cells > b->cells) - (a->cells < b->cells);
+	return strcmp(profile_function_text(profile, a->function).name,
+		      profile_function_text(profile, b->function).name)
+		       ?: (a->cells > b->cells) - (a->cells < b->cells);
 }
 
 struct error *table_init(struct table *table, const struct view *view,
@@ -280,9 +281,7 @@ struct error *table_init(struct table *table, const struct view *view,
 	}
 	for (size_t row = 0; row < table->rows.count; row++)
 		table->rows.items[row].cells = &table->cells.items[row * view->column_count];
-	if (table->rows.count)
-		qsort_r(table->rows.items, table->rows.count, sizeof(*table->rows.items),
-			compare_rows, &(struct ordering){ view, by_total });
+	vector_sort_with(&table->rows, compare_rows, (&(struct ordering){ view, by_total }));
 	return NULL;
 }
 
@@ -292,41 +291,31 @@ void table_deinit(struct table *table)
 	vector_deinit(&table->cells);
 }
 
-static const char *or_dash(const char *text)
-{
-	return *text ? text : "-";
-}
-
 void table_describe(const struct table *table, const struct table_row *row, size_t index,
 		    struct buffer *out)
 {
 	const struct profile *profile = table->view->profile;
 	const struct profile_location *location = &profile->locations.items[row->location];
-	const struct profile_function *function = profile_function_at(profile, row->location);
-	const char *module = profile_string(profile, profile->modules.items[function->module].path);
+	struct function_text function = profile_function_text(profile, row->function);
 	const char *file = profile_string(profile, location->file);
 	enum table_key key = table->keys.items[index];
 	size_t start = out->size;
 
 	if (!table->view->has_full_paths)
 		file = text_base_name(file);
-	switch (key) {
-	case KEY_MODULE:
-		return buffer_printf(out, "%s", or_dash(text_base_name(module)));
-	case KEY_FILE:
-		return buffer_printf(out, "%s", or_dash(file));
-	case KEY_LINE:
-		if (*file)
-			return buffer_printf(out, "%s:%u", file, location->line);
-		if (table_keys_have(&table->keys, KEY_FUNCTION))
-			return buffer_printf(out, "-");
-		return buffer_printf(out, "%s:?", profile_string(profile, function->name));
-	case KEY_FUNCTION:
-		return buffer_printf(out, "%s", profile_string(profile, function->name));
-	default:
+	if (key < KEY_MODULE)
 		describe_context(table, row->context, index, out);
-		if (key == KEY_CONTAINER)
-			out->size = min_u64(out->size, start + CONTAINER_SHORT_ID_LENGTH);
-		return buffer_printf(out, "%s", out->size == start ? "-" : "");
-	}
+	else if (key == KEY_MODULE)
+		buffer_printf(out, "%s", text_base_name(function.module));
+	else if (key == KEY_FUNCTION)
+		buffer_printf(out, "%s", function.name);
+	else if (key == KEY_FILE)
+		buffer_printf(out, "%s", file);
+	else if (*file)
+		buffer_printf(out, "%s:%u", file, location->line);
+	else if (!table_keys_have(&table->keys, KEY_FUNCTION))
+		buffer_printf(out, "%s:?", function.name);
+	if (key == KEY_CONTAINER)
+		out->size = min_u64(out->size, start + CONTAINER_SHORT_ID_LENGTH);
+	buffer_printf(out, "%s", out->size == start ? "-" : "");
 }

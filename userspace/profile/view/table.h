@@ -52,6 +52,7 @@ struct table_row {
 	/* One of the contexts and one of the locations in the row. They agree on the keys. */
 	uint32_t context;
 	uint32_t location;
+	uint32_t function;        /* the location's */
 	struct table_cell *cells; /* one for each column of the view */
 };
 

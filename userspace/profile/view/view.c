@@ -106,6 +106,45 @@ struct amount view_amount(const struct view *view, const struct column *column, 
 	return amount;
 }
 
+static int compare_entries(const void *first, const void *second)
+{
+	const struct profile_entry *a = *(const struct profile_entry *const *)first;
+	const struct profile_entry *b = *(const struct profile_entry *const *)second;
+
+	return compare_u64(a->context, b->context) ?: compare_u64(a->stack, b->stack);
+}
+
+struct error *entry_groups_init(struct entry_groups *groups, const struct view *view,
+				const struct column *columns, size_t column_count, bool by_stack)
+{
+	uint64_t events = 0;
+
+	for (size_t i = 0; i < column_count; i++)
+		events |= columns[i].events;
+	vector_for_each(entry, &view->profile->entries) {
+		if (entry->amount.samples && events & BIT(entry->event))
+			TRY_ALLOC(vector_push(&groups->entries, entry));
+	}
+	vector_sort(&groups->entries, compare_entries);
+	vector_for_each(entry, &groups->entries) {
+		if (!groups->groups.count || entry[-1]->context != entry[0]->context ||
+		    (by_stack && entry[-1]->stack != entry[0]->stack))
+			TRY_ALLOC(
+				vector_push(&groups->groups, (struct entry_group){ entry, 0, 0 }));
+		struct entry_group *group = &groups->groups.items[groups->groups.count - 1];
+
+		group->count++;
+		group->weight += view_entry_weight(view, columns, *entry);
+	}
+	return NULL;
+}
+
+void entry_groups_deinit(struct entry_groups *groups)
+{
+	vector_deinit(&groups->entries);
+	vector_deinit(&groups->groups);
+}
+
 static bool are_hybrid_halves(const char *a, const char *b)
 {
 	return hybrid_event(a) && hybrid_event(b) && strcmp(a, b) != 0 &&

@@ -56,6 +56,47 @@ uint64_t events_of_kind(const struct profile *profile, enum counter_kind kind);
 struct amount view_amount(const struct view *view, const struct column *column, uint32_t event,
 			  struct amount amount);
 
+/* The function of a stack's location, counting from the leaf. */
+static inline uint32_t profile_stack_function(const struct profile *profile,
+					      struct profile_stack stack, size_t index)
+{
+	return profile->locations.items[stack.locations[index]].function;
+}
+
+/* A function with its ids looked up. */
+struct function_text {
+	const char *name;
+	const char *module; /* its path */
+	enum module_kind kind;
+};
+
+static inline struct function_text profile_function_text(const struct profile *profile, uint32_t id)
+{
+	const struct profile_function *function = profile_function(profile, id);
+	const struct profile_module *module = &profile->modules.items[function->module];
+
+	return (struct function_text){ profile_string(profile, function->name),
+				       profile_string(profile, module->path), module->kind };
+}
+
+/* Entries that share a context, and perhaps a stack. */
+struct entry_group {
+	const struct profile_entry *const *entries;
+	size_t count;
+	uint64_t weight; /* in the first of the columns */
+};
+
+/* A zeroed struct is empty. */
+struct entry_groups {
+	VECTOR(const struct profile_entry *) entries;
+	VECTOR(struct entry_group) groups;
+};
+
+/* Groups the entries that have samples in any of the columns, in order of context and stack. */
+struct error *entry_groups_init(struct entry_groups *groups, const struct view *view,
+				const struct column *columns, size_t column_count, bool by_stack);
+void entry_groups_deinit(struct entry_groups *groups);
+
 static inline uint64_t view_weigh(const struct view *view, struct amount amount)
 {
 	return view->counts_samples ? amount.samples : amount.period;

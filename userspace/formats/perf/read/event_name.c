@@ -2,57 +2,31 @@
 
 #include <stdio.h>
 
-static const char *const hardware_names[] = {
-	"cycles",
-	"instructions",
-	"cache-references",
-	"cache-misses",
-	"branches",
-	"branch-misses",
-	"bus-cycles",
-	"stalled-cycles-frontend",
-	"stalled-cycles-backend",
-	"ref-cycles",
-};
-
-static const char *const software_names[] = {
-	"cpu-clock",        "task-clock",   "page-faults",  "context-switches",
-	"cpu-migrations",   "minor-faults", "major-faults", "alignment-faults",
-	"emulation-faults", "dummy",        "bpf-output",   "cgroup-switches",
-};
-
-static bool append_cache_name(uint32_t config, struct buffer *out)
-{
-	static const char *const caches[] = { "L1-dcache", "L1-icache", "LLC", "dTLB",
-					      "iTLB",      "branch",    "node" };
-	static const char *const operations[][2] = {
-		{ "loads", "load-misses" },
-		{ "stores", "store-misses" },
-		{ "prefetches", "prefetch-misses" },
-	};
-	uint32_t cache = config & 0xff;
-	uint32_t operation = config >> 8 & 0xff;
-	uint32_t result = config >> 16;
-
-	if (cache >= ARRAY_SIZE(caches) || operation >= ARRAY_SIZE(operations) || result > 1)
-		return false;
-	buffer_printf(out, "%s-%s", caches[cache], operations[operation][result]);
-	return true;
-}
+#include "events/names.h"
 
 static void append_base_name(const struct perf_event_attr *attr, struct buffer *out)
 {
-	uint32_t generic = attr->config; /* the high half picks a PMU of a hybrid CPU */
+	/* In these two types, the high half picks a PMU of a hybrid CPU. */
+	bool has_pmu = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+	uint64_t config = has_pmu ? (uint32_t)attr->config : attr->config;
+	struct cache_event cache;
 
-	if (attr->type == PERF_TYPE_HARDWARE && generic < ARRAY_SIZE(hardware_names))
-		buffer_printf(out, "%s", hardware_names[generic]);
-	else if (attr->type == PERF_TYPE_SOFTWARE && attr->config < ARRAY_SIZE(software_names))
-		buffer_printf(out, "%s", software_names[attr->config]);
+	for (size_t i = 0; i < generic_event_count; i++) {
+		if (generic_events[i].type == attr->type && generic_events[i].config == config)
+			return buffer_printf(out, "%s", generic_events[i].name);
+	}
+	for (unsigned i = 0; attr->type == PERF_TYPE_HW_CACHE && cache_event_next(&i, &cache);) {
+		if (cache.config == config)
+			return buffer_printf(out, "%s", cache.name);
+	}
+	if (attr->type == PERF_TYPE_SOFTWARE &&
+	    (config == PERF_COUNT_SW_DUMMY || config == PERF_COUNT_SW_BPF_OUTPUT))
+		buffer_printf(out, config == PERF_COUNT_SW_DUMMY ? "dummy" : "bpf-output");
 	else if (attr->type == PERF_TYPE_RAW)
 		buffer_printf(out, "raw 0x%llx", attr->config);
 	else if (attr->type == PERF_TYPE_TRACEPOINT)
 		buffer_printf(out, "tracepoint %llu", attr->config);
-	else if (attr->type != PERF_TYPE_HW_CACHE || !append_cache_name(generic, out))
+	else
 		buffer_printf(out, "type %u config 0x%llx", attr->type, attr->config);
 }
 

@@ -197,46 +197,42 @@ void perf_header_add_build_id(const struct perf_header *header, struct mapping_i
 		       sizeof(mapping->build_id));
 }
 
-static struct error *read_hostname(struct perf_header *header, struct cursor *section)
-{
-	return keep_text(header, read_string(section), &header->info.hostname);
-}
+/* The features that read_feature() uses. Others are not even loaded, as some are large. */
+#define WANTED_FEATURES                                                                            \
+	(1u << PERF_FEATURE_BUILD_ID | 1u << PERF_FEATURE_HOSTNAME |                               \
+	 1u << PERF_FEATURE_OSRELEASE | 1u << PERF_FEATURE_ARCH | 1u << PERF_FEATURE_NRCPUS |      \
+	 1u << PERF_FEATURE_CMDLINE | 1u << PERF_FEATURE_EVENT_DESC |                              \
+	 1u << PERF_FEATURE_GROUP_DESC | 1u << PERF_FEATURE_CLOCK_DATA)
 
-static struct error *read_release(struct perf_header *header, struct cursor *section)
+static struct error *read_feature(struct perf_header *header, uint64_t feature,
+				  struct cursor *section)
 {
-	return keep_text(header, read_string(section), &header->info.kernel_release);
-}
-
-static struct error *read_machine(struct perf_header *header, struct cursor *section)
-{
-	return keep_text(header, read_string(section), &header->info.machine);
-}
-
-static struct error *read_cpu_count(struct perf_header *header, struct cursor *section)
-{
-	header->info.cpu_count = cursor_u32(section);
-	return NULL;
-}
-
-static struct error *read_clock(struct perf_header *header, struct cursor *section)
-{
-	cursor_u64(section); /* the version and the clock */
-	header->info.anchor_wall_time = cursor_u64(section);
-	header->info.anchor_time = cursor_u64(section);
-	return NULL;
-}
-
-static struct error *(*const feature_readers[])(struct perf_header *, struct cursor *) = {
-	[PERF_FEATURE_BUILD_ID] = read_build_ids,     [PERF_FEATURE_HOSTNAME] = read_hostname,
-	[PERF_FEATURE_OSRELEASE] = read_release,      [PERF_FEATURE_ARCH] = read_machine,
-	[PERF_FEATURE_NRCPUS] = read_cpu_count,       [PERF_FEATURE_CMDLINE] = read_command_line,
-	[PERF_FEATURE_EVENT_DESC] = read_event_names, [PERF_FEATURE_GROUP_DESC] = read_groups,
-	[PERF_FEATURE_CLOCK_DATA] = read_clock,
-};
-
-static bool is_wanted(uint64_t feature)
-{
-	return feature < ARRAY_SIZE(feature_readers) && feature_readers[feature];
+	switch (feature) {
+	case PERF_FEATURE_BUILD_ID:
+		return read_build_ids(header, section);
+	case PERF_FEATURE_HOSTNAME:
+		return keep_text(header, read_string(section), &header->info.hostname);
+	case PERF_FEATURE_OSRELEASE:
+		return keep_text(header, read_string(section), &header->info.kernel_release);
+	case PERF_FEATURE_ARCH:
+		return keep_text(header, read_string(section), &header->info.machine);
+	case PERF_FEATURE_NRCPUS:
+		header->info.cpu_count = cursor_u32(section);
+		return NULL;
+	case PERF_FEATURE_CMDLINE:
+		return read_command_line(header, section);
+	case PERF_FEATURE_EVENT_DESC:
+		return read_event_names(header, section);
+	case PERF_FEATURE_GROUP_DESC:
+		return read_groups(header, section);
+	case PERF_FEATURE_CLOCK_DATA:
+		cursor_u64(section); /* the version and the clock */
+		header->info.anchor_wall_time = cursor_u64(section);
+		header->info.anchor_time = cursor_u64(section);
+		return NULL;
+	default:
+		return NULL;
+	}
 }
 
 /* Files. */
@@ -280,10 +276,10 @@ static struct error *read_features(struct perf_header *header, const struct read
 		unsigned int feature = __builtin_ctzll(features);
 
 		cursor_copy(&table, &place, sizeof(place));
-		if (!is_wanted(feature) || !place.size)
+		if (!((uint64_t)WANTED_FEATURES >> feature & 1) || !place.size)
 			continue;
 		TRY(load_section(input, "features", place, &storage, &section));
-		TRY(feature_readers[feature](header, &section));
+		TRY(read_feature(header, feature, &section));
 		if (section.failed)
 			log_warning(input->logger,
 				    "%s is damaged at offset %" PRIu64 ", in feature %u",
@@ -342,7 +338,7 @@ static struct error *read_file_header(struct perf_header *header, const struct r
 	if (header->is_unfinished)
 		return NULL;
 	header->data_end = file.data.offset + file.data.size;
-	/* The reader of the records tells of a cut among them. */
+	/* If the file ends inside the data, reading the records will report that. */
 	if (file.size >= sizeof(file) && header->data_end <= input->size)
 		log_error(input->logger, read_features(header, input, file.features[0]));
 	return NULL;
@@ -394,8 +390,8 @@ struct error *perf_header_add_record(struct perf_header *header,
 
 	uint64_t subtype = cursor_u64(&body);
 
-	if (record->type == PERF_TOOL_FEATURE && is_wanted(subtype))
-		return feature_readers[subtype](header, &body);
+	if (record->type == PERF_TOOL_FEATURE)
+		return read_feature(header, subtype, &body);
 	if (record->type == PERF_TOOL_EVENT_UPDATE && subtype == PERF_UPDATE_NAME) {
 		struct counter_info *event = event_with_id(header, cursor_u64(&body));
 
@@ -470,6 +466,7 @@ static struct error *add_counter(struct perf_header *header, uint32_t index)
 struct error *perf_header_settle(struct perf_header *header)
 {
 	for (uint32_t i = 0; i < header->event_count; i++) {
+		/* A stream needs a counter, so a file of nothing but dummies keeps its last. */
 		bool is_last_chance = i + 1 == header->event_count && !header->info.counter_count;
 
 		header->counter_by_event[i] = NO_COUNTER;

@@ -27,13 +27,13 @@ void perf_input_deinit(struct perf_input *input)
 	ZSTD_freeDCtx(input->decompressor);
 }
 
-static size_t window_left(const struct window *window)
+static size_t window_left(const struct read_window *window)
 {
 	return window->bytes.size - window->position;
 }
 
 /* Drops what has been used, and returns room for FETCH_SIZE more that `size` does not count yet. */
-static void *window_room(struct window *window)
+static void *window_room(struct read_window *window)
 {
 	buffer_consume(&window->bytes, window->position);
 	window->position = 0;
@@ -45,7 +45,7 @@ static void *window_room(struct window *window)
 }
 
 /* Takes the next record if it is all there. */
-static struct error *window_take(struct perf_input *input, struct window *window,
+static struct error *window_take(struct perf_input *input, struct read_window *window,
 				 const struct perf_event_header **record)
 {
 	struct perf_event_header header;

@@ -7,7 +7,7 @@
 #include "formats/reader.h"
 
 /* Bytes that have been fetched, of which those before `position` have been used. */
-struct window {
+struct read_window {
 	struct buffer bytes;
 	size_t position;
 };
@@ -18,8 +18,8 @@ struct perf_input {
 	uint64_t end;     /* UINT64_MAX to read all that there is */
 	uint64_t offset;  /* of the last record, or of the compressed one that held it */
 	uint64_t to_skip; /* a payload that follows the last record */
-	struct window raw;
-	struct window unpacked;
+	struct read_window raw;
+	struct read_window unpacked;
 	ZSTD_DCtx *decompressor;
 	ZSTD_inBuffer packed;
 	bool may_unpack_more;

@@ -7,7 +7,7 @@
 #include "formats/perf/read/parts.h"
 #include "stream/order.h"
 
-/* Records are put in order with this much memory for a round, and less in a file that has none. */
+/* The most bytes in one round of sorting: in a file that marks rounds, and in one that does not. */
 #define LARGEST_ROUND (256 << 20)
 #define MADE_UP_ROUND (16 << 20)
 #define QUEUE_OVERHEAD 64 /* bytes a record */
@@ -82,7 +82,7 @@ static struct error *define_ahead(void *context, enum entry_kind kind, struct cu
 	return kind == ENTRY_SYMBOL ? perf_names_add_symbol(context, fields, LATE_SYMBOLS) : NULL;
 }
 
-/* Waits for the first record that needs it, since a pipe describes its events in records. */
+/* Begins the stream at the first record that needs it, since a pipe's events come as records. */
 static struct error *begin(struct perf_reader *reader)
 {
 	struct perf_header *header = &reader->header;
@@ -136,7 +136,10 @@ static struct error *release(struct perf_reader *reader, uint64_t time)
 	return error;
 }
 
-/* Each round drains every CPU once, so a record may be one round late but never two. */
+/*
+ * perf drains each CPU once a round, so a record can come one round late but not two. Records up
+ * to the latest time of the round before are therefore all here, and can be released.
+ */
 static struct error *end_round(struct perf_reader *reader)
 {
 	uint64_t time = reader->safe_time;

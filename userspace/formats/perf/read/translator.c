@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
-#include "common/hash.h"
 
 #define ROUND_INTERVAL (250 * MILLISECOND)
 /* In LOST_SAMPLES: the user's own filter dropped them. */
@@ -50,10 +49,7 @@ uint64_t perf_translator_time(const struct perf_translator *translator,
 		       : perf_record_time(&translator->header->events[index].attr, record);
 }
 
-/*
- * With PERF_SAMPLE_READ a period is the growth of a running total. Clears `has_counts` if none
- * grew.
- */
+/* With PERF_SAMPLE_READ, a period is how much a total grew. `has_counts` says if any did. */
 static struct error *read_periods(struct perf_translator *translator,
 				  const struct perf_event_attr *attr, struct event *event,
 				  bool *has_counts)
@@ -77,7 +73,7 @@ static struct error *read_periods(struct perf_translator *translator,
 		/* An inherited counter has a total for each thread. */
 		uint64_t key[] = { id, counter, attr->inherit ? event->tid : 0 };
 		struct hash_entry *last =
-			hash_map_insert(&translator->totals, hash_bytes(key, sizeof(key)));
+			hash_map_insert_bytes(&translator->totals, key, sizeof(key));
 
 		TRY_ALLOC(last);
 		for (; size <= counter - sample->counter; size++)
@@ -112,7 +108,7 @@ static void restore_own_sample(const struct perf_translator *translator, struct 
 		sample->depth--;
 }
 
-/* The kernel follows frame pointers for as long as they look like pointers, up to a limit. */
+/* The kernel follows frame pointers unchecked, so the callers are guesses, and stops at a limit. */
 static void judge_foreign_stack(const struct perf_event_attr *attr, struct sample *sample)
 {
 	sample->foreign_depth = sample->depth;
@@ -155,10 +151,7 @@ static bool complete_tally(struct perf_translator *translator,
 	/* Our own files have these only for stock perf. */
 	if (translator->names || (record->misc & MISC_DROPPED_BY_FILTER))
 		return false;
-	/*
-	 * perf 6.1 ends with each event's exact total, which repeats what LOST records
-	 * have told.
-	 */
+	/* perf 6.1 ends a file with each event's total loss, which LOST records also gave. */
 	if (!event->time &&
 	    (translator->header->events[index].attr.read_format & PERF_FORMAT_LOST)) {
 		translator->lost_in_total += event->tally.amount;
