@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define READ_SIZE (16 * 1024)
 
@@ -75,14 +74,4 @@ int file_write_all(int fd, const void *data, size_t size)
 		size -= count;
 	}
 	return 0;
-}
-
-void file_make_parents(const char *path)
-{
-	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
-		cleanup_free char *parent = strndup(path, slash - path);
-
-		if (parent && slash[strspn(slash, "/")])
-			mkdir(parent, 0755);
-	}
 }

@@ -23,5 +23,3 @@ bool file_read_line(char *line, size_t size, const char *path_format, ...) print
 long file_read_number(const char *path, long fallback);
 /* 0, or an errno value. */
 int file_write_all(int fd, const void *data, size_t size);
-/* Makes the folders above the path's last part. Whatever uses them reports a failure. */
-void file_make_parents(const char *path);

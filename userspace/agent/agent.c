@@ -71,7 +71,7 @@ struct error *agent_create(const struct agent_options *options,
 	agent->options = *options;
 	agent->logger = session_options->sampler.logger;
 	metrics_set(&agent->metrics, METRIC_START_TIME, clock_read(CLOCK_REALTIME));
-	TRY(folder_init(&agent->folder, options->folder));
+	TRY(folder_init(&agent->folder, options->folder, session_options->sudo_user));
 	TRY(create_session(agent, *session_options));
 	if (options->listen_address)
 		TRY(metrics_server_create(options->listen_address, &agent->metrics,

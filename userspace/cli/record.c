@@ -1,12 +1,9 @@
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <sys/stat.h>
 
 #include "cli/commands.h"
 #include "cli/sampling.h"
 #include "common/clock.h"
+#include "common/output_file.h"
 #include "formats/perf/write/writer.h"
 #include "pipeline/run_totals.h"
 
@@ -50,42 +47,17 @@ static struct error *parse_options(struct recording *recording, int argc, char *
 	return NULL;
 }
 
-static struct error *cannot_write(int code, const char *path)
+static struct error *open_output(struct perf_data_writer_options *file, struct output_file *output)
 {
-	return error_create("cannot write %s: %s; choose another place with -o", path,
-			    strerror(code));
-}
-
-/* The file is always a new one, so a link that someone planted leads nowhere. */
-static struct error *create_file(const char *path, int *fd)
-{
-	const struct file_owner *user = cli_invoking_user();
-	char old_path[PATH_MAX];
-	struct stat status;
-
-	snprintf(old_path, sizeof(old_path), "%s.old", path);
-	if (lstat(path, &status) == 0 &&
-	    (status.st_size ? rename(path, old_path) : unlink(path)) != 0)
-		return cannot_write(errno, path);
-	*fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (*fd < 0)
-		return cannot_write(errno, path);
-	if (user && fchown(*fd, user->uid, user->gid) != 0)
-		log_error(&cli_logger, error_from_errno(errno, "%s stays root's", path));
-	return NULL;
-}
-
-static struct error *open_output(struct perf_data_writer_options *file, int *fd)
-{
-	bool is_stdout = strcmp(file->path, "-") == 0;
-	struct stat status;
-
-	if (!is_stdout && (stat(file->path, &status) != 0 || S_ISREG(status.st_mode)))
-		return create_file(file->path, fd);
+	file->fd = STDOUT_FILENO;
 	file->is_pipe = true;
-	*fd = is_stdout ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-			: open(file->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
-	return *fd < 0 ? cannot_write(errno, file->path) : NULL;
+	if (strcmp(file->path, "-") == 0)
+		return NULL;
+	TRY(output_file_create(output, file->path, OUTPUT_PRIVATE | OUTPUT_KEEPS_OLD,
+			       cli_invoking_user()));
+	file->fd = output->fd;
+	file->is_pipe = output->is_stream;
+	return NULL;
 }
 
 static double mebibytes_written(const struct sink *writer)
@@ -127,17 +99,16 @@ static void print_totals(const struct sink *totals)
 static struct error *record(struct recording *recording, int *status)
 {
 	CLEANUP(quality_deinit) struct quality quality = {};
-	cleanup_close int fd = -1;
+	CLEANUP(output_file_deinit) struct output_file output = {};
 	OWNED(sink) writer = NULL;
 	OWNED(sink) totals = NULL;
 	OWNED(sink) counter = NULL;
 	OWNED(session) session = NULL;
 
 	TRY(session_create(&recording->sampling.options, &session));
-	TRY(open_output(&recording->file, &fd));
+	TRY(open_output(&recording->file, &output));
 	sampling_catch_signals();
 	sampling_raise_priority();
-	recording->file.fd = fd;
 	recording->file.build_id_cache = cli_build_id_cache();
 	recording->file.cache_owner = cli_invoking_user();
 	TRY(perf_data_writer_create(&recording->file, &writer));

@@ -182,6 +182,7 @@ struct error *sampling_parse_flags(struct sampling *sampling, int argc, char **a
 	options->command_line = sampling->command_line.items;
 	options->command = optind < argc ? argv + optind : NULL;
 	options->sampler.logger = &cli_logger;
+	options->sudo_user = cli_invoking_user();
 	options->build_id_cache = cli_build_id_cache();
 	return check_options(options);
 }

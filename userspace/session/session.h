@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "common/file.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
@@ -29,6 +30,7 @@ struct session_options {
 	const char *const *attach_limit; /* see attach_limit.h */
 	bool wants_lines;
 	const char *nettrace_path;
+	const struct file_owner *sudo_user; /* gets the files that the session makes; or NULL */
 	uint64_t delay;
 	uint64_t duration;    /* after the delay; 0 for no limit */
 	size_t memory_budget; /* the symbolizer's */

@@ -1,7 +1,6 @@
 #include "store/folder.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -9,7 +8,8 @@
 #include <sys/stat.h>
 
 #include "common/clock.h"
-#include "common/file.h"
+#include "common/directory.h"
+#include "common/output_file.h"
 
 #define LAYOUT_NAME "layout"
 #define LAYOUT_TEXT "mixprof agent 1\n"
@@ -46,13 +46,14 @@ static struct error *check_layout(const struct folder *folder)
 			    folder->path);
 }
 
-struct error *folder_init(struct folder *folder, const char *path)
+struct error *folder_init(struct folder *folder, const char *path,
+			  const struct file_owner *sudo_user)
 {
+	cleanup_close int place = -1;
+
 	*folder = (struct folder){ path, -1 };
-	file_make_parents(path);
-	if (mkdir(path, 0700) != 0 && errno != EEXIST)
-		return error_from_errno(errno, "cannot make the folder %s", path);
-	folder->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	TRY(output_folder_open(path, 0700, sudo_user, &place));
+	folder->fd = openat(place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (folder->fd < 0)
 		return error_from_errno(errno, "cannot open the folder %s", path);
 	if (flock(folder->fd, LOCK_EX | LOCK_NB) == 0)
@@ -132,15 +133,18 @@ static int compare_files(const void *first, const void *second)
 	return strcmp(a->name, b->name);
 }
 
-static struct error *add_files(DIR *stream, const char *shape, own_file_vector *files)
+struct error *folder_list(const struct folder *folder, const char *shape, own_file_vector *files)
 {
+	CLEANUP(directory_close) DIR *directory = directory_open(folder->fd, ".");
 	uid_t user = geteuid();
 
-	for (const struct dirent *entry; (entry = readdir(stream));) {
+	if (!directory)
+		return error_from_errno(errno, "cannot list %s", folder->path);
+	directory_for_each(name, directory) {
 		struct stat status;
 
-		if (!has_shape(entry->d_name, shape) ||
-		    fstatat(dirfd(stream), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+		if (!has_shape(name, shape) ||
+		    fstatat(folder->fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
 		    !S_ISREG(status.st_mode) || status.st_uid != user)
 			continue;
 		struct own_file file = {
@@ -148,24 +152,10 @@ static struct error *add_files(DIR *stream, const char *shape, own_file_vector *
 			.wall_time = status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec,
 		};
 
-		memcpy(file.name, entry->d_name, min_u64(strlen(shape), sizeof(file.name) - 1));
+		memcpy(file.name, name, min_u64(strlen(shape), sizeof(file.name) - 1));
 		TRY_ALLOC(vector_push(files, file));
 	}
-	return NULL;
-}
-
-struct error *folder_list(const struct folder *folder, const char *shape, own_file_vector *files)
-{
-	cleanup_close int fd = openat(folder->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *stream = fd < 0 ? NULL : fdopendir(fd);
-
-	if (!stream)
-		return error_from_errno(errno, "cannot list %s", folder->path);
-	take_fd(&fd);
-	struct error *error = add_files(stream, shape, files);
-
-	closedir(stream);
 	if (files->count)
 		qsort(files->items, files->count, sizeof(*files->items), compare_files);
-	return error;
+	return NULL;
 }

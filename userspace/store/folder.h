@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "common/error.h"
+#include "common/file.h"
 #include "common/vector.h"
 
 #define FILE_NAME_SIZE 40
@@ -22,7 +22,8 @@ struct folder {
 };
 
 /* Makes the folder if it is missing. `path` is borrowed. Deinit it after a failure too. */
-struct error *folder_init(struct folder *folder, const char *path);
+struct error *folder_init(struct folder *folder, const char *path,
+			  const struct file_owner *sudo_user);
 void folder_deinit(struct folder *folder);
 /* Makes and opens a folder inside, which nobody else may write to. */
 struct error *folder_init_inside(struct folder *folder, const struct folder *parent,

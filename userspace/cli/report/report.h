@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/flags.h"
+#include "common/output_file.h"
 #include "formats/exporter.h"
 
 /* Wall time, or 0 for an open end. */
@@ -75,7 +76,6 @@ struct error *report_load_profile(struct report_request *request, const char *pa
 struct output {
 	FILE *file;
 	const char *path; /* NULL for standard output */
-	char *target;     /* what the temporary file will replace, or NULL if there is none */
 };
 
 /* Refuses to replace any of `inputs`, which ends in NULL. One output is open at a time. */

@@ -9,6 +9,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "common/output_file.h"
 #include "symbolizer/elf/build_id.h"
 #include "target/file.h"
 
@@ -103,6 +104,9 @@ static struct opened_elf open_cached(const struct entry *entry, const char *name
 static struct error *make_entry(const struct build_id_cache *cache, struct entry *entry,
 				const char *path)
 {
+	cleanup_close int contents = -1;
+	cleanup_close int links = -1;
+	const char *name = strrchr(entry->link, '/') + 1;
 	char folder[PATH_MAX];
 
 	if (faccessat(AT_FDCWD, entry->link, F_OK, AT_EACCESS) == 0)
@@ -110,12 +114,13 @@ static struct error *make_entry(const struct build_id_cache *cache, struct entry
 	/* The path is a target's, and must stay inside the cache. */
 	if (path[0] != '/' || strstr(path, "/.") || strlen(path) > LONGEST_PATH)
 		path = FALLBACK_PATH;
-	snprintf(folder, sizeof(folder), "%s%s/%s/" BINARY_NAME, cache->folder, path, entry->id);
-	file_make_parents(folder);
-	file_make_parents(entry->link);
+	snprintf(folder, sizeof(folder), "%s%s/%s", cache->folder, path, entry->id);
+	TRY(output_folder_open(folder, 0755, cache->owner, &contents));
+	snprintf(folder, sizeof(folder), "%.*s", (int)(name - entry->link), entry->link);
+	TRY(output_folder_open(folder, 0755, cache->owner, &links));
 	snprintf(folder, sizeof(folder), "../..%s/%s", path, entry->id);
-	unlink(entry->link); /* it may dangle */
-	if (symlink(folder, entry->link) != 0 && errno != EEXIST)
+	unlinkat(links, name, 0); /* it may dangle */
+	if (symlinkat(folder, links, name) != 0 && errno != EEXIST)
 		return error_from_errno(errno, "cannot write to the build-id cache %s",
 					cache->folder);
 	return NULL;
@@ -134,26 +139,19 @@ static int copy_contents(int from, int to)
 }
 
 /* Replaces a file of the entry with `contents`, or if that is NULL with a copy of `source`. */
-static struct error *install(const struct entry *entry, const char *name,
-			     const struct buffer *contents, int source)
+static struct error *install(const struct build_id_cache *cache, const struct entry *entry,
+			     const char *name, const struct buffer *contents, int source)
 {
-	char temporary[PATH_MAX];
 	char path[PATH_MAX];
+	CLEANUP(output_file_deinit) struct output_file file = {};
 
-	file_path(entry, name, path);
-	file_path(entry, ".new-XXXXXX", temporary);
-	cleanup_close int fd = mkostemp(temporary, O_CLOEXEC);
+	TRY(output_file_create(&file, file_path(entry, name, path), OUTPUT_PRIVATE | OUTPUT_STAGED,
+			       cache->owner));
 
-	if (fd < 0)
-		return error_from_errno(errno, "cannot write %s", path);
-	int code = contents ? file_write_all(fd, contents->data, contents->size)
-			    : copy_contents(source, fd);
+	int code = contents ? file_write_all(file.fd, contents->data, contents->size)
+			    : copy_contents(source, file.fd);
 
-	if (!code && rename(temporary, path) == 0)
-		return NULL;
-	code = code ?: errno;
-	unlink(temporary);
-	return error_from_errno(code, "cannot write %s", path);
+	return code ? error_from_errno(code, "cannot write %s", path) : output_file_commit(&file);
 }
 
 static bool has_binary(const struct entry *entry, const struct build_id *id)
@@ -186,7 +184,7 @@ static struct error *store(const struct build_id_cache *cache, const char *path,
 	symbol_file_build(symbols, id, cache->arch, &contents);
 	TRY_ALLOC(!contents.failed);
 	TRY(make_entry(cache, &entry, path));
-	return install(&entry, name, &contents, -1);
+	return install(cache, &entry, name, &contents, -1);
 }
 
 struct error *build_id_cache_store(const struct build_id_cache *cache, const char *path,
@@ -211,12 +209,13 @@ struct error *build_id_cache_update_substitute(const struct build_id_cache *cach
 	CLEANUP(close_elf) struct opened_elf file = open_elf(path);
 	CLEANUP(close_elf) struct opened_elf cached = open_cached(&entry, DEBUG_NAME);
 	bool is_back = has_build_id(file.elf, id);
-	char debug_path[PATH_MAX];
+	cleanup_close int folder = -1;
 
 	/* A substitute names only what was sampled, so it would hide the file's other symbols. */
 	if (is_back && cached.elf && symbol_file_is_generated(cached.elf)) {
-		error_destroy(install(&entry, BINARY_NAME, NULL, file.fd));
-		unlink(file_path(&entry, DEBUG_NAME, debug_path));
+		error_destroy(install(cache, &entry, BINARY_NAME, NULL, file.fd));
+		TRY(output_folder_open(entry.link, 0755, cache->owner, &folder));
+		unlinkat(folder, DEBUG_NAME, 0);
 	}
 	*is_stored = symbols->symbols.count && !is_back && !has_binary(&entry, id);
 	if (!*is_stored)

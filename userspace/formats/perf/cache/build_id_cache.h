@@ -1,7 +1,7 @@
 /*
  * perf's build-id cache, usually ~/.debug. An entry is the folder PATH/ID, and a link to it from
- * .build-id/XX/REST. Every access is made with the owner's rights, so links that the owner planted
- * lead nowhere that they could not go. Files appear whole or not at all.
+ * .build-id/XX/REST. Every access is made with the owner's rights, so the owner's links lead only
+ * where the owner may write. Those of other users are refused. Files appear whole or not at all.
  */
 #pragma once
 
