@@ -5,6 +5,7 @@ import collections
 import gzip
 import os
 import shutil
+import signal
 import socket
 import ssl
 import threading
@@ -113,23 +114,31 @@ def test_max_push_bounds_each_profile(server):
     assert max(profile.size for profile in server.profiles) <= 4096 and len(server.profiles) > 3
 
 
-def test_a_profile_that_the_server_finds_too_large_goes_in_parts(server):
-    def limit(request):
-        size = int(request.headers["Content-Length"])
-        return size > 1000 and (413, "too large", {})
+def test_a_profile_that_is_too_large_is_dropped_and_later_ones_are_smaller(server, cgroup):
+    sizes = []
 
-    server.obstacle = limit
-    push_command(server, "-e", "page-faults", "-c", 1, "--max-push", "8K",
-                 build_native("distinct_stacks.c"), 9, 0)
-    assert max(len(body) for _, _, body in server.requests) > 1000
-    assert pushed_stacks(server) == mixprof_stacks("out", weight="period") and not spooled()
+    def refuse_the_first(request):
+        sizes.append(len(gzip.decompress(server.requests[-1][2])))
+        return len(sizes) == 1 and (413, "too large", {})
+
+    server.obstacle = refuse_the_first
+    program = build_native("distinct_stacks.c")
+    with agent("-G", cgroup.name, "-e", "page-faults", "-c", 1, "--push", server.url,
+               "--service", "shop", "--interval", "15s") as running:
+        for result in REFUSED, ACCEPTED:
+            cgroup.start(program, 9, 0).wait()
+            running.process.send_signal(signal.SIGUSR2)
+            wait_until(lambda: running.metrics()[result])
+        assert running.metrics()[REFUSED] == 1 and "status 413" in running.log()
+        running.stop()
+    assert len(sizes) > 2 and max(sizes[1:]) <= sizes[0] / 2 and not spooled()
 
 
-def test_a_server_that_finds_everything_too_large_gets_few_requests(server):
+def test_a_server_that_finds_everything_too_large_gets_each_profile_once(server):
     server.obstacle = lambda request: (413, "too large", {})
     result = push_command(server, "-e", "page-faults", "-c", 1, "--service", "shop",
                           build_native("distinct_stacks.c"), 9, 0)
-    assert 1 < len(server.requests) <= 12 and not spooled() and "status 413" in result.stderr
+    assert len(server.requests) == 1 and not spooled() and "status 413" in result.stderr
 
 
 @pytest.mark.sanitized

@@ -21,7 +21,7 @@ struct push {
 	struct pusher *pusher;
 	struct series_table series;
 	struct window window;
-	struct profile *profile; /* each series stands in it as a thread's name */
+	struct profile *profile; /* each sample's thread name is replaced by its series */
 	size_t frame_count;
 	uint64_t time;
 };
@@ -95,7 +95,8 @@ static struct error *spool_event(struct push *push, struct view *view)
 	struct pprof_options options = {
 		.selects = is_in_series,
 		.max_stacks = MAX_STACKS,
-		.max_size = push->options->max_profile_size,
+		.max_size =
+			min_u64(push->options->max_profile_size, pusher_size_limit(push->pusher)),
 		.max_depth = MAX_DEPTH,
 		.omits_labels = true,
 		.emit = spool_part,
@@ -200,16 +201,12 @@ static void push_destroy(struct sink *sink)
 struct error *push_create(const struct push_options *options, const struct folder *folder,
 			  struct metrics *metrics, const struct logger *logger, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.begin = push_begin,
-		.consume = push_consume,
-		.finish = push_finish,
-		.destroy = push_destroy,
-	};
 	struct push *push = malloc(sizeof(*push));
 
 	TRY_ALLOC(push);
-	*push = (struct push){ .sink.operations = &operations, .options = options };
+	*push = (struct push){ SINK(NULL, .begin = push_begin, .consume = push_consume,
+				    .finish = push_finish, .destroy = push_destroy),
+			       .options = options };
 	OWNED(sink) sink = &push->sink;
 
 	TRY(spool_create(folder, options->max_spool_size, metrics, logger, &push->spool));

@@ -2,28 +2,21 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
 #include "common/clock.h"
 #include "common/hash.h"
 #include "common/thread.h"
-#include "formats/pprof/slice.h"
 
+#define SMALLEST_SIZE_LIMIT 1024
 #define FIRST_PAUSE (500 * MILLISECOND)
 #define LONGEST_PAUSE (60 * SECOND)
 #define LONGEST_ASKED_PAUSE (600 * SECOND)
-#define PARTING_TIME (3 * SECOND)
-#define COMPLAINT_INTERVAL (60 * SECOND)
+#define STOP_TIMEOUT (3 * SECOND)
+#define REFUSAL_LOG_INTERVAL (60 * SECOND)
 /* By default Pyroscope takes nothing older. */
-#define OLDEST_WELCOME (3600 * SECOND)
-
-/* A profile that goes in parts, since the server finds it too large. */
-struct split {
-	uint64_t id;
-	uint64_t series;
-	struct pprof_whole whole;
-	struct pprof_range next; /* its time outlasts the profile, for the series' next one */
-};
+#define SERVER_MAX_AGE (3600 * SECOND)
 
 struct pusher {
 	const char *url;
@@ -38,8 +31,8 @@ struct pusher {
 
 	uint64_t pause; /* 0 while the server works */
 	uint64_t retry_time;
-	uint64_t next_complaint; /* about a refusal */
-	struct split split;
+	uint64_t next_refusal_log;
+	_Atomic uint64_t size_limit;
 };
 
 static bool is_stopping(const struct pusher *pusher)
@@ -75,7 +68,7 @@ static bool may_pass_later(long status, const struct spooled *profile)
 {
 	/* A profile that makes the server fail must not hold up the others for ever. */
 	if (status == 500)
-		return profile->id + OLDEST_WELCOME > clock_read(CLOCK_REALTIME);
+		return profile->id + SERVER_MAX_AGE > clock_read(CLOCK_REALTIME);
 	return status == 408 || status == 429 || (status > 501 && status != 505);
 }
 
@@ -84,103 +77,39 @@ static const char *remedy_for(long status)
 	if (status == 401 || status == 403)
 		return "; check the credentials and --tenant";
 	if (status == 413)
-		return "; raise the server's limit on a request's size";
+		return "; later profiles will be smaller, and --max-push sets their size from the "
+		       "start";
 	return status < 400 || status == 404 ? "; check the URL" : "";
 }
 
 static void count_refusal(struct pusher *pusher, long status, const char *description)
 {
 	metrics_add(pusher->metrics, METRIC_PUSHES_REFUSED, 1);
-	if (clock_now() < pusher->next_complaint)
+	if (clock_now() < pusher->next_refusal_log)
 		return;
-	pusher->next_complaint = clock_now() + COMPLAINT_INTERVAL;
+	pusher->next_refusal_log = clock_now() + REFUSAL_LOG_INTERVAL;
 	log_warning(pusher->logger, "dropping a profile that %s refused: %s%s", pusher->url,
 		    description, remedy_for(status));
 }
 
-static uint64_t series_of_query(const char *query)
+/* Halves from the refused profile's own size, so that a backlog of large ones halves it once. */
+static void lower_size_limit(struct pusher *pusher, const struct spooled *profile)
 {
-	return hash_bytes(query, strcspn(query, "&"));
+	uint32_t size = 0;
+
+	/* A gzip file ends in its uncompressed size. */
+	if (profile->body_size >= sizeof(size))
+		memcpy(&size, profile->body + profile->body_size - sizeof(size), sizeof(size));
+	pusher->size_limit = min_u64(pusher->size_limit, max_u64(size / 2, SMALLEST_SIZE_LIMIT));
 }
 
-static bool is_split(const struct split *split, const struct spooled *profile)
-{
-	return split->whole.stack_count && split->id == profile->id;
-}
-
-/* The first part is all of it. It is stamped after the parts of its series that have gone. */
-static bool start_split(struct split *split, const struct spooled *profile)
-{
-	uint64_t series = series_of_query(profile->query);
-	uint64_t free_time = series == split->series ? split->next.time : 0;
-
-	pprof_whole_deinit(&split->whole);
-	if (!pprof_unpack(&split->whole, profile->body, profile->body_size)) {
-		pprof_whole_deinit(&split->whole);
-		return false;
-	}
-	split->id = profile->id;
-	split->series = series;
-	split->next = (struct pprof_range){ 0, split->whole.stack_count,
-					    max_u64(split->whole.time, free_time) };
-	return true;
-}
-
-/* Pyroscope takes two profiles with one series and one millisecond for replicas. */
-static void avoid_used_times(struct split *split, const struct spooled *profile)
-{
-	if (is_split(split, profile))
-		return;
-	if (series_of_query(profile->query) == split->series && start_split(split, profile) &&
-	    split->next.time > split->whole.time)
-		return;
-	pprof_whole_deinit(&split->whole);
-	*split = (struct split){};
-}
-
-static bool halve(struct split *split, const struct spooled *profile)
-{
-	if ((!is_split(split, profile) && !start_split(split, profile)) ||
-	    split->next.stack_count < 2)
-		return false;
-	split->next.stack_count -= split->next.stack_count / 2;
-	return true;
-}
-
-/* False once there are no more parts. */
-static bool advance(struct split *split, const struct spooled *profile)
-{
-	struct pprof_range *next = &split->next;
-
-	if (!is_split(split, profile))
-		return false;
-	next->first_stack += next->stack_count;
-	next->stack_count =
-		min_u64(next->stack_count, split->whole.stack_count - next->first_stack);
-	next->time += MILLISECOND;
-	return next->stack_count;
-}
-
-static struct error *post(struct pusher *pusher, const struct spooled *profile,
-			  struct http_answer *answer)
-{
-	CLEANUP(buffer_deinit) struct buffer part = {};
-	struct split *split = &pusher->split;
-
-	avoid_used_times(split, profile);
-	if (!is_split(split, profile))
-		return http_post(pusher->http, profile->query, profile->body, profile->body_size,
-				 answer);
-	TRY_ALLOC(pprof_slice(&split->whole, split->next, &part));
-	return http_post(pusher->http, profile->query, part.data, part.size, answer);
-}
-
-/* Sends the profile or its next part. False if that has to be tried again after a pause. */
+/* False if the profile has to be tried again after a pause. */
 static bool push(struct pusher *pusher, const struct spooled *profile)
 {
 	struct http_answer answer;
 	char description[sizeof(answer.text) + 32];
-	OWNED(error) error = post(pusher, profile, &answer);
+	OWNED(error)
+	error = http_post(pusher->http, profile->query, profile->body, profile->body_size, &answer);
 
 	if (error) {
 		back_off(pusher, error->message, 0);
@@ -195,10 +124,8 @@ static bool push(struct pusher *pusher, const struct spooled *profile)
 	if (pusher->pause)
 		log_warning(pusher->logger, "%s answers again", pusher->url);
 	pusher->pause = 0;
-	if (answer.status == 413 ? halve(&pusher->split, profile)
-				 : answer.status / 100 == 2 && advance(&pusher->split, profile))
-		return true;
-	pprof_whole_deinit(&pusher->split.whole);
+	if (answer.status == 413)
+		lower_size_limit(pusher, profile);
 	if (answer.status / 100 == 2)
 		metrics_add(pusher->metrics, METRIC_PUSHES_ACCEPTED, 1);
 	else
@@ -249,6 +176,7 @@ struct error *pusher_create(const struct http_options *options, struct spool *sp
 		.logger = logger,
 		.wake_fd = -1,
 		.deadline = UINT64_MAX,
+		.size_limit = UINT64_MAX,
 	};
 	TRY(http_create(options, &pusher->deadline, &pusher->http));
 	pusher->wake_fd = eventfd(0, EFD_CLOEXEC);
@@ -268,12 +196,11 @@ void pusher_destroy(struct pusher *pusher)
 	if (!pusher)
 		return;
 	if (pusher->has_thread) {
-		pusher->deadline = clock_now() + PARTING_TIME;
+		pusher->deadline = clock_now() + STOP_TIMEOUT;
 		pusher_wake(pusher);
 		pthread_join(pusher->thread, NULL);
 	}
 	http_destroy(pusher->http);
-	pprof_whole_deinit(&pusher->split.whole);
 	close_pointer(&pusher->wake_fd);
 	free(pusher);
 }
@@ -281,4 +208,9 @@ void pusher_destroy(struct pusher *pusher)
 void pusher_wake(struct pusher *pusher)
 {
 	eventfd_write(pusher->wake_fd, 1);
+}
+
+uint64_t pusher_size_limit(const struct pusher *pusher)
+{
+	return pusher->size_limit;
 }

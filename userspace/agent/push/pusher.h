@@ -19,3 +19,5 @@ DEFINE_OWNED(pusher)
 
 /* Call after adding to the spool. */
 void pusher_wake(struct pusher *pusher);
+/* Half the uncompressed size of the smallest profile that was too large, or UINT64_MAX. */
+uint64_t pusher_size_limit(const struct pusher *pusher);
