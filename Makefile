@@ -70,7 +70,8 @@ sanitize-threads:
 	$(Q)$(MAKE) --no-print-directory BUILD=build/threads CC=$(CLANG) CFLAGS='-O1 -g' \
 		SANITIZE=-fsanitize=thread all
 
-FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) -name '*.[ch]')
+FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) \
+	-name '*.[ch]' -not -path 'tests/fixtures/*')
 TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS) -UNDEBUG
 
 # The analyzer's budget for each function. Its own default, 225000, takes four times as long.
