@@ -1,5 +1,7 @@
 #include "target/allowance.h"
 
+#include <stdatomic.h>
+
 /* What a target gets however much the others have taken. */
 #define LEAST_TIME MILLISECOND
 #define SMALL_HOLDING ((size_t)1 << 20)
@@ -85,8 +87,8 @@ bool share_take_memory(struct share *share, size_t size)
 
 	if (size > limit)
 		return false;
-	size_t held = share->memory_used += size;
-	size_t total = allowance->memory_used += size;
+	size_t held = atomic_fetch_add(&share->memory_used, size) + size;
+	size_t total = atomic_fetch_add(&allowance->memory_used, size) + size;
 
 	/* One target may hold half. The last quarter is kept for those that hold little. */
 	if (held <= limit / 2 && total <= (held <= SMALL_HOLDING ? limit : limit / 4 * 3))

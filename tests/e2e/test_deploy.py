@@ -29,7 +29,7 @@ def unit_setting(name):
 
 
 def container():
-    _, daemon_set = yaml.safe_load_all((ROOT / "packaging" / "deploy" / "daemonset.yaml").read_text())
+    _, daemon_set = yaml.safe_load_all((ROOT / "packaging/deploy/daemonset.yaml").read_text())
     assert daemon_set["spec"]["template"]["spec"]["hostPID"]
     return daemon_set["spec"]["template"]["spec"]["containers"][0]
 
