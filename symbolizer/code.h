@@ -60,7 +60,6 @@ struct symbol {
 	const char *variant; /* a JIT tier such as "Tier1", or NULL */
 	const struct code_line *lines;
 	uint32_t line_count;
-	bool is_ambiguous; /* a map with no times gave this place another name before */
 };
 
 static inline uint64_t symbol_end(const struct symbol *symbol)

@@ -126,37 +126,35 @@ const struct site_table *symbolizer_reserve_sites(struct symbolizer *symbolizer,
 	return &symbolizer->sites;
 }
 
-static bool has_unnamed(const struct site_table *sites, const uint32_t *ids, size_t count)
-{
-	while (count && sites->sites[ids[count - 1]].symbol)
-		count--;
-	return count;
-}
-
-void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
-			const uint64_t *addresses, size_t count, uint32_t *site_ids,
-			const struct mapping **mappings)
+unsigned int symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
+				const uint64_t *addresses, size_t count, uint32_t *site_ids,
+				const struct mapping **mappings)
 {
 	struct address_space *space = space_at(symbolizer, pid, time);
 	const struct site_table *sites = &symbolizer->sites;
 	struct region region = {};
+	unsigned int flaws = 0;
 
 	assert(!symbolizer->late_code.count);
 	for (size_t i = 0; i < count; i++) {
 		if (addresses[i] - region.start >= region.size)
 			region = find_region(symbolizer, space, time, addresses[i]);
 		uint64_t offset = addresses[i] - region.bias;
+		uint32_t id = site_table_find(sites, region.scope, offset);
 
-		mappings[i] = region.mapping;
-		site_ids[i] = site_table_find(sites, region.scope, offset);
-		if (site_ids[i] == NO_SITE) {
-			site_ids[i] = add_site(symbolizer, space, &region, offset);
+		if (id == NO_SITE) {
+			id = add_site(symbolizer, space, &region, offset);
 			region.size = 0; /* its scope may have changed */
 		}
+		site_ids[i] = id;
+		mappings[i] = region.mapping;
+		flaws |= sites->sites[id].symbol ? 0 : FLAW_UNNAMED;
+		flaws |= region.method && method_is_ambiguous(region.method) ? FLAW_AMBIGUOUS : 0;
 	}
-	if (pid == KERNEL_PID && has_unnamed(sites, site_ids, count) &&
-	    running_kernel_rescan(&symbolizer->kernel, time))
-		symbolizer_resolve(symbolizer, pid, time, addresses, count, site_ids, mappings);
+	if (pid == KERNEL_PID && flaws && running_kernel_rescan(&symbolizer->kernel, time))
+		return symbolizer_resolve(symbolizer, pid, time, addresses, count, site_ids,
+					  mappings);
+	return flaws;
 }
 
 const struct site *symbolizer_site(struct symbolizer *symbolizer, int pid, uint64_t time,

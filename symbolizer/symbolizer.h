@@ -62,13 +62,19 @@ size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, size_t
 
 /* Makes room for `count` new sites. Sites hold until a call that starts a new generation. */
 const struct site_table *symbolizer_reserve_sites(struct symbolizer *symbolizer, size_t count);
+
+enum site_flaw {
+	FLAW_UNNAMED = 1 << 0,
+	FLAW_AMBIGUOUS = 1 << 1, /* a map with no times gave the address another name before */
+};
+
 /*
  * Gives each address its site's id, and its mapping until the next change. Announced code needs no
- * mapping, and gets NULL.
+ * mapping, and gets NULL. Returns the flaws of all the sites together.
  */
-void symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
-			const uint64_t *addresses, size_t count, uint32_t *site_ids,
-			const struct mapping **mappings);
+unsigned int symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
+				const uint64_t *addresses, size_t count, uint32_t *site_ids,
+				const struct mapping **mappings);
 /* Both of those, for one address. */
 const struct site *symbolizer_site(struct symbolizer *symbolizer, int pid, uint64_t time,
 				   uint64_t address);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define FIRST_SLOT_COUNT 1024
+#define SLOTS_PER_SITE 4 /* at least, since each collision costs a mispredicted branch */
 
 static bool resize_slots(struct site_table *table, size_t count)
 {
@@ -37,11 +38,12 @@ void site_table_deinit(struct site_table *table)
 	hash_map_free_all(&table->copies);
 	free(table->slots);
 	free(table->sites);
+	*table = (struct site_table){};
 }
 
 void site_table_reserve(struct site_table *table, size_t count, size_t budget)
 {
-	size_t size = table->count * (sizeof(struct site) + 4 * sizeof(uint32_t));
+	size_t size = table->count * (sizeof(struct site) + 2 * SLOTS_PER_SITE * sizeof(uint32_t));
 
 	if (table->count + count <= table->capacity && size + table->copied_size <= budget)
 		return;
@@ -94,7 +96,7 @@ static const struct symbol *keep_symbol(struct site_table *table, const struct s
 
 uint32_t site_table_add(struct site_table *table, const struct site *site, uint64_t module_scope)
 {
-	if (table->count > table->slot_mask / 2 &&
+	if (table->count > table->slot_mask / SLOTS_PER_SITE &&
 	    !resize_slots(table, 2 * (table->slot_mask + (size_t)1)))
 		return NO_SITE;
 	uint32_t *slot = site_table_slot(table, site->scope, site->offset);

@@ -156,6 +156,11 @@ uint64_t method_id(const struct method *method)
 	return method->id;
 }
 
+bool method_is_ambiguous(const struct method *method)
+{
+	return method->is_ambiguous;
+}
+
 static struct code_info describe(const struct method *method)
 {
 	static const struct details none;
@@ -190,7 +195,6 @@ struct symbol method_use_symbol(struct method *method)
 	struct symbol symbol = code_symbol(&code);
 
 	symbol.id = method->id;
-	symbol.is_ambiguous = method->is_ambiguous;
 	method->is_sampled = true;
 	return symbol;
 }

@@ -39,6 +39,7 @@ struct method *code_table_find(const struct range_map *table, uint64_t time, uin
 /* What these return holds until the table changes. */
 
 uint64_t method_id(const struct method *method);
+bool method_is_ambiguous(const struct method *method);
 struct loaded_code method_code(const struct code_store *store, struct method *method);
 /* Also notes that a sample has met the method. */
 struct symbol method_use_symbol(struct method *method);

@@ -40,6 +40,15 @@ static struct late_name load(struct symbolizer *symbolizer, uint64_t time, struc
 	return late;
 }
 
+static bool is_ambiguous(struct symbolizer *symbolizer, uint64_t time, uint64_t address)
+{
+	const struct mapping *mapping;
+	uint32_t id;
+
+	return symbolizer_resolve(symbolizer, PID, time, &address, 1, &id, &mapping) &
+	       FLAW_AMBIGUOUS;
+}
+
 #define LOAD(time, first, length, ...)                                                             \
 	load(symbolizer, time,                                                                     \
 	     (struct code_info){ .start = (first), .size = (length), .name = __VA_ARGS__ })
@@ -56,7 +65,7 @@ TEST(a_method_replaces_those_that_it_overlaps)
 	ASSERT_NAME(21, 0x1010, "B");
 	ASSERT_NAME(21, 0x1080, "");
 	ASSERT_NAME(15, 0x1010, "");
-	CU_ASSERT_FALSE(symbolizer_site(symbolizer, PID, 21, 0x1010)->symbol->is_ambiguous);
+	CU_ASSERT_FALSE(is_ambiguous(symbolizer, 21, 0x1010));
 	LOAD(12, 0x1000, 0x40, "reported out of order");
 	ASSERT_NAME(21, 0x1010, "B");
 }
@@ -67,10 +76,10 @@ TEST(an_untimed_replacement_is_ambiguous_but_a_repeat_is_not)
 
 	LOAD(10, 0x1000, 0x100, "A", .latest_time = 12);
 	LOAD(14, 0x1000, 0x100, "A", .latest_time = 16);
-	CU_ASSERT_FALSE(symbolizer_site(symbolizer, PID, 17, 0x1010)->symbol->is_ambiguous);
+	CU_ASSERT_FALSE(is_ambiguous(symbolizer, 17, 0x1010));
 	LOAD(20, 0x1000, 0x100, "B", .latest_time = 22);
 	ASSERT_NAME(21, 0x1010, "B");
-	CU_ASSERT(symbolizer_site(symbolizer, PID, 21, 0x1010)->symbol->is_ambiguous);
+	CU_ASSERT(is_ambiguous(symbolizer, 21, 0x1010));
 }
 
 TEST(a_small_entry_wins_whichever_came_first)
@@ -87,7 +96,7 @@ TEST(a_small_entry_wins_whichever_came_first)
 		ASSERT_NAME(13, 0x13ff, "large");
 		ASSERT_NAME(13, 0x1400, "small");
 		ASSERT_NAME(13, 0x1410, "large");
-		CU_ASSERT_FALSE(symbolizer_site(symbolizer, PID, 13, 0x1400)->symbol->is_ambiguous);
+		CU_ASSERT_FALSE(is_ambiguous(symbolizer, 13, 0x1400));
 	}
 }
 

@@ -80,8 +80,8 @@ struct error *fake_stream_sample(struct fake_stream *stream, const char *stack, 
 	event.sample.period = period;
 	event.sample.addresses = addresses + first;
 	event.sample.depth = FAKE_MAX_DEPTH - first;
-	TRY_ALLOC(stack_table_add(&stream->stacks, &stream->sites, site_ids + first,
-				  event.sample.depth, &event.sample.stack));
+	event.sample.stack = (struct stack){ site_ids + first, &stream->sites, &stream->stacks,
+					     !strchr(stack, '?') };
 	return sink_consume(stream->sink, &event);
 }
 

@@ -23,17 +23,19 @@ static struct error *name_sample(struct namer *namer, struct event *event)
 	const struct site_table *sites = symbolizer_reserve_sites(namer->symbolizer, sample->depth);
 	const struct mapping **mappings = namer->mappings.items;
 	uint32_t *ids = namer->site_ids.items;
+	unsigned int flaws = sample->depth ? 0 : FLAW_UNNAMED;
 
 	if (kernel_depth)
-		symbolizer_resolve(namer->symbolizer, KERNEL_PID, event->time, sample->addresses,
-				   kernel_depth, ids, mappings);
+		flaws |= symbolizer_resolve(namer->symbolizer, KERNEL_PID, event->time,
+					    sample->addresses, kernel_depth, ids, mappings);
 	if (sample->depth > kernel_depth)
-		symbolizer_resolve(namer->symbolizer, event->pid, event->time,
-				   sample->addresses + kernel_depth, sample->depth - kernel_depth,
-				   ids + kernel_depth, mappings + kernel_depth);
-	TRY_ALLOC(stack_table_add(&namer->stacks, sites, ids, sample->depth, &sample->stack));
+		flaws |= symbolizer_resolve(namer->symbolizer, event->pid, event->time,
+					    sample->addresses + kernel_depth,
+					    sample->depth - kernel_depth, ids + kernel_depth,
+					    mappings + kernel_depth);
+	sample->stack = (struct stack){ ids, sites, &namer->stacks, !(flaws & FLAW_UNNAMED) };
 	sample->mappings = mappings;
-	sample->flags |= sample->stack.is_ambiguous ? SAMPLE_AMBIGUOUS : 0;
+	sample->flags |= flaws & FLAW_AMBIGUOUS ? SAMPLE_AMBIGUOUS : 0;
 	return NULL;
 }
 

@@ -110,7 +110,7 @@ struct sample {
 /* The site that was sampled. Without a stack, it is one with no module. */
 static inline const struct site *sample_leaf(const struct sample *sample)
 {
-	return &sample->stack.sites[sample->depth ? sample->stack.site_ids[0] : NO_SITE];
+	return &sample->stack.sites->sites[sample->depth ? sample->stack.site_ids[0] : NO_SITE];
 }
 
 /* Recordings store these numbers. */

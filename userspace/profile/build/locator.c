@@ -188,8 +188,7 @@ struct error *locator_locate(struct locator *locator, const struct sample *sampl
 	uint32_t *locations = locator->stack.items;
 
 	for (uint32_t i = 0; i < sample->depth; i++) {
-		uint32_t *id =
-			id_memo_at(&locator->sites, stack->site_generation, stack->site_ids[i]);
+		uint32_t *id = memo_for_site(&locator->sites, stack, i);
 
 		TRY_ALLOC(id);
 		if (!*id)

@@ -1,7 +1,8 @@
 /* Turns a sample's sites into a profile's locations, adding those that are new. */
 #pragma once
 
-#include "profile/build/profile.h"
+#include "profile/build/tables.h"
+#include "symbolizer/symbolizer.h"
 
 struct locator;
 

@@ -9,7 +9,8 @@ struct builder {
 	struct profile profile;
 	struct sink sink;
 	struct locator *locator;
-	struct id_memo stacks; /* for each stack of the stream, whole and then cut: ours, plus 1 */
+	struct id_memo whole_stacks; /* our id plus 1, for each stack of the stream */
+	struct id_memo cut_stacks;
 	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
 	VECTOR(uint32_t) newest_entries; /* for each stack */
 	struct intern_table entry_keys;
@@ -128,9 +129,8 @@ static struct error *add_context(struct builder *builder, const struct event *ev
 
 static struct error *add_stack(struct builder *builder, const struct sample *sample, uint32_t *id)
 {
-	uint32_t *known =
-		id_memo_at(&builder->stacks, sample->stack.generation,
-			   2 * sample->stack.id + (sample->truncation != TRUNCATION_NONE));
+	struct id_memo *memo = sample->truncation ? &builder->cut_stacks : &builder->whole_stacks;
+	uint32_t *known = memo_for_stack(memo, &sample->stack, sample->depth);
 	struct profile_stack stack;
 
 	TRY_ALLOC(known);
@@ -367,7 +367,8 @@ void profile_destroy(struct profile *profile)
 	quality_deinit(&profile->quality);
 	runtime_summary_deinit(&profile->runtime);
 	locator_destroy(builder->locator);
-	id_memo_deinit(&builder->stacks);
+	id_memo_deinit(&builder->whole_stacks);
+	id_memo_deinit(&builder->cut_stacks);
 	vector_deinit(&builder->newest_entries);
 	intern_table_deinit(&builder->entry_keys);
 	intern_table_deinit(&builder->slice_keys);
@@ -382,5 +383,6 @@ struct sink *profile_sink(struct profile *profile)
 void profile_use_symbolizer(struct profile *profile, struct symbolizer *symbolizer)
 {
 	locator_use_symbolizer(builder_of(profile)->locator, symbolizer);
-	id_memo_deinit(&builder_of(profile)->stacks);
+	id_memo_deinit(&builder_of(profile)->whole_stacks);
+	id_memo_deinit(&builder_of(profile)->cut_stacks);
 }

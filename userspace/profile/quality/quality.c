@@ -167,7 +167,7 @@ static struct error *add_gaps(struct quality *quality, const struct sample *samp
 static struct error *count_unnamed(struct quality *quality, const struct sample *sample)
 {
 	struct unnamed_stacks *unnamed = &quality->unnamed;
-	uint32_t *known = id_memo_at(&unnamed->stacks, sample->stack.generation, sample->stack.id);
+	uint32_t *known = memo_for_stack(&unnamed->stacks, &sample->stack, sample->depth);
 
 	TRY_ALLOC(known);
 	if (!*known) {

@@ -288,7 +288,7 @@ static struct error *announce_kernel_frame(struct side_band *side_band, const st
 		       : NULL;
 }
 
-static uint64_t owner_of(const struct site *site)
+static inline uint64_t owner_of(const struct site *site)
 {
 	if (!site->module)
 		return NO_OWNER;
@@ -366,17 +366,10 @@ static struct frame frame_at(const struct sample *sample, uint32_t index)
 			       sample->mappings[index] };
 }
 
-/* Nonzero once the recording has all that the frame's site needs in every process. */
-static uint32_t *is_site_written(struct side_band *side_band, const struct stack *stack,
-				 uint32_t index)
-{
-	return id_memo_at(&side_band->sites, stack->site_generation, stack->site_ids[index]);
-}
-
 static struct error *announce_kernel_frames(struct side_band *side_band, const struct event *event)
 {
 	for (uint32_t i = 0; i < event->sample.kernel_depth; i++) {
-		uint32_t *is_written = is_site_written(side_band, &event->sample.stack, i);
+		uint32_t *is_written = memo_for_site(&side_band->sites, &event->sample.stack, i);
 		struct frame frame = frame_at(&event->sample, i);
 
 		TRY_ALLOC(is_written);
@@ -406,7 +399,7 @@ static struct error *map_user_frames(struct side_band *side_band, struct process
 	const struct perf_range *range = NULL;
 
 	for (uint32_t i = sample->kernel_depth; i < sample->depth; i++) {
-		uint32_t *is_written = is_site_written(side_band, &sample->stack, i);
+		uint32_t *is_written = memo_for_site(&side_band->sites, &sample->stack, i);
 		struct frame frame = frame_at(sample, i);
 
 		TRY_ALLOC(is_written);

@@ -16,7 +16,7 @@ struct side_band {
 	struct hash_map kernel_mappings; /* by mapping id */
 	struct hash_map kernel_programs; /* a symbol id by address */
 	struct hash_map cgroups;
-	struct id_memo sites;
+	struct id_memo sites; /* nonzero once the site's symbol has been written */
 };
 
 /* Forgets everything, which leaves it ready for use. */
