@@ -396,3 +396,13 @@ def test_a_folder_is_merged_and_cut_to_a_window(tree, slower_tree, monkeypatch):
                                                      for s in (first, second)]
     assert "covers that time" in mixprof("report", "-i", "day", "--until", "2000-01-01",
                                          check=False).stderr
+
+
+def test_a_folder_that_cannot_be_read_whole_is_an_error(tree):
+    os.mkdir("day")
+    for name in "a", "b":
+        shutil.copy(tree, f"day/{name}.data")
+    os.chmod("day/b.data", 0)
+    result = run("setpriv", "--bounding-set=-dac_override,-dac_read_search", MIXPROF, "report",
+                 "-i", "day", check=False)
+    assert result.returncode == 1 and "stopped at b.data" in result.stderr and not result.stdout

@@ -11,8 +11,8 @@
 #define LEAST_TABLE_MEMORY MEBIBYTE
 #define MEMORY_CHECK_INTERVAL SECOND
 #define CHECKS_BEFORE_STOPPING 5
-#define SHEDDING_INTERVAL (10 * SECOND)
-/* One is not enough, since reading a large program's tables is costly at any rate. */
+#define EVICTION_INTERVAL (10 * SECOND)
+/* One busy window is not enough, since reading a large program's tables is costly at any rate. */
 #define WINDOWS_BEFORE_SLOWING 2
 #define LARGEST_DIVISOR 32
 
@@ -70,7 +70,7 @@ static struct error *slow_down(struct budget *budget, uint64_t time, const char 
 	return set_divisor(budget, time, budget->divisor * 2);
 }
 
-/* Unlike a lower rate, losses skew the weights. */
+/* Lost samples skew the weights and a lower rate does not, so a loss lowers the rate. */
 static bool has_lost_samples(struct budget *budget)
 {
 	uint64_t before = budget->lost_samples;
@@ -103,12 +103,12 @@ static struct error *check_rate(struct budget *budget, uint64_t time, uint64_t n
 	return NULL;
 }
 
-static struct error *shed_jit_names(struct budget *budget, uint64_t time, uint64_t size)
+static struct error *evict_jit_names(struct budget *budget, uint64_t time, uint64_t size)
 {
 	int pid;
 	size_t count = symbolizer_shed_code(session_symbolizer(budget->session), time, size, &pid);
 
-	budget->next_shedding = time + SHEDDING_INTERVAL;
+	budget->next_eviction = time + EVICTION_INTERVAL;
 	if (!count)
 		return NULL;
 	metrics_add(budget->metrics, METRIC_EVICTIONS, 1);
@@ -141,10 +141,10 @@ static struct error *free_memory(struct budget *budget, uint64_t time, uint64_t 
 	bool had_no_tables = budget->table_memory == LEAST_TABLE_MEMORY;
 
 	TRY(shrink_tables(budget, time, is_over));
-	if ((is_over || (had_no_tables && time >= budget->next_shedding)) &&
+	if ((is_over || (had_no_tables && time >= budget->next_eviction)) &&
 	    symbolizer_jit_memory(session_symbolizer(budget->session)) > worthwhile)
-		TRY(shed_jit_names(budget, time,
-				   resident - share_of_memory(budget, TIGHT) + worthwhile));
+		TRY(evict_jit_names(budget, time,
+				    resident - share_of_memory(budget, TIGHT) + worthwhile));
 	if (is_over && session_queued_bytes(budget->session) > worthwhile)
 		TRY(slow_down(budget, time, "stay within --max-memory"));
 	malloc_trim(0);
@@ -184,8 +184,8 @@ static struct error *check_memory(struct budget *budget, uint64_t time, uint64_t
 		set_table_memory(budget, budget->table_memory + MEBIBYTE);
 	}
 	/* One process with a vast number of methods must not leave all others unnamed. */
-	if (jit_memory >= share_of_memory(budget, FOR_JIT_NAMES) && time >= budget->next_shedding)
-		return shed_jit_names(budget, time, share_of_memory(budget, WORTH_FREEING));
+	if (jit_memory >= share_of_memory(budget, FOR_JIT_NAMES) && time >= budget->next_eviction)
+		return evict_jit_names(budget, time, share_of_memory(budget, WORTH_FREEING));
 	return NULL;
 }
 

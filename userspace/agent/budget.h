@@ -2,7 +2,7 @@
  * Keeps the agent within its caps. Near the cap on memory it frees tables that can be read again,
  * and then JIT names that no sample has needed. Past the cap on CPU, or after losing samples, it
  * halves the sampling rate, which doubles each sample's weight. It undoes what it can when there is
- * room, and says each step.
+ * room, and reports each step.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct budget {
 	struct sink *sink; /* takes the notices */
 
 	uint64_t next_memory_check;
-	uint64_t next_shedding;
+	uint64_t next_eviction;
 	size_t table_memory;
 	unsigned int checks_over_memory;
 	bool is_memory_tight;

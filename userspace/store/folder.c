@@ -19,7 +19,7 @@ static struct error *write_layout(const struct folder *folder)
 	cleanup_close int fd = folder_begin_file(folder);
 	int code = fd < 0 ? errno : file_write_all(fd, LAYOUT_TEXT, strlen(LAYOUT_TEXT));
 
-	/* An empty one, after a power cut, would stop every later start. */
+	/* Without fsync(), a power cut could leave it empty, and every later start would fail. */
 	if (!code)
 		code = fsync(fd) == 0 ? folder_name_file(folder, LAYOUT_NAME) : errno;
 	if (!code)
@@ -155,7 +155,6 @@ struct error *folder_list(const struct folder *folder, const char *shape, own_fi
 		memcpy(file.name, name, min_u64(strlen(shape), sizeof(file.name) - 1));
 		TRY_ALLOC(vector_push(files, file));
 	}
-	if (files->count)
-		qsort(files->items, files->count, sizeof(*files->items), compare_files);
+	vector_sort(files, compare_files);
 	return NULL;
 }

@@ -13,7 +13,7 @@
 #include "common/vector.h"
 
 #define FILE_NAME_SIZE 40
-/* A file has this name until it is readable, so that a kill leaves no broken one under its own. */
+/* A new file has this name until it is readable, so a kill leaves no broken recording. */
 #define UNFINISHED_NAME ".mixprof-unfinished"
 
 struct folder {

@@ -5,10 +5,10 @@
 #include <limits.h>
 
 #include "formats/perf/write/writer.h"
+#include "store/recordings.h"
 #include "store/window.h"
 
-#define NAME_SHAPE "mixprof-########T######.###Z.data"
-/* The open file may take this part of the size limit, so that deleting one loses little. */
+/* A file is closed at 1/8 of the size limit, so that deleting the oldest loses little. */
 #define FILES_IN_LIMIT 8
 #define RETRY_INTERVAL (5 * SECOND)
 
@@ -29,7 +29,7 @@ struct rotation {
 
 	uint64_t given;     /* samples that the writer has taken */
 	uint64_t written;   /* those of them that are in its file */
-	uint64_t unwritten; /* samples lost to failures that no file tells of yet */
+	uint64_t unwritten; /* lost samples that no file reports yet */
 	bool is_failing;
 };
 
@@ -45,7 +45,7 @@ static struct error *delete_old_files(struct rotation *rotation)
 	uint64_t room = options->max_size - options->max_size / FILES_IN_LIMIT;
 	uint64_t now = clock_read(CLOCK_REALTIME);
 
-	TRY(folder_list(rotation->folder, NAME_SHAPE, &files));
+	TRY(folder_list(rotation->folder, RECORDING_NAME_SHAPE, &files));
 	rotation->earlier_size = 0;
 	vector_for_each(file, &files)
 		rotation->earlier_size += file->size;
@@ -64,13 +64,7 @@ static void choose_name(struct rotation *rotation)
 	uint64_t wall_time = rotation->window.info.anchor_wall_time;
 
 	do {
-		time_t seconds = (time_t)(wall_time / SECOND);
-		struct tm fields;
-		size_t length = strftime(rotation->name, FILE_NAME_SIZE, "mixprof-%Y%m%dT%H%M%S",
-					 gmtime_r(&seconds, &fields));
-
-		snprintf(rotation->name + length, FILE_NAME_SIZE - length, ".%03" PRIu64 "Z.data",
-			 wall_time % SECOND / MILLISECOND);
+		recording_name(wall_time, rotation->name);
 		wall_time += MILLISECOND;
 	} while (folder_has(rotation->folder, rotation->name));
 	snprintf(rotation->path, sizeof(rotation->path), "%s/%s", rotation->folder->path,
@@ -165,7 +159,7 @@ static void close_file(struct rotation *rotation)
 {
 	if (rotation->writer)
 		count_progress(rotation, sink_finish(rotation->writer));
-	/* Otherwise this file and the next would both tell of the loss. */
+	/* Otherwise this file and the next would both report the loss. */
 	if (rotation->writer && !rotation->written)
 		rotation->unwritten = 0;
 	release_file(rotation);

@@ -24,7 +24,7 @@ struct metrics_server {
 	struct metrics *metrics;
 	struct pollfd polled[POLLED_COUNT];
 	struct buffer requests[MAX_CLIENTS];
-	size_t next_slot; /* taken in turn, so a client that lingers is soon pushed out */
+	size_t next_slot; /* slots are reused in turn, which disconnects an idle client */
 	pthread_t thread;
 	bool has_thread;
 	char url[HOST_SIZE + 32];

@@ -89,14 +89,14 @@ static size_t keep_reply(char *data, size_t one, size_t size, void *context)
 	struct http *http = context;
 
 	(void)one;
-	/* Enough to see the whole of a secret that starts in the part that is shown. */
+	/* Keep more than is shown, so that may_hold_secret() finds one that starts in that part. */
 	if (http->reply.size < 2 * LONGEST_SECRET)
 		buffer_printf(&http->reply, "%.*s", (int)size, data);
 	return size;
 }
 
-static int is_given_up(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
-		       curl_off_t sent)
+static int is_past_deadline(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+			    curl_off_t sent)
 {
 	const struct http *http = context;
 
@@ -133,7 +133,7 @@ static struct error *configure(struct http *http)
 	SET(http, ERRORBUFFER, http->failure);
 	SET(http, WRITEFUNCTION, keep_reply);
 	SET(http, WRITEDATA, http);
-	SET(http, XFERINFOFUNCTION, is_given_up);
+	SET(http, XFERINFOFUNCTION, is_past_deadline);
 	SET(http, XFERINFODATA, http);
 	SET(http, NOPROGRESS, 0L);
 	SET(http, HTTPAUTH, options->token_file ? CURLAUTH_BEARER : CURLAUTH_BASIC);

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 
-#include "common/hash.h"
 #include "common/text.h"
 #include "profile/build/container.h"
 
@@ -12,8 +11,8 @@
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define SERVICE_CHARACTERS KEY_CHARACTERS "-./"
 
-/* The notation has no way to escape these. */
-static bool is_fit_for_value(char character)
+/* Pyroscope's notation has no way to escape these. */
+static bool is_allowed_in_value(char character)
 {
 	return !strchr(",{}", character) && !iscntrl((unsigned char)character);
 }
@@ -24,7 +23,7 @@ static bool is_valid_value(const char *text)
 	size_t length = 1;
 
 	for (; *text && length; text += length)
-		length = is_fit_for_value(*text) ? text_decode_utf8(text, &code_point) : 0;
+		length = is_allowed_in_value(*text) ? text_decode_utf8(text, &code_point) : 0;
 	return !*text;
 }
 
@@ -90,7 +89,7 @@ void series_table_deinit(struct series_table *table)
 }
 
 /* Targets choose these names, so all that the notation could misread becomes "_". */
-static void append_tame(struct buffer *out, const char *text, size_t length)
+static void append_sanitized(struct buffer *out, const char *text, size_t length)
 {
 	for (size_t i = 0; i < length && text[i]; i++)
 		buffer_u8(out, strchr(SERVICE_CHARACTERS, text[i]) ? text[i] : '_');
@@ -114,7 +113,7 @@ static bool append_unit(struct buffer *out, const char *cgroup)
 		}
 		part = end + (*end != '\0');
 	}
-	append_tame(out, unit, length);
+	append_sanitized(out, unit, length);
 	return length;
 }
 
@@ -129,16 +128,16 @@ static void append_service(struct buffer *out, const struct sample *sample, cons
 			   bool is_in_container)
 {
 	if (pod) {
-		append_tame(out, pod->namespace, SIZE_MAX);
+		append_sanitized(out, pod->namespace, SIZE_MAX);
 		buffer_u8(out, '/');
-		append_tame(out, pod->container, SIZE_MAX);
+		append_sanitized(out, pod->container, SIZE_MAX);
 	} else if (is_kernel_thread(sample)) {
 		buffer_printf(out, "kernel");
 	} else if (is_in_container || !append_unit(out, sample->cgroup)) {
 		/* The tracker calls a process that it never heard of ":PID". */
 		bool has_name = *sample->process_name && *sample->process_name != ':';
 
-		append_tame(out, has_name ? sample->process_name : "unknown", SIZE_MAX);
+		append_sanitized(out, has_name ? sample->process_name : "unknown", SIZE_MAX);
 	}
 }
 
@@ -148,7 +147,7 @@ static void append_own_label(struct series_table *table, const char *key, const 
 	if (!*value || find_label(table->options, key, strlen(key)) < table->options->label_count)
 		return;
 	buffer_printf(&table->scratch, "%s=", key);
-	append_tame(&table->scratch, value, length);
+	append_sanitized(&table->scratch, value, length);
 	buffer_u8(&table->scratch, ',');
 }
 
@@ -177,7 +176,7 @@ static void append_labels(struct series_table *table, const char *container_id,
 }
 
 /* `sample` is NULL for the series that takes what has no room. */
-static const char *spell_name(struct series_table *table, const struct sample *sample)
+static const char *format_name(struct series_table *table, const struct sample *sample)
 {
 	char id[CONTAINER_ID_LENGTH + 1];
 	struct pod found;
@@ -196,20 +195,27 @@ static const char *spell_name(struct series_table *table, const struct sample *s
 
 static const char *make_name(struct series_table *table, const struct sample *sample)
 {
-	const char *name = spell_name(table, sample);
+	const char *name = format_name(table, sample);
 
 	if (name && table->names.values.count >= MAX_SERIES &&
 	    intern_find(&table->names, name, strlen(name)) == INTERN_FAILED)
-		name = spell_name(table, NULL);
+		name = format_name(table, NULL);
 	return name ? intern_copy(&table->names, name) : NULL;
 }
 
 const char *series_of(struct series_table *table, const struct sample *sample)
 {
-	uint64_t origin = hash_combine(
-		hash_bytes(sample->process_name, strlen(sample->process_name)),
-		(sample->cgroup ? sample->cgroup_id : 0) << 1 | is_kernel_thread(sample));
-	struct hash_entry *entry = hash_map_insert(&table->by_origin, origin);
+	struct buffer *origin = &table->scratch;
+
+	origin->size = 0;
+	buffer_u64(origin, sample->cgroup ? sample->cgroup_id : 0);
+	buffer_u8(origin, is_kernel_thread(sample));
+	buffer_string(origin, sample->process_name);
+
+	struct hash_entry *entry =
+		origin->failed
+			? NULL
+			: hash_map_insert_bytes(&table->by_origin, origin->data, origin->size);
 
 	if (entry && !entry->pointer)
 		entry->pointer = (void *)make_name(table, sample);

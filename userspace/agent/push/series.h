@@ -34,7 +34,7 @@ struct series_table {
 void series_table_init(struct series_table *table, const struct series_options *options,
 		       const char *host);
 void series_table_deinit(struct series_table *table);
-/* Forgets the names. Past a few hundred in between, new ones share the service "other". */
+/* Forgets the names. After 512 names with no clearing, new ones share the service "other". */
 void series_table_clear(struct series_table *table);
 /* The table owns the result. NULL if memory ran out. */
 const char *series_of(struct series_table *table, const struct sample *sample);

@@ -1,4 +1,3 @@
-#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -8,11 +7,10 @@
 #include "common/text.h"
 #include "formats/text/header.h"
 #include "session/replay.h"
+#include "store/recordings.h"
 
 #define PROGRESS_DELAY (300 * MILLISECOND)
 #define PROGRESS_INTERVAL (100 * MILLISECOND)
-/* How far a file's samples may stray from the times in its name and in the next. */
-#define ROTATION_SLACK (5 * SECOND)
 
 struct reading {
 	struct report_request *request;
@@ -22,7 +20,15 @@ struct reading {
 	size_t file_index;
 	size_t file_count;
 	uint64_t next_progress;
+	struct sink watcher; /* comes before `sink` */
+	bool has_used_file;  /* the sink has taken an event of the current one */
 };
+
+static struct error *note_event(struct sink *sink, struct event *event)
+{
+	container_of(sink, struct reading, watcher)->has_used_file = true;
+	return sink_consume(sink->next, event);
+}
 
 static void show_progress(void *context, uint64_t done, uint64_t size)
 {
@@ -57,97 +63,29 @@ static struct error *read_file(struct reading *reading, const char *path)
 	};
 	OWNED(replay) replay = NULL;
 
+	reading->has_used_file = false;
 	TRY(replay_create(&options, &replay));
 	request->options.symbolizer = replay_symbolizer(replay);
 	if (reading->profile)
 		profile_use_symbolizer(reading->profile, request->options.symbolizer);
+	reading->watcher = SINK(reading->sink, .consume = note_event);
+
 	struct header_stage header =
-		header_stage(reading->is_silent ? NULL : request->header_out, reading->sink);
+		header_stage(reading->is_silent ? NULL : request->header_out, &reading->watcher);
 	struct error *error = replay_run(replay, &header.sink);
 
 	request->options.symbolizer = NULL;
 	return error;
 }
 
-/* The wall time in a name such as mixprof-20260131T031200.000Z.data, or 0. */
-static uint64_t start_in_name(const char *path)
-{
-	struct tm fields = {};
-	const char *rest = strptime(text_base_name(path), "mixprof-%Y%m%dT%H%M%S.", &fields);
-
-	if (!rest || strspn(rest, "0123456789") != 3 || strcmp(rest + 3, "Z.data") != 0)
-		return 0;
-	return timegm(&fields) * SECOND + strtoul(rest, NULL, 10) * MILLISECOND;
-}
-
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static void free_paths(name_vector *paths)
-{
-	vector_for_each(path, paths)
-		free(*path);
-	vector_deinit(paths);
-}
-
-static void close_folder(DIR **folder)
-{
-	if (*folder)
-		closedir(*folder);
-}
-
-static struct error *list_recordings(const char *path, name_vector *paths)
-{
-	CLEANUP(close_folder) DIR *folder = opendir(path);
-
-	if (!folder)
-		return error_from_errno(errno, "cannot read %s", path);
-	for (const struct dirent *entry; (entry = readdir(folder));) {
-		struct stat status;
-
-		if (entry->d_name[0] == '.' || !text_ends_with(entry->d_name, ".data") ||
-		    fstatat(dirfd(folder), entry->d_name, &status, 0) != 0 ||
-		    !S_ISREG(status.st_mode))
-			continue;
-		TRY_ALLOC(vector_reserve(paths, paths->count + 1));
-		TRY_ALLOC(asprintf(&paths->items[paths->count], "%s%s%s", path,
-				   text_ends_with(path, "/") ? "" : "/", entry->d_name) >= 0);
-		paths->count++;
-	}
-	if (!paths->count)
-		return error_create("%s holds no *.data recordings", path);
-	qsort(paths->items, paths->count, sizeof(char *), compare_names);
-	return NULL;
-}
-
-/* A file that the agent named lasts until the next one starts. Any other may hold any time. */
-static void drop_outside_window(name_vector *paths, const struct filter *filter)
-{
-	size_t kept = 0;
-
-	for (size_t i = 0; i < paths->count; i++) {
-		uint64_t start = start_in_name(paths->items[i]);
-		uint64_t end = i + 1 < paths->count ? start_in_name(paths->items[i + 1]) : 0;
-
-		if (start && ((filter->until && start > filter->until + ROTATION_SLACK) ||
-			      (end && end + ROTATION_SLACK < filter->since)))
-			free(paths->items[i]);
-		else
-			paths->items[kept++] = paths->items[i];
-	}
-	paths->count = kept;
-}
-
 static struct error *read_folder(struct reading *reading, const char *folder)
 {
 	const struct exporter *exporter = reading->request->exporter;
-	CLEANUP(free_paths) name_vector paths = {};
+	const struct filter *filter = &reading->request->filter;
+	CLEANUP(paths_deinit) path_vector paths = {};
 	size_t read_count = 0;
 
-	TRY(list_recordings(folder, &paths));
-	drop_outside_window(&paths, &reading->request->filter);
+	TRY(recordings_select(folder, filter->since, filter->until, &paths));
 	if (!paths.count)
 		return error_create(
 			"no recording in %s covers that time; widen --since and --until, "
@@ -164,11 +102,15 @@ static struct error *read_folder(struct reading *reading, const char *folder)
 		const char *path = paths.items[reading->file_index];
 		struct error *error = read_file(reading, path);
 
-		/* A running agent deletes old files, and its newest may still be empty. */
+		/*
+		 * A running agent deletes old files, and a folder may hold some that are no
+		 * recordings. To go on after any other failure would give a result that only looks
+		 * complete.
+		 */
 		if (!error)
 			read_count++;
-		else if (error->code == ENOMEM)
-			return error;
+		else if (reading->has_used_file || (error->code && error->code != ENOENT))
+			return error_wrap(error, "stopped at %s", text_base_name(path));
 		else
 			log_error(reading->is_silent ? NULL : &cli_logger,
 				  error_wrap(error, "skipping %s", text_base_name(path)));
@@ -211,8 +153,7 @@ static struct error *widen_span(struct sink *sink, struct event *event)
 /* Shares of a recording's time take a first pass, to find its ends. */
 static struct error *resolve_time_shares(struct report_request *request, const char *path)
 {
-	static const struct sink_operations operations = { .consume = widen_span };
-	struct span_finder finder = { .sink.operations = &operations, .span.first = UINT64_MAX };
+	struct span_finder finder = { SINK(NULL, .consume = widen_span), .span.first = UINT64_MAX };
 	struct stat status;
 
 	if (!request->time_ranges || !strchr(request->time_ranges, '%'))

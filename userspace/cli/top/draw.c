@@ -12,31 +12,32 @@
 #define LINES_ABOVE 3 /* the event, the quality and the headings */
 #define LINES_BELOW 1
 
-/* It writes to the terminal if it has one, and else to the page. */
-struct pen {
+/* Where lines go: the terminal if there is one, or else the page. */
+struct canvas {
 	struct terminal *terminal;
 	struct page page;
 	size_t module_width;
 	struct buffer quality; /* its summary */
 };
 
-static void pen_deinit(struct pen *pen)
+static void canvas_deinit(struct canvas *canvas)
 {
-	page_deinit(&pen->page);
-	buffer_deinit(&pen->quality);
+	page_deinit(&canvas->page);
+	buffer_deinit(&canvas->quality);
 }
 
-static void put(struct pen *pen, enum style style, size_t width, const char *text)
+static void put(struct canvas *canvas, enum style style, size_t width, const char *text)
 {
-	if (pen->terminal)
-		terminal_cell(pen->terminal, style, width, text);
+	if (canvas->terminal)
+		terminal_cell(canvas->terminal, style, width, text);
 	else if (width == REST)
-		page_print(&pen->page, style, "%s", text);
+		page_print(&canvas->page, style, "%s", text);
 	else
-		page_cell(&pen->page, style, width, text);
+		page_cell(&canvas->page, style, width, text);
 }
 
-printf_like(3) static void put_ascii(struct pen *pen, enum style style, const char *format, ...)
+printf_like(3) static void put_ascii(struct canvas *canvas, enum style style, const char *format,
+				     ...)
 {
 	char text[256];
 	va_list arguments;
@@ -44,61 +45,62 @@ printf_like(3) static void put_ascii(struct pen *pen, enum style style, const ch
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	put(pen, style, strlen(text), text);
+	put(canvas, style, strlen(text), text);
 }
 
-static void put_event(struct pen *pen, const struct top_table *table)
+static void put_event(struct canvas *canvas, const struct top_table *table)
 {
 	const struct view *view = ranker_view(table->ranker);
 	const struct column *column = &view->columns[table->column];
 	const struct ranking *ranking = top_table_ranking(table);
 	double rate = ranking->seconds > 0 ? ranking->whole / ranking->seconds : 0;
 
-	put_ascii(pen, STYLE_HEADING, "%s", column->name);
+	put_ascii(canvas, STYLE_HEADING, "%s", column->name);
 	if (view->column_count > 1)
-		put_ascii(pen, STYLE_PLAIN, " (%zu of %zu)", table->column + 1, view->column_count);
+		put_ascii(canvas, STYLE_PLAIN, " (%zu of %zu)", table->column + 1,
+			  view->column_count);
 	if (column->unit == UNIT_NANOSECONDS)
-		put_ascii(pen, STYLE_PLAIN, ": %.2f %s", rate / SECOND,
+		put_ascii(canvas, STYLE_PLAIN, ": %.2f %s", rate / SECOND,
 			  column->kind == COUNTER_PERF_EVENT ? "CPUs" : "threads blocked");
 	else
-		put_ascii(pen, STYLE_PLAIN, ": %s a second",
+		put_ascii(canvas, STYLE_PLAIN, ": %s a second",
 			  format_period(column->unit, (uint64_t)rate).text);
-	put_ascii(pen, STYLE_PLAIN, ", by %s", table->orders_by_total ? "total" : "self");
+	put_ascii(canvas, STYLE_PLAIN, ", by %s", table->orders_by_total ? "total" : "self");
 	if (ranking->evicted)
-		put_ascii(pen, STYLE_PLAIN, ", %s light entries evicted",
+		put_ascii(canvas, STYLE_PLAIN, ", %s light entries evicted",
 			  format_count(ranking->evicted).text);
 	if (table->is_paused)
-		put_ascii(pen, STYLE_HOT, "  PAUSED");
+		put_ascii(canvas, STYLE_HOT, "  PAUSED");
 	if (table->filter[0]) {
-		put_ascii(pen, STYLE_PLAIN, "  filter: ");
-		put(pen, STYLE_HEADING, REST, table->filter);
+		put_ascii(canvas, STYLE_PLAIN, "  filter: ");
+		put(canvas, STYLE_HEADING, REST, table->filter);
 	}
 }
 
 /* Returns the summary, for strsep() to take apart, or NULL if memory ran out. */
-static char *describe_quality(struct pen *pen, const struct quality *quality)
+static char *describe_quality(struct canvas *canvas, const struct quality *quality)
 {
-	quality_describe(quality, &pen->quality);
-	return pen->quality.failed ? NULL : (char *)pen->quality.data + strlen("mixprof: ");
+	quality_describe(quality, &canvas->quality);
+	return canvas->quality.failed ? NULL : (char *)canvas->quality.data + strlen("mixprof: ");
 }
 
-static void put_headings(struct pen *pen, const struct top_table *table)
+static void put_headings(struct canvas *canvas, const struct top_table *table)
 {
-	put_ascii(pen, STYLE_HEADING, "%*s%*s  %-*s ", SHARE_WIDTH,
+	put_ascii(canvas, STYLE_HEADING, "%*s%*s  %-*s ", SHARE_WIDTH,
 		  table->focus.names.size ? "" : "Self", SHARE_WIDTH, "Total",
-		  (int)pen->module_width, "Module");
-	put(pen, STYLE_HEADING, REST, "    Function");
+		  (int)canvas->module_width, "Module");
+	put(canvas, STYLE_HEADING, REST, "    Function");
 }
 
-static void put_share(struct pen *pen, double weight, double whole)
+static void put_share(struct canvas *canvas, double weight, double whole)
 {
 	double percent = whole > 0 ? 100 * weight / whole : 0;
 	enum style style = percent >= 5 ? STYLE_HOT : percent >= 0.5 ? STYLE_WARM : STYLE_PLAIN;
 
-	put_ascii(pen, style, "%*.2f%%", SHARE_WIDTH - 1, percent);
+	put_ascii(canvas, style, "%*.2f%%", SHARE_WIDTH - 1, percent);
 }
 
-static void put_row(struct pen *pen, const struct top_row *row, double whole)
+static void put_row(struct canvas *canvas, const struct top_row *row, double whole)
 {
 	static const char *const sections[] = {
 		[TOP_CALLERS] = "caller",
@@ -111,14 +113,14 @@ static void put_row(struct pen *pen, const struct top_row *row, double whole)
 	enum style style = is_kernel ? STYLE_KERNEL : is_managed ? STYLE_MANAGED : STYLE_PLAIN;
 
 	if (row->section == TOP_FUNCTIONS)
-		put_share(pen, function->self, whole);
+		put_share(canvas, function->self, whole);
 	else
-		put_ascii(pen, STYLE_FAINT, "%*s", SHARE_WIDTH, sections[row->section]);
-	put_share(pen, row->total, whole);
-	put(pen, STYLE_PLAIN, 2, "");
-	put(pen, STYLE_FAINT, pen->module_width, text_base_name(function->module));
-	put_ascii(pen, style, " [%c] ", is_kernel ? 'k' : is_managed ? 'j' : '.');
-	put(pen, row->section == TOP_FOCUS ? STYLE_HEADING : style, REST, function->name);
+		put_ascii(canvas, STYLE_FAINT, "%*s", SHARE_WIDTH, sections[row->section]);
+	put_share(canvas, row->total, whole);
+	put(canvas, STYLE_PLAIN, 2, "");
+	put(canvas, STYLE_FAINT, canvas->module_width, text_base_name(function->module));
+	put_ascii(canvas, style, " [%c] ", is_kernel ? 'k' : is_managed ? 'j' : '.');
+	put(canvas, row->section == TOP_FOCUS ? STYLE_HEADING : style, REST, function->name);
 }
 
 static void scroll_to_cursor(struct top_table *table)
@@ -131,79 +133,79 @@ static void scroll_to_cursor(struct top_table *table)
 		table->first_shown = table->cursor + 1 - page;
 }
 
-static void draw_rows(struct pen *pen, struct top_table *table)
+static void draw_rows(struct canvas *canvas, struct top_table *table)
 {
-	terminal_line(pen->terminal, LINES_ABOVE - 1, false);
-	put_headings(pen, table);
+	terminal_line(canvas->terminal, LINES_ABOVE - 1, false);
+	put_headings(canvas, table);
 	scroll_to_cursor(table);
 	for (size_t line = 0; line < table->page_rows; line++) {
 		size_t index = table->first_shown + line;
 
-		terminal_line(pen->terminal, LINES_ABOVE + line,
+		terminal_line(canvas->terminal, LINES_ABOVE + line,
 			      table->rows.count && index == table->cursor);
 		if (index < table->rows.count)
-			put_row(pen, &table->rows.items[index], top_table_ranking(table)->whole);
+			put_row(canvas, &table->rows.items[index], top_table_ranking(table)->whole);
 		else if (!index)
-			put(pen, STYLE_FAINT, REST, "    (no recent samples to show)");
+			put(canvas, STYLE_FAINT, REST, "    (no recent samples to show)");
 	}
 }
 
-static void draw_shortfalls(struct pen *pen, const struct top_table *table, char *lines)
+static void draw_shortfalls(struct canvas *canvas, const struct top_table *table, char *lines)
 {
 	for (size_t line = 0; lines && line <= table->page_rows; line++) {
-		terminal_line(pen->terminal, LINES_ABOVE - 1 + line, false);
-		put(pen, STYLE_PLAIN, REST,
+		terminal_line(canvas->terminal, LINES_ABOVE - 1 + line, false);
+		put(canvas, STYLE_PLAIN, REST,
 		    line || *lines ? strsep(&lines, "\n") : "No shortfalls.");
 	}
 }
 
-static void put_footer(struct pen *pen, const struct top_table *table)
+static void put_footer(struct canvas *canvas, const struct top_table *table)
 {
 	if (table->is_typing) {
-		put_ascii(pen, STYLE_HEADING, "Filter (Enter keeps it, Esc drops it): ");
-		put(pen, STYLE_PLAIN, REST, table->filter);
+		put_ascii(canvas, STYLE_HEADING, "Filter (Enter keeps it, Esc drops it): ");
+		put(canvas, STYLE_PLAIN, REST, table->filter);
 	} else if (table->warning) {
-		put(pen, STYLE_KERNEL, REST, table->warning);
+		put(canvas, STYLE_KERNEL, REST, table->warning);
 	} else {
-		put(pen, STYLE_FAINT, REST,
+		put(canvas, STYLE_FAINT, REST,
 		    "q quit  Enter calls  Esc back  s sort  / filter  p pause  e event  i quality");
 	}
 }
 
 struct error *top_table_draw(struct top_table *table, struct terminal *terminal)
 {
-	CLEANUP(pen_deinit) struct pen pen = { .terminal = terminal };
-	char *quality = describe_quality(&pen, table->quality);
+	CLEANUP(canvas_deinit) struct canvas canvas = { .terminal = terminal };
+	char *quality = describe_quality(&canvas, table->quality);
 	size_t width;
 	size_t height;
 
 	TRY_ALLOC(quality);
 	terminal_clear(terminal, &width, &height);
-	pen.module_width = max_u64(NARROWEST_MODULE, min_u64(width / 6, WIDEST_MODULE));
+	canvas.module_width = max_u64(NARROWEST_MODULE, min_u64(width / 6, WIDEST_MODULE));
 	table->page_rows = height - min_u64(height, LINES_ABOVE + LINES_BELOW);
 	terminal_line(terminal, 0, false);
-	put_event(&pen, table);
+	put_event(&canvas, table);
 	terminal_line(terminal, 1, false);
-	put(&pen, STYLE_PLAIN, REST, strsep(&quality, "\n"));
+	put(&canvas, STYLE_PLAIN, REST, strsep(&quality, "\n"));
 	if (table->shows_quality)
-		draw_shortfalls(&pen, table, quality);
+		draw_shortfalls(&canvas, table, quality);
 	else
-		draw_rows(&pen, table);
+		draw_rows(&canvas, table);
 	terminal_line(terminal, LINES_ABOVE + table->page_rows, false);
-	put_footer(&pen, table);
+	put_footer(&canvas, table);
 	terminal_show(terminal);
 	return NULL;
 }
 
-static void print_event(struct pen *pen, const struct top_table *table, size_t row_limit)
+static void print_event(struct canvas *canvas, const struct top_table *table, size_t row_limit)
 {
-	put_event(pen, table);
-	page_end_line(&pen->page);
-	put_headings(pen, table);
-	page_end_line(&pen->page);
+	put_event(canvas, table);
+	page_end_line(&canvas->page);
+	put_headings(canvas, table);
+	page_end_line(&canvas->page);
 	for (size_t i = 0; i < table->rows.count && i < row_limit; i++) {
-		put_row(pen, &table->rows.items[i], top_table_ranking(table)->whole);
-		page_end_line(&pen->page);
+		put_row(canvas, &table->rows.items[i], top_table_ranking(table)->whole);
+		page_end_line(&canvas->page);
 	}
 }
 
@@ -211,19 +213,19 @@ struct error *top_table_print(struct top_table *table, size_t row_limit, bool wi
 			      FILE *out)
 {
 	static const struct text_options plain = {};
-	CLEANUP(pen_deinit)
-	struct pen pen = { .page = { .out = out, .options = &plain },
-			   .module_width = WIDEST_MODULE };
-	char *quality = describe_quality(&pen, table->quality);
+	CLEANUP(canvas_deinit)
+	struct canvas canvas = { .page = { .out = out, .options = &plain },
+				 .module_width = WIDEST_MODULE };
+	char *quality = describe_quality(&canvas, table->quality);
 
 	TRY_ALLOC(quality);
 	table->focus.names.size = 0;
 	for (size_t i = 0; i < ranker_view(table->ranker)->column_count; i++) {
 		table->column = i;
 		TRY(top_table_update(table));
-		print_event(&pen, table, row_limit);
+		print_event(&canvas, table, row_limit);
 	}
 	if (with_quality)
 		fprintf(out, "%s\n\n", strsep(&quality, "\n"));
-	return page_finish(&pen.page);
+	return page_finish(&canvas.page);
 }

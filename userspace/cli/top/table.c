@@ -55,7 +55,7 @@ static struct error *add_neighbour(struct top_table *table, uint32_t id, enum to
 	return NULL;
 }
 
-/* Lists nothing while the function has faded away, or is not in this event. */
+/* Lists nothing if the function has no recent samples of this event. */
 static struct error *list_neighbours(struct top_table *table)
 {
 	const struct ranking *ranking = top_table_ranking(table);
@@ -93,9 +93,7 @@ struct error *top_table_update(struct top_table *table)
 {
 	table->rows.count = 0;
 	TRY(table->focus.names.size ? list_neighbours(table) : list_functions(table));
-	if (table->rows.count)
-		qsort(table->rows.items, table->rows.count, sizeof(*table->rows.items),
-		      compare_rows);
+	vector_sort(&table->rows, compare_rows);
 	table->cursor = 0;
 	vector_for_each(row, &table->rows) {
 		if (row->section == table->selected.section &&
@@ -185,7 +183,7 @@ static struct error *navigate(struct top_table *table, int key)
 	}
 }
 
-static struct error *obey(struct top_table *table, int key)
+static struct error *run_key(struct top_table *table, int key)
 {
 	switch (key) {
 	case '/':
@@ -219,6 +217,6 @@ struct error *top_table_press(struct top_table *table, int key, bool *quits)
 	if (table->is_typing)
 		edit_filter(table, key);
 	else
-		TRY(obey(table, key));
+		TRY(run_key(table, key));
 	return top_table_update(table);
 }

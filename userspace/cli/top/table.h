@@ -18,7 +18,7 @@ struct top_row {
 	double rank;
 };
 
-/* Names a function in a way that outlasts a ranking. A zeroed mark names none. */
+/* A copy of a function's name and module, which outlives a ranking. Zeroed, it names none. */
 struct top_mark {
 	struct buffer names;
 	enum top_section section;

@@ -32,7 +32,7 @@ DEFINE_OWNED(terminal)
 /* Never waits. */
 int terminal_key(struct terminal *terminal);
 
-/* Starts a blank picture, and gives its size. */
+/* Blanks the screen for the next terminal_show(), and gives its size. */
 void terminal_clear(struct terminal *terminal, size_t *width, size_t *height);
 /* The cells that follow go on this line. */
 void terminal_line(struct terminal *terminal, size_t line, bool is_reversed);

@@ -194,7 +194,7 @@ struct error *build_id_cache_store(const struct build_id_cache *cache, const cha
 	struct entry entry = entry_for(cache, id);
 	CLEANUP(close_elf) struct opened_elf cached = open_cached(&entry, BINARY_NAME);
 
-	/* A recording may come from anyone, and claim any id. */
+	/* Never replace a real binary: a recording may come from anyone, and claim any id. */
 	if (cached.elf && !symbol_file_is_generated(cached.elf))
 		return NULL;
 	return store(cache, path, id, BINARY_NAME, symbols);

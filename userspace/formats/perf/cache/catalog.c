@@ -45,12 +45,17 @@ void catalog_deinit(struct catalog *catalog)
 	buffer_deinit(&catalog->build_ids);
 }
 
-static uint64_t inode_key(const char *path, uint64_t start)
+/* The entry for a path and some bytes, added if it is new. NULL if memory ran out. */
+static struct hash_entry *entry_for_path(struct hash_map *map, const char *path, const void *bytes,
+					 size_t size)
 {
 	/* A mapping's path may have this ending, but its module's never does. */
 	size_t ending = text_ends_with(path, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0;
+	CLEANUP(buffer_deinit) struct buffer key = {};
 
-	return hash_combine(hash_bytes(path, strlen(path) - ending), start);
+	buffer_printf(&key, "%.*s%c", (int)(strlen(path) - ending), path, '\0');
+	buffer_append(&key, bytes, size);
+	return key.failed ? NULL : hash_map_insert_bytes(map, key.data, key.size);
 }
 
 struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping_info *mapping)
@@ -59,8 +64,8 @@ struct error *catalog_note_mapping(struct catalog *catalog, const struct mapping
 		return NULL;
 	if (catalog->inodes.count >= MAX_INODES)
 		hash_map_deinit(&catalog->inodes);
-	struct hash_entry *entry =
-		hash_map_insert(&catalog->inodes, inode_key(mapping->path, mapping->start));
+	struct hash_entry *entry = entry_for_path(&catalog->inodes, mapping->path, &mapping->start,
+						  sizeof(mapping->start));
 
 	TRY_ALLOC(entry);
 	entry->number = mapping->inode;
@@ -100,7 +105,7 @@ static void list_build_id(struct catalog *catalog, const struct recorded_module 
 		.id_size = module->perf_id.size,
 	};
 
-	/* Once the vDSO is listed, perf wants it in the cache and no longer uses its own. */
+	/* Leave out the vDSO: if it is listed, perf looks in the cache and ignores its own copy. */
 	if (!record.id_size || out->size > MAX_BUILD_ID_BYTES ||
 	    (!is_kernel && module->perf_path[0] != '/'))
 		return;
@@ -158,7 +163,10 @@ static bool needs_generated_file(struct catalog *catalog, const struct module *m
 		return false;
 	if (module->has_unusual_names)
 		return true;
-	struct hash_entry *inode = hash_map_find(&catalog->inodes, inode_key(module->path, start));
+	struct hash_entry *inode =
+		module->build_id.size
+			? NULL
+			: entry_for_path(&catalog->inodes, module->path, &start, sizeof(start));
 
 	return !build_id_cache_finds(&catalog->cache, module->path, &module->build_id,
 				     inode ? inode->number : 0);
@@ -173,10 +181,12 @@ static struct catalog_module *file_module(struct catalog *catalog, const struct 
 				  needs_generated_file(catalog, fields, start));
 
 	/* The symbolizer may have dropped the same file and met it again. */
-	uint64_t key = hash_combine(hash_bytes(fields->path, strlen(fields->path)),
-				    hash_bytes(fields->build_id.bytes, fields->build_id.size));
-	struct hash_entry *entry =
-		hash_map_insert(&catalog->by_contents, hash_combine(key, fields->unnamed_cause));
+	uint8_t identity[1 + BUILD_ID_MAX] = { fields->unnamed_cause };
+
+	memcpy(identity + 1, fields->build_id.bytes, fields->build_id.size);
+
+	struct hash_entry *entry = entry_for_path(&catalog->by_contents, fields->path, identity,
+						  1 + fields->build_id.size);
 
 	if (entry && !entry->pointer)
 		entry->pointer = add_module(catalog, ROLE_FILE, fields,
