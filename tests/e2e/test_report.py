@@ -20,7 +20,6 @@ import jsonschema
 import pytest
 
 import installed
-import made_up
 from harness import (MIXPROF, PERF_SCRIPT, assert_share, background, build_native, mixprof,
                      mixprof_stacks, parse_folded, parse_perf_script, run, summary, wait_until)
 
@@ -412,13 +411,10 @@ def test_a_folder_that_cannot_be_read_whole_is_an_error(tree):
 def test_a_file_that_fails_after_its_first_samples_is_not_called_skipped(tree):
     os.mkdir("day")
     shutil.copy(tree, "day/a.data")
-    recording = made_up.Recording("day/b.data", ["work"])
-    event = recording.records[1]
-    recording.thread(100, 100, "app")
-    for second in range(4):
-        recording.sample(["work"], second)
-        recording.records.append(struct.pack("<IHH", 68, 0, 8))  # the end of a round
-    recording.records += [event] * 100
-    recording.save()
+    stream = subprocess.run([MIXPROF, "record", "-q", "-o", "-", build_native("sampled.c"), "burn",
+                             "0.1"], check=True, stdout=subprocess.PIPE).stdout
+    # A last record of mixprof's own, from a later version of the format.
+    Path("day/b.data").write_bytes(stream + struct.pack("<IHH", 68, 0, 8) * 2
+                                   + struct.pack("<IHH8sQQ", 78, 0, 32, b"mixprof", 1, 99))
     result = mixprof("report", "-i", "day", check=False)
     assert result.returncode == 1 and "stopped at b.data" in result.stderr and not result.stdout
