@@ -1,18 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/*
- * The programs that run in the kernel: they pick tasks, take samples and write them to
- * the rings.
- */
+/* The programs that run in the kernel. They select tasks, and write samples to the rings. */
 #include "bpf/stack.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/*
- * The kernel's struct bpf_perf_event_data, whose header is the build host's and not the
- * target's.
- */
+/* The kernel's struct bpf_perf_event_data. Its UAPI header would be wrong in a cross build. */
 struct overflow_context {
-	__u64 registers[REGISTER_COUNT];
+	__u64 registers[PT_REGS_WORDS];
 	__u64 period;
 	__u64 data_address;
 };
@@ -65,7 +59,7 @@ struct {
 	__uint(max_entries, 16384);
 	__type(key, __u32);
 	__type(value, struct counts);
-} owed SEC(".maps");
+} unsampled SEC(".maps");
 
 static __always_inline __u64 *mark_word(void *map, __u64 id)
 {
@@ -82,7 +76,10 @@ static __always_inline bool is_marked(void *map, __u32 id)
 	return word && (*word >> id % 64 & 1);
 }
 
-/* Nobody else changes this bit now, so an atomic add does what not every JIT has an OR for. */
+/*
+ * Some BPF JITs lack atomic OR and AND. Only this CPU changes this bit, so adding or subtracting it
+ * is equivalent.
+ */
 static __always_inline void set_mark(void *map, __u32 id, bool wanted)
 {
 	__u64 *word = mark_word(map, id);
@@ -99,7 +96,7 @@ static __always_inline bool is_selected(struct task_struct *task, struct task_id
 		return false;
 	if (config.filter == FILTER_NONE)
 		return true;
-	/* Only the leader: every later thread has this flag too. */
+	/* Skip the command until it execs. Test only its leader: new threads keep this flag. */
 	if (ids.tid == config.launched_pid && (task->flags & PF_FORKNOEXEC))
 		return false;
 	return is_marked(&marked, config.filter == FILTER_THREADS ? ids.tid : ids.pid);
@@ -118,7 +115,7 @@ static __always_inline __u64 take_count(struct sampler_cpu *cpu, __u32 cpu_numbe
 		return 0;
 	__u64 count = now.counter - cpu->last_counts[slot];
 
-	/* An NMI came after the read, and took a later count. */
+	/* An NMI ran this function after our read, and has already taken these counts. */
 	if ((__s64)count < 0)
 		return 0;
 	cpu->last_counts[slot] = now.counter;
@@ -130,7 +127,7 @@ static __always_inline __u64 take_count(struct sampler_cpu *cpu, __u32 cpu_numbe
 static __always_inline void append_group(struct workspace *work, struct sampler_cpu *cpu,
 					 const volatile struct sampler_counter *counter)
 {
-	struct counts *earlier = bpf_map_lookup_elem(&owed, &work->header.tid);
+	struct counts *earlier = bpf_map_lookup_elem(&unsampled, &work->header.tid);
 
 	for (__u32 i = 0; i < config.read_count && i < counter->read_count; i++) {
 		__u64 slot = counter->first_read + i;
@@ -197,7 +194,7 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 		copy = append_copy(work, task, cpu->copy_limit);
 	if (output(context, work))
 		return true;
-	/* Half a stack is worth more than no sample. */
+	/* The ring is nearly full. Try again without the copy, for a truncated stack. */
 	if (copy && copy->size) {
 		work->size -= copy->size;
 		work->header.flags |= RECORD_SHORTENED;
@@ -250,19 +247,20 @@ int on_fork(const __u64 *arguments)
 	return 0;
 }
 
-/* The counters belong to the CPU, so settle with each task as it leaves. */
-static __always_inline void settle_counts(struct sampler_cpu *cpu, __u32 cpu_number, __u32 tid,
+/* A CPU's counters count every task. Credit the one that is leaving with what it counted. */
+static __always_inline void credit_counts(struct sampler_cpu *cpu, __u32 cpu_number, __u32 tid,
 					  bool is_exiting)
 {
 	struct counts *counts = NULL;
 
-	/* The next thread with this id must not inherit the debt. */
+	/* A later thread with the same id must not get these counts. */
 	if (tid && is_exiting) {
-		bpf_map_delete_elem(&owed, &tid);
+		bpf_map_delete_elem(&unsampled, &tid);
 	} else if (tid) {
-		counts = bpf_map_lookup_elem(&owed, &tid);
-		if (!counts && bpf_map_update_elem(&owed, &tid, &(struct counts){}, BPF_ANY) == 0)
-			counts = bpf_map_lookup_elem(&owed, &tid);
+		counts = bpf_map_lookup_elem(&unsampled, &tid);
+		if (!counts &&
+		    bpf_map_update_elem(&unsampled, &tid, &(struct counts){}, BPF_ANY) == 0)
+			counts = bpf_map_lookup_elem(&unsampled, &tid);
 	}
 	for (__u32 slot = 0; slot < config.read_count && slot < SAMPLER_READ_COUNTERS; slot++) {
 		__u64 count = take_count(cpu, cpu_number, slot, tid);
@@ -308,7 +306,7 @@ int on_switch(__u64 *arguments)
 			 (!config.has_cgroup || bpf_current_task_under_cgroup(&cgroup, 0) == 1);
 
 	if (config.read_count)
-		settle_counts(cpu, cpu_number, is_wanted ? ids.tid : 0, task->flags & PF_EXITING);
+		credit_counts(cpu, cpu_number, is_wanted ? ids.tid : 0, task->flags & PF_EXITING);
 	if (!config.has_off_cpu)
 		return 0;
 	report_wake_up(arguments, cpu_number, task_ids((struct task_struct *)arguments[2]));

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/*
- * Unwinds the current user stack into a record with cached rules, and copies what they
- * cannot do.
- */
+/* Unwinds the current user stack into a record with cached rules. On a miss, copies the rest. */
 #pragma once
 
 #include "bpf/task.bpf.h"
@@ -21,11 +18,11 @@ struct unwind_memory {
 struct workspace {
 	struct unwind_state state;
 	struct unwind_memory window;
-	__u64 registers[REGISTER_COUNT];
+	__u64 registers[PT_REGS_WORDS];
 	__u64 memo_salt;
 	__u32 size; /* of the record so far */
 	bool needs_all_registers;
-	__u64 memo[MEMO_SIZE]; /* the top of an address's key, over its rule's index */
+	__u64 memo[MEMO_SIZE]; /* recent lookups: part of the key, then the rule's index */
 	union {
 		struct record_header header;
 		/* The verifier cannot add up offset and length, so allow for the most of both. */
@@ -85,7 +82,7 @@ static __always_inline __u32 find_rule(struct workspace *work, __u64 address)
 	__u64 key = cache_key(work->memo_salt, address);
 	__u64 *memo = &work->memo[(key >> 53) % MEMO_SIZE];
 
-	/* The top bits chose the slot, so the rest are what tells its users apart. */
+	/* The top 11 bits chose the slot, so only the others can tell its keys apart. */
 	key <<= 11;
 	if ((*memo ^ key) < CACHE_RULES)
 		return *memo;
@@ -126,7 +123,7 @@ static long walk_frame(__u32 depth, struct walk *walk)
 		return stop_walk(work, END_ROOT);
 	if (unwind_step(&work->state, rule, &work->window) == UNWIND_STEPPED)
 		return 0;
-	/* Only its other registers tell a new thread, with no caller yet, from its parent. */
+	/* A new thread has no caller yet. User space needs every register to recognise one. */
 	work->needs_all_registers = depth == 0;
 	return stop_walk(work, depth == 0 ? END_COPY : END_BAD_FRAME);
 }
@@ -150,7 +147,7 @@ struct copying {
 	__u32 readable_size; /* of the record, up to the last page that was present */
 };
 
-/* One read would stop at the first page that was never touched, such as an unused buffer. */
+/* Copies page by page, since one large read fails at any untouched page, as in an unused buffer. */
 static long copy_page(__u32 index, struct copying *copying)
 {
 	struct workspace *work = copying->work;
@@ -209,8 +206,9 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 	struct copying copying = { work, bottom, bottom + (size & ~7ULL), start };
 
 	bpf_loop(RECORD_SPACE / UNWIND_PAGE_SIZE + 1, copy_page, &copying, 0);
-	work->size = copying.readable_size;
-	copy->size = work->size - start;
+	/* A page boundary lies inside a word of the copy if the stack pointer is misaligned. */
+	copy->size = (copying.readable_size - start) & ~7U;
+	work->size = start + copy->size;
 	return copy;
 }
 
@@ -242,9 +240,12 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 		.address_mask = USER_ADDRESS_MASK,
 		.is_interrupted = true,
 	};
-	work->window.start = 1;
+	work->window.start = 1; /* matches no window */
 	work->header.address_space = task_address_space(task);
-	work->memo_salt = cache_key(work->header.address_space, READ_WORD(walk.cache->generation));
+	__u64 group = cache_eviction_group(work->header.address_space);
+
+	work->memo_salt =
+		cache_key(work->header.address_space, READ_WORD(walk.cache->evictions[group]));
 	work->header.end = END_DEPTH;
 	if (config.follows_frame_pointers)
 		bpf_loop(config.max_stack, walk_frame_pointer, &walk, 0);

@@ -25,7 +25,7 @@ struct pid_namespace {
 	struct ns_common ns;
 } RELOCATED;
 
-/* Indexed by a variable below, which CO-RE cannot relocate. Its size has never changed. */
+/* Not relocated, since CO-RE cannot index an array by a variable. Its layout is stable. */
 struct upid {
 	int nr;
 	struct pid_namespace *ns;
@@ -93,12 +93,15 @@ static __always_inline struct task_ids task_ids(struct task_struct *task)
 	return (struct task_ids){ translate_id(task->group_leader), translate_id(task) };
 }
 
-/* Changes on exec and when a pid is reused, both before user space can have heard of it. */
+/*
+ * The process's key in the rule cache, never 0. It changes on exec and when a pid is reused, so old
+ * rules stop applying before user space has heard of either.
+ */
 static __always_inline __u64 task_address_space(struct task_struct *task)
 {
 	__u64 identity = task->self_exec_id << 32 | (__u32)task->tgid;
 
-	return cache_key(cache_key(0, task->group_leader->start_time), identity) | 1;
+	return cache_key(cache_key(config.seed, task->group_leader->start_time), identity) | 1;
 }
 
 /* Inside exec, the registers are the old program's until the loader has set `end_code`. */

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The unwind rules that user space has taught the kernel side, in memory that both map.
+ * The unwind rules that user space has installed for the BPF program, in memory that both map.
  *
  * A directory leads from (address space, code page) to a sorted run of rows, and a row to a rule.
- * User space writes with plain stores while BPF programs read, and BPF has no read barrier. So
- * every word proves itself: a torn directory entry or an overwritten row is a miss, never a wrong
- * rule.
+ * User space writes with plain stores while BPF programs read, and BPF has no read barrier. So each
+ * word carries a check: a torn directory entry or an overwritten row is a miss, never a wrong rule.
  */
 #pragma once
 
@@ -15,6 +14,7 @@
 #define CACHE_WAYS 4
 #define CACHE_ROWS (1 << 18)
 #define CACHE_RULES (1 << 13)
+#define CACHE_EVICTION_GROUPS 256
 #define CACHE_SEARCH_STEPS 12 /* a page has at most a row for each byte */
 
 /* A run is: stamp (24 bits), row count (16), first row (24). */
@@ -32,15 +32,16 @@
 #define STAMP_OF(word) ((word) >> 40)
 
 struct cache_entry {
-	__u64 proof; /* the page's key XOR `run` */
+	__u64 check; /* the page's key XOR `run` */
 	__u64 run;
 };
 
 struct rule_cache {
 	struct cache_entry directory[CACHE_BUCKETS][CACHE_WAYS];
 	__u64 rows[CACHE_ROWS];                /* a ring: new runs overwrite the oldest */
-	struct unwind_rule rules[CACHE_RULES]; /* only ever appended to; the first is NONE */
-	__u64 generation; /* bumped by each eviction, to empty the CPUs' memos */
+	struct unwind_rule rules[CACHE_RULES]; /* the first is NONE */
+	/* Part of the key of each CPU's memo, so a change makes that group of processes miss. */
+	__u64 evictions[CACHE_EVICTION_GROUPS];
 };
 
 #define READ_WORD(word) (*(const volatile __u64 *)&(word))
@@ -60,6 +61,11 @@ static inline __u32 cache_bucket(__u64 key)
 	return (key >> 40) & (CACHE_BUCKETS - 1);
 }
 
+static inline __u64 cache_eviction_group(__u64 address_space)
+{
+	return address_space >> 56;
+}
+
 /* 0 if the page is not cached. */
 static inline __u64 cache_find_run(const struct rule_cache *cache, __u64 key)
 {
@@ -68,7 +74,7 @@ static inline __u64 cache_find_run(const struct rule_cache *cache, __u64 key)
 	for (int way = 0; way < CACHE_WAYS; way++) {
 		__u64 run = READ_WORD(ways[way].run);
 
-		if ((READ_WORD(ways[way].proof) ^ run) == key)
+		if ((READ_WORD(ways[way].check) ^ run) == key)
 			return run;
 	}
 	return 0;

@@ -32,6 +32,7 @@ struct sampler_counter {
 
 /* Fixed before loading, so that the verifier prunes what is not used. */
 struct sampler_config {
+	__u64 seed; /* random, so that no process can work out another's keys in the rule cache */
 	__u32 filter;
 	__u32 pid_namespace; /* the inode of the profiler's, or 0 for the initial one */
 	__u32 launched_pid;  /* ignored until it execs */
@@ -65,6 +66,7 @@ enum record_end {
 	END_BAD_FRAME,
 	END_FRAME_POINTER,
 	END_ABI,
+	END_COUNT,
 };
 
 enum record_flag {
@@ -92,9 +94,9 @@ struct record_header {
 	__u8 flags;
 };
 
-/* Followed by the stack from the red zone up. Pages that are not present are zeros. */
+/* Followed by the stack from the red zone up, in whole words. Absent pages are zeros. */
 struct record_copy {
-	__u64 registers[REGISTER_COUNT];
+	__u64 registers[PT_REGS_WORDS];
 	__u32 size;
 	bool has_all_registers; /* else only the pc, sp and fp, and the link if interrupted */
 	bool is_interrupted;

@@ -2,7 +2,7 @@
 /* The kernel's struct user_pt_regs on arm64, as an array of words. */
 #pragma once
 
-#define REGISTER_COUNT 34
+#define PT_REGS_WORDS 34
 #define REGISTER_FP 29
 #define REGISTER_LINK 30
 #define REGISTER_SP 31

@@ -2,7 +2,7 @@
 /* The kernel's struct pt_regs on x86-64, as an array of words. */
 #pragma once
 
-#define REGISTER_COUNT 21
+#define PT_REGS_WORDS 21
 #define REGISTER_FP 4
 #define REGISTER_LINK 0 /* there is none, and no rule asks for it */
 #define REGISTER_PC 16

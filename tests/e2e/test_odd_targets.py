@@ -62,7 +62,15 @@ def assert_only_their_own_samples_suffer(odd_ones):
         assert len(notices) == 1 and re.search(odd.warning, notices[0]), (odd, whole["notices"])
 
 
+@contextlib.contextmanager
+def distinct_unwind_rules():
+    # In one huge function, each lookup is slow as well.
+    yield [Odd([build_native("many_rules.c", f"-DFUNCTIONS={functions}")], "unwind rules.*share")
+           for functions in (1000, 1)]
+
+
 CASES = [
+    distinct_unwind_rules,
 ]
 
 

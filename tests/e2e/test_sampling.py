@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 import signal
 import subprocess
 import time
@@ -202,3 +203,24 @@ def test_blocked_time_lands_under_the_right_stacks(sampled, language, names):
             blocked = sum(weight for stack, weight in stacks.items() if stack[0] != TRUNCATED
                           and (caller, wait) in zip(stack, stack[1:]))
             assert blocked / 1e9 == pytest.approx(float(seconds), rel=0.05)
+
+
+def test_doctor_shows_why_the_verifier_refuses_the_program():
+    breaker = build_native("break_bpf.c", "-shared", "-fPIC", "-lbpf")
+    broken = dict(os.environ, LD_PRELOAD=str(breaker))
+    result = mixprof("doctor", env=broken)
+    quoted = re.findall(r"^ +\| (.*)", result.stdout, re.M)
+    assert 5 < len(quoted) <= 12 and result.stderr == ""
+    assert "invalid func unknown#99999" in quoted[-2] and quoted[-1].startswith("processed")
+
+    warnings = mixprof("record", "--", "true", env=broken).stderr
+    assert "without BPF: the kernel's verifier refused" in warnings and "libbpf" not in warnings
+
+
+def test_64_events_can_be_recorded_and_off_cpu_counts_as_one():
+    events = ",".join(f"cpu-clock/name=e{number},freq=20/" for number in range(64))
+    mixprof("record", "-e", events, "--", "true")
+    assert len(run("perf", "evlist").stdout.split()) == 64
+    assert len(summary()["events"]) == 64
+    refused = mixprof("record", "-e", events, "--off-cpu", "--", "true", check=False)
+    assert refused.returncode != 0 and "at most 64 events" in refused.stderr

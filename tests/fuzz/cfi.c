@@ -17,14 +17,14 @@ static void use_function(const struct architecture *architecture,
 			 const struct cfi_function *function, const struct unwind_memory *stack)
 {
 	CLEANUP(span_list_deinit) struct span_list list = { .end = UINT64_MAX };
-	struct registers registers = { .known = (UINT64_C(1) << REGISTER_COUNT) - 1 };
+	struct registers registers = { .known = (UINT64_C(1) << DWARF_REGISTERS) - 1 };
 	uint64_t end = function->start + min_u64(function->end - function->start, PAGE_SIZE);
 
 	cfi_add_rules(architecture, function, 0, function->start, end, &list);
 	list.start = function->start;
 	list.end = end;
 	fuzz_check_spans(&list);
-	for (size_t i = 0; i < REGISTER_COUNT; i++)
+	for (size_t i = 0; i < DWARF_REGISTERS; i++)
 		registers.values[i] = STACK_ADDRESS + 8 * i;
 	cfi_step(architecture, function, function->start + (function->end - function->start) / 2,
 		 stack, &registers);

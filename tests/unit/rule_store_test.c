@@ -35,7 +35,11 @@ static struct error *install(struct rule_store *store, uint64_t space, uint64_t 
 		TRY_ALLOC(
 			vector_push(&rows, (struct unwind_row){ first, first + width - 5, rule }));
 	}
-	return rule_store_install(store, space, page * UNWIND_PAGE_SIZE, &rows);
+	uint64_t run = rule_store_add(store, &rows, &(uint32_t){ CACHE_RULES });
+
+	TRY_ALLOC(run);
+	rule_store_link(store, space, page * UNWIND_PAGE_SIZE, run);
+	return NULL;
 }
 
 /* As the BPF program would. 0 is a miss. */
@@ -90,12 +94,12 @@ TEST(a_half_written_entry_is_a_miss)
 	REQUIRE_OK(install(&store, 1, 8, 2));
 	REQUIRE(look_up(cache, 1, 7, 0) == expected_offset(1, 0));
 
-	uint64_t run = rule_store_find(&store, 1, UINT64_C(7) * UNWIND_PAGE_SIZE);
+	uint64_t run = cache_find_run(cache, cache_key(1, 7));
 	struct cache_entry *ways = cache->directory[cache_bucket(cache_key(1, 7))];
 
 	for (int way = 0; way < CACHE_WAYS; way++) {
 		if (ways[way].run == run)
-			ways[way].run = rule_store_find(&store, 1, UINT64_C(8) * UNWIND_PAGE_SIZE);
+			ways[way].run = cache_find_run(cache, cache_key(1, 8));
 	}
 	CU_ASSERT_EQUAL(look_up(cache, 1, 7, 0), 0);
 }

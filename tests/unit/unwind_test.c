@@ -6,10 +6,10 @@
 #include <gelf.h>
 #include <sys/stat.h>
 
+#include "pipeline/unwind.h"
 #include "tests/unit/unit.h"
 #include "unwind/analysis/analysis.h"
 #include "unwind/rules.h"
-#include "unwind/unwinder.h"
 
 #define PID 100
 #define BASE UINT64_C(0x5500000000)
@@ -23,7 +23,7 @@ struct fixture {
 	struct unwinder *unwinder;
 	struct sink *stage;
 	struct stream_info info;
-	struct target target;
+	struct code_view view;
 	int fd;
 	Elf *elf;
 	GElf_Phdr text;
@@ -48,7 +48,7 @@ static struct error *fixture_init(struct fixture *fixture, enum arch arch, const
 	TRY(unwinder_create(fixture->symbolizer, &fixture->unwinder));
 	TRY(unwinder_stage_create(fixture->unwinder, max_stack, &fixture->sink, &fixture->stage));
 	TRY(sink_begin(fixture->stage, &fixture->info));
-	fixture->target = (struct target){ fixture->symbolizer, architecture_for(arch), PID, 2 };
+	fixture->view = (struct code_view){ fixture->symbolizer, architecture_for(arch), PID, 2 };
 	if (path) {
 		fixture->fd = open(path, O_RDONLY);
 		if (fixture->fd < 0 || fstat(fixture->fd, &status) != 0)
@@ -147,7 +147,7 @@ static void compare_with_libdw(enum arch arch, const char *path)
 			if (row->rule.kind > UNWIND_RULE_FP ||
 			    dwarf_frame_cfa(frame, &cfa, &count) != 0 || count != 1)
 				others++;
-			else if (libdw_agrees(fixture.target.architecture, frame, &row->rule))
+			else if (libdw_agrees(fixture.view.architecture, frame, &row->rule))
 				agreed++;
 			else
 				differed++;
@@ -177,31 +177,31 @@ static bool contradicts(const struct unwind_rule *a, const struct unwind_rule *b
 static void compare_analysis_with_cfi(enum arch arch, const char *path)
 {
 	FIXTURE(fixture, arch, path, 1);
-	const struct target *target = &fixture.target;
+	const struct code_view *view = &fixture.view;
 	uint64_t at = BASE + fixture.text.p_offset;
 	uint64_t end = at + fixture.text.p_filesz / 3;
 	struct native_place place;
 	size_t right = 0;
 	size_t wrong = 0;
 
-	for (; at < end && native_locate(target, target_mapping(target, at), at, &place);
+	for (; at < end && native_locate(view, view_mapping(view, at), at, &place);
 	     at = place.end) {
 		CLEANUP(span_list_deinit) struct span_list list = { .end = place.end - at };
 
 		/* The cold part of a function starts inside its frame. */
 		if (!place.has_function || place.start != at ||
 		    unwinder_rule(fixture.unwinder, PID, 2, at).cfa_offset !=
-			    architecture_call_size(target->architecture))
+			    architecture_call_size(view->architecture))
 			continue;
-		REQUIRE(jit_analyze(target, at, list.end, CODE_FRAME_ANALYZE, &list));
+		REQUIRE(jit_analyze(view, at, list.end, CODE_FRAME_ANALYZE, &list));
 		vector_for_each(span, &list.spans) {
 			struct unwind_rule truth =
 				unwinder_rule(fixture.unwinder, PID, 2, at + span->start);
 			struct instruction first = {};
 			uint8_t bytes[16] = {};
 
-			target_read(target, at + span->start, bytes, sizeof(bytes));
-			target->architecture->decode(bytes, sizeof(bytes), &first);
+			view_read(view, at + span->start, bytes, sizeof(bytes));
+			view->architecture->decode(bytes, sizeof(bytes), &first);
 			if (truth.kind <= UNWIND_RULE_FP && !first.is_padding)
 				*(contradicts(&truth, &span->rule) ? &wrong : &right) +=
 					span->end - span->start;
@@ -281,7 +281,7 @@ static struct error *unwind(struct fixture *fixture, struct stack_copy copy, str
 {
 	struct event event = { .kind = EVENT_SAMPLE, .pid = PID, .time = 2, .sample = sample };
 
-	copy.registers[fixture->target.architecture->sp] = copy.start = STACK;
+	copy.registers[fixture->view.architecture->sp] = copy.start = STACK;
 	copy.known_registers = UINT64_MAX;
 	copy.is_interrupted = true;
 	event.sample.copy = &copy;

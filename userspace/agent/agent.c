@@ -38,7 +38,17 @@ static struct error *observe(struct sink *sink, struct event *event)
 
 static struct error *create_session(struct agent *agent, struct session_options options)
 {
-	options.sampler.is_background = true;
+	/* Wake up seldom and queue little. With this hold, a kill loses under 2 seconds. */
+	static const struct tuning always_on = {
+		.queue_limit = 8 << 20,
+		.side_band_ring_size = 256 << 10,
+		.short_interval_ms = 250,
+		.long_interval_ms = 250,
+		.page_misses = 6,
+		.longest_hold = SECOND,
+	};
+
+	options.sampler.tuning = &always_on;
 	options.build_id_cache = NULL;
 	TRY(session_create(&options, &agent->session));
 	budget_init(&agent->budget, &agent->options.budget, agent->session, &agent->metrics,

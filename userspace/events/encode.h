@@ -1,7 +1,7 @@
 /* Finds what one event's name and terms mean on this machine. counters.c has split them apart. */
 #pragma once
 
-#include "events/counters.h"
+#include "events/open.h"
 #include "events/pmu.h"
 
 struct counter_term {

@@ -1,43 +1,74 @@
-/* Whether a counter opens, and why not. */
+#include "events/open.h"
+
 #include <errno.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <sys/syscall.h>
 
 #include "common/file.h"
-#include "events/counters.h"
 #include "events/pmu.h"
 #include "events/privilege.h"
 
 /* Large enough for any PMU's minimum, and a multiple of 16, as AMD's IBS demands. */
 #define PROBE_PERIOD (1 << 20)
 
-static int try_open(const struct perf_event_attr *attr, const char *cpus)
+int open_perf_event(struct perf_event_attr attr, const struct counter_encoding *encoding, int pid,
+		    int cpu, int group_fd, unsigned long flags)
 {
-	int cpu = cpus ? (int)strtol(cpus, NULL, 10) : -1;
-	cleanup_close int fd = syscall(SYS_perf_event_open, attr, 0, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+	attr.size = sizeof(attr);
+	if (encoding) {
+		attr.type = encoding->type;
+		attr.config = encoding->config;
+		attr.config1 = encoding->config1;
+		attr.config2 = encoding->config2;
+	}
+	return (int)syscall(SYS_perf_event_open, &attr, pid, cpu, group_fd,
+			    flags | PERF_FLAG_FD_CLOEXEC);
+}
+
+int try_perf_event(struct perf_event_attr attr, int pid, int cpu)
+{
+	attr.disabled = 1;
+	cleanup_close int fd = open_perf_event(attr, NULL, pid, cpu, -1, 0);
 
 	return fd < 0 ? errno : 0;
 }
 
+int counter_relax(struct counter_request *request, bool samples, unsigned int lowest_precision)
+{
+	struct perf_event_attr *attr = &request->info.attr;
+	const char *cpus = request->encodings[0].cpus;
+	int cpu = cpus ? (int)strtol(cpus, NULL, 10) : sched_getcpu();
+
+	for (;;) {
+		struct perf_event_attr probe = *attr;
+
+		if (!samples)
+			probe.sample_period = probe.freq = probe.precise_ip = 0;
+		int code = try_perf_event(probe, 0, cpu);
+		bool is_refused = code == EACCES || code == EPERM;
+
+		/* Some PMUs, such as AMD's for precise events, serve only whole CPUs. */
+		if (!code || (code == EINVAL && try_perf_event(probe, -1, cpu) == 0))
+			return 0;
+		if (is_refused && !attr->exclude_kernel && !request->has_privilege_modifier)
+			attr->exclude_kernel = attr->exclude_hv = 1;
+		else if (!is_refused && attr->precise_ip > lowest_precision)
+			attr->precise_ip--;
+		else if (code == EOPNOTSUPP && !attr->exclude_guest)
+			attr->exclude_guest = 1; /* Apple's PMU cannot count guests */
+		else
+			return code;
+	}
+}
+
 int counter_probe(const struct counter_request *request)
 {
-	const struct counter_encoding *encoding = &request->encodings[0];
-	struct perf_event_attr attr = request->info.attr;
+	struct counter_request copy = *request;
 
-	attr.disabled = true;
-	if (!attr.sample_period)
-		attr.sample_period = PROBE_PERIOD;
-	int code = try_open(&attr, encoding->cpus);
-
-	if (code == EACCES && !request->has_privilege_modifier) {
-		attr.exclude_kernel = attr.exclude_hv = true;
-		code = try_open(&attr, encoding->cpus);
-	}
-	if (code == EOPNOTSUPP) {
-		attr.exclude_guest = true; /* Apple's PMU cannot count guests */
-		code = try_open(&attr, encoding->cpus);
-	}
-	return code;
+	if (!copy.info.attr.sample_period)
+		copy.info.attr.sample_period = PROBE_PERIOD;
+	return counter_relax(&copy, true, copy.info.attr.precise_ip);
 }
 
 static struct error *explain_refusal(const struct counter_request *request, bool is_cpu_wide)

@@ -1,7 +1,6 @@
 #include "events/record.h"
 
 #include "common/cursor.h"
-#include "events/registers.h"
 #include "symbolizer/symbolizer.h"
 
 /* Newer than the headers that we build with. */
@@ -20,11 +19,27 @@ void perf_record_decoder_deinit(struct perf_record_decoder *decoder)
 	vector_deinit(&decoder->read_values);
 }
 
+/* Where an architecture's registers sit in PERF_SAMPLE_REGS_USER. */
+struct perf_registers {
+	uint8_t bits[STACK_COPY_REGISTERS]; /* by DWARF number: the bit in `sample_regs_user` */
+	unsigned int stack_pointer;         /* DWARF numbers */
+	unsigned int pc;                    /* the highest */
+};
+
 static const struct perf_registers *registers_of(enum arch arch)
 {
-	if (arch == ARCH_X86_64)
-		return &perf_registers_x86_64;
-	return arch == ARCH_ARM64 ? &perf_registers_arm64 : NULL;
+	/* rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip. */
+	static const struct perf_registers x86_64 = {
+		{ 0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8 }, 7, 16
+	};
+	/* x0 to x30, sp, pc. */
+	static const struct perf_registers arm64 = { { 0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+						       11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+						       22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32 },
+						     31,
+						     32 };
+
+	return arch == ARCH_X86_64 ? &x86_64 : arch == ARCH_ARM64 ? &arm64 : NULL;
 }
 
 uint64_t perf_record_register_mask(enum arch arch)
@@ -32,7 +47,7 @@ uint64_t perf_record_register_mask(enum arch arch)
 	const struct perf_registers *registers = registers_of(arch);
 	uint64_t mask = 0;
 
-	for (unsigned int i = 0; registers && i < registers->count; i++)
+	for (unsigned int i = 0; registers && i <= registers->pc; i++)
 		mask |= UINT64_C(1) << registers->bits[i];
 	return mask;
 }
@@ -212,7 +227,7 @@ static bool fill_copy(struct perf_record_decoder *decoder, uint64_t mask, struct
 	*copy = (struct stack_copy){ .is_interrupted = true,
 				     .bytes = stack.data,
 				     .size = stack.size };
-	for (unsigned int i = 0; i < registers->count; i++) {
+	for (unsigned int i = 0; i <= registers->pc; i++) {
 		if (mask >> registers->bits[i] & 1) {
 			copy->registers[i] = by_bit[registers->bits[i]];
 			copy->known_registers |= UINT64_C(1) << i;

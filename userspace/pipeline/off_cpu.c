@@ -97,12 +97,12 @@ static struct error *off_cpu_consume(struct sink *sink, struct event *event)
 		TRY(report_waits(stage));
 	if (event->kind != EVENT_SAMPLE && event->kind != EVENT_EXIT)
 		return sink_consume(sink->next, event);
-	/* A thread can still be sampled between saying that it blocks and leaving the CPU. */
+	/* A thread may be sampled in the kernel just after the record that says it blocks. */
 	if (event->kind == EVENT_SAMPLE && event->sample.counter != stage->counter &&
 	    (event->sample.flags & SAMPLE_IN_KERNEL_MODE))
 		return sink_consume(sink->next, event);
 
-	/* Any other sign of life means that the wake-up was lost, and with it the wait's length. */
+	/* If a waiting thread does anything but wake, its wake-up was lost. Drop that wait. */
 	cleanup_free struct wait *wait = hash_map_remove(&stage->waits, event->tid);
 
 	if (event->kind == EVENT_EXIT || event->sample.counter != stage->counter)
@@ -128,19 +128,12 @@ static void off_cpu_destroy(struct sink *sink)
 struct error *off_cpu_stage_create(struct symbolizer *symbolizer, uint32_t counter,
 				   struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.consume = off_cpu_consume,
-		.finish = off_cpu_finish,
-		.destroy = off_cpu_destroy,
-	};
-	struct off_cpu *stage = malloc(sizeof(*stage));
-
-	TRY_ALLOC(stage);
-	*stage = (struct off_cpu){
-		.sink = { &operations, next },
+	struct off_cpu stage = {
+		.sink = SINK(next, .consume = off_cpu_consume, .finish = off_cpu_finish,
+			     .destroy = off_cpu_destroy),
 		.symbolizer = symbolizer,
 		.counter = counter,
 	};
-	*out = &stage->sink;
-	return NULL;
+
+	return sink_create(&stage, sizeof(stage), out);
 }

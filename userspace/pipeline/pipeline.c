@@ -6,6 +6,7 @@
 #include "pipeline/stack_fixup.h"
 #include "pipeline/target_notices.h"
 #include "pipeline/tracker.h"
+#include "pipeline/unwind.h"
 
 static void connect_sink(struct pipeline *pipeline, struct sink *sink)
 {
@@ -37,12 +38,13 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	struct unwinder *unwinder = pipeline->unwinder;
 	uint32_t max_stack = options->max_stack;
 
+	unwinder->targets = options->is_live ? options->targets : NULL;
 	TRY(append(pipeline, &stage, tracker_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage, unwinder_stage_create(unwinder, max_stack, NULL, &stage)));
 	if (options->rule_cache)
 		TRY(append(pipeline, &stage,
 			   rule_installer_create(options->rule_cache, unwinder,
-						 options->is_background, NULL, &stage)));
+						 options->page_misses, NULL, &stage)));
 	TRY(append(pipeline, &stage,
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bpf/abi/rule_cache.h"
+#include "stream/sink.h"
 #include "unwind/unwinder.h"
 
 /* All pointers are borrowed. */
@@ -15,8 +16,8 @@ struct pipeline_options {
 	/* The rest is for live streams. */
 	bool is_live;
 	struct targets *targets;
-	bool is_background;
 	struct rule_cache *rule_cache; /* NULL without BPF */
+	uint32_t page_misses;          /* as in struct tuning */
 	bool has_off_cpu;
 	uint32_t off_cpu_counter;
 };

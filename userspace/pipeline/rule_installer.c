@@ -3,52 +3,47 @@
 #include "common/clock.h"
 #include "sampler/bpf/rule_store.h"
 
-/* A process gets one free miss, since most of those in a fork storm never have a second. */
-#define MISSES_BEFORE_TEACHING 2
-/* Working out a page's rules costs as much as finishing several samples from copies. */
-#define THRIFTY_PAGE_MISSES 6
-#define MISSED_PAGES_COUNTED 2048
-/* Exits are not followed, since a process is still sampled after its leader's. */
+/* Exits are not followed, since a process's other threads may outlive its leader. */
 #define IDLE_TIME (120 * SECOND)
-#define UNTAUGHT_IDLE_TIME (10 * SECOND)
-/* In a process that unloads code, new code may be replaced before its rules arrive. */
-#define PROBATION_TIME (5 * SECOND)
-#define CHURN_MEMORY (60 * SECOND)
-/* Every .NET process frees a few methods that reflection made as it started. */
-#define CHURN_UNLOADS 16
+#define SWEEP_INTERVAL (10 * SECOND)
+#define SHORTEST_BACK_OFF (SECOND / 2)
+#define LONGEST_BACK_OFF (32 * SECOND)
+/* Far longer than one run of the BPF program, even on a virtual CPU that is preempted. */
+#define RULE_REUSE_DELAY (250 * MILLISECOND)
 #define PAGES_TRACKED (CACHE_BUCKETS * CACHE_WAYS * 2)
 #define PAGES_SHARED 16384
 
-/* Rules that samples up to a time may have used after their code was gone. */
-struct stale_page {
-	uint64_t page;
-	uint64_t run;
-	uint64_t until;
-};
-
-struct pupil {
-	uint64_t address_space;
-	uint64_t last_sample_time;
+struct page_rules {
+	uint64_t run;         /* 0 unless it is installed */
+	uint64_t stale_until; /* samples up to this time may have used `stale_run` */
+	uint64_t stale_run;
+	uint64_t miss_time; /* the latest that was counted, which may have installed the page */
+	uint64_t back_off;  /* how long its code must stay unchanged before it is installed again */
+	uint64_t change_time;
 	uint32_t misses;
-	struct hash_map page_misses;
-	struct hash_map runs; /* by page: what was last installed */
-	VECTOR(struct stale_page) stale;
-	uint64_t unload_time;
-	uint64_t unloads; /* since the last long pause in them */
-	uint64_t churns_until;
-	uint64_t swaps_files_until;
-	struct hash_map probation; /* by page: the time before which it is not taught */
 };
 
-struct teacher {
+struct process_rules {
+	uint64_t address_space;
+	uint64_t sample_time;
+	uint64_t stale_until;  /* the latest among its pages */
+	struct hash_map pages; /* address -> page_rules */
+	uint32_t rules_added;
+	bool has_missed;
+	bool has_rules;
+};
+
+struct rule_installer {
 	struct sink sink;
 	struct unwinder *unwinder;
-	bool is_thrifty;
+	uint32_t page_misses;
 	struct rule_store store;
-	struct hash_map pupils;      /* by pid */
-	struct hash_map shared_runs; /* by the identity of a page */
-	size_t tracked_pages;
-	uint64_t last_sweep;
+	struct hash_map processes;   /* pid -> process_rules */
+	struct hash_map shared_runs; /* file_page -> run */
+	size_t page_count;
+	uint64_t sweep_time;
+	uint64_t reuse_time; /* not 0 while a full table waits to be emptied */
+	bool has_filled;
 	unwind_row_vector rows;
 };
 
@@ -57,370 +52,361 @@ static uint64_t page_of(uint64_t address)
 	return address & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
 }
 
-static void destroy_pupil(struct teacher *teacher, struct pupil *pupil)
+static void destroy_process(struct rule_installer *installer, struct process_rules *process)
 {
-	if (!pupil)
+	if (!process)
 		return;
-	/* A page that is not tracked could not be evicted when its code changes. */
-	hash_map_for_each(entry, &pupil->runs)
-		rule_store_evict(&teacher->store, pupil->address_space, entry->key);
-	teacher->tracked_pages -= pupil->runs.count;
-	hash_map_deinit(&pupil->runs);
-	hash_map_deinit(&pupil->page_misses);
-	hash_map_deinit(&pupil->probation);
-	vector_deinit(&pupil->stale);
-	free(pupil);
+	/* Once a page is not tracked, nothing would evict it when its code changes. */
+	hash_map_for_each(entry, &process->pages) {
+		if (((struct page_rules *)entry->pointer)->run)
+			rule_store_evict(&installer->store, process->address_space, entry->key);
+	}
+	installer->page_count -= process->pages.count;
+	hash_map_free_all(&process->pages);
+	free(process);
 }
 
-static void dismiss(struct teacher *teacher, int pid)
+static void forget_process(struct rule_installer *installer, int pid)
 {
-	destroy_pupil(teacher, hash_map_remove(&teacher->pupils, pid));
+	destroy_process(installer, hash_map_remove(&installer->processes, pid));
 }
 
-static bool has_passed(struct hash_entry *entry, void *time)
+static void forget_largest_process(struct rule_installer *installer)
 {
-	return entry->number <= *(uint64_t *)time;
+	size_t most = 0;
+	int pid = 0;
+
+	hash_map_for_each(entry, &installer->processes) {
+		const struct process_rules *process = entry->pointer;
+
+		if (process->pages.count > most) {
+			most = process->pages.count;
+			pid = (int)entry->key;
+		}
+	}
+	assert(most);
+	forget_process(installer, pid);
 }
 
-static bool dismiss_if_idle(struct hash_entry *entry, void *context)
+static bool forget_page_if_idle(struct hash_entry *entry, void *context)
 {
-	struct teacher *teacher = context;
-	struct pupil *pupil = entry->pointer;
-	uint64_t patience = pupil->runs.count ? IDLE_TIME : UNTAUGHT_IDLE_TIME;
+	struct rule_installer *installer = context;
+	struct page_rules *page = entry->pointer;
 
-	hash_map_remove_if(&pupil->probation, has_passed, &teacher->last_sweep);
-	if (pupil->last_sample_time + patience > teacher->last_sweep)
+	if (page->run ||
+	    max_u64(page->miss_time, page->stale_until) + IDLE_TIME > installer->sweep_time)
 		return false;
-	destroy_pupil(teacher, pupil);
+	installer->page_count--;
+	free(page);
 	return true;
 }
 
-static void dismiss_idle_pupils(struct teacher *teacher, uint64_t time)
+static bool forget_process_if_idle(struct hash_entry *entry, void *context)
 {
-	if (time < teacher->last_sweep + UNTAUGHT_IDLE_TIME)
+	struct rule_installer *installer = context;
+	struct process_rules *process = entry->pointer;
+
+	hash_map_remove_if(&process->pages, forget_page_if_idle, installer);
+	if (process->sample_time + (process->has_rules ? IDLE_TIME : SWEEP_INTERVAL) >
+	    installer->sweep_time)
+		return false;
+	destroy_process(installer, process);
+	return true;
+}
+
+/* Bytes `first` to `last` of a process, whose rules may have changed. */
+struct change {
+	uint64_t first;
+	uint64_t last;
+	uint64_t time;
+	bool replaces_code; /* rather than describing the same code again */
+};
+
+static void change_page(struct rule_installer *installer, struct process_rules *process,
+			const struct hash_entry *entry, const struct change *change)
+{
+	struct page_rules *page = entry->pointer;
+
+	if (change->replaces_code)
+		page->change_time = change->time;
+	if (!page->run ||
+	    !rule_store_covers(&installer->store, page->run,
+			       max_u64(change->first, entry->key) - entry->key,
+			       min_u64(change->last - entry->key, UNWIND_PAGE_SIZE - 1)))
 		return;
-	teacher->last_sweep = time;
-	hash_map_remove_if(&teacher->pupils, dismiss_if_idle, teacher);
+	rule_store_evict(&installer->store, process->address_space, entry->key);
+	page->stale_run = page->run;
+	page->stale_until = process->stale_until = clock_now();
+	page->run = 0;
+	/* Each replacement cuts some stacks, while copies cut none. So back off if it repeats. */
+	if (change->time > page->miss_time + LONGEST_BACK_OFF)
+		page->back_off = 0;
+	else if (change->replaces_code)
+		page->back_off = min_u64(page->back_off * 2 ?: SHORTEST_BACK_OFF, LONGEST_BACK_OFF);
 }
 
-static struct error *find_pupil(struct teacher *teacher, const struct event *event,
-				struct pupil **out)
+static void note_change(struct rule_installer *installer, int pid, uint64_t time, uint64_t start,
+			uint64_t size, bool replaces_code)
 {
-	*out = hash_map_get(&teacher->pupils, event->pid);
-	if (*out && (*out)->address_space == event->sample.address_space)
-		return NULL;
-	dismiss(teacher, event->pid);
+	struct process_rules *process = hash_map_get(&installer->processes, pid);
 
-	cleanup_free struct pupil *pupil = calloc(1, sizeof(*pupil));
-
-	TRY_ALLOC(pupil && hash_map_put(&teacher->pupils, event->pid, pupil));
-	pupil->address_space = event->sample.address_space;
-	*out = take(pupil);
-	return NULL;
-}
-
-static struct error *evict_page(struct teacher *teacher, struct pupil *pupil, uint64_t page,
-				uint64_t start, uint64_t end)
-{
-	const struct hash_entry *entry = hash_map_find(&pupil->runs, page);
-
-	if (!entry || !entry->number ||
-	    !rule_store_covers(&teacher->store, entry->number, max_u64(start, page) - page,
-			       min_u64(end - page, UNWIND_PAGE_SIZE) - 1))
-		return NULL;
-	rule_store_evict(&teacher->store, pupil->address_space, page);
-	TRY_ALLOC(vector_push(&pupil->stale,
-			      (struct stale_page){ page, entry->number, clock_now() }));
-	hash_map_find(&pupil->runs, page)->number = 0;
-	return NULL;
-}
-
-static void forget_stale_pages(struct pupil *pupil, uint64_t time)
-{
-	size_t expired = 0;
-
-	while (expired < pupil->stale.count && pupil->stale.items[expired].until < time)
-		expired++;
-	if (!expired)
+	if (!process || !size)
 		return;
-	pupil->stale.count -= expired;
-	memmove(pupil->stale.items, pupil->stale.items + expired,
-		pupil->stale.count * sizeof(*pupil->stale.items));
-}
+	struct change change = { start, start + min_u64(size - 1, UINT64_MAX - start), time,
+				 replaces_code };
+	uint64_t count = change.last / UNWIND_PAGE_SIZE - start / UNWIND_PAGE_SIZE + 1;
 
-static struct error *evict_range(struct teacher *teacher, int pid, uint64_t start, uint64_t size)
-{
-	struct pupil *pupil = hash_map_get(&teacher->pupils, pid);
-	uint64_t end = start + min_u64(size, UINT64_MAX - UNWIND_PAGE_SIZE - start);
-
-	if (!pupil || start >= end)
-		return NULL;
-	if (size / UNWIND_PAGE_SIZE < pupil->runs.count) {
-		for (uint64_t page = page_of(start); page < end; page += UNWIND_PAGE_SIZE)
-			TRY(evict_page(teacher, pupil, page, start, end));
-		return NULL;
+	if (count > process->pages.count) {
+		hash_map_for_each(entry, &process->pages) {
+			if (entry->key >= page_of(start) && entry->key <= change.last)
+				change_page(installer, process, entry, &change);
+		}
+		return;
 	}
-	hash_map_for_each(entry, &pupil->runs) {
-		if (entry->key >= page_of(start) && entry->key < end)
-			TRY(evict_page(teacher, pupil, entry->key, start, end));
+	for (uint64_t i = 0; i < count; i++) {
+		const struct hash_entry *entry =
+			hash_map_find(&process->pages, page_of(start) + i * UNWIND_PAGE_SIZE);
+
+		if (entry)
+			change_page(installer, process, entry, &change);
 	}
-	return NULL;
 }
 
-static struct error *put_on_probation(struct pupil *pupil, uint64_t start, uint64_t size,
-				      uint64_t time)
-{
-	for (uint64_t page = page_of(start);
-	     page < start + size && pupil->probation.count < PAGES_TRACKED;
-	     page += UNWIND_PAGE_SIZE) {
-		struct hash_entry *entry = hash_map_insert(&pupil->probation, page);
-
-		TRY_ALLOC(entry);
-		entry->number = time + PROBATION_TIME;
-	}
-	return NULL;
-}
-
-static struct error *note_load(struct teacher *teacher, const struct event *event)
-{
-	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
-
-	if (pupil && event->time < pupil->churns_until)
-		TRY(put_on_probation(pupil, event->code.start, event->code.size, event->time));
-	return evict_range(teacher, event->pid, event->code.start, event->code.size);
-}
-
-/* A file that takes the place of sampled code is a plug-in, and may go as quickly as it came. */
-static struct error *note_mapping(struct teacher *teacher, const struct event *event)
-{
-	const struct mapping_info *mapping = &event->mapping;
-	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
-
-	if (!pupil)
-		return NULL;
-	size_t stale_count = pupil->stale.count;
-
-	TRY(evict_range(teacher, event->pid, mapping->start, mapping->size));
-	if (!mapping->build_id.size && !(mapping->inode && mapping->device_major))
-		return NULL;
-	if (pupil->stale.count > stale_count)
-		pupil->swaps_files_until = event->time + CHURN_MEMORY;
-	return event->time < pupil->swaps_files_until
-		       ? put_on_probation(pupil, mapping->start, mapping->size, event->time)
-		       : NULL;
-}
-
-static struct error *note_unload(struct teacher *teacher, const struct event *event)
-{
-	struct pupil *pupil = hash_map_get(&teacher->pupils, event->pid);
-
-	if (pupil) {
-		if (event->time > pupil->unload_time + CHURN_MEMORY)
-			pupil->unloads = 0;
-		pupil->unload_time = event->time;
-		if (++pupil->unloads >= CHURN_UNLOADS || event->unload.size)
-			pupil->churns_until = event->time + CHURN_MEMORY;
-	}
-	/* What is loaded over the rest of a lone method evicts it then. */
-	return evict_range(teacher, event->pid, event->unload.start, event->unload.size ?: 1);
-}
-
-static bool used_stale_rule(struct teacher *teacher, const struct pupil *pupil,
+static bool used_stale_rule(struct rule_installer *installer, const struct process_rules *process,
 			    const struct event *event, uint64_t address)
 {
-	const struct rule_cache *cache = teacher->store.cache;
+	const struct rule_cache *cache = installer->store.cache;
+	const struct page_rules *page = hash_map_get(&process->pages, page_of(address));
+	uint32_t used = page && event->time <= page->stale_until
+				? cache_search_run(cache, page->stale_run, address)
+				: 0;
 
-	vector_for_each(stale, &pupil->stale) {
-		uint32_t used = stale->page == page_of(address)
-					? cache_search_run(cache, stale->run, address)
-					: 0;
+	if (!used)
+		return false;
+	struct unwind_rule right =
+		unwinder_rule(installer->unwinder, event->pid, event->time, address);
 
-		if (!used)
-			continue;
-		struct unwind_rule right =
-			unwinder_rule(teacher->unwinder, event->pid, event->time, address);
-
-		if (memcmp(&right, &cache->rules[used], sizeof(right)) != 0)
-			return true;
-	}
-	return false;
+	return memcmp(&right, &cache->rules[used], sizeof(right)) != 0;
 }
 
-static void cut_at_stale_rule(struct teacher *teacher, struct pupil *pupil, struct event *event)
+static void cut_at_stale_rule(struct rule_installer *installer, const struct process_rules *process,
+			      struct event *event)
 {
 	struct sample *sample = &event->sample;
-	uint32_t end = min_u64(sample->cached_depth, sample->depth);
 
-	forget_stale_pages(pupil, event->time);
-	for (uint32_t i = sample->kernel_depth; i < end && pupil->stale.count; i++) {
-		if (used_stale_rule(teacher, pupil, event, sample->addresses[i])) {
+	for (uint32_t i = sample->kernel_depth; i < min_u64(sample->cached_depth, sample->depth);
+	     i++) {
+		if (used_stale_rule(installer, process, event, sample->addresses[i])) {
 			sample->depth = i + 1;
 			sample->truncation = TRUNCATION_STALE;
-			return;
 		}
 	}
 }
 
-static bool has_missed_enough(struct pupil *pupil, uint64_t page)
+/* Works out the rules of the page that holds `address`, and stores them. Returns the run, or 0. */
+static uint64_t make_run(struct rule_installer *installer, struct process_rules *process,
+			 const struct event *event, uint64_t address)
 {
-	if (pupil->page_misses.count >= MISSED_PAGES_COUNTED)
-		hash_map_deinit(&pupil->page_misses);
-	struct hash_entry *misses = hash_map_insert(&pupil->page_misses, page);
+	struct unwinder *unwinder = installer->unwinder;
 
-	if (!misses || ++misses->number < THRIFTY_PAGE_MISSES)
-		return false;
-	hash_map_remove(&pupil->page_misses, page);
-	return true;
-}
-
-/* Works the page's rules out and installs them. `run` is 0 if it has none. */
-static struct error *install_page(struct teacher *teacher, const struct event *event,
-				  uint64_t address, uint64_t *run)
-{
-	uint64_t address_space = event->sample.address_space;
-
-	*run = 0;
-	if (unwinder_rule(teacher->unwinder, event->pid, event->time, address).kind ==
-	    UNWIND_RULE_NONE)
-		return NULL;
-	TRY(unwinder_page_rows(teacher->unwinder, event->pid, event->time, page_of(address),
-			       address, &teacher->rows));
-	if (!teacher->rows.count)
-		return NULL;
-	TRY(rule_store_install(&teacher->store, address_space, address, &teacher->rows));
-	*run = rule_store_find(&teacher->store, address_space, address);
-	return NULL;
-}
-
-/* The run that another process was taught for the same page of a file, or 0. */
-static uint64_t find_shared_run(const struct teacher *teacher, uint64_t identity, uint64_t address)
-{
-	const struct hash_entry *shared = hash_map_find(&teacher->shared_runs, identity);
-
-	if (!shared || !rule_store_is_whole(&teacher->store, shared->number) ||
-	    !cache_search_run(teacher->store.cache, shared->number, address))
+	if (process->rules_added >= RULES_PER_PROCESS ||
+	    unwinder_rule(unwinder, event->pid, event->time, address).kind == UNWIND_RULE_NONE)
 		return 0;
-	return shared->number;
+	/* A failure leaves no rows, and the page is then unwound from copies. */
+	error_destroy(unwinder_page_rows(unwinder, event->pid, event->time, page_of(address),
+					 address, &installer->rows));
+
+	uint32_t room = RULES_PER_PROCESS - process->rules_added;
+	uint64_t run = rule_store_add(&installer->store, &installer->rows, &room);
+
+	process->rules_added = RULES_PER_PROCESS - room;
+	if (!room)
+		unwinder_report(unwinder, event->pid, event->time,
+				"its code has more distinct unwind rules than its share of the "
+				"kernel's table");
+	return run;
 }
 
-static struct error *store_run(struct hash_map *runs, uint64_t key, uint64_t run)
+static struct error *install_page(struct rule_installer *installer, struct process_rules *process,
+				  const struct event *event, uint64_t address)
 {
-	struct hash_entry *entry = hash_map_insert(runs, key);
+	struct rule_store *store = &installer->store;
 
-	TRY_ALLOC(entry);
-	entry->number = run;
-	return NULL;
-}
-
-static struct error *teach(struct teacher *teacher, struct pupil *pupil, const struct event *event,
-			   uint64_t address)
-{
-	uint64_t page = page_of(address);
-	const struct hash_entry *probation = hash_map_find(&pupil->probation, page);
-
-	if ((probation && event->time < probation->number) ||
-	    cache_find_rule(teacher->store.cache, pupil->address_space, address))
+	if (cache_find_rule(store->cache, process->address_space, address))
 		return NULL;
+	struct page_rules *page = hash_map_get(&process->pages, page_of(address));
 
-	uint64_t identity =
-		unwinder_page_identity(teacher->unwinder, event->pid, event->time, page);
-	uint64_t run = find_shared_run(teacher, identity, address);
+	if (!page) {
+		cleanup_free struct page_rules *added = calloc(1, sizeof(*added));
 
-	if (run)
-		rule_store_link(&teacher->store, pupil->address_space, address, run);
-	else if (!teacher->is_thrifty || has_missed_enough(pupil, page))
-		TRY(install_page(teacher, event, address, &run));
+		TRY_ALLOC(added && hash_map_put(&process->pages, page_of(address), added));
+		page = take(added);
+		installer->page_count++;
+	}
+	/* Waiting out the stale run as well means that a page never has two. */
+	if (event->time <= max_u64(page->stale_until, page->change_time + page->back_off))
+		return NULL;
+	page->miss_time = event->time;
+
+	struct file_page file_page;
+	bool is_shared = unwinder_file_page(installer->unwinder, event->pid, event->time,
+					    page_of(address), &file_page);
+	struct hash_entry *shared = is_shared ? hash_map_insert_bytes(&installer->shared_runs,
+								      &file_page, sizeof(file_page))
+					      : NULL;
+	uint64_t run = shared ? shared->number : 0;
+
+	if (!rule_store_is_whole(store, run) || !cache_search_run(store->cache, run, address))
+		run = ++page->misses < installer->page_misses
+			      ? 0
+			      : make_run(installer, process, event, address);
 	if (!run)
 		return NULL;
-	teacher->tracked_pages += !hash_map_find(&pupil->runs, page);
-	TRY(store_run(&pupil->runs, page, run));
-	if (teacher->shared_runs.count >= PAGES_SHARED)
-		hash_map_deinit(&teacher->shared_runs);
-	return identity ? store_run(&teacher->shared_runs, identity, run) : NULL;
-}
-
-static struct error *learn_from(struct teacher *teacher, struct event *event)
-{
-	const struct sample *sample = &event->sample;
-	struct pupil *pupil;
-
-	while (teacher->tracked_pages > PAGES_TRACKED)
-		dismiss(teacher, teacher->pupils.entries[0].key);
-	TRY(find_pupil(teacher, event, &pupil));
-	pupil->last_sample_time = event->time;
-	cut_at_stale_rule(teacher, pupil, event);
-	if (sample->flags & SAMPLE_UNWOUND_IN_KERNEL)
-		return NULL;
-	if (pupil->misses + 1 < MISSES_BEFORE_TEACHING) {
-		pupil->misses++;
-		return NULL;
-	}
-	for (uint32_t i = sample->cached_depth; i < sample->depth; i++)
-		TRY(teach(teacher, pupil, event, sample->addresses[i]));
+	rule_store_link(store, process->address_space, address, run);
+	page->run = run;
+	page->misses = 0;
+	process->has_rules = true;
+	if (shared)
+		shared->number = run;
 	return NULL;
 }
 
-static struct error *observe(struct teacher *teacher, struct event *event)
+static struct error *note_sample(struct rule_installer *installer, struct event *event)
 {
-	switch (event->kind) {
-	case EVENT_SAMPLE:
-		return event->sample.address_space ? learn_from(teacher, event) : NULL;
-	case EVENT_MAPPING:
-		return note_mapping(teacher, event);
-	case EVENT_CODE_LOAD:
-		return note_load(teacher, event);
-	case EVENT_CODE_UNLOAD:
-		return note_unload(teacher, event);
-	case EVENT_TRAITS:
-		return evict_range(teacher, event->pid, 0, UINT64_MAX);
-	case EVENT_NAME:
-		/* After lost records this is a fresh description of the same address space. */
-		if (event->name.is_exec)
-			dismiss(teacher, event->pid);
-		return NULL;
-	case EVENT_ROUND:
-		dismiss_idle_pupils(teacher, event->time);
-		return NULL;
-	default:
-		return NULL;
+	const struct sample *sample = &event->sample;
+	struct process_rules *process = hash_map_get(&installer->processes, event->pid);
+
+	if (!process || process->address_space != sample->address_space) {
+		cleanup_free struct process_rules *added = calloc(1, sizeof(*added));
+
+		forget_process(installer, event->pid);
+		TRY_ALLOC(added && hash_map_put(&installer->processes, event->pid, added));
+		process = take(added);
+		process->address_space = sample->address_space;
 	}
+	process->sample_time = event->time;
+	if (event->time <= process->stale_until)
+		cut_at_stale_rule(installer, process, event);
+	if ((sample->flags & SAMPLE_UNWOUND_IN_KERNEL) || installer->reuse_time)
+		return NULL;
+	/* The first miss is ignored, since most processes of a fork storm never have a second. */
+	for (uint32_t i = sample->cached_depth; process->has_missed && i < sample->depth; i++)
+		TRY(install_page(installer, process, event, sample->addresses[i]));
+	process->has_missed = true;
+	if (installer->shared_runs.count > PAGES_SHARED)
+		hash_map_deinit(&installer->shared_runs);
+	while (installer->page_count > PAGES_TRACKED)
+		forget_largest_process(installer);
+	return NULL;
 }
 
-static struct error *teacher_consume(struct sink *sink, struct event *event)
+/*
+ * A BPF program that is running may hold a rule's index. So first evict every page, and reuse the
+ * indices only once the stream has passed all the samples that could have used them.
+ */
+static struct error *empty_table_if_full(struct rule_installer *installer, uint64_t time)
 {
-	TRY(observe(container_of(sink, struct teacher, sink), event));
+	if (!rule_store_is_full(&installer->store) || time < installer->reuse_time)
+		return NULL;
+	if (!installer->reuse_time) {
+		hash_map_for_each(entry, &installer->processes)
+			note_change(installer, (int)entry->key, time, 0, UINT64_MAX, false);
+		installer->reuse_time = clock_now() + RULE_REUSE_DELAY;
+		return NULL;
+	}
+	rule_store_forget_rules(&installer->store);
+	hash_map_deinit(&installer->shared_runs);
+	installer->reuse_time = 0;
+	hash_map_for_each(entry, &installer->processes) {
+		struct process_rules *process = entry->pointer;
+
+		if (process->rules_added < RULES_PER_PROCESS)
+			process->rules_added = 0;
+	}
+	if (installer->has_filled)
+		return NULL;
+	installer->has_filled = true;
+	return sink_notice(
+		installer->sink.next, time, 0,
+		"the kernel's table of %d unwind rules filled up and was emptied, so for a "
+		"while all stacks were copied; to avoid that, sample fewer processes",
+		CACHE_RULES - 1);
+}
+
+static struct error *installer_consume(struct sink *sink, struct event *event)
+{
+	struct rule_installer *installer = container_of(sink, struct rule_installer, sink);
+	const struct mapping_info *mapping = &event->mapping;
+	uint64_t time = event->time;
+	int pid = event->pid;
+
+	switch (event->kind) {
+	case EVENT_SAMPLE:
+		if (event->sample.address_space)
+			TRY(note_sample(installer, event));
+		break;
+	case EVENT_MAPPING:
+		/* The kernel reports a JIT's memory again at each mprotect(), with the same code.
+		 */
+		note_change(installer, pid, time, mapping->start, mapping->size,
+			    mapping->build_id.size || (mapping->inode && mapping->device_major));
+		break;
+	case EVENT_CODE_LOAD:
+		note_change(installer, pid, time, event->code.start, event->code.size, true);
+		break;
+	case EVENT_CODE_UNLOAD:
+		/*
+		 * An unload with no size gives only the start, so evict that page. Later pages are
+		 * evicted when new code is loaded there.
+		 */
+		note_change(installer, pid, time, event->unload.start, event->unload.size ?: 1,
+			    true);
+		break;
+	case EVENT_TRAITS:
+		note_change(installer, pid, time, 0, UINT64_MAX, false);
+		break;
+	case EVENT_NAME:
+		/* This also comes with no change of address space, after records were lost. */
+		if (event->name.is_exec)
+			forget_process(installer, pid);
+		break;
+	case EVENT_ROUND:
+		TRY(empty_table_if_full(installer, time));
+		if (time >= installer->sweep_time + SWEEP_INTERVAL) {
+			installer->sweep_time = time;
+			hash_map_remove_if(&installer->processes, forget_process_if_idle,
+					   installer);
+		}
+		break;
+	default:
+		break;
+	}
 	return sink_consume(sink->next, event);
 }
 
-static void teacher_destroy(struct sink *sink)
+static void installer_destroy(struct sink *sink)
 {
-	struct teacher *teacher = container_of(sink, struct teacher, sink);
+	struct rule_installer *installer = container_of(sink, struct rule_installer, sink);
 
-	hash_map_for_each(entry, &teacher->pupils)
-		destroy_pupil(teacher, entry->pointer);
-	hash_map_deinit(&teacher->pupils);
-	hash_map_deinit(&teacher->shared_runs);
-	rule_store_deinit(&teacher->store);
-	vector_deinit(&teacher->rows);
-	free(teacher);
+	hash_map_for_each(entry, &installer->processes)
+		destroy_process(installer, entry->pointer);
+	assert(!installer->page_count);
+	hash_map_deinit(&installer->processes);
+	hash_map_deinit(&installer->shared_runs);
+	rule_store_deinit(&installer->store);
+	vector_deinit(&installer->rows);
+	free(installer);
 }
 
 struct error *rule_installer_create(struct rule_cache *cache, struct unwinder *unwinder,
-				    bool is_thrifty, struct sink *next, struct sink **out)
+				    uint32_t page_misses, struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.consume = teacher_consume,
-		.destroy = teacher_destroy,
-	};
-	struct teacher *teacher = malloc(sizeof(*teacher));
-
-	TRY_ALLOC(teacher);
-	*teacher = (struct teacher){
-		.sink = { &operations, next },
+	struct rule_installer installer = {
+		.sink = SINK(next, .consume = installer_consume, .destroy = installer_destroy),
 		.unwinder = unwinder,
-		.is_thrifty = is_thrifty,
+		.page_misses = page_misses,
 		.store.cache = cache,
 	};
-	*out = &teacher->sink;
-	return NULL;
+
+	return sink_create(&installer, sizeof(installer), out);
 }

@@ -108,14 +108,12 @@ static void stack_fixup_destroy(struct sink *sink)
 struct error *stack_fixup_create(struct symbolizer *symbolizer, struct unwinder *unwinder,
 				 uint32_t max_stack, struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.consume = stack_fixup_consume,
-		.destroy = stack_fixup_destroy,
+	struct stack_fixup fixup = {
+		.sink = SINK(next, .consume = stack_fixup_consume, .destroy = stack_fixup_destroy),
+		.symbolizer = symbolizer,
+		.unwinder = unwinder,
+		.max_stack = max_stack,
 	};
-	struct stack_fixup *fixup = malloc(sizeof(*fixup));
 
-	TRY_ALLOC(fixup);
-	*fixup = (struct stack_fixup){ { &operations, next }, symbolizer, unwinder, max_stack, {} };
-	*out = &fixup->sink;
-	return NULL;
+	return sink_create(&fixup, sizeof(fixup), out);
 }

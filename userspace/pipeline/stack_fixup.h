@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "stream/sink.h"
 #include "unwind/unwinder.h"
 
 /* `unwinder` is NULL for a recording, whose chains of frame pointers stay as they are. */

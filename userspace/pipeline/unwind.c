@@ -1,10 +1,10 @@
-/* Walks the stack copies of samples. */
+#include "pipeline/unwind.h"
+
 #include "bpf/unwind/step.h"
-#include "unwind/page_rules.h"
 
-_Static_assert(REGISTER_COUNT == STACK_COPY_REGISTERS, "a copy holds every register");
+_Static_assert(DWARF_REGISTERS == STACK_COPY_REGISTERS, "a copy holds every register");
 
-struct stage {
+struct unwind_stage {
 	struct sink sink;
 	struct unwinder *unwinder;
 	uint32_t max_stack;
@@ -13,15 +13,13 @@ struct stage {
 
 struct walk {
 	struct unwinder *unwinder;
-	struct target target;
+	struct code_view view;
 	uint64_t generation;
 	struct unwind_memory stack;
 	struct unwind_state state;
 	/* All the registers, kept up only in a walk that has met a COMPLEX rule. Else NULL. */
 	struct registers *registers;
-
 	uint64_t *addresses;
-
 	uint32_t depth;
 	uint32_t max_depth;
 	bool has_leaf; /* a precise event has given a better address for the first frame */
@@ -41,7 +39,7 @@ static uint64_t bit(uint8_t number)
 
 static void state_from_registers(struct walk *walk, const uint64_t *values, uint64_t known)
 {
-	const struct architecture *architecture = walk->target.architecture;
+	const struct architecture *architecture = walk->view.architecture;
 
 	walk->state.pc = values[architecture->pc];
 	walk->state.sp = values[architecture->sp];
@@ -51,7 +49,7 @@ static void state_from_registers(struct walk *walk, const uint64_t *values, uint
 
 static void registers_from_state(struct walk *walk)
 {
-	const struct architecture *architecture = walk->target.architecture;
+	const struct architecture *architecture = walk->view.architecture;
 	struct registers *registers = walk->registers;
 
 	registers->values[architecture->pc] = walk->state.pc;
@@ -76,9 +74,9 @@ static enum truncation step_by_rule(struct walk *walk, const struct unwind_rule 
 }
 
 /*
- * OpenSSL's SHA-2 keeps its first stack pointer in the red zone, which the kernel's own copies
- * leave out. It has another in its frame: the first word that points a little way up at a return
- * address.
+ * OpenSSL's SHA-2 keeps the caller's stack pointer in the red zone, which BPF copies but the
+ * kernel's own samples leave out. Its frame holds a duplicate, so guess that: the first word that
+ * points a little way up the stack, at a return address.
  */
 static uint64_t guess_first_sp(const struct walk *walk)
 {
@@ -89,7 +87,7 @@ static uint64_t guess_first_sp(const struct walk *walk)
 	     at < walk->state.sp + UNWIND_PAGE_SIZE && stack_read(&walk->stack, at, &word);
 	     at += 8) {
 		if (word - at < UNWIND_PAGE_SIZE && stack_read(&walk->stack, word, &pointee) &&
-		    target_mapping(&walk->target, pointee))
+		    view_mapping(&walk->view, pointee))
 			return word;
 	}
 	return 0;
@@ -97,7 +95,7 @@ static uint64_t guess_first_sp(const struct walk *walk)
 
 static enum cfi_outcome step_by_cfi(struct walk *walk, const struct native_place *place)
 {
-	const struct architecture *architecture = walk->target.architecture;
+	const struct architecture *architecture = walk->view.architecture;
 	uint64_t address = unwind_lookup_address(&walk->state) - place->bias;
 	struct unwind_memory stack = walk->stack;
 	enum cfi_outcome outcome =
@@ -114,14 +112,16 @@ static enum cfi_outcome step_by_cfi(struct walk *walk, const struct native_place
 static enum truncation step_with_registers(struct walk *walk, const struct unwind_rule *rule)
 {
 	uint64_t address = unwind_lookup_address(&walk->state);
-	const struct mapping *mapping = target_mapping(&walk->target, address);
+	const struct mapping *mapping = view_mapping(&walk->view, address);
 	enum cfi_outcome outcome = CFI_UNUSABLE;
 	struct native_place place;
 
-	if (mapping && native_locate(&walk->target, mapping, address, &place) &&
-	    place.has_function &&
+	/* No cache holds whole rows of CFI, so each of these steps has to be paid for. */
+	if (!unwinder_may_work(walk->unwinder, &walk->view))
+		return TRUNCATION_OVERLOAD;
+	if (mapping && native_locate(&walk->view, mapping, address, &place) && place.has_function &&
 	    (rule->kind != UNWIND_RULE_SIGNAL ||
-	     place.function.return_column == walk->target.architecture->pc))
+	     place.function.return_column == walk->view.architecture->pc))
 		outcome = step_by_cfi(walk, &place);
 	if (outcome == CFI_DONE) {
 		struct unwind_state callee = walk->state;
@@ -148,17 +148,17 @@ static uint64_t mask_of(uint8_t bits)
 }
 
 /*
- * A signature fills the bits of a return address that the kernel's addresses leave over, and a
- * recording does not say how many those are. Tries each narrower width.
+ * On arm64, pointer authentication puts a signature in the unused top bits of a return address. A
+ * recording does not say how wide addresses are, so try each narrower width.
  */
 static struct unwind_rule retry_narrower(struct walk *walk, struct unwind_rule rule)
 {
-	for (const uint8_t *bits = walk->target.architecture->address_bits + 1; *bits; bits++) {
-		if (!target_mapping(&walk->target, walk->state.pc & mask_of(*bits)))
+	for (const uint8_t *bits = walk->view.architecture->address_bits + 1; *bits; bits++) {
+		if (!view_mapping(&walk->view, walk->state.pc & mask_of(*bits)))
 			continue;
 		walk->state.address_mask = mask_of(*bits);
 		walk->state.pc &= walk->state.address_mask;
-		return unwinder_frame_rule(walk->unwinder, &walk->target, walk->generation,
+		return unwinder_frame_rule(walk->unwinder, &walk->view, walk->generation,
 					   &walk->state);
 	}
 	return rule;
@@ -169,11 +169,11 @@ static enum truncation walk_frames(struct walk *walk)
 	bool was_guessed = false;
 
 	for (;;) {
-		struct unwind_rule rule = unwinder_frame_rule(walk->unwinder, &walk->target,
+		struct unwind_rule rule = unwinder_frame_rule(walk->unwinder, &walk->view,
 							      walk->generation, &walk->state);
 
 		if ((rule.flags & UNWIND_GUESSED) && walk->state.is_interrupted)
-			rule = jit_improve_guess(&walk->target, &walk->state, &walk->stack, rule);
+			rule = jit_improve_guess(&walk->view, &walk->state, &walk->stack, rule);
 		if ((rule.flags & UNWIND_NOT_CODE) && !walk->state.is_interrupted) {
 			rule = retry_narrower(walk, rule);
 			if (rule.flags & UNWIND_NOT_CODE)
@@ -189,7 +189,8 @@ static enum truncation walk_frames(struct walk *walk)
 		if (rule.kind == UNWIND_RULE_ROOT)
 			return TRUNCATION_NONE;
 		if (rule.kind == UNWIND_RULE_NONE)
-			return TRUNCATION_NO_RULE;
+			return rule.flags & UNWIND_OUT_OF_TIME ? TRUNCATION_OVERLOAD
+							       : TRUNCATION_NO_RULE;
 		if (rule.kind == UNWIND_RULE_COMPLEX && !walk->registers) {
 			walk->needs_registers = true;
 			return TRUNCATION_NO_RULE;
@@ -204,22 +205,22 @@ static enum truncation walk_frames(struct walk *walk)
 	}
 }
 
-/* A thread's first instructions are those of its creator's clone(), but its stack is empty. */
+/* A new thread starts inside clone(), whose CFI describes the creator's stack and not its own. */
 static bool is_new_thread(const struct walk *walk, const struct stack_copy *copy)
 {
-	const struct architecture *architecture = walk->target.architecture;
+	const struct architecture *architecture = walk->view.architecture;
 	uint8_t code[32];
 
 	return copy->is_interrupted && (copy->known_registers & bit(architecture->result)) &&
 	       copy->registers[architecture->result] == 0 &&
-	       target_read(&walk->target, copy->registers[architecture->pc] - sizeof(code), code,
-			   sizeof(code)) &&
+	       view_read(&walk->view, copy->registers[architecture->pc] - sizeof(code), code,
+			 sizeof(code)) &&
 	       architecture->ends_in_clone(code, sizeof(code));
 }
 
 static enum truncation walk_copy(struct walk *walk, const struct stack_copy *copy)
 {
-	const struct architecture *architecture = walk->target.architecture;
+	const struct architecture *architecture = walk->view.architecture;
 	uint64_t needed = bit(architecture->pc) | bit(architecture->sp);
 
 	if ((copy->known_registers & needed) != needed)
@@ -251,7 +252,7 @@ static enum truncation walk_copy(struct walk *walk, const struct stack_copy *cop
 	return TRUNCATION_NONE;
 }
 
-static struct error *unwind_sample(struct stage *stage, struct event *event)
+static struct error *unwind_sample(struct unwind_stage *stage, struct event *event)
 {
 	struct unwinder *unwinder = stage->unwinder;
 	struct sample *sample = &event->sample;
@@ -267,7 +268,7 @@ static struct error *unwind_sample(struct stage *stage, struct event *event)
 
 	struct walk walk = {
 		.unwinder = unwinder,
-		.target = { unwinder->symbolizer, unwinder->architecture, event->pid, event->time },
+		.view = { unwinder->symbolizer, unwinder->architecture, event->pid, event->time },
 		.generation = symbolizer_change_id(unwinder->symbolizer, event->pid),
 		.addresses = stage->addresses.items,
 		.has_leaf = (sample->flags & SAMPLE_EXACT_ADDRESS) && copy->is_interrupted &&
@@ -277,6 +278,7 @@ static struct error *unwind_sample(struct stage *stage, struct event *event)
 	};
 	enum truncation truncation = walk_copy(&walk, copy);
 
+	unwinder_end_work(unwinder);
 	if (truncation != TRUNCATION_COPY || sample->truncation != TRUNCATION_OVERLOAD)
 		sample->truncation = truncation;
 	if (walk.is_guessed)
@@ -288,20 +290,20 @@ static struct error *unwind_sample(struct stage *stage, struct event *event)
 
 static struct error *stage_begin(struct sink *sink, const struct stream_info *info)
 {
-	unwinder_set_arch(container_of(sink, struct stage, sink)->unwinder, info->arch);
+	unwinder_set_arch(container_of(sink, struct unwind_stage, sink)->unwinder, info->arch);
 	return NULL;
 }
 
 static struct error *stage_consume(struct sink *sink, struct event *event)
 {
 	if (event->kind == EVENT_SAMPLE && event->sample.copy)
-		TRY(unwind_sample(container_of(sink, struct stage, sink), event));
+		TRY(unwind_sample(container_of(sink, struct unwind_stage, sink), event));
 	return sink_consume(sink->next, event);
 }
 
 static void stage_destroy(struct sink *sink)
 {
-	struct stage *stage = container_of(sink, struct stage, sink);
+	struct unwind_stage *stage = container_of(sink, struct unwind_stage, sink);
 
 	vector_deinit(&stage->addresses);
 	free(stage);
@@ -310,15 +312,12 @@ static void stage_destroy(struct sink *sink)
 struct error *unwinder_stage_create(struct unwinder *unwinder, uint32_t max_stack,
 				    struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.begin = stage_begin,
-		.consume = stage_consume,
-		.destroy = stage_destroy,
+	struct unwind_stage stage = {
+		.sink = SINK(next, .begin = stage_begin, .consume = stage_consume,
+			     .destroy = stage_destroy),
+		.unwinder = unwinder,
+		.max_stack = max_stack,
 	};
-	struct stage *stage = malloc(sizeof(*stage));
 
-	TRY_ALLOC(stage);
-	*stage = (struct stage){ { &operations, next }, unwinder, max_stack, {} };
-	*out = &stage->sink;
-	return NULL;
+	return sink_create(&stage, sizeof(stage), out);
 }

@@ -12,11 +12,11 @@ struct rate_change {
 };
 
 /* Zero it, and set `events`. */
-struct accounts {
+struct counter_totals {
 	const struct event_set *events;
 	uint64_t selected; /* as reported so far */
 	uint64_t lost;
-	struct counter_totals totals[MAX_COUNTERS];
+	struct counter_reading readings[MAX_COUNTERS];
 	uint64_t counted[MAX_COUNTERS]; /* before scaling */
 	double scales[MAX_COUNTERS];    /* 0 unless the counter is being multiplexed */
 	bool has_throttled_group;
@@ -26,12 +26,14 @@ struct accounts {
 };
 
 /* Notes that the rate is divided from now on. */
-void accounts_slow_down(struct accounts *accounts, uint32_t divisor);
+void counter_totals_slow_down(struct counter_totals *totals, uint32_t divisor);
 
 /* Notes a tally, or corrects a sample's periods. */
-void accounts_apply(struct accounts *accounts, struct event *event, uint64_t *group_periods);
+void counter_totals_apply(struct counter_totals *totals, struct event *event,
+			  uint64_t *group_periods);
 /* Sends what the BPF program has counted since the last call. It makes no system call. */
-struct error *accounts_settle_program(struct accounts *accounts, uint64_t time, struct sink *sink);
+struct error *counter_totals_send_program(struct counter_totals *totals, uint64_t time,
+					  struct sink *sink);
 /* The same for the counters' times and counts and, once all records are in, their losses. */
-struct error *accounts_settle_counters(struct accounts *accounts, uint64_t time, bool is_final,
-				       struct sink *sink);
+struct error *counter_totals_send_counters(struct counter_totals *totals, uint64_t time,
+					   bool is_final, struct sink *sink);

@@ -3,38 +3,28 @@
 #include <errno.h>
 #include <sys/ioctl.h>
 
-struct opening {
-	const struct plan *plan;
-	struct program *program;
-	struct cpu_events *events;
-};
-
-static struct error *explain(const struct opening *opening, uint32_t counter, int tid, int code)
+static struct error *explain(struct cpu_events *events, uint32_t counter, int tid, int code)
 {
-	const struct plan *plan = opening->plan;
+	const struct plan *plan = events->plan;
 
-	/* The plan has opened it on this process, so it is the target that is refused. */
+	/* The plan has already opened it on our own process, so the refusal is about this thread.
+	 */
 	if (!plan->is_cpu_wide && (code == EACCES || code == EPERM))
 		return error_from_errno(
 			code,
 			"cannot sample thread %d of another user or of a privileged "
 			"program; run as root",
 			tid);
-	struct error *error = counter_open_error(&plan->counters.requests.items[counter], code,
-						 plan->is_cpu_wide);
-
-	error->code = code;
-	return error;
+	return counter_open_error(&plan->counters.requests.items[counter], code, plan->is_cpu_wide);
 }
 
-static int open_on_target(const struct opening *opening, struct perf_event_attr attr,
-			  const struct counter_encoding *encoding, int tid, int group_fd)
+static int open_on_task(struct cpu_events *events, struct perf_event_attr attr,
+			const struct counter_encoding *encoding, int tid, int group_fd)
 {
-	int cgroup_fd = opening->plan->cgroup_fd;
+	int cgroup_fd = events->plan->cgroup_fd;
 
-	return open_perf_event(attr, encoding, cgroup_fd >= 0 ? cgroup_fd : tid,
-			       opening->events->cpu, group_fd,
-			       cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0);
+	return open_perf_event(attr, encoding, cgroup_fd >= 0 ? cgroup_fd : tid, events->cpu,
+			       group_fd, cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0);
 }
 
 static struct error *redirect(int fd, const struct ring *ring)
@@ -45,17 +35,17 @@ static struct error *redirect(int fd, const struct ring *ring)
 }
 
 /* An event of our own holds each ring, so that no target's exit takes it away. */
-static struct error *open_ring(const struct opening *opening, struct ring *ring,
+static struct error *open_ring(struct cpu_events *events, struct ring *ring,
 			       enum ring_content content, uint64_t size)
 {
 	struct perf_event_attr attr = plan_ring_attr(content == RING_BPF_SAMPLES, size);
 
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
-	int fd = open_perf_event(attr, NULL, opening->plan->is_cpu_wide ? -1 : 0,
-				 opening->events->cpu, -1, 0);
+	int fd =
+		open_perf_event(attr, NULL, events->plan->is_cpu_wide ? -1 : 0, events->cpu, -1, 0);
 
 	if (fd < 0)
-		return explain(opening, 0, getpid(), errno);
+		return explain(events, 0, getpid(), errno);
 	struct error *error = ring_init(ring, fd, content, size);
 
 	if (error && (error->code == EPERM || error->code == ENOMEM))
@@ -63,43 +53,40 @@ static struct error *open_ring(const struct opening *opening, struct ring *ring,
 	return error;
 }
 
-static struct error *open_side_band(const struct opening *opening, int tid)
+static struct error *open_side_band(struct cpu_events *events, int tid)
 {
-	struct cpu_events *events = opening->events;
 	cleanup_close int fd =
-		open_on_target(opening, plan_side_band_attr(opening->plan), NULL, tid, -1);
+		open_on_task(events, plan_side_band_attr(events->plan), NULL, tid, -1);
 
 	if (fd < 0)
-		return errno == ESRCH ? NULL : explain(opening, 0, tid, errno);
+		return errno == ESRCH ? NULL : explain(events, 0, tid, errno);
 	TRY(redirect(fd, &events->side_band));
 	TRY_ALLOC(vector_push(&events->side_band_fds, fd));
 	take_fd(&fd);
 	return NULL;
 }
 
-static struct error *connect_counter(const struct opening *opening, struct open_counter *open)
+static struct error *connect_counter(struct cpu_events *events, struct open_counter *open)
 {
-	const struct plan *plan = opening->plan;
-	struct cpu_events *events = opening->events;
+	const struct plan *plan = events->plan;
 
 	if (ioctl(open->fd, PERF_EVENT_IOC_ID, &open->id) != 0)
 		return error_from_errno(errno, "cannot identify a perf event");
-	if (!opening->program)
+	if (!events->program)
 		return redirect(open->fd, &events->samples);
-	if (plan->counters.requests.items[open->counter].info.is_read)
-		TRY(program_add_read_counter(opening->program, events->cpu, open->counter,
+	if (plan_counter(plan, open->counter)->is_read)
+		TRY(program_add_read_counter(events->program, events->cpu, open->counter,
 					     open->fd));
 	if (!counter_samples(plan, open->counter))
 		return NULL;
 	/* With the program attached, all that the event still writes is throttling. */
 	TRY(redirect(open->fd, &events->side_band));
-	return program_attach(opening->program, open->counter, open->fd, &open->link_fd);
+	return program_attach(events->program, open->counter, open->fd, &open->link_fd);
 }
 
-static struct error *open_counters(const struct opening *opening, int tid)
+static struct error *open_counters(struct cpu_events *events, int tid)
 {
-	const struct plan *plan = opening->plan;
-	struct cpu_events *events = opening->events;
+	const struct plan *plan = events->plan;
 	int leader_fd = -1;
 
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
@@ -113,15 +100,14 @@ static struct error *open_counters(const struct opening *opening, int tid)
 			continue;
 		TRY_ALLOC(vector_reserve(&events->counters, events->counters.count + 1));
 
-		int fd = open_on_target(opening, plan_counter_attr(plan, i), encoding, tid,
-					leader_fd);
+		int fd = open_on_task(events, plan_counter_attr(plan, i), encoding, tid, leader_fd);
 
 		if (fd < 0)
-			return errno == ESRCH ? NULL : explain(opening, i, tid, errno);
+			return errno == ESRCH ? NULL : explain(events, i, tid, errno);
 		struct open_counter *open = &events->counters.items[events->counters.count++];
 
 		*open = (struct open_counter){ .fd = fd, .link_fd = -1, .counter = i };
-		TRY(connect_counter(opening, open));
+		TRY(connect_counter(events, open));
 		if (is_leader)
 			leader_fd = fd;
 	}
@@ -129,34 +115,33 @@ static struct error *open_counters(const struct opening *opening, int tid)
 }
 
 struct error *cpu_events_create(const struct plan *plan, struct program *program,
-				const struct task_targets *targets, int cpu,
+				const struct thread_lists *threads, int cpu,
 				struct cpu_events **out)
 {
 	const int_vector *cpus = &plan->options->selection.cpus;
 	OWNED(cpu_events) events = malloc(sizeof(*events));
 
 	TRY_ALLOC(events);
-	*events = (struct cpu_events){ .cpu = cpu, .samples.fd = -1, .side_band.fd = -1 };
-
-	struct opening opening = { plan, program, events };
-
+	*events = (struct cpu_events){
+		.plan = plan, .program = program, .cpu = cpu, .samples.fd = -1, .side_band.fd = -1
+	};
 	/* A process sampled on one CPU may have mapped its code on any other. */
-	TRY(open_ring(&opening, &events->side_band, RING_SIDE_BAND, plan->side_band_ring_size));
-	vector_for_each(tid, &targets->watched)
-		TRY(open_side_band(&opening, *tid));
+	TRY(open_ring(events, &events->side_band, RING_SIDE_BAND, plan->side_band_ring_size));
+	vector_for_each(tid, &threads->watched)
+		TRY(open_side_band(events, *tid));
 
 	bool is_sampled = !cpus->count || int_vector_has(cpus, cpu);
 
 	/* A thread that blocked on one CPU may wake on any other. */
 	if (is_sampled || plan->options->wants_off_cpu) {
-		TRY(open_ring(&opening, &events->samples,
+		TRY(open_ring(events, &events->samples,
 			      program ? RING_BPF_SAMPLES : RING_KERNEL_SAMPLES,
 			      plan->sample_ring_size));
 		if (program)
 			TRY(program_add_ring(program, cpu, events->samples.fd));
 	}
-	for (size_t i = 0; i < targets->sampled.count && is_sampled; i++)
-		TRY(open_counters(&opening, targets->sampled.items[i]));
+	for (size_t i = 0; i < threads->sampled.count && is_sampled; i++)
+		TRY(open_counters(events, threads->sampled.items[i]));
 	*out = take(events);
 	return NULL;
 }
@@ -178,10 +163,13 @@ void cpu_events_destroy(struct cpu_events *events)
 	free(events);
 }
 
-void cpu_events_set_sampling(struct cpu_events *events, const struct plan *plan, bool is_sampling)
+void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling)
 {
+	if (events->program)
+		program_set_sampling(events->program, events->cpu,
+				     is_sampling && events->counters.count);
 	vector_for_each(open, &events->counters) {
-		if (plan->counters.requests.items[open->counter].info.leader == open->counter)
+		if (plan_counter(events->plan, open->counter)->leader == open->counter)
 			ioctl(open->fd,
 			      is_sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 	}
@@ -198,39 +186,38 @@ bool cpu_events_are_alive(struct cpu_events *events)
 	return true;
 }
 
-void cpu_events_slow_down(struct cpu_events *events, const struct plan *plan, uint32_t divisor)
+void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor)
 {
 	vector_for_each(open, &events->counters) {
 		const struct perf_event_attr *attr =
-			&plan->counters.requests.items[open->counter].info.attr;
+			&plan_counter(events->plan, open->counter)->attr;
 		uint64_t value = planned_period(attr) * divisor;
 
 		if (!value)
 			value = max_u64(attr->sample_freq / divisor, 1);
-		if (counter_samples(plan, open->counter))
+		if (counter_samples(events->plan, open->counter))
 			ioctl(open->fd, PERF_EVENT_IOC_PERIOD, &value);
 	}
 }
 
-void cpu_events_add_totals(const struct cpu_events *events, const struct plan *plan,
-			   struct counter_totals *totals)
+void cpu_events_read(const struct cpu_events *events, struct counter_reading *readings)
 {
 	vector_for_each(open, &events->counters) {
 		/* With or without PERF_FORMAT_GROUP, the times are the second and third words. */
 		uint64_t values[3 + 2 * MAX_COUNTERS];
 
-		if (!counter_samples(plan, open->counter))
+		if (!counter_samples(events->plan, open->counter))
 			continue;
 		ssize_t size = read(open->fd, values, sizeof(values));
 
 		if (size < (ssize_t)(3 * sizeof(*values)))
 			continue;
-		totals[open->counter].time_enabled += values[1];
-		totals[open->counter].time_running += values[2];
+		readings[open->counter].time_enabled += values[1];
+		readings[open->counter].time_running += values[2];
 		if (size == 4 * sizeof(*values))
-			totals[open->counter].lost += values[3];
+			readings[open->counter].lost += values[3];
 		/* Then come a count and an id for each member, in the order of opening. */
 		for (size_t i = 0; (5 + 2 * i) * sizeof(*values) <= (size_t)size; i++)
-			totals[open[i].counter].count += values[3 + 2 * i];
+			readings[open[i].counter].count += values[3 + 2 * i];
 	}
 }

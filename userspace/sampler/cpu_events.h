@@ -12,16 +12,18 @@ struct open_counter {
 };
 
 struct cpu_events {
+	const struct plan *plan;
+	struct program *program; /* NULL without BPF */
 	int cpu;
 	struct ring samples;
 	struct ring side_band;
 	int_vector side_band_fds;
 	VECTOR(struct open_counter) counters;
-	uint64_t time_alive;
+	uint64_t time_alive; /* the side-band ring's time enabled, when last read */
 };
 
 /* Where a CPU's events are opened, if not on the CPU as a whole. */
-struct task_targets {
+struct thread_lists {
 	int_vector sampled;
 	int_vector watched; /* for side-band records: every thread that can change the mappings */
 };
@@ -31,24 +33,23 @@ struct task_targets {
  * The code of the error is ENOBUFS if smaller rings might do.
  */
 struct error *cpu_events_create(const struct plan *plan, struct program *program,
-				const struct task_targets *targets, int cpu,
+				const struct thread_lists *threads, int cpu,
 				struct cpu_events **out);
 void cpu_events_destroy(struct cpu_events *events);
 DEFINE_OWNED(cpu_events)
 
-void cpu_events_set_sampling(struct cpu_events *events, const struct plan *plan, bool is_sampling);
+void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling);
 /* False if the CPU has been offline since the last call, which stops CPU-wide events for good. */
 bool cpu_events_are_alive(struct cpu_events *events);
 /* Divides the planned rate by `divisor`. */
-void cpu_events_slow_down(struct cpu_events *events, const struct plan *plan, uint32_t divisor);
+void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor);
 
-struct counter_totals {
+struct counter_reading {
 	uint64_t time_enabled;
 	uint64_t time_running;
 	uint64_t lost;
 	uint64_t count; /* only for a group that the kernel reads */
 };
 
-/* Adds each counter's totals to its element of `totals`. */
-void cpu_events_add_totals(const struct cpu_events *events, const struct plan *plan,
-			   struct counter_totals *totals);
+/* Adds each counter's totals to its element of `readings`. */
+void cpu_events_read(const struct cpu_events *events, struct counter_reading *readings);

@@ -1,16 +1,22 @@
 #include "sampler/decoder.h"
 
+#include <errno.h>
+
 #include "common/cursor.h"
-#include "common/hash.h"
 
 void decoder_init(struct decoder *decoder, const struct event_set *events)
 {
 	memset(decoder, 0, sizeof(*decoder));
 	decoder->events = events;
+	decoder->blank_sample.kind = EVENT_SAMPLE;
 	decoder->kernel.arch = ARCH_HOST;
 	decoder->side_band_attr = plan_side_band_attr(events->plan);
-	for (uint32_t i = 0; i < events->plan->counters.requests.count; i++)
+	for (uint32_t i = 0; i < events->plan->counters.requests.count; i++) {
+		const struct counter_info *info = plan_counter(events->plan, i);
+
 		decoder->attrs[i] = plan_counter_attr(events->plan, i);
+		decoder->group_sizes[info->leader] += info->is_read;
+	}
 }
 
 void decoder_deinit(struct decoder *decoder)
@@ -19,7 +25,7 @@ void decoder_deinit(struct decoder *decoder)
 	hash_map_deinit(&decoder->last_values);
 }
 
-/* The identity's fields are in the same place in the records of every event. */
+/* Every event's records have their id and time in the same place, so any attr can find those. */
 static const struct perf_event_attr *any_attr(const struct decoder *decoder,
 					      const struct perf_event_header *header)
 {
@@ -30,20 +36,11 @@ uint64_t decoder_time(const struct decoder *decoder, const struct batch_record *
 {
 	const void *body = record + 1;
 
-	if (record->content == RING_BPF_SAMPLES)
-		return ((const struct record_header *)body)->time;
-	return perf_record_time(any_attr(decoder, body), body);
-}
-
-static uint32_t group_size(const struct plan *plan, uint32_t leader)
-{
-	uint32_t end = leader;
-
-	while (end < plan->counters.requests.count &&
-	       plan->counters.requests.items[end].info.is_read &&
-	       plan->counters.requests.items[end].info.leader == leader)
-		end++;
-	return end - leader;
+	if (record->content != RING_BPF_SAMPLES)
+		return perf_record_time(any_attr(decoder, body), body);
+	return record->size < sizeof(struct record_header)
+		       ? 0
+		       : ((const struct record_header *)body)->time;
 }
 
 static void set_group(struct decoder *decoder, struct sample *sample, uint32_t size)
@@ -58,7 +55,7 @@ static struct error *read_kernel_group(struct decoder *decoder, struct event *ev
 {
 	const struct plan *plan = decoder->events->plan;
 	uint32_t leader = event->sample.counter;
-	uint32_t size = group_size(plan, leader);
+	uint32_t size = decoder->group_sizes[leader];
 
 	memset(decoder->group_periods, 0, size * sizeof(*decoder->group_periods));
 	for (size_t i = 0; i < decoder->kernel.read_ids.count; i++) {
@@ -66,9 +63,9 @@ static struct error *read_kernel_group(struct decoder *decoder, struct event *ev
 		uint64_t value = decoder->kernel.read_values.items[i];
 		const struct hash_entry *member =
 			hash_map_find(&decoder->events->counter_by_id, id);
-		uint64_t key =
-			hash_combine(hash_combine(0, id), plan->is_cpu_wide ? 0 : event->tid);
-		struct hash_entry *last = hash_map_insert(&decoder->last_values, key);
+		uint64_t key[] = { id, plan->is_cpu_wide ? 0 : event->tid };
+		struct hash_entry *last =
+			hash_map_insert_bytes(&decoder->last_values, key, sizeof(key));
 
 		TRY_ALLOC(last);
 		/* A total below the last belongs to a new thread with the same id. */
@@ -79,6 +76,16 @@ static struct error *read_kernel_group(struct decoder *decoder, struct event *ev
 	}
 	set_group(decoder, &event->sample, size);
 	return NULL;
+}
+
+/* A record that cannot be decoded costs only itself. */
+static void count_as_lost(struct event *event, bool is_sample)
+{
+	*event = (struct event){
+		.kind = EVENT_TALLY,
+		.cpu = UNKNOWN_CPU,
+		.tally = { is_sample ? TALLY_LOST_MALFORMED : TALLY_LOST_SIDE_BAND, 0, 1 },
+	};
 }
 
 static struct error *decode_kernel_record(struct decoder *decoder,
@@ -92,8 +99,15 @@ static struct error *decode_kernel_record(struct decoder *decoder,
 	const struct perf_event_attr *attr = header->type == PERF_RECORD_SAMPLE
 						     ? &decoder->attrs[counter]
 						     : &decoder->side_band_attr;
+	OWNED(error) error = perf_record_decode(&decoder->kernel, attr, header, event, is_event);
 
-	TRY(perf_record_decode(&decoder->kernel, attr, header, event, is_event));
+	if (error && error->code == ENOMEM)
+		return take(error);
+	if (error) {
+		count_as_lost(event, header->type == PERF_RECORD_SAMPLE);
+		*is_event = true;
+		return NULL;
+	}
 	if (*is_event && event->kind == EVENT_TALLY) {
 		event->tally.counter = counter;
 		if (header->type == PERF_RECORD_LOST && record->content == RING_SIDE_BAND)
@@ -143,41 +157,38 @@ static void read_copy(struct cursor *cursor, struct stack_copy *out)
 static void read_frames(struct decoder *decoder, struct cursor *cursor,
 			const struct record_header *header, struct sample *sample)
 {
+	const uint64_t *kernel = cursor_array(cursor, header->kernel_depth, sizeof(*kernel));
+	const uint64_t *user = cursor_array(cursor, header->user_depth, sizeof(*user));
 	uint32_t depth = 0;
 
-	for (uint32_t i = 0; i < min_u64(header->kernel_depth, SAMPLER_KERNEL_FRAMES); i++) {
-		uint64_t address = cursor_u64(cursor);
-
+	cursor->failed |= header->kernel_depth > SAMPLER_KERNEL_FRAMES ||
+			  header->user_depth > SAMPLER_USER_FRAMES;
+	if (cursor->failed)
+		return;
+	for (uint32_t i = 0; i < header->kernel_depth; i++) {
 		/* A precise event's stack comes with the callchain's context markers. */
-		if (address < PERF_CONTEXT_MAX) {
-			decoder->addresses[depth] = address - (depth > 0);
+		if (kernel[i] < PERF_CONTEXT_MAX) {
+			decoder->addresses[depth] = kernel[i] - (depth > 0);
 			depth++;
 		}
 	}
-	uint32_t user_depth = min_u64(header->user_depth, SAMPLER_USER_FRAMES);
-
-	cursor_copy(cursor, &decoder->addresses[depth], user_depth * sizeof(uint64_t));
+	if (depth)
+		memcpy(decoder->addresses + depth, user, header->user_depth * sizeof(*user));
+	sample->addresses = depth ? decoder->addresses : user;
 	sample->kernel_depth = depth;
-	sample->depth = sample->cached_depth = depth + user_depth;
-	sample->addresses = decoder->addresses;
+	sample->depth = sample->cached_depth = depth + header->user_depth;
 }
 
 static enum truncation truncation_of(const struct record_header *header)
 {
-	switch (header->end) {
-	case END_COPY:
-		return header->flags & RECORD_SHORTENED ? TRUNCATION_OVERLOAD : TRUNCATION_NONE;
-	case END_DEPTH:
-		return TRUNCATION_DEPTH;
-	case END_BAD_FRAME:
-		return TRUNCATION_BAD_FRAME;
-	case END_FRAME_POINTER:
-		return TRUNCATION_FRAME_POINTER;
-	case END_ABI:
-		return TRUNCATION_ABI;
-	default:
-		return TRUNCATION_NONE;
-	}
+	static const enum truncation causes[END_COUNT] = {
+		[END_DEPTH] = TRUNCATION_DEPTH,
+		[END_BAD_FRAME] = TRUNCATION_BAD_FRAME,
+		[END_FRAME_POINTER] = TRUNCATION_FRAME_POINTER,
+		[END_ABI] = TRUNCATION_ABI,
+	};
+
+	return header->flags & RECORD_SHORTENED ? TRUNCATION_OVERLOAD : causes[header->end];
 }
 
 static uint32_t flags_of(const struct record_header *header)
@@ -191,55 +202,55 @@ static uint32_t flags_of(const struct record_header *header)
 	       (header->end == END_COPY ? 0 : SAMPLE_UNWOUND_IN_KERNEL);
 }
 
-static struct error *decode_bpf_record(struct decoder *decoder, const struct batch_record *record,
-				       struct event *event)
+/* False if the record is malformed. */
+static bool decode_bpf_record(struct decoder *decoder, const struct batch_record *record,
+			      struct event *event)
 {
 	const struct plan *plan = decoder->events->plan;
 	struct cursor cursor = cursor_over(record + 1, record->size);
-	struct record_header header;
+	const struct record_header *header = cursor_bytes(&cursor, sizeof(*header));
 	struct sample *sample = &event->sample;
 
-	cursor_copy(&cursor, &header, sizeof(header));
-	*event = (struct event){
-		.kind = EVENT_SAMPLE,
-		.pid = header.pid,
-		.tid = header.tid,
-		.cpu = header.cpu,
-		.time = header.time,
-		.sample = {
-			.counter = header.counter % MAX_COUNTERS,
-			.period = header.period,
-			.cgroup_id = header.cgroup_id,
-			.address_space = header.address_space,
-			.truncation = truncation_of(&header),
-			.flags = flags_of(&header),
-		},
-	};
+	if (!header || header->end >= END_COUNT ||
+	    header->counter >= plan->counters.requests.count + plan->options->wants_off_cpu)
+		return false;
+	const struct perf_event_attr *attr = &decoder->attrs[header->counter];
+	uint32_t members = decoder->group_sizes[header->counter];
 
-	const struct perf_event_attr *attr = &decoder->attrs[sample->counter];
-	uint32_t members = group_size(plan, sample->counter);
-
+	*event = decoder->blank_sample;
+	event->pid = header->pid;
+	event->tid = header->tid;
+	event->cpu = header->cpu;
+	event->time = header->time;
+	sample->counter = header->counter;
+	sample->flags = flags_of(header);
+	sample->period = header->period;
+	sample->cgroup_id = header->cgroup_id;
+	sample->address_space = header->address_space;
+	sample->truncation = truncation_of(header);
 	if (attr->precise_ip)
-		sample->precise_address = header.address;
+		sample->precise_address = header->address;
 	if (attr->sample_type & PERF_SAMPLE_ADDR)
-		sample->data_address = header.data_address;
+		sample->data_address = header->data_address;
 	if (members) {
 		cursor_copy(&cursor, decoder->group_periods, members * sizeof(uint64_t));
 		set_group(decoder, sample, members);
 	}
-	read_frames(decoder, &cursor, &header, sample);
-	if (header.end == END_COPY) {
+	read_frames(decoder, &cursor, header, sample);
+	if (header->end == END_COPY) {
 		read_copy(&cursor, &decoder->copy);
 		sample->copy = &decoder->copy;
 	}
-	return cursor.failed ? error_create("the BPF sampler wrote a short record") : NULL;
+	return !cursor.failed;
 }
 
 struct error *decoder_decode(struct decoder *decoder, const struct batch_record *record,
 			     struct event *event, bool *is_event)
 {
+	if (record->content != RING_BPF_SAMPLES)
+		return decode_kernel_record(decoder, record, event, is_event);
 	*is_event = true;
-	if (record->content == RING_BPF_SAMPLES)
-		return decode_bpf_record(decoder, record, event);
-	return decode_kernel_record(decoder, record, event, is_event);
+	if (!decode_bpf_record(decoder, record, event))
+		count_as_lost(event, true);
+	return NULL;
 }

@@ -7,7 +7,10 @@
 struct decoder {
 	const struct event_set *events;
 	struct perf_event_attr attrs[MAX_COUNTERS];
+	uint8_t group_sizes[MAX_COUNTERS]; /* by leader; 0 unless the group is read together */
 	struct perf_event_attr side_band_attr;
+	struct event
+		blank_sample; /* compilers copy a struct of this size faster than they zero it */
 	struct perf_record_decoder kernel;
 	struct stack_copy copy;
 	uint64_t addresses[SAMPLER_KERNEL_FRAMES + SAMPLER_USER_FRAMES];
@@ -19,7 +22,9 @@ void decoder_init(struct decoder *decoder, const struct event_set *events);
 void decoder_deinit(struct decoder *decoder);
 
 uint64_t decoder_time(const struct decoder *decoder, const struct batch_record *record);
-/* Clears `is_event` if the stream has no use for the record. The event holds until the next call.
+/*
+ * Clears `is_event` if the stream has no use for the record. A malformed record becomes a tally, so
+ * this fails only if memory runs out. The event borrows from the record, until the next call.
  */
 struct error *decoder_decode(struct decoder *decoder, const struct batch_record *record,
 			     struct event *event, bool *is_event);

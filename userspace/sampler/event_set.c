@@ -10,29 +10,29 @@
 /* For the output, the targets' binaries and their JIT maps. */
 #define SPARE_FILES 512
 
-static struct error *list_targets(const struct plan *plan, struct task_targets *targets)
+static struct error *list_threads(const struct plan *plan, struct thread_lists *threads)
 {
 	const struct selection *selection = &plan->options->selection;
 	CLEANUP(vector_deinit) int_vector processes = {};
 	int only = plan->is_cpu_wide ? -1 : selection->launched_pid;
 
 	if (only) {
-		TRY_ALLOC(vector_push(&targets->sampled, only) &&
-			  vector_push(&targets->watched, only));
+		TRY_ALLOC(vector_push(&threads->sampled, only) &&
+			  vector_push(&threads->watched, only));
 		return NULL;
 	}
 	vector_for_each(pid, &selection->pids) {
-		TRY(procfs_list_threads(*pid, &targets->sampled));
-		TRY(procfs_list_threads(*pid, &targets->watched));
+		TRY(procfs_list_threads(*pid, &threads->sampled));
+		TRY(procfs_list_threads(*pid, &threads->watched));
 	}
 	vector_for_each(tid, &selection->tids) {
 		int pid = procfs_process_of(*tid);
 
-		TRY_ALLOC(vector_push(&targets->sampled, *tid));
+		TRY_ALLOC(vector_push(&threads->sampled, *tid));
 		if (int_vector_has(&processes, pid))
 			continue;
 		TRY_ALLOC(vector_push(&processes, pid));
-		TRY(procfs_list_threads(pid, &targets->watched));
+		TRY(procfs_list_threads(pid, &threads->watched));
 	}
 	return NULL;
 }
@@ -70,20 +70,12 @@ static struct error *connect_cpu(struct event_set *set, struct cpu_events *event
 	return events->samples.control ? drain_add_ring(set->drain, &events->samples) : NULL;
 }
 
-static void set_cpu_sampling(struct event_set *set, struct cpu_events *events, bool is_sampling)
-{
-	if (set->program)
-		program_set_sampling(set->program, events->cpu,
-				     is_sampling && events->counters.count);
-	cpu_events_set_sampling(events, set->plan, is_sampling);
-}
-
 static struct error *add_cpu(struct event_set *set, int cpu)
 {
 	struct cpu_events *events;
 
 	TRY_ALLOC(vector_reserve(&set->cpus, set->cpus.count + 1));
-	TRY(cpu_events_create(set->plan, set->program, &set->targets, cpu, &events));
+	TRY(cpu_events_create(set->plan, set->program, &set->threads, cpu, &events));
 	set->cpus.items[set->cpus.count++] = events;
 	vector_for_each(open, &events->counters) {
 		struct hash_entry *entry = hash_map_insert(&set->counter_by_id, open->id);
@@ -94,9 +86,9 @@ static struct error *add_cpu(struct event_set *set, int cpu)
 	if (set->drain)
 		TRY(connect_cpu(set, events));
 	if (set->slow_down > 1)
-		cpu_events_slow_down(events, set->plan, set->slow_down);
+		cpu_events_slow_down(events, set->slow_down);
 	if (set->is_sampling)
-		set_cpu_sampling(set, events, true);
+		cpu_events_set_sampling(events, true);
 	return NULL;
 }
 
@@ -122,7 +114,7 @@ static struct error *add_all_cpus(struct event_set *set)
 {
 	CLEANUP(vector_deinit) int_vector cpus = {};
 
-	/* A thread's events can wait on a CPU that is offline, and could not be added later. */
+	/* Threads inherit only the events that exist already, so open those of offline CPUs too. */
 	TRY(cpu_list_read(set->plan->is_cpu_wide ? "online" : "present", &cpus));
 	vector_for_each(cpu, &cpus)
 		TRY(add_cpu(set, *cpu));
@@ -135,8 +127,8 @@ struct error *event_set_init(struct event_set *set, struct plan *plan, struct pr
 	struct error *error;
 
 	*set = (struct event_set){ .plan = plan, .program = program };
-	TRY(list_targets(plan, &set->targets));
-	raise_file_limit(plan, set->targets.watched.count);
+	TRY(list_threads(plan, &set->threads));
+	raise_file_limit(plan, set->threads.watched.count);
 	while ((error = add_all_cpus(set)) && error->code == ENOBUFS) {
 		if (!plan_shrink_rings(plan))
 			return error_wrap(error, "raise ulimit -l or kernel.perf_event_mlock_kb");
@@ -156,8 +148,8 @@ void event_set_deinit(struct event_set *set)
 {
 	remove_all_cpus(set);
 	vector_deinit(&set->cpus);
-	vector_deinit(&set->targets.sampled);
-	vector_deinit(&set->targets.watched);
+	vector_deinit(&set->threads.sampled);
+	vector_deinit(&set->threads.watched);
 	hash_map_deinit(&set->counter_by_id);
 }
 
@@ -173,14 +165,14 @@ void event_set_sample(struct event_set *set, bool is_sampling)
 {
 	set->is_sampling = is_sampling;
 	vector_for_each(events, &set->cpus)
-		set_cpu_sampling(set, *events, is_sampling);
+		cpu_events_set_sampling(*events, is_sampling);
 }
 
 void event_set_slow_down(struct event_set *set, uint32_t divisor)
 {
 	set->slow_down = divisor;
 	vector_for_each(events, &set->cpus)
-		cpu_events_slow_down(*events, set->plan, divisor);
+		cpu_events_slow_down(*events, divisor);
 }
 
 struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap)
@@ -198,7 +190,7 @@ struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap)
 		if (int_vector_has(&online, events->cpu) && cpu_events_are_alive(events)) {
 			TRY_ALLOC(vector_push(&covered, events->cpu));
 		} else {
-			cpu_events_add_totals(events, set->plan, set->retired);
+			cpu_events_read(events, set->retired);
 			remove_cpu(set, i);
 		}
 	}
@@ -216,9 +208,9 @@ struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap)
 	return NULL;
 }
 
-void event_set_read_totals(const struct event_set *set, struct counter_totals totals[MAX_COUNTERS])
+void event_set_read(const struct event_set *set, struct counter_reading readings[MAX_COUNTERS])
 {
-	memcpy(totals, set->retired, sizeof(set->retired));
+	memcpy(readings, set->retired, sizeof(set->retired));
 	vector_for_each(events, &set->cpus)
-		cpu_events_add_totals(*events, set->plan, totals);
+		cpu_events_read(*events, readings);
 }

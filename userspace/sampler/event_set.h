@@ -9,10 +9,10 @@ struct event_set {
 	struct plan *plan;
 	struct program *program; /* NULL without BPF */
 	struct drain *drain;     /* NULL until it is connected */
-	struct task_targets targets;
+	struct thread_lists threads;
 	VECTOR(struct cpu_events *) cpus;
 	struct hash_map counter_by_id;
-	struct counter_totals retired[MAX_COUNTERS]; /* of CPUs that went away */
+	struct counter_reading retired[MAX_COUNTERS]; /* of CPUs that went away */
 	bool is_sampling;
 	uint32_t slow_down;
 };
@@ -30,4 +30,4 @@ void event_set_sample(struct event_set *set, bool is_sampling);
 void event_set_slow_down(struct event_set *set, uint32_t divisor);
 /* Sets `has_gap` if a CPU ran for a while with nobody recording its side-band. */
 struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap);
-void event_set_read_totals(const struct event_set *set, struct counter_totals totals[MAX_COUNTERS]);
+void event_set_read(const struct event_set *set, struct counter_reading readings[MAX_COUNTERS]);

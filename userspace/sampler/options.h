@@ -1,6 +1,8 @@
 /* What to sample, and how. Zero is the default for every field. */
 #pragma once
 
+#include "common/buffer.h"
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/vector.h"
 
@@ -28,8 +30,21 @@ static inline bool selection_has_tasks(const struct selection *selection)
 	return selection->pids.count || selection->tids.count || selection->launched_pid;
 }
 
+/* How a live session trades memory and wake-ups against delay. */
+struct tuning {
+	size_t queue_limit; /* before what each CPU adds */
+	uint64_t side_band_ring_size;
+	int short_interval_ms; /* as in drain_options */
+	int long_interval_ms;
+	/* Before a page gets rules in the kernel. Those cost as much as several stack copies. */
+	uint32_t page_misses;
+	uint64_t
+		longest_hold; /* of the stream, for a runtime's names; 0 leaves it to the runtime */
+};
+
 struct sampler_options {
 	const struct logger *logger;
+	struct buffer *verifier_log; /* gets the log's last lines if the BPF program is refused */
 	struct selection selection;
 	const char *events; /* perf's -e syntax */
 	uint64_t frequency;
@@ -40,6 +55,18 @@ struct sampler_options {
 	bool wants_data_addresses;
 	bool wants_off_cpu;
 	bool starts_paused;
-	/* Wake up less often and queue less, for a profiler that is always on. */
-	bool is_background;
+	const struct tuning *tuning; /* NULL for that of a short run */
 };
+
+static inline const struct tuning *sampler_tuning(const struct sampler_options *options)
+{
+	static const struct tuning short_run = {
+		.queue_limit = 32 << 20,
+		.side_band_ring_size = 512 << 10,
+		.short_interval_ms = 10,
+		.long_interval_ms = 50,
+		.page_misses = 1,
+	};
+
+	return options->tuning ?: &short_run;
+}

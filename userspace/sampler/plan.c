@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
-#include <sys/syscall.h>
 
 #include "common/clock.h"
 #include "common/file.h"
@@ -19,19 +17,17 @@
 #define KERNEL_FRAMES 127
 #define SHORTEST_CLOCK_PERIOD 10000 /* the kernel's floor, which it applies silently */
 
-int open_perf_event(struct perf_event_attr attr, const struct counter_encoding *encoding, int pid,
-		    int cpu, int group_fd, unsigned long flags)
-{
-	attr.size = sizeof(attr);
-	if (encoding) {
-		attr.type = encoding->type;
-		attr.config = encoding->config;
-		attr.config1 = encoding->config1;
-		attr.config2 = encoding->config2;
-	}
-	return (int)syscall(SYS_perf_event_open, &attr, pid, cpu, group_fd,
-			    flags | PERF_FLAG_FD_CLOEXEC);
-}
+/* The kernel has a feature if it opens an event with these fields. */
+static const struct perf_event_attr feature_probes[FEATURE_COUNT] = {
+	/* Linux 5.7, commit 96aaab686505. It needs CONFIG_CGROUP_PERF. */
+	[FEATURE_CGROUP_IDS] = { .sample_type = PERF_SAMPLE_CGROUP },
+	/* Linux 5.12, commit 88a16a130933 ("perf: Add build id data in mmap2 event"). */
+	[FEATURE_BUILD_IDS] = { .build_id = 1 },
+	/* Linux 6.0, commit 119a784c8127 ("perf/core: Add a new read format to get a ..."). */
+	[FEATURE_LOST_COUNTS] = { .read_format = PERF_FORMAT_LOST },
+	/* Linux 6.12, commit 7e8b255650fc ("perf: Support PERF_SAMPLE_READ with inherit"). */
+	[FEATURE_INHERITED_READS] = { .inherit = 1, .sample_type = PERF_SAMPLE_READ },
+};
 
 const struct counter_encoding *plan_encoding(const struct counter_request *request, int cpu)
 {
@@ -57,23 +53,20 @@ static struct perf_event_attr with_identity(struct perf_event_attr attr)
 	return attr;
 }
 
-static struct perf_event_attr dummy_attr(void)
+/* An event that counts nothing, with the other fields of `attr`. */
+static struct perf_event_attr as_dummy(struct perf_event_attr attr)
 {
-	return with_identity((struct perf_event_attr){
-		.type = PERF_TYPE_SOFTWARE,
-		.config = PERF_COUNT_SW_DUMMY,
-		.sample_period = 1,
-		.exclude_kernel = 1,
-		.exclude_hv = 1,
-	});
+	attr.type = PERF_TYPE_SOFTWARE;
+	attr.config = PERF_COUNT_SW_DUMMY;
+	attr.sample_period = attr.exclude_kernel = attr.exclude_hv = 1;
+	return with_identity(attr);
 }
 
 struct perf_event_attr plan_ring_attr(bool is_for_bpf, uint64_t size)
 {
-	struct perf_event_attr attr = dummy_attr();
+	struct perf_event_attr attr =
+		as_dummy((struct perf_event_attr){ .watermark = 1, .wakeup_watermark = size / 4 });
 
-	attr.watermark = 1;
-	attr.wakeup_watermark = size / 4;
 	if (is_for_bpf) {
 		attr.config = PERF_COUNT_SW_BPF_OUTPUT;
 		attr.sample_type = PERF_SAMPLE_RAW;
@@ -84,11 +77,11 @@ struct perf_event_attr plan_ring_attr(bool is_for_bpf, uint64_t size)
 
 struct perf_event_attr plan_side_band_attr(const struct plan *plan)
 {
-	struct perf_event_attr attr = dummy_attr();
+	struct perf_event_attr attr = as_dummy((struct perf_event_attr){});
 
 	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
-	attr.build_id = plan->has_build_ids;
-	attr.cgroup = plan->has_cgroup_ids;
+	attr.build_id = plan->has[FEATURE_BUILD_IDS];
+	attr.cgroup = plan->has[FEATURE_CGROUP_IDS];
 	attr.ksymbol = plan->is_cpu_wide;
 	attr.inherit = !plan->is_cpu_wide;
 	return attr;
@@ -106,15 +99,14 @@ static void request_kernel_samples(const struct plan *plan, bool is_read,
 				   struct perf_event_attr *attr)
 {
 	attr->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN;
-	/*
-	 * Newer kernels refuse an ordinary user the kernel's callchain, even on a
-	 * user-only event.
+	/* Some kernels refuse an ordinary user the kernel's callchain, even on a user-only event.
 	 */
 	attr->exclude_callchain_kernel = attr->exclude_kernel;
-	/* Asked for its period, a software event with a fixed one samples every occurrence. */
+	/* With PERF_SAMPLE_PERIOD, a software event ignores a fixed period and samples each time.
+	 */
 	if (attr->freq)
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
-	if (plan->has_cgroup_ids)
+	if (plan->has[FEATURE_CGROUP_IDS])
 		attr->sample_type |= PERF_SAMPLE_CGROUP;
 	if (is_read)
 		attr->sample_type |= PERF_SAMPLE_READ;
@@ -130,15 +122,15 @@ static void request_kernel_samples(const struct plan *plan, bool is_read,
 
 struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t counter)
 {
-	const struct counter_info *info = &plan->counters.requests.items[counter].info;
+	const struct counter_info *info = plan_counter(plan, counter);
 	const struct selection *selection = &plan->options->selection;
 	struct perf_event_attr attr = with_identity(info->attr);
 
 	attr.disabled = info->leader == counter;
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	if (!plan->is_cpu_wide) {
-		attr.inherit =
-			!selection->tids.count && (!info->is_read || plan->has_inherited_reads);
+		attr.inherit = !selection->tids.count &&
+			       (!info->is_read || plan->has[FEATURE_INHERITED_READS]);
 		attr.enable_on_exec =
 			attr.disabled && selection->launched_pid && !plan->options->starts_paused;
 	}
@@ -149,47 +141,13 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 	} else if (!plan->uses_bpf) {
 		request_kernel_samples(plan, info->is_read, &attr);
 		attr.read_format |= info->is_read ? PERF_FORMAT_GROUP | PERF_FORMAT_ID : 0;
-		attr.read_format |= plan->has_lost_counts && !info->is_read ? PERF_FORMAT_LOST : 0;
+		attr.read_format |=
+			plan->has[FEATURE_LOST_COUNTS] && !info->is_read ? PERF_FORMAT_LOST : 0;
 	} else if (attr.precise_ip) {
-		/*
-		 * The kernel refuses bpf_get_stack() on a precise event without a whole
-		 * callchain.
-		 */
+		/* Without this, attaching a program that calls bpf_get_stack() gives EPROTO. */
 		attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
 	}
 	return attr;
-}
-
-/* 0, or why the event does not open for the task `pid` on `cpu`. */
-static int try_open_on(struct perf_event_attr attr, int pid, int cpu)
-{
-	attr.disabled = 1;
-	cleanup_close int fd = open_perf_event(attr, NULL, pid, cpu, -1, 0);
-
-	return fd < 0 ? errno : 0;
-}
-
-static int try_open(struct perf_event_attr attr)
-{
-	return try_open_on(attr, 0, -1);
-}
-
-static void probe_features(struct plan *plan)
-{
-	struct perf_event_attr build_ids = dummy_attr();
-	struct perf_event_attr cgroup_ids = dummy_attr();
-	struct perf_event_attr lost_counts = dummy_attr();
-	struct perf_event_attr inherited_reads = dummy_attr();
-
-	build_ids.build_id = 1;
-	cgroup_ids.sample_type |= PERF_SAMPLE_CGROUP;
-	lost_counts.read_format = PERF_FORMAT_LOST;
-	inherited_reads.inherit = 1;
-	inherited_reads.sample_type |= PERF_SAMPLE_READ;
-	plan->has_build_ids = try_open(build_ids) == 0;
-	plan->has_cgroup_ids = try_open(cgroup_ids) == 0;
-	plan->has_lost_counts = try_open(lost_counts) == 0;
-	plan->has_inherited_reads = try_open(inherited_reads) == 0;
 }
 
 static void set_rate(const struct plan *plan, struct counter_request *request, bool is_member)
@@ -223,40 +181,6 @@ static void set_rate(const struct plan *plan, struct counter_request *request, b
 		attr->sample_type |= PERF_SAMPLE_ADDR;
 }
 
-static bool is_refusal(int code)
-{
-	return code == EACCES || code == EPERM;
-}
-
-/* Lowers the precision, and gives up the kernel, as far as needed. Returns the last errno. */
-static int relax(struct counter_request *request, bool is_member)
-{
-	struct perf_event_attr *attr = &request->info.attr;
-	const char *cpus = request->encodings[0].cpus;
-	int cpu = cpus ? (int)strtol(cpus, NULL, 10) : sched_getcpu();
-
-	for (;;) {
-		struct perf_event_attr probe = *attr;
-
-		if (is_member)
-			probe.sample_period = probe.freq = probe.precise_ip = 0;
-		int code = try_open_on(probe, 0, cpu);
-
-		/* Some PMUs, such as AMD's for precise events, serve only whole CPUs. */
-		if (code == EINVAL && try_open_on(probe, -1, cpu) == 0)
-			code = 0;
-
-		if (is_refusal(code) && !attr->exclude_kernel && !request->has_privilege_modifier)
-			attr->exclude_kernel = attr->exclude_hv = 1;
-		else if (code && !is_refusal(code) && attr->precise_ip)
-			attr->precise_ip--;
-		else if (code == EOPNOTSUPP && !attr->exclude_guest) /* Apple's PMU insists */
-			attr->exclude_guest = 1;
-		else
-			return code;
-	}
-}
-
 static struct error *mark_user_only(struct plan *plan, struct counter_info *info)
 {
 	char name[512];
@@ -270,7 +194,7 @@ static struct error *mark_user_only(struct plan *plan, struct counter_info *info
 	return info->name ? NULL : error_no_memory();
 }
 
-static struct error *settle_counter(struct plan *plan, uint32_t counter, bool *is_user_only)
+static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *is_user_only)
 {
 	struct counter_request *request = &plan->counters.requests.items[counter];
 	struct perf_event_attr *attr = &request->info.attr;
@@ -281,14 +205,10 @@ static struct error *settle_counter(struct plan *plan, uint32_t counter, bool *i
 		attr->precise_ip = 3;
 
 	struct counter_request asked = *request;
-	int code = relax(request, is_member);
+	int code = counter_relax(request, !is_member, 0);
 
-	if (code) {
-		struct error *error = counter_open_error(&asked, code, false);
-
-		error->code = code;
-		return error;
-	}
+	if (code)
+		return counter_open_error(&asked, code, false);
 	if (attr->precise_ip < asked.info.attr.precise_ip && !request->wants_best_precision)
 		log_warning(plan->options->logger,
 			    "%s opens only at precise level %d here, so samples may skid",
@@ -299,16 +219,17 @@ static struct error *settle_counter(struct plan *plan, uint32_t counter, bool *i
 	return mark_user_only(plan, &request->info);
 }
 
-static struct error *settle_counters(struct plan *plan, const char *events)
+static struct error *choose_counters(struct plan *plan, const char *events)
 {
 	bool is_user_only = false;
 
 	plan->counters.requests.count = 0;
 	TRY(counter_list_parse(&plan->counters, events));
-	if (plan->counters.requests.count >= MAX_COUNTERS)
-		return error_create("a recording holds at most %d events", MAX_COUNTERS - 1);
+	if (plan->counters.requests.count + plan->options->wants_off_cpu > MAX_COUNTERS)
+		return error_create("a recording has at most %d events, and --off-cpu is one",
+				    MAX_COUNTERS);
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++)
-		TRY(settle_counter(plan, i, &is_user_only));
+		TRY(choose_counter(plan, i, &is_user_only));
 	if (is_user_only)
 		log_warning(
 			plan->options->logger,
@@ -318,14 +239,14 @@ static struct error *settle_counters(struct plan *plan, const char *events)
 	return NULL;
 }
 
-static struct error *settle_default_counter(struct plan *plan)
+static struct error *choose_default_counter(struct plan *plan)
 {
-	struct error *error = settle_counters(plan, "cycles");
+	struct error *error = choose_counters(plan, "cycles");
 
-	if (!error || is_refusal(error->code))
+	if (!error || error->code == EACCES || error->code == EPERM)
 		return error;
 	error_destroy(error);
-	TRY(settle_counters(plan, "cpu-clock"));
+	TRY(choose_counters(plan, "cpu-clock"));
 	log_warning(plan->options->logger,
 		    "this machine has no cycle counter that can sample, so using cpu-clock");
 	return NULL;
@@ -368,9 +289,10 @@ struct error *plan_init(struct plan *plan, const struct sampler_options *options
 	TRY(check_selection(&options->selection));
 	if (options->selection.cgroup)
 		TRY(cgroup_open(options->selection.cgroup, &plan->cgroup_fd));
-	probe_features(plan);
-	return options->events ? settle_counters(plan, options->events)
-			       : settle_default_counter(plan);
+	for (size_t i = 0; i < FEATURE_COUNT; i++)
+		plan->has[i] = try_perf_event(as_dummy(feature_probes[i]), 0, -1) == 0;
+	return options->events ? choose_counters(plan, options->events)
+			       : choose_default_counter(plan);
 }
 
 void plan_deinit(struct plan *plan)
@@ -407,7 +329,7 @@ void plan_choose_back_end(struct plan *plan, bool uses_bpf)
 
 	plan->uses_bpf = uses_bpf;
 	plan->is_cpu_wide = uses_bpf || !selection_has_tasks(&options->selection);
-	plan->side_band_ring_size = options->is_background ? 256 * KIB : 512 * KIB;
+	plan->side_band_ring_size = sampler_tuning(options)->side_band_ring_size;
 	plan->sample_ring_size = copies_all ? MIB : 256 * KIB;
 	while (plan->sample_ring_size < min_u64(wanted, largest))
 		plan->sample_ring_size *= 2;

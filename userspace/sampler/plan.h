@@ -12,15 +12,20 @@
 #define SAMPLE_IDENTITY                                                                            \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU)
 
+enum kernel_feature {
+	FEATURE_CGROUP_IDS,      /* in the kernel's samples */
+	FEATURE_BUILD_IDS,       /* in mapping records */
+	FEATURE_LOST_COUNTS,     /* exact ones, from read() */
+	FEATURE_INHERITED_READS, /* groups that follow new threads */
+	FEATURE_COUNT,
+};
+
 struct plan {
 	const struct sampler_options *options;
 	struct counter_list counters; /* each attr has its rate, and is known to open */
 	uint32_t max_stack;
-	int cgroup_fd;            /* or -1 */
-	bool has_build_ids;       /* in mapping records: Linux 5.12 */
-	bool has_cgroup_ids;      /* in the kernel's samples: 5.7, with CONFIG_CGROUP_PERF */
-	bool has_lost_counts;     /* PERF_FORMAT_LOST: 6.0 */
-	bool has_inherited_reads; /* groups that follow new threads: 6.12 */
+	int cgroup_fd; /* or -1 */
+	bool has[FEATURE_COUNT];
 
 	/* Set by plan_choose_back_end(). */
 	bool uses_bpf;
@@ -46,9 +51,6 @@ struct perf_event_attr plan_ring_attr(bool is_for_bpf, uint64_t size);
 
 /* The counter's encoding for this CPU, or NULL if its kind of core lacks it. */
 const struct counter_encoding *plan_encoding(const struct counter_request *request, int cpu);
-/* perf_event_open() with `encoding`, if not NULL, in place of the attr's. Sets errno. */
-int open_perf_event(struct perf_event_attr attr, const struct counter_encoding *encoding, int pid,
-		    int cpu, int group_fd, unsigned long flags);
 
 static inline bool counter_is_clock(const struct perf_event_attr *attr)
 {
@@ -56,10 +58,16 @@ static inline bool counter_is_clock(const struct perf_event_attr *attr)
 						    attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
+static inline const struct counter_info *plan_counter(const struct plan *plan, uint32_t counter)
+{
+	assert(counter < plan->counters.requests.count);
+	return &plan->counters.requests.items[counter].info;
+}
+
 /* Whether it overflows, rather than being read when its group's leader does. */
 static inline bool counter_samples(const struct plan *plan, uint32_t counter)
 {
-	const struct counter_info *info = &plan->counters.requests.items[counter].info;
+	const struct counter_info *info = plan_counter(plan, counter);
 
 	return !info->is_read || info->leader == counter;
 }

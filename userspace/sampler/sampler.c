@@ -4,12 +4,12 @@
 #include "sampler/decoder.h"
 #include "stream/order.h"
 
-#define QUEUE_LIMIT (32 << 20)
-#define BACKGROUND_QUEUE_LIMIT (8 << 20)
 #define QUEUE_PER_CPU (256 << 10)
 /* A record is stamped a little before it appears in its ring. */
 #define WRITE_DELAY MILLISECOND
 #define SHORTEST_HOLD (200 * MILLISECOND)
+#define PREFETCH_DISTANCE 8
+#define PREFETCH_SIZE 384
 #define FIRST_UPKEEP (50 * MILLISECOND)
 
 struct sampler {
@@ -19,7 +19,7 @@ struct sampler {
 	struct drain *drain;
 	size_t queue_limit;
 	struct decoder decoder;
-	struct accounts accounts;
+	struct counter_totals totals;
 	struct counter_info counters[MAX_COUNTERS];
 	uint32_t counter_count;
 
@@ -61,7 +61,7 @@ static void warn_about_groups(const struct plan *plan)
 			plan->options->logger,
 			"without BPF, a group's counts include those of the task that ran before; "
 			"select a command or a process to avoid that");
-	else if (!plan->has_inherited_reads)
+	else if (!plan->has[FEATURE_INHERITED_READS])
 		log_warning(plan->options->logger,
 			    "without BPF, a group does not follow new threads and processes before "
 			    "Linux 6.12; -p covers the threads that are already running");
@@ -76,20 +76,20 @@ static struct error *choose_back_end(struct sampler *sampler)
 	if (options->unwind == UNWIND_COPY)
 		return open_back_end(sampler, false);
 
-	OWNED(error) obstacle = open_back_end(sampler, true);
+	OWNED(error) failure = open_back_end(sampler, true);
 
-	if (!obstacle)
+	if (!failure)
 		return NULL;
 	if (options->wants_off_cpu)
-		return error_wrap(take(obstacle), "--off-cpu needs BPF");
+		return error_wrap(take(failure), "--off-cpu needs BPF");
 	if (options->unwind == UNWIND_BPF)
 		return error_create("cannot unwind in the kernel: %s; --unwind copy needs no BPF",
-				    obstacle->message);
+				    failure->message);
 	close_back_end(sampler);
 	TRY(open_back_end(sampler, false));
 	if (options->unwind == UNWIND_AUTO)
 		log_warning(options->logger, "unwinding from stack copies, without BPF: %s",
-			    obstacle->message);
+			    failure->message);
 	return NULL;
 }
 
@@ -101,19 +101,16 @@ static void limit_copies(void *program, uint32_t limit)
 static struct error *start_drain(struct sampler *sampler)
 {
 	const struct plan *plan = &sampler->plan;
-	bool is_background = plan->options->is_background;
+	const struct tuning *tuning = sampler_tuning(plan->options);
 
-	sampler->queue_limit = QUEUE_LIMIT;
-	if (is_background)
-		sampler->queue_limit = BACKGROUND_QUEUE_LIMIT;
-	sampler->queue_limit += QUEUE_PER_CPU * sampler->events.cpus.count;
+	sampler->queue_limit = tuning->queue_limit + QUEUE_PER_CPU * sampler->events.cpus.count;
 
 	struct drain_options options = {
 		.queue_limit = sampler->queue_limit,
-		.short_interval_ms = is_background ? 250 : 10,
-		.long_interval_ms = is_background ? 250 : 50,
+		.short_interval_ms = tuning->short_interval_ms,
+		.long_interval_ms = tuning->long_interval_ms,
 		.stack_size = plan_stack_size(plan),
-		.stack_trailer = plan->has_cgroup_ids ? sizeof(uint64_t) : 0,
+		.stack_trailer = plan->has[FEATURE_CGROUP_IDS] ? sizeof(uint64_t) : 0,
 		.limit_copies = sampler->program ? limit_copies : NULL,
 		.context = sampler->program,
 	};
@@ -144,7 +141,8 @@ struct error *sampler_create(const struct sampler_options *options, struct sampl
 	OWNED(sampler) sampler = calloc(1, sizeof(*sampler));
 
 	TRY_ALLOC(sampler);
-	/* What /proc says later is stamped with this, so that every record comes after it. */
+	/* The first scan of /proc is stamped with this time, so that every record comes after it.
+	 */
 	sampler->time = clock_now();
 	TRY(plan_init(&sampler->plan, options));
 	event_set_raise_limits(&sampler->plan);
@@ -152,7 +150,7 @@ struct error *sampler_create(const struct sampler_options *options, struct sampl
 	warn_about_groups(&sampler->plan);
 	TRY(start_drain(sampler));
 	decoder_init(&sampler->decoder, &sampler->events);
-	sampler->accounts.events = &sampler->events;
+	sampler->totals.events = &sampler->events;
 	list_counters(sampler);
 	*out = take(sampler);
 	return NULL;
@@ -219,7 +217,7 @@ void sampler_set_paused(struct sampler *sampler, bool is_paused)
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor)
 {
 	event_set_slow_down(&sampler->events, divisor);
-	accounts_slow_down(&sampler->accounts, divisor);
+	counter_totals_slow_down(&sampler->totals, divisor);
 }
 
 int sampler_fd(const struct sampler *sampler)
@@ -240,6 +238,7 @@ static struct error *send_tally(struct sampler *sampler, enum tally_kind kind, u
 static struct error *collect(struct sampler *sampler)
 {
 	struct batch *first = drain_take(sampler->drain);
+	uint64_t now = clock_now();
 
 	*(sampler->oldest ? &sampler->newest->next : &sampler->oldest) = first;
 	for (struct batch *batch = first; batch; batch = batch->next)
@@ -247,13 +246,15 @@ static struct error *collect(struct sampler *sampler)
 	for (struct batch *batch = first; batch; batch = batch->next) {
 		for (const struct batch_record *record = batch_next_record(batch, NULL); record;
 		     record = batch_next_record(batch, record)) {
-			uint64_t time = decoder_time(&sampler->decoder, record);
+			/* A time in the future would keep its batch in the queue for ever. */
+			uint64_t time = min_u64(decoder_time(&sampler->decoder, record), now);
 
 			batch->latest_time = max_u64(batch->latest_time, time);
 			TRY_ALLOC(order_queue_push(&sampler->order, time, record));
 		}
 		sampler->drained_time = batch->start_time;
 		TRY(send_tally(sampler, TALLY_LOST_IN_QUEUE, batch->dropped_samples));
+		TRY(send_tally(sampler, TALLY_LOST_MALFORMED, batch->malformed_samples));
 		TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, batch->dropped_side_band));
 	}
 	return NULL;
@@ -268,15 +269,15 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 		struct event event;
 		bool is_event;
 
+		/* Neighbours in time come from different rings, so they lie far apart. */
+		for (size_t at = 0; i + PREFETCH_DISTANCE < count && at < PREFETCH_SIZE; at += 64)
+			__builtin_prefetch((const char *)items[i + PREFETCH_DISTANCE].record + at);
 		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
 		if (!is_event)
 			continue;
-		/*
-		 * A record is late only if its CPU stalled, and then nothing can depend on
-		 * it yet.
-		 */
-		event.time = sampler->time = max_u64(sampler->time, event.time);
-		accounts_apply(&sampler->accounts, &event, sampler->decoder.group_periods);
+		/* A record is late only if its CPU stalled. Move it up to keep time in order. */
+		event.time = sampler->time = max_u64(sampler->time, items[i].time);
+		counter_totals_apply(&sampler->totals, &event, sampler->decoder.group_periods);
 		TRY(sink_consume(sampler->sink, &event));
 	}
 	give_back_batches(sampler, until);
@@ -289,7 +290,7 @@ static struct error *end_round(struct sampler *sampler, uint64_t time)
 
 	struct event round = { .kind = EVENT_ROUND, .cpu = UNKNOWN_CPU, .time = sampler->time };
 
-	TRY(accounts_settle_program(&sampler->accounts, sampler->time, sampler->sink));
+	TRY(counter_totals_send_program(&sampler->totals, sampler->time, sampler->sink));
 	return sink_consume(sampler->sink, &round);
 }
 
@@ -305,12 +306,12 @@ static struct error *do_upkeep(struct sampler *sampler)
 	log_error(sampler->plan.options->logger,
 		  event_set_follow_hot_plug(&sampler->events, &has_gap));
 	TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, has_gap));
-	return accounts_settle_counters(&sampler->accounts, sampler->time, false, sampler->sink);
+	return counter_totals_send_counters(&sampler->totals, sampler->time, false, sampler->sink);
 }
 
 /*
- * How far to go, whatever the horizon, to get the queue down to half. The newest samples stay:
- * named ahead of a runtime's unloads, they would get the names of methods that had gone.
+ * The time up to which samples must go out, despite a hold, to bring the queue down to half. The
+ * newest stay even so: a runtime may not yet have reported the unloads that came before them.
  */
 static uint64_t relief_time(const struct sampler *sampler)
 {
@@ -346,9 +347,9 @@ struct error *sampler_stop(struct sampler *sampler)
 	TRY(collect(sampler));
 	/* A short run learns only now by how much to scale its samples. */
 	if (sampler->next_upkeep == sampler->start_time + FIRST_UPKEEP)
-		TRY(accounts_settle_counters(&sampler->accounts, sampler->time, false,
-					     sampler->sink));
+		TRY(counter_totals_send_counters(&sampler->totals, sampler->time, false,
+						 sampler->sink));
 	TRY(release(sampler, UINT64_MAX));
-	TRY(accounts_settle_counters(&sampler->accounts, sampler->time, true, sampler->sink));
+	TRY(counter_totals_send_counters(&sampler->totals, sampler->time, true, sampler->sink));
 	return end_round(sampler, sampler->drained_time);
 }

@@ -20,7 +20,6 @@
 #define SIGINT_GRACE (200 * MILLISECOND)
 #define LONGEST_WAIT (250 * MILLISECOND)
 /* How long the agent holds samples for names. A kill then loses under 2 seconds in all. */
-#define LONGEST_BACKGROUND_HOLD SECOND
 
 struct session {
 	struct session_options options;
@@ -205,7 +204,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.max_stack = sampler->max_stack,
 		.is_live = true,
 		.targets = session->targets,
-		.is_background = sampler->is_background,
+		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.has_off_cpu = sampler->wants_off_cpu,
 		.off_cpu_counter = session->info.counter_count - 1,
@@ -260,10 +259,9 @@ struct error *session_start(struct session *session, struct sink *sink)
 static uint64_t horizon_of(struct session *session)
 {
 	uint64_t horizon = runtimes_horizon(session->runtimes);
+	uint64_t longest = sampler_tuning(&session->options.sampler)->longest_hold;
 
-	if (!session->options.sampler.is_background)
-		return horizon;
-	return max_u64(horizon, clock_now() - LONGEST_BACKGROUND_HOLD);
+	return longest ? max_u64(horizon, clock_now() - longest) : horizon;
 }
 
 int session_fd(const struct session *session)

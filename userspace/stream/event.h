@@ -125,6 +125,7 @@ enum tally_kind {
 	TALLY_TIME_RUNNING = 7,
 	TALLY_LOST_UNWRITTEN = 8, /* samples that an earlier file of the agent failed to take */
 	TALLY_COUNTED = 9, /* what a member of a group counted, whether or not a sample says so */
+	TALLY_LOST_MALFORMED = 10, /* samples whose ring record could not be decoded */
 	TALLY_KIND_COUNT,
 };
 

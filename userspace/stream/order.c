@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#define DIGIT_BITS 9
+#define DIGITS (1 << DIGIT_BITS)
+
 void order_queue_deinit(struct order_queue *queue)
 {
 	vector_deinit(&queue->items);
@@ -27,46 +30,48 @@ bool order_queue_push(struct order_queue *queue, uint64_t time, const void *reco
 	       vector_push(&queue->items, (struct order_item){ time, record });
 }
 
-static size_t run_end(const order_item_vector *vector, size_t start)
+/* One stable counting pass over the DIGIT_BITS bits of each time, less `base`, from `shift` up. */
+static void sort_by_digit(struct order_queue *queue, uint64_t base, unsigned int shift)
 {
-	size_t end = min_u64(start + 1, vector->count);
+	order_item_vector from = queue->items;
+	struct order_item *to = queue->spare.items;
+	size_t places[DIGITS] = {};
 
-	while (end < vector->count && vector->items[end - 1].time <= vector->items[end].time)
-		end++;
-	return end;
+	vector_for_each(item, &from)
+		places[((item->time - base) >> shift) % DIGITS]++;
+	for (size_t digit = 0, total = 0; digit < DIGITS; digit++) {
+		total += places[digit];
+		places[digit] = total - places[digit];
+	}
+	vector_for_each(item, &from)
+		to[places[((item->time - base) >> shift) % DIGITS]++] = *item;
+	queue->items = queue->spare;
+	queue->items.count = from.count;
+	queue->spare = from;
 }
 
-/* Merges neighbouring runs in pairs. */
-static void merge_pass(const order_item_vector *from, order_item_vector *to)
+/* A radix sort, whose cost does not grow with the number of CPUs as a merge's does. */
+static void sort(struct order_queue *queue)
 {
-	const struct order_item *items = from->items;
+	uint64_t earliest = UINT64_MAX;
+	uint64_t latest = 0;
+	bool is_sorted = true;
 
-	for (to->count = 0; to->count < from->count;) {
-		size_t left = to->count;
-		size_t middle = run_end(from, left);
-		size_t right = middle;
-		size_t end = run_end(from, middle);
-
-		while (to->count < end) {
-			bool takes_left = right == end ||
-					  (left < middle && items[left].time <= items[right].time);
-
-			to->items[to->count++] = items[takes_left ? left++ : right++];
-		}
+	vector_for_each(item, &queue->items) {
+		is_sorted &= item->time >= latest;
+		earliest = min_u64(earliest, item->time);
+		latest = max_u64(latest, item->time);
 	}
+	for (unsigned int shift = 0; !is_sorted && shift < 64 && (latest - earliest) >> shift;
+	     shift += DIGIT_BITS)
+		sort_by_digit(queue, earliest, shift);
 }
 
 size_t order_queue_release(struct order_queue *queue, uint64_t time,
 			   const struct order_item **items)
 {
 	drop_released(queue);
-	while (run_end(&queue->items, 0) < queue->items.count) {
-		order_item_vector unsorted = queue->items;
-
-		merge_pass(&unsorted, &queue->spare);
-		queue->items = queue->spare;
-		queue->spare = unsorted;
-	}
+	sort(queue);
 	while (queue->released < queue->items.count &&
 	       queue->items.items[queue->released].time <= time)
 		queue->released++;

@@ -1,7 +1,6 @@
 /*
  * Puts records from several CPUs in time order. Records with equal times keep the order in which
- * they were pushed. The work is linear when they already are in order, and grows with the logarithm
- * of the number of ordered runs. A zeroed queue is empty.
+ * they were pushed. The work is linear in their number. A zeroed queue is empty.
  */
 #pragma once
 

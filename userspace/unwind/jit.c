@@ -6,7 +6,7 @@
  * A jitdump's CFI is addressed as if it lay right after the code, but runtimes differ in the
  * padding that they assume. The first FDE is for the start of the code in all of them.
  */
-static void add_announced_cfi(const struct target *target, const struct code_info *code,
+static void add_announced_cfi(const struct code_view *view, const struct code_info *code,
 			      struct span_list *list)
 {
 	CLEANUP(cfi_table_deinit) struct cfi_table table = {};
@@ -26,7 +26,7 @@ static void add_announced_cfi(const struct target *target, const struct code_inf
 	uint64_t bias = -function.start;
 
 	for (size_t rank = 0; cfi_table_get(&table, rank, &function); rank++)
-		cfi_add_rules(target->architecture, &function, bias, 0, code->size, list);
+		cfi_add_rules(view->architecture, &function, bias, 0, code->size, list);
 	vector_for_each(span, &list->spans) {
 		if (span->rule.kind == UNWIND_RULE_COMPLEX) {
 			list->spans.count = 0;
@@ -35,7 +35,7 @@ static void add_announced_cfi(const struct target *target, const struct code_inf
 	}
 }
 
-bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enum code_frame frame,
+bool jit_analyze(const struct code_view *view, uint64_t start, uint64_t size, enum code_frame frame,
 		 struct span_list *list)
 {
 	static const enum code_shape shapes[] = {
@@ -45,8 +45,7 @@ bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enu
 		[CODE_FRAME_REPLACEABLE] = SHAPE_REPLACEABLE,
 	};
 
-	if (!target->architecture->decode || size > MAX_ANALYZED_SIZE ||
-	    frame >= ARRAY_SIZE(shapes))
+	if (!view->architecture->decode || size > MAX_ANALYZED_SIZE || frame >= ARRAY_SIZE(shapes))
 		return false;
 
 	cleanup_free uint8_t *bytes = malloc(size);
@@ -54,16 +53,15 @@ bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enu
 		.bytes = bytes, .size = size, .shape = shapes[frame], .end = size
 	};
 
-	if (!bytes || !target_read(target, start, bytes, size))
+	if (!bytes || !view_read(view, start, bytes, size))
 		return false;
-	analyze_code(target->architecture, &piece, list);
+	analyze_code(view->architecture, &piece, list);
 	return true;
 }
 
-static struct unwind_rule assumed_rule(const struct target *target, bool is_announced)
+static struct unwind_rule assumed_rule(const struct code_view *view, bool is_announced)
 {
-	enum frame_pointer_use use =
-		symbolizer_traits(target->symbolizer, target->pid).frame_pointers;
+	enum frame_pointer_use use = symbolizer_traits(view->symbolizer, view->pid).frame_pointers;
 	struct unwind_rule rule = UNWIND_FRAME_POINTER_RULE;
 
 	if (use == FRAME_POINTERS_OMITTED || (use == FRAME_POINTERS_IN_METHODS && !is_announced))
@@ -74,28 +72,28 @@ static struct unwind_rule assumed_rule(const struct target *target, bool is_anno
 }
 
 /* The code's rules by offset, or NULL if memory ran out. */
-static const span_vector *code_spans(const struct target *target, const struct loaded_code *code)
+static const span_vector *code_spans(const struct code_view *view, const struct loaded_code *code)
 {
 	CLEANUP(span_list_deinit) struct span_list list = { .end = code->info.size };
 
 	if (code->unwind->data)
 		return code->unwind->data;
-	add_announced_cfi(target, &code->info, &list);
+	add_announced_cfi(view, &code->info, &list);
 	if (!list.spans.count &&
-	    !jit_analyze(target, code->info.start, code->info.size, code->info.frame, &list))
+	    !jit_analyze(view, code->info.start, code->info.size, code->info.frame, &list))
 		span_list_add(&list, 0, code->info.size,
 			      code->info.frame == CODE_FRAME_POINTER ? UNWIND_FRAME_POINTER_RULE
-								     : assumed_rule(target, true));
+								     : assumed_rule(view, true));
 	*code->unwind = (struct attachment){ span_list_freeze(&list), free };
 	return code->unwind->data;
 }
 
-void jit_add_rules(const struct target *target, const struct loaded_code *code, uint64_t start,
+void jit_add_rules(const struct code_view *view, const struct loaded_code *code, uint64_t start,
 		   uint64_t end, struct span_list *list)
 {
-	if (!code->unwind->data && !span_list_insists(list, start, end))
+	if (!code->unwind->data && !span_list_needs(list, start, end))
 		return;
-	const span_vector *spans = code_spans(target, code);
+	const span_vector *spans = code_spans(view, code);
 
 	if (spans)
 		span_list_copy(list, spans, code->info.start, start, end);
@@ -103,71 +101,71 @@ void jit_add_rules(const struct target *target, const struct loaded_code *code, 
 		list->failed = true;
 }
 
-struct unwind_rule jit_unannounced_rule(const struct target *target)
+struct unwind_rule jit_unannounced_rule(const struct code_view *view)
 {
-	return assumed_rule(target, false);
+	return assumed_rule(view, false);
 }
 
-struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool is_interrupted)
+struct unwind_rule jit_prove_rule(const struct code_view *view, uint64_t pc, bool is_interrupted)
 {
-	const struct mapping *mapping = target_mapping(target, pc);
+	const struct mapping *mapping = view_mapping(view, pc);
 	uint8_t bytes[2 * UNWIND_PAGE_SIZE];
 
-	if (!mapping || !target->architecture->decode)
+	if (!mapping || !view->architecture->decode)
 		return (struct unwind_rule){};
 
 	/* Loops lead a little way back, and the return is ahead. */
 	uint64_t start = pc - min_u64(pc - mapping->start, sizeof(bytes) / 4);
 	uint64_t size = min_u64(mapping->end - start, sizeof(bytes));
 
-	if (!target_read(target, start, bytes, size)) {
+	if (!view_read(view, start, bytes, size)) {
 		start = pc & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
 		size = UNWIND_PAGE_SIZE;
-		if (!target_read(target, start, bytes, size))
+		if (!view_read(view, start, bytes, size))
 			return (struct unwind_rule){};
 	}
 
 	struct unwind_rule rule =
-		analyze_forward(target->architecture, bytes, size, pc - start, is_interrupted);
+		analyze_forward(view->architecture, bytes, size, pc - start, is_interrupted);
 
 	/* Here a computed jump is no switch in a method, but how a stub ends. */
-	if (symbolizer_traits(target->symbolizer, target->pid).frame_pointers ==
+	if (symbolizer_traits(view->symbolizer, view->pid).frame_pointers ==
 		    FRAME_POINTERS_IN_METHODS &&
-	    mapping->module->kind == MODULE_JIT && !target_code(target, pc - 1, pc + 1))
+	    mapping->module->kind == MODULE_JIT && !view_code(view, pc - 1, pc + 1))
 		rule.flags &= ~UNWIND_GUESSED;
 	return rule;
 }
 
 /* Native code can reach generated code only through a pointer. */
-static bool follows_indirect_call(const struct target *target, uint64_t address)
+static bool follows_indirect_call(const struct code_view *view, uint64_t address)
 {
 	uint8_t bytes[8];
 	struct instruction call;
 
-	if (!target_mapping(target, address) ||
-	    !target_read(target, address - sizeof(bytes), bytes, sizeof(bytes)))
+	if (!view_mapping(view, address) ||
+	    !view_read(view, address - sizeof(bytes), bytes, sizeof(bytes)))
 		return false;
 	for (size_t size = 2; size <= sizeof(bytes); size++) {
-		if (target->architecture->decode(bytes + sizeof(bytes) - size, size, &call) &&
+		if (view->architecture->decode(bytes + sizeof(bytes) - size, size, &call) &&
 		    call.size == size && call.control == CONTROL_CALL && !call.target)
 			return true;
 	}
 	return false;
 }
 
-struct unwind_rule jit_improve_guess(const struct target *target, const struct unwind_state *state,
+struct unwind_rule jit_improve_guess(const struct code_view *view, const struct unwind_state *state,
 				     const struct unwind_memory *stack, struct unwind_rule guess)
 {
-	const struct mapping *mapping = target_mapping(target, state->pc);
-	int call_size = architecture_call_size(target->architecture);
+	const struct mapping *mapping = view_mapping(view, state->pc);
+	int call_size = architecture_call_size(view->architecture);
 	uint64_t top;
 	uint8_t code;
 
-	if (!call_size || !target->architecture->decode || !mapping ||
+	if (!call_size || !view->architecture->decode || !mapping ||
 	    mapping->module->kind != MODULE_JIT ||
-	    symbolizer_traits(target->symbolizer, target->pid).runtime ||
-	    !stack_read(stack, state->sp, &top) || !follows_indirect_call(target, top) ||
-	    target_read(target, state->pc, &code, sizeof(code)))
+	    symbolizer_traits(view->symbolizer, view->pid).runtime ||
+	    !stack_read(stack, state->sp, &top) || !follows_indirect_call(view, top) ||
+	    view_read(view, state->pc, &code, sizeof(code)))
 		return guess;
 	/* A return address on top of the stack: the code has no frame. */
 	return (struct unwind_rule){ .kind = UNWIND_RULE_SP,

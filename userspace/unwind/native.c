@@ -50,7 +50,7 @@ static bool find_go_function(uint64_t address, struct native_place *place)
 	return place->is_go;
 }
 
-static void find_function(const struct target *target, struct module *module, uint64_t address,
+static void find_function(const struct code_view *view, struct module *module, uint64_t address,
 			  struct native_place *place)
 {
 	for (enum table_kind kind = 0; kind < TABLE_COUNT; kind++) {
@@ -58,7 +58,7 @@ static void find_function(const struct target *target, struct module *module, ui
 		    (place->is_plt || !place->is_code || place->file->is_mono_image ||
 		     place->end - place->start < SMALL_GAP))
 			return;
-		if (cfi_table_find(native_file_table(place->file, target, module, kind), address,
+		if (cfi_table_find(native_file_table(place->file, view, module, kind), address,
 				   &place->function, &place->start, &place->end)) {
 			place->has_function = true;
 			place->start = max_u64(place->start, place->function.start);
@@ -78,23 +78,23 @@ static void find_function(const struct target *target, struct module *module, ui
 	}
 }
 
-static struct native_file *file_of(const struct target *target, struct module *module)
+static struct native_file *file_of(const struct code_view *view, struct module *module)
 {
 	struct native_file *file =
-		module && module->kind != MODULE_KERNEL ? native_file_open(target, module) : NULL;
+		module && module->kind != MODULE_KERNEL ? native_file_open(view, module) : NULL;
 
 	return file && file->segments.count ? file : NULL;
 }
 
-bool native_has_file(const struct target *target, struct module *module)
+bool native_has_file(const struct code_view *view, struct module *module)
 {
-	return file_of(target, module);
+	return file_of(view, module);
 }
 
-bool native_locate(const struct target *target, const struct mapping *mapping, uint64_t address,
+bool native_locate(const struct code_view *view, const struct mapping *mapping, uint64_t address,
 		   struct native_place *out)
 {
-	struct native_file *file = file_of(target, mapping->module);
+	struct native_file *file = file_of(view, mapping->module);
 
 	if (!file)
 		return false;
@@ -115,7 +115,7 @@ bool native_locate(const struct target *target, const struct mapping *mapping, u
 		out->start = linked - min_u64(linked - segment->address, address - mapping->start);
 		out->end = linked + min_u64(segment->size - (offset - segment->offset),
 					    mapping->end - address);
-		find_function(target, mapping->module, linked, out);
+		find_function(view, mapping->module, linked, out);
 		out->start += out->bias;
 		out->end += out->bias;
 		break;
@@ -127,11 +127,11 @@ bool native_locate(const struct target *target, const struct mapping *mapping, u
  * Finds the signal trampoline's addresses, if it is near. They start a byte early, where its return
  * address is looked up, and end a byte late, where the pc is during its system call.
  */
-static bool find_signal_return(const struct target *target, uint64_t start, uint64_t end,
+static bool find_signal_return(const struct code_view *view, uint64_t start, uint64_t end,
 			       struct span *out)
 {
-	const struct architecture *architecture = target->architecture;
-	const struct mapping *mapping = target_mapping(target, start);
+	const struct architecture *architecture = view->architecture;
+	const struct mapping *mapping = view_mapping(view, start);
 	size_t size = architecture->signal_return_size;
 	uint8_t bytes[UNWIND_PAGE_SIZE + 32];
 
@@ -139,7 +139,7 @@ static bool find_signal_return(const struct target *target, uint64_t start, uint
 		return false;
 	start -= min_u64(size, start - mapping->start);
 	end = min_u64(min_u64(end + size, mapping->end), start + sizeof(bytes));
-	if (!target_read(target, start, bytes, end - start))
+	if (!view_read(view, start, bytes, end - start))
 		return false;
 
 	const uint8_t *found = memmem(bytes, end - start, architecture->signal_return, size);
@@ -152,28 +152,26 @@ static bool find_signal_return(const struct target *target, uint64_t start, uint
 }
 
 /* The function that makecontext() starts will return to the first byte of such code. */
-static bool starts_context(const struct target *target, uint64_t address)
+static bool starts_context(const struct code_view *view, uint64_t address)
 {
 	uint8_t code[16];
 
-	return target->architecture->starts_context &&
-	       target_read(target, address, code, sizeof(code)) &&
-	       target->architecture->starts_context(code, sizeof(code));
+	return view->architecture->starts_context && view_read(view, address, code, sizeof(code)) &&
+	       view->architecture->starts_context(code, sizeof(code));
 }
 
-static enum code_shape gap_shape(const struct target *target, const struct native_place *place)
+static enum code_shape gap_shape(const struct code_view *view, const struct native_place *place)
 {
 	if (place->is_plt || place->file->is_mono_image)
 		return SHAPE_STUBS;
 	if (place->end - place->start >= LARGE_GAP &&
-	    symbolizer_traits(target->symbolizer, target->pid).frame_pointers ==
-		    FRAME_POINTERS_KEPT)
+	    symbolizer_traits(view->symbolizer, view->pid).frame_pointers == FRAME_POINTERS_KEPT)
 		return SHAPE_FRAME_POINTER;
 	return SHAPE_FUNCTIONS;
 }
 
 /* Analyses the part of a gap from `start` to `end`, and gives rules by offset from `start`. */
-static void analyze_gap(const struct target *target, const struct native_place *place,
+static void analyze_gap(const struct code_view *view, const struct native_place *place,
 			uint64_t start, uint64_t end, struct span_list *list)
 {
 	uint64_t low = start - min_u64(start - place->start, GAP_CONTEXT);
@@ -185,7 +183,7 @@ static void analyze_gap(const struct target *target, const struct native_place *
 	struct code_piece piece = {
 		.bytes = bytes,
 		.size = size,
-		.shape = gap_shape(target, place),
+		.shape = gap_shape(view, place),
 		.start = start - lead_in - low,
 		.end = end - low,
 		.starts_anywhere = start - lead_in != place->start,
@@ -194,12 +192,12 @@ static void analyze_gap(const struct target *target, const struct native_place *
 	};
 	struct span signal = { .start = end, .end = end };
 
-	if (bytes && target->architecture->decode && target_read(target, low, bytes, size)) {
+	if (bytes && view->architecture->decode && view_read(view, low, bytes, size)) {
 		if (place->is_plt && !piece.starts_anywhere)
-			piece.start += target->architecture->plt_header_size(bytes, size);
-		analyze_code(target->architecture, &piece, &found);
+			piece.start += view->architecture->plt_header_size(bytes, size);
+		analyze_code(view->architecture, &piece, &found);
 	}
-	find_signal_return(target, start, end, &signal);
+	find_signal_return(view, start, end, &signal);
 	signal.start = max_u64(signal.start, start);
 	span_list_copy(list, &found.spans, low - start, 0, signal.start - start);
 	span_list_add(list, signal.start - start, signal.end - start, signal.rule);
@@ -207,21 +205,21 @@ static void analyze_gap(const struct target *target, const struct native_place *
 	list->failed |= found.failed || !bytes;
 }
 
-static void analyze_method(const struct target *target, const struct native_place *place,
+static void analyze_method(const struct code_view *view, const struct native_place *place,
 			   uint64_t start, uint64_t end, struct span_list *list)
 {
-	if (!jit_analyze(target, start, end - start, CODE_FRAME_ANALYZE, list))
-		cfi_add_rules(target->architecture, &place->function, place->bias - start, 0,
+	if (!jit_analyze(view, start, end - start, CODE_FRAME_ANALYZE, list))
+		cfi_add_rules(view->architecture, &place->function, place->bias - start, 0,
 			      end - start, list);
 }
 
-static bool has_frame_records(const struct target *target, uint64_t start)
+static bool has_frame_records(const struct code_view *view, uint64_t start)
 {
-	const char *prologue = target->architecture->record_prologue;
+	const char *prologue = view->architecture->record_prologue;
 	uint8_t bytes[3 * UNWIND_PAGE_SIZE];
 	const uint8_t *at = bytes;
 
-	if (!prologue || !target_read(target, start, bytes, sizeof(bytes)))
+	if (!prologue || !view_read(view, start, bytes, sizeof(bytes)))
 		return false;
 	for (int i = 0; at && i < TELLING_PROLOGUES; i++)
 		at = memmem(at + 1, bytes + sizeof(bytes) - at - 1, prologue, strlen(prologue));
@@ -229,17 +227,17 @@ static bool has_frame_records(const struct target *target, uint64_t start)
 }
 
 /* Where functions keep frame pointers, analysis adds only their edges, so it is rationed. */
-static bool is_left_to_frame_pointers(const struct target *target, const struct native_place *place,
-				      uint64_t page)
+static bool is_left_to_frame_pointers(const struct code_view *view,
+				      const struct native_place *place, uint64_t page)
 {
 	uint64_t *busy_until = &place->file->analysis_busy_until;
 
-	if (place->end - place->start < HUGE_GAP || gap_shape(target, place) != SHAPE_FUNCTIONS ||
+	if (place->end - place->start < HUGE_GAP || gap_shape(view, place) != SHAPE_FUNCTIONS ||
 	    page < place->start + UNWIND_PAGE_SIZE)
 		return false;
-	if (*busy_until > target->time + ANALYSIS_BURST * ANALYSIS_INTERVAL)
-		return has_frame_records(target, page - UNWIND_PAGE_SIZE);
-	*busy_until = max_u64(*busy_until, target->time) + ANALYSIS_INTERVAL;
+	if (*busy_until > view->time + ANALYSIS_BURST * ANALYSIS_INTERVAL)
+		return has_frame_records(view, page - UNWIND_PAGE_SIZE);
+	*busy_until = max_u64(*busy_until, view->time) + ANALYSIS_INTERVAL;
 	return false;
 }
 
@@ -255,12 +253,12 @@ static uint64_t analysis_start(const struct native_place *place, uint64_t addres
 static bool is_wanted(const struct native_place *place, uint64_t start, uint64_t end,
 		      const struct span_list *list)
 {
-	return span_list_insists(list, start, end) ||
+	return span_list_needs(list, start, end) ||
 	       hash_map_get(&place->file->analyzed, analysis_start(place, start) - place->bias);
 }
 
 /* Adds rules from the analysis of the function, or of the page of the gap, that holds `start`. */
-static void add_analyzed_rules(const struct target *target, const struct native_place *place,
+static void add_analyzed_rules(const struct code_view *view, const struct native_place *place,
 			       uint64_t start, uint64_t end, struct span_list *list)
 {
 	struct native_file *file = place->file;
@@ -270,9 +268,9 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 		place->has_function ? place->end : min_u64(place->end, page + UNWIND_PAGE_SIZE);
 	span_vector *spans = hash_map_get(&file->analyzed, low - place->bias);
 
-	if (!spans && !span_list_insists(list, start, end))
+	if (!spans && !span_list_needs(list, start, end))
 		return;
-	if (!spans && !place->has_function && is_left_to_frame_pointers(target, place, page)) {
+	if (!spans && !place->has_function && is_left_to_frame_pointers(view, place, page)) {
 		struct unwind_rule guess = UNWIND_FRAME_POINTER_RULE;
 
 		guess.flags |= UNWIND_GUESSED;
@@ -282,7 +280,7 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 	if (!spans) {
 		CLEANUP(span_list_deinit) struct span_list found = { .end = high - low };
 
-		(place->has_function ? analyze_method : analyze_gap)(target, place, low, high,
+		(place->has_function ? analyze_method : analyze_gap)(view, place, low, high,
 								     &found);
 		if (file->analyzed.count >= MAX_ANALYSES)
 			native_file_forget_analyses(file);
@@ -296,8 +294,8 @@ static void add_analyzed_rules(const struct target *target, const struct native_
 	span_list_copy(list, spans, low, start, end);
 }
 
-void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
-		      uint64_t end, struct span_list *list)
+void native_add_rules(const struct code_view *view, const struct native_place *place,
+		      uint64_t start, uint64_t end, struct span_list *list)
 {
 	struct span signal;
 
@@ -305,15 +303,15 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 		go_add_rules(&place->file->go, &place->go_function, place->bias, start, end, list);
 	} else if (!place->has_function) {
 		bool is_root = end == place->end && is_wanted(place, start, end, list) &&
-			       starts_context(target, end);
+			       starts_context(view, end);
 
 		if (place->is_code)
-			add_analyzed_rules(target, place, start, end - is_root, list);
+			add_analyzed_rules(view, place, start, end - is_root, list);
 		/*
 		 * During its system call, a trampoline that ends a section has its pc past
 		 * the end.
 		 */
-		else if (find_signal_return(target, start, start + 1, &signal))
+		else if (find_signal_return(view, start, start + 1, &signal))
 			span_list_add(list, max_u64(start, signal.start), min_u64(end, signal.end),
 				      signal.rule);
 		span_list_add(list, end - is_root, end, CONTEXT_ROOT_RULE);
@@ -322,13 +320,12 @@ void native_add_rules(const struct target *target, const struct native_place *pl
 		 * Mono puts the rows of a method's epilogue straight after those of its
 		 * prologue.
 		 */
-		add_analyzed_rules(target, place, start, end, list);
+		add_analyzed_rules(view, place, start, end, list);
 	} else if (place->function.is_signal_frame &&
-		   find_signal_return(target, start, end, &signal)) {
+		   find_signal_return(view, start, end, &signal)) {
 		/* Some arm64 kernels describe their trampoline without the interrupted pc. */
 		span_list_add(list, start, end, signal.rule);
 	} else {
-		cfi_add_rules(target->architecture, &place->function, place->bias, start, end,
-			      list);
+		cfi_add_rules(view->architecture, &place->function, place->bias, start, end, list);
 	}
 }

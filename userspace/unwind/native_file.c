@@ -127,7 +127,7 @@ static bool is_mono_image(Elf *elf)
 	return names.data && memmem(names.data, names.size, symbol, sizeof(symbol));
 }
 
-const struct cfi_table *native_file_table(struct native_file *file, const struct target *target,
+const struct cfi_table *native_file_table(struct native_file *file, const struct code_view *view,
 					  struct module *module, enum table_kind kind)
 {
 	struct cfi_table *table = &file->tables[kind];
@@ -136,7 +136,7 @@ const struct cfi_table *native_file_table(struct native_file *file, const struct
 		return table;
 	file->is_loaded[kind] = true;
 
-	struct module_files files = symbolizer_module_files(target->symbolizer, target->pid, module,
+	struct module_files files = symbolizer_module_files(view->symbolizer, view->pid, module,
 							    kind == TABLE_DEBUG_FILE);
 
 	if (kind == TABLE_EH_FRAME)
@@ -177,10 +177,10 @@ static bool read_layout(struct native_file *file, Elf *elf)
 	return true;
 }
 
-struct native_file *native_file_open(const struct target *target, struct module *module)
+struct native_file *native_file_open(const struct code_view *view, struct module *module)
 {
 	struct module_files files =
-		symbolizer_module_files(target->symbolizer, target->pid, module, false);
+		symbolizer_module_files(view->symbolizer, view->pid, module, false);
 	GElf_Ehdr header;
 
 	if (files.unwind->data || !files.elf)
@@ -191,7 +191,7 @@ struct native_file *native_file_open(const struct target *target, struct module 
 	if (!file)
 		return NULL;
 	if (gelf_getehdr(files.elf, &header) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
-	    header.e_machine == target->architecture->elf_machine) {
+	    header.e_machine == view->architecture->elf_machine) {
 		file->entry_point = header.e_entry;
 		if (header.e_machine == EM_X86_64)
 			file->go = go_table_of(files.elf, files.fd);

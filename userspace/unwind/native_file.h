@@ -39,8 +39,8 @@ struct native_file {
 };
 
 /* NULL if the module is not a readable ELF file. */
-struct native_file *native_file_open(const struct target *target, struct module *module);
+struct native_file *native_file_open(const struct code_view *view, struct module *module);
 /* Loads the table at first need. It is empty if the file has none. */
-const struct cfi_table *native_file_table(struct native_file *file, const struct target *target,
+const struct cfi_table *native_file_table(struct native_file *file, const struct code_view *view,
 					  struct module *module, enum table_kind kind);
 void native_file_forget_analyses(struct native_file *file);

@@ -3,31 +3,33 @@
 
 #include "symbolizer/elf/go_table.h"
 #include "symbolizer/symbolizer.h"
+#include "target/allowance.h"
 #include "unwind/cfi/cfi.h"
 
-/* A process at a time. */
-struct target {
+/* Reading a thread's CPU clock is a system call. */
+#define STEPS_PER_TIME_CHECK 16
+
+/* The code of one process, as it was at one time. */
+struct code_view {
 	struct symbolizer *symbolizer;
 	const struct architecture *architecture;
 	int pid;
 	uint64_t time;
 };
 
-static inline bool target_read(const struct target *target, uint64_t address, void *out,
-			       size_t size)
+static inline bool view_read(const struct code_view *view, uint64_t address, void *out, size_t size)
 {
-	return symbolizer_read_code(target->symbolizer, target->pid, target->time, address, out,
-				    size);
+	return symbolizer_read_code(view->symbolizer, view->pid, view->time, address, out, size);
 }
 
-static inline const struct mapping *target_mapping(const struct target *target, uint64_t address)
+static inline const struct mapping *view_mapping(const struct code_view *view, uint64_t address)
 {
-	return symbolizer_find_mapping(target->symbolizer, target->pid, target->time, address);
+	return symbolizer_find_mapping(view->symbolizer, view->pid, view->time, address);
 }
 
-static inline bool target_code(const struct target *target, uint64_t start, uint64_t end)
+static inline bool view_code(const struct code_view *view, uint64_t start, uint64_t end)
 {
-	return symbolizer_find_code(target->symbolizer, target->pid, target->time, start, end,
+	return symbolizer_find_code(view->symbolizer, view->pid, view->time, start, end,
 				    &(struct loaded_code){});
 }
 
@@ -50,31 +52,31 @@ struct native_place {
 };
 
 /* Whether the module is a readable ELF file for the target's architecture. */
-bool native_has_file(const struct target *target, struct module *module);
+bool native_has_file(const struct code_view *view, struct module *module);
 /* False unless the mapping is of such a file. */
-bool native_locate(const struct target *target, const struct mapping *mapping, uint64_t address,
+bool native_locate(const struct code_view *view, const struct mapping *mapping, uint64_t address,
 		   struct native_place *out);
 /* Adds the rules from `start` to `end`, which lie in the place and in one page. */
-void native_add_rules(const struct target *target, const struct native_place *place, uint64_t start,
-		      uint64_t end, struct span_list *list);
+void native_add_rules(const struct code_view *view, const struct native_place *place,
+		      uint64_t start, uint64_t end, struct span_list *list);
 
 /* The same for a function of x86-64 Go, whose addresses are `bias` lower. */
 void go_add_rules(const struct go_table *table, const struct go_function *function, uint64_t bias,
 		  uint64_t start, uint64_t end, struct span_list *list);
 
 /* Adds the rules from `start` to `end`, which lie in the code. */
-void jit_add_rules(const struct target *target, const struct loaded_code *code, uint64_t start,
+void jit_add_rules(const struct code_view *view, const struct loaded_code *code, uint64_t start,
 		   uint64_t end, struct span_list *list);
 /* Adds rules by offset from `start`. False if the code cannot be read or decoded. */
-bool jit_analyze(const struct target *target, uint64_t start, uint64_t size, enum code_frame frame,
+bool jit_analyze(const struct code_view *view, uint64_t start, uint64_t size, enum code_frame frame,
 		 struct span_list *list);
 /* The rule for code that nobody announced, which may be of kind NONE. */
-struct unwind_rule jit_unannounced_rule(const struct target *target);
+struct unwind_rule jit_unannounced_rule(const struct code_view *view);
 /* The rule that the code from `pc` on proves, which may be of kind NONE. */
-struct unwind_rule jit_prove_rule(const struct target *target, uint64_t pc, bool is_interrupted);
+struct unwind_rule jit_prove_rule(const struct code_view *view, uint64_t pc, bool is_interrupted);
 /* A better guess than `guess` for an interrupted frame whose code is gone, if the stack has one. */
-struct unwind_rule jit_improve_guess(const struct target *target, const struct unwind_state *state,
+struct unwind_rule jit_improve_guess(const struct code_view *view, const struct unwind_state *state,
 				     const struct unwind_memory *stack, struct unwind_rule guess);
 
-/* Fills the list, whose range must lie in one page. */
-void rules_collect(const struct target *target, struct span_list *list);
+/* Fills the list, whose range lies in one page. It fails if `share`, unless NULL, runs out. */
+void rules_collect(const struct code_view *view, struct share *share, struct span_list *list);

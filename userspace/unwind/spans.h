@@ -18,10 +18,11 @@ struct span_list {
 	uint64_t end;
 	span_vector spans;
 	uint64_t focus; /* if not 0, costly rules are wanted only for the code at this address */
-	bool failed;    /* memory ran out */
+	bool failed;    /* memory or time ran out */
 };
 
-static inline bool span_list_insists(const struct span_list *list, uint64_t start, uint64_t end)
+/* Whether rules for this range are worth analysing code for. */
+static inline bool span_list_needs(const struct span_list *list, uint64_t start, uint64_t end)
 {
 	return !list->focus || (list->focus >= start && list->focus < end);
 }

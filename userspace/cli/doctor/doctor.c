@@ -57,6 +57,15 @@ printf_like(1) static void suggest(const char *format, ...)
 	va_end(arguments);
 }
 
+printf_like(1) static void quote(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	print_row("", "", "| ", format, arguments);
+	va_end(arguments);
+}
+
 static const char *sudo(void)
 {
 	return geteuid() == 0 ? "" : "sudo ";
@@ -221,15 +230,20 @@ static void check_bpf(struct doctor *doctor, const struct privileges *held)
 		suggest("boot a kernel with CONFIG_DEBUG_INFO_BTF=y");
 		return;
 	}
-	OWNED(error) error = doctor_try_bpf();
+	CLEANUP(buffer_deinit) struct buffer log = {};
+	OWNED(error) error = doctor_try_bpf(&log);
 
 	if (!error) {
 		doctor_say(doctor, VERDICT_OK, "BPF", "stacks are unwound in the kernel");
 		return;
 	}
 	doctor_say(doctor, VERDICT_LIMITED, "BPF", "%s", error->message);
-	if (kernel_bpf_hazard(system.release, system.version) ||
-	    (held->has_bpf && held->has_perfmon))
+	for (char *rest = (char *)log.data; rest && *rest;)
+		quote("%s", strsep(&rest, "\n"));
+	if (log.size)
+		suggest("report these lines and the kernel's version as a bug in mixprof");
+	else if (kernel_bpf_hazard(system.release, system.version) ||
+		 (held->has_bpf && held->has_perfmon))
 		suggest("boot Linux 6.4 or later, or 6.1 from 6.1.36");
 	else
 		suggest_capabilities(held);

@@ -23,4 +23,4 @@ struct error *doctor_probe(const char *event);
 /* Samples work whose counts are known, and says whether each counter found them. */
 struct error *doctor_self_test(struct doctor *doctor);
 /* Fails with the reason if the BPF back end cannot sample here. */
-struct error *doctor_try_bpf(void);
+struct error *doctor_try_bpf(struct buffer *verifier_log);

@@ -188,13 +188,14 @@ struct error *doctor_self_test(struct doctor *doctor)
 	return NULL;
 }
 
-struct error *doctor_try_bpf(void)
+struct error *doctor_try_bpf(struct buffer *verifier_log)
 {
 	int pid = getpid();
 	struct sampler_options options = {
 		.selection.pids = { .items = &pid, .count = 1 },
 		.events = "cpu-clock",
 		.unwind = UNWIND_BPF,
+		.verifier_log = verifier_log,
 	};
 	OWNED(sampler) sampler = NULL;
 

@@ -7,11 +7,15 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
+#include "common/hash.h"
 #include "events/kernel_quirks.h"
 #include "events/privilege.h"
 #include "sampler.skel.h"
 
 #define INITIAL_PID_NAMESPACE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
+/* Before Linux 6.4 a log that overflows loses its end. Pages that stay untouched cost nothing. */
+#define VERIFIER_LOG_SIZE (16 << 20)
+#define VERIFIER_LINES_KEPT 12
 
 struct program {
 	struct sampler_bpf *skeleton;
@@ -35,8 +39,17 @@ static struct error *check_kernel(void)
 	return NULL;
 }
 
-/* Asked only after a failure, since each probe costs a load. */
-static struct error *explain_load_failure(int code)
+static const char *last_lines(const char *text, int count)
+{
+	const char *start = text + strlen(text);
+
+	while (start > text && (start[-1] != '\n' || !*start || --count))
+		start--;
+	return start;
+}
+
+/* Probes for bpf_loop() only after a failure, since a probe costs a load. */
+static struct error *explain_load_failure(int code, const char *log, struct buffer *log_end)
 {
 	struct privileges held = privileges_read();
 
@@ -47,7 +60,13 @@ static struct error *explain_load_failure(int code)
 				    "before Linux 5.11 by ulimit -l");
 	if (libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) == 0)
 		return error_create("this kernel lacks bpf_loop, which came with Linux 5.17");
-	return error_from_errno(code, "the kernel refused the BPF program");
+	if (!log[0])
+		return error_from_errno(code, "the kernel refused the BPF program");
+	if (!log_end)
+		return error_create("the kernel's verifier refused the BPF program, and 'mixprof "
+				    "doctor' shows why");
+	buffer_string(log_end, last_lines(log, VERIFIER_LINES_KEPT));
+	return error_create("the kernel's verifier refused the BPF program");
 }
 
 static struct error *configure_counters(struct program *program, const struct plan *plan,
@@ -79,6 +98,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	struct stat namespace;
 
 	*config = (struct sampler_config){
+		.seed = hash_combine(0, 0),
 		.filter = selection->tids.count            ? FILTER_THREADS
 			  : selection_has_tasks(selection) ? FILTER_PROCESSES
 							   : FILTER_NONE,
@@ -110,11 +130,11 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	bpf_map__set_autocreate(skeleton->maps.marked, config->filter != FILTER_NONE);
 	bpf_map__set_autocreate(skeleton->maps.blocked, config->has_off_cpu);
 	bpf_map__set_autocreate(skeleton->maps.cgroup, config->has_cgroup);
-	bpf_map__set_autocreate(skeleton->maps.owed, config->read_count);
+	bpf_map__set_autocreate(skeleton->maps.unsampled, config->read_count);
 	return NULL;
 }
 
-/* Map syscalls make their CPU drop samples uncounted, so all later access is through memory. */
+/* A CPU drops samples, uncounted, while it is in a map syscall. Mapping avoids those calls. */
 static void *map_memory(const struct bpf_map *map)
 {
 	void *memory = mmap(NULL, (size_t)bpf_map__value_size(map) * bpf_map__max_entries(map),
@@ -151,12 +171,15 @@ static struct error *store_fd(const struct bpf_map *map, uint32_t index, int fd)
 	return NULL;
 }
 
-static struct error *load(struct program *program, const struct plan *plan)
+static struct error *load(struct program *program, const struct plan *plan, char *log)
 {
+	LIBBPF_OPTS(bpf_object_open_opts, options, .kernel_log_buf = log,
+		    .kernel_log_size = VERIFIER_LOG_SIZE);
+
 	TRY(check_kernel());
-	libbpf_set_print(NULL);
+	log[0] = '\0';
 	program->cpu_count = libbpf_num_possible_cpus();
-	program->skeleton = sampler_bpf__open();
+	program->skeleton = sampler_bpf__open_opts(&options);
 	if (program->cpu_count < 0 || !program->skeleton)
 		return error_from_errno(errno, "cannot open the BPF program");
 	TRY(configure(program, plan));
@@ -164,7 +187,7 @@ static struct error *load(struct program *program, const struct plan *plan)
 	struct sampler_bpf *skeleton = program->skeleton;
 
 	if (sampler_bpf__load(skeleton) != 0)
-		return explain_load_failure(errno);
+		return explain_load_failure(errno, log, plan->options->verifier_log);
 	program->cpus = map_memory(skeleton->maps.cpus);
 	program->cache = map_memory(skeleton->maps.rules);
 	if (!program->cpus || !program->cache)
@@ -179,18 +202,30 @@ static struct error *load(struct program *program, const struct plan *plan)
 	return NULL;
 }
 
+static int print_nothing(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	(void)level;
+	(void)format;
+	(void)arguments;
+	return 0;
+}
+
 struct error *program_create(const struct plan *plan, struct program **out)
 {
-	struct program *program = calloc(1, sizeof(*program));
+	OWNED(program) program = calloc(1, sizeof(*program));
+	cleanup_free char *log = malloc(VERIFIER_LOG_SIZE);
 
-	TRY_ALLOC(program);
-	struct error *error = load(program, plan);
+	TRY_ALLOC(program && log);
+	/* libbpf has one printer for the whole process, so put the caller's back afterwards. */
+	libbpf_print_fn_t printer = libbpf_set_print(print_nothing);
+	struct error *error = load(program, plan, log);
 
-	if (error)
-		program_destroy(program);
-	else
-		*out = program;
-	return error;
+	/* If another thread was loading already, it holds the caller's printer. */
+	if (printer != print_nothing)
+		libbpf_set_print(printer);
+	TRY(error);
+	*out = take(program);
+	return NULL;
 }
 
 void program_destroy(struct program *program)

@@ -10,6 +10,7 @@ struct program;
 /* Loads and attaches all but the overflow handler. The error says why this machine cannot. */
 struct error *program_create(const struct plan *plan, struct program **out);
 void program_destroy(struct program *program);
+DEFINE_OWNED(program)
 
 struct error *program_add_ring(struct program *program, int cpu, int ring_fd);
 /* Lets the program read a counter of a group. `counter` is its index in the plan. */

@@ -6,8 +6,8 @@
 
 static struct batch_record *add_record(struct batch *batch, const struct ring *ring, size_t size)
 {
-	size = align_up(size, 8);
-	struct batch_record *record = buffer_extend(&batch->records, sizeof(*record) + size);
+	struct batch_record *record =
+		buffer_extend(&batch->records, sizeof(*record) + align_up(size, 8));
 
 	batch->records.failed = false;
 	if (record)
@@ -15,7 +15,8 @@ static struct batch_record *add_record(struct batch *batch, const struct ring *r
 	return record;
 }
 
-static bool take_bytes(struct batch *batch, const struct ring *ring, uint64_t position, size_t size)
+static struct batch_record *take_bytes(struct batch *batch, const struct ring *ring,
+				       uint64_t position, size_t size)
 {
 	struct batch_record *record = add_record(batch, ring, size);
 
@@ -24,16 +25,18 @@ static bool take_bytes(struct batch *batch, const struct ring *ring, uint64_t po
 	return record;
 }
 
-/* The ring's record is a header, a 32-bit size, the program's bytes, and 4 bytes of padding. */
+/* The ring's record is a header, a 32-bit size, the program's bytes, and 0 to 7 of padding. */
 static bool take_bpf_sample(struct batch *batch, const struct ring *ring, uint64_t position,
 			    size_t size)
 {
-	size_t prefix = sizeof(struct perf_event_header) + sizeof(uint32_t);
-	uint8_t end;
+	size_t prefix = min_u64(sizeof(struct perf_event_header) + sizeof(uint32_t), size);
+	const struct batch_record *record =
+		take_bytes(batch, ring, position + prefix, size - prefix);
 
-	ring_copy(ring, position + prefix + offsetof(struct record_header, end), &end, 1);
-	batch->has_urgent_records |= end == END_COPY;
-	return take_bytes(batch, ring, position + prefix, size - prefix - sizeof(uint32_t));
+	if (record && record->size >= sizeof(struct record_header))
+		batch->has_urgent_records |=
+			((const struct record_header *)(record + 1))->end == END_COPY;
+	return record;
 }
 
 /* The kernel reserves the whole of sample_stack_user, and says after it how much it filled. */
@@ -98,8 +101,12 @@ void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_
 		return;
 	for (uint64_t position = ring_tail(ring); position < head; position += header.size) {
 		ring_copy(ring, position, &header, sizeof(header));
-		if (header.size < sizeof(header))
+		/* There is no telling where the next record starts, so give up on the rest. */
+		if (header.size < sizeof(header) || header.size > head - position) {
+			batch->dropped_side_band += ring->content == RING_SIDE_BAND;
+			batch->malformed_samples += ring->content != RING_SIDE_BAND;
 			break;
+		}
 		take_record(batch, ring, position, header, limits);
 	}
 	ring_release(ring, head);
@@ -110,14 +117,4 @@ void batch_destroy(struct batch *batch)
 	if (batch)
 		buffer_deinit(&batch->records);
 	free(batch);
-}
-
-const struct batch_record *batch_next_record(const struct batch *batch,
-					     const struct batch_record *previous)
-{
-	size_t offset =
-		previous ? (const uint8_t *)(previous + 1) + previous->size - batch->records.data
-			 : 0;
-
-	return offset < batch->records.size ? (const void *)(batch->records.data + offset) : NULL;
 }

@@ -6,7 +6,7 @@
 
 /* Followed by a perf record, or for RING_BPF_SAMPLES by what the program wrote. 8-byte aligned. */
 struct batch_record {
-	uint32_t size; /* of what follows */
+	uint32_t size; /* of what follows, which is then padded to 8 bytes */
 	uint16_t content;
 	bool is_shortened;
 } __attribute__((aligned(8)));
@@ -17,6 +17,7 @@ struct batch {
 	uint64_t latest_time; /* for the consumer's use */
 	uint64_t dropped_samples;
 	uint64_t dropped_side_band;
+	uint64_t malformed_samples;
 	bool has_urgent_records; /* side-band records or stack copies, which lose value with time */
 	struct buffer records;
 };
@@ -34,5 +35,12 @@ void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_
 void batch_destroy(struct batch *batch);
 
 /* The first record when `previous` is NULL, and NULL after the last. */
-const struct batch_record *batch_next_record(const struct batch *batch,
-					     const struct batch_record *previous);
+static inline const struct batch_record *batch_next_record(const struct batch *batch,
+							   const struct batch_record *previous)
+{
+	size_t offset = previous ? (const uint8_t *)(previous + 1) + align_up(previous->size, 8) -
+					   batch->records.data
+				 : 0;
+
+	return offset < batch->records.size ? (const void *)(batch->records.data + offset) : NULL;
+}

@@ -66,6 +66,7 @@ static void enqueue(struct drain *drain, struct batch *batch)
 		last->start_time = batch->start_time;
 		last->dropped_samples += batch->dropped_samples;
 		last->dropped_side_band += batch->dropped_side_band;
+		last->malformed_samples += batch->malformed_samples;
 		batch_destroy(batch);
 		return;
 	}
@@ -100,7 +101,7 @@ static void *run(void *argument)
 	struct drain *drain = argument;
 	int interval = drain->options.short_interval_ms;
 
-	/* Where this is refused, busy CPUs merely fill the rings further. */
+	/* Without the privilege this fails, and rings only get fuller when the CPUs are busy. */
 	setpriority(PRIO_PROCESS, gettid(), DRAIN_NICENESS);
 	while (!drain->is_stopping) {
 		struct epoll_event ready[16];
@@ -123,8 +124,14 @@ static struct error *watch(struct drain *drain, int fd)
 	return NULL;
 }
 
-static struct error *start(struct drain *drain)
+struct error *drain_create(const struct drain_options *options, struct drain **out)
 {
+	OWNED(drain) drain = calloc(1, sizeof(*drain));
+
+	TRY_ALLOC(drain);
+	drain->options = *options;
+	drain->copy_limit = UINT32_MAX;
+	pthread_mutex_init(&drain->lock, NULL);
 	drain->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	drain->stop_fd = eventfd(0, EFD_CLOEXEC);
 	drain->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -134,26 +141,11 @@ static struct error *start(struct drain *drain)
 
 	int code = thread_start(&drain->thread, "mixprof-drain", run, drain);
 
-	drain->has_thread = code == 0;
-	return code ? error_from_errno(code, "cannot start the ring reader") : NULL;
-}
-
-struct error *drain_create(const struct drain_options *options, struct drain **out)
-{
-	struct drain *drain = calloc(1, sizeof(*drain));
-
-	TRY_ALLOC(drain);
-	drain->options = *options;
-	drain->copy_limit = UINT32_MAX;
-	pthread_mutex_init(&drain->lock, NULL);
-
-	struct error *error = start(drain);
-
-	if (error)
-		drain_destroy(drain);
-	else
-		*out = drain;
-	return error;
+	if (code)
+		return error_from_errno(code, "cannot start the ring reader");
+	drain->has_thread = true;
+	*out = take(drain);
+	return NULL;
 }
 
 void drain_destroy(struct drain *drain)

@@ -23,6 +23,7 @@ struct drain_options {
 
 struct error *drain_create(const struct drain_options *options, struct drain **out);
 void drain_destroy(struct drain *drain);
+DEFINE_OWNED(drain)
 
 /* The ring is borrowed until it is removed, which empties it once more. */
 struct error *drain_add_ring(struct drain *drain, struct ring *ring);

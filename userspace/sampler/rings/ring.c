@@ -1,7 +1,6 @@
 #include "sampler/rings/ring.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 
 struct error *ring_init(struct ring *ring, int fd, enum ring_content content, uint64_t size)
@@ -24,14 +23,4 @@ void ring_deinit(struct ring *ring)
 		munmap(ring->control, getpagesize() + ring->size);
 	close_pointer(&ring->fd);
 	ring->control = NULL;
-}
-
-void ring_copy(const struct ring *ring, uint64_t position, void *out, size_t size)
-{
-	size_t offset = position & (ring->size - 1);
-	size_t first = min_u64(size, ring->size - offset);
-
-	memcpy(out, ring->data + offset, first);
-	if (first < size)
-		memcpy((uint8_t *)out + first, ring->data, size - first);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/perf_event.h>
+#include <string.h>
 
 #include "common/error.h"
 
@@ -41,4 +42,16 @@ static inline void ring_release(struct ring *ring, uint64_t position)
 }
 
 /* Copies bytes out, across the wrap-around if they straddle it. */
-void ring_copy(const struct ring *ring, uint64_t position, void *out, size_t size);
+static inline void ring_copy(const struct ring *ring, uint64_t position, void *out, size_t size)
+{
+	size_t offset = position & (ring->size - 1);
+	size_t first = ring->size - offset;
+
+	assert(size <= ring->size);
+	if (size <= first) {
+		memcpy(out, ring->data + offset, size);
+		return;
+	}
+	memcpy(out, ring->data + offset, first);
+	memcpy((uint8_t *)out + first, ring->data, size - first);
+}

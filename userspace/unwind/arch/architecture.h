@@ -5,7 +5,7 @@
 #include "common/arch.h"
 #include "common/macros.h"
 
-#define REGISTER_COUNT 33
+#define DWARF_REGISTERS 33
 #define NO_REGISTER 0xff
 
 enum effect_kind {

@@ -87,7 +87,7 @@ struct cfi_location {
 
 struct cfi_row {
 	struct cfi_location cfa;
-	struct cfi_location registers[REGISTER_COUNT];
+	struct cfi_location registers[DWARF_REGISTERS];
 };
 
 #define CFI_MAX_REMEMBERED 8
@@ -118,7 +118,7 @@ void cfi_add_rules(const struct architecture *architecture, const struct cfi_fun
 		   uint64_t bias, uint64_t start, uint64_t end, struct span_list *list);
 
 struct registers {
-	uint64_t values[REGISTER_COUNT];
+	uint64_t values[DWARF_REGISTERS];
 	uint64_t known; /* a bit for each */
 };
 

@@ -6,13 +6,13 @@
 static void set_register(struct cfi_rows *rows, uint64_t number, struct cfi_location location)
 {
 	/* The higher numbers are vector registers. */
-	if (number < REGISTER_COUNT)
+	if (number < DWARF_REGISTERS)
 		rows->row.registers[number] = location;
 }
 
 static void restore_register(struct cfi_rows *rows, uint64_t number)
 {
-	if (number < REGISTER_COUNT)
+	if (number < DWARF_REGISTERS)
 		rows->row.registers[number] = rows->initial.registers[number];
 }
 

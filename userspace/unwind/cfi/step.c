@@ -5,7 +5,7 @@
 
 #define MAX_OPERANDS 32
 #define MAX_OPERATIONS 1000
-#define RED_ZONE_SIZE 128
+#define LARGEST_RED_ZONE 128
 
 /* Failure is sticky, as it is in the cursor. */
 struct machine {
@@ -19,7 +19,7 @@ struct machine {
 
 static bool is_known(const struct registers *registers, uint64_t number)
 {
-	return number < REGISTER_COUNT && (registers->known >> number & 1);
+	return number < DWARF_REGISTERS && (registers->known >> number & 1);
 }
 
 static uint64_t fail(struct machine *machine)
@@ -62,7 +62,7 @@ static uint64_t load(struct machine *machine, unsigned int size)
 	if (machine->code.failed || size < 1 || size > 8)
 		return fail(machine);
 	if (!stack_read(machine->stack, address, &word)) {
-		bool is_in_red_zone = machine->stack->start - address <= RED_ZONE_SIZE;
+		bool is_in_red_zone = machine->stack->start - address <= LARGEST_RED_ZONE;
 
 		word = machine->stack->red_zone_word;
 		if (!is_in_red_zone || !word) {
@@ -306,7 +306,7 @@ enum cfi_outcome cfi_step(const struct architecture *architecture,
 
 	if (outcome != CFI_DONE)
 		return outcome;
-	for (size_t i = 0; i < REGISTER_COUNT; i++) {
+	for (size_t i = 0; i < DWARF_REGISTERS; i++) {
 		outcome = recover(architecture, function, &rows.row, i, cfa, registers, stack,
 				  &caller.values[i]);
 		if (outcome == CFI_DONE)

@@ -9,6 +9,10 @@
 #define SEARCH_ENTRY_SIZE 8
 #define LONGEST_LENGTH_FIELD 12
 #define LONGEST_HEADER 24
+/* These bound the steps that cannot be interrupted. What lies past them has no CFI. */
+#define LARGEST_CIE 1024
+#define LARGEST_FDE (1 << 20)
+#define LARGEST_INDEXED (64 << 20)
 
 static uint64_t read_encoded(struct cursor *cursor, uint8_t encoding)
 {
@@ -74,6 +78,8 @@ static bool read_entry(const struct cfi_table *table, uint64_t position, struct 
 
 	entry->body = cursor_slice(&cursor, size);
 	entry->next_position = cursor.position;
+	if (size > LARGEST_FDE)
+		entry->body = (struct cursor){ .failed = true };
 	lazy_bytes_fetch(table->frames.source, id_position, entry->body.size);
 
 	uint64_t id = is_wide ? cursor_u64(&entry->body) : cursor_u32(&entry->body);
@@ -114,7 +120,7 @@ static bool read_cie(const struct cfi_table *table, uint64_t position, struct cf
 {
 	struct entry entry;
 
-	if (!read_entry(table, position, &entry) || !entry.is_cie)
+	if (!read_entry(table, position, &entry) || !entry.is_cie || entry.body.size > LARGEST_CIE)
 		return false;
 
 	struct cursor *cie = &entry.body;
@@ -132,7 +138,7 @@ static bool read_cie(const struct cfi_table *table, uint64_t position, struct cf
 	if (!read_augmentation(augmentation, cie, out))
 		return false;
 	out->initial_instructions = *cie;
-	return !cie->failed && out->return_column < REGISTER_COUNT;
+	return !cie->failed && out->return_column < DWARF_REGISTERS;
 }
 
 static bool read_fde(const struct cfi_table *table, uint64_t position, struct cfi_function *out)
@@ -204,7 +210,8 @@ static bool build_index(struct cfi_table *table)
 	struct cfi_function function;
 	struct entry entry;
 
-	for (uint64_t at = 0; read_entry(table, at, &entry); at = entry.next_position) {
+	for (uint64_t at = 0; at < LARGEST_INDEXED && read_entry(table, at, &entry);
+	     at = entry.next_position) {
 		/* Linkers leave the FDEs of discarded functions at address 0. */
 		if (read_fde(table, at, &function) && function.start &&
 		    !vector_push(&table->index, (struct cfi_index_entry){ function.start, at }))

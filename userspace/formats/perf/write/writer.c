@@ -164,7 +164,7 @@ static void add_tally(struct writer *writer, const struct event *event)
 
 	extension_write_event(&writer->batch.records, event);
 	if (tally->kind != TALLY_LOST_IN_RING && tally->kind != TALLY_LOST_IN_QUEUE &&
-	    tally->kind != TALLY_LOST_UNWRITTEN)
+	    tally->kind != TALLY_LOST_UNWRITTEN && tally->kind != TALLY_LOST_MALFORMED)
 		return;
 	/* So that stock perf tells of the loss too. */
 	buffer_u64(record_begin(&writer->batch.records, PERF_RECORD_LOST_SAMPLES, 0),
