@@ -176,14 +176,21 @@ def memory_on_templates(rounds: int) -> Iterator[Line]:
 
 
 def simulated_cpus(rounds: int) -> Iterator[Line]:
-    rates = []
-    for _ in range(rounds):
-        samples, seconds = run(BUILD / "bench/ring_replay", 2_000_000, "perf.data").stdout.split()
-        rates.append(int(samples) / float(seconds))
-    report = summary()
+    def rate(*mode: str) -> float:
+        program = BUILD / "bench/ring_replay"
+        samples, seconds = run(program, 2_000_000, "perf.data", *mode).stdout.split()
+        return int(samples) / float(seconds)
+
+    def check() -> Check:
+        report = summary()
+        return share_check(report["samples"] - report["truncated"],
+                           report["samples"] + report["lost"], 1, "written whole")
+
+    rates = [rate() for _ in range(rounds)]
     yield Line("Samples finished a CPU second, from the rings of 256 simulated CPUs", "", rates,
-               share_check(report["samples"], report["samples"] + report["lost"], 1, "written"),
-               at_least=1_000_000)
+               check(), at_least=1_000_000)
+    rates = [rate("mixed") for _ in range(rounds)]
+    yield Line("The same with 8 kernel frames each, and a tenth as stack copies", "", rates, check())
 
 
 def crowds(rounds: int) -> Iterator[Line]:

@@ -2,7 +2,10 @@
  * Feeds a real session from the rings of 256 simulated CPUs, into a real perf.data. Prints the
  * samples that it finished, and the CPU seconds that draining and the whole pipeline took for them.
  *
- * Usage: ring_replay SAMPLES FILE
+ * Usage: ring_replay SAMPLES FILE [mixed]
+ *
+ * With "mixed", every sample also has kernel frames and passes the rule installer, and every tenth
+ * is a stack copy of the same depth that user space must unwind.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -17,6 +20,7 @@
 #include "profile/quality/quality.h"
 #include "sampler/event_set.h"
 #include "session/session.h"
+#include "symbolizer/kernel/kallsyms.h"
 
 #define CPUS 256
 #define PROCESSES 64
@@ -26,12 +30,15 @@
 #define RING_SIZE (256 << 10)
 #define SAMPLES_PER_PASS 50 /* what 999 Hz leaves in a ring between two passes */
 
-struct __attribute__((packed)) ring_record {
-	struct perf_event_header header;
-	uint32_t size;
-	struct record_header sample;
-	uint64_t frames[DEPTH];
-	uint32_t padding;
+#define KERNEL_DEPTH 8
+#define KERNEL_STACKS 500
+#define KERNEL_TEXT_SIZE (4 << 20)
+#define COPIES 256
+#define COPY_SIZE 4096
+
+struct stack_copy_record {
+	struct record_copy head;
+	uint8_t bytes[COPY_SIZE];
 };
 
 static struct perf_event_mmap_page controls[CPUS];
@@ -39,6 +46,9 @@ static uint8_t ring_bytes[CPUS][RING_SIZE];
 static struct ring rings[CPUS];
 static uint64_t stacks[STACKS][DEPTH];
 static int pids[PROCESSES];
+static bool is_mixed;
+static uint64_t kernel_stacks[KERNEL_STACKS][KERNEL_DEPTH];
+static struct stack_copy_record copies[COPIES];
 
 /* The linker's --wrap sends the sampler's call here. */
 __typeof__(event_set_connect) __real_event_set_connect, __wrap_event_set_connect;
@@ -51,6 +61,57 @@ struct error *__wrap_event_set_connect(struct event_set *set, struct drain *drai
 		TRY(drain_add_ring(drain, &rings[cpu]));
 	}
 	return __real_event_set_connect(set, drain);
+}
+
+static __attribute__((noinline, no_sanitize("address"))) void
+take_copy(struct stack_copy_record *copy)
+{
+	extern void *__libc_stack_end;
+	const uint8_t *start = (const uint8_t *)__builtin_dwarf_cfa() - RED_ZONE_SIZE;
+	size_t size = align_up((const uint8_t *)__libc_stack_end - start, sizeof(uint64_t));
+
+	if (size > COPY_SIZE)
+		errx(1, "the stack takes %zu bytes, but a copy holds %d", size, COPY_SIZE);
+	copy->head.registers[REGISTER_PC] = (uint64_t)__builtin_return_address(0);
+	copy->head.registers[REGISTER_SP] = (uint64_t)__builtin_dwarf_cfa();
+	copy->head.registers[REGISTER_FP] = *(uint64_t *)__builtin_frame_address(0);
+	copy->head.size = size;
+	memcpy(copy->bytes, start, size);
+}
+
+/* The bits of `path` choose the call site at each level. The stores rule out tail calls. */
+static __attribute__((noinline)) void descend(struct stack_copy_record *copy, int levels,
+					      uint64_t path)
+{
+	volatile uint64_t locals[6];
+
+	if (!levels) {
+		take_copy(copy);
+		locals[0] = 0;
+	} else if (path & 1) {
+		descend(copy, levels - 1, path >> 1);
+		locals[1] = 1;
+	} else {
+		descend(copy, levels - 1, path >> 2);
+		locals[2] = 2;
+	}
+	(void)locals;
+}
+
+static void make_mixed_stacks(void)
+{
+	uint64_t text = kallsyms_text_start(NULL);
+
+	if (!text)
+		errx(1, "the kernel's addresses are hidden; run as root");
+	for (uint64_t stack = 0; stack < KERNEL_STACKS; stack++) {
+		for (uint64_t level = 0; level < KERNEL_DEPTH; level++)
+			kernel_stacks[stack][level] =
+				text + hash_unseeded(stack >> level << 8, level) % KERNEL_TEXT_SIZE;
+	}
+	/* The C library and main() add the other frames. */
+	for (uint64_t i = 0; i < COPIES; i++)
+		descend(&copies[i], DEPTH - 5, hash_unseeded(2, i));
 }
 
 /*
@@ -78,27 +139,45 @@ static void make_targets(void)
 	}
 }
 
+static void write_bytes(int cpu, uint64_t *head, const void *bytes, size_t size)
+{
+	size_t first = min_u64(size, RING_SIZE - *head % RING_SIZE);
+
+	memcpy(&ring_bytes[cpu][*head % RING_SIZE], bytes, first);
+	memcpy(ring_bytes[cpu], (const uint8_t *)bytes + first, size - first);
+	*head += size;
+}
+
 static void write_sample(int cpu, uint64_t time)
 {
-	struct ring_record record = {
-		.header = { PERF_RECORD_SAMPLE, 0, sizeof(record) },
-		.size = sizeof(record.sample) + sizeof(record.frames) + sizeof(record.padding),
-		.sample = {
-			.time = time,
-			.period = MILLISECOND,
-			.pid = pids[cpu % PROCESSES],
-			.tid = pids[cpu % PROCESSES],
-			.cpu = cpu,
-			.user_depth = DEPTH,
-		},
+	uint64_t choice = hash_unseeded(0, time);
+	const struct stack_copy_record *copy =
+		is_mixed && (choice >> 32) % 10 == 0 ? &copies[choice % COPIES] : NULL;
+	struct record_header sample = {
+		.time = time,
+		.period = MILLISECOND,
+		.address_space = is_mixed ? 1 + cpu % PROCESSES : 0,
+		.pid = pids[cpu % PROCESSES],
+		.tid = pids[cpu % PROCESSES],
+		.cpu = cpu,
+		.user_depth = copy ? 0 : DEPTH,
+		.kernel_depth = is_mixed ? KERNEL_DEPTH : 0,
+		.end = copy ? END_COPY : END_ROOT,
 	};
+	size_t kernel_size = sample.kernel_depth * sizeof(uint64_t);
+	size_t user_size = copy ? sizeof(copy->head) + copy->head.size : sizeof(*stacks);
+	/* The kernel pads the raw data so that the record is a multiple of 8 bytes. */
+	uint32_t raw_size = sizeof(sample) + kernel_size + user_size + sizeof(uint32_t);
+	struct perf_event_header header = { PERF_RECORD_SAMPLE, 0,
+					    sizeof(header) + sizeof(raw_size) + raw_size };
 	uint64_t head = controls[cpu].data_head;
-	size_t first = min_u64(sizeof(record), RING_SIZE - head % RING_SIZE);
 
-	memcpy(record.frames, stacks[hash_unseeded(0, time) % STACKS], sizeof(record.frames));
-	memcpy(&ring_bytes[cpu][head % RING_SIZE], &record, first);
-	memcpy(ring_bytes[cpu], (uint8_t *)&record + first, sizeof(record) - first);
-	__atomic_store_n(&controls[cpu].data_head, head + sizeof(record), __ATOMIC_RELEASE);
+	write_bytes(cpu, &head, &header, sizeof(header));
+	write_bytes(cpu, &head, &raw_size, sizeof(raw_size));
+	write_bytes(cpu, &head, &sample, sizeof(sample));
+	write_bytes(cpu, &head, kernel_stacks[(choice >> 16) % KERNEL_STACKS], kernel_size);
+	write_bytes(cpu, &head, copy ? (const void *)copy : stacks[choice % STACKS], user_size);
+	__atomic_store_n(&controls[cpu].data_head, head + sizeof(uint32_t), __ATOMIC_RELEASE);
 }
 
 /* Returns the CPU time that it took, which is the kernel's in real life. */
@@ -144,8 +223,11 @@ static struct error *replay(uint64_t wanted, const char *path)
 
 int main(int argc, char **argv)
 {
-	if (argc != 3)
+	is_mixed = argc == 4 && strcmp(argv[3], "mixed") == 0;
+	if (argc != 3 + is_mixed)
 		return 2;
+	if (is_mixed)
+		make_mixed_stacks();
 	make_targets();
 
 	struct error *error = replay(strtoull(argv[1], NULL, 10), argv[2]);

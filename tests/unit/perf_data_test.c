@@ -200,7 +200,7 @@ static struct error *recorder_start(struct recorder *recorder, bool is_pipe, int
 	recorder->transcript.sink = (struct sink){ &transcript_operations, recorder->writer };
 	TRY(namer_create(recorder->symbolizer, false, &recorder->transcript.sink,
 			 &recorder->namer));
-	TRY(tracker_create(recorder->symbolizer, recorder->namer, &recorder->tracker));
+	TRY(tracker_create(recorder->symbolizer, false, recorder->namer, &recorder->tracker));
 	TRY(sink_begin(recorder->tracker, &info));
 	start_program(recorder, PID, "app");
 	return NULL;

@@ -51,7 +51,7 @@ TEST(every_shortfall_has_a_cause_and_a_remedy)
 	for (int i = 0; i < TRUNCATION_COUNT; i++)
 		quality.truncated[i] = i;
 	for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++)
-		quality.earlier_unnamed.leaf[i] = quality.earlier_unnamed.caller[i] = 1;
+		quality.final_unnamed.leaf[i] = quality.final_unnamed.caller[i] = 1;
 	for (int i = 0; i < TALLY_KIND_COUNT; i++)
 		quality.tallies[i] = 1;
 	quality.tallies[TALLY_TIME_ENABLED] = 2;

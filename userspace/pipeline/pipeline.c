@@ -39,7 +39,7 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	uint32_t max_stack = options->max_stack;
 
 	unwinder->targets = options->is_live ? options->targets : NULL;
-	TRY(append(pipeline, &stage, tracker_create(symbolizer, NULL, &stage)));
+	TRY(append(pipeline, &stage, tracker_create(symbolizer, options->is_live, NULL, &stage)));
 	TRY(append(pipeline, &stage, unwinder_stage_create(unwinder, max_stack, NULL, &stage)));
 	if (options->rule_cache)
 		TRY(append(pipeline, &stage,

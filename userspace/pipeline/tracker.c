@@ -1,5 +1,7 @@
 #include "pipeline/tracker.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -7,6 +9,8 @@
 
 #define NAME_SIZE 64 /* the kernel's have 16 bytes, but other formats' are longer */
 #define EXIT_GRACE SECOND
+#define FIRST_CHECKED_COUNT 1024
+#define CHECK_INTERVAL (10 * SECOND)
 #define CGROUPS_KEPT 4096
 #define CGROUP_IDLE_TIME (600 * SECOND)
 
@@ -37,6 +41,11 @@ struct tracker {
 	uint64_t now;
 	uint64_t next_sweep;
 	size_t exited_threads;
+
+	bool is_live;
+	bool has_lost_records;
+	uint64_t next_check;
+	size_t checked_count; /* the threads that were alive at the last check */
 };
 
 static void set_name(char name[NAME_SIZE], const char *text)
@@ -230,10 +239,39 @@ static bool forget_idle_cgroup(struct hash_entry *entry, void *context)
 	return true;
 }
 
-static void sweep(struct tracker *tracker, uint64_t now)
+/*
+ * Sends the exits whose records were lost. The kernel may never report such a loss, so this also
+ * runs whenever the number of threads has doubled.
+ */
+static struct error *check_threads(struct tracker *tracker)
+{
+	if (!(tracker->has_lost_records && tracker->now >= tracker->next_check) &&
+	    tracker->threads.count < max_u64(2 * tracker->checked_count, FIRST_CHECKED_COUNT))
+		return NULL;
+	tracker->has_lost_records = false;
+	tracker->next_check = tracker->now + CHECK_INTERVAL;
+	tracker->checked_count = tracker->threads.count;
+	hash_map_for_each(entry, &tracker->threads) {
+		struct thread *thread = entry->pointer;
+		struct event exit = { EVENT_EXIT, thread->pid, (int)entry->key, UNKNOWN_CPU,
+				      tracker->now };
+
+		/* Signal 0 only tests that the thread exists. */
+		if (thread->exit_time || tgkill(exit.pid, exit.tid, 0) == 0 || errno != ESRCH)
+			continue;
+		/* The stream runs behind, and may still hold samples up to the present. */
+		thread->exit_time = clock_now();
+		tracker->exited_threads++;
+		tracker->checked_count--;
+		TRY(sink_consume(tracker->sink.next, &exit));
+	}
+	return NULL;
+}
+
+static struct error *sweep(struct tracker *tracker, uint64_t now)
 {
 	if (now < tracker->next_sweep)
-		return;
+		return NULL;
 	tracker->now = now;
 	tracker->next_sweep = now + SECOND;
 	if (tracker->exited_threads) {
@@ -243,6 +281,7 @@ static void sweep(struct tracker *tracker, uint64_t now)
 	if (tracker->cgroups.count > CGROUPS_KEPT)
 		hash_map_remove_if(&tracker->cgroups, forget_idle_cgroup, tracker);
 	symbolizer_trim(tracker->symbolizer);
+	return tracker->is_live ? check_threads(tracker) : NULL;
 }
 
 static struct error *apply(struct tracker *tracker, struct event *event)
@@ -271,9 +310,11 @@ static struct error *apply(struct tracker *tracker, struct event *event)
 		return symbolizer_set_traits(symbolizer, event->pid, &event->traits);
 	case EVENT_CGROUP:
 		return track_cgroup(tracker, event);
-	case EVENT_ROUND:
-		sweep(tracker, event->time);
+	case EVENT_TALLY:
+		tracker->has_lost_records |= event->tally.kind == TALLY_LOST_SIDE_BAND;
 		return NULL;
+	case EVENT_ROUND:
+		return sweep(tracker, event->time);
 	default:
 		return NULL;
 	}
@@ -300,12 +341,14 @@ static void tracker_destroy(struct sink *sink)
 	free(tracker);
 }
 
-struct error *tracker_create(struct symbolizer *symbolizer, struct sink *next, struct sink **out)
+struct error *tracker_create(struct symbolizer *symbolizer, bool is_live, struct sink *next,
+			     struct sink **out)
 {
 	struct tracker tracker = {
 		.sink = SINK(next, .consume = tracker_consume, .finish = send_late_names,
 			     .destroy = tracker_destroy),
 		.symbolizer = symbolizer,
+		.is_live = is_live,
 	};
 
 	return sink_create(&tracker, sizeof(tracker), out);

@@ -15,7 +15,6 @@ struct gaps {
 	uint32_t leaf_cause;
 	uint32_t awaited_leaf;
 	uint32_t caller_cause; /* of the first unnamed caller that no late name can come for */
-	uint32_t file;         /* of the first unnamed frame, if a file is to blame */
 	uint32_t awaited_count;
 	uint32_t awaited_callers[MAX_AWAITED_CALLERS];
 };
@@ -25,28 +24,30 @@ static size_t gaps_size(const struct gaps *gaps)
 	return offsetof(struct gaps, awaited_callers) + gaps->awaited_count * sizeof(uint32_t);
 }
 
+static void count_gaps(struct unnamed_counts *counts, const struct gaps *gaps, const bool *is_named,
+		       uint64_t samples)
+{
+	const uint32_t *caller = gaps->awaited_callers;
+	const uint32_t *end = caller + gaps->awaited_count;
+
+	while (caller < end && is_named[*caller])
+		caller++;
+	if (gaps->awaited_leaf == NONE ? gaps->leaf_cause != NAMED : !is_named[gaps->awaited_leaf])
+		counts->leaf[gaps->leaf_cause] += samples;
+	else if (caller < end)
+		counts->caller[UNNAMED_JIT] += samples;
+	else if (gaps->caller_cause != NAMED)
+		counts->caller[gaps->caller_cause] += samples;
+}
+
 struct unnamed_counts quality_unnamed_counts(const struct quality *quality)
 {
 	const struct unnamed_stacks *unnamed = &quality->unnamed;
-	const bool *is_named = unnamed->is_named.items;
-	struct unnamed_counts counts = quality->earlier_unnamed;
+	struct unnamed_counts counts = quality->final_unnamed;
 
-	for (uint32_t id = 0; id < unnamed->samples.count; id++) {
-		const struct gaps *gaps = intern_get(&unnamed->gaps, id);
-		const uint32_t *caller = gaps->awaited_callers;
-		const uint32_t *end = caller + gaps->awaited_count;
-		uint64_t samples = unnamed->samples.items[id];
-
-		while (caller < end && is_named[*caller])
-			caller++;
-		if (gaps->awaited_leaf == NONE ? gaps->leaf_cause != NAMED
-					       : !is_named[gaps->awaited_leaf])
-			counts.leaf[gaps->leaf_cause] += samples;
-		else if (caller < end)
-			counts.caller[UNNAMED_JIT] += samples;
-		else if (gaps->caller_cause != NAMED)
-			counts.caller[gaps->caller_cause] += samples;
-	}
+	for (uint32_t id = 0; id < unnamed->samples.count; id++)
+		count_gaps(&counts, intern_get(&unnamed->gaps, id), unnamed->is_named.items,
+			   unnamed->samples.items[id]);
 	return counts;
 }
 
@@ -54,12 +55,12 @@ void quality_next_stream(struct quality *quality)
 {
 	struct unnamed_stacks *unnamed = &quality->unnamed;
 
-	quality->earlier_unnamed = quality_unnamed_counts(quality);
+	quality->final_unnamed = quality_unnamed_counts(quality);
 	intern_table_deinit(&unnamed->sites);
 	vector_deinit(&unnamed->is_named);
 	intern_table_deinit(&unnamed->gaps);
 	vector_deinit(&unnamed->samples);
-	id_memo_deinit(&unnamed->stacks);
+	id_memo_deinit(&unnamed->numbers);
 	unnamed->size = 0;
 }
 
@@ -72,11 +73,9 @@ void quality_deinit(struct quality *quality)
 	*quality = (struct quality){};
 }
 
-/* NONE if no late name can come for the site, or if there is no room to wait for one. */
+/* NONE if there is no room to wait for one. */
 static uint32_t await_name(struct unnamed_stacks *unnamed, const struct site *site)
 {
-	if (!site_awaits_name(site))
-		return NONE;
 	uint64_t key[] = { site->module->id, site->offset };
 	size_t count = unnamed->is_named.count;
 
@@ -125,24 +124,55 @@ static uint32_t blame_file(struct quality *quality, const struct site *site)
 	return id;
 }
 
-static struct error *add_gaps(struct quality *quality, const struct sample *sample, uint32_t *id)
+/* What await_name() gives for a site that awaits a name, and what blame_file() gives for another.
+ */
+static uint32_t number_of(struct quality *quality, const struct stack *stack, uint32_t index)
 {
-	struct unnamed_stacks *unnamed = &quality->unnamed;
-	/* With the table full, track only the leaf, and count the callers as unnamed for good. */
-	uint32_t room = unnamed->size < MAX_GAPS_SIZE ? MAX_AWAITED_CALLERS : 0;
-	struct gaps gaps = { sample->depth ? NAMED : UNNAMED_UNMAPPED, NONE, NAMED, NONE };
-	bool is_first = true;
+	uint32_t *known = memo_for_site(&quality->unnamed.numbers, stack, index);
+	const struct site *site = stack_site(stack, index);
 
+	if (known && !*known)
+		*known = 1 + (site_awaits_name(site) ? await_name(&quality->unnamed, site)
+						     : blame_file(quality, site));
+	return known ? *known - 1 : NONE;
+}
+
+static struct error *add_gaps(struct unnamed_stacks *unnamed, const struct gaps *gaps)
+{
+	TRY_ALLOC(vector_reserve(&unnamed->samples, unnamed->samples.count + 1));
+	uint32_t id = intern(&unnamed->gaps, gaps, gaps_size(gaps));
+
+	TRY_ALLOC(id != INTERN_FAILED);
+	if (id == unnamed->samples.count) {
+		unnamed->samples.items[unnamed->samples.count++] = 0;
+		unnamed->size += gaps_size(gaps) + 2 * sizeof(struct interned);
+	}
+	unnamed->samples.items[id]++;
+	return NULL;
+}
+
+static struct error *count_unnamed(struct quality *quality, const struct sample *sample)
+{
+	/* With the table full, track only the leaf, and count the callers as unnamed for good. */
+	uint32_t room = quality->unnamed.size < MAX_GAPS_SIZE ? MAX_AWAITED_CALLERS : 0;
+	bool is_first = true;
+	struct gaps gaps; /* zeroing its callers would take longer than the rest */
+
+	gaps.leaf_cause = sample->depth ? NAMED : UNNAMED_UNMAPPED;
+	gaps.awaited_leaf = NONE;
+	gaps.caller_cause = NAMED;
+	gaps.awaited_count = 0;
 	for (uint32_t i = 0; i < sample->depth; i++) {
 		const struct site *site = stack_site(&sample->stack, i);
 
 		if (site->symbol)
 			continue;
-		uint32_t awaited = await_name(unnamed, site);
+		uint32_t number = number_of(quality, &sample->stack, i);
+		uint32_t awaited = site_awaits_name(site) ? number : NONE;
 		uint32_t count = gaps.awaited_count;
 
-		if (is_first)
-			gaps.file = blame_file(quality, site);
+		if (is_first && number != awaited)
+			quality->unnamed_files.items[number].samples[i > 0]++;
 		is_first = false;
 		if (i == 0) {
 			gaps.leaf_cause = cause_of(site);
@@ -154,31 +184,9 @@ static struct error *add_gaps(struct quality *quality, const struct sample *samp
 			gaps.caller_cause = cause_of(site);
 		}
 	}
-	TRY_ALLOC(vector_reserve(&unnamed->samples, unnamed->samples.count + 1));
-	*id = intern(&unnamed->gaps, &gaps, gaps_size(&gaps));
-	TRY_ALLOC(*id != INTERN_FAILED);
-	if (*id == unnamed->samples.count) {
-		unnamed->samples.items[unnamed->samples.count++] = 0;
-		unnamed->size += gaps_size(&gaps) + 2 * sizeof(struct interned);
-	}
-	return NULL;
-}
-
-static struct error *count_unnamed(struct quality *quality, const struct sample *sample)
-{
-	struct unnamed_stacks *unnamed = &quality->unnamed;
-	uint32_t *known = memo_for_stack(&unnamed->stacks, &sample->stack, sample->depth);
-
-	TRY_ALLOC(known);
-	if (!*known) {
-		TRY(add_gaps(quality, sample, known));
-		++*known;
-	}
-	const struct gaps *gaps = intern_get(&unnamed->gaps, *known - 1);
-
-	unnamed->samples.items[*known - 1]++;
-	if (gaps->file != NONE)
-		quality->unnamed_files.items[gaps->file].samples[gaps->leaf_cause == NAMED]++;
+	if (gaps.awaited_leaf != NONE || gaps.awaited_count)
+		return add_gaps(&quality->unnamed, &gaps);
+	count_gaps(&quality->final_unnamed, &gaps, NULL, 1);
 	return NULL;
 }
 
@@ -263,7 +271,7 @@ static uint64_t sum(const uint64_t *counts, size_t size)
 uint64_t quality_lost(const struct quality *quality)
 {
 	return quality->tallies[TALLY_LOST_IN_RING] + quality->tallies[TALLY_LOST_IN_QUEUE] +
-	       quality->tallies[TALLY_LOST_UNWRITTEN];
+	       quality->tallies[TALLY_LOST_UNWRITTEN] + quality->tallies[TALLY_LOST_MALFORMED];
 }
 
 uint64_t quality_truncated(const struct quality *quality)

@@ -15,14 +15,14 @@ struct unnamed_counts {
 	uint64_t caller[UNNAMED_CAUSE_COUNT]; /* it has one, but some caller does not */
 };
 
-/* The stacks of one stream that lack names, grouped by what they lack. */
+/* The samples of one stream that a late name could still put right, grouped by what they lack. */
 struct unnamed_stacks {
 	struct intern_table sites; /* those that await a name */
 	VECTOR(bool) is_named;     /* for each of those */
 	struct intern_table gaps;
 	u64_vector samples; /* for each of the gaps */
 	size_t size;
-	struct id_memo stacks; /* the gaps of each, plus 1 */
+	struct id_memo numbers; /* see number_of() */
 };
 
 /* Counts are of samples, and a group's sample is one. A zeroed struct has seen nothing. */
@@ -38,7 +38,7 @@ struct quality {
 
 	struct intern_table unnamed_modules;         /* paths, for the summary's examples */
 	VECTOR(struct unnamed_module) unnamed_files; /* one for each of those */
-	struct unnamed_counts earlier_unnamed;       /* in streams that have ended */
+	struct unnamed_counts final_unnamed; /* no late name can change these */
 	struct unnamed_stacks unnamed;
 };
 
