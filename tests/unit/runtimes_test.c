@@ -1,7 +1,8 @@
 #include <fcntl.h>
 
 #include "common/text.h"
-#include "runtimes/stage/jit_process.h"
+#include "runtimes/stage/merge.h"
+#include "runtimes/stage/runtimes.h"
 #include "tests/unit/jitdump_builder.h"
 #include "tests/unit/unit.h"
 
@@ -24,6 +25,8 @@ static struct error *log_event(struct sink *sink, struct event *event)
 
 	if (event->kind == EVENT_SAMPLE)
 		buffer_printf(log, "sample;");
+	else if (event->kind == EVENT_NOTICE)
+		buffer_printf(log, "<%s>", strstr(event->notice, "): ") + 3);
 	else if (event->kind == EVENT_CODE_UNLOAD)
 		buffer_printf(log, "unload;");
 	else if (event->kind == EVENT_CODE_LOAD && event->code.variant)
@@ -117,27 +120,138 @@ TEST(a_process_with_no_jit_memory_has_no_files_looked_for)
 	expect_names("/usr/bin/true", "10 1 stray\n", "sample;");
 }
 
+TEST(code_outside_user_space_is_refused_from_every_file_with_one_warning)
+{
+	CLEANUP(bench_deinit) struct bench bench = {};
+	CLEANUP(buffer_deinit) struct buffer dump = {};
+	const char *map = "fffffffffffff100 10 top\n10 7ffffffffffffff0 wide\n20 1 good\n";
+
+	REQUIRE_OK(bench_init(&bench, "//anon"));
+	dump_header(&dump, 1);
+	dump_load(&dump, 1, 0xffff800000000000, "kernel", 1);
+	bench_write(&bench, "jit", "dump", dump.data, dump.size);
+	bench_write(&bench, "perf", "map", map, strlen(map));
+	REQUIRE_OK(bench_sample(&bench, 2));
+	REQUIRE_OK(sink_finish(runtimes_stage(bench.runtimes)));
+	CU_ASSERT_STRING_EQUAL((char *)bench.log.data,
+			       "good;sample;<refusing 'top' at 0xfffffffffffff100, and any other "
+			       "code that it lists outside user space>");
+}
+
+/* One process, merged without the stage, in a table of targets of its own. */
+struct lone_process {
+	struct merged_process merged;
+	struct runtime_context context;
+	struct sink stage;
+	struct targets *targets;
+};
+
+static struct error *lone_init(struct lone_process *lone, struct bench *bench, size_t memory_limit)
+{
+	TRY(bench_init(bench, "//anon"));
+	TRY(targets_create(memory_limit, &lone->targets));
+
+	struct target *target = targets_acquire(lone->targets, PID, 0);
+
+	TRY_ALLOC(target);
+	lone->context = (struct runtime_context){ .options.recording_folder = bench->folder,
+						  .info = &bench->info,
+						  .has_monotonic_times = true };
+	lone->stage.next = &bench->sink;
+	lone->merged.stage = &lone->stage;
+	lone->merged.base = (struct runtime_process){ .context = &lone->context,
+						      .target = target,
+						      .share = &target->share,
+						      .inner_pid = PID,
+						      .is_sampled = true };
+	merge_init(&lone->merged);
+	return NULL;
+}
+
+static void lone_deinit(struct lone_process *lone)
+{
+	merge_close(&lone->merged);
+	target_release(lone->merged.base.target);
+	targets_destroy(lone->targets);
+	hash_map_deinit(&lone->context.advice_counts);
+}
+
+TEST(a_process_that_holds_too_much_memory_gives_it_all_back)
+{
+	CLEANUP(bench_deinit) struct bench bench = {};
+	CLEANUP(lone_deinit) struct lone_process lone = {};
+	struct runtime_process *process = &lone.merged.base;
+
+	REQUIRE_OK(lone_init(&lone, &bench, 1 << 20));
+	for (int i = 0; i < 100000; i++)
+		runtime_emit(process, &(struct event){ .kind = EVENT_CODE_UNLOAD, .time = 10 });
+	CU_ASSERT(process->lost_count > 90000 && process->queue.bytes < 1 << 20);
+	REQUIRE_OK(merge_advance(&lone.merged, 1, 5));
+	CU_ASSERT(process->has_fault && !process->queue.bytes);
+	CU_ASSERT_EQUAL(lone.targets->allowance.memory_used, 0);
+}
+
+static struct error *fail_to_poll(struct runtime_process *process)
+{
+	(void)process;
+	return error_create("its tables are damaged");
+}
+
+TEST(an_adapters_error_does_not_end_the_run)
+{
+	static const struct adapter failing = { .name = "failing", .poll = fail_to_poll };
+	CLEANUP(bench_deinit) struct bench bench = {};
+	CLEANUP(lone_deinit) struct lone_process lone = {};
+
+	REQUIRE_OK(lone_init(&lone, &bench, 0));
+	lone.context.options.targets = lone.targets;
+	REQUIRE_OK(merge_adopt(&lone.merged, &failing, NULL));
+	REQUIRE_OK(merge_advance(&lone.merged, 1, 5));
+	CU_ASSERT(lone.merged.base.has_fault && !lone.merged.base.state);
+}
+
+TEST(a_process_that_is_gone_with_no_ancestor_cannot_reach_our_files)
+{
+	CLEANUP(bench_deinit) struct bench bench = {};
+	CLEANUP(lone_deinit) struct lone_process lone = {};
+	struct runtime_process *process = &lone.merged.base;
+	struct target_file file;
+	char path[128];
+
+	REQUIRE_OK(lone_init(&lone, &bench, 0));
+	bench_write(&bench, "perf", "map", "10 1 ours\n", 10);
+	snprintf(path, sizeof(path), "%s/perf-%d.map", bench.folder, PID);
+	target_identify(process->target);
+
+	OWNED(target_error) error = runtime_open_file(process, path, &file);
+
+	CU_ASSERT_PTR_NOT_NULL(error);
+	REQUIRE_OK(runtime_remove_later(process, path, NULL));
+	leftovers_remove(&process->leftovers, process->target, NULL);
+	CU_ASSERT_EQUAL(access(path, F_OK), 0);
+}
+
 TEST(a_dump_a_map_and_an_adapters_events_merge_by_time)
 {
 	CLEANUP(bench_deinit) struct bench bench = {};
 	CLEANUP(buffer_deinit) struct buffer dump = {};
+	CLEANUP(lone_deinit) struct lone_process lone = {};
 	const char *map = "1000 d first\n1000 d second\n2000 d only in the map\n";
 
-	REQUIRE_OK(bench_init(&bench, "//anon"));
+	REQUIRE_OK(lone_init(&lone, &bench, 0));
 	dump_header(&dump, 1);
 	dump_load(&dump, 10, 0x1000, "first", 1);
 	dump_load(&dump, 30, 0x1000, "second", 2);
 	bench_write(&bench, "jit", "dump", dump.data, dump.size);
 	bench_write(&bench, "perf", "map", map, strlen(map));
 
-	struct jit_process *process = hash_map_get(&bench.runtimes->processes, PID);
-
 	for (int time = 40; time >= 10; time -= 30)
-		REQUIRE_OK(
-			runtime_emit(&process->target,
-				     &(struct event){ .kind = EVENT_CODE_UNLOAD, .time = time }));
-	for (uint64_t time = 5; time < 50; time += 10)
-		REQUIRE_OK(bench_sample(&bench, time));
+		runtime_emit(&lone.merged.base,
+			     &(struct event){ .kind = EVENT_CODE_UNLOAD, .time = time });
+	for (uint64_t time = 5; time < 50; time += 10) {
+		REQUIRE_OK(merge_advance(&lone.merged, 1, time));
+		buffer_printf(&bench.log, "sample;");
+	}
 	CU_ASSERT_STRING_EQUAL(
 		(char *)bench.log.data,
 		"sample;first;unload;sample;sample;second;only in the map;sample;unload;sample;");
@@ -150,20 +264,20 @@ TEST(the_queue_copies_events_and_keeps_ties_in_order)
 	char name[16];
 
 	for (uint32_t i = 0; i < 500; i++) {
-		struct code_line line = { 0, i, name };
+
 		struct event event = { .kind = EVENT_CODE_LOAD, .time = i * 7919 % 23 };
 
 		snprintf(name, sizeof(name), "%u", i);
-		event.code = (struct code_info){ .name = name, .lines = &line, .line_count = 1 };
+		event.code = (struct code_info){ .name = name, .start = i };
 		REQUIRE(event_queue_push(&queue, &event));
 	}
 	while (queue.heap.count) {
 		cleanup_free struct queued_event *queued = event_queue_pop(&queue);
 		const struct code_info *code = &queued->event.code;
-		uint64_t rank = queued->event.time * 1000 + code->lines[0].line;
+		uint64_t rank = queued->event.time * 1000 + code->start;
 
-		snprintf(name, sizeof(name), "%u", code->lines[0].line);
-		CU_ASSERT(strcmp(code->name, name) == 0 && strcmp(code->lines[0].file, name) == 0);
+		snprintf(name, sizeof(name), "%u", (unsigned int)code->start);
+		CU_ASSERT_STRING_EQUAL(code->name, name);
 		CU_ASSERT(rank >= last);
 		last = rank;
 	}

@@ -1,12 +1,11 @@
 #include "runtimes/launch.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#include "common/directory.h"
 #include "common/text.h"
 
 #define MAX_PARENT_LENGTH 40 /* a socket's whole path has 107 bytes */
@@ -44,16 +43,10 @@ static void remove_tree(int parent, const char *name, int depth)
 
 	cleanup_close int fd =
 		openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+	CLEANUP(directory_close) DIR *folder = directory_open(fd, ".");
 
-	if (!folder)
-		return;
-	take_fd(&fd);
-	for (struct dirent *entry; (entry = readdir(folder));) {
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-			remove_tree(dirfd(folder), entry->d_name, depth + 1);
-	}
-	closedir(folder);
+	directory_for_each(entry, folder)
+		remove_tree(fd, entry, depth + 1);
 	unlinkat(parent, name, AT_REMOVEDIR);
 }
 
@@ -233,4 +226,23 @@ struct error *launch_folder(struct launch *launch, const char **out)
 	}
 	*out = launch->folder;
 	return NULL;
+}
+
+bool launch_folder_holds(const struct launch *launch, const char *path)
+{
+	return launch->folder && text_starts_with(path, launch->folder) &&
+	       text_base_name(path) == path + strlen(launch->folder) + 1;
+}
+
+void launch_remove_files_of(const struct launch *launch, int pid)
+{
+	CLEANUP(directory_close)
+	DIR *folder = launch->folder ? directory_open(AT_FDCWD, launch->folder) : NULL;
+	char mark[16];
+
+	snprintf(mark, sizeof(mark), "-%d.", pid);
+	directory_for_each(name, folder) {
+		if (strstr(name, mark))
+			unlinkat(dirfd(folder), name, 0);
+	}
 }

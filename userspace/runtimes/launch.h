@@ -48,3 +48,7 @@ struct error *launch_add_options(struct launch *launch, char *const *command, ch
  * service, or, after one warning, if no temporary folder is writable.
  */
 struct error *launch_folder(struct launch *launch, const char **out);
+/* Whether `path` names a file directly in that folder. */
+bool launch_folder_holds(const struct launch *launch, const char *path);
+/* Removes the files in that folder whose names hold "-PID.". */
+void launch_remove_files_of(const struct launch *launch, int pid);

@@ -103,7 +103,6 @@ static struct error *create_runtimes(struct session *session)
 	const struct selection *selection = &options->sampler.selection;
 	struct runtimes_options runtimes = {
 		.logger = options->sampler.logger,
-		.is_live = true,
 		.targets = session->targets,
 		.may_attach = options->attaches || selection_has_tasks(selection) ||
 			      (selects_command(options) && !options->keeps_environment),
@@ -137,6 +136,7 @@ static struct error *fork_command(struct session *session)
 	child.command = runtimes_launch_command(session->runtimes);
 	TRY(child_init(&session->child, &child));
 	TRY(targets_note_fork(session->targets, getpid(), session->child.pid, clock_now()));
+	runtimes_note_command(session->runtimes, session->child.pid);
 	if (selects_command(options))
 		options->sampler.selection.launched_pid = session->child.pid;
 	return watch_process(session, session->child.pid);

@@ -1,6 +1,5 @@
 #include "formats/nettrace/clr.h"
 
-#include "common/hash.h"
 #include "common/hash_map.h"
 #include "common/intern.h"
 #include "formats/nettrace/gc.h"
@@ -54,8 +53,9 @@ struct clr_decoder {
 	struct sink *sink;
 	struct gc_tracker collections;
 	struct hash_map compilations; /* thread and method -> when it started */
-	struct hash_map modules;      /* -> assembly */
+	struct hash_map modules;      /* module -> assembly */
 	struct hash_map collectibles; /* assembly -> a u64_vector of its methods' addresses */
+	size_t collectible_count;     /* of those addresses */
 
 	/* These go once the listed methods have been announced. */
 	bool is_listing_over;
@@ -63,6 +63,7 @@ struct clr_decoder {
 	VECTOR(struct method) listed;
 	size_t announced;
 	struct intern_table listed_names;
+	size_t listed_name_bytes;
 
 	struct buffer parts[3];
 	struct buffer name;
@@ -123,8 +124,10 @@ static struct error *announce(struct clr_decoder *decoder, const struct method *
 	};
 
 	/* A dynamic method has an unload event of its own. */
-	if (siblings && !(method->flags & METHOD_IS_DYNAMIC))
+	if (siblings && !(method->flags & METHOD_IS_DYNAMIC)) {
 		TRY_ALLOC(vector_push(siblings, method->start));
+		decoder->collectible_count++;
+	}
 	return sink_consume(decoder->sink, &event);
 }
 
@@ -150,12 +153,12 @@ static struct error *report(struct clr_decoder *decoder, const struct nettrace_e
 
 static struct error *start_compilation(struct clr_decoder *decoder, struct nettrace_event *event)
 {
-	uint64_t key = hash_combine(hash_combine(0, event->thread), cursor_u64(&event->payload));
+	uint64_t key[] = { event->thread, cursor_u64(&event->payload) };
 
-	/* Those that fail never end. */
+	/* A compilation that fails has no end event, so the table must be emptied now and then. */
 	if (decoder->compilations.count >= MAX_COMPILATIONS)
 		hash_map_deinit(&decoder->compilations);
-	struct hash_entry *entry = hash_map_insert(&decoder->compilations, key);
+	struct hash_entry *entry = hash_map_insert_bytes(&decoder->compilations, key, sizeof(key));
 
 	TRY_ALLOC(entry);
 	entry->number = event->time;
@@ -174,11 +177,11 @@ static struct error *load_method(struct clr_decoder *decoder, struct nettrace_ev
 	if (!(method.flags & METHOD_IS_JITTED))
 		return NULL;
 
-	uint64_t key = hash_combine(hash_combine(0, event->thread), method.id);
-	const struct hash_entry *started = hash_map_find(&decoder->compilations, key);
+	uint64_t key[] = { event->thread, method.id };
+	struct hash_entry *started = hash_map_find_bytes(&decoder->compilations, key, sizeof(key));
 	uint64_t duration = started ? event->time - min_u64(started->number, event->time) : 0;
 
-	hash_map_remove(&decoder->compilations, key);
+	hash_map_remove_entry(&decoder->compilations, started);
 	return report(decoder, event,
 		      (struct runtime_event){ .kind = RUNTIME_JIT,
 					      .duration = duration,
@@ -190,6 +193,7 @@ static struct error *list_method(struct clr_decoder *decoder, struct method meth
 {
 	if (decoder->is_listing_over)
 		return NULL;
+	decoder->listed_name_bytes += strlen(method.name);
 	TRY_ALLOC(method.name = intern_copy(&decoder->listed_names, method.name));
 	TRY_ALLOC(vector_push(&decoder->listed, method));
 	return NULL;
@@ -249,7 +253,8 @@ static struct error *unload_module(struct clr_decoder *decoder, struct nettrace_
 		return NULL;
 	vector_for_each(start, methods)
 		TRY(retire(decoder, *start, event->time));
-	methods->count = 0;
+	decoder->collectible_count -= methods->count;
+	vector_deinit(methods);
 	hash_map_remove(&decoder->modules, module);
 	return report(decoder, event,
 		      (struct runtime_event){ .kind = RUNTIME_IMAGE_UNLOAD, .name = path });
@@ -398,6 +403,7 @@ static void end_listing(struct clr_decoder *decoder)
 	hash_map_deinit(&decoder->watched);
 	vector_deinit(&decoder->listed);
 	intern_table_deinit(&decoder->listed_names);
+	decoder->listed_name_bytes = 0;
 }
 
 struct error *clr_decoder_announce_listed(struct clr_decoder *decoder, uint64_t watched_since,
@@ -414,6 +420,16 @@ struct error *clr_decoder_announce_listed(struct clr_decoder *decoder, uint64_t 
 	if (!*has_more && !decoder->is_listing_over)
 		end_listing(decoder);
 	return NULL;
+}
+
+size_t clr_decoder_memory(const struct clr_decoder *decoder)
+{
+	size_t entries = decoder->modules.capacity + decoder->collectibles.capacity +
+			 decoder->watched.capacity + decoder->collectible_count;
+
+	return entries * sizeof(struct hash_entry) + decoder->listed_name_bytes +
+	       decoder->listed.capacity * sizeof(struct method) +
+	       decoder->collections.steps.capacity * sizeof(struct gc_step);
 }
 
 struct error *clr_decoder_create(struct sink *sink, struct clr_decoder **out)

@@ -21,6 +21,9 @@ struct error *clr_decoder_create(struct sink *sink, struct clr_decoder **out);
 void clr_decoder_destroy(struct clr_decoder *decoder);
 DEFINE_OWNED(clr_decoder)
 
+/* An estimate of the bytes that it holds. */
+size_t clr_decoder_memory(const struct clr_decoder *decoder);
+
 /* The runtime tells no size when it first uses a ReadyToRun method, so that load's is 0. */
 struct error *clr_decoder_add(struct clr_decoder *decoder, struct nettrace_event *event);
 /* Reports the collections up to `time`, or all if that is UINT64_MAX. */

@@ -8,15 +8,6 @@
 #define OLDEST_GENERATION 2
 #define PINNED_HEAP_OFFSET 94
 
-struct gc_step {
-	uint64_t time;
-	uint64_t value; /* the collection's number, or the heap's size */
-	int thread;
-	enum gc_event_id id;
-	uint32_t generation;
-	bool is_background;
-};
-
 void gc_tracker_deinit(struct gc_tracker *tracker)
 {
 	vector_deinit(&tracker->steps);
@@ -137,10 +128,7 @@ static struct error *apply(struct gc_tracker *tracker, const struct gc_step *ste
 {
 	switch (step->id) {
 	case GC_SUSPEND_BEGIN:
-		/*
-		 * The restart is announced after the threads run, so the next pause can
-		 * come first.
-		 */
+		/* Threads run before the restart is announced, so the next pause may come first. */
 		if (tracker->has_foreground)
 			TRY(end_pause(tracker, step->time, sink));
 		tracker->pause_start = step->time;

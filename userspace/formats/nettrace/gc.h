@@ -17,7 +17,14 @@ enum gc_event_id {
 	GC_SUSPEND_BEGIN = 9,
 };
 
-struct gc_step;
+struct gc_step {
+	uint64_t time;
+	uint64_t value; /* the collection's number, or the heap's size */
+	int thread;
+	enum gc_event_id id;
+	uint32_t generation;
+	bool is_background;
+};
 
 struct gc_tracker {
 	VECTOR(struct gc_step) steps;

@@ -340,7 +340,7 @@ static struct error *parse_sequence_point(struct nettrace_parser *parser, struct
 
 		if (block->failed)
 			break;
-		/* It is only a lower bound. */
+		/* A sequence point gives only a lower bound on each thread's number. */
 		if (!last || (int32_t)(sequence - (uint32_t)last->number) > 0)
 			TRY(check_sequence(parser, thread, sequence, sequence));
 	}
@@ -361,7 +361,7 @@ static struct error *parse_block(struct nettrace_parser *parser, const char *typ
 	return NULL;
 }
 
-/* This and the next leave `input` failed if they need more of it. */
+/* parse_magic() and parse_object() leave `input` failed if they need more of it. */
 static struct error *parse_magic(struct nettrace_parser *parser, struct cursor *input)
 {
 	if (starts_with(input->data, input->size, SERIALIZER, LENGTH(SERIALIZER)))
@@ -477,6 +477,15 @@ struct error *nettrace_parser_finish(struct nettrace_parser *parser)
 const struct nettrace_header *nettrace_parser_header(const struct nettrace_parser *parser)
 {
 	return parser->ticks_per_second ? &parser->header : NULL;
+}
+
+size_t nettrace_parser_memory(const struct nettrace_parser *parser)
+{
+	if (!parser)
+		return 0;
+	return parser->input.capacity + parser->stack_bytes.capacity +
+	       (parser->types.capacity + parser->sequences.capacity + parser->stacks.capacity) *
+		       sizeof(struct hash_entry);
 }
 
 uint64_t nettrace_parser_take_lost(struct nettrace_parser *parser)

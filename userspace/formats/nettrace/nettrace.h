@@ -53,14 +53,13 @@ DEFINE_OWNED(nettrace_parser)
  * error the parser ignores the rest of its input.
  */
 struct error *nettrace_parser_feed(struct nettrace_parser *parser, const void *data, size_t size);
-/*
- * The input has ended. If it was cut, hands out the events that are whole and fails with
- * EBADMSG.
- */
+/* The input has ended. If it was cut, hands out the whole events and fails with EBADMSG. */
 struct error *nettrace_parser_finish(struct nettrace_parser *parser);
 
 /* NULL until it has been parsed, which is before the first event. */
 const struct nettrace_header *nettrace_parser_header(const struct nettrace_parser *parser);
+/* An estimate of the bytes that it holds. 0 for NULL. */
+size_t nettrace_parser_memory(const struct nettrace_parser *parser);
 /* How many events the runtime has dropped since the last call. */
 uint64_t nettrace_parser_take_lost(struct nettrace_parser *parser);
 

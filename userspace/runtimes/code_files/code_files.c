@@ -1,156 +1,89 @@
 #include "runtimes/code_files/code_files.h"
 
-#include "common/hash.h"
+#include <errno.h>
+#include <inttypes.h>
 
-#define ROUND_BYTES (64 << 20)
-#define MAX_MAP_BYTES (1 << 30)
-#define MAX_JUNK_BYTES (1 << 20)
-#define MAX_ARRIVALS 64
+#include "common/hash.h"
+#include "common/text.h"
+#include "formats/jit/jitdump.h"
+#include "formats/jit/perf_map.h"
+#include "runtimes/adapter.h"
+#include "runtimes/code_files/code_file.h"
+
+#define STEP_SIZE (64 << 10) /* bytes read between two questions to the allowance */
+#define MAX_MAP_SIZE (1 << 30)
+#define MAX_JUNK_SIZE (1 << 20)
 #define MAX_REMEMBERED (1 << 21)
-#define IDLE_TIME (2 * SECOND)
 #define EDITION_MASK UINT64_C(0xff)
 
-struct error *code_files_create(struct jit_process *process)
+enum dump_clock {
+	DUMP_CLOCK_UNKNOWN, /* no record has been read */
+	DUMP_CLOCK_SHIFTED, /* by `clock_shift` */
+	DUMP_CLOCK_USELESS,
+};
+
+/* The largest entry so far among the lines of a map that arrived together. */
+struct widest_line {
+	uint64_t arrival_size;
+	uint64_t start;
+	uint64_t size;
+};
+
+struct code_files {
+	struct runtime_process *process;
+
+	struct code_file dump_file;
+	struct jitdump dump;
+	char *marked_folder;  /* NULL unless the jitdump has a marker */
+	uint64_t marker_time; /* 0 unless the mapping was seen being made */
+	enum dump_clock clock;
+	uint64_t clock_shift;
+	uint64_t clock_error;
+	uint64_t newest_time; /* of the loads read, on the dump's clock */
+	uint64_t repeat_time; /* a compacted dump repeats the loads before this */
+
+	struct code_file map_file;
+	struct perf_map map;
+	bool is_map_refused;
+	struct widest_line widest;
+
+	/* With both files, a second reader runs ahead in the dump to tell which lines repeat it. */
+	struct jitdump dump_ahead;
+	struct hash_map in_dump;
+	bool is_dump_whole;
+	uint64_t map_floor; /* the time of the last line that the dump had too */
+
+	/* With a map that is rewritten whole: a hash of each entry and, below it, its edition. */
+	struct hash_map in_map;
+	uint8_t edition;
+	bool needs_sweep;
+};
+
+/* Whether `tail` has bytes left, and the allowance of time and memory permits a step. */
+static bool may_read(struct code_files *files, const struct code_file *file,
+		     const struct file_tail *tail)
 {
-	if (process->files)
-		return NULL;
-	TRY(jit_process_identify(process));
-	TRY_ALLOC(process->files = calloc(1, sizeof(*process->files)));
-	process->files->dump_file.fd = -1;
-	process->files->map_file.fd = -1;
-	process->files->dump_file.checked_time = process->first_time;
-	process->files->map_file.checked_time = process->first_time;
-	process->files->dump.wants_lines = process->runtimes->options.wants_lines;
-	return NULL;
+	files->process->files_memory =
+		jitdump_memory(&files->dump) + jitdump_memory(&files->dump_ahead) +
+		files->map.tail.window.capacity + files->dump_file.scratch.capacity +
+		(files->in_dump.capacity + files->in_map.capacity) * sizeof(struct hash_entry);
+	return file->arrivals.count && tail->position < tail->size &&
+	       runtime_may_work(files->process);
 }
 
-void code_files_restart(struct code_files *files, struct code_file *file, int fd)
+/* Relates the dump's clock to the stream's, given the time of its first load. */
+static void settle_clock(struct code_files *files, const struct jitdump *dump, uint64_t first)
 {
-	if (file->fd != fd)
-		close_pointer(&file->fd);
-	vector_deinit(&file->arrivals);
-	buffer_deinit(&file->scratch);
-	*file = (struct code_file){ .fd = fd,
-				    .path = file->path,
-				    .checked_time = file->checked_time };
-	if (file == &files->map_file) {
-		perf_map_reset(&files->map, fd);
-		files->edition++;
-		files->needs_sweep = files->in_map.count;
-	} else {
-		jitdump_reset(&files->dump, fd);
-		jitdump_reset(&files->scout, fd);
-		hash_map_deinit(&files->in_dump);
-		files->clock = DUMP_CLOCK_UNKNOWN;
-	}
-}
-
-void code_files_destroy(struct code_files *files)
-{
-	if (!files)
-		return;
-	code_files_restart(files, &files->dump_file, -1);
-	code_files_restart(files, &files->map_file, -1);
-	hash_map_deinit(&files->in_map);
-	free(files->dump_file.path);
-	free(files->map_file.path);
-	free(files);
-}
-
-static struct error *note_arrival(struct jit_process *process, struct code_file *file,
-				  const struct file_tail *tail)
-{
-	struct arrival arrival = { tail->size, file->checked_time, UINT64_MAX, file->checked_time };
-
-	if (process->runtimes->options.is_live) {
-		uint64_t now = clock_now();
-		uint64_t age = clock_read(CLOCK_REALTIME) - tail->wall_time;
-
-		arrival.latest = now;
-		/* The file's time narrows the span, unless it contradicts what we saw. */
-		if (age < now && now - age + FILE_CLOCK_LAG >= arrival.earliest) {
-			arrival.latest = min_u64(now, now - age + FILE_CLOCK_LAG);
-			arrival.last_write = max_u64(arrival.earliest, now - age);
-		}
-	}
-	if (file->arrivals.count == MAX_ARRIVALS)
-		arrival.earliest = file->arrivals.items[--file->arrivals.count].earliest;
-	TRY_ALLOC(vector_push(&file->arrivals, arrival));
-	return NULL;
-}
-
-static struct error *refresh_file(struct jit_process *process, struct code_file *file,
-				  struct file_tail *tail)
-{
-	struct code_files *files = process->files;
-	uint64_t old_size = tail->size;
-	uint64_t old_wall_time = tail->wall_time;
-	uint64_t now = clock_now();
-
-	if (file->fd < 0 || file->is_refused)
-		return NULL;
-	file_tail_refresh(tail);
-	if (file->stale_wall_time == tail->wall_time) {
-		file_tail_seek(tail, tail->size);
-		old_size = tail->size;
-	} else {
-		bool is_map = file == &files->map_file;
-		bool is_new_edition = is_map && process->adapter &&
-				      process->adapter->rewrites_perf_map &&
-				      old_size == tail->size && old_wall_time != tail->wall_time;
-
-		if (tail->is_rewritten || is_new_edition || (file->stale_wall_time && !is_map)) {
-			code_files_restart(files, file, file->fd);
-			file_tail_refresh(tail);
-			old_size = 0;
-		}
-		file->stale_wall_time = 0;
-	}
-	if (tail->size > old_size)
-		TRY(note_arrival(process, file, tail));
-	if (process->runtimes->options.is_live)
-		file->checked_time = now;
-	file->limit = process->runtimes->options.is_live && !process->target.is_stopping
-			      ? tail->position + ROUND_BYTES
-			      : UINT64_MAX;
-	return NULL;
-}
-
-/* Dates the entry that ends at `position` by when it appeared. */
-static void stamp_by_arrival(struct code_file *file, uint64_t position)
-{
-	struct arrival *first = file->arrivals.items;
-
-	while (file->arrivals.count > 1 && first->size < position)
-		memmove(first, first + 1, --file->arrivals.count * sizeof(*first));
-	file->next_time = first->size == position ? first->last_write : first->earliest;
-	file->next.latest_time = first->latest;
-	/* Nothing says whether the writer buffers. */
-	file->next.is_late = true;
-}
-
-static bool stream_is_monotonic(const struct runtimes *runtimes)
-{
-	const struct stream_info *info = runtimes->info;
-
-	return runtimes->options.is_live ||
-	       (info && info->counter_count && info->counters[0].attr.use_clockid &&
-		info->counters[0].attr.clockid == CLOCK_MONOTONIC);
-}
-
-/* Relates the dump's clock to the stream's, given its first load. */
-static void settle_clock(struct jit_process *process, const struct jitdump *dump, uint64_t first)
-{
-	struct code_files *files = process->files;
-	uint64_t time = first - process->target.clock_offset;
-	uint64_t newest = process->runtimes->options.is_live
-				  ? clock_now()
-				  : process->target.time + 86400 * SECOND;
+	const struct runtime_process *process = files->process;
+	const struct code_file *file = &files->dump_file;
+	uint64_t time = first - process->target->clock_offset;
+	uint64_t newest = min_u64(file->arrivals.items[file->arrivals.count - 1].latest,
+				  process->time + 86400 * SECOND);
 
 	files->clock = DUMP_CLOCK_SHIFTED;
-	files->clock_shift = -(uint64_t)process->target.clock_offset;
+	files->clock_shift = -(uint64_t)process->target->clock_offset;
 	files->clock_error = 0;
-	if (!dump->counts_cycles && stream_is_monotonic(process->runtimes) && first &&
+	if (!dump->counts_cycles && process->context->has_monotonic_times && first &&
 	    time <= newest + SECOND && time + SECOND >= process->birth_time)
 		return;
 	if (dump->counts_cycles || !files->marker_time || !first) {
@@ -166,31 +99,180 @@ static void settle_clock(struct jit_process *process, const struct jitdump *dump
 			     (header_is_usable ? files->clock_error / 2 : 0);
 }
 
+/* The next load from either reader of the dump, if there is one and the allowance permits. */
+static bool read_load(struct code_files *files, struct jitdump *dump, struct jitdump_load *load)
+{
+	for (uint64_t before = UINT64_MAX;
+	     before != dump->tail.position && may_read(files, &files->dump_file, &dump->tail);) {
+		before = dump->tail.position;
+		if (!jitdump_next(dump, before + STEP_SIZE, load))
+			continue;
+		if (files->clock == DUMP_CLOCK_UNKNOWN)
+			settle_clock(files, dump, load->time);
+		return true;
+	}
+	return false;
+}
+
+static struct target_error *find_dump_fault(const struct code_files *files)
+{
+	const struct jitdump *dump = &files->dump;
+
+	if (dump->damage)
+		return target_error_create(
+			EBADMSG, "%s is unusable from offset %" PRIu64 " on, as %s",
+			files->dump_file.path, dump->tail.position, dump->damage);
+	if (dump->oversized_count)
+		return target_error_create(EFBIG,
+					   "skipping records of over 1 MiB in %s, so some methods "
+					   "may lack source lines or unwind rules",
+					   files->dump_file.path);
+	return NULL;
+}
+
+static uint64_t peek_dump(struct code_source *source)
+{
+	struct code_files *files = container_of(source, struct code_files, dump_file.source);
+	struct code_file *file = &files->dump_file;
+	struct event *next = &file->next;
+	struct jitdump_load load;
+
+	while (!file->has_next && read_load(files, &files->dump, &load)) {
+		if (load.time < files->repeat_time)
+			continue;
+		files->newest_time = max_u64(files->newest_time, load.time);
+		code_file_set_next(file, &load.code);
+		file->unload.unload.start = load.moved_from;
+		/* A record cannot be from after the time at which it was found. */
+		if (files->clock == DUMP_CLOCK_SHIFTED &&
+		    load.time + files->clock_shift <= next->code.latest_time) {
+			next->time = load.time + files->clock_shift;
+			next->code.latest_time =
+				files->clock_error ? next->time + files->clock_error : 0;
+			next->code.is_late = files->clock_error;
+		}
+	}
+	if (!files->process->has_fault)
+		runtime_fault(files->process, find_dump_fault(files));
+	return file->has_next ? next->time : UINT64_MAX;
+}
+
+static void reset_dump(struct code_file *file, int fd)
+{
+	struct code_files *files = container_of(file, struct code_files, dump_file);
+
+	jitdump_reset(&files->dump, fd);
+	jitdump_reset(&files->dump_ahead, fd);
+	hash_map_deinit(&files->in_dump);
+	files->clock = DUMP_CLOCK_UNKNOWN;
+	files->repeat_time = 0;
+}
+
+static void refresh_dump(struct code_source *source)
+{
+	struct code_files *files = container_of(source, struct code_files, dump_file.source);
+	struct runtime_process *process = files->process;
+	const struct launch *launch = &process->context->launch;
+	struct code_file *file = &files->dump_file;
+	uint64_t now = clock_now();
+	char name[32];
+
+	if (!files->marked_folder)
+		code_file_follow_replacement(file);
+	if (files->dump.tail.fd < 0) {
+		if (!code_file_search_is_due(file))
+			return;
+		snprintf(name, sizeof(name), "jit-%d.dump", process->inner_pid);
+		code_file_search(file, files->marked_folder, name);
+		code_file_search(file, process->is_launched ? launch->folder : NULL, name);
+		code_file_search(file, "/tmp", name);
+		code_file_search(file, process->target->working_folder, name);
+	}
+	code_file_refresh(file, now, file->stale_wall_time);
+	process->jitdump_path = file->stale_wall_time ? NULL : file->path;
+	if (process->jitdump_path && launch_folder_holds(launch, file->path))
+		free_read_space(files->dump.tail.fd, process->target->owner.uid,
+				files->dump.tail.position, &file->freed_size);
+}
+
+/* The pid in a path that ends in jit-PID.dump, or 0. Some runtimes add a suffix to the pid. */
+static int marker_pid(const char *path)
+{
+	const char *name = text_base_name(path);
+	char *end;
+
+	if (name == path || !text_starts_with(name, "jit-"))
+		return 0;
+
+	long pid = strtol(name + strlen("jit-"), &end, 10);
+	bool is_dump = text_ends_with(end, ".dump") || text_ends_with(end, ".dump" DELETED_SUFFIX);
+
+	return is_dump && pid > 0 && pid <= INT_MAX ? (int)pid : 0;
+}
+
+bool mapping_is_jitdump_marker(const struct mapping_info *mapping)
+{
+	return marker_pid(mapping->path);
+}
+
+void code_files_take_marker(struct code_files *files, const struct event *marker)
+{
+	struct runtime_process *process = files->process;
+	struct code_file *file = &files->dump_file;
+	const char *marked = marker->mapping.path;
+	struct found_file found = {};
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%.*s",
+		 (int)(strlen(marked) -
+		       (text_ends_with(marked, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0)),
+		 marked);
+	if (file->locator->files_grow && !process->target->is_identified)
+		process->inner_pid = marker_pid(path);
+
+	bool is_found = file->locator->open_marked(process, path, marker, &found);
+	/* An earlier sample may have led to the file before its clock could be known. */
+	bool is_news =
+		!code_file_is_same(file, &found) || (found.marker_time && !files->marked_folder);
+	bool is_compacted = file->path && strcmp(file->path, found.path) == 0 &&
+			    !code_file_is_same(file, &found);
+
+	const char *folder = is_found ? found.path : path;
+
+	free(files->marked_folder);
+	files->marked_folder = strndup(folder, strrchr(folder, '/') - folder);
+	files->map_file.search_time = 0; /* CoreCLR may put the map beside the dump */
+	if (is_found && !is_news)
+		close(found.file.fd);
+	if (!is_found || !is_news)
+		return;
+	code_file_adopt(file, &found);
+	files->marker_time = found.marker_time;
+	files->repeat_time = is_compacted ? files->newest_time : 0;
+	process->jitdump_path = file->path;
+}
+
 static uint64_t entry_key(const struct code_info *code)
 {
 	return hash_combine(hash_bytes(code->name, strlen(code->name)), code->start);
 }
 
-static struct error *scout_dump(struct jit_process *process)
+static void read_dump_ahead(struct code_files *files)
 {
-	struct code_files *files = process->files;
+	struct jitdump *ahead = &files->dump_ahead;
 	struct jitdump_load load;
 
-	files->scout.tail.size = files->dump.tail.size;
-	while (files->in_dump.count < MAX_REMEMBERED &&
-	       jitdump_next(&files->scout, files->dump_file.limit, &load)) {
-		if (files->clock == DUMP_CLOCK_UNKNOWN)
-			settle_clock(process, &files->scout, load.time);
-		TRY_ALLOC(hash_map_insert(&files->in_dump, load.code.start));
+	ahead->tail.size = files->dump.tail.size;
+	while (files->in_dump.count < MAX_REMEMBERED && read_load(files, ahead, &load)) {
+		struct hash_entry *entry =
+			hash_map_insert(&files->in_dump, load.code.start)
+				? hash_map_insert(&files->in_dump, entry_key(&load.code))
+				: NULL;
 
-		struct hash_entry *entry = hash_map_insert(&files->in_dump, entry_key(&load.code));
-
-		TRY_ALLOC(entry);
-		if (!entry->number && files->clock == DUMP_CLOCK_SHIFTED)
+		if (entry && !entry->number && files->clock == DUMP_CLOCK_SHIFTED)
 			entry->number = load.time + files->clock_shift;
 	}
-	files->is_dump_whole = !files->scout.damage && !jitdump_is_cut_off(&files->scout);
-	return NULL;
+	files->is_dump_whole = !ahead->damage && !jitdump_is_cut_off(ahead);
 }
 
 static bool repeats_dump(struct code_files *files, const struct code_info *code)
@@ -203,8 +285,13 @@ static bool repeats_dump(struct code_files *files, const struct code_info *code)
 	if (same)
 		files->map_floor = max_u64(files->map_floor, same->number);
 	return same || files->in_dump.count >= MAX_REMEMBERED ||
-	       (files->is_dump_whole && files->has_marker &&
+	       (files->is_dump_whole && files->marked_folder &&
 		hash_map_find(&files->in_dump, code->start));
+}
+
+static bool has_editions(const struct code_files *files)
+{
+	return files->process->adapter && files->process->adapter->rewrites_perf_map;
 }
 
 static bool repeats_last_edition(struct code_files *files, const struct code_info *code)
@@ -220,254 +307,234 @@ static bool repeats_last_edition(struct code_files *files, const struct code_inf
 	return is_same;
 }
 
-static bool retire_if_left_out(struct hash_entry *entry, void *context)
+static bool unload_if_left_out(struct hash_entry *entry, void *context)
 {
-	struct jit_process *process = context;
-	struct event event = {
-		.kind = EVENT_CODE_UNLOAD,
-		.time = process->target.time,
-		.unload.start = entry->key,
-	};
+	struct code_files *files = context;
 
-	return (entry->number & EDITION_MASK) != process->files->edition &&
-	       event_queue_push(&process->queue, &event);
+	if ((entry->number & EDITION_MASK) == files->edition)
+		return false;
+	runtime_emit(files->process, &(struct event){ .kind = EVENT_CODE_UNLOAD,
+						      .time = files->process->time,
+						      .unload.start = entry->key });
+	return true;
 }
 
-static struct error *check_map(struct jit_process *process)
+static bool is_map_sound(struct code_files *files)
 {
-	struct code_file *file = &process->files->map_file;
-	const struct perf_map *map = &process->files->map;
+	const struct code_file *file = &files->map_file;
+	const struct perf_map *map = &files->map;
+	bool is_junk = !map->good_lines && (map->bad_lines || map->is_in_long_line) &&
+		       map->tail.position >= MAX_JUNK_SIZE;
 
-	if (file->is_refused || file->stale_wall_time)
-		return NULL;
-	if (map->tail.size - file->freed > MAX_MAP_BYTES) {
-		file->is_refused = true;
-		return runtime_notice(&process->target, "refusing %s: it is over 1 GiB",
-				      file->path);
+	if (!files->is_map_refused &&
+	    (is_junk || map->tail.size - file->freed_size > MAX_MAP_SIZE)) {
+		files->is_map_refused = true;
+		runtime_fault(files->process,
+			      target_error_create(0, "refusing %s: it is %s", file->path,
+						  is_junk ? "not a perf map" : "over 1 GiB"));
 	}
-	if (!map->good_lines && (map->bad_lines || map->is_in_long_line) &&
-	    map->tail.position >= MAX_JUNK_BYTES) {
-		file->is_refused = true;
-		return runtime_notice(&process->target, "refusing %s: it is not a perf map",
-				      file->path);
-	}
-	return NULL;
+	return !files->is_map_refused;
 }
 
-struct error *code_files_refresh(struct jit_process *process)
-{
-	struct runtime_process *target = &process->target;
-
-	if (target->ignores_files ||
-	    (target->time > process->target.sample_time + IDLE_TIME && !target->is_stopping &&
-	     !target->is_busy && !process->queue.heap.count && process->files))
-		return NULL;
-	TRY(code_files_create(process));
-	TRY(code_files_search(process));
-
-	struct code_files *files = process->files;
-	struct code_file *dump = &files->dump_file;
-	struct code_file *map = &files->map_file;
-	const struct file_tail *tail = &files->map.tail;
-	uint64_t read_size = tail->position;
-
-	TRY(refresh_file(process, dump, &files->dump.tail));
-	TRY(refresh_file(process, map, &files->map.tail));
-	TRY(check_map(process));
-	target->has_perf_map = map->fd >= 0 && !map->stale_wall_time;
-	target->jitdump_path = dump->fd >= 0 && !dump->stale_wall_time ? dump->path : NULL;
-	if (target->has_perf_map && target->jitdump_path)
-		TRY(scout_dump(process));
-	if (files->needs_sweep && read_size && read_size == tail->size &&
-	    read_size == tail->position) {
-		files->needs_sweep = false;
-		hash_map_remove_if(&files->in_map, retire_if_left_out, process);
-	}
-	if (target->jitdump_path && jit_process_path_is_in_folder(process, dump->path))
-		free_read_space(dump->fd, target->owner.uid, files->dump.tail.position,
-				&dump->freed);
-	if (target->has_perf_map && target->owns_perf_map)
-		free_read_space(map->fd, target->owner.uid, tail->position, &map->freed);
-	return NULL;
-}
-
-static bool rewrite(struct jit_process *process, struct code_file *file)
-{
-	const struct adapter *adapter = process->adapter;
-
-	file->scratch.size = 0;
-	return !adapter || !adapter->rewrite ||
-	       adapter->rewrite(&process->target, &file->next, &file->scratch);
-}
-
-static void read_dump(struct jit_process *process, struct code_files *files)
-{
-	struct code_file *file = &files->dump_file;
-	struct jitdump_load load;
-
-	while (!file->has_next && jitdump_next(&files->dump, file->limit, &load)) {
-		if (files->clock == DUMP_CLOCK_UNKNOWN)
-			settle_clock(process, &files->dump, load.time);
-		if (load.time < files->repeat_time)
-			continue;
-		files->newest_time = max_u64(files->newest_time, load.time);
-		file->next = load.code;
-		file->retired_start = load.moved_from;
-		stamp_by_arrival(file, files->dump.tail.position);
-		/* A record cannot be from after the time at which it was found. */
-		if (files->clock == DUMP_CLOCK_SHIFTED &&
-		    load.time + files->clock_shift <= file->next.latest_time) {
-			file->next_time = load.time + files->clock_shift;
-			file->next.latest_time =
-				files->clock_error ? file->next_time + files->clock_error : 0;
-			file->next.is_late = files->clock_error;
-		}
-		file->has_next = rewrite(process, file);
-	}
-}
-
-/* A line inside one that came with it must not come later, or the outer gets its samples. */
-static void stamp_with_outer_line(struct code_file *file, struct widest_line *widest)
+/*
+ * If an entry lies inside a larger one from the same read, give both the same time. Otherwise
+ * earlier samples get the outer name.
+ */
+static void date_with_outer_line(struct code_file *file, struct widest_line *widest)
 {
 	const struct arrival *arrival = file->arrivals.items;
-	const struct code_info *code = &file->next;
+	const struct code_info *code = &file->next.code;
 
 	if (widest->arrival_size != arrival->size || code->size >= widest->size)
 		*widest = (struct widest_line){ arrival->size, code->start, code->size };
 	else if (code->start - widest->start <= widest->size - code->size)
-		file->next_time = arrival->earliest;
+		file->next.time = arrival->earliest;
 }
 
-static struct error *read_map(struct jit_process *process, struct code_files *files)
+static uint64_t peek_map(struct code_source *source)
 {
+	struct code_files *files = container_of(source, struct code_files, map_file.source);
 	struct code_file *file = &files->map_file;
 	struct perf_map *map = &files->map;
-	bool is_complete = !process->runtimes->options.is_live || process->target.has_exited;
-	bool has_editions = process->adapter && process->adapter->rewrites_perf_map;
+	struct event *next = &file->next;
+	bool is_complete = !file->locator->files_grow || files->process->has_exited;
+	struct code_info code;
 
-	while (!file->has_next && !file->is_refused) {
-		uint64_t before = map->tail.position;
-		uint64_t limit = map->good_lines ? file->limit
-						 : min_u64(file->limit, before + MAX_JUNK_BYTES);
-
-		if (!perf_map_next(map, limit, is_complete, &file->next)) {
-			TRY(check_map(process));
-			if (map->tail.position == before)
-				break;
+	for (uint64_t before = UINT64_MAX; !file->has_next && before != map->tail.position &&
+					   may_read(files, file, &map->tail) &&
+					   is_map_sound(files);) {
+		before = map->tail.position;
+		if (!perf_map_next(map, before + STEP_SIZE, is_complete, &code) ||
+		    repeats_dump(files, &code) ||
+		    (has_editions(files) && repeats_last_edition(files, &code)))
 			continue;
-		}
-		if (repeats_dump(files, &file->next) ||
-		    (has_editions && repeats_last_edition(files, &file->next)))
-			continue;
-		stamp_by_arrival(file, map->tail.position);
-		stamp_with_outer_line(file, &files->widest);
-		file->next_time = max_u64(file->next_time, files->map_floor);
-		file->next.latest_time = max_u64(file->next.latest_time, file->next_time);
-		file->retired_start = has_editions && files->needs_sweep ? file->next.start : 0;
-		file->retired_size = file->next.size;
-		file->has_next = rewrite(process, file);
+		code_file_set_next(file, &code);
+		date_with_outer_line(file, &files->widest);
+		next->time = max_u64(next->time, files->map_floor);
+		next->code.latest_time = max_u64(next->code.latest_time, next->time);
+		file->unload.unload.start = files->needs_sweep ? code.start : 0;
+		file->unload.unload.size = code.size;
 	}
-	return NULL;
+	return file->has_next ? next->time : UINT64_MAX;
 }
 
-struct error *code_files_peek(struct jit_process *process, struct code_file **out)
+static void reset_map(struct code_file *file, int fd)
 {
-	struct code_files *files = process->files;
+	struct code_files *files = container_of(file, struct code_files, map_file);
 
-	*out = NULL;
-	if (!files || process->target.ignores_files)
-		return NULL;
-
-	struct code_file *dump = &files->dump_file;
-	struct code_file *map = &files->map_file;
-
-	if (dump->arrivals.count)
-		read_dump(process, files);
-	if (map->arrivals.count)
-		TRY(read_map(process, files));
-	if (dump->has_next)
-		*out = dump;
-	if (map->has_next && (!dump->has_next || map->next_time < dump->next_time))
-		*out = map;
-	return NULL;
+	perf_map_reset(&files->map, fd);
+	files->is_map_refused = false;
+	files->edition++;
+	files->needs_sweep = files->in_map.count;
 }
 
-static bool is_behind(const struct code_file *file, const struct file_tail *tail)
+static void restart_map(struct code_source *source, uint64_t time)
 {
-	return !file->has_next && !file->is_refused && tail->position >= file->limit &&
-	       tail->position < tail->size;
+	hash_map_deinit(&container_of(source, struct code_files, map_file.source)->in_map);
+	code_file_restart(source, time);
 }
 
-bool code_files_are_behind(const struct code_files *files)
+static void refresh_map(struct code_source *source)
 {
-	return files && (is_behind(&files->dump_file, &files->dump.tail) ||
-			 is_behind(&files->map_file, &files->map.tail));
+	struct code_files *files = container_of(source, struct code_files, map_file.source);
+	struct runtime_process *process = files->process;
+	struct code_file *file = &files->map_file;
+	const struct file_tail *tail = &files->map.tail;
+	uint64_t now = clock_now();
+	char name[32];
+
+	code_file_follow_replacement(file);
+	if (tail->fd < 0) {
+		if (!code_file_search_is_due(file))
+			return;
+		snprintf(name, sizeof(name), "perf-%d.map", process->inner_pid);
+		code_file_search(file, "/tmp", name);
+		code_file_search(file, files->marked_folder, name);
+	}
+
+	uint64_t read_size = tail->position;
+
+	if (!files->is_map_refused)
+		code_file_refresh(file, now, has_editions(files) && !file->stale_wall_time);
+	process->has_perf_map = tail->fd >= 0 && !file->stale_wall_time;
+	if (process->has_perf_map && process->jitdump_path)
+		read_dump_ahead(files);
+	/* An edition is whole once it has been read to its end and has stopped growing. */
+	if (files->needs_sweep && read_size && read_size == tail->size &&
+	    read_size == tail->position) {
+		files->needs_sweep = false;
+		hash_map_remove_if(&files->in_map, unload_if_left_out, files);
+	}
+	if (process->has_perf_map && process->owns_perf_map)
+		free_read_space(tail->fd, process->target->owner.uid, tail->position,
+				&file->freed_size);
 }
 
-static struct error *report_dump(struct runtime_process *target, struct code_files *files)
+static void report_dump(struct code_files *files)
 {
+	struct runtime_process *process = files->process;
 	struct jitdump *dump = &files->dump;
 	const char *path = files->dump_file.path;
-	unsigned long long position = dump->tail.position;
 
-	if (dump->damage)
-		TRY(runtime_notice(target, "%s is unusable from offset %llu on, as %s", path,
-				   position, dump->damage));
-	else if (jitdump_is_cut_off(dump))
-		TRY(runtime_notice(
-			target,
-			"%s is cut off at offset %llu, so later methods have names only if "
-			"a perf map lists them",
-			path, position));
+	if (jitdump_is_cut_off(dump))
+		runtime_advise(
+			process,
+			target_error_create(
+				0,
+				"%s is cut off at offset %" PRIu64
+				", so later methods have names only if a perf map lists them",
+				path, dump->tail.position));
 	if (dump->version == 2)
-		TRY(runtime_notice(target, "%s has version 2, which perf rejects; it was read as 1",
-				   path));
-	if (dump->version && !files->has_marker)
-		TRY(runtime_notice(target,
-				   "%s has no marker mapping, and was matched by its name alone",
-				   path));
+		runtime_advise(
+			process,
+			target_error_create(
+				0, "%s has version 2, which perf rejects; it was read as 1", path));
+	if (dump->version && !files->marked_folder)
+		runtime_advise(
+			process,
+			target_error_create(
+				0, "%s has no marker mapping, and was matched by its name alone",
+				path));
 	if (files->clock == DUMP_CLOCK_USELESS)
-		TRY(runtime_notice(target,
-				   "the times in %s are not on the recording's clock, so names at "
-				   "reused addresses may be wrong; use CLOCK_MONOTONIC for both "
-				   "(perf record -k mono)",
-				   path));
-	return NULL;
+		runtime_advise(process, target_error_create(
+						0,
+						"the times in %s are not on the recording's clock, "
+						"so names at reused addresses may be wrong; use "
+						"CLOCK_MONOTONIC for both (perf record -k mono)",
+						path));
 }
 
-static struct error *report_map(struct runtime_process *target, struct code_files *files)
+static void report_map(struct code_files *files)
 {
+	struct runtime_process *process = files->process;
 	const struct code_file *file = &files->map_file;
 	const struct perf_map *map = &files->map;
 
 	if (file->stale_wall_time)
-		return runtime_notice(target, "ignoring %s, which an earlier owner of the pid left",
-				      file->path);
-	if (file->fd < 0 || file->is_refused)
-		return NULL;
+		runtime_advise(process,
+			       target_error_create(
+				       0, "ignoring %s, which an earlier owner of the pid left",
+				       file->path));
 	if (map->bad_lines)
-		TRY(runtime_notice(
-			target,
-			"%s: skipped %llu line%s not of the form START SIZE NAME, the first "
-			"at line %llu",
-			file->path, (unsigned long long)map->bad_lines,
-			map->bad_lines == 1 ? "" : "s", (unsigned long long)map->first_bad_line));
+		runtime_advise(process, target_error_create(0,
+							    "%s: skipped %" PRIu64
+							    " line%s not of the form START SIZE "
+							    "NAME, the first at line %" PRIu64,
+							    file->path, map->bad_lines,
+							    map->bad_lines == 1 ? "" : "s",
+							    map->first_bad_line));
 	if (!file->has_next && map->tail.position < map->tail.size)
-		TRY(runtime_notice(
-			target,
-			"the last line of %s was left out, since it has no newline and the "
-			"process may still be writing it",
-			file->path));
+		runtime_advise(process, target_error_create(
+						0,
+						"the last line of %s was left out, since it has no "
+						"newline and the process may still be writing it",
+						file->path));
+}
+
+void code_files_report(struct code_files *files)
+{
+	if (files->process->jitdump_path)
+		report_dump(files);
+	report_map(files);
+}
+
+struct error *code_files_create(struct runtime_process *process, struct code_files **out)
+{
+	static const struct code_source_operations dump_operations = { refresh_dump, peek_dump,
+								       code_file_pop,
+								       code_file_restart };
+	static const struct code_source_operations map_operations = { refresh_map, peek_map,
+								      code_file_pop, restart_map };
+	struct code_files *files = calloc(1, sizeof(*files));
+
+	TRY_ALLOC(files);
+	files->process = process;
+	files->dump.wants_lines = process->context->options.wants_lines;
+	code_file_init(&files->dump_file, &dump_operations, process, &files->dump.tail, reset_dump);
+	code_file_init(&files->map_file, &map_operations, process, &files->map.tail, reset_map);
+	*out = files;
 	return NULL;
 }
 
-struct error *code_files_report(struct jit_process *process)
+void code_files_destroy(struct code_files *files)
 {
-	struct runtime_process *target = &process->target;
+	if (!files)
+		return;
+	files->process->jitdump_path = NULL;
+	files->process->files_memory = 0;
+	code_file_deinit(&files->dump_file);
+	code_file_deinit(&files->map_file);
+	hash_map_deinit(&files->in_map);
+	free(files->marked_folder);
+	free(files);
+}
 
-	if (!process->files || !target->is_sampled || target->ignores_files)
-		return NULL;
-	if (target->jitdump_path)
-		TRY(report_dump(target, process->files));
-	return report_map(target, process->files);
+struct code_source *code_files_jitdump(struct code_files *files)
+{
+	return &files->dump_file.source;
+}
+
+struct code_source *code_files_perf_map(struct code_files *files)
+{
+	return &files->map_file.source;
 }

@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "formats/nettrace/clr.h"
 #include "formats/nettrace/names.h"
+#include "runtimes/adapter.h"
 #include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/hub.h"
 #include "runtimes/dotnet/precompiled.h"
@@ -44,6 +45,7 @@ struct coreclr {
 	struct precompiled precompiled;
 	struct code_heap heap;
 	bool is_listed;
+	bool seeks_platform_calls;
 	bool may_lack_methods; /* some events were lost or unreadable */
 	bool has_named_stubs;
 	bool may_attach;
@@ -60,7 +62,8 @@ static struct error *need_session(struct adapter_session *session, struct corecl
 		cleanup_free struct coreclr_session *state = calloc(1, sizeof(*state));
 
 		TRY_ALLOC(state);
-		TRY(hub_create(session->options->nettrace_path, &state->hub));
+		TRY(hub_create(session->options->nettrace_path,
+			       &session->options->targets->allowance, &state->hub));
 		session->state = take(state);
 	}
 	*out = session->state;
@@ -96,11 +99,10 @@ static struct error *configure(struct adapter_session *session, struct launch *l
 	return launch_append(launch, "DOTNET_DiagnosticPorts", ';', port);
 }
 
-static struct error *poll_session(struct adapter_session *session)
+static void poll_session(struct adapter_session *session)
 {
 	if (hub_of(session))
 		hub_sweep(hub_of(session));
-	return NULL;
 }
 
 static uint64_t horizon(struct adapter_session *session)
@@ -129,7 +131,7 @@ static bool recognize(const struct mapping_info *mapping)
 	       text_starts_with(mapping->path, "/" CODE_HEAP_NAME);
 }
 
-static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
+static void rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	(void)process;
 	if (text_starts_with(code->name, "stub<") || text_starts_with(code->name, "stub ")) {
@@ -141,7 +143,6 @@ static bool rewrite(struct runtime_process *process, struct code_info *code, str
 		code->name = clr_name_from_map(code->name, scratch, &code->variant) ?: code->name;
 		code->frame = clr_tier_frame(code->variant);
 	}
-	return true;
 }
 
 static struct error *emit(struct sink *sink, struct event *event)
@@ -150,24 +151,25 @@ static struct error *emit(struct sink *sink, struct event *event)
 	struct runtime_process *process = self->process;
 
 	/* Thread ids are those of the process's own namespace. */
-	if (process->inner_pid != process->pid)
+	if (process->inner_pid != process->target->pid)
 		event->tid = 0;
 	if (event->kind == EVENT_CODE_LOAD && event->code.variant &&
 	    strcmp(event->code.variant, CLR_READY_TO_RUN) == 0)
-		return precompiled_add(&self->precompiled, process, event,
+		return precompiled_add(&self->precompiled, event,
 				       max_u64(event->time, self->status.watched_since));
 	if (event->kind == EVENT_CODE_LOAD)
 		TRY_ALLOC(code_heap_note_method(&self->heap, event->code.start, event->code.size));
 	if (event->kind == EVENT_CODE_UNLOAD)
 		TRY_ALLOC(code_heap_note_method(&self->heap, event->unload.start, 0));
-	return runtime_emit(process, event);
+	runtime_emit(process, event);
+	return NULL;
 }
 
 static struct error *decode(void *context, struct nettrace_event *event)
 {
 	struct coreclr *self = context;
 
-	event->time -= self->process->clock_offset;
+	event->time -= self->process->target->clock_offset;
 	return clr_decoder_add(self->decoder, event);
 }
 
@@ -180,12 +182,12 @@ static const char *find_disabling_variable(struct runtime_process *process)
 		"COMPlus_EnableDiagnostics",
 		"COMPlus_EnableDiagnostics_IPC",
 	};
-	char value[16];
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		cleanup_free char *value = runtime_getenv(process, names[i]);
 
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (runtime_getenv(process, names[i], value, sizeof(value)) && value[0] &&
-		    !value[strspn(value, "0")])
+		if (value && value[0] && !value[strspn(value, "0")])
 			return names[i];
+	}
 	return NULL;
 }
 
@@ -193,19 +195,19 @@ static struct error *attach(struct coreclr *self)
 {
 	struct runtime_process *process = self->process;
 	struct link_options options = {
-		.pid = process->pid,
+		.pid = process->target->pid,
 		.inner_pid = process->inner_pid,
 		.since = process->time,
 		.folder = -1,
 		.is_established = !process->start_time,
 	};
+	cleanup_free char *folder = runtime_getenv(process, "TMPDIR");
 	struct statvfs volume;
 
-	if (!runtime_getenv(process, "TMPDIR", self->folder, sizeof(self->folder)) ||
-	    !*self->folder)
-		snprintf(self->folder, sizeof(self->folder), "/tmp");
+	snprintf(self->folder, sizeof(self->folder), "%s", folder && *folder ? folder : "/tmp");
 	/* Without the folder, the process can still come to the port. */
-	error_destroy(runtime_open_folder(process, self->folder, &options.folder));
+	target_error_destroy(
+		target_open_path(process->target, self->folder, true, &options.folder));
 	self->is_folder_read_only =
 		fstatvfs(options.folder, &volume) == 0 && volume.f_flag & ST_RDONLY;
 	return hub_attach(hub_of(process->session), options, process->start_time, &self->link);
@@ -213,12 +215,11 @@ static struct error *attach(struct coreclr *self)
 
 static struct error *open_process(struct runtime_process *process)
 {
-	static const struct sink_operations operations = { .consume = emit };
 	struct coreclr_session *session;
 	struct coreclr *self = process->state;
 
-	self->process = process;
-	self->sink.operations = &operations;
+	self->process = self->precompiled.process = process;
+	self->sink = SINK(NULL, .consume = emit);
 	self->trace_fd = -1;
 	TRY(need_session(process->session, &session));
 	TRY(clr_decoder_create(&self->sink, &self->decoder));
@@ -228,11 +229,10 @@ static struct error *open_process(struct runtime_process *process)
 
 	self->disabling_variable = find_disabling_variable(process);
 	self->may_attach = process->is_launched || process->may_attach;
-	if (self->disabling_variable || !self->may_attach)
-		return NULL;
-	OWNED(error) error = attach(self);
-
-	return error ? runtime_notice(process, UNNAMED "%s", error->message) : NULL;
+	if (!self->disabling_variable && self->may_attach)
+		runtime_advise(process,
+			       target_error_from(attach(self), "managed frames are unnamed"));
+	return NULL;
 }
 
 static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
@@ -241,7 +241,7 @@ static struct error *observe(struct runtime_process *process, const struct mappi
 
 	if (text_starts_with(mapping->path, "/" CODE_HEAP_NAME))
 		TRY_ALLOC(code_heap_map(&self->heap, mapping));
-	return precompiled_map(&self->precompiled, process, mapping);
+	return precompiled_map(&self->precompiled, mapping);
 }
 
 /* Methods from before the session are too many to copy, and most of them never run again. */
@@ -255,71 +255,78 @@ static const void *read_code(struct runtime_process *process, const struct code_
 	return code_heap_read(&self->heap, link_status(self->link).code_fd, code);
 }
 
-static struct error *explain_missing_socket(struct coreclr *self)
+static struct target_error *explain_missing_socket(struct coreclr *self)
 {
 	struct runtime_process *process = self->process;
 
 	if (self->is_folder_read_only)
-		return runtime_notice(process,
-				      UNNAMED
-				      "%s is read-only, so the runtime has no diagnostics "
-				      "socket; start it with TMPDIR set to a writable folder",
-				      self->folder);
+		return target_error_create(0,
+					   UNNAMED
+					   "%s is read-only, so the runtime has no diagnostics "
+					   "socket; start it with TMPDIR set to a writable folder",
+					   self->folder);
 	if (self->status.failure_detail != ENOENT)
-		return runtime_notice(process,
-				      UNNAMED "cannot connect to the diagnostics socket in %s: %s; "
-					      "run as root or as the process's user",
-				      self->folder, strerror((int)self->status.failure_detail));
+		return target_error_create(
+			0,
+			UNNAMED "cannot connect to the diagnostics socket in %s: %s; "
+				"run as root or as the process's user",
+			self->folder, strerror((int)self->status.failure_detail));
 	if (process->has_exited && process->start_time &&
 	    process->time < process->start_time + SECOND)
-		return runtime_notice(process,
-				      UNNAMED "it exited before it could be asked for them");
-	return runtime_notice(process,
-			      UNNAMED
-			      "there is no diagnostics socket in %s; start it with "
-			      "DOTNET_EnableDiagnostics=1 and with TMPDIR set to a writable "
-			      "folder that is not cleaned",
-			      self->folder);
+		return target_error_create(0,
+					   UNNAMED "it exited before it could be asked for them");
+	return target_error_create(0,
+				   UNNAMED
+				   "there is no diagnostics socket in %s; start it with "
+				   "DOTNET_EnableDiagnostics=1 and with TMPDIR set to a writable "
+				   "folder that is not cleaned",
+				   self->folder);
 }
 
-static struct error *explain_shortfall(struct coreclr *self)
+static struct target_error *explain_shortfall(struct coreclr *self)
 {
 	struct runtime_process *process = self->process;
 	const struct link_status *status = &self->status;
 
-	if (!process->is_sampled)
+	if (!process->is_sampled || process->has_fault)
 		return NULL;
 	if (status->failure == LINK_NO_ANSWER)
-		return runtime_notice(
-			process,
+		return target_error_create(
+			0,
 			"managed frames may be unnamed: the runtime did not answer in "
 			"%d seconds; check that it is not stopped, and record again",
 			LINK_TIMEOUT_SECONDS);
 	if (status->failure == LINK_REFUSED)
-		return runtime_notice(process,
-				      "managed frames may be unnamed: the runtime refused an "
-				      "EventPipe session (error 0x%x); it allows 64 at a time",
-				      status->failure_detail);
-	if (status->failure == LINK_OVERFLOWED)
-		return runtime_notice(process,
-				      "managed frames may be unnamed: the runtime's events "
-				      "came faster than they could be processed");
+		return target_error_create(0,
+					   "managed frames may be unnamed: the runtime refused an "
+					   "EventPipe session (error 0x%x); it allows 64 at a time",
+					   status->failure_detail);
 	if (status->failure == LINK_UNLOADING && !process->jitdump_path && !process->has_perf_map)
-		return runtime_notice(process,
-				      "methods from before the recording are unnamed: it keeps "
-				      "unloading assemblies, and a runtime that lists its methods "
-				      "meanwhile can crash; start it under 'mixprof record --'");
+		return target_error_create(
+			0, "methods from before the recording are unnamed: it keeps "
+			   "unloading assemblies, and a runtime that lists its methods "
+			   "meanwhile can crash; start it under 'mixprof record --'");
 	if (status->watched_since || process->jitdump_path || process->has_perf_map)
 		return NULL;
 	if (self->disabling_variable)
-		return runtime_notice(process,
-				      UNNAMED "diagnostics are turned off; start it with %s=1",
-				      self->disabling_variable);
+		return target_error_create(0,
+					   UNNAMED "diagnostics are turned off; start it with %s=1",
+					   self->disabling_variable);
 	if (status->failure == LINK_NO_SOCKET)
 		return explain_missing_socket(self);
 	if (!self->may_attach && (process->is_stopping || runtime_lacks_files(process)))
-		return runtime_notice(process, UNNAMED "pass --attach to ask the runtime for them");
+		return target_error_create(0, UNNAMED "pass --attach to ask the runtime for them");
 	return NULL;
+}
+
+static void count_memory(struct coreclr *self)
+{
+	size_t size = clr_decoder_memory(self->decoder) + self->precompiled.memory;
+
+	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
+		size += self->readers[kind].bytes.size +
+			nettrace_parser_memory(self->readers[kind].parser);
+	self->process->state_memory = size;
 }
 
 /* Sets `is_drained` unless the queue filled first. */
@@ -338,6 +345,8 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 		*is_drained = !size;
 		if (!size || !runtime_has_room(self->process))
 			break;
+		count_memory(self);
+
 		OWNED(error)
 		error = nettrace_parser_feed(reader->parser, reader->bytes.data + reader->position,
 					     size);
@@ -346,14 +355,15 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 		if (error && error->code != EBADMSG && error->code != ENOTSUP)
 			return take(error);
 		self->may_lack_methods |= error != NULL;
-		if (error)
-			TRY(runtime_notice(self->process, "cannot read the runtime's events: %s",
-					   error->message));
+		runtime_fault(self->process,
+			      target_error_from(take(error), "cannot read the runtime's events"));
 	}
 	uint64_t lost = nettrace_parser_take_lost(reader->parser);
 
 	self->may_lack_methods |= lost != 0;
-	return lost ? runtime_count_lost(self->process, lost) : NULL;
+	self->process->lost_count += lost;
+	count_memory(self);
+	return NULL;
 }
 
 /* The first process gets the path that was asked for, and later ones add their pid to it. */
@@ -363,7 +373,7 @@ static int create_trace(struct runtime_process *process)
 	const char *wanted = process->session->options->nettrace_path;
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s.%d", wanted, process->pid);
+	snprintf(path, sizeof(path), "%s.%d", wanted, process->target->pid);
 	int fd = open(session->has_kept_trace ? path : wanted,
 		      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
@@ -384,9 +394,12 @@ static struct error *keep_trace(struct coreclr *self)
 		self->trace_fd < 0 ? errno : file_write_all(self->trace_fd, bytes.data, bytes.size);
 
 	self->is_trace_abandoned = code;
-	return code ? runtime_notice(self->process, "cannot write its trace to %s: %s",
-				     self->process->session->options->nettrace_path, strerror(code))
-		    : NULL;
+	if (code)
+		runtime_advise(
+			self->process,
+			target_error_from_errno(code, "cannot write its trace to %s",
+						self->process->session->options->nettrace_path));
+	return NULL;
 }
 
 static struct error *announce_listed(struct coreclr *self)
@@ -402,10 +415,13 @@ static struct error *announce_listed(struct coreclr *self)
 		TRY(clr_decoder_announce_listed(self->decoder, status->watched_since,
 						LISTED_PER_STEP, &has_more));
 		self->is_listed = !has_more;
-		if (self->is_listed && status->rundown == RUNDOWN_DONE &&
-		    !self->process->start_time)
-			TRY(precompiled_add_platform_calls(&self->precompiled, self->process));
+		self->seeks_platform_calls = self->is_listed && status->rundown == RUNDOWN_DONE &&
+					     !self->process->start_time;
 	}
+	if (self->seeks_platform_calls)
+		TRY(precompiled_add_platform_calls(&self->precompiled));
+	self->seeks_platform_calls &=
+		self->precompiled.searched_count < self->precompiled.assemblies.count;
 	return NULL;
 }
 
@@ -420,7 +436,7 @@ static bool has_ended_whole(struct coreclr *self, enum channel_kind kind)
  * The runtime announces every method but none of its own stubs. So once a session has ended with
  * nothing missing, the parts of its heap that never held a method are known to hold stubs.
  */
-static struct error *name_stubs(struct coreclr *self)
+static void name_stubs(struct coreclr *self)
 {
 	struct event event = {
 		.kind = EVENT_CODE_LOAD,
@@ -432,31 +448,33 @@ static struct error *name_stubs(struct coreclr *self)
 	if (!self->process->ignores_files || self->may_lack_methods ||
 	    self->status.rundown == RUNDOWN_PENDING || !has_ended_whole(self, CHANNEL_METHODS) ||
 	    (self->status.rundown == RUNDOWN_DONE && !has_ended_whole(self, CHANNEL_RUNDOWN)))
-		return NULL;
+		return;
 	vector_for_each(region, &self->heap.regions) {
 		for (uint64_t start = region->start, end;
 		     code_heap_find_stubs(&self->heap, region, &start, &end); start = end) {
 			event.code.start = start;
 			event.code.size = end - start;
-			TRY(runtime_emit(self->process, &event));
+			runtime_emit(self->process, &event);
 		}
 	}
-	return NULL;
 }
 
 static struct error *read_sessions(struct coreclr *self)
 {
 	struct runtime_process *process = self->process;
-	bool was_complete = process->ignores_files;
 	bool is_drained = true;
 
 	/* Get the status before the bytes, so that "finished" means that all of them are taken. */
 	self->status = link_status(self->link);
 	process->ignores_files = self->status.watched_since && !self->status.failure;
 	/* The code that a session leaves out is stubs, which have no frames. */
-	if (process->ignores_files != was_complete)
-		TRY(runtime_set_frame_pointers(process, was_complete ? FRAME_POINTERS_UNKNOWN
-								     : FRAME_POINTERS_IN_METHODS));
+	process->frame_pointers =
+		process->ignores_files ? FRAME_POINTERS_IN_METHODS : FRAME_POINTERS_UNKNOWN;
+	if (self->status.failure == LINK_OVERFLOWED)
+		runtime_fault(process,
+			      target_error_create(
+				      ENOMEM, "managed frames may be unnamed: the runtime's events "
+					      "came faster than they could be processed"));
 	for (int kind = 0; kind < CHANNEL_COUNT && is_drained; kind++)
 		TRY(kind == CHANNEL_KEPT ? keep_trace(self) : feed(self, kind, &is_drained));
 
@@ -470,8 +488,8 @@ static struct error *read_sessions(struct coreclr *self)
 	}
 	process->is_busy = !is_over || !self->is_listed;
 	if (!process->is_busy && !self->has_named_stubs)
-		TRY(name_stubs(self));
-	return precompiled_rest(&self->precompiled, process);
+		name_stubs(self);
+	return precompiled_rest(&self->precompiled);
 }
 
 static struct error *poll_process(struct runtime_process *process)
@@ -479,11 +497,13 @@ static struct error *poll_process(struct runtime_process *process)
 	struct coreclr *self = process->state;
 
 	if (!self->link)
-		self->link = hub_claim(hub_of(process->session), process->pid, process->start_time);
+		self->link = hub_claim(hub_of(process->session), process->target->pid,
+				       process->start_time);
 	process->is_busy = false;
 	if (self->link)
 		TRY(read_sessions(self));
-	return explain_shortfall(self);
+	runtime_advise(process, explain_shortfall(self));
+	return NULL;
 }
 
 static struct error *stop_process(struct runtime_process *process)

@@ -12,6 +12,7 @@
 #include "common/thread.h"
 #include "common/vector.h"
 #include "runtimes/dotnet/ipc.h"
+#include "runtimes/socket.h"
 
 /* A runtime connects again after each command, and must find its old link, not start a new one. */
 #define RELEASED_LIFETIME SECOND
@@ -31,11 +32,12 @@ struct entry {
 enum {
 	POLLED_QUIT,
 	POLLED_LISTENER,
-	POLLED_CALLERS, /* and on: connections that no link has taken */
+	POLLED_CALLERS, /* the first of the connections that no link has taken */
 };
 
 struct hub {
 	bool keeps_traces;
+	struct allowance *allowance;
 	bool is_listening;
 	pthread_t thread;
 	int quit_fd;
@@ -59,6 +61,7 @@ static struct error *add_link(struct hub *hub, struct link_options options, stru
 		return error_create("%d .NET processes are being followed already", HUB_MAX_LINKS);
 	TRY_ALLOC(vector_reserve(&hub->entries, hub->entries.count + 1));
 	options.keeps_trace = hub->keeps_traces;
+	options.allowance = hub->allowance;
 	options.folder = take_fd(&folder);
 	TRY(link_create(&options, &entry.link));
 	entry.expiry = entry.created_at + UNCLAIMED_LIFETIME;
@@ -92,15 +95,12 @@ static struct entry *find_or_add_caller(struct hub *hub, int pid, uint64_t ident
 	return added;
 }
 
-/*
- * False if the connection must stay with us: a runtime whose call is dropped calls again
- * at once.
- */
+/* False if we must keep the connection: a runtime whose call is dropped calls again at once. */
 static bool serve_caller(struct hub *hub, int fd)
 {
 	uint8_t greeting[IPC_GREETING_SIZE];
 	uint64_t identity;
-	int pid = ipc_peer(fd);
+	int pid = socket_peer(fd);
 
 	if (read(fd, greeting, sizeof(greeting)) != sizeof(greeting) ||
 	    !ipc_read_greeting(greeting, &identity)) {
@@ -249,10 +249,11 @@ uint64_t hub_horizon(struct hub *hub)
 	return horizon;
 }
 
-struct error *hub_create(bool keeps_traces, struct hub **out)
+struct error *hub_create(bool keeps_traces, struct allowance *allowance, struct hub **out)
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
 	(*out)->keeps_traces = keeps_traces;
+	(*out)->allowance = allowance;
 	pthread_mutex_init(&(*out)->lock, NULL);
 	return NULL;
 }

@@ -13,7 +13,8 @@
 
 struct hub;
 
-struct error *hub_create(bool keeps_traces, struct hub **out);
+/* What the links have received is charged to `allowance`. */
+struct error *hub_create(bool keeps_traces, struct allowance *allowance, struct hub **out);
 void hub_destroy(struct hub *hub);
 
 /* Opens the port, which any user who can reach `path` may connect to. */

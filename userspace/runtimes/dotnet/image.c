@@ -142,6 +142,11 @@ void image_destroy(struct image *image)
 	free(image);
 }
 
+size_t image_memory(const struct image *image)
+{
+	return image ? image->function_count * sizeof(struct function) : 0;
+}
+
 static const uint32_t *entry_at(const struct image *image, size_t index)
 {
 	return &image->functions[index * (2 + image->has_ends)];

@@ -16,6 +16,8 @@ struct error *image_create(int fd, uint64_t mapped_offset, struct image **out);
 void image_destroy(struct image *image);
 DEFINE_OWNED(image)
 
+/* The bytes that it holds. 0 for NULL. */
+size_t image_memory(const struct image *image);
 /* The size, with its funclets, of the method that starts at a file offset. 0 if none does. */
 uint32_t image_method_size(const struct image *image, int fd, uint64_t offset);
 

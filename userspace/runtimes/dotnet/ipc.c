@@ -1,15 +1,12 @@
 #include "runtimes/dotnet/ipc.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
-#include "common/cleanup.h"
 #include "common/cursor.h"
+#include "common/directory.h"
 #include "common/hash.h"
 #include "common/text.h"
+#include "runtimes/socket.h"
 
 #define MAGIC "DOTNET_IPC_V1"
 #define GREETING_MAGIC "ADVR_V1"
@@ -42,7 +39,7 @@ static void write_size(struct buffer *message)
 		memcpy(message->data + sizeof(MAGIC), &size, sizeof(size));
 }
 
-/* A list to allow, or else an empty list to deny. */
+/* A list of events to allow. To allow all, the protocol takes an empty list to deny. */
 static void write_filter(struct buffer *message, const uint32_t *only_events)
 {
 	size_t count = 0;
@@ -116,52 +113,22 @@ bool ipc_read_greeting(const uint8_t greeting[IPC_GREETING_SIZE], uint64_t *iden
 	return memcmp(greeting, GREETING_MAGIC, sizeof(GREETING_MAGIC)) == 0;
 }
 
-int ipc_peer(int socket_fd)
-{
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
-
-	return getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
-}
-
-/* Going through a descriptor follows no link, and suits a path of any length. */
-static int connect_at(int folder, const char *name, int pid)
-{
-	cleanup_close int path = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	cleanup_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-
-	if (path < 0 || fd < 0)
-		return -errno;
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path);
-	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-		return errno == ECONNREFUSED ? -ENOENT : -errno;
-	return ipc_peer(fd) == pid ? take_fd(&fd) : -ENOENT;
-}
-
 int ipc_connect(int folder, int pid, int inner_pid)
 {
-	cleanup_close int listing = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *entries = listing < 0 ? NULL : fdopendir(listing);
-	int result = -ENOENT;
+	CLEANUP(directory_close) DIR *entries = directory_open(folder, ".");
+	int result = entries ? -ENOENT : -errno;
 	char prefix[48];
 
-	if (!entries)
-		return -1;
-	take_fd(&listing);
 	snprintf(prefix, sizeof(prefix), "dotnet-diagnostic-%d-", inner_pid);
-	for (const struct dirent *entry; result < 0 && (entry = readdir(entries));) {
+	directory_for_each(name, entries) {
 		/* The runtime cuts the path at 107 bytes, so the name's ending may be missing. */
-		if (!text_starts_with(entry->d_name, prefix))
-			continue;
-		int attempt = connect_at(folder, entry->d_name, pid);
+		int attempt = text_starts_with(name, prefix) ? socket_connect_to(pid, folder, name)
+							     : -ENOENT;
 
+		if (attempt >= 0)
+			return attempt;
 		if (attempt != -ENOENT)
 			result = attempt;
 	}
-	closedir(entries);
-	if (result >= 0)
-		return result;
-	errno = -result;
-	return -1;
+	return result;
 }

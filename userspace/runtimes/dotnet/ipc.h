@@ -27,20 +27,15 @@ struct ipc_session {
 void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern);
 void ipc_write_stop(struct buffer *message, uint64_t session_id);
 
-/*
- * The whole size of the reply that starts with this header, or 0 if it is not one that we
- * expect.
- */
+/* The whole size of the reply that starts with this header, or 0 if it is not a valid one. */
 size_t ipc_reply_size(const uint8_t header[IPC_REPLY_HEADER_SIZE]);
 /* True with the session's id as `value`, or false with the runtime's error code. */
 bool ipc_read_reply(const uint8_t *reply, size_t size, uint64_t *value);
 /* What a runtime says when it connects to a tool. `identity` differs between any two runtimes. */
 bool ipc_read_greeting(const uint8_t greeting[IPC_GREETING_SIZE], uint64_t *identity);
 
-/* The process at the other end of a socket, in our pid namespace, or 0. */
-int ipc_peer(int socket_fd);
 /*
- * A non-blocking connection to the socket in `folder` on which the process `pid` listens, or -1
- * with errno. Sockets of dead processes and of other containers can have the same `inner_pid`.
+ * A non-blocking connection to the socket in `folder` on which the process `pid` listens, or a
+ * negated errno value. Dead processes and other containers can have the same `inner_pid`.
  */
 int ipc_connect(int folder, int pid, int inner_pid);

@@ -1,16 +1,19 @@
 #include "runtimes/dotnet/link.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "common/thread.h"
 #include "formats/nettrace/clr.h"
-#include "runtimes/adapter.h"
+
 #include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/ipc.h"
+#include "runtimes/runtime_process.h"
 
 #define ANSWER_TIMEOUT (LINK_TIMEOUT_SECONDS * SECOND)
 #define HOLD_FOR_ANSWER (2 * SECOND)
@@ -20,7 +23,6 @@
 #define LONGEST_START (500 * MILLISECOND)
 #define QUIET_TIME (400 * MILLISECOND)
 #define LONGEST_WAIT_FOR_QUIET (2 * SECOND)
-#define MAX_UNREAD (256 << 20)
 
 #define KEYWORD_GC 0x1
 #define KEYWORD_LOADER 0x8
@@ -67,6 +69,7 @@ struct channel {
 
 struct link {
 	struct link_options options;
+	struct share share; /* for the bytes in its channels */
 	uint64_t created_at;
 	pthread_t thread;
 	int wake_fd;
@@ -136,7 +139,7 @@ static bool fail(struct link *link, enum link_failure failure, uint32_t detail)
 static bool store(struct link *link, struct channel *channel, const void *data, size_t size)
 {
 	LOCK(link);
-	if (channel->bytes.size + size > MAX_UNREAD)
+	if (!share_take_memory(&link->share, size))
 		return false;
 	buffer_append(&channel->bytes, data, size);
 	channel->heard_at = clock_now();
@@ -211,7 +214,7 @@ static int reach_runtime(struct link *link)
 
 		if (fd < 0 && options->folder >= 0) {
 			fd = ipc_connect(options->folder, options->pid, options->inner_pid);
-			cause = errno;
+			cause = -fd;
 		}
 		if (fd >= 0) {
 			set_time(link, &link->reached_at, clock_now());
@@ -320,20 +323,15 @@ enum start_up_stage {
 
 static enum start_up_stage read_start_up_stage(int pid)
 {
-	cleanup_free char *line = NULL;
+	CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(pid, false);
 	bool has_runtime = false;
 	bool has_assembly = false;
-	size_t capacity = 0;
-	char path[32];
 
-	snprintf(path, sizeof(path), "/proc/%d/maps", pid);
-	cleanup_file FILE *maps = fopen(path, "re");
-
-	while (maps && getline(&line, &capacity, maps) > 0) {
-		has_runtime |= strstr(line, "/libcoreclr.so") != NULL;
-		if (!strstr(line, ".dll"))
+	for (struct procfs_mapping mapping; procfs_maps_next(&maps, &mapping);) {
+		has_runtime |= strstr(mapping.path, "/libcoreclr.so") != NULL;
+		if (!strstr(mapping.path, ".dll"))
 			continue;
-		if (!strstr(line, "/System.Private.CoreLib.dll"))
+		if (!strstr(mapping.path, "/System.Private.CoreLib.dll"))
 			return STAGE_RUNNING;
 		has_assembly = true;
 	}
@@ -382,10 +380,16 @@ static void list_methods(struct link *link)
 
 static void hold_code(struct link *link)
 {
-	int fd = open_held_file(link->options.pid, CODE_HEAP_NAME);
+	int pid = link->options.pid;
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, find_held_file(pid, CODE_HEAP_NAME));
+	cleanup_close int path_fd = open(path, O_PATH | O_CLOEXEC);
+	cleanup_close int fd = path_fd < 0 ? -1 : target_file_reopen(path_fd);
 
 	LOCK(link);
-	link->status.code_fd = fd;
+	/* Only a file in memory has seals. Reading any other of that name could block. */
+	link->status.code_fd = fcntl(fd, F_GET_SEALS) >= 0 ? take_fd(&fd) : -1;
 }
 
 static void follow_process(struct link *link)
@@ -436,6 +440,7 @@ static void free_link(struct link *link)
 {
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		buffer_deinit(&link->channels[kind].bytes);
+	share_return_memory(&link->share, link->share.memory_used);
 	close_pointer(&link->options.folder);
 	close_pointer(&link->wake_fd);
 	close_pointer(&link->offered);
@@ -453,6 +458,7 @@ struct error *link_create(const struct link_options *options, struct link **out)
 	TRY_ALLOC(link);
 	*link = (struct link){
 		.options = *options,
+		.share.allowance = options->allowance,
 		.created_at = clock_now(),
 		.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -515,6 +521,8 @@ void link_take(struct link *link, enum channel_kind kind, struct buffer *bytes)
 	LOCK(link);
 	struct buffer received = link->channels[kind].bytes;
 
+	assert(!bytes->size);
+	share_return_memory(&link->share, received.size);
 	link->channels[kind].bytes = *bytes;
 	*bytes = received;
 }

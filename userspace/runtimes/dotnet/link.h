@@ -1,17 +1,15 @@
 /*
  * The EventPipe sessions with one .NET process. A thread of its own starts them, and empties their
- * sockets into capped buffers, so that the runtime never waits on the rest of the profiler. If we
- * die, the runtime ends each session at its next write.
+ * sockets into buffers within the allowance, so that the runtime never waits on the rest of the
+ * profiler. If we die, the runtime ends each session at its next write.
  *
  * Any thread may call these functions, but none after link_destroy().
  */
 #pragma once
 
-#include <pthread.h>
-
 #include "common/buffer.h"
-#include "common/clock.h"
 #include "common/error.h"
+#include "target/allowance.h"
 
 /* The runtime sends its events every 100 ms, from a thread that may have to wait its turn. */
 #define LINK_LATENCY (200 * MILLISECOND)
@@ -55,6 +53,7 @@ struct link_options {
 	int inner_pid;
 	int folder; /* holds the runtime's socket; the link closes it. -1 to await link_offer(). */
 	uint64_t since; /* the stream waits here for the names of existing methods */
+	struct allowance *allowance;
 	bool keeps_trace;
 	bool is_established; /* the process is older than the recording */
 };

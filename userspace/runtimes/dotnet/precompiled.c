@@ -1,17 +1,14 @@
 #include "runtimes/dotnet/precompiled.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "common/text.h"
 #include "formats/ecma335/assembly.h"
 #include "formats/nettrace/names.h"
 #include "runtimes/dotnet/image.h"
-#include "target/file.h"
 
 #define MAX_ASSEMBLIES 16384
-#define MAX_WAITING 1000000
 
 struct assembly {
 	uint64_t start;
@@ -51,68 +48,77 @@ void precompiled_deinit(struct precompiled *set)
 	vector_deinit(&set->waiting);
 }
 
-/* Consumes an O_PATH descriptor, and opens its file if that is the one that was mapped. */
-static int open_if_mapped(const struct assembly *assembly, int path_fd)
+/* Keeps the file if it is the one that was mapped. Consumes `error`, and returns its code. */
+static int keep_if_mapped(struct assembly *assembly, struct target_file *file,
+			  struct target_error *error)
 {
-	cleanup_close int path = path_fd;
-	struct stat status;
+	OWNED(target_error) failure = error;
 
-	if (path < 0 || fstat(path, &status) < 0)
-		return -1;
 	/* A mapping with a build-id has no inode, and an overlay may use the high bits. */
-	if (assembly->inode && (uint32_t)status.st_ino != (uint32_t)assembly->inode)
-		return -1;
-	return target_file_reopen(path);
+	if (!failure &&
+	    (!assembly->inode || (uint32_t)file->status.st_ino == (uint32_t)assembly->inode))
+		assembly->fd = take_fd(&file->fd);
+	close_pointer(&file->fd);
+	return failure ? failure->code : 0;
 }
 
-static int open_assembly(const struct assembly *assembly, struct runtime_process *process)
+/* False if the file system has yet to answer. Otherwise `fd` is open, unless that failed. */
+static bool open_assembly(struct assembly *assembly, struct target *target)
 {
-	cleanup_close int root = -1;
-	char mapped[80];
+	struct target_file file;
+	char link[48];
 
-	error_destroy(runtime_open_folder(process, "/", &root));
-	int fd = open_if_mapped(assembly, target_path_open(root, assembly->path, true));
-
-	if (fd >= 0)
-		return fd;
-	snprintf(mapped, sizeof(mapped), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process->pid,
-		 assembly->start, assembly->start + assembly->size);
-	return open_if_mapped(assembly, open(mapped, O_PATH | O_CLOEXEC));
+	if (assembly->fd < 0 &&
+	    keep_if_mapped(assembly, &file, target_open(target, assembly->path, NULL, &file)) ==
+		    EAGAIN)
+		return false;
+	snprintf(link, sizeof(link), "map_files/%" PRIx64 "-%" PRIx64, assembly->start,
+		 assembly->start + assembly->size);
+	return assembly->fd >= 0 ||
+	       keep_if_mapped(assembly, &file, target_open_link(target, link, NULL, &file)) !=
+		       EAGAIN;
 }
 
-static struct error *open_image(struct assembly *assembly, struct runtime_process *process)
+static struct error *open_image(struct precompiled *set, struct assembly *assembly)
 {
-	if (assembly->fd < 0)
-		assembly->fd = open_assembly(assembly, process);
 	if (assembly->fd < 0 || assembly->image)
 		return NULL;
-	return image_create(assembly->fd, assembly->offset, &assembly->image);
+	TRY(image_create(assembly->fd, assembly->offset, &assembly->image));
+	set->memory += image_memory(assembly->image);
+	return NULL;
 }
 
-static struct error *measure(struct assembly *assembly, struct runtime_process *process,
+static struct error *measure(struct precompiled *set, struct assembly *assembly,
 			     struct waiting_method *method)
 {
 	if (assembly->is_unreadable)
 		return NULL;
-	TRY(open_image(assembly, process));
-	if (!assembly->image) {
-		assembly->is_unreadable = true;
-		return runtime_notice(process,
-				      "cannot read the ReadyToRun image %s, so its methods are "
-				      "unnamed until they are recompiled; set DOTNET_ReadyToRun=0",
-				      assembly->path);
+	if (!open_assembly(assembly, set->process->target)) {
+		set->process->lost_count++;
+		return NULL;
 	}
-	method->size = image_method_size(assembly->image, assembly->fd,
-					 method->start - assembly->start + assembly->offset);
+	TRY(open_image(set, assembly));
+	assembly->is_unreadable = !assembly->image;
+	if (assembly->image)
+		method->size =
+			image_method_size(assembly->image, assembly->fd,
+					  method->start - assembly->start + assembly->offset);
+	else
+		runtime_advise(set->process,
+			       target_error_create(
+				       0,
+				       "cannot read the ReadyToRun image %s, so its methods are "
+				       "unnamed until they are recompiled; set DOTNET_ReadyToRun=0",
+				       assembly->path));
 	return NULL;
 }
 
 /* `assembly` is NULL for one that was loaded from memory. */
-static struct error *announce(struct assembly *assembly, struct runtime_process *process,
+static struct error *announce(struct precompiled *set, struct assembly *assembly,
 			      struct waiting_method method)
 {
 	if (assembly && !method.size)
-		TRY(measure(assembly, process, &method));
+		TRY(measure(set, assembly, &method));
 
 	struct event event = {
 		.kind = EVENT_CODE_LOAD,
@@ -124,22 +130,24 @@ static struct error *announce(struct assembly *assembly, struct runtime_process 
 			  .is_late = method.is_late },
 	};
 
-	return method.size ? runtime_emit(process, &event) : NULL;
+	if (method.size)
+		runtime_emit(set->process, &event);
+	return NULL;
 }
 
 /* Announces the waiting methods of `assembly`, or with NULL those that are overdue. */
-static struct error *release(struct precompiled *set, struct runtime_process *process,
-			     struct assembly *assembly)
+static struct error *release(struct precompiled *set, struct assembly *assembly)
 {
 	struct error *error = NULL;
 	size_t kept = 0;
 
 	vector_for_each(method, &set->waiting) {
 		bool is_due = assembly ? method->start - assembly->start < assembly->size
-				       : method->mapped_by < process->time;
+				       : method->mapped_by < set->process->time;
 
 		if (is_due && !error) {
-			error = announce(assembly, process, *method);
+			error = announce(set, assembly, *method);
+			set->memory -= sizeof(*method) + strlen(method->name);
 			free(method->name);
 		} else {
 			set->waiting.items[kept++] = *method;
@@ -149,8 +157,7 @@ static struct error *release(struct precompiled *set, struct runtime_process *pr
 	return error;
 }
 
-struct error *precompiled_map(struct precompiled *set, struct runtime_process *process,
-			      const struct mapping_info *mapping)
+struct error *precompiled_map(struct precompiled *set, const struct mapping_info *mapping)
 {
 	if ((!mapping->inode && !mapping->build_id.size) ||
 	    text_starts_with(mapping->path, "/memfd:") || set->assemblies.count == MAX_ASSEMBLIES)
@@ -163,17 +170,16 @@ struct error *precompiled_map(struct precompiled *set, struct runtime_process *p
 		.size = mapping->size,
 		.offset = mapping->offset,
 		.inode = mapping->inode,
-		.time = process->time,
+		.time = set->process->time,
 		.path = strdup(mapping->path),
 		.fd = -1,
 	};
 	TRY_ALLOC(assembly->path);
 	set->assemblies.count++;
-	return release(set, process, assembly);
+	return release(set, assembly);
 }
 
-struct error *precompiled_add(struct precompiled *set, struct runtime_process *process,
-			      const struct event *load, uint64_t mapped_by)
+struct error *precompiled_add(struct precompiled *set, const struct event *load, uint64_t mapped_by)
 {
 	struct waiting_method method = {
 		.start = load->code.start,
@@ -188,10 +194,9 @@ struct error *precompiled_add(struct precompiled *set, struct runtime_process *p
 		struct assembly *assembly = &set->assemblies.items[i];
 
 		if (method.start - assembly->start < assembly->size)
-			return announce(assembly, process, method);
+			return announce(set, assembly, method);
 	}
-	if (set->waiting.count == MAX_WAITING)
-		return runtime_count_lost(process, 1);
+	set->memory += sizeof(method) + strlen(method.name);
 	TRY_ALLOC(vector_reserve(&set->waiting, set->waiting.count + 1));
 	TRY_ALLOC(method.name = strdup(method.name));
 	set->waiting.items[set->waiting.count++] = method;
@@ -203,8 +208,7 @@ static void entry_points_deinit(struct entry_points *entry_points)
 	free(entry_points->bytes);
 }
 
-static struct error *announce_platform_calls(struct assembly *assembly,
-					     struct runtime_process *process,
+static struct error *announce_platform_calls(struct precompiled *set, struct assembly *assembly,
 					     const struct mono_assembly *metadata)
 {
 	CLEANUP(entry_points_deinit) struct entry_points entry_points = {};
@@ -214,7 +218,7 @@ static struct error *announce_platform_calls(struct assembly *assembly,
 	for (uint32_t i = 0; i < mono_assembly_method_count(metadata); i++) {
 		if (!mono_assembly_is_platform_call(metadata, i))
 			continue;
-		TRY(open_image(assembly, process));
+		TRY(open_image(set, assembly));
 		if (!assembly->image ||
 		    (!entry_points.bytes &&
 		     !image_read_entry_points(assembly->image, assembly->fd, &entry_points)))
@@ -230,33 +234,32 @@ static struct error *announce_platform_calls(struct assembly *assembly,
 		    !mono_assembly_name_method(metadata, i, &spelling))
 			continue;
 		TRY_ALLOC(method.name = (char *)clr_name_from_mono((char *)spelling.data, &name));
-		TRY(announce(assembly, process, method));
+		TRY(announce(set, assembly, method));
 	}
 	return NULL;
 }
 
-struct error *precompiled_add_platform_calls(struct precompiled *set,
-					     struct runtime_process *process)
+struct error *precompiled_add_platform_calls(struct precompiled *set)
 {
-	vector_for_each(assembly, &set->assemblies) {
+	while (set->searched_count < set->assemblies.count && runtime_has_room(set->process)) {
+		struct assembly *assembly = &set->assemblies.items[set->searched_count++];
 		OWNED(mono_assembly) metadata = NULL;
 
 		if (!text_ends_with(assembly->path, ".dll"))
 			continue;
-		if (assembly->fd < 0)
-			assembly->fd = open_assembly(assembly, process);
+		open_assembly(assembly, set->process->target);
 		/* Without the metadata they stay unnamed, and the summary counts them. */
 		error_destroy(mono_assembly_create(assembly->fd, &metadata));
 		if (metadata)
-			TRY(announce_platform_calls(assembly, process, metadata));
+			TRY(announce_platform_calls(set, assembly, metadata));
 		close_pointer(&assembly->fd);
 	}
 	return NULL;
 }
 
-struct error *precompiled_rest(struct precompiled *set, struct runtime_process *process)
+struct error *precompiled_rest(struct precompiled *set)
 {
 	vector_for_each(assembly, &set->assemblies)
 		close_pointer(&assembly->fd);
-	return release(set, process, NULL);
+	return release(set, NULL);
 }

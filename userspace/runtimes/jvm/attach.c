@@ -1,43 +1,35 @@
 #include "runtimes/jvm/attach.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+
 #include <signal.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
+
 #include <sys/syscall.h>
-#include <sys/un.h>
 
 #include "common/text.h"
+#include "runtimes/socket.h"
 
 #define ANSWER_TIMEOUT (4 * SECOND)
 #define MAX_STATISTICS_SIZE (256 << 10)
-#define MAX_OPTIONS_SIZE (128 << 10)
+
 #define MAX_SCANNED_THREADS 512
 
 /* Finds the file of counters that the JVM maps, /tmp/hsperfdata_USER/PID. */
 static int open_statistics(struct runtime_process *process)
 {
-	char path[32];
-	cleanup_free char *line = NULL;
-	size_t capacity = 0;
-	int fd = -1;
+	CLEANUP(procfs_maps_close)
+	struct procfs_maps maps = procfs_maps_open(process->target->pid, false);
+	struct target_file file = { .fd = -1 };
 
-	snprintf(path, sizeof(path), "/proc/%d/maps", process->pid);
+	for (struct procfs_mapping mapping; file.fd < 0 && procfs_maps_next(&maps, &mapping);) {
+		const char *path = strstr(mapping.path, "/tmp/hsperfdata_");
 
-	cleanup_file FILE *maps = fopen(path, "re");
-
-	while (maps && fd < 0 && getline(&line, &capacity, maps) > 0) {
-		char *found = strstr(line, "/tmp/hsperfdata_");
-
-		if (found) {
-			found[strcspn(found, "\n")] = '\0';
-			error_destroy(runtime_open_file(process, found, &fd));
-		}
+		if (path)
+			target_error_destroy(runtime_open_file(process, path, &file));
 	}
-	return fd;
+	return file.fd;
 }
 
 /* The last mention wins. Leaves `is_on` alone if there is none. */
@@ -52,9 +44,9 @@ static void find_flag(const char *text, size_t size, const char *flag, bool *is_
 static void find_flag_in_variable(struct runtime_process *process, const char *name,
 				  const char *flag, bool *is_on)
 {
-	cleanup_free char *value = malloc(MAX_OPTIONS_SIZE);
+	cleanup_free char *value = runtime_getenv(process, name);
 
-	if (value && runtime_getenv(process, name, value, MAX_OPTIONS_SIZE))
+	if (value)
 		find_flag(value, strlen(value), flag, is_on);
 }
 
@@ -62,7 +54,7 @@ bool jvm_has_flag(struct runtime_process *process, const char *flag)
 {
 	cleanup_close int fd = open_statistics(process);
 	cleanup_free char *statistics = fd < 0 ? NULL : malloc(MAX_STATISTICS_SIZE);
-	ssize_t size = statistics ? read(fd, statistics, MAX_STATISTICS_SIZE) : 0;
+	ssize_t size = statistics ? pread(fd, statistics, MAX_STATISTICS_SIZE, 0) : 0;
 	char argument[64];
 	bool is_on = false;
 
@@ -80,55 +72,37 @@ bool jvm_has_flag(struct runtime_process *process, const char *flag)
 	return is_on;
 }
 
-static bool catches_quit(int pid)
-{
-	CLEANUP(buffer_deinit) struct buffer status = {};
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/status", pid);
-
-	OWNED(error) error = file_read(path, 1 << 20, &status);
-	const char *line = error ? NULL : strstr((const char *)status.data, "\nSigCgt:");
-
-	return line && strtoull(line + strlen("\nSigCgt:"), NULL, 16) & (1 << (SIGQUIT - 1));
-}
-
 /* The JVM starts its service thread only after signals and attaching have been set up. */
-static bool has_started(int pid)
+static bool is_ready_for_signal(int pid)
 {
-	char path[32];
-	char name[32];
+	CLEANUP(vector_deinit) int_vector threads = {};
+	struct procfs_status status;
 	bool has_dispatcher = false;
 	bool has_service = false;
+	char name[32];
 
-	snprintf(path, sizeof(path), "/proc/%d/task", pid);
-
-	DIR *threads = opendir(path);
-	struct dirent *entry;
-
-	if (!threads)
+	if (!procfs_read_status(pid, &status) || !(status.caught_signals & 1 << (SIGQUIT - 1)))
 		return false;
-	for (int i = 0; i < MAX_SCANNED_THREADS && !(has_dispatcher && has_service) &&
-			(entry = readdir(threads));
-	     i++) {
-		if (!file_read_line(name, sizeof(name), "%s/%s/comm", path, entry->d_name))
+	error_destroy(procfs_list_threads(pid, &threads));
+	for (size_t i = 0; i < min_u64(threads.count, MAX_SCANNED_THREADS); i++) {
+		if (!file_read_line(name, sizeof(name), "/proc/%d/task/%d/comm", pid,
+				    threads.items[i]))
 			continue;
 		has_dispatcher |= text_starts_with(name, "Signal Dispatch");
 		has_service |= text_starts_with(name, "Service Thread");
 	}
-	closedir(threads);
 	return has_dispatcher && has_service;
 }
 
 /* The descriptor pins the process, so the signal cannot reach the pid's next owner. */
 static bool send_quit(struct runtime_process *process)
 {
-	cleanup_close int pidfd = syscall(SYS_pidfd_open, process->pid, 0);
+	cleanup_close int pidfd = syscall(SYS_pidfd_open, process->target->pid, 0);
 
 	if (!runtime_is_alive(process))
 		return false;
 	if (pidfd < 0)
-		return kill(process->pid, SIGQUIT) == 0;
+		return kill(process->target->pid, SIGQUIT) == 0;
 	return syscall(SYS_pidfd_send_signal, pidfd, SIGQUIT, NULL, 0) == 0;
 }
 
@@ -161,7 +135,7 @@ static const char *ask_for_socket(struct jvm_attach *attach, struct runtime_proc
 {
 	char name[32];
 
-	if (attach->has_signalled || !catches_quit(process->pid) || !has_started(process->pid))
+	if (attach->has_signalled || !is_ready_for_signal(process->target->pid))
 		return NULL;
 	if (jvm_has_flag(process, "DisableAttachMechanism"))
 		return "it runs with -XX:+DisableAttachMechanism";
@@ -176,38 +150,11 @@ static const char *ask_for_socket(struct jvm_attach *attach, struct runtime_proc
 	if (fd < 0)
 		return errno == EEXIST ? NULL : "its /tmp is not writable";
 	attach->has_trigger = true;
-	if (process->owner.uid != geteuid() &&
-	    fchown(fd, process->owner.uid, process->owner.gid) < 0)
+	if (process->target->owner.uid != geteuid() &&
+	    fchown(fd, process->target->owner.uid, process->target->owner.gid) < 0)
 		return "it belongs to another user";
 	attach->has_signalled = true;
 	return send_quit(process) ? NULL : "it cannot be signalled";
-}
-
-static bool connect_socket(struct jvm_attach *attach, struct runtime_process *process)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct ucred peer;
-	socklen_t peer_size = sizeof(peer);
-	struct stat status;
-	char name[32];
-
-	snprintf(name, sizeof(name), ".java_pid%d", process->inner_pid);
-
-	/* Not through a link, which could lead to a socket outside the target's root. */
-	cleanup_close int path_fd = openat(attach->folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-
-	if (path_fd < 0 || fstat(path_fd, &status) < 0 || !S_ISSOCK(status.st_mode))
-		return false;
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path_fd);
-
-	cleanup_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) < 0 ||
-	    peer.pid != process->pid)
-		return false;
-	attach->socket = take_fd(&fd);
-	return true;
 }
 
 /* The protocol's version, the operation and three arguments, each ending in a NUL. */
@@ -224,11 +171,16 @@ static bool send_request(const struct jvm_attach *attach)
 
 static void step_connecting(struct jvm_attach *attach, struct runtime_process *process)
 {
+	char name[32];
+
+	snprintf(name, sizeof(name), ".java_pid%d", process->inner_pid);
 	if (attach->folder < 0)
-		error_destroy(runtime_open_folder(process, "/tmp", &attach->folder));
+		target_error_destroy(
+			target_open_path(process->target, "/tmp", true, &attach->folder));
+	attach->socket = socket_connect_to(process->target->pid, attach->folder, name);
 	if (attach->folder < 0) {
 		end(attach, process, "its /tmp cannot be opened");
-	} else if (connect_socket(attach, process)) {
+	} else if (attach->socket >= 0) {
 		remove_trigger(attach, process);
 		attach->state = JVM_ATTACH_READING;
 		if (!send_request(attach))

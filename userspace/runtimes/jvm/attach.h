@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "runtimes/adapter.h"
+#include "runtimes/runtime_process.h"
 
 enum jvm_attach_state {
 	JVM_ATTACH_IDLE,

@@ -3,9 +3,9 @@
  * exit or on request. Where we may attach we ask again from time to time, to follow its changes.
  */
 #include <errno.h>
-#include <sys/stat.h>
 
 #include "common/text.h"
+#include "runtimes/adapter.h"
 #include "runtimes/jvm/attach.h"
 
 #define VARIABLE "JAVA_TOOL_OPTIONS"
@@ -20,7 +20,6 @@
 struct jvm {
 	struct jvm_attach attach;
 	bool knows_flags;
-	bool keeps_frame_pointers;
 	bool writes_map_at_exit;
 	bool map_is_theirs;
 	uint64_t request_time; /* when the last request was made, in real time */
@@ -56,21 +55,20 @@ static bool rewrite_descriptor(const char *name, struct buffer *out)
 }
 
 /* "long shop.Cart.total(int)" loses its return type, so that names sort and read by class. */
-static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
+static void rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
-	const struct jvm *jvm = process->state;
 	const char *space = strchr(code->name, ' ');
 	const char *parameters = strchr(code->name, '(');
 	bool is_method = space && parameters && space < parameters &&
 			 memchr(space, '.', parameters - space) && text_ends_with(parameters, ")");
 
-	if (!jvm || jvm->keeps_frame_pointers || strcmp(code->name, "Interpreter") == 0)
+	if (!process->state || process->frame_pointers == FRAME_POINTERS_KEPT ||
+	    strcmp(code->name, "Interpreter") == 0)
 		code->frame = CODE_FRAME_POINTER;
 	if (is_method)
 		code->name = space + 1;
 	else if (rewrite_descriptor(code->name, scratch))
 		code->name = (const char *)scratch->data;
-	return true;
 }
 
 static struct error *own_map(struct runtime_process *process)
@@ -78,7 +76,7 @@ static struct error *own_map(struct runtime_process *process)
 	char path[32];
 
 	runtime_perf_map_path(process, path);
-	return runtime_remove_later(process, path);
+	return runtime_remove_later(process, path, NULL);
 }
 
 static struct error *open_process(struct runtime_process *process)
@@ -91,13 +89,13 @@ static struct error *open_process(struct runtime_process *process)
 	process->ignores_files = process->may_attach && !process->start_time;
 	if (!runtime_has_only_our_setting(process, VARIABLE, MAP_OPTIONS, NULL))
 		return NULL;
-	jvm->writes_map_at_exit = jvm->keeps_frame_pointers = true;
-	TRY(runtime_set_frame_pointers(process, FRAME_POINTERS_KEPT));
+	jvm->writes_map_at_exit = true;
+	process->frame_pointers = FRAME_POINTERS_KEPT;
 	jvm->map_is_theirs = !runtime_has_only_our_setting(process, VARIABLE, MAP_OPTIONS, theirs);
 	return jvm->map_is_theirs ? NULL : own_map(process);
 }
 
-static struct error *learn_flags(struct runtime_process *process, struct jvm *jvm)
+static struct target_error *learn_flags(struct runtime_process *process, struct jvm *jvm)
 {
 	bool is_ours = jvm->writes_map_at_exit;
 	bool keeps_frame_pointers = jvm_has_flag(process, "PreserveFramePointer");
@@ -106,30 +104,30 @@ static struct error *learn_flags(struct runtime_process *process, struct jvm *jv
 	jvm->knows_flags = true;
 	if (!runtime_is_alive(process))
 		return NULL;
-	jvm->keeps_frame_pointers = keeps_frame_pointers;
 	jvm->writes_map_at_exit = writes_map_at_exit;
 	jvm->map_is_theirs |= writes_map_at_exit && !is_ours;
+	process->frame_pointers =
+		keeps_frame_pointers ? FRAME_POINTERS_KEPT : FRAME_POINTERS_OMITTED;
 	if (keeps_frame_pointers)
-		return runtime_set_frame_pointers(process, FRAME_POINTERS_KEPT);
-	TRY(runtime_set_frame_pointers(process, FRAME_POINTERS_OMITTED));
-	return runtime_notice(process, "stacks may be cut in compiled Java methods; start it with "
-				       "-XX:+PreserveFramePointer, or under 'mixprof record --'");
+		return NULL;
+	return target_error_create(0, "stacks may be cut in compiled Java methods; start it with "
+				      "-XX:+PreserveFramePointer, or under 'mixprof record --'");
 }
 
 /* -1 if there is no map. */
 static off_t map_size(struct runtime_process *process)
 {
 	char path[32];
-	struct stat status;
-	cleanup_close int fd = -1;
+	struct target_file file;
 
 	runtime_perf_map_path(process, path);
 
-	OWNED(error) error = runtime_open_file(process, path, &fd);
+	OWNED(target_error) error = runtime_open_file(process, path, &file);
 
 	if (error)
 		return error->code == ENOENT ? -1 : 0;
-	return fstat(fd, &status) == 0 ? status.st_size : 0;
+	close(file.fd);
+	return file.status.st_size;
 }
 
 static bool request_is_due(const struct runtime_process *process, const struct jvm *jvm)
@@ -143,7 +141,7 @@ static bool request_is_due(const struct runtime_process *process, const struct j
 	return clock_now() >= max_u64(jvm->request_time, process->start_time) + jvm->interval;
 }
 
-static struct error *conclude_request(struct runtime_process *process, struct jvm *jvm)
+static struct target_error *conclude_request(struct runtime_process *process, struct jvm *jvm)
 {
 	const char *failure = jvm->attach.failure;
 	off_t size = map_size(process);
@@ -160,15 +158,32 @@ static struct error *conclude_request(struct runtime_process *process, struct jv
 	if (jvm->writes_map_at_exit && !runtime_is_alive(process))
 		return NULL;
 	if (jvm->writes_map_at_exit)
-		return runtime_notice(
-			process,
+		return target_error_create(
+			0,
 			"cannot ask for its methods, as %s; they get names only if it "
 			"exits during the recording and can write to /tmp",
 			failure);
-	return runtime_notice(process,
-			      "cannot ask for its methods, as %s; -XX:+UnlockDiagnosticVMOptions "
-			      "-XX:+DumpPerfMapAtExit lists them when it exits",
-			      failure);
+	return target_error_create(
+		0,
+		"cannot ask for its methods, as %s; -XX:+UnlockDiagnosticVMOptions "
+		"-XX:+DumpPerfMapAtExit lists them when it exits",
+		failure);
+}
+
+static struct target_error *explain_missing_map(const struct runtime_process *process,
+						const struct jvm *jvm)
+{
+	if (jvm->request_time || !runtime_lacks_files(process))
+		return NULL;
+	if (jvm->writes_map_at_exit && process->is_stopping)
+		return target_error_create(
+			0, "Java frames have no names, as it wrote no map; that takes JDK 16 "
+			   "or later, and either a normal exit or --attach");
+	if (jvm->writes_map_at_exit || process->may_attach)
+		return NULL;
+	return target_error_create(0,
+				   "Java frames have no names; record it with -p or --attach, or "
+				   "run 'jcmd PID Compiler.perfmap' meanwhile");
 }
 
 static struct error *poll_process(struct runtime_process *process)
@@ -178,7 +193,7 @@ static struct error *poll_process(struct runtime_process *process)
 	if (!process->is_sampled)
 		return NULL;
 	if (!jvm->knows_flags)
-		TRY(learn_flags(process, jvm));
+		runtime_advise(process, learn_flags(process, jvm));
 	if (request_is_due(process, jvm)) {
 		if (!jvm->request_time && !jvm->map_is_theirs && map_size(process) < 0)
 			TRY(own_map(process));
@@ -188,21 +203,12 @@ static struct error *poll_process(struct runtime_process *process)
 	if (jvm_attach_is_running(&jvm->attach)) {
 		jvm_attach_step(&jvm->attach, process);
 		if (!jvm_attach_is_running(&jvm->attach))
-			TRY(conclude_request(process, jvm));
+			runtime_advise(process, conclude_request(process, jvm));
 	}
 	process->is_busy = jvm_attach_is_running(&jvm->attach);
 	process->ignores_files &= !process->has_exited;
-	if (jvm->request_time || !runtime_lacks_files(process))
-		return NULL;
-	if (jvm->writes_map_at_exit && process->is_stopping)
-		return runtime_notice(
-			process, "Java frames have no names, as it wrote no map; that takes JDK 16 "
-				 "or later, and either a normal exit or --attach");
-	if (jvm->writes_map_at_exit || process->may_attach)
-		return NULL;
-	return runtime_notice(process,
-			      "Java frames have no names; record it with -p or --attach, or "
-			      "run 'jcmd PID Compiler.perfmap' meanwhile");
+	runtime_advise(process, explain_missing_map(process, jvm));
+	return NULL;
 }
 
 static void close_process(struct runtime_process *process)

@@ -76,144 +76,140 @@ static struct error *observe(struct runtime_process *process, const struct mappi
 	return mono_attachment_observe(mono->attachment, mapping);
 }
 
-static struct error *open_events(struct runtime_process *process)
+static struct target_error *open_events(struct runtime_process *process)
 {
 	struct mono_process *mono = process->state;
 	const char *dump = process->jitdump_path;
 	char path[PATH_MAX];
-	int fd;
+	struct target_file file;
 
 	stop_following(mono);
 	snprintf(path, sizeof(path), "%.*s" MONO_EVENTS_FILE, (int)(text_base_name(dump) - dump),
 		 dump, process->inner_pid);
-	TRY(runtime_open_file(process, path, &fd));
+	TRY_TARGET(runtime_open_file(process, path, &file));
 	mono->is_following = true;
-	return mono_events_init(&mono->events, fd);
+	return target_error_from(mono_events_init(&mono->events, file.fd), "bad event stream");
 }
 
-/* Consumes `error`. */
-static struct error *give_up_events(struct runtime_process *process, struct error *error)
+/* Consumes `error`, which may be NULL. */
+static void check_events(struct runtime_process *process, struct target_error *error)
 {
-	OWNED(error) cause = error;
+	OWNED(target_error) cause = error;
 
+	if (!cause)
+		return;
 	stop_following(process->state);
-	return runtime_notice(process, "its unloads and runtime events are missing: %s",
-			      cause->message);
+	runtime_fault(process, target_error_create(cause->code,
+						   "its unloads and runtime events are missing: %s",
+						   cause->message));
 }
 
-static struct error *follow_into_next_file(struct runtime_process *process)
+static struct target_error *follow_into_next_file(struct runtime_process *process)
 {
 	struct mono_process *mono = process->state;
 	uint32_t generation = mono->events.header.generation;
-	struct error *error = open_events(process);
 
-	if (!error && mono->events.header.generation <= generation)
-		error = error_create("their stream does not go on where it says");
-	if (error)
-		return give_up_events(process, error);
-	if (mono->events.header.generation == generation + 1)
-		return NULL;
-	return runtime_notice(process,
-			      "the hook replaced some runtime events before they were read; "
-			      "raise slack=BYTES in MIXPROF_MONO");
+	TRY_TARGET(open_events(process));
+	if (mono->events.header.generation <= generation)
+		return target_error_create(EBADMSG, "their stream does not go on where it says");
+	if (mono->events.header.generation > generation + 1)
+		runtime_advise(
+			process,
+			target_error_create(0, "the hook replaced some runtime events before they "
+					       "were read; raise slack=BYTES in MIXPROF_MONO"));
+	return NULL;
 }
 
-static struct error *report_hook_trouble(struct runtime_process *process)
+static void report_hook_trouble(struct runtime_process *process)
 {
 	struct mono_process *mono = process->state;
 	const struct mono_events_header *header = &mono->events.header;
 	int code = (int)(header->dump_write_error ?: header->write_error);
 
 	if (header->dropped > mono->dropped) {
-		TRY(runtime_count_lost(process, header->dropped - mono->dropped));
+		process->lost_count += header->dropped - mono->dropped;
 		mono->dropped = header->dropped;
 	}
-	if (!code)
-		return NULL;
 	mono->may_read_memory |= header->dump_write_error;
-	return runtime_notice(process,
-			      "the Mono hook cannot write beside %s: %s; make room there, or set "
-			      "MIXPROF_MONO=folder=PATH",
-			      process->jitdump_path, strerror(code));
+	if (code)
+		runtime_advise(process,
+			       target_error_create(code,
+						   "the Mono hook cannot write beside %s: %s; make "
+						   "room there, or set MIXPROF_MONO=folder=PATH",
+						   process->jitdump_path, strerror(code)));
 }
 
-static struct error *read_events(struct runtime_process *process)
+static struct target_error *read_events(struct runtime_process *process)
 {
 	struct mono_process *mono = process->state;
-	struct error *error = mono_events_refresh(&mono->events);
+	struct event event;
+	bool found;
 
 	if (!process->is_stopping)
 		process->session->state = process;
-	if (!error)
-		TRY(report_hook_trouble(process));
-	while (!error && mono->is_following && runtime_has_room(process)) {
-		struct event event;
-		bool found;
-
-		error = mono_events_next(&mono->events, &event, &found);
-		if (error || (!found && !mono->events.is_continued))
+	TRY_TARGET(target_error_from(mono_events_refresh(&mono->events), "bad event stream"));
+	report_hook_trouble(process);
+	while (runtime_has_room(process)) {
+		TRY_TARGET(target_error_from(mono_events_next(&mono->events, &event, &found),
+					     "bad event stream"));
+		if (!found && !mono->events.is_continued)
 			break;
 		if (!found) {
-			TRY(follow_into_next_file(process));
+			TRY_TARGET(follow_into_next_file(process));
 			continue;
 		}
-		event.time -= process->clock_offset;
+		event.time -= process->target->clock_offset;
 		/* Old unloads still count, since the jitdump has the code that they retire. */
 		if (event.kind == EVENT_CODE_UNLOAD || event.time >= process->session->start_time)
-			TRY(runtime_emit(process, &event));
+			runtime_emit(process, &event);
 	}
-	return error ? give_up_events(process, error) : NULL;
-}
-
-static struct error *start_following(struct runtime_process *process)
-{
-	struct mono_process *mono = process->state;
-	struct error *error = open_events(process);
-
-	mono->has_sought_events = true;
-	if (error && error->code == ENOENT && !mono->has_hook) {
-		/* Some builds of Mono write a jitdump by themselves. */
-		error_destroy(error);
-		return NULL;
-	}
-	if (error)
-		return give_up_events(process, error);
-	if (!process->start_time)
-		mono->dropped = mono->events.header.dropped;
 	return NULL;
 }
 
-static struct error *explain_missing_hook(struct runtime_process *process)
+static struct target_error *start_following(struct runtime_process *process)
+{
+	struct mono_process *mono = process->state;
+	OWNED(target_error) error = open_events(process);
+
+	mono->has_sought_events = !error || error->code != EAGAIN;
+	if (!error && !process->start_time)
+		mono->dropped = mono->events.header.dropped;
+	/* Some builds of Mono write a jitdump by themselves. */
+	if (error && (error->code == EAGAIN || (error->code == ENOENT && !mono->has_hook)))
+		return NULL;
+	return take(error);
+}
+
+static struct target_error *explain_missing_hook(struct runtime_process *process)
 {
 	const struct mono_process *mono = process->state;
 	char hook[PATH_MAX];
 
 	if (mono->has_hook || mono->hook_time)
-		return runtime_notice(process,
-				      "the Mono hook's files are missing, so there are no runtime "
-				      "events; set MIXPROF_MONO=folder=PATH to a writable folder");
+		return target_error_create(
+			0, "the Mono hook's files are missing, so there are no runtime "
+			   "events; set MIXPROF_MONO=folder=PATH to a writable folder");
 	if (!mono_find_hook(hook))
-		return runtime_notice(process,
-				      "Mono runs without the hook, so there are no runtime "
-				      "events; install " MONO_HOOK_FILE
-				      " beside mixprof or in ../lib/mixprof");
+		return target_error_create(0, "Mono runs without the hook, so there are no runtime "
+					      "events; install " MONO_HOOK_FILE
+					      " beside mixprof or in ../lib/mixprof");
 	if (mono_attachment_is_embedded(mono->attachment))
-		return runtime_notice(process,
-				      "its embedded Mono runs without the hook, so there are no "
-				      "runtime events; start it with LD_PRELOAD=%s",
-				      hook);
+		return target_error_create(
+			0,
+			"its embedded Mono runs without the hook, so there are no "
+			"runtime events; start it with LD_PRELOAD=%s",
+			hook);
 	if (process->is_launched)
-		return runtime_notice(process,
-				      "Mono did not load the hook, so there are no runtime events; "
-				      "let MONO_ENV_OPTIONS and LD_LIBRARY_PATH reach it, or set "
-				      "them as `mixprof env` says");
-	return runtime_notice(process,
-			      "Mono runs without the hook, so there are no runtime events; "
-			      "start it with the settings that `mixprof env` prints");
+		return target_error_create(
+			0, "Mono did not load the hook, so there are no runtime events; "
+			   "let MONO_ENV_OPTIONS and LD_LIBRARY_PATH reach it, or set "
+			   "them as `mixprof env` says");
+	return target_error_create(0, "Mono runs without the hook, so there are no runtime events; "
+				      "start it with the settings that `mixprof env` prints");
 }
 
 /* The hook makes its files before Mono has any domain, but the stream hears of them later. */
-static struct error *decide_on_memory(struct runtime_process *process)
+static struct target_error *decide_on_memory(struct runtime_process *process)
 {
 	struct mono_process *mono = process->state;
 	enum mono_phase phase = mono_attachment_phase(mono->attachment);
@@ -237,13 +233,13 @@ static struct error *poll_process(struct runtime_process *process)
 	struct mono_process *mono = process->state;
 
 	if (process->jitdump_path && !mono->has_sought_events)
-		TRY(start_following(process));
+		check_events(process, start_following(process));
 	if (mono->is_following)
-		TRY(read_events(process));
+		check_events(process, read_events(process));
 	if (!process->is_sampled || (process->jitdump_path && !mono->may_read_memory))
 		return NULL;
 	if (!mono->may_read_memory)
-		TRY(decide_on_memory(process));
+		runtime_advise(process, decide_on_memory(process));
 	return mono->may_read_memory ? mono_attachment_poll(mono->attachment) : NULL;
 }
 

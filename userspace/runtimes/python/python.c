@@ -44,13 +44,13 @@ static bool recognize(const struct mapping_info *mapping)
 	return version_suffix(mapping);
 }
 
-static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
+static void rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	(void)scratch;
 	/* A map has no code, and a short script is gone before its memory can be read. */
-	if (!code->bytes && process->arch == ARCH_X86_64 && text_starts_with(code->name, PREFIX))
+	if (!code->bytes && process->context->info->arch == ARCH_X86_64 &&
+	    text_starts_with(code->name, PREFIX))
 		code->bytes = python_x86_64_trampoline(code->size);
-	return true;
 }
 
 static bool is_python_map(const char *head)
@@ -72,8 +72,7 @@ static struct error *open_process(struct runtime_process *process)
 		process->owns_perf_map = runtime_has_only_our_setting(process, "PYTHONPERFSUPPORT",
 								      OUR_VALUE, theirs);
 	runtime_perf_map_path(process, path);
-	return process->owns_perf_map ? runtime_remove_later_if(process, path, is_python_map)
-				      : NULL;
+	return process->owns_perf_map ? runtime_remove_later(process, path, is_python_map) : NULL;
 }
 
 static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
@@ -89,24 +88,30 @@ static struct error *observe(struct runtime_process *process, const struct mappi
 	return NULL;
 }
 
-static struct error *poll_process(struct runtime_process *process)
+static struct target_error *explain_missing_map(struct runtime_process *process)
 {
 	const struct python *python = process->state;
 
 	if (!runtime_lacks_files(process) || process->is_fork ||
-	    !(python->runs_python || text_starts_with(process->name, "python")))
+	    !(python->runs_python || text_starts_with(process->target->name, "python")))
 		return NULL;
 	if (process->owns_perf_map && !python->is_too_old)
-		return runtime_notice(process,
-				      "stacks show the interpreter but not Python functions, "
-				      "as it wrote no perf map; give it a writable /tmp");
+		return target_error_create(0,
+					   "stacks show the interpreter but not Python functions, "
+					   "as it wrote no perf map; give it a writable /tmp");
 	if (python->is_too_old)
-		return runtime_notice(process,
-				      "stacks show the interpreter but not Python functions, "
-				      "which takes Python 3.12 or later");
-	return runtime_notice(process,
-			      "stacks show the interpreter but not Python functions; start it "
-			      "with -X perf or PYTHONPERFSUPPORT=1");
+		return target_error_create(0,
+					   "stacks show the interpreter but not Python functions, "
+					   "which takes Python 3.12 or later");
+	return target_error_create(0,
+				   "stacks show the interpreter but not Python functions; start it "
+				   "with -X perf or PYTHONPERFSUPPORT=1");
+}
+
+static struct error *poll_process(struct runtime_process *process)
+{
+	runtime_advise(process, explain_missing_map(process));
+	return NULL;
 }
 
 const struct adapter python_adapter = {

@@ -6,11 +6,38 @@
 
 #include "common/text.h"
 #include "runtimes/code_files/code_files.h"
+#include "runtimes/stage/attach_limit.h"
+#include "runtimes/stage/merge.h"
 
-/* The stream may still hold samples of a process that has ended in real time. */
+/*
+ * How long a process is kept after its exit: the stream may still hold samples of it, its adapter
+ * may be busy, or its sources may be behind. The last two also delay the end of a recording.
+ */
 #define EXIT_LINGER (300 * MILLISECOND)
-#define SWEEP_INTERVAL (30 * SECOND)
+#define BUSY_EXIT_LINGER (750 * MILLISECOND)
+#define BEHIND_TIMEOUT (2 * SECOND)
+#define BUSY_TIMEOUT (5 * SECOND)
 #define FINISH_POLL_INTERVAL (2 * MILLISECOND)
+#define SWEEP_INTERVAL (30 * SECOND)
+
+struct runtimes {
+	struct sink stage;
+	struct runtime_context context;
+	bool is_live;
+	struct targets *targets; /* a replay has its own, only for names and warnings */
+	struct share unlimited;  /* for a replay */
+	struct file_owner launch_user;
+	uint64_t launch_time; /* 0 unless a launch environment was made */
+	int command_pid;      /* until the stream has shown its exec */
+
+	struct hash_map processes; /* by pid */
+	struct hash_map watched;   /* those that have something to do each round */
+	uint64_t round;            /* counted from 1 */
+	uint64_t time;
+	uint64_t sweep_time;
+	bool is_finished;
+	struct adapter_session sessions[]; /* one for each adapter */
+};
 
 static struct runtimes *runtimes_of(struct sink *sink)
 {
@@ -18,194 +45,199 @@ static struct runtimes *runtimes_of(struct sink *sink)
 }
 
 static struct error *add_process(struct runtimes *runtimes, const struct event *event,
-				 struct jit_process **out)
+				 struct merged_process **out)
 {
-	cleanup_free struct jit_process *process = calloc(1, sizeof(*process));
+	cleanup_free struct merged_process *process = calloc(1, sizeof(*process));
+	struct target *target =
+		process ? targets_acquire(runtimes->targets, event->pid, event->time) : NULL;
 
-	TRY_ALLOC(process && hash_map_put(&runtimes->processes, event->pid, process));
-	process->runtimes = runtimes;
-	process->target.pid = event->pid;
-	process->target.arch = runtimes->info ? runtimes->info->arch : ARCH_HOST;
-	process->target.time = event->time;
-	process->first_time = event->time;
+	if (!target || !hash_map_put(&runtimes->processes, event->pid, process)) {
+		target_release(target);
+		return error_no_memory();
+	}
+	process->stage = &runtimes->stage;
+	process->base = (struct runtime_process){
+		.context = &runtimes->context,
+		.target = target,
+		.share = runtimes->is_live ? &target->share : &runtimes->unlimited,
+		.inner_pid = event->pid,
+		.time = event->time,
+	};
+	merge_init(process);
 	*out = take(process);
 	return NULL;
 }
 
-static void forget_process(struct jit_process *process)
+static void destroy_process(struct merged_process *process)
 {
-	hash_map_remove(&process->runtimes->processes, process->target.pid);
-	hash_map_remove(&process->runtimes->watched, process->target.pid);
+	struct runtime_process *base = &process->base;
+	const struct launch *launch = &base->context->launch;
+
+	merge_close(process);
+	leftovers_remove(&base->leftovers, base->target, base->is_launched ? launch->user : NULL);
+	/* An inner pid may stand for a process in each of several containers. */
+	if (process->has_jit && base->is_launched && base->has_exited &&
+	    base->inner_pid == base->target->pid)
+		launch_remove_files_of(launch, base->inner_pid);
+	target_release(base->target);
+	free(process);
 }
 
-static struct error *watch(struct jit_process *process)
+/* Delivers the process's last names, as far as its share of this round goes, and forgets it. */
+static struct error *remove_process(struct runtimes *runtimes, struct merged_process *process)
 {
-	TRY_ALLOC(hash_map_put(&process->runtimes->watched, process->target.pid, process));
-	return NULL;
-}
+	struct error *error = process->has_jit ? merge_stop(process) ?: merge_drain(process) : NULL;
 
-static struct error *end_process(struct jit_process *process)
-{
-	TRY(jit_process_stop(process));
-	return jit_process_drain(process);
-}
-
-static struct error *remove_process(struct jit_process *process)
-{
-	struct error *error = end_process(process);
-
-	forget_process(process);
-	jit_process_destroy(process);
+	merge_report(process);
+	hash_map_remove(&runtimes->processes, process->base.target->pid);
+	hash_map_remove(&runtimes->watched, process->base.target->pid);
+	destroy_process(process);
 	return error;
 }
 
-static struct error *adopt(struct jit_process *process, const struct adapter *adapter)
+static struct error *watch(struct runtimes *runtimes, struct merged_process *process)
 {
+	TRY_ALLOC(hash_map_put(&runtimes->watched, process->base.target->pid, process));
+	return NULL;
+}
+
+/* Call this early, while a container's root can still be had. */
+static void identify(const struct runtimes *runtimes, struct merged_process *process)
+{
+	struct runtime_process *base = &process->base;
+
+	if (!runtimes->is_live || process->is_identified)
+		return;
+	process->is_identified = true;
+	target_identify(base->target);
+	base->inner_pid = base->target->inner_pid;
+	base->birth_time = base->birth_time ?: base->target->birth_time;
+}
+
+static struct error *adopt(struct runtimes *runtimes, struct merged_process *process,
+			   size_t adapter)
+{
+	const struct runtimes_options *options = &runtimes->context.options;
+	const struct target *target = process->base.target;
+
 	process->has_jit = true;
-	TRY(watch(process));
-	return jit_process_adopt(process, adapter);
+	identify(runtimes, process);
+	process->base.may_attach =
+		options->may_attach &&
+		attach_limit_allows(options->attach_limit, target->pid, target->name);
+	TRY(watch(runtimes, process));
+	return merge_adopt(process, adapters[adapter], &runtimes->sessions[adapter]);
 }
 
 /* Catches a process's sources up for a sample, or for a child that takes its code along. */
-static struct error *demand_names(struct jit_process *process, uint64_t time)
+static struct error *demand_names(struct runtimes *runtimes, struct merged_process *process,
+				  uint64_t time)
 {
-	if (!process->target.is_sampled) {
-		process->target.is_sampled = true;
-		process->first_sample_time = time;
-		process->polled_round = 0;
-		TRY(watch(process));
+	if (!process->base.is_sampled) {
+		process->base.is_sampled = true;
+		process->base.first_sample_time = time;
+		process->round = 0;
+		identify(runtimes, process);
+		TRY(watch(runtimes, process));
 	}
-	process->target.sample_time = time;
-	return jit_process_advance(process, time);
-}
-
-static bool is_made_up(const struct runtimes *runtimes, const struct event *event)
-{
-	return runtimes->options.is_live ? event->cpu == UNKNOWN_CPU : event->time == 0;
-}
-
-static struct error *consume_fork(struct runtimes *runtimes, struct jit_process *old,
-				  struct event *event)
-{
-	struct jit_process *process;
-
-	if (event->pid == event->fork.parent_pid || event->pid != event->tid ||
-	    is_made_up(runtimes, event))
-		return sink_consume(runtimes->stage.next, event);
-	if (old) {
-		old->target.has_exited = true;
-		TRY(remove_process(old));
-	}
-
-	struct jit_process *parent = hash_map_get(&runtimes->processes, event->fork.parent_pid);
-	bool inherits_runtime = parent && parent->adapter && parent->adapter->survives_fork;
-
-	if (parent && parent->has_jit &&
-	    (inherits_runtime || !parent->adapter || parent->target.is_sampled))
-		TRY(demand_names(parent, event->time));
-	TRY(add_process(runtimes, event, &process));
-	process->parent_pid = event->fork.parent_pid;
-	process->birth_time = process->target.start_time = event->time;
-	process->target.is_launched =
-		runtimes->launch_time &&
-		(process->parent_pid == getpid() || (parent && parent->target.is_launched));
-	if (parent) {
-		memcpy(process->target.name, parent->target.name, sizeof(process->target.name));
-		process->has_jit = parent->has_jit;
-		process->target.owns_perf_map = inherits_runtime && parent->target.owns_perf_map;
-		process->target.is_fork = true;
-	}
-	TRY(sink_consume(runtimes->stage.next, event));
-	return inherits_runtime ? adopt(process, parent->adapter) : NULL;
-}
-
-/* The command's own fork comes before the recording starts. */
-static bool is_our_command(const struct runtimes *runtimes, const struct event *exec)
-{
-	if (!runtimes->launch_time || exec->time < runtimes->launch_time)
-		return false;
-
-	int parent_pid = read_parent_pid(exec->pid);
-
-	return parent_pid == getpid() || (!parent_pid && !runtimes->has_seen_command);
-}
-
-static struct error *start_image(struct runtimes *runtimes, struct jit_process *old,
-				 const struct event *event, struct jit_process **out)
-{
-	if (old) {
-		old->target.time = event->time;
-		TRY(end_process(old));
-		forget_process(old);
-	}
-
-	struct error *error = add_process(runtimes, event, out);
-
-	if (!error) {
-		struct jit_process *process = *out;
-
-		process->target.start_time = event->time;
-		/*
-		 * A map that was written for the process before it ran any code is still
-		 * its own.
-		 */
-		process->birth_time = old && old->target.has_perf_map ? event->time
-				      : old                           ? old->birth_time
-								      : 0;
-		if (old) {
-			process->parent_pid = old->parent_pid;
-			process->target.is_launched = old->target.is_launched;
-			/* The new image may be writing to the same files by now. */
-			process->doomed = old->doomed;
-			old->doomed = (typeof(old->doomed)){};
-		}
-		if (!process->parent_pid && is_our_command(runtimes, event)) {
-			process->parent_pid = getpid();
-			process->birth_time = process->birth_time ?: runtimes->launch_time;
-			process->target.is_launched = runtimes->has_seen_command = true;
-		}
-		if (process->doomed.count)
-			error = jit_process_identify(process);
-	}
-	jit_process_destroy(old);
-	return error;
-}
-
-static struct error *consume_name(struct runtimes *runtimes, struct jit_process *process,
-				  const struct event *event)
-{
-	if (event->pid != event->tid)
-		return NULL;
-	if (event->name.is_exec && !is_made_up(runtimes, event))
-		TRY(start_image(runtimes, process, event, &process));
-	else if (!process)
-		TRY(add_process(runtimes, event, &process));
-	snprintf(process->target.name, sizeof(process->target.name), "%s", event->name.text);
+	process->base.sample_time = time;
+	TRY(merge_advance(process, runtimes->round, time));
+	merge_report_delay(process);
 	return NULL;
 }
 
-/* The symbolizer is about to forget the process's code, so its files are read again. */
-static struct error *start_over(struct jit_process *process, struct event *event)
+/* Whether a fork or exec only describes a process that was found running. */
+static bool is_made_up(const struct runtimes *runtimes, const struct event *event)
 {
-	struct code_files *files = process->files;
+	return runtimes->is_live ? event->cpu == UNKNOWN_CPU : event->time == 0;
+}
 
-	TRY(sink_consume(process->runtimes->stage.next, event));
-	if (files) {
-		hash_map_deinit(&files->in_map);
-		if (!files->dump_file.stale_wall_time && !files->dump_file.freed)
-			code_files_restart(files, &files->dump_file, files->dump_file.fd);
-		if (!files->map_file.stale_wall_time && !files->map_file.freed)
-			code_files_restart(files, &files->map_file, files->map_file.fd);
-		files->map_file.checked_time = event->time;
-		files->repeat_time = 0;
-		process->polled_round = 0;
+static struct error *consume_fork(struct runtimes *runtimes, struct merged_process *old,
+				  struct event *event)
+{
+	int parent_pid = event->fork.parent_pid;
+	struct merged_process *process;
+
+	if (event->pid == parent_pid || event->pid != event->tid || is_made_up(runtimes, event))
+		return sink_consume(runtimes->stage.next, event);
+	if (old) {
+		old->base.has_exited = true;
+		TRY(remove_process(runtimes, old));
 	}
-	if (!process->adapter)
-		return NULL;
-	/* So are the adapter's sources, as if the process had been found running. */
-	process->target.start_time = 0;
-	process->target.ignores_files = process->target.is_busy = false;
-	return jit_process_adopt(process, process->adapter);
+	if (!runtimes->is_live)
+		TRY(targets_note_fork(runtimes->targets, parent_pid, event->pid, event->time));
+
+	struct merged_process *parent = hash_map_get(&runtimes->processes, parent_pid);
+	const struct adapter *adapter = parent ? parent->base.adapter : NULL;
+	bool inherits_runtime = adapter && adapter->survives_fork;
+
+	if (parent && parent->has_jit && (inherits_runtime || !adapter || parent->base.is_sampled))
+		TRY(demand_names(runtimes, parent, event->time));
+	TRY(add_process(runtimes, event, &process));
+	process->base.birth_time = process->base.start_time = event->time;
+	if (parent) {
+		process->has_jit = parent->has_jit;
+		process->base.is_launched = parent->base.is_launched;
+		process->base.owns_perf_map = inherits_runtime && parent->base.owns_perf_map;
+		process->base.is_fork = true;
+	}
+	TRY(sink_consume(runtimes->stage.next, event));
+	return inherits_runtime
+		       ? adopt(runtimes, process, parent->base.session - runtimes->sessions)
+		       : NULL;
+}
+
+static struct error *consume_exec(struct runtimes *runtimes, struct merged_process *old,
+				  const struct event *event)
+{
+	struct leftovers leftovers = {};
+	struct merged_process *process;
+	bool is_launched = false;
+	uint64_t birth_time = 0;
+
+	if (old) {
+		old->base.time = event->time;
+		if (old->has_jit)
+			TRY(merge_stop(old));
+		/* A map that was written before the process ran any JIT code is still its own. */
+		birth_time = old->base.has_perf_map ? event->time : old->base.birth_time;
+		is_launched = old->base.is_launched;
+		/* The new image may be writing to the same files by now. */
+		leftovers = old->base.leftovers;
+		old->base.leftovers = (struct leftovers){};
+		TRY(remove_process(runtimes, old));
+	}
+	/* The command's own fork comes before the recording starts. */
+	if (event->pid == runtimes->command_pid) {
+		runtimes->command_pid = 0;
+		is_launched = runtimes->launch_time;
+		birth_time = birth_time ?: runtimes->launch_time;
+	}
+	TRY(add_process(runtimes, event, &process));
+	process->base.start_time = event->time;
+	process->base.birth_time = birth_time;
+	process->base.is_launched = is_launched;
+	process->base.leftovers = leftovers;
+	if (leftovers.files.count)
+		identify(runtimes, process);
+	return NULL;
+}
+
+static struct error *consume_name(struct runtimes *runtimes, struct merged_process *process,
+				  struct event *event)
+{
+	bool is_exec = event->name.is_exec && event->pid == event->tid;
+
+	if (is_exec && !is_made_up(runtimes, event))
+		TRY(consume_exec(runtimes, process, event));
+	if (!runtimes->is_live && event->pid == event->tid)
+		TRY(targets_note_name(runtimes->targets, event->pid, event->time, event->name.text,
+				      false));
+	TRY(sink_consume(runtimes->stage.next, event));
+	/* The symbolizer has now forgotten the process's code. */
+	if (is_exec && process && is_made_up(runtimes, event))
+		merge_restart(process, event->time);
+	return NULL;
 }
 
 static bool may_hold_jit_code(const char *path)
@@ -222,115 +254,106 @@ static bool may_hold_jit_code(const char *path)
 	return !path[0];
 }
 
-static const struct adapter *recognize(const struct jit_process *process,
-				       const struct mapping_info *mapping)
+static struct error *recognize(struct runtimes *runtimes, struct merged_process *process,
+			       const struct mapping_info *mapping)
 {
-	if (process->adapter && !process->adapter->may_be_replaced)
-		return NULL;
-	for (size_t i = 0; i < adapter_count; i++) {
-		if (adapters[i] != process->adapter && adapters[i]->recognize &&
+	const struct adapter *present = process->base.adapter;
+
+	for (size_t i = 0; i < adapter_count && (!present || present->may_be_replaced); i++) {
+		if (adapters[i] != present && adapters[i]->recognize &&
 		    adapters[i]->recognize(mapping))
-			return adapters[i];
+			return adopt(runtimes, process, i);
 	}
 	return NULL;
 }
 
-static struct error *consume_mapping(struct runtimes *runtimes, struct jit_process *process,
+static struct error *consume_mapping(struct runtimes *runtimes, struct merged_process *process,
 				     struct event *event)
 {
-	const struct mapping_info *mapping = &event->mapping;
-	bool is_marker = mapping_is_jitdump_marker(mapping);
+	bool is_marker = mapping_is_jitdump_marker(&event->mapping);
 
 	if (!process)
 		TRY(add_process(runtimes, event, &process));
-	process->target.time = max_u64(process->target.time, event->time);
+	process->base.time = max_u64(process->base.time, event->time);
 	if (is_marker)
-		process->polled_round = 0; /* to finish a jitdump that this one replaces */
-	if (process->target.is_sampled)
-		TRY(jit_process_advance(process, event->time));
-
-	const struct adapter *adapter = recognize(process, mapping);
-
-	if (adapter)
-		TRY(adopt(process, adapter));
-	if (is_marker || may_hold_jit_code(mapping->path)) {
+		process->round = 0; /* to finish a jitdump that this one replaces */
+	if (process->base.is_sampled)
+		TRY(merge_advance(process, runtimes->round, event->time));
+	TRY(recognize(runtimes, process, &event->mapping));
+	if (is_marker || may_hold_jit_code(event->mapping.path)) {
 		process->has_jit = true;
-		/* Now, while a container's root can still be had. */
-		TRY(jit_process_identify(process));
+		identify(runtimes, process);
 	}
-	if (is_marker) {
-		TRY(code_files_take_marker(process, event));
-		process->polled_round = 0;
-	}
-	if (process->is_adapter_open && process->adapter->observe)
-		TRY(process->adapter->observe(&process->target, mapping));
-	return NULL;
+	return process->has_jit ? merge_observe(process, event) : NULL;
 }
 
 /* Sets `is_done` when nothing more can come from the process. */
-static struct error *run_process(struct jit_process *process, uint64_t time, bool *is_done)
+static struct error *run_process(struct runtimes *runtimes, struct merged_process *process,
+				 uint64_t time, bool *is_done)
 {
-	struct runtime_process *target = &process->target;
+	struct runtime_process *base = &process->base;
 
 	/* Other threads can outlive the main one. */
-	if (process->exit_time && !target->has_exited) {
-		if (process->has_jit && runtime_is_alive(target))
+	if (process->exit_time && !base->has_exited) {
+		if (process->has_jit && runtime_is_alive(base))
 			process->exit_time = max_u64(process->exit_time, time);
 		else
-			target->has_exited = true;
+			base->has_exited = true;
 	}
+	if (process->has_jit && base->has_exited)
+		TRY(merge_stop(process));
 	if (process->has_jit)
-		TRY(jit_process_advance(process, time));
-	if (!target->has_exited)
-		return NULL;
-	TRY(jit_process_stop(process));
-	*is_done = time >= max_u64(process->exit_time, process->target.sample_time) +
-				   (target->is_busy ? EXIT_PATIENCE : EXIT_LINGER);
+		TRY(merge_advance(process, runtimes->round, time));
+
+	uint64_t linger = base->is_behind ? BEHIND_TIMEOUT
+			  : base->is_busy ? BUSY_EXIT_LINGER
+					  : EXIT_LINGER;
+
+	*is_done =
+		base->has_exited && time >= max_u64(process->exit_time, base->sample_time) + linger;
 	return NULL;
 }
 
 /* Finds the processes whose exit was lost. */
 static struct error *sweep(struct runtimes *runtimes)
 {
-	if (runtimes->time < runtimes->sweep_time)
+	if (!runtimes->is_live || runtimes->time < runtimes->sweep_time)
 		return NULL;
 	runtimes->sweep_time = runtimes->time + SWEEP_INTERVAL;
 	hash_map_for_each(entry, &runtimes->processes) {
-		struct jit_process *process = entry->pointer;
+		struct merged_process *process = entry->pointer;
 
-		if (!process->exit_time && kill(process->target.pid, 0) < 0 && errno == ESRCH) {
+		if (!process->exit_time && kill((int)entry->key, 0) < 0 && errno == ESRCH) {
 			process->exit_time = clock_now();
-			TRY(watch(process));
+			TRY(watch(runtimes, process));
 		}
 	}
 	return NULL;
 }
 
-static struct error *poll_sessions(struct runtimes *runtimes)
+static void poll_sessions(struct runtimes *runtimes)
 {
-	for (size_t i = 0; runtimes->options.is_live && i < adapter_count; i++) {
+	for (size_t i = 0; runtimes->is_live && i < adapter_count; i++) {
 		if (adapters[i]->poll_session)
-			TRY(adapters[i]->poll_session(&runtimes->sessions[i]));
+			adapters[i]->poll_session(&runtimes->sessions[i]);
 	}
-	return NULL;
 }
 
 static struct error *consume_round(struct runtimes *runtimes, uint64_t time)
 {
-	CLEANUP(vector_deinit) VECTOR(struct jit_process *) done = {};
+	CLEANUP(vector_deinit) VECTOR(struct merged_process *) done = {};
 
-	TRY(poll_sessions(runtimes));
-	if (runtimes->options.is_live)
-		TRY(sweep(runtimes));
+	poll_sessions(runtimes);
+	TRY(sweep(runtimes));
 	hash_map_for_each(entry, &runtimes->watched) {
 		bool is_done = false;
 
-		TRY(run_process(entry->pointer, time, &is_done));
+		TRY(run_process(runtimes, entry->pointer, time, &is_done));
 		if (is_done)
 			TRY_ALLOC(vector_push(&done, entry->pointer));
 	}
 	vector_for_each(process, &done)
-		TRY(remove_process(*process));
+		TRY(remove_process(runtimes, *process));
 	runtimes->round++;
 	return NULL;
 }
@@ -338,7 +361,7 @@ static struct error *consume_round(struct runtimes *runtimes, uint64_t time)
 static struct error *consume(struct sink *sink, struct event *event)
 {
 	struct runtimes *runtimes = runtimes_of(sink);
-	struct jit_process *process = hash_map_get(&runtimes->processes, event->pid);
+	struct merged_process *process = hash_map_get(&runtimes->processes, event->pid);
 
 	runtimes->time = max_u64(runtimes->time, event->time);
 	if (event->kind == EVENT_ROUND)
@@ -348,21 +371,18 @@ static struct error *consume(struct sink *sink, struct event *event)
 	switch (event->kind) {
 	case EVENT_SAMPLE:
 		if (process && process->has_jit) {
-			TRY(demand_names(process, event->time));
-			process->delivered_time = event->time;
+			TRY(demand_names(runtimes, process, event->time));
+			process->base.delivered_time = event->time;
 		}
 		break;
 	case EVENT_FORK:
 		return consume_fork(runtimes, process, event);
 	case EVENT_NAME:
-		if (process && event->name.is_exec && is_made_up(runtimes, event))
-			return start_over(process, event);
-		TRY(consume_name(runtimes, process, event));
-		break;
+		return consume_name(runtimes, process, event);
 	case EVENT_EXIT:
 		if (process && event->pid == event->tid) {
 			process->exit_time = event->time ?: 1;
-			TRY(watch(process));
+			TRY(watch(runtimes, process));
 		}
 		break;
 	case EVENT_MAPPING:
@@ -376,27 +396,39 @@ static struct error *consume(struct sink *sink, struct event *event)
 
 static struct error *begin(struct sink *sink, const struct stream_info *info)
 {
-	runtimes_of(sink)->info = info;
+	struct runtimes *runtimes = runtimes_of(sink);
+
+	runtimes->context.info = info;
+	runtimes->context.has_monotonic_times =
+		runtimes->is_live || (info->counter_count && info->counters[0].attr.use_clockid &&
+				      info->counters[0].attr.clockid == CLOCK_MONOTONIC);
 	return NULL;
 }
 
-/* Gives the adapters that are still waiting for names a bounded time to get them. */
-static struct error *wait_for_busy(struct runtimes *runtimes)
+/* Goes on with rounds, for a bounded time, while names are awaited or have yet to be read. */
+static struct error *drain_all(struct runtimes *runtimes)
 {
-	uint64_t deadline = clock_now() + FINISH_PATIENCE;
+	uint64_t start = clock_now();
 
-	for (bool is_busy = true; is_busy && clock_now() < deadline;) {
-		is_busy = false;
+	for (bool is_first = true, has_more = true; has_more; is_first = false) {
+		uint64_t waited = clock_now() - start;
+
+		has_more = false;
 		runtimes->round++;
-		TRY(poll_sessions(runtimes));
+		allowance_start_round(&runtimes->targets->allowance);
+		poll_sessions(runtimes);
 		hash_map_for_each(entry, &runtimes->watched) {
-			struct jit_process *process = entry->pointer;
+			struct merged_process *process = entry->pointer;
+			const struct runtime_process *base = &process->base;
 
-			if (process->target.is_busy)
-				TRY(jit_process_advance(process, clock_now()));
-			is_busy |= process->target.is_busy;
+			if (base->is_busy && waited < BUSY_TIMEOUT)
+				TRY(merge_advance(process, runtimes->round, clock_now()));
+			else if (process->has_jit && (is_first || base->is_behind))
+				TRY(merge_drain(process));
+			has_more |= (base->is_busy && waited < BUSY_TIMEOUT) ||
+				    (base->is_behind && waited < BEHIND_TIMEOUT);
 		}
-		if (is_busy)
+		if (has_more)
 			nanosleep(&(struct timespec){ .tv_nsec = FINISH_POLL_INTERVAL }, NULL);
 	}
 	return NULL;
@@ -405,7 +437,7 @@ static struct error *wait_for_busy(struct runtimes *runtimes)
 static void release_everything(struct runtimes *runtimes)
 {
 	hash_map_for_each(entry, &runtimes->processes)
-		jit_process_destroy(entry->pointer);
+		destroy_process(entry->pointer);
 	hash_map_deinit(&runtimes->processes);
 	hash_map_deinit(&runtimes->watched);
 	for (size_t i = 0; i < adapter_count && !runtimes->is_finished; i++) {
@@ -413,50 +445,60 @@ static void release_everything(struct runtimes *runtimes)
 			adapters[i]->close_session(&runtimes->sessions[i]);
 	}
 	runtimes->is_finished = true;
-	launch_deinit(&runtimes->launch);
+	launch_deinit(&runtimes->context.launch);
+}
+
+static struct error *send_notice(void *context, int pid, const char *text)
+{
+	struct runtimes *runtimes = context;
+
+	return sink_notice(runtimes->stage.next, runtimes->time, pid, "%s", text);
 }
 
 static struct error *finish(struct sink *sink)
 {
 	struct runtimes *runtimes = runtimes_of(sink);
 
-	TRY(poll_sessions(runtimes));
 	hash_map_for_each(entry, &runtimes->watched) {
-		struct jit_process *process = entry->pointer;
+		struct merged_process *process = entry->pointer;
 
-		process->target.time = max_u64(process->target.time, runtimes->time);
-		process->target.has_exited =
-			process->has_jit && !runtime_is_alive(&process->target);
-		TRY(jit_process_stop(process));
+		process->base.time = max_u64(process->base.time, runtimes->time);
+		process->base.has_exited = process->has_jit && !runtime_is_alive(&process->base);
+		if (process->has_jit)
+			TRY(merge_stop(process));
 	}
-	TRY(wait_for_busy(runtimes));
-	hash_map_for_each(entry, &runtimes->watched)
-		TRY(jit_process_drain(entry->pointer));
-	release_everything(runtimes);
-	return NULL;
-}
+	TRY(drain_all(runtimes));
+	hash_map_for_each(entry, &runtimes->watched) {
+		struct merged_process *process = entry->pointer;
 
-static const struct sink_operations operations = {
-	.begin = begin,
-	.consume = consume,
-	.finish = finish,
-};
+		if (process->has_jit)
+			TRY(merge_drain(process));
+		merge_report(process);
+	}
+	release_everything(runtimes);
+	return runtimes->is_live
+		       ? NULL
+		       : targets_flush_notices(runtimes->targets, true, send_notice, runtimes);
+}
 
 struct error *runtimes_create(const struct runtimes_options *options, struct sink *next,
 			      struct runtimes **out)
 {
-	struct runtimes *runtimes =
+	cleanup_free struct runtimes *runtimes =
 		calloc(1, sizeof(*runtimes) + adapter_count * sizeof(*runtimes->sessions));
 
 	TRY_ALLOC(runtimes);
-	runtimes->stage = (struct sink){ &operations, next };
-	runtimes->options = *options;
+	runtimes->stage = SINK(next, .begin = begin, .consume = consume, .finish = finish);
+	runtimes->context.options = *options;
+	runtimes->targets = options->targets;
+	runtimes->is_live = options->targets;
 	runtimes->round = 1;
-	for (size_t i = 0; i < adapter_count; i++) {
-		runtimes->sessions[i].options = &runtimes->options;
-		runtimes->sessions[i].start_time = clock_now();
-	}
-	*out = runtimes;
+	if (!runtimes->is_live)
+		TRY(targets_create(0, &runtimes->targets));
+	for (size_t i = 0; i < adapter_count; i++)
+		runtimes->sessions[i] =
+			(struct adapter_session){ &runtimes->context.options, clock_now(), NULL };
+	*out = take(runtimes);
 	return NULL;
 }
 
@@ -465,8 +507,9 @@ void runtimes_destroy(struct runtimes *runtimes)
 	if (!runtimes)
 		return;
 	release_everything(runtimes);
-	hash_map_deinit(&runtimes->roots);
-	hash_map_deinit(&runtimes->notice_counts);
+	if (!runtimes->is_live)
+		targets_destroy(runtimes->targets);
+	hash_map_deinit(&runtimes->context.advice_counts);
 	free(runtimes);
 }
 
@@ -489,12 +532,12 @@ uint64_t runtimes_horizon(struct runtimes *runtimes)
 struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const *base,
 					  const struct file_owner *user, char *const **out)
 {
-	struct launch *launch = &runtimes->launch;
+	struct launch *launch = &runtimes->context.launch;
 
 	if (runtimes->launch_time)
 		return error_create("a recording can launch only one command");
 	runtimes->launch_time = clock_now();
-	launch->logger = runtimes->options.logger;
+	launch->logger = runtimes->context.options.logger;
 	if (user) {
 		runtimes->launch_user = *user;
 		launch->user = &runtimes->launch_user;
@@ -504,13 +547,16 @@ struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const
 		if (adapters[i]->configure)
 			TRY(adapters[i]->configure(&runtimes->sessions[i], launch));
 	}
-	for (size_t i = 0; i < adapter_count; i++)
-		runtimes->sessions[i].folder = launch->folder;
 	*out = launch->variables.items;
 	return NULL;
 }
 
 char *const *runtimes_launch_command(const struct runtimes *runtimes)
 {
-	return runtimes->launch.command.items ?: runtimes->options.command;
+	return runtimes->context.launch.command.items ?: runtimes->context.options.command;
+}
+
+void runtimes_note_command(struct runtimes *runtimes, int pid)
+{
+	runtimes->command_pid = pid;
 }

@@ -1,11 +1,11 @@
 /*
  * Gets method names and runtime events out of managed runtimes.
  *
- * The runtimes stage comes first in the stream, before the tracker. It watches mappings to learn
+ * The runtimes stage comes before the tracker. It watches mappings to learn
  * which process runs what, follows jitdumps, perf maps and diagnostic channels, and inserts each
- * code and runtime event ahead of the first event of that process that is not older. It never waits
- * on a target. Its finish() delivers late names, detaches, and removes the files that mixprof
- * caused.
+ * code and runtime event ahead of the first event of that process that is not older. That work is
+ * charged to the targets' shared allowance, and no trouble with a process ends the run. Its
+ * finish() delivers late names, detaches, and removes the files that mixprof caused.
  *
  * In a live stream, a fork or exec whose cpu is UNKNOWN_CPU was made up from /proc, and says
  * nothing about when the process started.
@@ -13,23 +13,10 @@
 #pragma once
 
 #include "common/file.h"
-#include "common/log.h"
+#include "runtimes/options.h"
 #include "stream/sink.h"
 
 struct runtimes;
-
-struct runtimes_options {
-	const struct logger *logger;
-	bool is_live;            /* else the stream is a file, and only maps and dumps are read */
-	struct targets *targets; /* borrowed; NULL unless live */
-	bool may_attach; /* ask running processes for their methods over their own channels */
-	const char *const *attach_limit; /* see attach_limit.h */
-	bool wants_lines;
-	const char *nettrace_path;    /* keep CoreCLR's trace here, or NULL */
-	const char *recording_folder; /* when not live: also look for maps and dumps here */
-	const char *symfs;
-	char *const *command; /* what will be launched, or NULL */
-};
 
 struct error *runtimes_create(const struct runtimes_options *options, struct sink *next,
 			      struct runtimes **out);
@@ -51,3 +38,5 @@ struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const
 					  const struct file_owner *user, char *const **out);
 /* After that, the command, with any options that its environment could not carry. */
 char *const *runtimes_launch_command(const struct runtimes *runtimes);
+/* Says which process will exec that command. */
+void runtimes_note_command(struct runtimes *runtimes, int pid);

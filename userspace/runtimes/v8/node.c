@@ -3,11 +3,10 @@
  * and lands in the working folder, so the map is what we turn on. But V8 aborts if it cannot create
  * the map, so the jitdump serves where /tmp may not be writable.
  */
-#include <dirent.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "common/directory.h"
 #include "common/text.h"
 #include "runtimes/adapter.h"
 
@@ -15,6 +14,7 @@
 #define NATIVE_STACK "--interpreted-frames-native-stack"
 #define OUR_MAP_OPTIONS NATIVE_STACK " " MAP_OPTION
 #define OUR_DUMP_OPTIONS NATIVE_STACK " --perf-prof"
+#define UNNAMED "JavaScript and WebAssembly frames have no names; "
 #define MAX_SCANNED_ENTRIES 100000
 
 static bool can_write_here(const struct file_owner *user)
@@ -149,7 +149,7 @@ static bool rewrite_wasm(const char *name, struct code_info *code, struct buffer
 }
 
 /* "JS:*total /app/cart.js:3:15" becomes "total /app/cart.js:3:15", of the variant "turbofan". */
-static bool rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
+static void rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
 {
 	static const char *const prefixes[] = {
 		"JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Eval:", "Script:",
@@ -164,7 +164,7 @@ static bool rewrite(struct runtime_process *process, struct code_info *code, str
 			name = code->name + strlen(prefixes[i]);
 	}
 	if (!name || !*name)
-		return true;
+		return;
 	code->variant = tier_of_mark(*name);
 	if (code->variant)
 		name += name[1] == '\'' ? 2 : 1; /* the quote marks code specialised to a context */
@@ -172,7 +172,6 @@ static bool rewrite(struct runtime_process *process, struct code_info *code, str
 		buffer_printf(scratch, "%s%s", *name == ' ' || !*name ? "(anonymous)" : "", name);
 	if (!scratch->failed)
 		code->name = (const char *)scratch->data;
-	return true;
 }
 
 static bool is_v8_map(const char *head)
@@ -190,28 +189,25 @@ static bool is_idle_log(const char *head)
 static struct error *remove_logs(struct runtime_process *process, const char *folder_path)
 {
 	cleanup_close int path_fd = -1;
-	OWNED(error) missing = runtime_open_folder(process, folder_path, &path_fd);
-	cleanup_close int fd =
-		missing ? -1 : openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-	struct error *error = NULL;
-	struct dirent *entry;
 	char suffix[32];
-	char path[PATH_MAX + NAME_MAX + 2];
+	char path[PATH_MAX];
+	int count = 0;
 
-	if (!folder)
-		return NULL;
-	take_fd(&fd);
+	if (folder_path)
+		target_error_destroy(
+			target_open_path(process->target, folder_path, true, &path_fd));
+
+	CLEANUP(directory_close) DIR *folder = directory_open(path_fd, ".");
+
 	snprintf(suffix, sizeof(suffix), "-%d-v8.log", process->inner_pid);
-	for (int i = 0; i < MAX_SCANNED_ENTRIES && !error && (entry = readdir(folder)); i++) {
-		if (!text_starts_with(entry->d_name, "isolate-") ||
-		    !text_ends_with(entry->d_name, suffix))
-			continue;
-		snprintf(path, sizeof(path), "%s/%s", folder_path, entry->d_name);
-		error = runtime_remove_later_if(process, path, is_idle_log);
+	directory_for_each(name, folder) {
+		if (++count > MAX_SCANNED_ENTRIES)
+			break;
+		if (text_starts_with(name, "isolate-") && text_ends_with(name, suffix) &&
+		    snprintf(path, sizeof(path), "%s/%s", folder_path, name) < PATH_MAX)
+			TRY(runtime_remove_later(process, path, is_idle_log));
 	}
-	closedir(folder);
-	return error;
+	return NULL;
 }
 
 /* The session's state is the --logfile option, if configure_command() added options. */
@@ -225,7 +221,7 @@ static bool has_our_command_line(struct runtime_process *process)
 struct node {
 	bool owns_jitdump;
 	/* The first log is in the folder that the process started in, which it may have left. */
-	char first_folder[PATH_MAX];
+	char *first_folder;
 };
 
 static struct error *open_process(struct runtime_process *process)
@@ -235,14 +231,14 @@ static struct error *open_process(struct runtime_process *process)
 	struct node *node = process->state;
 	char path[32];
 
-	runtime_getenv(process, "PWD", node->first_folder, sizeof(node->first_folder));
+	node->first_folder = runtime_getenv(process, "PWD");
 	node->owns_jitdump =
 		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_DUMP_OPTIONS, their_dump);
 	process->owns_perf_map =
 		runtime_has_only_our_setting(process, "NODE_OPTIONS", OUR_MAP_OPTIONS, their_map) ||
 		has_our_command_line(process);
 	runtime_perf_map_path(process, path);
-	return process->owns_perf_map ? runtime_remove_later_if(process, path, is_v8_map) : NULL;
+	return process->owns_perf_map ? runtime_remove_later(process, path, is_v8_map) : NULL;
 }
 
 static struct error *poll_process(struct runtime_process *process)
@@ -250,16 +246,18 @@ static struct error *poll_process(struct runtime_process *process)
 	if (!runtime_lacks_files(process) || process->owns_perf_map)
 		return NULL;
 	if (process->is_launched)
-		return runtime_notice(
-			process,
-			"JavaScript and WebAssembly frames have no names; record from a folder "
-			"that it can write to and let NODE_OPTIONS reach it, or run node "
-			"--perf-basic-prof --interpreted-frames-native-stack "
-			"--no-logfile-per-isolate --logfile=/tmp/v8.log");
-	return runtime_notice(process,
-			      "JavaScript and WebAssembly frames have no names; start it with "
-			      "--perf-basic-prof --interpreted-frames-native-stack, or under "
-			      "'mixprof record --'");
+		runtime_advise(process, target_error_create(
+						0, UNNAMED
+						"record from a folder that it can write to and let "
+						"NODE_OPTIONS reach it, or run node " MAP_OPTION
+						" " NATIVE_STACK
+						" --no-logfile-per-isolate --logfile=/tmp/v8.log"));
+	else
+		runtime_advise(process,
+			       target_error_create(0, UNNAMED "start it with " MAP_OPTION
+							      " " NATIVE_STACK
+							      ", or under 'mixprof record --'"));
+	return NULL;
 }
 
 static struct error *stop(struct runtime_process *process)
@@ -269,10 +267,16 @@ static struct error *stop(struct runtime_process *process)
 	if (!process->owns_perf_map && !node->owns_jitdump)
 		return NULL;
 	if (node->owns_jitdump && process->jitdump_path)
-		TRY(runtime_remove_later(process, process->jitdump_path));
-	if (node->first_folder[0] && strcmp(node->first_folder, process->working_folder ?: "") != 0)
+		TRY(runtime_remove_later(process, process->jitdump_path, NULL));
+	if (node->first_folder &&
+	    strcmp(node->first_folder, process->target->working_folder ?: "") != 0)
 		TRY(remove_logs(process, node->first_folder));
-	return process->working_folder ? remove_logs(process, process->working_folder) : NULL;
+	return remove_logs(process, process->target->working_folder);
+}
+
+static void close_process(struct runtime_process *process)
+{
+	free(((struct node *)process->state)->first_folder);
 }
 
 const struct adapter node_adapter = {
@@ -287,4 +291,5 @@ const struct adapter node_adapter = {
 	.open = open_process,
 	.poll = poll_process,
 	.stop = stop,
+	.close = close_process,
 };

@@ -97,8 +97,8 @@ struct error *mono_aot_create(const struct mapping_info *mapping, int image_fd, 
 	TRY_ALLOC(aot);
 	if (fstat(image_fd, &status) != 0)
 		return error_from_errno(errno, "cannot read the image");
-	if (status.st_size > MAX_FILE_SIZE || (mapping->inode && status.st_ino != mapping->inode))
-		return error_create("the image is too large, or has been replaced");
+	if (status.st_size > MAX_FILE_SIZE)
+		return error_create("the image is over 256 MiB");
 	elf_version(EV_CURRENT);
 
 	CLEANUP(end_elf) Elf *elf = elf_begin(image_fd, ELF_C_READ, NULL);
@@ -149,9 +149,7 @@ bool mono_aot_next(struct mono_aot *aot, struct code_info *code)
 
 		struct aot_symbol *symbol = find_symbol(aot, &aot->mangled);
 
-		/*
-		 * Mono numbers the later of the methods that mangle alike, and we cannot tell
-		 * which.
+		/* Of methods that mangle alike, Mono numbers the later, and we cannot tell which.
 		 */
 		buffer_append(&aot->mangled, "_0", 2);
 		if (!symbol || !symbol->size || find_symbol(aot, &aot->mangled))

@@ -1,8 +1,6 @@
 #include "runtimes/mono/attach/attach.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 
 #include "common/text.h"
 #include "runtimes/mono/attach/aot.h"
@@ -35,7 +33,7 @@ struct mono_attachment {
 	uint64_t first_start;
 	char *first_path;
 
-	struct remote remote;
+	struct memory memory;
 	struct mono_layout layout;
 	uint64_t layout_deadline;
 	struct mono_table *table;
@@ -45,50 +43,18 @@ struct mono_attachment {
 	struct mono_aot *aot; /* the last of those, while it is being announced */
 };
 
-/* One line of /proc/PID/maps. */
-struct region {
-	uint64_t start;
-	uint64_t end;
-	uint64_t offset;
-	const char *path;
-};
+#define OPEN_MAPS(maps, process)                                                                   \
+	CLEANUP(procfs_maps_close)                                                                 \
+	struct procfs_maps maps = procfs_maps_open((process)->target->pid, false)
 
-struct maps {
-	FILE *file;
-	char *line;
-	size_t capacity;
-};
-
-static void maps_close(struct maps *maps)
+/* The next mapping of a file, without the suffix that says that it was deleted. */
+static bool next_file(struct procfs_maps *maps, struct procfs_mapping *region)
 {
-	fclose_pointer(&maps->file);
-	free(maps->line);
-}
-
-static struct maps maps_open(int pid)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/maps", pid);
-	return (struct maps){ .file = fopen(path, "re") };
-}
-
-/* Gives only the regions that map a file. */
-static bool maps_next(struct maps *maps, struct region *region)
-{
-	static const char deleted[] = " (deleted)";
-
-	while (maps->file && getline(&maps->line, &maps->capacity, maps->file) > 0) {
-		char *path = strchr(maps->line, '/');
-
-		if (!path || sscanf(maps->line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64,
-				    &region->start, &region->end, &region->offset) != 3)
-			continue;
-		path[strcspn(path, "\n")] = '\0';
-		if (text_ends_with(path, deleted))
-			path[strlen(path) - strlen(deleted)] = '\0';
-		region->path = path;
-		return true;
+	while (procfs_maps_next(maps, region)) {
+		if (text_ends_with(region->path, DELETED_SUFFIX))
+			region->path[strlen(region->path) - strlen(DELETED_SUFFIX)] = '\0';
+		if (region->path[0] == '/')
+			return true;
 	}
 	return false;
 }
@@ -115,7 +81,7 @@ struct error *mono_attachment_create(struct runtime_process *process, struct mon
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
 	(*out)->process = process;
-	(*out)->remote.fd = -1;
+	(*out)->memory.target = process->target;
 	return NULL;
 }
 
@@ -128,7 +94,6 @@ void mono_attachment_destroy(struct mono_attachment *attachment)
 	vector_deinit(&attachment->images);
 	mono_aot_destroy(attachment->aot);
 	mono_table_destroy(attachment->table);
-	close_pointer(&attachment->remote.fd);
 	error_destroy(attachment->failure);
 	free(attachment->first_path);
 	free(attachment);
@@ -165,10 +130,10 @@ bool mono_attachment_is_embedded(const struct mono_attachment *attachment)
 static bool find_bases(const struct mono_attachment *attachment, uint64_t *runtime,
 		       uint64_t *program)
 {
-	CLEANUP(maps_close) struct maps maps = maps_open(attachment->process->pid);
+	OPEN_MAPS(maps, attachment->process);
 	bool is_same = !attachment->first_path;
 
-	for (struct region region; maps_next(&maps, &region);) {
+	for (struct procfs_mapping region; next_file(&maps, &region);) {
 		if (!*program)
 			*program = region.start;
 		if (!*runtime && !region.offset &&
@@ -187,14 +152,10 @@ static void open_process(struct mono_attachment *attachment)
 	struct runtime_process *process = attachment->process;
 	uint64_t runtime = 0;
 	uint64_t program = 0;
-	char path[32];
+	int code = target_open_memory(process->target);
 
-	snprintf(path, sizeof(path), "/proc/%d/mem", process->pid);
-	attachment->remote.fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	int code = attachment->remote.fd < 0 ? errno : 0;
-
-	if (!runtime_is_alive(process) || (!code && !find_bases(attachment, &runtime, &program))) {
+	if (code == ESRCH || !runtime_is_alive(process) ||
+	    (!code && !find_bases(attachment, &runtime, &program))) {
 		attachment->state = ATTACHMENT_GONE;
 		return;
 	}
@@ -203,7 +164,7 @@ static void open_process(struct mono_attachment *attachment)
 			code, "cannot read its memory without root or CAP_SYS_PTRACE");
 	else
 		attachment->failure = mono_layout_find_globals(
-			&attachment->layout, &attachment->remote, runtime ?: program);
+			&attachment->layout, &attachment->memory, runtime ?: program);
 	attachment->state = attachment->failure ? ATTACHMENT_FAILED : ATTACHMENT_OPEN;
 }
 
@@ -215,7 +176,7 @@ static bool has_root_domain(struct mono_attachment *attachment)
 	if (attachment->state == ATTACHMENT_CLOSED)
 		open_process(attachment);
 	if (attachment->state == ATTACHMENT_OPEN &&
-	    !remote_read(&attachment->remote, attachment->layout.root_domain, &root, sizeof(root)))
+	    !memory_read(&attachment->memory, attachment->layout.root_domain, &root, sizeof(root)))
 		attachment->state = ATTACHMENT_GONE;
 	return root;
 }
@@ -225,14 +186,14 @@ enum mono_phase mono_attachment_phase(struct mono_attachment *attachment)
 	if (!has_root_domain(attachment) && attachment->state != ATTACHMENT_FAILED)
 		return attachment->state == ATTACHMENT_GONE ? MONO_PHASE_GONE : MONO_PHASE_STARTING;
 
-	CLEANUP(maps_close) struct maps maps = maps_open(attachment->process->pid);
+	OPEN_MAPS(maps, attachment->process);
 	bool has_maps = false;
 
-	for (struct region region; maps_next(&maps, &region); has_maps = true) {
+	for (struct procfs_mapping region; next_file(&maps, &region); has_maps = true) {
 		if (strcmp(text_base_name(region.path), MONO_HOOK_FILE) == 0)
 			return MONO_PHASE_HOOKED;
 	}
-	/* With its memory closed to us, there is no telling how far it has come. */
+	/* If its memory cannot be read, we cannot tell whether it has finished starting. */
 	if (attachment->state == ATTACHMENT_FAILED)
 		return attachment->process->is_launched ? MONO_PHASE_GONE : MONO_PHASE_UNHOOKED;
 	return has_maps ? MONO_PHASE_UNHOOKED : MONO_PHASE_GONE;
@@ -240,7 +201,8 @@ enum mono_phase mono_attachment_phase(struct mono_attachment *attachment)
 
 static struct error *emit(void *process, const struct event *event)
 {
-	return runtime_emit(process, event);
+	runtime_emit(process, event);
+	return NULL;
 }
 
 static bool has_room(void *process)
@@ -250,11 +212,11 @@ static bool has_room(void *process)
 
 static struct error *learn_layout(struct mono_attachment *attachment)
 {
-	struct error *error = mono_layout_find_fields(&attachment->layout, &attachment->remote);
+	struct error *error = mono_layout_find_fields(&attachment->layout, &attachment->memory);
 	const struct runtime_process *process = attachment->process;
 
 	if (!error)
-		return mono_table_create(&attachment->layout, &attachment->remote,
+		return mono_table_create(&attachment->layout, &attachment->memory,
 					 process->start_time, &attachment->table);
 	attachment->layout_deadline = attachment->layout_deadline ?: clock_now() + LAYOUT_TIMEOUT;
 	if (clock_now() < attachment->layout_deadline &&
@@ -268,55 +230,69 @@ static struct error *learn_layout(struct mono_attachment *attachment)
 }
 
 /* An AOT image is named after its assembly, but may lie in a cache far from it. */
-static struct error *open_assembly(struct runtime_process *process, const char *image_path, int *fd)
+static struct target_error *open_assembly(struct runtime_process *process, const char *image_path,
+					  struct target_file *out)
 {
-	CLEANUP(maps_close) struct maps maps = maps_open(process->pid);
-	cleanup_free char *beside = strndup(image_path, strlen(image_path) - strlen(".so"));
+	OPEN_MAPS(maps, process);
+	char beside[PATH_MAX];
 
-	TRY_ALLOC(beside);
-	for (struct region region; maps_next(&maps, &region);) {
+	snprintf(beside, sizeof(beside), "%.*s", (int)(strlen(image_path) - strlen(".so")),
+		 image_path);
+	for (struct procfs_mapping region; next_file(&maps, &region);) {
 		if (strcmp(text_base_name(region.path), text_base_name(beside)) == 0)
-			return runtime_open_file(process, region.path, fd);
+			return runtime_open_file(process, region.path, out);
 	}
-	return runtime_open_file(process, beside, fd);
+	return runtime_open_file(process, beside, out);
 }
 
-static struct error *open_image(struct mono_attachment *attachment, const struct aot_image *image)
+static struct target_error *open_image(struct mono_attachment *attachment,
+				       const struct aot_image *image)
 {
-	cleanup_close int image_fd = -1;
-	cleanup_close int assembly_fd = -1;
+	struct target_file file;
 
-	TRY(runtime_open_file(attachment->process, image->mapping.path, &image_fd));
-	TRY(open_assembly(attachment->process, image->mapping.path, &assembly_fd));
-	return mono_aot_create(&image->mapping, image_fd, assembly_fd, &attachment->aot);
+	TRY_TARGET(runtime_open_file(attachment->process, image->mapping.path, &file));
+	cleanup_close int image_fd = file.fd;
+
+	if (image->mapping.inode && file.status.st_ino != image->mapping.inode)
+		return target_error_create(ESTALE, "the image has been replaced");
+	TRY_TARGET(open_assembly(attachment->process, image->mapping.path, &file));
+	cleanup_close int assembly_fd = file.fd;
+
+	return target_error_from(
+		mono_aot_create(&image->mapping, image_fd, assembly_fd, &attachment->aot),
+		"bad image");
 }
 
 /*
  * Mono adds AOT code to its tables only when it must look it up, so all of each image is announced.
- * That takes a few megabytes, which only a process that was picked out is worth. Otherwise, and on
- * any failure, the image's own symbols still give right names, in a mangled form.
+ * That takes a few megabytes, so it is done only for launched and attached processes. For the rest,
+ * and on any failure, the image's own symbols still give right names, in a mangled form.
  */
-static struct error *announce_images(struct mono_attachment *attachment)
+static void announce_images(struct mono_attachment *attachment)
 {
 	struct runtime_process *process = attachment->process;
 
 	if (!process->may_attach && !process->is_launched)
-		return NULL;
+		return;
 	while (runtime_has_room(process) &&
 	       (attachment->aot || attachment->images_read < attachment->images.count)) {
 		struct event event = { .kind = EVENT_CODE_LOAD };
 
 		if (!attachment->aot) {
-			error_destroy(open_image(
-				attachment, &attachment->images.items[attachment->images_read++]));
+			OWNED(target_error)
+			error = open_image(attachment,
+					   &attachment->images.items[attachment->images_read]);
+
+			if (error && error->code == EAGAIN)
+				return;
+			attachment->images_read++;
 		} else if (mono_aot_next(attachment->aot, &event.code)) {
 			event.time = attachment->images.items[attachment->images_read - 1].time;
-			TRY(runtime_emit(process, &event));
+			runtime_emit(process, &event);
 		} else {
 			mono_aot_destroy(take(attachment->aot));
 		}
 	}
-	return NULL;
 }
 
 struct error *mono_attachment_poll(struct mono_attachment *attachment)
@@ -328,13 +304,16 @@ struct error *mono_attachment_poll(struct mono_attachment *attachment)
 		TRY(learn_layout(attachment));
 	if (attachment->table)
 		TRY(mono_table_scan(attachment->table, &listener));
-	TRY(announce_images(attachment));
+	announce_images(attachment);
+	process->state_memory = mono_table_memory(attachment->table);
 
 	OWNED(error) failure = take(attachment->failure);
 
-	return failure ? runtime_notice(process,
-					"its compiled methods go unnamed: %s; start it with the "
-					"settings that `mixprof env` prints",
-					failure->message)
-		       : NULL;
+	if (failure)
+		runtime_advise(process,
+			       target_error_create(failure->code,
+						   "its compiled methods go unnamed: %s; start it "
+						   "with the settings that `mixprof env` prints",
+						   failure->message));
+	return NULL;
 }

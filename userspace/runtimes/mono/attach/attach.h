@@ -1,7 +1,7 @@
 /* Names the code of a Mono that has no hook, by reading the process and never touching it. */
 #pragma once
 
-#include "runtimes/adapter.h"
+#include "runtimes/runtime_process.h"
 
 struct mono_attachment;
 

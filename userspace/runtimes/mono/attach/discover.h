@@ -8,7 +8,7 @@
 #include "runtimes/mono/attach/layout.h"
 
 /* Finds the globals of the Mono whose ELF header is at `base`. ENOENT if that is no Mono. */
-struct error *mono_layout_find_globals(struct mono_layout *layout, struct remote *remote,
+struct error *mono_layout_find_globals(struct mono_layout *layout, struct memory *memory,
 				       uint64_t base);
 /* Finds the rest. This fails until Mono has started, and may if its tables change meanwhile. */
-struct error *mono_layout_find_fields(struct mono_layout *layout, struct remote *remote);
+struct error *mono_layout_find_fields(struct mono_layout *layout, struct memory *memory);

@@ -1,7 +1,7 @@
 /* Where a running Mono keeps its domains, JIT tables and names. discover.c fills this in. */
 #pragma once
 
-#include "runtimes/mono/attach/remote.h"
+#include "target/memory.h"
 
 /* The few shapes that cannot be searched for. Every use of one is checked. */
 #define MONO_TABLE_COUNTS 8 /* after the domain: chunks, then live entries */

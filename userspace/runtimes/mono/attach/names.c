@@ -51,22 +51,22 @@ static const char *const wrapper_names[] = {
 	"alloc",
 };
 
-/* A failed check sets `remote->failed`, and the name is then discarded. */
+/* A failed check sets `memory->failed`, and the name is then discarded. */
 struct speller {
 	const struct mono_layout *layout;
-	struct remote *remote;
+	struct memory *memory;
 	struct buffer *out;
 };
 
 static bool expect(struct speller *speller, bool condition)
 {
-	speller->remote->failed |= !condition || speller->out->size > MAX_NAME;
-	return !speller->remote->failed;
+	speller->memory->failed |= !condition || speller->out->size > MAX_NAME;
+	return !speller->memory->failed;
 }
 
 static uint64_t follow(struct speller *speller, uint64_t address)
 {
-	return remote_u64(speller->remote, address);
+	return memory_u64(speller->memory, address);
 }
 
 static void add_text(struct speller *speller, const char *text)
@@ -82,9 +82,9 @@ static size_t add_identifier(struct speller *speller, uint64_t address)
 	uint32_t letter = ' ';
 
 	if (!expect(speller,
-		    remote_string(speller->remote, address, MAX_IDENTIFIER, out) && !out->failed))
+		    memory_string(speller->memory, address, MAX_IDENTIFIER, out) && !out->failed))
 		return 0;
-	for (size_t at = start, length = 1; at < out->size && !speller->remote->failed;
+	for (size_t at = start, length = 1; at < out->size && !speller->memory->failed;
 	     at += length) {
 		length = text_decode_utf8((char *)out->data + at, &letter);
 		expect(speller, length > 0);
@@ -115,7 +115,7 @@ static void add_type(struct speller *speller, uint64_t type, int depth);
 static void add_types(struct speller *speller, uint64_t array, uint32_t count,
 		      const char *separator, int depth)
 {
-	for (uint64_t i = 0; i < count && !speller->remote->failed; i++) {
+	for (uint64_t i = 0; i < count && !speller->memory->failed; i++) {
 		add_text(speller, i ? separator : "");
 		add_type(speller, follow(speller, array + i * 8), depth);
 	}
@@ -124,7 +124,7 @@ static void add_types(struct speller *speller, uint64_t array, uint32_t count,
 static void add_arguments(struct speller *speller, uint64_t instance, int depth)
 {
 	uint32_t count =
-		remote_u32(speller->remote, instance + INSTANCE_COUNT) & INSTANCE_COUNT_MASK;
+		memory_u32(speller->memory, instance + INSTANCE_COUNT) & INSTANCE_COUNT_MASK;
 
 	expect(speller, count > 0);
 	add_text(speller, "<");
@@ -140,13 +140,13 @@ static void add_parameter(struct speller *speller, uint64_t parameter, const cha
 		expect(speller, add_identifier(speller, name));
 	else
 		buffer_printf(speller->out, "%s%u", marker,
-			      remote_u16(speller->remote, parameter + PARAMETER_NUMBER));
+			      memory_u16(speller->memory, parameter + PARAMETER_NUMBER));
 }
 
 static void add_type(struct speller *speller, uint64_t type, int depth)
 {
 	uint32_t class_type = speller->layout->class_type;
-	uint8_t kind = remote_u8(speller->remote, type + MONO_TYPE_KIND);
+	uint8_t kind = memory_u8(speller->memory, type + MONO_TYPE_KIND);
 	uint64_t data = follow(speller, type);
 
 	if (!expect(speller, ++depth < MAX_DEPTH))
@@ -167,7 +167,7 @@ static void add_type(struct speller *speller, uint64_t type, int depth)
 	case ELEMENT_ARRAY:
 		add_type(speller, follow(speller, data) + class_type, depth);
 		add_text(speller, "[");
-		for (int rank = remote_u8(speller->remote, data + 8); rank > 1; rank--)
+		for (int rank = memory_u8(speller->memory, data + 8); rank > 1; rank--)
 			add_text(speller, ",");
 		add_text(speller, "]");
 		break;
@@ -186,7 +186,7 @@ static void add_type(struct speller *speller, uint64_t type, int depth)
 		if (expect(speller, mono_primitive_name(kind)))
 			add_text(speller, mono_primitive_name(kind));
 	}
-	if (remote_u8(speller->remote, type + MONO_TYPE_FLAGS) & speller->layout->type_by_reference)
+	if (memory_u8(speller->memory, type + MONO_TYPE_FLAGS) & speller->layout->type_by_reference)
 		add_text(speller, "&");
 }
 
@@ -196,12 +196,12 @@ static void add_method_arguments(struct speller *speller, uint64_t method)
 	uint32_t name_field = speller->layout->method_name;
 	uint64_t name = follow(speller, method + name_field);
 
-	if (speller->remote->failed)
+	if (speller->memory->failed)
 		return;
 	for (uint32_t offset = name_field + 16; offset < MAX_INFLATED_SIZE; offset += 8) {
 		if (follow(speller, follow(speller, method + offset) + name_field) != name)
 			continue;
-		speller->remote->failed = false;
+		speller->memory->failed = false;
 
 		uint64_t instance = follow(speller, method + offset + 16);
 
@@ -212,16 +212,16 @@ static void add_method_arguments(struct speller *speller, uint64_t method)
 	expect(speller, false);
 }
 
-bool mono_name_method(const struct mono_layout *layout, struct remote *remote, uint64_t method,
+bool mono_name_method(const struct mono_layout *layout, struct memory *memory, uint64_t method,
 		      struct buffer *name, bool *is_dynamic)
 {
-	struct speller speller = { layout, remote, name };
+	struct speller speller = { layout, memory, name };
 
-	remote->failed = false;
+	memory->failed = false;
 	name->size = 0;
 
-	uint32_t flags = remote_u32(remote, method + layout->method_name + 8);
-	uint32_t token = remote_u32(remote, method + MONO_METHOD_TOKEN);
+	uint32_t flags = memory_u32(memory, method + layout->method_name + 8);
+	uint32_t token = memory_u32(memory, method + MONO_METHOD_TOKEN);
 	uint64_t signature = follow(&speller, method + layout->method_signature);
 
 	*is_dynamic = flags & IS_DYNAMIC;
@@ -237,7 +237,7 @@ bool mono_name_method(const struct mono_layout *layout, struct remote *remote, u
 		add_method_arguments(&speller, method);
 	add_text(&speller, " (");
 	add_types(&speller, signature + SIGNATURE_PARAMETERS,
-		  remote_u16(remote, signature + SIGNATURE_COUNT), ",", 0);
+		  memory_u16(memory, signature + SIGNATURE_COUNT), ",", 0);
 	add_text(&speller, ")");
 	return expect(&speller, !name->failed);
 }
@@ -265,21 +265,21 @@ static const char *trampoline_kind(const char *name)
 	return name;
 }
 
-bool mono_name_trampoline(struct remote *remote, uint64_t info, uint64_t start, uint32_t size,
+bool mono_name_trampoline(struct memory *memory, uint64_t info, uint64_t start, uint32_t size,
 			  struct buffer *name)
 {
 	CLEANUP(buffer_deinit) struct buffer own_name = {};
-	struct speller speller = { NULL, remote, &own_name };
+	struct speller speller = { NULL, memory, &own_name };
 
-	remote->failed = false;
+	memory->failed = false;
 	name->size = 0;
-	if (remote_u64(remote, info) != start || remote_u32(remote, info + 8) != size)
+	if (memory_u64(memory, info) != start || memory_u32(memory, info + 8) != size)
 		return false;
 
 	uint64_t text = follow(&speller, info + 16);
 
 	buffer_printf(name, "(trampoline)");
-	if (text && add_identifier(&speller, text) && !remote->failed)
+	if (text && add_identifier(&speller, text) && !memory->failed)
 		buffer_printf(name, " %s", trampoline_kind((char *)own_name.data));
 	return !name->failed;
 }

@@ -6,8 +6,8 @@
 /* Both replace the text in `name`, and are false if anything on the way looks wrong. */
 
 /* `is_dynamic` says that the method can be freed while its domain lives. */
-bool mono_name_method(const struct mono_layout *layout, struct remote *remote, uint64_t method,
+bool mono_name_method(const struct mono_layout *layout, struct memory *memory, uint64_t method,
 		      struct buffer *name, bool *is_dynamic);
 /* False unless `info` is the MonoTrampInfo of just this code. */
-bool mono_name_trampoline(struct remote *remote, uint64_t info, uint64_t start, uint32_t size,
+bool mono_name_trampoline(struct memory *memory, uint64_t info, uint64_t start, uint32_t size,
 			  struct buffer *name);

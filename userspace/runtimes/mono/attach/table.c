@@ -9,6 +9,7 @@
 #define MAX_DOMAINS 4096
 #define MAX_ENTRIES (2 << 20) /* in a process */
 #define MAX_NEW_PER_SCAN 32768
+#define MIN_NEW_PER_SCAN 64
 #define MAX_CODE_SIZE (16 << 20)
 #define READ_ATTEMPTS 3
 
@@ -44,12 +45,13 @@ struct domain {
 
 struct mono_table {
 	struct mono_layout layout;
-	struct remote *remote;
+	struct memory *memory;
 	struct hash_map domains; /* by serial */
 	uint32_t domains_seen;   /* ever */
 	uint32_t domains_missed; /* that were created but never seen */
 	uint64_t quiet_since;    /* no domain has died since */
 	size_t entry_count;
+	size_t budget; /* the most new methods that a scan names */
 };
 
 struct scan {
@@ -83,13 +85,14 @@ static void domain_destroy(struct domain *domain)
 	free(domain);
 }
 
-struct error *mono_table_create(const struct mono_layout *layout, struct remote *remote,
+struct error *mono_table_create(const struct mono_layout *layout, struct memory *memory,
 				uint64_t start_time, struct mono_table **out)
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
 	**out = (struct mono_table){ .layout = *layout,
-				     .remote = remote,
-				     .quiet_since = start_time };
+				     .memory = memory,
+				     .quiet_since = start_time,
+				     .budget = MAX_NEW_PER_SCAN };
 	return NULL;
 }
 
@@ -103,6 +106,16 @@ void mono_table_destroy(struct mono_table *table)
 	free(table);
 }
 
+size_t mono_table_memory(const struct mono_table *table)
+{
+	return table ? table->entry_count * 2 * sizeof(struct hash_entry) : 0;
+}
+
+static bool has_room(const struct scan *scan)
+{
+	return scan->listener->has_room(scan->listener->context);
+}
+
 /*
  * The JIT table of the domain in a slot of Mono's list, or 0 if there is none, and its address and
  * serial. A dying domain gives up its table before its code.
@@ -111,14 +124,14 @@ static uint64_t read_slot(struct mono_table *table, uint32_t slot, uint64_t *add
 			  uint32_t *serial)
 {
 	const struct mono_layout *layout = &table->layout;
-	struct remote *remote = table->remote;
+	struct memory *memory = table->memory;
 
-	*address = remote_u64(remote, remote_u64(remote, layout->domain_list) + slot * UINT64_C(8));
+	*address = memory_u64(memory, memory_u64(memory, layout->domain_list) + slot * UINT64_C(8));
 	if (!*address)
 		return 0;
 
-	uint64_t jit_table = remote_u64(remote, *address + layout->domain_table);
-	uint64_t ids = remote_u64(remote, *address + layout->domain_id);
+	uint64_t jit_table = memory_u64(memory, *address + layout->domain_table);
+	uint64_t ids = memory_u64(memory, *address + layout->domain_id);
 
 	*serial = ids >> 32;
 	return (uint32_t)ids == slot && *serial >= slot ? jit_table : 0;
@@ -133,19 +146,20 @@ static uint64_t current_table(struct mono_table *table, const struct domain *dom
 	return address == domain->address && serial == domain->serial ? jit_table : 0;
 }
 
-static bool read_chunks(struct remote *remote, uint64_t jit_table, u64_vector *infos)
+static bool read_chunks(struct scan *scan, uint64_t jit_table, u64_vector *infos)
 {
-	uint32_t count = remote_u32(remote, jit_table + MONO_TABLE_COUNTS);
+	struct memory *memory = scan->table->memory;
+	uint32_t count = memory_u32(memory, jit_table + MONO_TABLE_COUNTS);
 	cleanup_free uint64_t *chunks =
 		count && count < MAX_ENTRIES ? malloc(count * sizeof(*chunks)) : NULL;
 
 	infos->count = 0;
-	if (!chunks || !remote_read(remote, jit_table + MONO_TABLE_CHUNKS, chunks, count * 8))
+	if (!chunks || !memory_read(memory, jit_table + MONO_TABLE_CHUNKS, chunks, count * 8))
 		return false;
 	for (uint32_t i = 0; i < count; i++) {
 		struct mono_chunk chunk;
 
-		if (!remote_read(remote, chunks[i], &chunk, sizeof(chunk)) ||
+		if (!has_room(scan) || !memory_read(memory, chunks[i], &chunk, sizeof(chunk)) ||
 		    chunk.count > MONO_CHUNK_CAPACITY || infos->count > MAX_ENTRIES)
 			return false;
 		/* An insertion shifts the entries up one by one, so one can show twice. */
@@ -159,12 +173,14 @@ static bool read_chunks(struct remote *remote, uint64_t jit_table, u64_vector *i
 }
 
 /* Mono frees a table only after replacing it, so one that is still in place was not freed. */
-static bool read_infos(struct mono_table *table, const struct domain *domain, u64_vector *infos)
+static bool read_infos(struct scan *scan, const struct domain *domain, u64_vector *infos)
 {
+	struct mono_table *table = scan->table;
+
 	for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
 		uint64_t jit_table = current_table(table, domain);
 
-		if (jit_table && read_chunks(table->remote, jit_table, infos) &&
+		if (jit_table && read_chunks(scan, jit_table, infos) &&
 		    current_table(table, domain) == jit_table)
 			return true;
 	}
@@ -176,7 +192,7 @@ static struct entry read_entry(struct mono_table *table, uint64_t info)
 	uint8_t bytes[64];
 	struct entry entry = { .info = info };
 
-	remote_read(table->remote, info, bytes, table->layout.info_code_size + sizeof(entry.size));
+	memory_read(table->memory, info, bytes, table->layout.info_code_size + sizeof(entry.size));
 	memcpy(&entry.owner, bytes, sizeof(entry.owner));
 	memcpy(&entry.start, bytes + table->layout.info_code_start, sizeof(entry.start));
 	memcpy(&entry.size, bytes + table->layout.info_code_size, sizeof(entry.size));
@@ -198,8 +214,8 @@ static struct error *consider(struct scan *scan, uint64_t info, struct findings 
 		return NULL;
 	}
 	if (!entry->size || entry->size > MAX_CODE_SIZE ||
-	    (!mono_name_trampoline(table->remote, entry->owner, entry->start, entry->size, name) &&
-	     !mono_name_method(&table->layout, table->remote, entry->owner, name,
+	    (!mono_name_trampoline(table->memory, entry->owner, entry->start, entry->size, name) &&
+	     !mono_name_method(&table->layout, table->memory, entry->owner, name,
 			       &candidate.is_dynamic)))
 		return NULL;
 	if (!candidate.is_dynamic) {
@@ -220,10 +236,12 @@ static struct error *find_candidates(struct scan *scan, const struct domain *dom
 	CLEANUP(buffer_deinit) struct buffer name = {};
 
 	vector_for_each(info, &findings->infos) {
+		if (hash_map_find(&domain->settled, *info))
+			continue;
+		findings->is_partial |= !has_room(scan);
 		if (findings->is_partial)
 			break;
-		if (!hash_map_find(&domain->settled, *info))
-			TRY(consider(scan, *info, findings, &name));
+		TRY(consider(scan, *info, findings, &name));
 	}
 	/* A dynamic method may replace an identical one. Only the new tombstone shows that. */
 	vector_for_each(candidate, &findings->candidates) {
@@ -243,16 +261,17 @@ static int compare_words(const void *a, const void *b)
 }
 
 /* Drops the candidates that may have been freed while their names were being read. */
-static bool confirm_candidates(struct mono_table *table, const struct domain *domain,
+static bool confirm_candidates(struct scan *scan, const struct domain *domain,
 			       struct findings *findings)
 {
+	struct mono_table *table = scan->table;
 	u64_vector *infos = &findings->infos;
 	size_t kept = 0;
 
-	if (!read_infos(table, domain, infos) || !infos->count)
+	if (!read_infos(scan, domain, infos) || !infos->count)
 		return false;
 	qsort(infos->items, infos->count, sizeof(uint64_t), compare_words);
-	remote_start_caching(table->remote);
+	memory_start_caching(table->memory);
 	vector_for_each(candidate, &findings->candidates) {
 		const struct entry *old = &candidate->entry;
 		struct entry now = read_entry(table, old->info);
@@ -262,7 +281,7 @@ static bool confirm_candidates(struct mono_table *table, const struct domain *do
 			    compare_words))
 			findings->candidates.items[kept++] = *candidate;
 	}
-	remote_stop_caching(table->remote);
+	memory_stop_caching(table->memory);
 	findings->is_partial |= kept < findings->candidates.count;
 	findings->candidates.count = kept;
 	return true;
@@ -279,7 +298,7 @@ static struct error *announce(struct scan *scan, const struct entry *entry, cons
 		.code = { .start = entry->start, .size = entry->size, .name = name },
 	};
 
-	if (bytes && remote_read(scan->table->remote, entry->start, bytes, entry->size))
+	if (bytes && memory_read(scan->table->memory, entry->start, bytes, entry->size))
 		event.code.bytes = bytes;
 	return scan->listener->emit(scan->listener->context, &event);
 }
@@ -323,9 +342,10 @@ static struct error *commit(struct scan *scan, struct domain *domain, struct fin
 		}
 		if (table->entry_count >= MAX_ENTRIES)
 			continue;
-		findings->is_partial |= !scan->listener->has_room(scan->listener->context);
-		if (!scan->listener->has_room(scan->listener->context))
+		if (!has_room(scan)) {
+			findings->is_partial = true;
 			continue;
+		}
 		TRY_ALLOC(is_dynamic ? remember(&dynamic, candidate->identity, entry->start)
 				     : remember(&domain->settled, entry->info, entry->start));
 		table->entry_count += !is_dynamic;
@@ -343,13 +363,14 @@ static struct error *commit(struct scan *scan, struct domain *domain, struct fin
 static struct error *note_domains(struct scan *scan, u64_vector *dead)
 {
 	struct mono_table *table = scan->table;
-	uint32_t slots = remote_u16(table->remote, table->layout.domain_list_size);
+	uint32_t slots = memory_u16(table->memory, table->layout.domain_list_size);
 
 	hash_map_for_each(entry, &table->domains) {
 		if (!current_table(table, entry->pointer))
 			TRY_ALLOC(vector_push(dead, entry->key));
 	}
-	for (uint32_t slot = 0; slot < slots && table->domains.count < MAX_DOMAINS; slot++) {
+	for (uint32_t slot = 0;
+	     slot < min_u64(slots, MAX_DOMAINS) && table->domains.count < MAX_DOMAINS; slot++) {
 		struct domain found = { .slot = slot };
 
 		if (!read_slot(table, slot, &found.address, &found.serial) ||
@@ -372,12 +393,12 @@ static struct error *update_domains(struct scan *scan)
 	struct mono_table *table = scan->table;
 
 	TRY(note_domains(scan, &dead));
-	table->remote->failed = false;
+	table->memory->failed = false;
 
-	uint32_t created = remote_u32(table->remote, table->layout.domains_created);
+	uint32_t created = memory_u32(table->memory, table->layout.domains_created);
 
 	/* The process has ended. Its last samples most likely ran the code that we know. */
-	if (table->remote->failed && table->domains.count <= 1)
+	if (table->memory->failed && table->domains.count <= 1)
 		return NULL;
 	if (dead.count || created - table->domains_seen != table->domains_missed)
 		table->quiet_since = clock_now();
@@ -406,7 +427,7 @@ static bool domains_have_changed(struct mono_table *table)
 		if (!current_table(table, entry->pointer))
 			return true;
 	}
-	return remote_u32(table->remote, table->layout.domains_created) !=
+	return memory_u32(table->memory, table->layout.domains_created) !=
 	       table->domains_seen + table->domains_missed;
 }
 
@@ -415,7 +436,7 @@ static struct error *scan_domain(struct scan *scan, struct domain *domain)
 	CLEANUP(findings_deinit) struct findings findings = {};
 	struct mono_table *table = scan->table;
 	uint64_t jit_table = current_table(table, domain);
-	uint64_t counts = remote_u64(table->remote, jit_table + MONO_TABLE_COUNTS);
+	uint64_t counts = memory_u64(table->memory, jit_table + MONO_TABLE_COUNTS);
 	uint64_t previous_time = domain->seen_time;
 
 	if (jit_table)
@@ -423,23 +444,23 @@ static struct error *scan_domain(struct scan *scan, struct domain *domain)
 	if (jit_table == domain->table && counts == domain->counts && !domain->dynamic.count)
 		return NULL;
 
-	bool is_read = read_infos(table, domain, &findings.infos);
+	bool is_read = read_infos(scan, domain, &findings.infos);
 	uint64_t contents = hash_bytes(findings.infos.items, findings.infos.count * 8);
 
 	if (is_read && contents == domain->contents)
 		return NULL;
 	if (is_read) {
-		remote_start_caching(table->remote);
+		memory_start_caching(table->memory);
 		struct error *error = find_candidates(scan, domain, &findings);
 
-		remote_stop_caching(table->remote);
+		memory_stop_caching(table->memory);
 		TRY(error);
 	}
 
 	/* An entry that is read both before and after this moment existed at it. */
 	uint64_t now = clock_now();
 
-	if (is_read && confirm_candidates(table, domain, &findings)) {
+	if (is_read && confirm_candidates(scan, domain, &findings)) {
 		domain->seen_time = now;
 	} else {
 		findings.candidates.count = 0;
@@ -456,10 +477,15 @@ static struct error *scan_domain(struct scan *scan, struct domain *domain)
 
 struct error *mono_table_scan(struct mono_table *table, const struct mono_table_listener *listener)
 {
-	struct scan scan = { table, listener, clock_now(), MAX_NEW_PER_SCAN };
+	struct scan scan = { table, listener, clock_now(), table->budget };
 
 	TRY(update_domains(&scan));
-	hash_map_for_each(entry, &table->domains)
-		TRY(scan_domain(&scan, entry->pointer));
+	hash_map_for_each(entry, &table->domains) {
+		if (has_room(&scan))
+			TRY(scan_domain(&scan, entry->pointer));
+	}
+	/* A scan that runs out of time announces nothing, so the next one must try less. */
+	table->budget = has_room(&scan) ? min_u64(2 * table->budget, MAX_NEW_PER_SCAN)
+					: max_u64(table->budget / 2, MIN_NEW_PER_SCAN);
 	return NULL;
 }

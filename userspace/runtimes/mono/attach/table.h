@@ -17,16 +17,18 @@ struct mono_table;
 struct mono_table_listener {
 	/* Takes a code load or unload. */
 	struct error *(*emit)(void *context, const struct event *event);
-	/* False leaves the remaining methods for the next scan. */
+	/* Asked before each small step. False leaves the rest for the next scan. */
 	bool (*has_room)(void *context);
 	void *context;
 };
 
-/* Borrows `remote`. The process has run its present program since `start_time`, or longer. */
-struct error *mono_table_create(const struct mono_layout *layout, struct remote *remote,
+/* Borrows `memory`. The process has run its present program since `start_time`, or longer. */
+struct error *mono_table_create(const struct mono_layout *layout, struct memory *memory,
 				uint64_t start_time, struct mono_table **out);
 void mono_table_destroy(struct mono_table *table);
 DEFINE_OWNED(mono_table)
 
+/* An estimate of the bytes that it holds. 0 for NULL. */
+size_t mono_table_memory(const struct mono_table *table);
 /* Announces what has changed. Only the listener's errors and lack of memory are errors. */
 struct error *mono_table_scan(struct mono_table *table, const struct mono_table_listener *listener);

@@ -1,4 +1,4 @@
-#include "runtimes/stage/event_queue.h"
+#include "runtimes/event_queue.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,30 +24,14 @@ static const char *pack_string(struct packer *packer, const char *text)
 	return pack(packer, text, text ? strlen(text) + 1 : 0);
 }
 
-static void pack_code(struct packer *packer, struct code_info *code)
-{
-	const struct code_line *lines = code->lines;
-	struct code_line *copies = pack(packer, lines, code->line_count * sizeof(*lines));
-	const char *file = NULL;
-
-	for (uint32_t i = 0; lines && i < code->line_count; i++) {
-		if (i == 0 || lines[i].file != lines[i - 1].file)
-			file = pack_string(packer, lines[i].file);
-		if (copies)
-			copies[i].file = file;
-	}
-	code->lines = copies;
-	code->name = pack_string(packer, code->name);
-	code->variant = pack_string(packer, code->variant);
-	code->bytes = pack(packer, code->bytes, code->size);
-	code->unwind_data = pack(packer, code->unwind_data, code->unwind_size);
-}
-
 static struct event pack_event(struct packer *packer, struct event event)
 {
 	packer->size = sizeof(struct queued_event);
 	if (event.kind == EVENT_CODE_LOAD) {
-		pack_code(packer, &event.code);
+		assert(!event.code.lines && !event.code.unwind_data);
+		event.code.name = pack_string(packer, event.code.name);
+		event.code.variant = pack_string(packer, event.code.variant);
+		event.code.bytes = pack(packer, event.code.bytes, event.code.size);
 	} else if (event.kind == EVENT_RUNTIME) {
 		event.runtime.name = pack_string(packer, event.runtime.name);
 		event.runtime.detail =
@@ -99,6 +83,8 @@ bool event_queue_push(struct event_queue *queue, const struct event *event)
 
 struct queued_event *event_queue_pop(struct event_queue *queue)
 {
+	assert(queue->heap.count);
+
 	struct queued_event **heap = queue->heap.items;
 	size_t count = --queue->heap.count;
 	struct queued_event *first = heap[0];

@@ -1,0 +1,17 @@
+/* What a recording, or the replay of one, asks of the runtimes stage. */
+#pragma once
+
+#include "common/log.h"
+
+struct runtimes_options {
+	const struct logger *logger;
+	/* Borrowed. NULL for a replay, in which only perf maps and jitdumps are read. */
+	struct targets *targets;
+	bool may_attach; /* ask running processes for their methods over their own channels */
+	const char *const *attach_limit; /* see stage/attach_limit.h */
+	bool wants_lines;
+	const char *nettrace_path;    /* keep CoreCLR's trace here, or NULL */
+	const char *recording_folder; /* in a replay, also look for maps and jitdumps here */
+	const char *symfs;
+	char *const *command; /* what will be launched, or NULL */
+};
