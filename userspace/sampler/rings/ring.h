@@ -32,7 +32,7 @@ static inline uint64_t ring_head(const struct ring *ring)
 
 static inline uint64_t ring_tail(const struct ring *ring)
 {
-	return ring->control->data_tail;
+	return __atomic_load_n(&ring->control->data_tail, __ATOMIC_RELAXED);
 }
 
 /* Gives the kernel back all that lies before `position`. */
