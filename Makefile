@@ -7,6 +7,8 @@
 
 BUILD ?= build
 CLANG ?= clang
+# Debian gives it no plain name, but puts it beside clang-tidy.
+CLANG_QUERY ?= $(dir $(realpath $(shell command -v clang-tidy)))clang-query
 PKG_CONFIG ?= pkg-config
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 CFLAGS ?= -O2 -g
@@ -87,6 +89,9 @@ lint-layers:
 tidy/%: % | $(GENERATED)
 	$(Q)output=$$(clang-tidy --quiet $< -- $(TIDY_FLAGS) $(ANALYZER_FLAGS) 2>&1) || \
 		{ echo "$$output"; false; }
+	$(Q)output=$$($(CLANG_QUERY) -f scripts/ignored-errors.query $< -- $(TIDY_FLAGS) -w 2>&1); \
+		[ "$$(echo "$$output" | tail -n 1)" = "0 matches." ] || \
+		{ echo "$$output" | sed 's/note: "root" binds here/error: this error is ignored/'; false; }
 
 format:
 	$(Q)clang-format -i $(FILES)
