@@ -34,7 +34,7 @@ static struct error *fixture_init(struct fixture *fixture)
 
 static void fixture_deinit(struct fixture *fixture)
 {
-	buffer_deinit(&fixture->batch.records);
+	batch_deinit(&fixture->batch);
 	decoder_deinit(&fixture->decoder);
 	plan_deinit(&fixture->plan);
 }
@@ -49,7 +49,7 @@ static void take_ring(struct fixture *fixture, enum ring_content content, size_t
 
 	fixture->control.data_tail = 0;
 	fixture->control.data_head = size;
-	buffer_deinit(&fixture->batch.records);
+	batch_deinit(&fixture->batch);
 	batch_take_ring(&fixture->batch, &ring, &(struct batch_limits){ RING_SIZE, RING_SIZE });
 }
 
@@ -60,11 +60,10 @@ static struct error *decode(struct fixture *fixture, enum ring_content content,
 
 	memcpy(fixture->data, &header, sizeof(header));
 	take_ring(fixture, content, header.size);
-
-	const struct batch_record *record = batch_next_record(&fixture->batch, NULL);
-
-	if (!record || batch_next_record(&fixture->batch, record))
+	if (fixture->batch.offsets.count != 1)
 		return error_create("the batch does not hold one record");
+	const struct batch_record *record = batch_record_at(&fixture->batch, 0);
+
 	decoder_time(&fixture->decoder, record);
 	TRY(decoder_decode(&fixture->decoder, record, &fixture->event, &is_event));
 	return is_event ? NULL : error_create("the record gave no event");

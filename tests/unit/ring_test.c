@@ -52,8 +52,9 @@ static bool batch_agrees(const struct batch *batch, uint32_t type, uint32_t *nex
 {
 	uint8_t expected[LONGEST_RECORD];
 
-	for (const struct batch_record *record = batch_next_record(batch, NULL); record;
-	     record = batch_next_record(batch, record)) {
+	for (size_t i = 0; i < batch->offsets.count; i++) {
+		const struct batch_record *record = batch_record_at(batch, i);
+
 		if (record->size != make_record((*next)++, type, expected) ||
 		    memcmp(record + 1, expected, record->size) != 0)
 			return false;
@@ -82,7 +83,7 @@ static uint64_t read_at_random(enum ring_content content, uint32_t type, size_t 
 		agrees = batch_agrees(&batch, type, &next) && next == fake.written &&
 			 fake.control.data_tail == fake.control.data_head;
 		dropped += batch.dropped_samples + batch.dropped_side_band;
-		buffer_deinit(&batch.records);
+		batch_deinit(&batch);
 	}
 	CU_ASSERT(agrees);
 	CU_ASSERT(next > 20000);

@@ -72,7 +72,7 @@ static bool parse_generic(const char *name, struct perf_event_attr *attr)
 
 /*
  * Whether generic and raw events must say which core PMU they mean. On Arm the kernel chooses by
- * the CPU that an event is opened on, and before 6.6 it refuses to be told.
+ * the CPU that an event is opened on, and before 6.6 it refuses an event that names one.
  */
 static bool is_addressed_by_type(const struct pmu_table *pmus, const struct pmu *pmu)
 {

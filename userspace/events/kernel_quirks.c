@@ -34,7 +34,8 @@ static uint64_t parse_number(const char *text)
 	return LINUX(parts[0], parts[1], parts[2]);
 }
 
-/* Debian calls every 6.1 kernel 6.1.0, and has the truth in "#1 SMP Debian 6.1.27-1 (...)". */
+/* Debian calls every 6.1 kernel 6.1.0, and gives the real version in "#1 SMP Debian 6.1.27-1
+ * (...)". */
 static uint64_t true_number(const char *release, const char *version)
 {
 	uint64_t number = parse_number(release);

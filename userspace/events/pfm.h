@@ -1,6 +1,6 @@
 /*
  * The CPU makers' own event names, from libpfm4. It is loaded only when a name needs it, and it is
- * not safe for threads. Its headers clash with the kernel's, so only counter_pfm.c sees them.
+ * not safe for threads. Its headers clash with the kernel's, so only pfm.c sees them.
  */
 #pragma once
 

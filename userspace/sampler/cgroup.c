@@ -74,10 +74,7 @@ bool cgroup_path_of(const char *unified_mount, int pid, uint64_t id, char path[P
 		if (!text_starts_with(line, "0::"))
 			continue;
 		snprintf(path, PATH_MAX, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
-		/*
-		 * A cgroup's id is its inode. From inside a cgroup namespace it may be out of
-		 * sight.
-		 */
+		/* A cgroup's id is its inode. A cgroup namespace may hide its folder. */
 		snprintf(line, sizeof(line), "%s%s", unified_mount, path);
 		return !unified_mount[0] || text_starts_with(path, "/..") ||
 		       stat(line, &status) != 0 || status.st_ino == id;

@@ -125,7 +125,7 @@ struct error *counter_totals_send_counters(struct counter_totals *totals, uint64
 
 	vector_for_each(request, &plan->counters.requests)
 		has_pmu |= uses_pmu(&request->info.attr);
-	/* Each read interrupts the counter's CPU. */
+	/* Each read interrupts the counter's CPU, so read only when there is something to learn. */
 	if (has_pmu || (!plan->uses_bpf && is_final))
 		event_set_read(totals->events, readings);
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {

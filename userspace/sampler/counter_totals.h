@@ -1,4 +1,4 @@
-/* Keeps the counts that no ring record carries, and the weights of samples right. */
+/* Reports the counts that no ring record carries, and scales periods for multiplexing and rate. */
 #pragma once
 
 #include "sampler/event_set.h"

@@ -8,8 +8,8 @@
 /* A record is stamped a little before it appears in its ring. */
 #define WRITE_DELAY MILLISECOND
 #define SHORTEST_HOLD (200 * MILLISECOND)
-#define PREFETCH_DISTANCE 8
-#define PREFETCH_SIZE 384
+#define PREFETCH_DISTANCE 16 /* records */
+#define PREFETCH_SIZE 320    /* a header and about 30 frames */
 #define FIRST_UPKEEP (50 * MILLISECOND)
 
 struct sampler {
@@ -244,8 +244,12 @@ static struct error *collect(struct sampler *sampler)
 	for (struct batch *batch = first; batch; batch = batch->next)
 		sampler->newest = batch;
 	for (struct batch *batch = first; batch; batch = batch->next) {
-		for (const struct batch_record *record = batch_next_record(batch, NULL); record;
-		     record = batch_next_record(batch, record)) {
+		for (size_t i = 0; i < batch->offsets.count; i++) {
+			const struct batch_record *record = batch_record_at(batch, i);
+
+			if (i + PREFETCH_DISTANCE < batch->offsets.count)
+				__builtin_prefetch(batch_record_at(batch, i + PREFETCH_DISTANCE) +
+						   1);
 			/* A time in the future would keep its batch in the queue for ever. */
 			uint64_t time = min_u64(decoder_time(&sampler->decoder, record), now);
 
@@ -271,7 +275,8 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 
 		/* Neighbours in time come from different rings, so they lie far apart. */
 		for (size_t at = 0; i + PREFETCH_DISTANCE < count && at < PREFETCH_SIZE; at += 64)
-			__builtin_prefetch((const char *)items[i + PREFETCH_DISTANCE].record + at);
+			__builtin_prefetch((const char *)items[i + PREFETCH_DISTANCE].record + at,
+					   0, 2);
 		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
 		if (!is_event)
 			continue;

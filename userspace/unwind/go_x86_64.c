@@ -12,7 +12,7 @@ static bool enters_scheduler(const struct go_table *table, const struct go_funct
 		strcmp((char *)name.data, "runtime.morestack") == 0);
 }
 
-/* Any frame starts with a frame record. */
+/* A Go frame that is not empty holds the caller's frame pointer below the return address. */
 static struct unwind_rule rule_for(const struct go_function *function, int32_t frame_size)
 {
 	struct unwind_rule rule = UNWIND_FRAME_POINTER_RULE;

@@ -114,7 +114,7 @@ struct unwind_rule jit_prove_rule(const struct code_view *view, uint64_t pc, boo
 	if (!mapping || !view->architecture->decode)
 		return (struct unwind_rule){};
 
-	/* Loops lead a little way back, and the return is ahead. */
+	/* Read mostly ahead, where the return is, and a little behind for loops. */
 	uint64_t start = pc - min_u64(pc - mapping->start, sizeof(bytes) / 4);
 	uint64_t size = min_u64(mapping->end - start, sizeof(bytes));
 
@@ -128,7 +128,7 @@ struct unwind_rule jit_prove_rule(const struct code_view *view, uint64_t pc, boo
 	struct unwind_rule rule =
 		analyze_forward(view->architecture, bytes, size, pc - start, is_interrupted);
 
-	/* Here a computed jump is no switch in a method, but how a stub ends. */
+	/* This runtime announces all its methods, so this is a stub, and its jump a tail call. */
 	if (symbolizer_traits(view->symbolizer, view->pid).frame_pointers ==
 		    FRAME_POINTERS_IN_METHODS &&
 	    mapping->module->kind == MODULE_JIT && !view_code(view, pc - 1, pc + 1))

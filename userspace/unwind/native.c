@@ -15,7 +15,7 @@
 #define HUGE_GAP (4 << 20)
 #define ANALYSIS_INTERVAL (SECOND / 4)
 #define ANALYSIS_BURST 64
-#define TELLING_PROLOGUES 3
+#define PROLOGUES_AS_PROOF 3
 #define CONTEXT_ROOT_RULE                                                                          \
 	((struct unwind_rule){ .kind = UNWIND_RULE_ROOT, .flags = UNWIND_NEVER_CALLS })
 
@@ -221,12 +221,12 @@ static bool has_frame_records(const struct code_view *view, uint64_t start)
 
 	if (!prologue || !view_read(view, start, bytes, sizeof(bytes)))
 		return false;
-	for (int i = 0; at && i < TELLING_PROLOGUES; i++)
+	for (int i = 0; at && i < PROLOGUES_AS_PROOF; i++)
 		at = memmem(at + 1, bytes + sizeof(bytes) - at - 1, prologue, strlen(prologue));
 	return at;
 }
 
-/* Where functions keep frame pointers, analysis adds only their edges, so it is rationed. */
+/* If functions keep frame pointers, analysis only helps in prologues and epilogues. Ration it. */
 static bool is_left_to_frame_pointers(const struct code_view *view,
 				      const struct native_place *place, uint64_t page)
 {
@@ -307,19 +307,13 @@ void native_add_rules(const struct code_view *view, const struct native_place *p
 
 		if (place->is_code)
 			add_analyzed_rules(view, place, start, end - is_root, list);
-		/*
-		 * During its system call, a trampoline that ends a section has its pc past
-		 * the end.
-		 */
+		/* A signal trampoline that ends a section has its pc just past the end. */
 		else if (find_signal_return(view, start, start + 1, &signal))
 			span_list_add(list, max_u64(start, signal.start), min_u64(end, signal.end),
 				      signal.rule);
 		span_list_add(list, end - is_root, end, CONTEXT_ROOT_RULE);
 	} else if (place->file->is_mono_image && place->function.table->is_debug_frame) {
-		/*
-		 * Mono puts the rows of a method's epilogue straight after those of its
-		 * prologue.
-		 */
+		/* Mono's CFI puts a method's epilogue rows right after its prologue's. */
 		add_analyzed_rules(view, place, start, end, list);
 	} else if (place->function.is_signal_frame &&
 		   find_signal_return(view, start, end, &signal)) {

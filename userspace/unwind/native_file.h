@@ -1,4 +1,4 @@
-/* What the unwinder keeps of an ELF file. It hangs on the file's module, and goes with it. */
+/* What the unwinder keeps of an ELF file. It is freed with the file's module. */
 #pragma once
 
 #include "common/hash_map.h"

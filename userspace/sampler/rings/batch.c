@@ -6,12 +6,17 @@
 
 static struct batch_record *add_record(struct batch *batch, const struct ring *ring, size_t size)
 {
+	size_t offset = batch->records.size;
 	struct batch_record *record =
-		buffer_extend(&batch->records, sizeof(*record) + align_up(size, 8));
+		vector_reserve(&batch->offsets, batch->offsets.count + 1)
+			? buffer_extend(&batch->records, sizeof(*record) + align_up(size, 8))
+			: NULL;
 
 	batch->records.failed = false;
-	if (record)
-		*record = (struct batch_record){ .size = size, .content = ring->content };
+	if (!record)
+		return NULL;
+	batch->offsets.items[batch->offsets.count++] = offset;
+	*record = (struct batch_record){ .size = size, .content = ring->content };
 	return record;
 }
 
@@ -112,9 +117,8 @@ void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_
 	ring_release(ring, head);
 }
 
-void batch_destroy(struct batch *batch)
+void batch_deinit(struct batch *batch)
 {
-	if (batch)
-		buffer_deinit(&batch->records);
-	free(batch);
+	buffer_deinit(&batch->records);
+	vector_deinit(&batch->offsets);
 }

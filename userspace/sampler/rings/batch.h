@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "common/vector.h"
 #include "sampler/rings/ring.h"
 
 /* Followed by a perf record, or for RING_BPF_SAMPLES by what the program wrote. 8-byte aligned. */
@@ -20,6 +21,7 @@ struct batch {
 	uint64_t malformed_samples;
 	bool has_urgent_records; /* side-band records or stack copies, which lose value with time */
 	struct buffer records;
+	u32_vector offsets; /* of each record, so that a reader's cache misses can overlap */
 };
 
 struct batch_limits {
@@ -32,15 +34,10 @@ struct batch_limits {
 
 /* Empties the ring into the batch. What does not fit, in the limits or in memory, is counted. */
 void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_limits *limits);
-void batch_destroy(struct batch *batch);
+void batch_deinit(struct batch *batch);
 
-/* The first record when `previous` is NULL, and NULL after the last. */
-static inline const struct batch_record *batch_next_record(const struct batch *batch,
-							   const struct batch_record *previous)
+static inline const struct batch_record *batch_record_at(const struct batch *batch, size_t index)
 {
-	size_t offset = previous ? (const uint8_t *)(previous + 1) + align_up(previous->size, 8) -
-					   batch->records.data
-				 : 0;
-
-	return offset < batch->records.size ? (const void *)(batch->records.data + offset) : NULL;
+	assert(index < batch->offsets.count);
+	return (const void *)(batch->records.data + batch->offsets.items[index]);
 }

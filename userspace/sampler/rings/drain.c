@@ -33,7 +33,8 @@ struct drain {
 
 static size_t batch_cost(const struct batch *batch)
 {
-	return sizeof(*batch) + batch->records.capacity;
+	return sizeof(*batch) + batch->records.capacity +
+	       batch->offsets.capacity * sizeof(uint32_t);
 }
 
 static struct batch_limits current_limits(struct drain *drain)
@@ -67,7 +68,8 @@ static void enqueue(struct drain *drain, struct batch *batch)
 		last->dropped_samples += batch->dropped_samples;
 		last->dropped_side_band += batch->dropped_side_band;
 		last->malformed_samples += batch->malformed_samples;
-		batch_destroy(batch);
+		batch_deinit(batch);
+		free(batch);
 		return;
 	}
 	drain->queued_bytes += batch_cost(batch);
@@ -161,7 +163,7 @@ void drain_destroy(struct drain *drain)
 		struct batch *batch = drain->first;
 
 		drain->first = batch->next;
-		batch_destroy(batch);
+		drain_give_back(drain, batch);
 	}
 	vector_deinit(&drain->rings);
 	pthread_mutex_destroy(&drain->lock);
@@ -221,8 +223,10 @@ struct batch *drain_take(struct drain *drain)
 
 void drain_give_back(struct drain *drain, struct batch *batch)
 {
+	assert(drain->queued_bytes >= batch_cost(batch));
 	drain->queued_bytes -= batch_cost(batch);
-	batch_destroy(batch);
+	batch_deinit(batch);
+	free(batch);
 }
 
 size_t drain_queued_bytes(const struct drain *drain)

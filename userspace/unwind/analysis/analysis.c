@@ -14,7 +14,7 @@ static bool has_frame(const struct flow *flow, const struct frame_state *state)
 	       state->sp.offset != -architecture_call_size(flow->architecture);
 }
 
-/* The next instruction of a linear sweep, which gives way to those that are settled. */
+/* The next offset of a linear sweep. It never steps over the start of a settled instruction. */
 static uint32_t sweep_on(struct flow *flow, uint32_t offset)
 {
 	const struct flow_node *node = flow_node_at(flow, offset);
@@ -39,7 +39,7 @@ static bool needs_state(struct flow *flow, uint32_t offset)
 
 /*
  * A method usually starts with an empty frame. One that replaces another on the stack starts inside
- * that one's frame, and some trampolines start with an extra word. Their exits give them away.
+ * that one's frame, and some trampolines start with an extra word. So prefer what its exits imply.
  */
 static void settle_entry(struct flow *flow, uint32_t offset)
 {
@@ -51,7 +51,7 @@ static void settle_entry(struct flow *flow, uint32_t offset)
 }
 
 /* Code that only a jump table or an exception leads to. */
-static void settle_orphan(struct flow *flow, uint32_t offset)
+static void settle_unreached(struct flow *flow, uint32_t offset)
 {
 	struct flow_trial trial = flow_try(flow, offset);
 	bool is_solved = trial.evidence == EVIDENCE_PROOF ||
@@ -69,7 +69,7 @@ static void analyze_method(struct flow *flow)
 	settle_entry(flow, 0);
 	for (uint32_t at = 0; at < flow->size; at = sweep_on(flow, at)) {
 		if (needs_state(flow, at))
-			settle_orphan(flow, at);
+			settle_unreached(flow, at);
 	}
 }
 
@@ -77,7 +77,7 @@ static void analyze_stubs(struct flow *flow, const struct code_piece *piece)
 {
 	const char *opcode = flow->architecture->stub_opcode;
 
-	/* The data between stubs would put a sweep out of step, so take the usual kind first. */
+	/* Data between stubs would misalign a sweep, so first find one-jump stubs by opcode. */
 	for (uint32_t at = piece->start; opcode && at + strlen(opcode) < piece->end; at++) {
 		if (memcmp(flow->code + at, opcode, strlen(opcode)) == 0 && needs_state(flow, at))
 			settle_entry(flow, at);
@@ -158,7 +158,7 @@ static void analyze_functions(struct flow *flow, const struct code_piece *piece)
 
 		const struct flow_node *node = flow_node_at(flow, at);
 
-		/* The rest of a block says no more than its start did. */
+		/* If the trial at a block's start failed, those further into it would too. */
 		has_given_up = node && !node->is_settled &&
 			       node->instruction.control == CONTROL_NEXT &&
 			       !node->instruction.is_padding;
@@ -219,7 +219,10 @@ static struct unwind_rule node_rule(const struct flow *flow, const struct flow_n
 {
 	struct frame_state state = node->state;
 
-	/* A replacement that never returns seems to be a callee, but does not restore this. */
+	/*
+	 * On-stack replacement code runs as if this method had called it, but need not save the
+	 * frame pointer. So rely on the stack pointer alone.
+	 */
 	if (shape == SHAPE_REPLACEABLE && value_is(state.sp, BASE_FRAME))
 		state.fp.value = (struct value){};
 

@@ -193,10 +193,7 @@ void flow_settle(struct flow *flow, uint32_t offset, const struct frame_state *s
 		if (is_call && flow->reach == FLOW_METHOD && instruction.target)
 			enqueue_handler(flow, (int64_t)path.offset + instruction.target,
 					&path.state);
-		/*
-		 * Among functions, what follows a call may be the next one. It gets its
-		 * own trial.
-		 */
+		/* The code after a call may be the next function, so leave it to a trial. */
 		if (!is_call || flow->reach == FLOW_METHOD || path.state.is_root)
 			enqueue_successors(flow, &instruction, &path);
 	}
@@ -214,7 +211,7 @@ static bool call_fits_entry(const struct flow *flow, const struct frame_state *t
 	       (trial->sp.offset - call_size) % STACK_ALIGNMENT == 0;
 }
 
-/* What an instruction says about the state before it: that the frame is gone. */
+/* How strongly an instruction shows that the frame is gone, as it is at a return. */
 static enum flow_evidence exit_evidence(const struct flow *flow, uint32_t offset,
 					const struct instruction *instruction)
 {

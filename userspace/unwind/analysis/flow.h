@@ -22,7 +22,7 @@ struct flow_path {
 
 typedef VECTOR(struct flow_path) flow_path_vector;
 
-/* Paths that wait their turn. Those that run on from a call come last: it might not return. */
+/* Paths still to follow. Those after a call come last, since the call might never return. */
 struct flow_queue {
 	flow_path_vector certain;
 	flow_path_vector after_calls;
@@ -37,7 +37,7 @@ enum flow_reach {
 
 enum flow_mark {
 	FLOW_COVERED = 1 << 0, /* part of a settled instruction */
-	FLOW_ENTRY = 1 << 1,   /* something calls it, so nothing runs into it */
+	FLOW_ENTRY = 1 << 1,   /* a call's target, so the code before it does not fall through */
 };
 
 struct flow {

@@ -97,7 +97,7 @@ static struct value load(const struct frame_state *state, struct value address)
 	return address;
 }
 
-/* Only the first copy counts: wrappers make a second, which they go on to change. */
+/* Only a register's first save counts. Wrappers save a second copy, and later change that. */
 static void note_store(struct preserved *preserved, enum value_base base, struct value value,
 		       struct value address)
 {
@@ -258,7 +258,7 @@ struct unwind_rule frame_state_rule(const struct frame_state *state)
 
 	if (state->is_root)
 		return (struct unwind_rule){ .kind = UNWIND_RULE_ROOT };
-	/* A frame record outlasts what the analysis cannot see, such as a callee that pops. */
+	/* Prefer the frame pointer: sp can move unseen, as when a callee pops its arguments. */
 	if (value_is(state->fp.value, BASE_FRAME) && state->fp.home.base &&
 	    (!has_sp || value_equals(state->fp.value, state->fp.home))) {
 		rule.kind = UNWIND_RULE_FP;

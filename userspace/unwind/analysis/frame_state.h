@@ -41,7 +41,7 @@ struct frame_state {
 	struct value call_sp; /* the highest stack pointer at a call */
 	bool has_called;
 	bool has_lost_fp; /* it was zeroed unsaved, as the ABI asks of the outermost frame */
-	bool is_pinned;   /* a handler that runs on its method's frame, whatever it does */
+	bool is_pinned;   /* in a handler, whose frame pointer stays that of its method */
 	bool is_root;
 	bool is_guessed;
 };

@@ -110,10 +110,7 @@ void cfi_rows_init(struct cfi_rows *rows, const struct cfi_function *function);
 /* False after the last row, and at the first instruction that makes no sense. */
 bool cfi_rows_next(struct cfi_rows *rows);
 
-/*
- * Adds the function's compact rules from `start` to `end`, which like the list are `bias`
- * higher.
- */
+/* Adds the function's rules from `start` to `end`. Those and the list are `bias` higher. */
 void cfi_add_rules(const struct architecture *architecture, const struct cfi_function *function,
 		   uint64_t bias, uint64_t start, uint64_t end, struct span_list *list);
 
@@ -127,7 +124,7 @@ struct unwind_memory {
 	uint64_t start;
 	const uint8_t *bytes;
 	size_t size;
-	uint64_t red_zone_word; /* stands in for what an expression reads just below; 0 for none */
+	uint64_t red_zone_word; /* a guess at what lies just below `start`; 0 for none */
 };
 
 static inline bool stack_read(const struct unwind_memory *stack, uint64_t address, void *word)

@@ -74,7 +74,7 @@ static void define_cfa(struct cfi_rows *rows, uint8_t opcode)
 	struct cursor *cursor = &rows->instructions;
 	struct cfi_location *cfa = &rows->row.cfa;
 
-	/* Hand-written CFI changes one half after an expression, and means the other to return. */
+	/* After an expression, hand-written CFI may set only the register. The old offset holds. */
 	if (cfa->kind != CFI_IN_REGISTER)
 		*cfa = (struct cfi_location){ CFI_IN_REGISTER, .source = NO_REGISTER,
 					      .offset = rows->plain_cfa_offset };
@@ -227,7 +227,7 @@ static bool compact_fp(const struct architecture *architecture, const struct cfi
 
 		if (rest.failed || cursor_remaining(&rest) || base != architecture->fp)
 			return false;
-		/* GCC leaves this standing at the `ret`, when fp has already been restored. */
+		/* GCC's CFI still says this at the `ret`, when fp has already been restored. */
 		if (rule->kind == UNWIND_RULE_SP)
 			return true;
 		rule->flags |= UNWIND_FP_AT_FP;

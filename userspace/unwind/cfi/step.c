@@ -270,7 +270,8 @@ static enum cfi_outcome recover(const struct architecture *architecture,
 		    (location->kind != CFI_AT_OFFSET && location->kind != CFI_AT_EXPRESSION))
 			return outcome;
 
-		/* An epilogue's CFI goes on naming slots that the frame no longer has. */
+		/* In an epilogue, CFI still names slots that were popped. The register has the
+		 * value. */
 		uint64_t sp = registers->values[architecture->sp];
 		bool is_gone = *value < sp ||
 			       (number == architecture->fp && *value >= cfa &&
@@ -283,7 +284,7 @@ static enum cfi_outcome recover(const struct architecture *architecture,
 		*value = cfa;
 		return CFI_DONE;
 	}
-	/* CFI needs a scratch register across a call only where its author knows it survives. */
+	/* Keep even scratch registers: a caller's CFI uses one only if it survives the call. */
 	*value = registers->values[number];
 	return is_known(registers, number) && number != architecture->pc ? CFI_DONE : CFI_UNUSABLE;
 }

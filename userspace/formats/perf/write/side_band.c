@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "common/clock.h"
-#include "common/hash.h"
 #include "formats/perf/format.h"
 #include "formats/perf/write/ranges.h"
 #include "symbolizer/kernel/kallsyms.h"
@@ -35,15 +34,15 @@ struct process {
 	uint64_t image;
 	uint64_t last_time;
 	bool has_exited;         /* its first thread has */
-	struct hash_map threads; /* the hash of each one's name */
+	struct hash_map threads; /* tid -> the name that was last written */
 	struct perf_ranges ranges;
-	struct hash_map method_indexes; /* by owner */
+	struct hash_map method_indexes; /* by owner and offset */
 	VECTOR(struct placed_method) methods;
 };
 
 static void process_clear(struct process *process)
 {
-	hash_map_deinit(&process->threads);
+	hash_map_free_all(&process->threads);
 	vector_deinit(&process->ranges.ranges);
 	hash_map_deinit(&process->method_indexes);
 	vector_deinit(&process->methods);
@@ -101,24 +100,22 @@ static void write_task(struct record_buffer *records, const struct event *event,
 static struct error *announce_thread(struct side_band *side_band, struct process *process,
 				     const struct event *event, int tid, const char *name)
 {
-	size_t length = strnlen(name, UINT8_MAX);
-	uint64_t hash = hash_bytes(name, length) | 1;
 	struct hash_entry *thread = hash_map_insert(&process->threads, tid);
 
 	TRY_ALLOC(thread);
-	if (thread->number == hash)
+	if (thread->pointer && strncmp(thread->pointer, name, UINT8_MAX) == 0)
 		return NULL;
-	if (!thread->number && tid > 0)
+	if (!thread->pointer && tid > 0)
 		write_task(side_band->records, event, PERF_RECORD_FORK, tid);
-	thread->number = hash;
+	free(thread->pointer);
+	TRY_ALLOC(thread->pointer = strndup(name, UINT8_MAX));
 
 	struct buffer *out =
 		record_begin(side_band->records, PERF_RECORD_COMM, PERF_RECORD_MISC_USER);
 
 	buffer_u32(out, event->pid);
 	buffer_u32(out, tid);
-	buffer_append(out, name, length);
-	buffer_u8(out, 0);
+	buffer_string(out, thread->pointer);
 	side_band_end_record(side_band->records, event, 0, 0);
 	return NULL;
 }
@@ -152,7 +149,7 @@ void side_band_exit(struct side_band *side_band, const struct event *exit)
 	if (exit->tid == exit->pid) {
 		process->has_exited = true;
 	} else {
-		hash_map_remove(&process->threads, exit->tid);
+		free(hash_map_remove(&process->threads, exit->tid));
 		write_task(side_band->records, exit, PERF_RECORD_EXIT, exit->tid);
 	}
 	/* perf finds the mappings through the first thread, so that one goes last. */
@@ -294,9 +291,6 @@ static inline uint64_t owner_of(const struct site *site)
 		return NO_OWNER;
 	if (!site->symbol || site->module->kind != MODULE_JIT)
 		return site->module->id;
-	/* A method that is too large to place whole gets a range for each of its sites. */
-	if (site->symbol->size > LARGEST_METHOD)
-		return METHOD_OWNER | hash_combine(hash_combine(0, site->symbol->id), site->offset);
 	return METHOD_OWNER | site->symbol->id;
 }
 
@@ -304,13 +298,16 @@ static struct error *place_method(struct side_band *side_band, struct process *p
 				  const struct frame *frame, struct perf_range *range)
 {
 	struct symbol symbol = *frame->site->symbol;
-	struct hash_entry *index = hash_map_insert(&process->method_indexes, range->owner);
 
-	/* A map can claim any size, and the offsets of all methods must not run out. */
+	/* A map can claim any size. So that offsets last, place a huge method site by site. */
 	if (symbol.size > LARGEST_METHOD)
 		symbol = (struct symbol){ .offset = frame->site->offset,
 					  .size = 1,
 					  .name = symbol.name };
+	uint64_t key[] = { range->owner, symbol.offset };
+	struct hash_entry *index =
+		hash_map_insert_bytes(&process->method_indexes, key, sizeof(key));
+
 	TRY_ALLOC(index);
 	if (!index->number) {
 		struct placed_method method;
