@@ -36,7 +36,7 @@ struct compiler_thread {
 static pthread_key_t thread_key;
 static bool wants_lines;
 static uint64_t load_time;
-/* The first code that we saw in a chunk older than the hook. What lies before it, we missed. */
+/* The first code announced in a chunk older than the hook. Code below it was never announced. */
 static const uint8_t *_Atomic first_seen_code;
 
 static void release_text(struct method_text *text)
@@ -144,7 +144,8 @@ static void on_jit_done(void *profiler, MonoMethod *method, MonoJitInfo *info)
 
 	/*
 	 * The code is named for its owner, which is a wrapper or a shared generic instance where
-	 * those stand in for `method`. Mono repeats this callback for each of its other names.
+	 * one of those was compiled for `method`. Mono repeats this callback for each of its other
+	 * names.
 	 */
 	MonoMethod *owner = mono.jit_info_get_method(info);
 
@@ -191,7 +192,7 @@ static void on_code_buffer(void *profiler, const uint8_t *start, uint64_t size,
 		return;
 	if (!code_log_add(&code) && !first_seen_code)
 		first_seen_code = start;
-	event_ring_nudge();
+	event_ring_wake();
 }
 
 static void on_chunk_created(void *profiler, const uint8_t *start, uintptr_t size)

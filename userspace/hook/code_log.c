@@ -173,7 +173,8 @@ static void add_code(const struct code *code, struct chunk *chunk)
 	if (chunk)
 		chunk->record_bytes += pending->size - before;
 
-	/* Loading an AOT method costs less than a write, and its image can stand in meanwhile. */
+	/* Batch AOT methods: a write costs more than the load, and the image has symbols meanwhile.
+	 */
 	bool may_wait = code->may_wait || (code->is_method && !chunk);
 
 	/* After a failure, retrying is left to the hook's thread. */
@@ -293,7 +294,7 @@ static bool replace_file(struct output *next, uint64_t offset)
 	dump.pid = getpid();
 	*next = (struct output){};
 
-	/* Profilers learn of the file from this mapping, which a noexec mount refuses. */
+	/* Profilers learn of the file from this mapping. It fails on a noexec mount, harmlessly. */
 	void *marker =
 		mmap(NULL, getpagesize(), PROT_READ | PROT_EXEC, MAP_PRIVATE, dump.file.fd, 0);
 

@@ -1,6 +1,6 @@
 /*
- * The jitdump. A compiled method is in the file before it first runs. Any thread may call these but
- * one that has stopped the world: they share a lock, which is never held across a call into Mono.
+ * The jitdump. A compiled method is in the file before it first runs. Any thread may call these,
+ * unless it has stopped the world: they share a lock, which is never held across a call into Mono.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct code {
 	const struct buffer *lines; /* filled by code_lines_add(), or NULL */
 	size_t line_count;
 	bool is_method;
-	bool may_wait; /* too cold to deserve a write of its own */
+	bool may_wait; /* it is seldom sampled, so it can wait for the next batch */
 };
 
 void code_lines_add(struct buffer *lines, const void *address, uint32_t line, const char *file);

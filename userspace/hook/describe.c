@@ -150,10 +150,7 @@ static size_t add_method(struct buffer *out, MonoMethod *method)
 	return !out->failed && out->size <= MONO_DETAIL_MAX_SIZE ? start : 0;
 }
 
-/*
- * Most names can be put together from what is at hand, for a tenth of what Mono's
- * function costs.
- */
+/* Builds a plain method's name directly, at a tenth of the cost of mono_method_full_name(). */
 static bool add_plain_name(struct buffer *name, MonoMethod *method, const char *signature)
 {
 	MonoClass *class = mono.method_get_class(method);

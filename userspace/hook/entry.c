@@ -11,7 +11,7 @@
 
 exported void mono_profiler_init_mixprof(const char *description);
 
-/* `caller` is any address in Mono. With nowhere to write, the hook leaves no trace in it. */
+/* `caller` is any address in Mono. If no file can be made, no callback is registered. */
 static void install(const void *caller, const char *description)
 {
 	static atomic_flag is_installed = ATOMIC_FLAG_INIT;
@@ -39,9 +39,9 @@ void mono_profiler_init_mixprof(const char *description)
 }
 
 /*
- * Only the `mono` program reads MONO_ENV_OPTIONS. But however a host has loaded the runtime, that
- * asks for this variable as it starts, just before it makes its first code. Unlike dlopen() and
- * dlsym(), getenv() does not depend on who calls it, so standing in for it changes nothing.
+ * Only the `mono` program reads MONO_ENV_OPTIONS. But in any host, Mono calls getenv("MONO_LLDB")
+ * as it starts, just before it makes its first code, so the hook installs itself then. Unlike
+ * dlopen() and dlsym(), getenv() does not depend on who calls it, so interposing it is safe.
  */
 exported char *getenv(const char *name)
 {

@@ -30,7 +30,7 @@ static struct {
 	_Atomic uint64_t tail;
 	_Atomic uint64_t dropped;
 	_Atomic uint32_t reader;
-	_Atomic bool is_nudged;
+	_Atomic bool is_wake_pending;
 } ring;
 
 bool event_ring_reset(void)
@@ -97,9 +97,9 @@ void event_ring_add(struct mono_record record, const char *name, const void *det
 	wake_reader(level);
 }
 
-void event_ring_nudge(void)
+void event_ring_wake(void)
 {
-	ring.is_nudged = true;
+	ring.is_wake_pending = true;
 	wake_reader(0);
 }
 
@@ -141,10 +141,10 @@ static void sleep_as(enum reader_state state, uint64_t deadline)
 void event_ring_wait(uint64_t deadline)
 {
 	ring.reader = READER_IDLE;
-	if (ring.head == ring.tail && !ring.is_nudged)
+	if (ring.head == ring.tail && !ring.is_wake_pending)
 		sleep_as(READER_IDLE, deadline);
 	ring.reader = READER_BATCHING;
 	sleep_as(READER_BATCHING, min_u64(deadline, clock_now() + MONO_HOOK_BATCH_TIME));
 	ring.reader = READER_AWAKE;
-	ring.is_nudged = false;
+	ring.is_wake_pending = false;
 }

@@ -7,13 +7,13 @@
 #include "common/buffer.h"
 #include "formats/jit/mono_events_format.h"
 
-/* Starts afresh, which a forked child must. */
+/* Empties the ring. A forked child must call this too. */
 bool event_ring_reset(void);
 
 /* Fills in the record's size, and its thread and time if they are 0. `name` may be NULL. */
 void event_ring_add(struct mono_record record, const char *name, const void *detail);
 /* Wakes the reader as an event would. */
-void event_ring_nudge(void);
+void event_ring_wake(void);
 
 /* The rest are for one reader at a time. */
 

@@ -13,10 +13,7 @@
 
 #define KEPT_CAPACITY (256 << 10)
 
-/*
- * Asking for a file's times, as fstat() does, makes the next write update them finely and
- * slowly.
- */
+/* Not fstat(): once a file's times are asked for, its next write must update them, slowly. */
 static bool identify(int fd, struct statx *status)
 {
 	return statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_NLINK, status) == 0;

@@ -11,7 +11,7 @@
 #include "formats/jit/mono_events_format.h"
 #include "hook/code_log.h"
 
-/* Long enough for a recorder to read the last words of a process. */
+/* Long enough for a recorder to finish reading the files of a process that has exited. */
 #define GRACE_SECONDS 60
 
 /* A living hook holds a lock on its files, which shows across pid namespaces too. */

@@ -125,7 +125,7 @@ static bool renew_files(const struct code_log_status *code)
 {
 	uint64_t slack = writer.options.slack;
 	bool renews_events = writer.events.size > slack || !output_is_linked(&writer.events);
-	/* The unloads go with the old events, so the code that they name has to go too. */
+	/* Renewing the events drops their unloads, so the dump must drop the unloaded code too. */
 	bool renews_code = code->is_deleted || (renews_events && code->dead_bytes) ||
 			   code->dead_bytes > max_u64(slack, code->live_bytes);
 

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "target/open.h"
 
+#define MAX_LEFTOVERS 4096
 #define KEPT_SPACE (32 << 20)
 
 struct leftover {
@@ -24,6 +25,9 @@ struct error *leftovers_add(struct leftovers *leftovers, struct target *target, 
 			return NULL;
 		}
 	}
+	if (leftovers->files.count == MAX_LEFTOVERS)
+		return NULL;
+
 	cleanup_free char *copy = strdup(path);
 
 	TRY_ALLOC(copy &&

@@ -3,7 +3,7 @@
 
 #include "target/target.h"
 
-/* A zeroed list is empty. */
+/* At most 4,096 files. A zeroed list is empty. */
 struct leftovers {
 	VECTOR(struct leftover) files;
 };

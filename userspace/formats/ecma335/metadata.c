@@ -1,13 +1,11 @@
 #include "formats/ecma335/metadata.h"
 
+#include "formats/ecma335/pe.h"
+
 #define MAX_METADATA_SIZE (64 << 20)
-#define HEADERS_SIZE 4096
-#define PE_SIGNATURE 0x00004550
-#define PE32_PLUS 0x20b
-#define CLI_DIRECTORY 14
 #define METADATA_SIGNATURE 0x424a5342
 
-/* A column is a row of the table with its number, or one of these. */
+/* A column's type is the number of the table whose rows it refers to, or one of these. */
 enum column {
 	FIRST_CODED = 0x40,
 	TYPE_DEF_OR_REF = FIRST_CODED,
@@ -165,69 +163,25 @@ static bool read_streams(struct metadata *metadata, struct cursor root)
 	return read_tables(metadata, &tables);
 }
 
-/* The file offset of a virtual address, or 0. */
-static uint64_t file_offset(struct cursor sections, uint32_t address)
-{
-	while (cursor_remaining(&sections)) {
-		struct {
-			char name[8];
-			uint32_t virtual_size, address, size, offset;
-			uint8_t rest[16];
-		} section;
-
-		cursor_copy(&sections, &section, sizeof(section));
-		if (address - section.address < section.size)
-			return (uint64_t)section.offset + (address - section.address);
-	}
-	return 0;
-}
-
-static bool find_metadata(int fd, uint64_t *offset, uint32_t *size)
-{
-	uint8_t bytes[HEADERS_SIZE];
-	ssize_t length = pread(fd, bytes, sizeof(bytes), 0);
-	struct cursor headers = cursor_over(bytes, length > 0 ? length : 0);
-	uint32_t cli[4];
-
-	cursor_seek(&headers, 0x3c);
-	cursor_seek(&headers, cursor_u32(&headers));
-	if (cursor_u32(&headers) != PE_SIGNATURE)
-		return false;
-	cursor_u16(&headers); /* the machine */
-
-	uint16_t section_count = cursor_u16(&headers);
-
-	cursor_bytes(&headers, 12);
-
-	uint16_t optional_size = cursor_u16(&headers);
-
-	cursor_u16(&headers); /* flags */
-
-	struct cursor optional = cursor_slice(&headers, optional_size);
-	struct cursor sections = cursor_slice(&headers, section_count * 40);
-
-	cursor_seek(&optional, (cursor_u16(&optional) == PE32_PLUS ? 112 : 96) + CLI_DIRECTORY * 8);
-	*offset = file_offset(sections, cursor_u32(&optional));
-	if (!*offset || pread(fd, cli, sizeof(cli), *offset) != sizeof(cli))
-		return false;
-	*offset = file_offset(sections, cli[2]);
-	*size = cli[3];
-	return *offset && *size;
-}
-
 struct error *metadata_init(struct metadata *metadata, int fd)
 {
-	uint64_t offset;
-	uint32_t size;
+	uint8_t headers[PE_HEADERS_SIZE];
+	ssize_t length = pread(fd, headers, sizeof(headers), 0);
+	struct pe_file pe;
+	uint32_t cli[4]; /* its size, its version, and the metadata's address and size */
 
 	*metadata = (struct metadata){};
-	if (!find_metadata(fd, &offset, &size))
+	if (length < 0 || !pe_parse(&pe, 0, cursor_over(headers, length)) ||
+	    !pe_read(&pe, fd, pe.cli_header, cli, sizeof(cli)) || !cli[3])
 		return error_create("not a .NET assembly");
+
+	uint32_t size = cli[3];
+
 	if (size > MAX_METADATA_SIZE)
 		return error_create("the assembly has more than %d MiB of metadata",
 				    MAX_METADATA_SIZE >> 20);
 	TRY_ALLOC(metadata->bytes = malloc(size));
-	if (pread(fd, metadata->bytes, size, offset) != size ||
+	if (!pe_read(&pe, fd, cli[2], metadata->bytes, size) ||
 	    !read_streams(metadata, cursor_over(metadata->bytes, size)))
 		return error_create("the assembly's metadata is damaged");
 	return NULL;

@@ -166,7 +166,7 @@ struct error *gc_tracker_settle(struct gc_tracker *tracker, uint64_t time, struc
 	size_t done = 0;
 
 	if (tracker->steps.count) {
-		qsort(steps, tracker->steps.count, sizeof(*steps), compare_steps);
+		vector_sort(&tracker->steps, compare_steps);
 		while (done < tracker->steps.count && steps[done].time <= time)
 			TRY(apply(tracker, &steps[done++], sink));
 		tracker->steps.count -= done;

@@ -238,7 +238,6 @@ const char *clr_name_from_parts(const char *type, const char *method, const char
 	return out->failed ? "" : (const char *)out->data;
 }
 
-/* RETURN_TYPE [ASSEMBLY] TYPE::METHOD(PARAMETERS)[TIER] */
 enum code_frame clr_tier_frame(const char *tier)
 {
 	bool is_first =
@@ -247,6 +246,7 @@ enum code_frame clr_tier_frame(const char *tier)
 	return is_first ? CODE_FRAME_REPLACEABLE : CODE_FRAME_ANALYZE;
 }
 
+/* RETURN_TYPE [ASSEMBLY] TYPE::METHOD(PARAMETERS)[TIER] */
 const char *clr_name_from_map(const char *entry, struct buffer *out, const char **variant)
 {
 	const char *colons = strstr(entry, "::");

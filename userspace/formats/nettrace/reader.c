@@ -244,17 +244,13 @@ static struct error *send_in_order(struct trace *trace, struct sink *sink)
 {
 	const struct nettrace_header *header = nettrace_parser_header(trace->parser);
 	const struct stored_sample *samples = trace->samples.items;
-	struct stored_event *events = trace->events.items;
 	uint64_t start = header->time;
 	size_t sent = 0;
 
-	if (events)
-		qsort(events, trace->events.count, sizeof(*events), compare_events);
-	if (samples) {
-		qsort(trace->samples.items, trace->samples.count, sizeof(*samples),
-		      compare_samples);
+	vector_sort(&trace->events, compare_events);
+	vector_sort(&trace->samples, compare_samples);
+	if (samples)
 		start = min_u64(start, samples[0].time);
-	}
 	TRY(send_process(trace, header->pid, start, sink));
 	vector_for_each(stored, &trace->events) {
 		struct event *event = &stored->event;
@@ -276,9 +272,9 @@ static struct error *send_in_order(struct trace *trace, struct sink *sink)
 
 static struct error *read_nettrace(struct reader_input *input, struct sink *sink)
 {
-	static const struct sink_operations operations = { .consume = store_event };
 	CLEANUP(trace_deinit)
-	struct trace trace = { .sink.operations = &operations, .process_name = "dotnet" };
+	struct trace trace = { .sink = SINK(NULL, .consume = store_event),
+			       .process_name = "dotnet" };
 
 	TRY(nettrace_parser_create(handle_event, &trace, &trace.parser));
 	TRY(clr_decoder_create(&trace.sink, &trace.decoder));

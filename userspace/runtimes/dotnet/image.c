@@ -1,20 +1,14 @@
 #include "runtimes/dotnet/image.h"
 
-#include "common/cursor.h"
+#include "formats/ecma335/pe.h"
 
-#define HEADERS_SIZE 4096
 #define BUNDLE_ALIGNMENT 16
-#define PE_POINTER_OFFSET 0x3c
-#define PE_SIGNATURE 0x4550
-#define PE32_PLUS 0x20b
-#define EXCEPTION_DIRECTORY_OFFSET 136
-#define CLI_DIRECTORY_OFFSET 224
 #define CLI_NATIVE_HEADER_OFFSET 64
 #define READY_TO_RUN_SIGNATURE 0x525452
 #define SECTION_ENTRY_POINTS 103
 #define MAX_NATIVE_SECTIONS 64
 #define ARRAY_BLOCK_SIZE 16
-#define MAX_SECTIONS 16
+
 #define MAX_TABLE_SIZE (64 << 20)
 #define MAX_FUNCLETS 4096
 
@@ -22,17 +16,8 @@
 #define LINUX_X86_64 (0x8664 ^ 0x7b79)
 #define LINUX_ARM64 (0xaa64 ^ 0x7b79)
 
-struct section {
-	uint32_t address;
-	uint32_t size;
-	uint32_t offset;
-};
-
 struct image {
-	uint64_t base; /* in the file */
-	struct section sections[MAX_SECTIONS];
-	uint32_t section_count;
-	uint32_t cli_header;
+	struct pe_file pe;
 	/* The start, on x86-64 the end, and the unwind data of each function, sorted by start. */
 	uint32_t *functions;
 	uint32_t function_count;
@@ -46,68 +31,16 @@ struct function {
 	uint32_t unwind_data;
 };
 
-static bool read_at(const struct image *image, int fd, uint32_t address, void *out, size_t size)
-{
-	for (uint32_t i = 0; i < image->section_count; i++) {
-		const struct section *section = &image->sections[i];
-		uint32_t within = address - section->address;
-
-		if (within < section->size)
-			return pread(fd, out, size,
-				     (off_t)(image->base + section->offset + within)) ==
-			       (ssize_t)size;
-	}
-	return false;
-}
-
-static bool parse_headers(struct image *image, struct cursor *file, uint32_t *table, uint32_t *size)
-{
-	if (cursor_u16(file) != ('M' | 'Z' << 8))
-		return false;
-	cursor_seek(file, PE_POINTER_OFFSET);
-	cursor_seek(file, cursor_u32(file));
-	uint32_t signature = cursor_u32(file);
-	uint16_t machine = cursor_u16(file);
-
-	image->has_ends = machine == LINUX_X86_64;
-	image->section_count = min_u64(cursor_u16(file), MAX_SECTIONS);
-	cursor_bytes(file, 12); /* a time, and the symbol table */
-	uint16_t optional_size = cursor_u16(file);
-
-	cursor_u16(file); /* flags */
-	struct cursor optional = cursor_slice(file, optional_size);
-	uint16_t magic = cursor_u16(&optional);
-
-	cursor_seek(&optional, EXCEPTION_DIRECTORY_OFFSET);
-	*table = cursor_u32(&optional);
-	*size = cursor_u32(&optional);
-	cursor_seek(&optional, CLI_DIRECTORY_OFFSET);
-	image->cli_header = cursor_u32(&optional);
-	for (uint32_t i = 0; i < image->section_count; i++) {
-		cursor_bytes(file, 12); /* the name, and the size in memory */
-		image->sections[i].address = cursor_u32(file);
-		image->sections[i].size = cursor_u32(file);
-		image->sections[i].offset = cursor_u32(file);
-		cursor_bytes(file, 16);
-	}
-	return !file->failed && signature == PE_SIGNATURE && magic == PE32_PLUS &&
-	       (machine == LINUX_X86_64 || machine == LINUX_ARM64);
-}
-
 /* Searches the page at `offset`, from its end. */
-static bool find_headers(struct image *image, int fd, uint64_t offset, uint32_t *table,
-			 uint32_t *size)
+static bool find_headers(struct image *image, int fd, uint64_t offset)
 {
-	uint8_t bytes[2 * HEADERS_SIZE];
+	uint8_t bytes[2 * PE_HEADERS_SIZE];
 	ssize_t count = pread(fd, bytes, sizeof(bytes), (off_t)offset);
 
-	for (ssize_t at = HEADERS_SIZE - BUNDLE_ALIGNMENT; at >= 0; at -= BUNDLE_ALIGNMENT) {
-		if (at >= count)
-			continue;
-		struct cursor file = cursor_over(bytes + at, count - at);
-
-		image->base = offset + at;
-		if (parse_headers(image, &file, table, size))
+	for (ssize_t at = PE_HEADERS_SIZE - BUNDLE_ALIGNMENT; at >= 0; at -= BUNDLE_ALIGNMENT) {
+		if (at < count &&
+		    pe_parse(&image->pe, offset + at, cursor_over(bytes + at, count - at)) &&
+		    (image->pe.machine == LINUX_X86_64 || image->pe.machine == LINUX_ARM64))
 			return true;
 	}
 	return false;
@@ -116,21 +49,22 @@ static bool find_headers(struct image *image, int fd, uint64_t offset, uint32_t 
 struct error *image_create(int fd, uint64_t mapped_offset, struct image **out)
 {
 	OWNED(image) image = calloc(1, sizeof(*image));
-	uint32_t table;
-	uint32_t size;
 
 	TRY_ALLOC(image);
 	*out = NULL;
 	/* Code is the first section, so in a bundle the headers are at most a page before it. */
-	if (!find_headers(image, fd, 0, &table, &size) &&
-	    !find_headers(image, fd, mapped_offset, &table, &size) &&
-	    !find_headers(image, fd, mapped_offset - HEADERS_SIZE, &table, &size))
+	if (!find_headers(image, fd, 0) && !find_headers(image, fd, mapped_offset) &&
+	    !find_headers(image, fd, mapped_offset - PE_HEADERS_SIZE))
 		return NULL;
+
+	uint32_t size = image->pe.function_table_size;
+
+	image->has_ends = image->pe.machine == LINUX_X86_64;
 	if (!size || size > MAX_TABLE_SIZE)
 		return NULL;
 	TRY_ALLOC(image->functions = malloc(size));
 	image->function_count = size / sizeof(uint32_t) / (2 + image->has_ends);
-	if (read_at(image, fd, table, image->functions, size))
+	if (pe_read(&image->pe, fd, image->pe.function_table, image->functions, size))
 		*out = take(image);
 	return NULL;
 }
@@ -159,7 +93,7 @@ static struct function function_at(const struct image *image, int fd, size_t ind
 
 	if (image->has_ends)
 		return (struct function){ entry[0], entry[1], entry[2] };
-	read_at(image, fd, entry[1], &header, sizeof(header));
+	pe_read(&image->pe, fd, entry[1], &header, sizeof(header));
 	return (struct function){ entry[0], entry[0] + (header & 0x3ffff) * 4, entry[1] };
 }
 
@@ -168,7 +102,7 @@ static uint32_t find_gc_info(const struct image *image, int fd, uint32_t unwind_
 {
 	uint32_t header[2] = {};
 
-	read_at(image, fd, unwind_data, header, sizeof(header));
+	pe_read(&image->pe, fd, unwind_data, header, sizeof(header));
 	if (image->has_ends)
 		return unwind_data + 4 + align_up(2 * (uint64_t)(header[0] >> 16 & 0xff), 4) + 4;
 
@@ -180,7 +114,8 @@ static uint32_t find_gc_info(const struct image *image, int fd, uint32_t unwind_
 	return unwind_data + 4 * (1 + is_extended + has_scopes * scopes + code_words + 1);
 }
 
-/* Its header has the length of all the method's code. Before .NET 10 a return kind precedes it. */
+/* The GC info's header has the length of all the method's code. Before .NET 10 a return kind
+ * precedes it. */
 static uint32_t decode_code_length(const struct image *image, uint64_t bits, bool has_return_kind)
 {
 	bool is_fat = bits & 1;
@@ -204,7 +139,8 @@ static uint32_t measure(const struct image *image, int fd, size_t index)
 	uint64_t bits = 0;
 
 	if (index + 1 < limit && *entry_at(image, index + 1) == end)
-		read_at(image, fd, find_gc_info(image, fd, body.unwind_data), &bits, sizeof(bits));
+		pe_read(&image->pe, fd, find_gc_info(image, fd, body.unwind_data), &bits,
+			sizeof(bits));
 	uint32_t newer = decode_code_length(image, bits, false);
 	uint32_t older = decode_code_length(image, bits, true);
 
@@ -223,11 +159,11 @@ uint32_t image_method_size(const struct image *image, int fd, uint64_t offset)
 	size_t low = 0;
 	size_t high = image->function_count;
 
-	for (uint32_t i = 0; i < image->section_count; i++) {
-		uint64_t within = offset - image->base - image->sections[i].offset;
+	for (uint32_t i = 0; i < image->pe.section_count; i++) {
+		uint64_t within = offset - image->pe.base - image->pe.sections[i].offset;
 
-		if (within < image->sections[i].size)
-			address = image->sections[i].address + within;
+		if (within < image->pe.sections[i].size)
+			address = image->pe.sections[i].address + within;
 	}
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
@@ -248,19 +184,20 @@ bool image_read_entry_points(const struct image *image, int fd, struct entry_poi
 	uint32_t header[4];  /* a signature, versions, flags and the number of sections */
 	uint32_t section[3]; /* its type, address and size */
 
-	if (!read_at(image, fd, image->cli_header + CLI_NATIVE_HEADER_OFFSET, &address,
+	if (!pe_read(&image->pe, fd, image->pe.cli_header + CLI_NATIVE_HEADER_OFFSET, &address,
 		     sizeof(address)) ||
-	    !read_at(image, fd, address, header, sizeof(header)) ||
+	    !pe_read(&image->pe, fd, address, header, sizeof(header)) ||
 	    header[0] != READY_TO_RUN_SIGNATURE)
 		return false;
 	address += sizeof(header);
 	for (uint32_t i = 0; i < min_u64(header[3], MAX_NATIVE_SECTIONS); i++) {
-		if (!read_at(image, fd, address + i * sizeof(section), section, sizeof(section)))
+		if (!pe_read(&image->pe, fd, address + i * sizeof(section), section,
+			     sizeof(section)))
 			return false;
 		if (section[0] != SECTION_ENTRY_POINTS || section[2] > MAX_TABLE_SIZE)
 			continue;
 		*out = (struct entry_points){ malloc(section[2]), section[2] };
-		return out->bytes && read_at(image, fd, section[1], out->bytes, out->size);
+		return out->bytes && pe_read(&image->pe, fd, section[1], out->bytes, out->size);
 	}
 	return false;
 }
@@ -318,11 +255,5 @@ uint64_t image_method_offset(const struct image *image, const struct entry_point
 
 	if (table.failed || function >= image->function_count)
 		return 0;
-	for (uint32_t i = 0; i < image->section_count; i++) {
-		uint32_t within = *entry_at(image, function) - image->sections[i].address;
-
-		if (within < image->sections[i].size)
-			return image->base + image->sections[i].offset + within;
-	}
-	return 0;
+	return pe_offset_of(&image->pe, *entry_at(image, function));
 }

@@ -199,7 +199,7 @@ static struct error *consume_exec(struct runtimes *runtimes, struct merged_proce
 		old->base.time = event->time;
 		if (old->has_jit)
 			TRY(merge_stop(old));
-		/* A map that was written before the process ran any JIT code is still its own. */
+		/* A map made before the exec is the new image's, unless the old one used it. */
 		birth_time = old->base.has_perf_map ? event->time : old->base.birth_time;
 		is_launched = old->base.is_launched;
 		/* The new image may be writing to the same files by now. */

@@ -10,10 +10,7 @@
 #define RELATIVE_TO_RIP 0x05
 #define RELATIVE_TO_RDI 0x87
 
-/*
- * Tries every byte as an opcode: a false match is harmless, and there is nothing to
- * decode wrong.
- */
+/* Tries every byte as an opcode. That needs no decoder, and a false match fails a later check. */
 size_t find_accesses_x86_64(const uint8_t *code, size_t size, uint64_t address, struct access *out,
 			    size_t capacity)
 {

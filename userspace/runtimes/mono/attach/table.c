@@ -270,7 +270,7 @@ static bool confirm_candidates(struct scan *scan, const struct domain *domain,
 
 	if (!read_infos(scan, domain, infos) || !infos->count)
 		return false;
-	qsort(infos->items, infos->count, sizeof(uint64_t), compare_words);
+	vector_sort(infos, compare_words);
 	memory_start_caching(table->memory);
 	vector_for_each(candidate, &findings->candidates) {
 		const struct entry *old = &candidate->entry;
