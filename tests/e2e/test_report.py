@@ -342,9 +342,9 @@ def test_a_failed_output_leaves_the_old_file_whole(tree):
 
 
 @pytest.mark.parametrize("flags", [
-    "--format nope", "--weight heavy", "--sort nope", "--pid x", "--cpu 3-1", "--time soon",
+    "--format nope", "--weight heavy", "--sort ,", "--pid x", "--cpu 3-1", "--time soon",
     "--time 5,1", "--time 50%/3", "--since whenever", "--since 2026-02-31", "--since 1m --until 2m",
-    "--percent-limit 101", "-g sideways", "--max-stack 0", "one two", "-F nope",
+    "--percent-limit 101", "-g sideways", "--max-stack 0", "one two", "--label nope",
     "--header --format json", "--kallsyms missing",
 ])
 def test_bad_flags_get_one_line(flags):

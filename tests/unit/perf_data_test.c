@@ -58,6 +58,10 @@ static void describe_sample(struct buffer *out, const struct event *event)
 		      sample->process_name, sample->thread_name, event->pid, event->tid, event->cpu,
 		      event->time, sample->cgroup ?: "-", sample->counter, sample->period,
 		      sample->flags, sample->truncation, sample->data_address);
+	struct label_set labels = sample->labels;
+
+	for (struct label label; label_set_next(&labels, &label);)
+		buffer_printf(out, " %s=%s/%d", label.key, label.text, label.is_number);
 	for (uint32_t i = 0; i < sample->group_size; i++)
 		buffer_printf(out, " [%" PRIu64 "]", sample->group_periods[i]);
 	for (uint32_t i = 0; i < sample->depth; i++)
@@ -294,6 +298,39 @@ static void record_one_of_everything(struct recorder *recorder)
 	emit(recorder, (struct event){ EVENT_NOTICE, .notice = "something fell short" });
 	emit(recorder,
 	     (struct event){ EVENT_RUNTIME, .runtime = { 999, 5, 6, "name", "detail", 6 } });
+}
+
+static void sample_with_labels(struct recorder *recorder, unsigned number, size_t padding)
+{
+	CLEANUP(buffer_deinit) struct buffer labels = {};
+	CLEANUP(buffer_deinit) struct buffer text = {};
+
+	buffer_printf(&text, "%u", number);
+	REQUIRE_OK(label_set_put(&labels, (struct label){ "span", text_of(&text), true }));
+	buffer_printf(&text, "%*s", (int)padding, "");
+	REQUIRE_OK(label_set_put(&labels, (struct label){ "note", text_of(&text), false }));
+	emit(recorder,
+	     (struct event){ EVENT_SAMPLE, .sample = { .counter = 3,
+						       .period = 64,
+						       .labels = { labels.data, labels.size } } });
+}
+
+/* The writer's table holds 65,536 sets or 4 MiB, and each limit is passed once. */
+TEST(labels_survive_when_their_table_fills)
+{
+	for (int variant = 0; variant < 2; variant++) {
+		CLEANUP(recorder_deinit) struct recorder recorder = {};
+
+		REQUIRE_OK(recorder_start(&recorder, variant, variant));
+		for (unsigned i = 0; i < (variant ? 200 : 66000); i++) {
+			sample_with_labels(&recorder, i, variant ? 30000 : 0);
+			if (i % 50 == 0) {
+				sample_with_labels(&recorder, 0, 0);
+				sample_at(&recorder, PID, 0);
+			}
+		}
+		assert_round_trip(&recorder);
+	}
 }
 
 TEST(every_field_survives_files_pipes_and_compression)

@@ -77,7 +77,17 @@ static struct error *parse_service(const struct flag_use *use)
 
 static struct error *parse_label(const struct flag_use *use)
 {
-	return series_options_add_label(use->field, use->text);
+	struct request *request = use->field;
+
+	TRY(series_options_add_label(&request->options.push.series, use->text));
+	/* A pushed label may replace a built-in one, such as `container`, but a stored one cannot.
+	 */
+	struct error *error = label_set_put_text(&request->sampling.options.labels, use->text);
+
+	if (error)
+		log_error(&cli_logger,
+			  error_wrap(error, "%s is not stored in recordings", use->text));
+	return NULL;
 }
 
 #define AT(member) FLAG_FIELD(struct request, options.member)
@@ -85,6 +95,7 @@ static struct error *parse_label(const struct flag_use *use)
 static const struct flag agent_flags[] = {
 	{ NULL, "Recordings:" },
 	{ "--dir DIR", "is made if it is missing", flag_text, AT(folder) },
+	{ "--label KEY=VALUE", "store and push this label; may be repeated", parse_label },
 	{ "--interval TIME", "(default: 60s)", flag_duration, AT(rotation.interval) },
 	{ "--max-size SIZE", "delete the oldest past this total (default: 2G)", flag_size,
 	  AT(rotation.max_size), 64 * KIBIBYTE },
@@ -111,8 +122,6 @@ static const struct flag agent_flags[] = {
 static const struct flag push_flags[] = {
 	{ "--service NAME", "for every sample (default: pod, unit or process)", parse_service,
 	  AT(push.series.service) },
-	{ "--label KEY=VALUE", "add or replace a label; may be repeated", parse_label,
-	  AT(push.series) },
 	{ "--tenant NAME", "sent as X-Scope-OrgID", flag_text, AT(push.http.tenant) },
 	{ "--token-file FILE", "holds a bearer token", flag_text, AT(push.http.token_file) },
 	{ "--basic-auth-file FILE", "holds USER:PASSWORD", flag_text,

@@ -1,3 +1,5 @@
+#include <errno.h>
+
 #include "cli/commands.h"
 #include "cli/report/report.h"
 #include "common/clock.h"
@@ -91,6 +93,7 @@ static struct error *compare(struct report_request *request, struct side *before
 	TRY(output_open(&output, request, (const char *[]){ before->path, after->path, NULL }));
 	TRY(load(request, before));
 	TRY(load(request, after));
+	TRY(table_keys_check(&request->options.text.keys, &request->filter));
 	TRY(match_events(before, after));
 	request->options.baseline_title = (const char *)before->title.data;
 	request->options.title = (const char *)after->title.data;
@@ -143,8 +146,10 @@ static int run(int argc, char **argv)
 				     request.exporter->name);
 	if (!error)
 		error = choose_sides(&request, argc - optind, argv + optind, &before, &after);
-	return error ? command_usage_error(error)
-		     : cli_exit_status(compare(&request, &before, &after));
+	if (error)
+		return command_usage_error(error);
+	error = compare(&request, &before, &after);
+	return error && error->code == ENOKEY ? command_usage_error(error) : cli_exit_status(error);
 }
 
 const struct command diff_command = {

@@ -22,6 +22,11 @@ static struct error *parse_compression(const struct flag_use *use)
 	return use->text ? flag_number(use) : NULL;
 }
 
+static struct error *parse_label(const struct flag_use *use)
+{
+	return label_set_put_text(use->field, use->text);
+}
+
 #define AT(member) FLAG_FIELD(struct recording, member)
 
 static const struct flag output_flags[] = {
@@ -30,6 +35,8 @@ static const struct flag output_flags[] = {
 	  flag_text, AT(file.path) },
 	{ "-z, --compression-level[=LEVEL]", "compress with zstd, as in -z or -z9",
 	  parse_compression, AT(file.compression_level), 0, 22 },
+	{ "--label KEY=VALUE", "store this label with every sample; may be repeated", parse_label,
+	  AT(sampling.options.labels) },
 	{ "--lines", "have runtimes report source lines for JIT code", flag_true,
 	  AT(sampling.options.wants_lines) },
 	{ "--nettrace FILE", "also keep .NET's own trace, for dotnet-pgo", flag_text,

@@ -23,6 +23,7 @@ void sampling_deinit(struct sampling *sampling)
 	vector_deinit(&selection->cpus);
 	vector_deinit(&sampling->command_line);
 	buffer_deinit(&sampling->events);
+	buffer_deinit(&sampling->options.labels);
 }
 
 /* Spaces separate too, so that "$(pgrep name)" and "$(pidof name)" work. */

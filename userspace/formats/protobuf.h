@@ -3,8 +3,6 @@
 
 #include "common/buffer.h"
 
-#define GZIP_WINDOW_BITS (15 + 16) /* how zlib is asked for gzip */
-
 enum {
 	PROFILE_SAMPLE_TYPE = 1,
 	PROFILE_SAMPLE = 2,

@@ -83,7 +83,7 @@ static void append(struct buffer *text, const char *literal)
 	buffer_append(text, literal, strlen(literal));
 }
 
-/* There are two on every line, and printf() would take most of the time. */
+/* Each frame has two hexadecimal numbers, and printf() would take most of the time. */
 static void append_hex(struct buffer *text, uint64_t value, size_t width)
 {
 	char digits[16];
@@ -222,7 +222,7 @@ static void append_line(struct script *script, const struct site *site, uint64_t
 		append(text, "\n");
 }
 
-/* What was subtracted from the address that the file holds, which is the one that perf prints. */
+/* 1 for a return address in perf's own file: the reader subtracted it, but perf prints it whole. */
 static unsigned int adjustment_of(const struct sample *sample, uint32_t index)
 {
 	return index && index < sample->foreign_depth && index != sample->kernel_depth &&
@@ -296,7 +296,7 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	if (view->events)
 		TRY(select_counters(view->events, info->counters, info->counter_count,
 				    &script->counters));
-	for (uint32_t i = 0; i < min_u64(info->counter_count, MAX_COUNTERS); i++) {
+	for (uint32_t i = 0; i < info->counter_count; i++) {
 		const struct counter_info *counter = &info->counters[i];
 
 		if (view->time == (counter->kind == COUNTER_OFF_CPU ? VIEW_ON_CPU : VIEW_OFF_CPU))
@@ -321,8 +321,8 @@ static struct error *consume(struct sink *sink, struct event *event)
 		uint64_t period = sample->group_size ? sample->group_periods[i] : sample->period;
 		uint32_t counter = sample->counter + i;
 
-		if (counter < min_u64(script->info->counter_count, MAX_COUNTERS) &&
-		    script->counters >> counter & 1 && (period || !sample->group_size))
+		if (counter < script->info->counter_count && script->counters >> counter & 1 &&
+		    (period || !sample->group_size))
 			append_sample(script, event, counter, period);
 	}
 	return script->text.size >= FLUSH_SIZE || script->text.failed ? flush(script) : NULL;
@@ -351,18 +351,10 @@ static void destroy(struct sink *sink)
 static struct error *create_sink(const struct export_options *options, FILE *out,
 				 struct sink **sink)
 {
-	static const struct sink_operations operations = { begin, consume, finish, destroy };
-	uint32_t fields;
+	struct script script = { SINK(NULL, begin, consume, finish, destroy), options, out };
 
-	TRY(parse_fields(options->script_fields, &fields));
-	struct script *script = malloc(sizeof(*script));
-
-	TRY_ALLOC(script);
-	*script = (struct script){
-		.sink.operations = &operations, .options = options, .out = out, .fields = fields
-	};
-	*sink = &script->sink;
-	return NULL;
+	TRY(parse_fields(options->script_fields, &script.fields));
+	return sink_create(&script, sizeof(script), sink);
 }
 
 const struct exporter script_exporter = {

@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 /* Goes up with each addition to this header. */
-#define MIXPROF_API_VERSION 1
+#define MIXPROF_API_VERSION 2
 
 #define MIXPROF_API __attribute__((visibility("default")))
 
@@ -50,10 +50,24 @@ struct mixprof_frame {
 	enum mixprof_frame_kind kind;
 };
 
+/* What a period counts. A later library may give other numbers. */
+enum mixprof_unit {
+	MIXPROF_UNIT_OCCURRENCES = 0,
+	MIXPROF_UNIT_CYCLES = 1,
+	MIXPROF_UNIT_NANOSECONDS = 2,
+	MIXPROF_UNIT_BYTES = 3,
+};
+
+struct mixprof_label {
+	const char *key;
+	const char *value;
+	bool is_number; /* the value is an int64_t, in decimal */
+};
+
 /* Strings come from the target. They may hold any bytes, so escape them for where they go. */
 struct mixprof_sample {
 	const char *event; /* as perf spells it */
-	uint64_t period;   /* the events that this sample stands for: its weight */
+	uint64_t period;   /* what this sample stands for, in `unit`: its weight */
 	uint64_t time;     /* nanoseconds; CLOCK_MONOTONIC, unless another tool recorded it */
 	int pid;
 	int tid;
@@ -64,6 +78,10 @@ struct mixprof_sample {
 	const struct mixprof_frame *const *frames; /* leaf first */
 	size_t depth;
 	bool is_truncated; /* the last frame is not the stack's root */
+	/* Since API version 2. */
+	const struct mixprof_label *const *labels;
+	size_t label_count;
+	enum mixprof_unit unit;
 };
 
 struct mixprof_callbacks {
@@ -108,6 +126,8 @@ struct mixprof_options {
 	uint64_t duration_ms; /* by default no limit */
 	uint32_t max_stack;   /* user frames: at most 4096, which is the default */
 	bool off_cpu;         /* also deliver blocked time, as the event "offcpu-time" */
+	/* Since API version 2. KEY=VALUE for every sample, ending in NULL. */
+	const char *const *labels;
 };
 
 /*

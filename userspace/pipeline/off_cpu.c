@@ -86,6 +86,16 @@ static struct error *report_waits(struct off_cpu *stage)
 	return NULL;
 }
 
+static struct error *off_cpu_begin(struct sink *sink, const struct stream_info *info)
+{
+	struct off_cpu *stage = container_of(sink, struct off_cpu, sink);
+
+	while (stage->counter < info->counter_count &&
+	       info->counters[stage->counter].kind != COUNTER_OFF_CPU)
+		stage->counter++;
+	return NULL;
+}
+
 static struct error *off_cpu_consume(struct sink *sink, struct event *event)
 {
 	struct off_cpu *stage = container_of(sink, struct off_cpu, sink);
@@ -125,14 +135,13 @@ static void off_cpu_destroy(struct sink *sink)
 	free(stage);
 }
 
-struct error *off_cpu_stage_create(struct symbolizer *symbolizer, uint32_t counter,
-				   struct sink *next, struct sink **out)
+struct error *off_cpu_stage_create(struct symbolizer *symbolizer, struct sink *next,
+				   struct sink **out)
 {
 	struct off_cpu stage = {
-		.sink = SINK(next, .consume = off_cpu_consume, .finish = off_cpu_finish,
-			     .destroy = off_cpu_destroy),
+		.sink = SINK(next, .begin = off_cpu_begin, .consume = off_cpu_consume,
+			     .finish = off_cpu_finish, .destroy = off_cpu_destroy),
 		.symbolizer = symbolizer,
-		.counter = counter,
 	};
 
 	return sink_create(&stage, sizeof(stage), out);

@@ -8,5 +8,5 @@
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 
-struct error *off_cpu_stage_create(struct symbolizer *symbolizer, uint32_t counter,
-				   struct sink *next, struct sink **out);
+struct error *off_cpu_stage_create(struct symbolizer *symbolizer, struct sink *next,
+				   struct sink **out);

@@ -1,5 +1,6 @@
 #include "pipeline/pipeline.h"
 
+#include "pipeline/labeller.h"
 #include "pipeline/namer.h"
 #include "pipeline/off_cpu.h"
 #include "pipeline/rule_installer.h"
@@ -49,10 +50,10 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));
 	if (options->has_off_cpu)
-		TRY(append(
-			pipeline, &stage,
-			off_cpu_stage_create(symbolizer, options->off_cpu_counter, NULL, &stage)));
+		TRY(append(pipeline, &stage, off_cpu_stage_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
+	if (options->labels.size)
+		TRY(append(pipeline, &stage, labeller_create(options->labels, NULL, &stage)));
 	if (options->targets)
 		TRY(append(pipeline, &stage,
 			   target_notices_create(options->targets, NULL, &stage)));

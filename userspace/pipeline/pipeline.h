@@ -19,7 +19,7 @@ struct pipeline_options {
 	struct rule_cache *rule_cache; /* NULL without BPF */
 	uint32_t page_misses;          /* as in struct tuning */
 	bool has_off_cpu;
-	uint32_t off_cpu_counter;
+	struct label_set labels; /* for every sample */
 };
 
 /* A zeroed pipeline is empty. */

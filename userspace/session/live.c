@@ -207,7 +207,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.has_off_cpu = sampler->wants_off_cpu,
-		.off_cpu_counter = session->info.counter_count - 1,
+		.labels = { session->options.labels.data, session->options.labels.size },
 	};
 
 	TRY(pipeline_init(&session->pipeline, &options, sink));

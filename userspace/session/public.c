@@ -150,6 +150,8 @@ static struct error *import_options(const struct mixprof_options *given,
 			return error_create("%d is not a process id", options.pids[i]);
 		TRY_ALLOC(vector_push(&out->sampler.selection.pids, options.pids[i]));
 	}
+	for (const char *const *label = options.labels; label && *label; label++)
+		TRY(label_set_put_text(&out->labels, *label));
 	return NULL;
 }
 
@@ -217,6 +219,7 @@ void mixprof_session_close(struct mixprof_session *session)
 		return;
 	session_destroy(session->session);
 	vector_deinit(&session->options.sampler.selection.pids);
+	buffer_deinit(&session->options.labels);
 	public_sink_deinit(&session->sink);
 	free(session);
 }

@@ -26,10 +26,22 @@ static struct mixprof_frame publish_frame(const struct site *site, uint64_t addr
 	};
 }
 
+static struct error *publish_labels(struct public_sink *sink, struct label_set labels)
+{
+	sink->labels.count = sink->label_pointers.count = 0;
+	for (struct label label; label_set_next(&labels, &label);)
+		TRY_ALLOC(vector_push(&sink->labels, (struct mixprof_label){ label.key, label.text,
+									     label.is_number }));
+	vector_for_each(label, &sink->labels)
+		TRY_ALLOC(vector_push(&sink->label_pointers, label));
+	return NULL;
+}
+
 static struct error *publish_sample(struct public_sink *sink, const struct event *event)
 {
 	const struct sample *sample = &event->sample;
 
+	TRY(publish_labels(sink, sample->labels));
 	TRY_ALLOC(vector_reserve(&sink->frames, sample->depth));
 	TRY_ALLOC(vector_reserve(&sink->frame_pointers, sample->depth));
 	for (uint32_t i = 0; i < sample->depth; i++) {
@@ -50,10 +62,13 @@ static struct error *publish_sample(struct public_sink *sink, const struct event
 		.frames = sink->frame_pointers.items,
 		.depth = sample->depth,
 		.is_truncated = sample->truncation != TRUNCATION_NONE,
+		.labels = sink->label_pointers.items,
+		.label_count = sink->label_pointers.count,
 	};
 
 	for (uint32_t i = 0; i < max_u64(sample->group_size, 1) && !sink->has_enough; i++) {
 		published.event = sink->info->counters[sample->counter + i].name;
+		published.unit = (enum mixprof_unit)sink->info->counters[sample->counter + i].unit;
 		published.period = sample->group_size ? sample->group_periods[i] : sample->period;
 		sink->has_enough = !sink->callbacks.on_sample(sink->callbacks.context, &published);
 	}
@@ -94,4 +109,6 @@ void public_sink_deinit(struct public_sink *sink)
 	quality_deinit(&sink->quality);
 	vector_deinit(&sink->frames);
 	vector_deinit(&sink->frame_pointers);
+	vector_deinit(&sink->labels);
+	vector_deinit(&sink->label_pointers);
 }

@@ -16,6 +16,8 @@ struct public_sink {
 	const struct stream_info *info;
 	VECTOR(struct mixprof_frame) frames;
 	VECTOR(const struct mixprof_frame *) frame_pointers;
+	VECTOR(struct mixprof_label) labels;
+	VECTOR(const struct mixprof_label *) label_pointers;
 };
 
 /* The sink must not move afterwards. */

@@ -31,6 +31,7 @@ struct session_options {
 	bool wants_lines;
 	const char *nettrace_path;
 	const struct file_owner *sudo_user; /* gets the files that the session makes; or NULL */
+	struct buffer labels;               /* a label set for every sample */
 	uint64_t delay;
 	uint64_t duration;    /* after the delay; 0 for no limit */
 	size_t memory_budget; /* the symbolizer's */

@@ -2,27 +2,7 @@
 
 #include <string.h>
 
-static enum counter_role hardware_role(uint32_t config)
-{
-	switch (config) {
-	case PERF_COUNT_HW_CPU_CYCLES:
-		return ROLE_CYCLES;
-	case PERF_COUNT_HW_INSTRUCTIONS:
-		return ROLE_INSTRUCTIONS;
-	case PERF_COUNT_HW_CACHE_REFERENCES:
-		return ROLE_CACHE_REFERENCES;
-	case PERF_COUNT_HW_CACHE_MISSES:
-		return ROLE_CACHE_MISSES;
-	case PERF_COUNT_HW_BRANCH_INSTRUCTIONS:
-		return ROLE_BRANCHES;
-	case PERF_COUNT_HW_BRANCH_MISSES:
-		return ROLE_BRANCH_MISSES;
-	default:
-		return ROLE_OTHER;
-	}
-}
-
-/* A PMU's own events have no portable encoding, which leaves their names. */
+/* A PMU's own events have no portable encoding, so only their names say what they count. */
 static enum counter_role named_role(const char *name)
 {
 	static const struct {
@@ -55,11 +35,19 @@ static enum counter_role named_role(const char *name)
 
 static enum counter_role role_of(const struct counter_info *counter)
 {
-	uint64_t config = counter->attr.config;
+	static const enum counter_role generic[PERF_COUNT_HW_MAX] = {
+		[PERF_COUNT_HW_CPU_CYCLES] = ROLE_CYCLES,
+		[PERF_COUNT_HW_INSTRUCTIONS] = ROLE_INSTRUCTIONS,
+		[PERF_COUNT_HW_CACHE_REFERENCES] = ROLE_CACHE_REFERENCES,
+		[PERF_COUNT_HW_CACHE_MISSES] = ROLE_CACHE_MISSES,
+		[PERF_COUNT_HW_BRANCH_INSTRUCTIONS] = ROLE_BRANCHES,
+		[PERF_COUNT_HW_BRANCH_MISSES] = ROLE_BRANCH_MISSES,
+	};
+	uint32_t config = counter->attr.config; /* the high half names a hybrid CPU's PMU */
 
 	switch (counter->attr.type) {
 	case PERF_TYPE_HARDWARE:
-		return hardware_role(config); /* the high half names a hybrid CPU's PMU */
+		return config < ARRAY_SIZE(generic) ? generic[config] : ROLE_OTHER;
 	case PERF_TYPE_HW_CACHE:
 		return (config >> 16 & 0xff) == PERF_COUNT_HW_CACHE_RESULT_MISS ? ROLE_OTHER_MISSES
 										: ROLE_OTHER;

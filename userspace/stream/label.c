@@ -44,7 +44,7 @@ struct error *label_set_put(struct buffer *bytes, struct label label)
 		label_set_find((struct label_set){ bytes->data, bytes->size }, label.key);
 	size_t old_size = *old.text ? strlen(old.key) + strlen(old.text) + 3 : 0;
 
-	if (builtin_label_find(label.key) != BUILTIN_LABEL_COUNT)
+	if (*label.text && builtin_label_find(label.key) != BUILTIN_LABEL_COUNT)
 		return error_create("every sample already has the label '%s'; choose another key",
 				    label.key);
 	if (bytes->size - old_size + strlen(label.key) + strlen(label.text) + 3 > LABEL_SET_LIMIT)
@@ -62,6 +62,14 @@ struct error *label_set_put(struct buffer *bytes, struct label label)
 		buffer_string(bytes, label.text);
 	}
 	return bytes->failed ? error_no_memory() : NULL;
+}
+
+struct error *label_set_put_text(struct buffer *bytes, const char *text)
+{
+	char key[LABEL_KEY_LIMIT + 1];
+	struct label label = { key, "", false };
+
+	return label_parse(text, key, &label) ?: label_set_put(bytes, label);
 }
 
 static bool is_integer(const char *text)

@@ -46,6 +46,8 @@ enum builtin_label builtin_label_find(const char *key);
 struct error *label_parse(const char *text, char key[LABEL_KEY_LIMIT + 1], struct label *label);
 /* Puts a label in the set that `bytes` holds, in place of one with its key. No text removes it. */
 struct error *label_set_put(struct buffer *bytes, struct label label);
+/* The same for KEY=VALUE. */
+struct error *label_set_put_text(struct buffer *bytes, const char *text);
 /* Takes the first label off the set. False if no whole label is left. */
 bool label_set_next(struct label_set *set, struct label *label);
 /* The text is empty if the set lacks the key. */

@@ -271,6 +271,8 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	options->detail |= request->exporter->detail | table_keys_detail(&options->text.keys);
 	if (request->refuses_inlines)
 		options->detail &= ~DETAIL_INLINES;
+	if (request->filter.labels.count || table_keys_have(&options->text.keys, KEY_LABEL))
+		TRY_ALLOC(request->filter.seen_keys = calloc(1, sizeof(struct intern_table)));
 	return NULL;
 }
 

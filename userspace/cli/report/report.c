@@ -1,5 +1,7 @@
 #include "cli/report/report.h"
 
+#include <errno.h>
+
 #include "cli/commands.h"
 
 static struct error *stream(struct report_request *request, struct output *output)
@@ -13,6 +15,7 @@ static struct error *stream(struct report_request *request, struct output *outpu
 	TRY(quality_stage_create(&quality, writer, &counter));
 	TRY(filter_stage_create(&request->filter, counter, &filter));
 	TRY(report_replay(request, request->input, filter));
+	TRY(table_keys_check(&request->options.text.keys, &request->filter));
 	TRY(output_commit(output));
 	if (!request->is_quiet)
 		cli_print_quality(&quality);
@@ -54,6 +57,7 @@ static struct error *aggregate(struct report_request *request, struct output *ou
 		request->filter.modules = request->filter.symbols = (name_vector){};
 	}
 	TRY(report_load_profile(request, request->input, &profile));
+	TRY(table_keys_check(&request->options.text.keys, &request->filter));
 	TRY(view_init(&view, profile, &request->options.view));
 	if (!profile->quality.samples && (view.columns[0].whole || has_window(&request->filter)))
 		log_warning(&cli_logger, "the flags choose none of the samples%s",
@@ -98,7 +102,10 @@ static int report_run(int argc, char **argv, const char *format)
 	if (!request.input)
 		request.input = optind < argc ? argv[optind++] : "perf.data";
 	error = flags_check_end(argc, argv);
-	return error ? command_usage_error(error) : cli_exit_status(report(&request));
+	if (error)
+		return command_usage_error(error);
+	error = report(&request);
+	return error && error->code == ENOKEY ? command_usage_error(error) : cli_exit_status(error);
 }
 
 static int run_report(int argc, char **argv)

@@ -108,7 +108,7 @@ static int compare_weights(const void *left, const void *right, void *context)
 	return compare_u64(code[b].weight, code[a].weight) ?: compare_u64(a, b);
 }
 
-/* Takes the fewest methods that cover the share, and says if too many samples are in others. */
+/* Chooses the fewest methods whose samples reach --cover, and warns if all of them fall short. */
 static struct error *choose_hottest(struct chooser *chooser)
 {
 	cleanup_free uint32_t *order = calloc(chooser->code.count, sizeof(*order));
@@ -189,14 +189,9 @@ static void destroy(struct sink *sink)
 static struct error *create_sink(const struct export_options *options, FILE *out,
 				 struct sink **sink)
 {
-	static const struct sink_operations operations = { begin, consume, finish, destroy };
-	struct chooser *chooser = malloc(sizeof(*chooser));
+	struct chooser chooser = { SINK(NULL, begin, consume, finish, destroy), options, out };
 
-	TRY_ALLOC(chooser);
-	*chooser =
-		(struct chooser){ .sink.operations = &operations, .options = options, .out = out };
-	*sink = &chooser->sink;
-	return NULL;
+	return sink_create(&chooser, sizeof(chooser), sink);
 }
 
 const struct exporter aot_profile_exporter = {

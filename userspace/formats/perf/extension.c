@@ -2,12 +2,10 @@
 
 #include "formats/perf/format.h"
 
-#define SUBTYPE UINT64_C(0x666f727078696d) /* "mixprof" */
-#define ENTRY_HEADER_SIZE 4
 #define TEXT_LIMIT 16000
 #define LINES_LIMIT 24000 /* bytes */
 #define DETAIL_LIMIT 16384
-/* No entry is longer, so one always fits in a record that is below the rest of the limit. */
+/* No entry is longer. A record takes another only while it has this much room left. */
 #define ENTRY_LIMIT 50000
 #define LABEL_SET_COUNT_LIMIT 65536
 #define LABEL_BYTES_LIMIT (4 << 20)
@@ -62,7 +60,7 @@ static size_t entry_begin(struct record_buffer *records, enum entry_kind kind)
 	if (!records->ends_in_entries ||
 	    out->size - records->record_start > EXTENSION_RECORD_LIMIT - ENTRY_LIMIT) {
 		record_begin(records, PERF_TOOL_EVENT_UPDATE, 0);
-		buffer_u64(out, SUBTYPE);
+		buffer_u64(out, EXTENSION_SUBTYPE);
 		buffer_u64(out, counter_sample_id(0));
 		buffer_u64(out, EXTENSION_VERSION);
 		records->ends_in_entries = true;
@@ -141,7 +139,7 @@ void extension_write_stream(struct record_buffer *records, const struct stream_i
 }
 
 void extension_read_stream(struct cursor *fields, struct stream_info *info,
-			   struct counter_info *counters, bool *has_late_names)
+			   struct counter_info counters[MAX_COUNTERS], bool *has_late_names)
 {
 	*has_late_names = cursor_u8(fields);
 	info->anchor_time = cursor_uleb128(fields);
@@ -150,7 +148,7 @@ void extension_read_stream(struct cursor *fields, struct stream_info *info,
 	info->machine = read_optional_text(fields);
 	info->hostname = read_optional_text(fields);
 	info->kernel_release = read_optional_text(fields);
-	uint64_t count = read_below(fields, info->counter_count + 1);
+	uint64_t count = read_below(fields, MAX_COUNTERS + 1);
 
 	for (uint32_t i = 0; i < count; i++) {
 		counters[i].leader = read_below(fields, i + 1);
@@ -207,17 +205,17 @@ void extension_read_module(struct cursor *fields, struct recorded_module *module
 	*module = (struct recorded_module){ .number = read_below(fields, UINT32_MAX) };
 	module->role = read_enum(fields, ROLE_TRUNCATED + 1, ROLE_FILE);
 	module->module.kind = read_enum(fields, MODULE_JIT + 1, MODULE_NATIVE);
-	module->module.unnamed_cause = read_enum(fields, UNNAMED_CAUSE_COUNT, UNNAMED_STRIPPED);
+	module->module.unnamed_cause = read_enum(fields, UNNAMED_CAUSE_COUNT, UNNAMED_CAUSE_COUNT);
+	module->has_unknown_cause = module->module.unnamed_cause == UNNAMED_CAUSE_COUNT;
+	if (module->has_unknown_cause)
+		module->module.unnamed_cause = UNNAMED_STRIPPED;
 	module->module.path = cursor_string(fields);
 	read_build_id(fields, &module->module.build_id);
 	module->perf_path = cursor_string(fields);
 	read_build_id(fields, &module->perf_id);
 }
 
-/*
- * Each line is its number plus 1, its offset, and its file or "" for the one before. 0
- * ends them.
- */
+/* Each line is its number plus 1, its offset, and its file or "" for the last one. Then 0. */
 static void write_lines(struct buffer *out, const struct symbol *symbol)
 {
 	size_t start = out->size;
@@ -227,7 +225,7 @@ static void write_lines(struct buffer *out, const struct symbol *symbol)
 		const struct code_line *line = &symbol->lines[i];
 
 		if (out->size - start > LINES_LIMIT) {
-			/* Line 0 keeps the rest of the method from being put on the last line. */
+			/* Out of room. Give the rest of the method line 0, not the last line. */
 			buffer_uleb128(out, 1);
 			buffer_uleb128(out, line->offset);
 			buffer_u8(out, 0);
@@ -410,24 +408,4 @@ struct label_set recorded_labels_find(const struct recorded_labels *labels, uint
 void extension_write_end(struct record_buffer *records)
 {
 	entry_end(records, entry_begin(records, ENTRY_END));
-}
-
-uint32_t extension_open(const struct perf_event_header *record, struct cursor *entries)
-{
-	if (record->type != PERF_TOOL_EVENT_UPDATE)
-		return 0;
-	*entries = cursor_over(record + 1, record->size - sizeof(*record));
-	if (cursor_u64(entries) != SUBTYPE)
-		return 0;
-	cursor_u64(entries); /* the event that it pretends to update */
-	return cursor_u64(entries);
-}
-
-bool extension_next(struct cursor *entries, enum entry_kind *kind, struct cursor *fields)
-{
-	if (!cursor_remaining(entries))
-		return false;
-	*kind = cursor_u16(entries);
-	*fields = cursor_slice(entries, (uint64_t)cursor_u16(entries) - ENTRY_HEADER_SIZE);
-	return !entries->failed;
 }

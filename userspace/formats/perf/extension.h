@@ -13,6 +13,7 @@
 #include "common/intern.h"
 #include "stream/event.h"
 
+#define EXTENSION_SUBTYPE UINT64_C(0x666f727078696d) /* "mixprof" */
 #define EXTENSION_VERSION 1
 #define EXTENSION_RECORD_LIMIT 60000
 
@@ -47,6 +48,7 @@ struct recorded_module {
 	/* What MMAP2 records say. The id is made up if the file is a generated one. */
 	const char *perf_path;
 	struct build_id perf_id;
+	bool has_unknown_cause; /* when read: `unnamed_cause` is not the one that was stored */
 };
 
 /* Whole records. Entries in a row share one. A zeroed struct is empty. */
@@ -95,18 +97,13 @@ uint32_t extension_write_labels(struct record_buffer *records, struct recorded_l
 				struct label_set set);
 void extension_write_end(struct record_buffer *records);
 
-/* The version of a record that is ours, whose entries it puts in `entries`, or else 0. */
-uint32_t extension_open(const struct perf_event_header *record, struct cursor *entries);
-/* False at the end, or if `entries` has failed. */
-bool extension_next(struct cursor *entries, enum entry_kind *kind, struct cursor *fields);
-
 typedef VECTOR(struct code_line) code_line_vector;
 
 /* These point into the record, and make `fields` fail if it is damaged. */
 
 /* Fills in what the entry says of `counters`. A unit that it does not state is left alone. */
 void extension_read_stream(struct cursor *fields, struct stream_info *info,
-			   struct counter_info *counters, bool *has_late_names);
+			   struct counter_info counters[MAX_COUNTERS], bool *has_late_names);
 void extension_read_module(struct cursor *fields, struct recorded_module *module);
 /* `lines` holds the symbol's lines. */
 struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, struct symbol *symbol,

@@ -18,7 +18,7 @@ struct extent {
 	bool has_lines;
 };
 
-/* One part. It holds only the tables' rows that its samples use. Failure is sticky, in `out`. */
+/* Encodes one part, with only the rows that its samples use. `out.failed` records any failure. */
 struct encoder {
 	const struct view *view;
 	const struct pprof_options *options;
@@ -88,7 +88,7 @@ static uint32_t add_function(struct encoder *encoder, const struct profile_locat
 
 	if (!is_new(encoder, &encoder->functions, key, sizeof(key), &id))
 		return id;
-	/* With a system name that is the same, pprof would strip parameters and type arguments. */
+	/* No system_name: if it equals the name, pprof strips parameters and type arguments. */
 	wire_number(&encoder->nested, FUNCTION_ID, id);
 	wire_number(&encoder->nested, FUNCTION_NAME, add_profile_string(encoder, name));
 	wire_number(&encoder->nested, FUNCTION_FILENAME,
@@ -319,14 +319,15 @@ static void add_header(struct encoder *encoder)
 			    add_string(encoder, "Samples are wall-clock time, running or not."));
 }
 
-struct error *pprof_compress(const struct buffer *plain, struct buffer *out)
+/* Gzips into an empty buffer. */
+static struct error *compress_part(const struct buffer *plain, struct buffer *out)
 {
 	z_stream stream = { .next_in = plain->data, .avail_in = plain->size };
 
 	if (plain->size > INT_MAX)
 		return error_create(
 			"the profile exceeds protobuf's limit of 2 GiB; choose fewer samples");
-	TRY_ALLOC(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS, 8,
+	TRY_ALLOC(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + 16 /* gzip */, 8,
 			       Z_DEFAULT_STRATEGY) == Z_OK);
 	stream.avail_out = deflateBound(&stream, plain->size);
 	stream.next_out = buffer_extend(out, stream.avail_out);
@@ -355,7 +356,7 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 			write_mapping(&encoder, i + 1, &encoder.extents.items[i]);
 		TRY_ALLOC(!encoder.out.failed);
 		if (!options->max_size || encoder.out.size <= options->max_size || *count <= 1) {
-			TRY(pprof_compress(&encoder.out, &gzipped));
+			TRY(compress_part(&encoder.out, &gzipped));
 			return options->emit(options->context, &gzipped, *count);
 		}
 		*count /= 2;

@@ -22,5 +22,3 @@ struct pprof_options {
  * labels are whichever of the built-in and the stored ones the profile kept.
  */
 struct error *pprof_encode(const struct view *view, const struct pprof_options *options);
-/* Gzips into an empty buffer. */
-struct error *pprof_compress(const struct buffer *plain, struct buffer *out);

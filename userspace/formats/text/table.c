@@ -2,10 +2,10 @@
 
 #define GAP 2
 #define PERCENT_WIDTH 7
-/* On a terminal, keys before the last give way to it, down to these widths. */
+/* On a terminal, other keys shrink to the first width until the last key has the second. */
 #define LEAST_KEY_WIDTH 8
 #define LEAST_LAST_KEY_WIDTH 32
-/* Then figures do, until it has this much. */
+/* Columns of figures are dropped while the last key has less than this. */
 #define READABLE_KEY_WIDTH 16
 
 enum figure_kind {
@@ -84,7 +84,7 @@ static struct error *choose_figures(struct table_layout *layout, const struct vi
 	return add_ratios(layout, view);
 }
 
-/* The last figure that is not a ratio, since those say the most, or else the last. */
+/* The figure to drop first: the last one about a later event, else the last of all. */
 static struct figure *least_figure(struct table_layout *layout)
 {
 	struct figure *last = &layout->figures.items[layout->figures.count - 1];

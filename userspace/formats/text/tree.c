@@ -101,7 +101,7 @@ static void write_node(struct tree *tree, const struct branch *branch, const cha
 		page_percent(page, 9, column_percent(column, branch->self));
 	else
 		page_cell(page, STYLE_PLAIN, 9, "");
-	/* In a deep tree the name matters more than the outermost guides. */
+	/* Where the indentation leaves no room for the name, drop its left end. */
 	if (width && page->column + tree->guides.size + LEAST_NAME_WIDTH > width)
 		skipped = min_u64(tree->guides.size,
 				  page->column + tree->guides.size + LEAST_NAME_WIDTH - width);
@@ -119,7 +119,7 @@ static struct branch descend(const struct tree *tree, const struct branch *branc
 	return *branch;
 }
 
-/* Writes what follows `parent`. Calls are indented only where they part, so deep stacks fit. */
+/* Writes what follows `parent`. Only a fork in the tree indents, so deep stacks fit. */
 static struct error *write_branches(struct tree *tree, struct branch parent)
 {
 	CLEANUP(vector_deinit) branch_vector branches = {};

@@ -26,6 +26,9 @@ void filter_deinit(struct filter *filter)
 	vector_deinit(&filter->tids);
 	vector_deinit(&filter->cpus);
 	vector_deinit(&filter->times);
+	if (filter->seen_keys)
+		intern_table_deinit(filter->seen_keys);
+	free(filter->seen_keys);
 }
 
 struct error *filter_add_label(struct filter *filter, const char *text)
@@ -225,7 +228,8 @@ enum verdict filter_apply(const struct filter *filter, const struct stream_info 
 			       ? VERDICT_KEEP
 			       : VERDICT_DROP;
 	default:
-		/* A tally's time is when it was noticed, so it may concern any earlier time. */
+		/* A tally has the time when a loss was noticed, not when it happened, so keep all.
+		 */
 		return VERDICT_KEEP;
 	}
 }
@@ -253,22 +257,11 @@ static struct error *stage_consume(struct sink *sink, struct event *event)
 	return sink_consume(sink->next, event);
 }
 
-static void stage_destroy(struct sink *sink)
-{
-	free(container_of(sink, struct filter_stage, sink));
-}
-
 struct error *filter_stage_create(const struct filter *filter, struct sink *next, struct sink **out)
 {
-	static const struct sink_operations operations = {
-		.begin = stage_begin,
-		.consume = stage_consume,
-		.destroy = stage_destroy,
-	};
-	struct filter_stage *stage = malloc(sizeof(*stage));
+	struct filter_stage stage = { SINK(next, .begin = stage_begin, .consume = stage_consume,
+					   .destroy = sink_free),
+				      filter };
 
-	TRY_ALLOC(stage);
-	*stage = (struct filter_stage){ .sink = { &operations, next }, .filter = filter };
-	*out = &stage->sink;
-	return NULL;
+	return sink_create(&stage, sizeof(stage), out);
 }

@@ -4,7 +4,7 @@
 #include "common/intern.h"
 #include "stream/sink.h"
 
-/* Both ends count. */
+/* `last` is included. */
 struct range {
 	uint64_t first;
 	uint64_t last;
@@ -27,9 +27,9 @@ struct filter {
 	range_vector cpus;
 	range_vector times;             /* on the stream's clock */
 	uint64_t since;                 /* wall time, or 0 */
-	uint64_t until;                 /* wall time that no longer counts, or 0 */
+	uint64_t until;                 /* the first wall time that is left out, or 0 */
 	uint32_t max_stack;             /* cuts deeper stacks; 0 for no limit */
-	struct intern_table *seen_keys; /* borrowed, or NULL: collects the keys of all labels */
+	struct intern_table *seen_keys; /* owned; unless NULL, gets the key of every label seen */
 };
 
 void filter_deinit(struct filter *filter);

@@ -12,7 +12,7 @@ struct builder {
 	struct id_memo whole_stacks; /* our id plus 1, for each stack of the stream */
 	struct id_memo cut_stacks;
 	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
-	VECTOR(uint32_t) newest_entries; /* for each stack */
+	u32_vector newest_entries; /* for each stack */
 	struct intern_table entry_keys;
 	struct intern_table slice_keys;
 
@@ -31,7 +31,7 @@ static struct error *add_string(struct profile *profile, const char *text, uint3
 	return *id == INTERN_FAILED ? error_no_memory() : NULL;
 }
 
-/* Whether an earlier counter of the stream, that counts the very same thing, has the event. */
+/* An event that a stream lists twice, as in `-e cycles,cycles`, must stay two events. */
 static bool is_taken(const struct builder *builder, uint32_t counter, uint32_t event)
 {
 	const struct counter_info *counters = builder->info->counters;
@@ -85,8 +85,7 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	struct builder *builder = container_of(sink, struct builder, sink);
 	struct profile *profile = &builder->profile;
 
-	if (info->counter_count > MAX_COUNTERS)
-		return error_create("a profile holds at most %d events", MAX_COUNTERS);
+	assert(info->counter_count <= MAX_COUNTERS);
 	if (profile->options.filter)
 		TRY(filter_check_stream(profile->options.filter, info));
 	builder->info = info;
@@ -182,6 +181,7 @@ static struct error *add_slice(struct builder *builder, struct profile_slice sli
 	return NULL;
 }
 
+/* Doubles the buckets until the time span fits in them, and merges the slices to match. */
 static struct error *fit_buckets(struct builder *builder)
 {
 	struct profile *profile = &builder->profile;
@@ -293,7 +293,7 @@ static struct error *consume(struct sink *sink, struct event *event)
 	return sink_consume(sink->next, event);
 }
 
-/* Hides the samples that were kept in the hope of a late name that matches. */
+/* --symbols kept unnamed JIT samples in case a late name matched. This hides the rest. */
 static void hide_unmatched(struct profile *profile)
 {
 	vector_for_each(entry, &profile->entries) {
@@ -330,17 +330,12 @@ static struct error *finish(struct sink *sink)
 
 struct error *profile_create(const struct profile_options *options, struct profile **out)
 {
-	static const struct sink_operations operations = {
-		.begin = begin,
-		.consume = consume,
-		.finish = finish,
-	};
 	struct builder *builder = calloc(1, sizeof(*builder));
 
 	TRY_ALLOC(builder);
 	OWNED(profile) profile = &builder->profile;
 
-	builder->sink.operations = &operations;
+	builder->sink = SINK(NULL, .begin = begin, .consume = consume, .finish = finish);
 	profile->options = *options;
 	profile->bucket_width = FIRST_BUCKET_WIDTH;
 	TRY_ALLOC(intern_copy(&profile->strings, ""));

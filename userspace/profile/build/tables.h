@@ -72,7 +72,7 @@ struct profile_event {
 	struct amount hidden; /* see VERDICT_HIDE */
 };
 
-/* The samples of one event with one stack and one context. There may be none. */
+/* The samples of one event with one stack and one context. A filter may have hidden them all. */
 struct profile_entry {
 	uint32_t stack;
 	uint32_t context;

@@ -1,10 +1,13 @@
 #include "profile/view/table.h"
 
+#include <errno.h>
+
 #include "common/hash_map.h"
 #include "common/text.h"
 #include "profile/view/labels.h"
 
 #define LABEL_PREFIX "label:"
+#define MAX_LISTED_KEYS 50
 
 static const struct {
 	const char *name;
@@ -73,6 +76,38 @@ struct error *table_keys_append(struct table_keys *keys, const struct table_keys
 {
 	for (size_t i = 0; i < more->count; i++)
 		TRY(add_key(keys, more->items[i], more->labels[i]));
+	return NULL;
+}
+
+static struct error *check_label(const struct intern_table *seen, const char *key, const char *also)
+{
+	CLEANUP(buffer_deinit) struct buffer list = {};
+
+	if (builtin_label_find(key) != BUILTIN_LABEL_COUNT ||
+	    intern_find(seen, key, strlen(key)) != INTERN_FAILED)
+		return NULL;
+	for (size_t i = 0; i < min_u64(seen->values.count, MAX_LISTED_KEYS); i++)
+		buffer_printf(&list, "%s, ", (const char *)intern_get(seen, i));
+	for (size_t i = 0; i < BUILTIN_LABEL_COUNT; i++)
+		buffer_printf(&list, "%s%s", i ? ", " : "", builtin_label_keys[i]);
+	TRY_ALLOC(!list.failed);
+	struct error *error = error_create("no sample has the key '%s'; use %s%s", key,
+					   (const char *)list.data, also);
+
+	if (!error->code)
+		error->code = ENOKEY;
+	return error;
+}
+
+struct error *table_keys_check(const struct table_keys *keys, const struct filter *filter)
+{
+	vector_for_each(key, &filter->labels)
+		TRY(check_label(filter->seen_keys, *key, ""));
+	for (size_t i = 0; i < keys->count; i++) {
+		if (keys->items[i] == KEY_LABEL)
+			TRY(check_label(filter->seen_keys, keys->labels[i],
+					", dso, sym, srcfile, srcline"));
+	}
 	return NULL;
 }
 

@@ -36,6 +36,8 @@ struct table_keys {
 struct error *table_keys_parse(const char *text, struct table_keys *keys);
 /* Appends those of `more` that are not there yet. */
 struct error *table_keys_append(struct table_keys *keys, const struct table_keys *more);
+/* Fails with the code ENOKEY if a key, or the filter, names a label that no sample had. */
+struct error *table_keys_check(const struct table_keys *keys, const struct filter *filter);
 bool table_keys_have(const struct table_keys *keys, enum table_key key);
 /* The detail that a profile must keep for these keys. */
 uint32_t table_keys_detail(const struct table_keys *keys);

@@ -22,11 +22,11 @@ struct view_options {
 struct column {
 	char name[128];
 	uint64_t events;                   /* a bit for each of the profile's */
-	const struct profile_event *first; /* of those */
+	const struct profile_event *first; /* the first of `events` */
 	enum counter_kind kind;
 	enum counter_unit unit;
 	struct amount amount;
-	uint64_t weight; /* one of those two */
+	uint64_t weight; /* the amount's samples or its period */
 	uint64_t whole;  /* the weight that is 100% */
 };
 
@@ -35,7 +35,7 @@ struct view {
 	const struct profile *profile;
 	bool counts_samples;
 	bool has_full_paths;
-	/* Outputs that show one event show the first. It is empty if there are no events. */
+	/* Formats with one weight use the first. A profile with no events gets an empty one. */
 	struct column columns[MAX_COUNTERS];
 	size_t column_count;             /* at least 1 */
 	struct ratio ratios[MAX_RATIOS]; /* between the columns' periods */
@@ -52,7 +52,7 @@ struct error *select_counters(const char *names, const struct counter_info *coun
 /* A bit for each of the profile's events that is of this kind. */
 uint64_t events_of_kind(const struct profile *profile, enum counter_kind kind);
 
-/* What an amount of the event adds to the column, which is nothing if it is not the column's. */
+/* An amount of one event in the column's unit, or zero if the column lacks that event. */
 struct amount view_amount(const struct view *view, const struct column *column, uint32_t event,
 			  struct amount amount);
 

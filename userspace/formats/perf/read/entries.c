@@ -2,29 +2,36 @@
 
 #include <inttypes.h>
 
+#include "formats/perf/format.h"
 #include "formats/perf/read/input.h"
+
+#define ENTRY_HEADER_SIZE 4
 
 struct error *perf_entries_of_record(const struct reader_input *file,
 				     const struct perf_event_header *record, entry_visitor *visit,
 				     void *context, bool *is_damaged)
 {
-	struct cursor entries = {};
-	struct cursor fields;
-	enum entry_kind kind;
-	uint32_t version = extension_open(record, &entries);
+	struct cursor entries = cursor_over(record + 1, record->size - sizeof(*record));
 
 	*is_damaged = false;
-	if (!version)
+	if (record->type != PERF_TOOL_EVENT_UPDATE || cursor_u64(&entries) != EXTENSION_SUBTYPE)
 		return NULL;
+	cursor_u64(&entries); /* the event that it pretends to update */
+	uint32_t version = cursor_u64(&entries);
+
 	if (version > EXTENSION_VERSION)
 		return error_create("%s has version %u of the recording format, and this mixprof "
 				    "reads up to %d; use a newer one",
 				    file->path, version, EXTENSION_VERSION);
-	while (extension_next(&entries, &kind, &fields)) {
-		TRY(visit(context, kind, &fields));
+	while (cursor_remaining(&entries)) {
+		enum entry_kind kind = cursor_u16(&entries);
+		struct cursor fields =
+			cursor_slice(&entries, (uint64_t)cursor_u16(&entries) - ENTRY_HEADER_SIZE);
+
+		if (!fields.failed)
+			TRY(visit(context, kind, &fields));
 		*is_damaged |= fields.failed;
 	}
-	*is_damaged |= entries.failed;
 	return NULL;
 }
 

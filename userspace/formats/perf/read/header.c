@@ -403,7 +403,7 @@ struct error *perf_header_add_record(struct perf_header *header,
 struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields,
 					   bool *has_late_names)
 {
-	struct stream_info stated = { .counter_count = header->event_count };
+	struct stream_info stated = {};
 
 	if (header->info.counters)
 		return NULL;

@@ -36,7 +36,7 @@ void perf_header_deinit(struct perf_header *header);
 bool perf_header_recognizes(const uint8_t *head, size_t size);
 bool perf_header_is_pipe_mode(const uint8_t *head, size_t size);
 
-/* Damage to what can be done without is a warning. */
+/* Damage to the features is only a warning, since the samples can be read without them. */
 struct error *perf_header_read(struct perf_header *header, const struct reader_input *input);
 /* Takes what it can use from a tool's record. */
 struct error *perf_header_add_record(struct perf_header *header,
@@ -44,6 +44,7 @@ struct error *perf_header_add_record(struct perf_header *header,
 /* Takes mixprof's own description of the stream. */
 struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields,
 					   bool *has_late_names);
+/* Makes `info` from what has been read. Later records no longer change it. */
 struct error *perf_header_settle(struct perf_header *header);
 
 /* Gives a mapping with no build-id the one that the header lists for its file. */

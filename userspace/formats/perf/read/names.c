@@ -15,7 +15,8 @@ struct error *perf_names_add_module(struct perf_names *names, struct cursor *fie
 	extension_read_module(fields, &recorded);
 	if (fields->failed || hash_map_get(&names->modules, recorded.number))
 		return NULL;
-	/* The files that hold methods for stock perf are all one module to us. */
+	names->has_unknown_causes |= recorded.has_unknown_cause;
+	/* Stock perf needs JIT methods spread over many files. Here they share one module. */
 	struct module *module = recorded.role == ROLE_METHODS ? names->methods : NULL;
 
 	if (!module)

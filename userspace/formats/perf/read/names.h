@@ -14,6 +14,7 @@ struct perf_names {
 	struct module *methods;
 	struct module *nothing;
 	struct recorded_labels labels;
+	bool has_unknown_causes; /* of truncation or of missing names */
 	code_line_vector lines;
 };
 

@@ -10,18 +10,14 @@ struct restorer {
 	bool is_own;
 };
 
-static void restorer_destroy(struct restorer *restorer)
+static void restorer_deinit(struct restorer *restorer)
 {
-	if (!restorer)
-		return;
 	hash_map_for_each(entry, &restorer->modules)
 		symbol_list_deinit(&((struct catalog_module *)entry->pointer)->symbols);
 	hash_map_free_all(&restorer->modules);
 	vector_deinit(&restorer->lines);
 	perf_header_deinit(&restorer->header);
-	free(restorer);
 }
-DEFINE_OWNED(restorer)
 
 static struct error *add_module(struct restorer *restorer, struct cursor *fields)
 {
@@ -72,21 +68,20 @@ struct error *perf_data_restore_symbols(const struct reader_input *file,
 					struct build_id_cache cache,
 					struct restored_symbols *restored)
 {
-	OWNED(restorer) restorer = calloc(1, sizeof(*restorer));
+	CLEANUP(restorer_deinit) struct restorer restorer = {};
 
-	TRY_ALLOC(restorer);
 	*restored = (struct restored_symbols){};
 	if (perf_header_recognizes(file->head, file->head_size)) {
-		TRY(perf_header_read(&restorer->header, file));
-		TRY(perf_entries_of_file(file, &restorer->header, file->logger, add_entry,
-					 restorer));
+		TRY(perf_header_read(&restorer.header, file));
+		TRY(perf_entries_of_file(file, &restorer.header, file->logger, add_entry,
+					 &restorer));
 	}
-	if (!restorer->is_own)
+	if (!restorer.is_own)
 		return error_create("%s holds no symbols, since 'mixprof record' did not write it",
 				    file->path);
-	TRY(perf_header_settle(&restorer->header));
-	cache.arch = restorer->header.info.arch;
-	hash_map_for_each(entry, &restorer->modules) {
+	TRY(perf_header_settle(&restorer.header));
+	cache.arch = restorer.header.info.arch;
+	hash_map_for_each(entry, &restorer.modules) {
 		struct catalog_module *module = entry->pointer;
 		size_t count = module->symbols.symbols.count;
 		bool is_stored;

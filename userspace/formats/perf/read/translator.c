@@ -102,6 +102,7 @@ static void restore_own_sample(const struct perf_translator *translator, struct 
 		sample->labels = recorded_labels_find(&translator->names->labels, labels);
 	if (!cause)
 		return;
+	translator->names->has_unknown_causes |= cause >= TRUNCATION_COUNT;
 	sample->truncation = cause < TRUNCATION_COUNT ? cause : TRUNCATION_NO_RULE;
 	if (sample->depth > sample->kernel_depth &&
 	    sample->addresses[sample->depth - 1] == TRUNCATED_ADDRESS)
@@ -210,6 +211,11 @@ struct error *perf_translator_finish(struct perf_translator *translator)
 	uint64_t untold = translator->lost_in_total -
 			  min_u64(translator->lost_in_total, translator->lost_as_reported);
 
+	if (translator->names && translator->names->has_unknown_causes)
+		TRY(sink_notice(
+			translator->sink, translator->now, 0,
+			"a newer mixprof wrote this recording, so the causes given here for "
+			"truncated or unnamed samples may be wrong"));
 	return sink_tally(translator->sink, translator->now,
 			  (struct tally){ .kind = TALLY_LOST_IN_RING, .amount = untold });
 }

@@ -20,8 +20,8 @@ struct perf_ranges {
 /* The range that holds `address`, or NULL. It holds until the next insertion. */
 const struct perf_range *perf_ranges_find(const struct perf_ranges *ranges, uint64_t address);
 /*
- * Adds a range that holds `address`. It displaces only what held that address, and is shortened in
- * place to spare the rest, so that a JIT region never hides the methods inside it. False if memory
- * ran out.
+ * Adds a range that holds `address`, cutting into the range that held it before. `range` is first
+ * shortened so that it overlaps no other, or a JIT region would hide the methods inside it. False
+ * if memory ran out.
  */
 bool perf_ranges_insert(struct perf_ranges *ranges, uint64_t address, struct perf_range *range);
