@@ -1,6 +1,7 @@
 /* What a recording, or the replay of one, asks of the runtimes stage. */
 #pragma once
 
+#include "common/file.h"
 #include "common/log.h"
 
 struct runtimes_options {
@@ -10,8 +11,9 @@ struct runtimes_options {
 	bool may_attach; /* ask running processes for their methods over their own channels */
 	const char *const *attach_limit; /* see stage/attach_limit.h */
 	bool wants_lines;
-	const char *nettrace_path;    /* keep CoreCLR's trace here, or NULL */
-	const char *recording_folder; /* in a replay, also look for maps and jitdumps here */
+	const char *nettrace_path;          /* keep CoreCLR's trace here, or NULL */
+	const struct file_owner *sudo_user; /* gets that trace; or NULL */
+	const char *recording_folder;       /* in a replay, also look for maps and jitdumps here */
 	const char *symfs;
 	char *const *command; /* what will be launched, or NULL */
 };

@@ -109,6 +109,7 @@ static struct error *create_runtimes(struct session *session)
 		.attach_limit = options->attach_limit,
 		.wants_lines = options->wants_lines,
 		.nettrace_path = options->nettrace_path,
+		.sudo_user = options->sudo_user,
 		.command = options->command,
 	};
 

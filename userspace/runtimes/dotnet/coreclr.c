@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <sys/statvfs.h>
 
+#include "common/output_file.h"
 #include "common/text.h"
 #include "formats/nettrace/clr.h"
 #include "formats/nettrace/names.h"
@@ -367,18 +368,30 @@ static struct error *feed(struct coreclr *self, enum channel_kind kind, bool *is
 }
 
 /* The first process gets the path that was asked for, and later ones add their pid to it. */
-static int create_trace(struct runtime_process *process)
+static struct error *create_trace(struct coreclr *self, const char *wanted)
 {
-	struct coreclr_session *session = process->session->state;
-	const char *wanted = process->session->options->nettrace_path;
+	struct coreclr_session *session = self->process->session->state;
+	CLEANUP(output_file_deinit) struct output_file file = {};
+	bool is_first = !session->has_kept_trace;
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s.%d", wanted, process->target->pid);
-	int fd = open(session->has_kept_trace ? path : wanted,
-		      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-
 	session->has_kept_trace = true;
-	return fd;
+	snprintf(path, sizeof(path), "%s.%d", wanted, self->process->target->pid);
+	TRY(output_file_create(&file, is_first ? wanted : path, OUTPUT_PRIVATE,
+			       self->process->session->options->sudo_user));
+	self->trace_fd = take_fd(&file.fd);
+	return NULL;
+}
+
+static struct error *write_trace(struct coreclr *self, const struct buffer *bytes)
+{
+	const char *path = self->process->session->options->nettrace_path;
+
+	if (self->trace_fd < 0)
+		TRY(create_trace(self, path));
+	int code = file_write_all(self->trace_fd, bytes->data, bytes->size);
+
+	return code ? error_from_errno(code, "cannot write %s", path) : NULL;
 }
 
 static struct error *keep_trace(struct coreclr *self)
@@ -388,17 +401,11 @@ static struct error *keep_trace(struct coreclr *self)
 	link_take(self->link, CHANNEL_KEPT, &bytes);
 	if (!bytes.size || self->is_trace_abandoned)
 		return NULL;
-	if (self->trace_fd < 0)
-		self->trace_fd = create_trace(self->process);
-	int code =
-		self->trace_fd < 0 ? errno : file_write_all(self->trace_fd, bytes.data, bytes.size);
+	struct error *error = write_trace(self, &bytes);
 
-	self->is_trace_abandoned = code;
-	if (code)
-		runtime_advise(
-			self->process,
-			target_error_from_errno(code, "cannot write its trace to %s",
-						self->process->session->options->nettrace_path));
+	self->is_trace_abandoned = error;
+	if (error)
+		runtime_advise(self->process, target_error_from(error, "its trace is not kept"));
 	return NULL;
 }
 
