@@ -9,6 +9,8 @@
 #define BUILD_ID_MAX 20
 /* What the kernel adds to the path of a mapped file that has been unlinked. */
 #define DELETED_SUFFIX " (deleted)"
+/* An empty section in the symbol files that mixprof writes into the build-id cache. */
+#define GENERATED_FILE_MARK ".mixprof"
 
 struct build_id {
 	uint8_t size; /* 0 when there is none */
@@ -43,6 +45,10 @@ struct module {
 	enum unnamed_cause unnamed_cause; /* known once the module has a site */
 	bool has_unusual_names; /* likewise: some names come from a table that few other tools read
 				 */
+	/* The rest is known likewise, and only when live. */
+	bool may_stall;     /* in our root its path is on FUSE or NFS, so it must not be used */
+	bool has_copied_id; /* another file that ran has its build-id */
+	uint64_t file_key;  /* differs between files that have the same path and build-id */
 };
 
 /* The source line that starts `offset` bytes into a JIT method. Sorted by offset. */

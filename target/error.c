@@ -41,6 +41,12 @@ struct target_error *target_error_from_errno(int code, const char *format, ...)
 	return convert(error, code, format);
 }
 
+struct target_error *target_error_for_shortage(int code)
+{
+	return target_error_from_errno(
+		code, "some of its stacks are cut or unnamed, since its files cannot be opened");
+}
+
 struct target_error *target_error_from(struct error *error, const char *context)
 {
 	int code = error ? error->code : 0;

@@ -20,6 +20,8 @@ struct target_error *target_error_create(int code, const char *format, ...) prin
 /* Appends ": " and the text for `code`. */
 struct target_error *target_error_from_errno(int code, const char *format, ...) printf_like(2)
 	__attribute__((returns_nonnull));
+/* For EMFILE, ENFILE and ENOMEM, which say nothing of the file that was wanted. */
+struct target_error *target_error_for_shortage(int code) __attribute__((returns_nonnull));
 /* Converts and consumes an error that a parser gave for a target's data. NULL gives NULL. */
 struct target_error *target_error_from(struct error *error, const char *context);
 

@@ -12,6 +12,9 @@
 
 #define MAX_LINKS 40
 #define MAX_DEPTH 64
+#ifndef RESOLVE_CACHED
+#define RESOLVE_CACHED 0x20
+#endif
 
 int target_root_open(int pid)
 {
@@ -26,6 +29,7 @@ struct walk {
 	int fds[MAX_DEPTH];
 	int depth;
 	char rest[PATH_MAX];
+	const struct path_guard *guard; /* or NULL */
 };
 
 static void walk_rise(struct walk *walk, int depth)
@@ -55,6 +59,14 @@ static bool walk_follow(struct walk *walk, const char *remainder)
 	return true;
 }
 
+static bool is_allowed(const struct path_guard *guard, int fd)
+{
+	if (!guard || guard->allows(guard->context, fd))
+		return true;
+	errno = EREMOTE;
+	return false;
+}
+
 static bool walk_path(struct walk *walk, bool follow_last_link)
 {
 	char *next = walk->rest;
@@ -78,7 +90,7 @@ static bool walk_path(struct walk *walk, bool follow_last_link)
 		if (fd < 0)
 			return false;
 		walk->fds[++walk->depth] = fd;
-		if (fstat(fd, &status) < 0)
+		if (!is_allowed(walk->guard, fd) || fstat(fd, &status) < 0)
 			return false;
 		if (S_ISLNK(status.st_mode) && (*next || follow_last_link)) {
 			if (!walk_follow(walk, next))
@@ -90,32 +102,46 @@ static bool walk_path(struct walk *walk, bool follow_last_link)
 	return true;
 }
 
-/* What RESOLVE_IN_ROOT does, for kernels before 5.6 and sandboxes that refuse openat2(). */
-static int open_by_walking(int root, const char *path, bool follow_last_link)
+/* What RESOLVE_IN_ROOT does, one name at a time. */
+static int open_by_walking(int root, const char *path, bool follow_last_link,
+			   const struct path_guard *guard)
 {
-	struct walk walk = { .fds = { root } };
+	struct walk walk = { .fds = { root }, .guard = guard };
 	int fd = -1;
 
 	if ((size_t)snprintf(walk.rest, sizeof(walk.rest), "%s", path) >= sizeof(walk.rest))
 		errno = ENAMETOOLONG;
-	else if (walk_path(&walk, follow_last_link))
+	else if (is_allowed(guard, root) && walk_path(&walk, follow_last_link))
 		fd = fcntl(walk.fds[walk.depth], F_DUPFD_CLOEXEC, 0);
 	walk_rise(&walk, 0);
 	return fd;
 }
 
-int target_path_open(int root, const char *path, bool follow_last_link)
+int target_path_open_guarded(int root, const char *path, bool follow_last_link,
+			     const struct path_guard *guard)
 {
+	/* RESOLVE_CACHED fails rather than ask any file system, so only the result needs the guard.
+	 */
 	struct open_how how = {
 		.flags = O_PATH | O_CLOEXEC | (follow_last_link ? 0 : O_NOFOLLOW),
-		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS,
+		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | (guard ? RESOLVE_CACHED : 0),
 	};
 	int fd = syscall(SYS_openat2, root, path, &how, sizeof(how));
 
-	/* EAGAIN means that a rename or a mount, anywhere on the machine, raced with a "..". */
-	if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
-		return open_by_walking(root, path, follow_last_link);
+	/*
+	 * Linux has openat2() from 5.6 and RESOLVE_CACHED from 5.12, and sandboxes may refuse it.
+	 * EAGAIN means that a name was not cached, or that a rename or a mount raced with a "..".
+	 */
+	if (fd < 0 && (errno == ENOSYS || errno == EINVAL || errno == EPERM || errno == EAGAIN))
+		return open_by_walking(root, path, follow_last_link, guard);
+	if (fd >= 0 && !is_allowed(guard, fd))
+		close_pointer(&fd);
 	return fd;
+}
+
+int target_path_open(int root, const char *path, bool follow_last_link)
+{
+	return target_path_open_guarded(root, path, follow_last_link, NULL);
 }
 
 /* Files such as /proc/kmsg look regular, but reading them has effects. */
@@ -144,13 +170,15 @@ int target_file_reopen(int path_fd)
 	return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
 
-static struct error *refusal(int code, const char *path, const char *reason)
+const char *target_file_refusal(const struct stat *status, const struct target_file_rules *rules,
+				int *code)
 {
-	struct error *error = error_create("refusing %s: %s", path, reason);
-
-	if (!error->code)
-		error->code = code;
-	return error;
+	*code = S_ISLNK(status->st_mode) ? ELOOP : S_ISREG(status->st_mode) ? EPERM : EINVAL;
+	if (*code != EPERM)
+		return *code == ELOOP ? "it is a symbolic link" : "it is not a regular file";
+	if (rules && rules->check_owner && status->st_uid != rules->owner && status->st_uid != 0)
+		return "it belongs to another user";
+	return NULL;
 }
 
 struct error *target_file_open(int root, const char *path, const struct target_file_rules *rules,
@@ -158,16 +186,20 @@ struct error *target_file_open(int root, const char *path, const struct target_f
 {
 	cleanup_close int path_fd = target_path_open(root, path, !rules || !rules->refuse_link);
 	struct stat status;
+	int code;
 
 	*fd = -1;
 	if (path_fd < 0 || fstat(path_fd, &status) < 0)
 		return error_from_errno(errno, "cannot open %s", path);
-	if (S_ISLNK(status.st_mode))
-		return refusal(ELOOP, path, "it is a symbolic link");
-	if (!S_ISREG(status.st_mode) || is_kernel_interface(path_fd))
-		return refusal(EINVAL, path, "it is not a regular file");
-	if (rules && rules->check_owner && status.st_uid != rules->owner && status.st_uid != 0)
-		return refusal(EPERM, path, "it belongs to another user");
+	const char *reason = target_file_refusal(&status, rules, &code);
+
+	if (reason) {
+		struct error *error = error_create("refusing %s: %s", path, reason);
+
+		if (!error->code)
+			error->code = code;
+		return error;
+	}
 	*fd = target_file_reopen(path_fd);
 	return *fd < 0 ? error_from_errno(errno, "cannot open %s", path) : NULL;
 }

@@ -26,11 +26,61 @@ void memory_stop_caching(struct memory *memory)
 	free(take(memory->pages));
 }
 
+static bool is_in_slow_mapping(struct target *target, uint64_t address)
+{
+	struct root *root = target_root(target) ?: roots_own(&target->targets->roots);
+	u64_vector *ranges = &target->slow_ranges;
+
+	if (target->slow_ranges_round != target->memory_round) {
+		CLEANUP(procfs_maps_close)
+		struct procfs_maps maps = procfs_maps_open(target->pid, false);
+		dev_t local_device = 0;
+
+		if (!maps.file || !root)
+			return true;
+		ranges->count = 0;
+		for (struct procfs_mapping line; procfs_maps_next(&maps, &line);) {
+			if (!line.inode || line.device == local_device)
+				continue;
+			if (root_has_local_device(root, line.device))
+				local_device = line.device;
+			else if (!vector_push(ranges, line.start) || !vector_push(ranges, line.end))
+				return true;
+		}
+		target->slow_ranges_round = target->memory_round;
+	}
+	for (size_t i = 0; i < ranges->count; i += 2) {
+		if (address >= ranges->items[i] && address < ranges->items[i + 1])
+			return true;
+	}
+	return false;
+}
+
+/* Reading a page that is not in memory waits for the file system behind it. */
+static bool could_block(struct target *target, uint64_t address, size_t size)
+{
+	const uint64_t present_or_swapped = UINT64_C(3) << 62;
+	uint64_t page_size = sysconf(_SC_PAGESIZE);
+	uint64_t entry;
+
+	for (uint64_t page = address / page_size; page * page_size < address + size; page++) {
+		bool is_at_hand = pread(target->page_map_fd, &entry, sizeof(entry),
+					page * sizeof(entry)) == sizeof(entry) &&
+				  entry & present_or_swapped;
+
+		if (!is_at_hand && is_in_slow_mapping(target, page * page_size))
+			return true;
+	}
+	return false;
+}
+
 static bool read_directly(const struct memory *memory, uint64_t address, void *out, size_t size)
 {
-	return address >= MEMORY_PAGE_SIZE && address <= INT64_MAX &&
-	       !target_open_memory(memory->target) &&
-	       pread(memory->target->memory_fd, out, size, address) == (ssize_t)size;
+	struct target *target = memory->target;
+
+	return address >= MEMORY_PAGE_SIZE && address <= INT64_MAX && !target_open_memory(target) &&
+	       !could_block(target, address, size) &&
+	       pread(target->memory_fd, out, size, address) == (ssize_t)size;
 }
 
 static bool read_cached(struct memory *memory, uint64_t address, uint8_t *out, size_t size)

@@ -2,6 +2,7 @@
  * Reads a running process's memory without stopping it. Whatever comes back is untrusted, and may
  * be torn or already freed. Failure is sticky, as with a cursor: a failed read gives zeros.
  * Reads fail once the process has execed or exited, and never reach the pid's next owner.
+ * They also fail on a page that would have to be fetched from FUSE or NFS, rather than wait for it.
  */
 #pragma once
 

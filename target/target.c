@@ -55,6 +55,7 @@ void target_release(struct target *target)
 	root_release(target->root);
 	target_release(target->ancestor);
 	vector_deinit(&target->reported_causes);
+	vector_deinit(&target->slow_ranges);
 	free(target->working_folder);
 	free(target);
 }
@@ -95,6 +96,7 @@ void targets_destroy(struct targets *targets)
 	hash_map_deinit(&targets->cause_counts);
 	vector_deinit(&targets->with_open_memory);
 	buffer_deinit(&targets->notices);
+	copier_deinit(&targets->copier);
 	roots_deinit(&targets->roots);
 	free(targets);
 }
@@ -166,6 +168,7 @@ struct error *targets_note_name(struct targets *targets, int pid, uint64_t time,
 void targets_start_round(struct targets *targets)
 {
 	allowance_start_round(&targets->allowance);
+	copier_start_round(&targets->copier);
 	for (size_t i = targets->with_open_memory.count; i--;) {
 		struct target *target = targets->with_open_memory.items[i];
 
@@ -222,9 +225,11 @@ struct root *target_root(struct target *target)
 
 	if (target->root && !target_is_alive(target))
 		root_release(take(target->root));
-	if (error)
+	if (error) {
+		/* Descriptors may be free again by the next call. */
+		target->has_sought_root = error->code == ENOSPC;
 		target_report(target, take(error));
-	else if (!target->root && target->ancestor)
+	} else if (!target->root && target->ancestor)
 		target->root = root_hold(target_root(target->ancestor));
 	return target->root;
 }
@@ -312,6 +317,8 @@ int target_open_memory(struct target *target)
 	cleanup_close int page_map = memory < 0 ? -1 : open_proc_file(target, "pagemap");
 	int code = errno;
 
+	if (page_map < 0 && (code == EMFILE || code == ENFILE))
+		target_report(target, target_error_for_shortage(code));
 	/* Kernels without CONFIG_PROC_PAGE_MONITOR have no page map. */
 	if (memory < 0 || (page_map < 0 && code != ENOENT))
 		return code == ENOENT ? ESRCH : code;

@@ -9,6 +9,7 @@
 
 #include "common/hash_map.h"
 #include "target/allowance.h"
+#include "target/copier.h"
 #include "target/error.h"
 #include "target/procfs.h"
 #include "target/root.h"
@@ -44,13 +45,16 @@ struct target {
 	uint64_t stack_start;
 	int memory_fd;
 	int page_map_fd;
-	uint64_t memory_round; /* when they were last used */
+	uint64_t memory_round;  /* when they were last used */
+	u64_vector slow_ranges; /* starts and ends of the mappings of files that are not local */
+	uint64_t slow_ranges_round;
 	VECTOR(const char *) reported_causes;
 };
 
 struct targets {
 	struct allowance allowance;
 	struct roots roots;
+	struct copier copier;
 
 	/* Private. */
 	struct hash_map by_pid;

@@ -43,11 +43,10 @@ static bool prepare_sections(struct dwarf_file *file)
 			return false;
 		const char *name = elf_strptr(file->elf, names, header.sh_name) ?: "";
 
-		if (!text_starts_with(name, ".debug_") && !text_starts_with(name, ".zdebug_"))
+		if (header.sh_type == SHT_NOBITS ||
+		    (!strstr(name, "debug") && strcmp(name, ".gdb_index") != 0))
 			continue;
-		/*
-		 * libdw loads every section that it knows. These are large and say
-		 * nothing to us.
+		/* libdw loads every section that it knows. These are large, and we never use them.
 		 */
 		if (strstr(name, "debug_loc") || strstr(name, "debug_mac") ||
 		    strstr(name, "debug_pub") || strstr(name, "debug_frame")) {
@@ -55,13 +54,13 @@ static bool prepare_sections(struct dwarf_file *file)
 			gelf_update_shdr(section, &header);
 			continue;
 		}
-		uint64_t size = gelf_getchdr(section, &packing) ? packing.ch_size : header.sh_size;
+		uint64_t size = elf_file_section_size(file->source, name, &header);
 
-		if (size > MAX_DWARF_SIZE - file->memory)
+		if (size > MAX_DWARF_SIZE - file->memory || !share_take_memory(&file->share, size))
 			return false;
 		file->memory += size;
-		if (packing.ch_type == COMPRESSED_BY_ZSTD &&
-		    !inflate_zstd(file, section, &header, size))
+		if (gelf_getchdr(section, &packing) && packing.ch_type == COMPRESSED_BY_ZSTD &&
+		    !inflate_zstd(file, section, &header, packing.ch_size))
 			return false;
 	}
 	return true;
@@ -74,6 +73,7 @@ static struct dwarf_file *open_alone(const struct elf_file *source)
 	if (!file || !source || elf_file_has_changed(source))
 		return NULL;
 	file->source = source;
+	file->share.allowance = source->share.allowance;
 	file->elf = elf_file_begin(source);
 	if (!file->elf || !prepare_sections(file))
 		return NULL;
@@ -109,6 +109,8 @@ struct dwarf_file *dwarf_file_create(const struct elf_file *source, struct file_
 	resolve_link(source, link, &path);
 	if (!path.failed)
 		file->shared_file = search_shared_debug_file(search, &shared_id, (char *)path.data);
+	if (file->shared_file)
+		file->shared_file->share.allowance = source->share.allowance;
 	file->shared = open_alone(file->shared_file);
 	if (!file->shared)
 		return NULL;
@@ -147,7 +149,7 @@ Dwarf_Die dwarf_file_unit_contents(const struct dwarf_file *file, Dwarf_Die *uni
 	uint8_t type;
 
 	if (dwarf_cu_info(unit->cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) == 0 &&
-	    type == DW_UT_skeleton && !leads_to_special_file(file, unit))
+	    type == DW_UT_skeleton && !file->share.allowance && !leads_to_special_file(file, unit))
 		dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
 	return split.addr ? split : *unit;
 }
@@ -156,6 +158,7 @@ void dwarf_file_destroy(struct dwarf_file *file)
 {
 	if (!file)
 		return;
+	share_return_memory(&file->share, file->share.memory_used);
 	dwarf_end(file->dwarf);
 	elf_end(file->elf);
 	vector_for_each(bytes, &file->inflated)

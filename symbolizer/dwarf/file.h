@@ -10,6 +10,7 @@ struct dwarf_file {
 	Dwarf *dwarf;
 	size_t memory;
 
+	struct share share;
 	Elf *elf;
 	VECTOR(void *) inflated;
 	struct elf_file *shared_file; /* what dwz moved out of it */
@@ -20,5 +21,8 @@ struct dwarf_file {
 struct dwarf_file *dwarf_file_create(const struct elf_file *source, struct file_search *search);
 void dwarf_file_destroy(struct dwarf_file *file);
 DEFINE_OWNED(dwarf_file)
-/* The unit itself, or the half of it that -gsplit-dwarf left in a .dwo file. */
+/*
+ * The unit itself, or the half of it that -gsplit-dwarf left in a .dwo file. When live it is always
+ * the first, since libdw would open a path of the target's choosing, with no limit on size or time.
+ */
 Dwarf_Die dwarf_file_unit_contents(const struct dwarf_file *file, Dwarf_Die *unit);

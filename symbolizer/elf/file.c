@@ -4,13 +4,15 @@
 #include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdarg.h>
-#include <string.h>
 
+#include "common/text.h"
 #include "target/file.h"
 
 #define MAX_SEGMENTS 256
+#define MAX_NOTES_SIZE (1 << 20)
+#define MAX_STRINGS_SIZE (4 << 20)
+#define MAX_TABLE_SIZE (UINT64_C(1) << 30)
+#define COMPARED_SIZE (16 << 10)
 
 static bool add_segment(struct elf_file *file, uint64_t offset, uint64_t address, uint64_t size)
 {
@@ -39,12 +41,130 @@ static bool read_segments(struct elf_file *file)
 	return true;
 }
 
+uint64_t elf_file_section_size(const struct elf_file *file, const char *name,
+			       const GElf_Shdr *header)
+{
+	bool is_gnu_packed = text_starts_with(name, ".zdebug");
+	uint8_t head[sizeof(Elf64_Chdr)] = {};
+	uint64_t size = 0;
+
+	if (!is_gnu_packed && !(header->sh_flags & SHF_COMPRESSED))
+		return header->sh_size;
+	if (is_gnu_packed && header->sh_flags & SHF_COMPRESSED)
+		return UINT64_MAX;
+	/* libelf would load the whole section to give its header. GNU's is "ZLIB" and a size. */
+	bool is_wide = file->header.e_ident[EI_CLASS] == ELFCLASS64;
+	bool is_big_endian = is_gnu_packed || file->header.e_ident[EI_DATA] == ELFDATA2MSB;
+	const uint8_t *field = head + (is_wide && !is_gnu_packed ? 8 : 4);
+	size_t width = is_wide || is_gnu_packed ? 8 : 4;
+
+	elf_file_read(file, header->sh_offset, head, sizeof(head));
+	for (size_t i = 0; i < width; i++)
+		size = size << 8 | field[is_big_endian ? i : width - 1 - i];
+	return size + min_u64(header->sh_size, UINT64_MAX - size);
+}
+
+/* From now on the section counts as absent. */
+static void hide_section(Elf_Scn *section, GElf_Shdr *header)
+{
+	header->sh_type = SHT_NOBITS;
+	gelf_update_shdr(section, header);
+}
+
+/* With counts too large for the header's own fields, libelf would allocate without bound. */
+static bool has_extended_counts(const struct elf_file *file)
+{
+	union {
+		Elf64_Ehdr wide;
+		Elf32_Ehdr narrow;
+	} header = {};
+
+	/* 0 and PN_XNUM are the same in either byte order. */
+	elf_file_read(file, 0, &header, sizeof(header));
+	if (header.wide.e_ident[EI_CLASS] == ELFCLASS64)
+		return (header.wide.e_shoff && !header.wide.e_shnum) ||
+		       header.wide.e_phnum == PN_XNUM;
+	return (header.narrow.e_shoff && !header.narrow.e_shnum) ||
+	       header.narrow.e_phnum == PN_XNUM;
+}
+
+/* libelf loads a note or a string table whole, and inflates it, as soon as it is touched. */
+static void hide_large_metadata(const struct elf_file *file, Elf *elf)
+{
+	uint64_t room = MAX_NOTES_SIZE;
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		if (!gelf_getshdr(section, &header) ||
+		    (header.sh_type != SHT_NOTE && header.sh_type != SHT_STRTAB))
+			continue;
+		uint64_t size = elf_file_section_size(file, "", &header);
+
+		/* Symbols' names are read from the file by offset, so they are not affected. */
+		if (size > (header.sh_type == SHT_NOTE ? room : MAX_STRINGS_SIZE))
+			hide_section(section, &header);
+		else if (header.sh_type == SHT_NOTE)
+			room -= size;
+	}
+}
+
 Elf *elf_file_begin(const struct elf_file *file)
 {
-	elf_version(EV_CURRENT);
-	if (file->fd < 0)
-		return elf_memory((char *)file->image.data, file->image.size);
-	return elf_begin(file->fd, ELF_C_READ, NULL);
+	if (has_extended_counts(file) || elf_version(EV_CURRENT) == EV_NONE)
+		return NULL;
+	Elf *elf = file->fd < 0 ? elf_memory((char *)file->image.data, file->image.size)
+				: elf_begin(file->fd, ELF_C_READ, NULL);
+
+	if (file->elf)
+		hide_large_metadata(file, elf);
+	return elf;
+}
+
+/* Without section headers, the build-id is looked for in these. */
+static bool has_large_note_segments(Elf *elf)
+{
+	uint64_t total = 0;
+	GElf_Phdr segment;
+
+	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
+		total += segment.p_type == PT_NOTE ? min_u64(segment.p_filesz, UINT32_MAX) : 0;
+	return total > MAX_NOTES_SIZE && !elf_nextscn(elf, NULL);
+}
+
+/* About how much memory the symbolizer and the unwinder need to use a section. */
+static uint64_t cost_of(const struct elf_file *file, const char *name, const GElf_Shdr *header)
+{
+	uint64_t size = min_u64(elf_file_section_size(file, name, header), MAX_TABLE_SIZE + 1);
+
+	if (header->sh_type == SHT_SYMTAB || header->sh_type == SHT_DYNSYM)
+		return size;
+	if (strcmp(name, ".gnu_debugdata") == 0)
+		return size * MINI_DEBUG_RATIO;
+	/* The section and an index of it. */
+	return strcmp(name, ".debug_frame") == 0 || strcmp(name, ".zdebug_frame") == 0 ? 2 * size
+										       : 0;
+}
+
+const char *elf_file_admit(struct elf_file *file, struct allowance *allowance)
+{
+	const char *refused = NULL;
+	GElf_Shdr header;
+	size_t names = 0;
+
+	file->share.allowance = allowance;
+	elf_getshdrstrndx(file->elf, &names);
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+		if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS)
+			continue;
+		const char *name = elf_strptr(file->elf, names, header.sh_name) ?: "symbols";
+		uint64_t cost = cost_of(file, name, &header);
+
+		if (cost && (cost > MAX_TABLE_SIZE || !share_take_memory(&file->share, cost))) {
+			hide_section(section, &header);
+			refused = name;
+		}
+	}
+	return refused;
 }
 
 static bool parse(struct elf_file *file)
@@ -56,7 +176,9 @@ static bool parse(struct elf_file *file)
 		elf_end(take(file->elf));
 		return true;
 	}
-	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &id);
+	hide_large_metadata(file, file->elf);
+	ssize_t size =
+		has_large_note_segments(file->elf) ? 0 : dwelf_elf_gnu_build_id(file->elf, &id);
 
 	if (size > 0) {
 		file->build_id.size = min_u64(size, BUILD_ID_MAX);
@@ -73,7 +195,10 @@ struct elf_file *elf_file_from_fd(int fd)
 	if (!file)
 		return NULL;
 	file->fd = take_fd(&owned);
-	return fstat(fd, &file->status) == 0 && parse(file) ? take(file) : NULL;
+	if (fstat(fd, &file->status) < 0)
+		return NULL;
+	file->original = file->status;
+	return parse(file) ? take(file) : NULL;
 }
 
 struct elf_file *elf_file_from_image(struct buffer *image)
@@ -90,19 +215,9 @@ struct elf_file *elf_file_from_image(struct buffer *image)
 	return parse(file) ? take(file) : NULL;
 }
 
-struct elf_file *elf_file_open(int root, const char *path_format, ...)
+struct elf_file *elf_file_open(const char *path)
 {
-	char path[PATH_MAX];
-	va_list arguments;
-
-	va_start(arguments, path_format);
-	size_t length = vsnprintf(path, sizeof(path), path_format, arguments);
-
-	va_end(arguments);
-	if (length >= sizeof(path))
-		return NULL;
-	cleanup_close int found = root == AT_FDCWD ? open(path, O_PATH | O_CLOEXEC)
-						   : target_path_open(root, path, true);
+	cleanup_close int found = open(path, O_PATH | O_CLOEXEC);
 
 	return found < 0 ? NULL : elf_file_from_fd(target_file_reopen(found));
 }
@@ -111,6 +226,7 @@ void elf_file_destroy(struct elf_file *file)
 {
 	if (!file)
 		return;
+	share_return_memory(&file->share, file->share.memory_used);
 	elf_end(file->elf);
 	close_pointer(&file->fd);
 	buffer_deinit(&file->image);
@@ -176,6 +292,27 @@ bool elf_file_read_section(const struct elf_file *file, const char *name, size_t
 	return elf_file_section(file, name, &header) && header.sh_size && header.sh_size <= limit &&
 	       buffer_extend(out, header.sh_size) &&
 	       elf_file_read(file, header.sh_offset, out->data, out->size) == out->size;
+}
+
+static bool sections_differ(const struct elf_file *a, const struct elf_file *b, const char *name)
+{
+	uint8_t bytes[2][COMPARED_SIZE] = {};
+	GElf_Shdr headers[2];
+
+	if (!elf_file_section(a, name, &headers[0]) || !elf_file_section(b, name, &headers[1]))
+		return false;
+	elf_file_read(a, headers[0].sh_offset, bytes[0],
+		      min_u64(headers[0].sh_size, COMPARED_SIZE));
+	elf_file_read(b, headers[1].sh_offset, bytes[1],
+		      min_u64(headers[1].sh_size, COMPARED_SIZE));
+	return headers[0].sh_size != headers[1].sh_size ||
+	       memcmp(bytes[0], bytes[1], COMPARED_SIZE) != 0;
+}
+
+bool elf_files_differ(const struct elf_file *a, const struct elf_file *b)
+{
+	return sections_differ(a, b, ".text") || sections_differ(a, b, ".eh_frame") ||
+	       sections_differ(a, b, ".strtab");
 }
 
 bool elf_file_has_dwarf(const struct elf_file *file)

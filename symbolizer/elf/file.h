@@ -11,6 +11,10 @@
 #include "common/cleanup.h"
 #include "common/vector.h"
 #include "symbolizer/code.h"
+#include "target/allowance.h"
+
+/* How many times its own size .gnu_debugdata may inflate to. */
+#define MINI_DEBUG_RATIO 32
 
 struct elf_segment {
 	uint64_t offset;
@@ -19,8 +23,10 @@ struct elf_segment {
 };
 
 struct elf_file {
-	int fd;              /* -1 for an image in memory */
-	struct stat status;  /* when it was opened */
+	int fd;               /* -1 for an image in memory */
+	struct stat status;   /* when it was opened */
+	struct stat original; /* the same, unless `fd` is a copy */
+	struct share share;
 	struct buffer image; /* the bytes, if there is no descriptor */
 	Elf *elf;            /* NULL if it is not ELF, such as a ReadyToRun DLL */
 	GElf_Ehdr header;
@@ -31,11 +37,17 @@ struct elf_file {
 /* These take over their argument. NULL if it is -1 or failed, or if memory ran out. */
 struct elf_file *elf_file_from_fd(int fd);
 struct elf_file *elf_file_from_image(struct buffer *image);
-/* The regular file at a path under `root`, or from the working folder if that is AT_FDCWD. */
-struct elf_file *elf_file_open(int root, const char *path_format, ...) printf_like(2);
+/* NULL, with errno set, unless there is a regular file at `path`. May block. */
+struct elf_file *elf_file_open(const char *path);
 void elf_file_destroy(struct elf_file *file);
 DEFINE_OWNED(elf_file)
 
+/*
+ * Reserves memory for the tables that will be loaded from the file, until it is destroyed. A table
+ * that does not fit, or needs over 1 GiB, counts as absent from then on. Returns the name of one
+ * such, or NULL. `allowance` may be NULL.
+ */
+const char *elf_file_admit(struct elf_file *file, struct allowance *allowance);
 /* A second handle, whose loaded sections its caller can change and free with elf_end(). */
 Elf *elf_file_begin(const struct elf_file *file);
 /* Whether its contents may differ from when it was opened. */
@@ -49,6 +61,11 @@ Elf_Scn *elf_file_section_of_type(const struct elf_file *file, uint32_t type, GE
 /* Replaces `out` with a section's raw bytes. False if it is absent, cut off or above `limit`. */
 bool elf_file_read_section(const struct elf_file *file, const char *name, size_t limit,
 			   struct buffer *out);
+/* The memory that loading a section takes: for a compressed one, both forms. */
+uint64_t elf_file_section_size(const struct elf_file *file, const char *name,
+			       const GElf_Shdr *header);
+/* Whether a quick comparison shows other code, unwind rules or names. A stripped copy does not. */
+bool elf_files_differ(const struct elf_file *a, const struct elf_file *b);
 bool elf_file_has_dwarf(const struct elf_file *file);
 
 /* The link-time address of the code at a file offset. */

@@ -1,6 +1,7 @@
 #include "symbolizer/elf/plt.h"
 
 #define BATCH 256
+#define MAX_RELOCATIONS (2 << 20)
 
 static const struct plt_format *const formats[] = { &plt_format_x86_64, &plt_format_arm64 };
 static const char *const stub_sections[] = { ".plt", ".plt.sec", ".plt.got", ".iplt" };
@@ -68,7 +69,7 @@ static bool find_relocation(const struct elf_file *file, const GElf_Shdr *table,
 {
 	Elf64_Rela batch[BATCH];
 
-	for (uint64_t done = 0, count = 1; count; done += count) {
+	for (uint64_t done = 0, count = 1; count && done < MAX_RELOCATIONS; done += count) {
 		size_t size = min_u64(sizeof(batch), table->sh_size - done * sizeof(*batch));
 
 		count = elf_file_read(file, table->sh_offset + done * sizeof(*batch), batch, size) /

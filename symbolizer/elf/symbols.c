@@ -56,7 +56,8 @@ static struct elf_file *open_mini_debug(const struct elf_file *file)
 
 	stream.next_in = packed.data;
 	stream.avail_in = packed.size;
-	while (status == LZMA_OK && image.size < MAX_MINI_DEBUG_SIZE) {
+	while (status == LZMA_OK &&
+	       image.size < min_u64(MAX_MINI_DEBUG_SIZE, packed.size * MINI_DEBUG_RATIO)) {
 		stream.next_out = buffer_extend(&image, step);
 		stream.avail_out = step;
 		status = stream.next_out ? lzma_code(&stream, LZMA_FINISH) : LZMA_MEM_ERROR;

@@ -1,8 +1,11 @@
 #include "symbolizer/module/store.h"
 
+#include <errno.h>
+
 #include "common/hash.h"
 #include "common/text.h"
 #include "symbolizer/dwarf/source_lines.h"
+#include "symbolizer/elf/build_id.h"
 
 #define MAX_OPEN_MODULES 192 /* each has up to three descriptors */
 #define MAX_FAILURES 8
@@ -66,7 +69,7 @@ void module_table_deinit(struct module_table *table)
 	hash_map_deinit(&table->all);
 	vector_deinit(&table->open);
 	hash_map_deinit(&table->files);
-	debuginfod_deinit(&table->search.debuginfod);
+	file_search_deinit(&table->search);
 }
 
 static size_t loaded_memory(const struct module_entry *entry)
@@ -211,11 +214,66 @@ static enum unnamed_cause cause_for(const struct module_entry *entry)
 bool module_is_worth_opening(const struct module_table *table, const struct module_entry *entry,
 			     int pid)
 {
-	if (entry->file || entry->module.kind != MODULE_NATIVE)
+	const struct targets *targets = table->search.options->targets;
+
+	if (entry->file || entry->module.kind != MODULE_NATIVE ||
+	    (targets && entry->pending_round == targets->allowance.round))
 		return false;
 	/* A file that one process cannot lead us to, another may. */
 	return !entry->failures || (table->search.options->is_live &&
 				    entry->failures < MAX_FAILURES && entry->failed_pid != pid);
+}
+
+static void admit(struct module_table *table, const struct wanted_file *wanted,
+		  struct elf_file *file)
+{
+	const struct symbolizer_options *options = table->search.options;
+	const char *refused =
+		file ? elf_file_admit(file, options->targets ? &options->targets->allowance : NULL)
+		     : NULL;
+
+	if (!refused)
+		return;
+	OWNED(target_error)
+	error = target_error_create(EFBIG,
+				    "not using the %.40s of %s, which needs more memory than is "
+				    "allowed, so stacks may be cut or unnamed",
+				    refused, wanted->path);
+
+	if (wanted->target)
+		target_report(wanted->target, take(error));
+	else
+		log_warning(options->logger, "%s", error->message);
+}
+
+static uint64_t add_to_key(uint64_t key, const struct elf_file *file)
+{
+	if (!file)
+		return key;
+	const uint64_t words[] = { key, file->original.st_dev, file->original.st_ino,
+				   file->original.st_mtim.tv_sec, file->original.st_mtim.tv_nsec };
+
+	return hash_bytes(words, sizeof(words));
+}
+
+/* A recording must keep the file apart from others that claim its build-id. */
+static void distinguish(const struct module_table *table, struct target *target,
+			struct module_entry *entry)
+{
+	entry->module.file_key = add_to_key(add_to_key(0, entry->file), entry->debug);
+	vector_for_each(other, &table->open) {
+		if (*other == entry ||
+		    !build_id_matches(&(*other)->file->build_id, &entry->file->build_id) ||
+		    (*other)->module.has_copied_id ||
+		    !elf_files_differ((*other)->file, entry->file))
+			continue;
+		entry->module.has_copied_id = true;
+		target_report(target,
+			      target_error_create(0,
+						  "%s has the same build-id as %s, but other "
+						  "contents; each keeps its own names",
+						  entry->path, (*other)->path));
+	}
 }
 
 bool module_open(struct module_table *table, struct module_entry *entry, struct wanted_file wanted)
@@ -227,13 +285,18 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 	wanted.identity = entry->identity;
 	wanted.identity.build_id = entry->module.build_id;
 	wanted.mapped_time = entry->mapped_time;
+	entry->module.may_stall = table->search.options->is_live &&
+				  search_path_may_stall(&table->search, entry->path);
 	entry->file = search_file(&table->search, &wanted);
 	if (entry->file && !vector_push(&table->open, entry))
 		elf_file_destroy(take(entry->file));
 	if (!entry->is_defined)
 		entry->module.unnamed_cause = cause_for(entry);
 	if (!entry->file) {
-		entry->failures++;
+		if (wanted.is_pending && table->search.options->targets)
+			entry->pending_round = table->search.options->targets->allowance.round;
+		else
+			entry->failures++;
 		entry->has_failed = true;
 		entry->failed_pid = wanted.pid;
 		return false;
@@ -246,17 +309,24 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 	entry->was_opened = true;
 	if (!entry->module.build_id.size && !entry->is_defined)
 		entry->module.build_id = entry->file->build_id;
+	admit(table, &wanted, entry->file);
+	wanted.is_pending = false;
 	/* Done now, while the process's root is at hand. */
 	if (entry->file->elf && !elf_file_has_dwarf(entry->file))
 		entry->debug = search_debug_file(&table->search, &wanted, entry->file);
+	admit(table, &wanted, entry->debug);
+	if (wanted.target)
+		distinguish(table, wanted.target, entry);
 	return true;
 }
 
 struct elf_file *module_debug_file(struct module_table *table, struct module_entry *entry)
 {
-	if (!entry->debug && !entry->has_asked_servers && !elf_file_has_dwarf(entry->file))
+	if (!entry->debug && !entry->has_asked_servers && !elf_file_has_dwarf(entry->file)) {
 		entry->debug = search_servers(&table->search, DEBUGINFOD_DEBUG_FILE,
 					      &entry->file->build_id);
+		admit(table, &(struct wanted_file){ .path = entry->path }, entry->debug);
+	}
 	entry->has_asked_servers = true;
 	return entry->debug;
 }

@@ -26,6 +26,7 @@ struct module_entry {
 	struct attachment kernel;      /* the symbols of a part of the kernel */
 
 	/* Loaded on demand. */
+	uint64_t pending_round; /* in which its file system last said "not yet" */
 	int failed_pid;
 	uint8_t failures; /* since it was last mapped */
 	bool has_failed;  /* since it was last open */

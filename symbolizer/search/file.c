@@ -1,22 +1,120 @@
 #include "symbolizer/search/file.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
+#include <errno.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <sys/auxv.h>
 
-#include "common/clock.h"
 #include "common/text.h"
 #include "symbolizer/elf/build_id.h"
-#include "target/file.h"
+#include "target/open.h"
 
-/* How a candidate was reached, which decides how much it must prove without a build-id. */
-enum route {
-	ROUTE_MAPPING,  /* the kernel's own link to a mapped file */
-	ROUTE_OWN_ROOT, /* its path, in the process's root */
-	ROUTE_ELSEWHERE,
-	ROUTE_SYMFS, /* the user vouches for it */
-};
+/* How often a report asks a file system that is slow to answer, and how long it waits each time. */
+#define PROBES 200
+#define PROBE_INTERVAL (10 * MILLISECOND)
+
+void file_search_deinit(struct file_search *search)
+{
+	debuginfod_deinit(&search->debuginfod);
+	target_release(search->self);
+	targets_destroy(search->own_targets);
+}
+
+/* Our own process, for lookups that no target asked for. NULL if memory ran out. */
+static struct target *self_of(struct file_search *search)
+{
+	struct targets *targets = search->options->targets ?: search->own_targets;
+
+	/* With no room for copies, it only learns whether a file system answers. */
+	if (!targets)
+		error_destroy(targets_create(1, &search->own_targets));
+	targets = targets ?: search->own_targets;
+	if (!search->self && targets)
+		search->self = targets_acquire(targets, getpid(), 0);
+	return search->self;
+}
+
+struct root *search_root(struct file_search *search, uint64_t id)
+{
+	struct target *self = self_of(search);
+
+	if (!self)
+		return NULL;
+	return id ? roots_find(&self->targets->roots, id) : roots_own(&self->targets->roots);
+}
+
+static struct elf_file *take_opened(struct wanted_file *wanted, struct target_error *error,
+				    const struct target_file *opened)
+{
+	struct elf_file *file = error ? NULL : elf_file_from_fd(opened->fd);
+
+	wanted->is_pending |= error && error->code == EAGAIN;
+	target_error_destroy(error);
+	if (file)
+		file->original = opened->status;
+	return file;
+}
+
+/* A report reads files in place, but first makes sure that their file system answers. */
+static bool answers(struct file_search *search, const char *path)
+{
+	struct root *root = search_root(search, 0);
+
+	for (int i = 0; root && !search->has_stalled && i < PROBES; i++) {
+		struct target_file file;
+		OWNED(target_error) error = target_open_in(search->self, root, path, NULL, &file);
+
+		close_pointer(&file.fd);
+		if (!error || error->code != EAGAIN)
+			return true;
+		nanosleep(&(struct timespec){ .tv_nsec = PROBE_INTERVAL }, NULL);
+	}
+	return !root;
+}
+
+static struct elf_file *open_directly(struct file_search *search, const char *path)
+{
+	errno = 0;
+	struct elf_file *file = elf_file_open(path);
+
+	if (!file && (errno == EMFILE || errno == ENFILE) && !search->has_lacked_descriptors) {
+		search->has_lacked_descriptors = true;
+		log_error(search->options->logger,
+			  error_from_errno(
+				  errno,
+				  "some names and lines are missing, since %s cannot be opened",
+				  path));
+	}
+	return file;
+}
+
+struct elf_file *search_open(struct file_search *search, struct wanted_file *wanted,
+			     struct root *root, const char *path_format, ...)
+{
+	char path[PATH_MAX];
+	struct target_file opened;
+	va_list arguments;
+
+	va_start(arguments, path_format);
+	size_t length = vsnprintf(path, sizeof(path), path_format, arguments);
+
+	va_end(arguments);
+	if (length >= sizeof(path) || wanted->is_pending)
+		return NULL;
+	if (!root || !search->options->is_live)
+		return open_directly(search, path);
+	return take_opened(
+		wanted, target_open_in(wanted->target ?: search->self, root, path, NULL, &opened),
+		&opened);
+}
+
+bool search_path_may_stall(struct file_search *search, const char *path)
+{
+	struct root *root = path[0] == '/' ? search_root(search, 0) : NULL;
+	struct statx status;
+
+	return root && !target_stat(search->self, root, path, &status) && errno == EREMOTE;
+}
 
 struct elf_file *keep_if_build(struct elf_file *file, const struct build_id *id)
 {
@@ -26,40 +124,17 @@ struct elf_file *keep_if_build(struct elf_file *file, const struct build_id *id)
 	return NULL;
 }
 
-/* A file that is deleted and written again often gets the same inode. */
-static bool is_newer_than(const struct timespec *stamp, uint64_t time)
-{
-	uint64_t wall_time = clock_read(CLOCK_REALTIME) - (clock_now() - time);
-
-	return time && stamp->tv_sec * SECOND + stamp->tv_nsec > wall_time + MILLISECOND;
-}
-
-static bool has_inode(const struct file_search *search, const struct wanted_file *wanted,
-		      const struct stat *status, enum route route)
-{
-	if (route == ROUTE_SYMFS || !wanted->identity.inode)
-		return true;
-	if (status->st_ino != wanted->identity.inode)
-		return false;
-	/*
-	 * On overlayfs and btrfs, stat() and the kernel's mapping records give different
-	 * devices.
-	 */
-	if (route == ROUTE_ELSEWHERE && status->st_dev != wanted->identity.device)
-		return false;
-	return !search->options->is_live || route == ROUTE_MAPPING ||
-	       !is_newer_than(&status->st_ctim, wanted->mapped_time);
-}
-
 static struct elf_file *verify(const struct file_search *search, const struct wanted_file *wanted,
 			       enum route route, struct elf_file *file)
 {
-	if (wanted->identity.build_id.size)
-		return keep_if_build(file, &wanted->identity.build_id);
-	if (file && has_inode(search, wanted, &file->status, route))
-		return file;
-	elf_file_destroy(file);
-	return NULL;
+	const struct build_id *id = &wanted->identity.build_id;
+	bool is_live = search->options->is_live;
+
+	if (file && (is_live || !id->size) &&
+	    !file_identity_fits(&wanted->identity, &file->original, route,
+				is_live ? wanted->mapped_time : 0))
+		elf_file_destroy(take(file));
+	return id->size ? keep_if_build(file, id) : file;
 }
 
 static struct elf_file *open_own_vdso(void)
@@ -73,79 +148,116 @@ static struct elf_file *open_own_vdso(void)
 	return elf_file_from_image(&image);
 }
 
-static struct elf_file *open_mapped_file(const struct wanted_file *wanted)
+static struct elf_file *open_link(const struct file_search *search, struct wanted_file *wanted,
+				  const char *link)
 {
-	return elf_file_open(AT_FDCWD, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, wanted->pid,
-			     wanted->mapping_start, wanted->mapping_end);
+	struct target_file opened;
+	struct statx status;
+
+	/* Checking the inode first avoids copying the wrong file from a slow file system. */
+	if (wanted->is_pending || !target_stat(wanted->target, NULL, link, &status) ||
+	    (wanted->identity.inode && status.stx_ino != wanted->identity.inode))
+		return NULL;
+	return verify(search, wanted, ROUTE_MAPPING,
+		      take_opened(wanted, target_open_link(wanted->target, link, NULL, &opened),
+				  &opened));
+}
+
+static struct elf_file *open_mapping(const struct file_search *search, struct wanted_file *wanted,
+				     uint64_t start, uint64_t end)
+{
+	char link[MAPPING_LINK_SIZE];
+
+	mapping_link(start, end, link);
+	return open_link(search, wanted, link);
 }
 
 /* The kernel names its links by the exact range, which changes when a mapping is split. */
-static struct elf_file *open_split_mapping(const struct wanted_file *wanted)
+static struct elf_file *open_split_mapping(const struct file_search *search,
+					   struct wanted_file *wanted)
 {
-	struct wanted_file part = *wanted;
-	cleanup_free char *line = NULL;
-	size_t capacity = 0;
-	char path[32];
+	CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(wanted->pid, false);
 
-	snprintf(path, sizeof(path), "/proc/%d/maps", wanted->pid);
-	cleanup_file FILE *maps = fopen(path, "re");
-
-	while (maps && getline(&line, &capacity, maps) > 0) {
-		char *dash;
-
-		part.mapping_start = strtoull(line, &dash, 16);
-		part.mapping_end = strtoull(dash + 1, NULL, 16);
-		if (part.mapping_end > wanted->address)
-			return open_mapped_file(&part);
+	for (struct procfs_mapping line; procfs_maps_next(&maps, &line);) {
+		if (line.end > wanted->address)
+			return open_mapping(search, wanted, line.start, line.end);
 	}
 	return NULL;
 }
 
-static struct elf_file *open_in(const struct file_search *search, const struct wanted_file *wanted,
-				enum route route, int root)
+static struct elf_file *open_in(struct file_search *search, struct wanted_file *wanted,
+				enum route route, struct root *root)
 {
-	if (root == -1 || wanted->path[0] != '/')
-		return NULL;
-	return verify(search, wanted, route, elf_file_open(root, "%s", wanted->path));
+	return root ? verify(search, wanted, route,
+			     search_open(search, wanted, root, "%s", wanted->path))
+		    : NULL;
 }
 
-static struct elf_file *search_process(const struct file_search *search,
-				       const struct wanted_file *wanted)
+/* The process may have changed its root since we first saw it. */
+static struct elf_file *open_in_present_root(struct file_search *search, struct wanted_file *wanted)
 {
-	const struct root *root = wanted->target ? target_root(wanted->target) : NULL;
-	const struct roots *roots = root ? root->roots : &(struct roots){};
-	cleanup_close int present_root = target_root_open(wanted->pid);
-	struct elf_file *file = verify(search, wanted, ROUTE_MAPPING, open_mapped_file(wanted));
+	struct elf_file *file = NULL;
+	struct root *root;
 
-	if (!file && root)
-		file = open_in(search, wanted, ROUTE_OWN_ROOT, root->fd);
-	if (!file)
-		file = open_in(search, wanted, ROUTE_OWN_ROOT, present_root);
-	/* Unlike map_files, this needs no privilege. */
-	if (!file && (wanted->identity.inode || wanted->identity.build_id.size))
-		file = verify(search, wanted, ROUTE_MAPPING,
-			      elf_file_open(AT_FDCWD, "/proc/%d/exe", wanted->pid));
-	if (!file && wanted->address && present_root >= 0)
-		file = verify(search, wanted, ROUTE_MAPPING, open_split_mapping(wanted));
-	if (!file)
-		file = open_in(search, wanted, ROUTE_ELSEWHERE, AT_FDCWD);
-	/* A short process may have joined a container and gone before we could look. */
-	for (size_t i = 0; !file && wanted->identity.build_id.size && i < roots->all.count; i++)
-		file = open_in(search, wanted, ROUTE_ELSEWHERE, roots->all.items[i]->fd);
+	target_report(wanted->target,
+		      roots_acquire(&wanted->target->targets->roots, wanted->pid, &root));
+	if (root && root->id != wanted->identity.root_id)
+		file = open_in(search, wanted, ROUTE_MAPPING, root);
+	root_release(root);
 	return file;
 }
 
-static struct elf_file *search_symfs(const struct file_search *search,
-				     const struct wanted_file *wanted)
+/* Never looks in another process's root, where anyone could plant a file with this build-id. */
+static struct elf_file *search_process(struct file_search *search, struct wanted_file *wanted)
 {
-	const char *symfs = search->options->symfs;
-	struct elf_file *file = verify(search, wanted, ROUTE_SYMFS,
-				       elf_file_open(AT_FDCWD, "%s/%s", symfs, wanted->path));
+	struct root *our_root = search_root(search, 0);
+	uint64_t root_id = wanted->identity.root_id;
+	struct root *its_root = root_id ? search_root(search, root_id) : NULL;
+	struct elf_file *file = NULL;
 
-	if (file)
+	if (wanted->target)
+		file = open_mapping(search, wanted, wanted->mapping_start, wanted->mapping_end);
+	file = file ?: open_in(search, wanted, ROUTE_ITS_ROOT, its_root);
+	if (!file && wanted->target) {
+		/* Unlike map_files, the first two need no privilege. */
+		file = open_in_present_root(search, wanted) ?: open_link(search, wanted, "exe");
+		if (!file && wanted->address && !wanted->is_pending)
+			file = open_split_mapping(search, wanted);
+	}
+	if (!file && our_root != its_root)
+		file = open_in(search, wanted, ROUTE_OUR_ROOT, our_root);
+	wanted->is_pending |= !our_root;
+	return file;
+}
+
+/* The user vouches for these files, so one without a build-id needs no proof. */
+static struct elf_file *search_symfs(struct file_search *search, struct wanted_file *wanted)
+{
+	const struct build_id *id = &wanted->identity.build_id;
+	const char *symfs = search->options->symfs;
+	struct elf_file *file = search_open(search, wanted, NULL, "%s/%s", symfs, wanted->path);
+
+	if (!id->size)
 		return file;
-	return keep_if_build(elf_file_open(AT_FDCWD, "%s/%s", symfs, text_base_name(wanted->path)),
-			     &wanted->identity.build_id);
+	return keep_if_build(file, id)
+		       ?: keep_if_build(search_open(search, wanted, NULL, "%s/%s", symfs,
+						    text_base_name(wanted->path)),
+					id);
+}
+
+static struct elf_file *search_recorded_path(struct file_search *search, struct wanted_file *wanted)
+{
+	if (wanted->path[0] != '/')
+		return NULL;
+	if (!search_path_may_stall(search, wanted->path) || answers(search, wanted->path))
+		return verify(search, wanted, ROUTE_ITS_ROOT, open_directly(search, wanted->path));
+	if (!search->has_stalled)
+		log_warning(search->options->logger,
+			    "the file system of %s does not answer, so files on FUSE and network "
+			    "mounts are not read",
+			    wanted->path);
+	search->has_stalled = true;
+	return NULL;
 }
 
 bool search_cache_path(const struct file_search *search, const struct build_id *id,
@@ -160,7 +272,7 @@ bool search_cache_path(const struct file_search *search, const struct build_id *
 				entry) < size;
 }
 
-static struct elf_file *search_cache(const struct file_search *search, const struct build_id *id)
+static struct elf_file *search_cache(struct file_search *search, const struct build_id *id)
 {
 	/* Before perf 4.8 the link led straight to the file. */
 	static const char *const entries[] = { "/elf", "/vdso", "" };
@@ -169,7 +281,7 @@ static struct elf_file *search_cache(const struct file_search *search, const str
 
 	for (size_t i = 0; !file && i < ARRAY_SIZE(entries); i++) {
 		if (search_cache_path(search, id, entries[i], path, sizeof(path)))
-			file = keep_if_build(elf_file_open(AT_FDCWD, "%s", path), id);
+			file = keep_if_build(open_directly(search, path), id);
 	}
 	return file;
 }
@@ -184,7 +296,7 @@ struct elf_file *search_servers(struct file_search *search, enum debuginfod_kind
 	return keep_if_build(elf_file_from_fd(fd), id);
 }
 
-struct elf_file *search_file(struct file_search *search, const struct wanted_file *wanted)
+struct elf_file *search_file(struct file_search *search, struct wanted_file *wanted)
 {
 	const struct build_id *id = &wanted->identity.build_id;
 	bool is_vdso = strcmp(wanted->path, VDSO_PATH) == 0;
@@ -201,7 +313,7 @@ struct elf_file *search_file(struct file_search *search, const struct wanted_fil
 		file = search_symfs(search, wanted);
 	/* Given a symfs, a file of ours at the same path must prove itself by its build-id. */
 	if (!file && !is_live && (id->size || !search->options->symfs))
-		file = open_in(search, wanted, ROUTE_OWN_ROOT, AT_FDCWD);
+		file = search_recorded_path(search, wanted);
 	if (!file)
 		file = search_cache(search, id);
 	return file || is_vdso ? file : search_servers(search, DEBUGINFOD_EXECUTABLE, id);

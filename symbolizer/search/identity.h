@@ -5,8 +5,19 @@
  */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "symbolizer/code.h"
 #include "target/target.h"
+
+#define MAPPING_LINK_SIZE 48
+
+/* How a candidate for a mapped file was reached. */
+enum route {
+	ROUTE_MAPPING,  /* the kernel's own link to a mapped file */
+	ROUTE_ITS_ROOT, /* its path, in the process's root */
+	ROUTE_OUR_ROOT,
+};
 
 struct file_identity {
 	/* What the kernel said: a build-id, an inode, or in old recordings neither. */
@@ -14,13 +25,19 @@ struct file_identity {
 	dev_t device;
 	uint64_t inode;
 	/* The rest is 0 unless live. Beside a build-id, the two above then come from stat(). */
-	uint64_t change_time;
+	uint64_t write_time;
 	uint64_t root_id; /* a root brings debug files of its own */
 	int pid;          /* set if the file could not be told from others with its build-id */
 };
 
 /* `target` is NULL unless live. Call it early, since the process may be gone by its first lookup.
  */
-struct file_identity file_identity_of(struct target *target, const struct mapping_info *mapping);
+struct file_identity file_identity_of(struct target *target, uint64_t time,
+				      const struct mapping_info *mapping);
+/* Whether a candidate can be the file, its build-id aside. `mapped_time` is 0 unless live. */
+bool file_identity_fits(const struct file_identity *identity, const struct stat *status,
+			enum route route, uint64_t mapped_time);
+/* The name under /proc/PID of the link to a mapped file. */
+void mapping_link(uint64_t start, uint64_t end, char link[static MAPPING_LINK_SIZE]);
 bool file_identity_equals(const struct file_identity *a, const struct file_identity *b);
 uint64_t file_identity_hash(const struct file_identity *identity);

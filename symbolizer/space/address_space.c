@@ -136,7 +136,7 @@ static bool is_anonymous(const struct mapping_info *info)
 static struct module_entry *file_module(struct space_table *table, struct address_space *space,
 					uint64_t time, const struct mapping_info *info)
 {
-	struct file_identity identity = file_identity_of(space->target, info);
+	struct file_identity identity = file_identity_of(space->target, time, info);
 	char path[PATH_MAX];
 	struct module fields = { .kind = MODULE_NATIVE, .path = path, .build_id = info->build_id };
 

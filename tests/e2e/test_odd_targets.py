@@ -8,19 +8,25 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
+import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
 
-from harness import MIXPROF, assert_share, build_native, mixprof_stacks, summary
+import fuse_server
+from harness import (MIXPROF, assert_share, build_native, mixprof, mixprof_stacks, perf_samples,
+                     run, summary)
 
 FREQUENCY = 499
 HEALTHY_SECONDS = 1
 # The agent's default cap.
 MEMORY_CAP = 384 << 20
 
-# `command` runs until it is killed. `warning` is a pattern for the one notice about its process.
+# `command` runs until it is killed. `warning` is a pattern for the one notice about its process,
+# or None if there must be none.
 Odd = collections.namedtuple("Odd", "command warning")
 
 
@@ -47,9 +53,7 @@ def assert_only_their_own_samples_suffer(odd_ones):
     assert whole["lost"] == 0
     own = summary("perf.data", "--pid", healthy)
     assert own["samples"] >= 0.9 * FREQUENCY * HEALTHY_SECONDS
-    assert_share(mixprof_stacks("perf.data", "--pid", healthy),
-                 lambda stack: stack[0] == "_start" and {"heavy", "light", "both"} & set(stack),
-                 0.98)
+    assert_share(mixprof_stacks("perf.data", "--pid", healthy), is_whole_and_named, 0.98)
     # A sanitizer's own memory would be counted too.
     assert peak_memory < MEMORY_CAP or MIXPROF.parent.name != "build"
 
@@ -59,7 +63,83 @@ def assert_only_their_own_samples_suffer(odd_ones):
     assert notices_about(healthy) == []
     for odd, pid in zip(odd_ones, pids, strict=True):
         notices = notices_about(pid)
-        assert len(notices) == 1 and re.search(odd.warning, notices[0]), (odd, whole["notices"])
+        assert len(notices) == bool(odd.warning), (odd, whole["notices"])
+        assert not odd.warning or re.search(odd.warning, notices[0])
+
+
+def is_whole_and_named(stack):
+    return stack[0] == "_start" and {"heavy", "light", "both"} & set(stack)
+
+
+def copy_of_steady(path, *flags):
+    Path(path).parent.mkdir(exist_ok=True)
+    return Path(shutil.copy(build_native("steady.c", *flags), path)).resolve()
+
+
+def replace_section(path, name, contents, flags=0, size=None):
+    """Appends the contents, and points the section at them. The rest of `size` is a hole."""
+    index = re.search(rf"\[ *(\d+)\] {name} ", run("readelf", "-SW", path).stdout)[1]
+    image = bytearray(path.read_bytes())
+    header = struct.unpack_from("Q", image, 40)[0] + 64 * int(index)
+    image += bytes(-len(image) % 8)
+    struct.pack_into("4Q", image, header + 8, flags, 0, len(image), size or len(contents))
+    path.write_bytes(image + contents)
+    os.truncate(path, len(image) + (size or len(contents)))
+
+
+def deflated_zeros(size, step=16 << 20):
+    packer = zlib.compressobj(9, wbits=-15)
+    block = packer.compress(bytes(step)) + packer.flush(zlib.Z_FULL_FLUSH)
+    checksum = struct.pack(">HH", size % 65521, 1)
+    return b"\x78\xda" + block * (size // step) + packer.flush() + checksum
+
+
+@contextlib.contextmanager
+def stalled_fuse_mount():
+    program = copy_of_steady("served/stalled", "-Wl,--build-id=0x57a11ed0")
+    with fuse_server.mounted(program.parent, "stalled-mount", stalls=lambda: True) as mount:
+        yield [Odd([mount / program.name], "stalled is on a file system that is slow to answer")]
+
+
+@contextlib.contextmanager
+def debug_frame_of_4_gigabytes():
+    program = copy_of_steady("inflating", "-fno-asynchronous-unwind-tables")
+    size = (4 << 30) - (16 << 20)
+    replace_section(program, ".debug_frame",
+                    struct.pack("IIQQ", 1, 0, size, 8) + deflated_zeros(size), flags=0x800)
+    yield [Odd([program], r"not using the \.debug_frame of .*inflating, which needs more memory")]
+
+
+@contextlib.contextmanager
+def symbol_table_of_10_gigabytes():
+    program = copy_of_steady("many-symbols", "-Wl,--build-id=0x5e7b0150")
+    replace_section(program, ".symtab", b"", size=10 << 30)
+    yield [Odd([program], r"not using the \.symtab of")]
+
+
+@contextlib.contextmanager
+def note_of_10_gigabytes():
+    program = copy_of_steady("long-note", "-Wl,--build-id=0x10960760")
+    replace_section(program, ".note.gnu.property", b"", size=10 << 30)
+    yield [Odd([program], None)]
+
+
+def original_and_forgery():
+    """Two programs with one build-id and layout. The second calls heavy() "forged"."""
+    original = copy_of_steady("original", "-Wl,--build-id=0xc091ed00")
+    run("objcopy", "--redefine-sym", "heavy=forged", original, "forgery")
+    return original, original.with_name("forgery")
+
+
+@contextlib.contextmanager
+def copied_build_id():
+    """The forgery runs at the same path, in a container, once the original has run for a while."""
+    original, forgery = original_and_forgery()
+    yield [Odd([original], None),
+           Odd(["unshare", "-m", "sh", "-c",
+                f"until [ $(cut -d' ' -f14 /proc/$(pgrep -fx {original})/stat) -gt 1 ]; "
+                f"do sleep 0.05; done; mount --bind {forgery} {original}; exec {original} forged"],
+               "has the same build-id as")]
 
 
 @contextlib.contextmanager
@@ -71,6 +151,11 @@ def distinct_unwind_rules():
 
 CASES = [
     distinct_unwind_rules,
+    stalled_fuse_mount,
+    debug_frame_of_4_gigabytes,
+    symbol_table_of_10_gigabytes,
+    note_of_10_gigabytes,
+    copied_build_id,
 ]
 
 
@@ -84,3 +169,47 @@ def test_all_odd_processes_at_once():
     with contextlib.ExitStack() as stack:
         assert_only_their_own_samples_suffer(
             [odd for case in CASES for odd in stack.enter_context(case())])
+
+
+RECORD = ("record", "-e", "cpu-clock", "-F", FREQUENCY)
+FOR_A_SECOND = "prlimit --cpu=1"
+
+
+@pytest.mark.parametrize("forgery_first", [True, False])
+@pytest.mark.parametrize("how", ["container", "renamed"])
+def test_a_copied_build_id_chooses_no_other_process_names(how, forgery_first):
+    programs = original_and_forgery()[::-1 if forgery_first else 1]
+    Path("program").touch()
+    place = {"container": "unshare -m sh -c 'mount --bind {} program; exec {} ./program'",
+             "renamed": "mv {} program; {} ./program"}[how]
+    mixprof(*RECORD, "--", "sh", "-c", "".join(
+        f"{place.format(program, FOR_A_SECOND)} & echo $! >{program.name}.pid; wait;"
+        for program in programs))
+    for name, own, other in (("original", "heavy", "forged"), ("forgery", "forged", "heavy")):
+        pid = int(Path(f"{name}.pid").read_text())
+        by_perf = collections.Counter(s.stack for s in perf_samples() if s.pid == pid)
+        for stacks in (mixprof_stacks("perf.data", "--pid", pid), by_perf):
+            assert_share(stacks, lambda stack: own in stack, 0.6)
+            assert not any(other in stack for stack in stacks)
+
+
+def test_a_program_on_a_healthy_fuse_mount_has_whole_named_stacks():
+    program = copy_of_steady("served/program")
+    run("objcopy", "--only-keep-debug", program, "served/program.debug")
+    run("objcopy", "--strip-all", "--add-gnu-debuglink=served/program.debug", program)
+    with fuse_server.mounted(program.parent, "mount") as mount:
+        mixprof(*RECORD, "--", "sh", "-c", f"{FOR_A_SECOND} {mount}/program; true")
+        assert summary()["notices"] == []
+        assert "steady.c" in mixprof("report", "--sort", "srcline").stdout
+    assert_share(mixprof_stacks(), is_whole_and_named, 0.95)
+
+
+def test_a_file_system_that_answers_late_gives_names_from_then_on():
+    program = copy_of_steady("served/program")
+    with fuse_server.mounted(program.parent, "mount", lambda: not Path("go").exists()) as mount:
+        mixprof(*RECORD, "--", "sh", "-c",
+                f"prlimit --cpu=3 {mount}/program & until [ $(cut -d' ' -f14 /proc/$!/stat) -gt 99 ]"
+                "; do sleep 0.1; done; touch go; wait")
+    stacks = mixprof_stacks("perf.data", "--comm", "program")
+    assert_share(stacks, is_whole_and_named, 0.4)
+    assert len(summary()["notices"]) == 1

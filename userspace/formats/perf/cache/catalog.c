@@ -161,7 +161,7 @@ static bool needs_generated_file(struct catalog *catalog, const struct module *m
 {
 	if (!catalog->cache.folder || module->kind != MODULE_NATIVE || module->path[0] != '/')
 		return false;
-	if (module->has_unusual_names)
+	if (module->has_unusual_names || module->may_stall || module->has_copied_id)
 		return true;
 	struct hash_entry *inode =
 		module->build_id.size
@@ -181,12 +181,12 @@ static struct catalog_module *file_module(struct catalog *catalog, const struct 
 				  needs_generated_file(catalog, fields, start));
 
 	/* The symbolizer may have dropped the same file and met it again. */
-	uint8_t identity[1 + BUILD_ID_MAX] = { fields->unnamed_cause };
+	uint64_t identity[5] = { fields->unnamed_cause, fields->file_key };
 
-	memcpy(identity + 1, fields->build_id.bytes, fields->build_id.size);
+	memcpy(identity + 2, fields->build_id.bytes, fields->build_id.size);
 
-	struct hash_entry *entry = entry_for_path(&catalog->by_contents, fields->path, identity,
-						  1 + fields->build_id.size);
+	struct hash_entry *entry =
+		entry_for_path(&catalog->by_contents, fields->path, identity, sizeof(identity));
 
 	if (entry && !entry->pointer)
 		entry->pointer = add_module(catalog, ROLE_FILE, fields,

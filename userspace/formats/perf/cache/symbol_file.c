@@ -14,7 +14,7 @@ enum section {
 };
 
 static const char *const section_names[SECTION_COUNT] = {
-	"", ".note.gnu.build-id", ".text", ".symtab", ".strtab", ".mixprof", ".shstrtab",
+	"", ".note.gnu.build-id", ".text", ".symtab", ".strtab", GENERATED_FILE_MARK, ".shstrtab",
 };
 
 struct headers {
