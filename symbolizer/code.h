@@ -30,6 +30,7 @@ enum unnamed_cause {
 	UNNAMED_JIT = 2,           /* no runtime announced code there */
 	UNNAMED_KERNEL_HIDDEN = 3, /* kptr_restrict, or another machine's kernel */
 	UNNAMED_UNMAPPED = 4,      /* no known mapping holds the address */
+	UNNAMED_NOT_READ = 5,      /* its file system did not answer, or descriptors ran out */
 	UNNAMED_CAUSE_COUNT,
 };
 
@@ -46,6 +47,7 @@ struct module {
 	bool has_unusual_names; /* likewise: some names come from a table that few other tools read
 				 */
 	/* The rest is known likewise, and only when live. */
+	uint64_t inode;     /* or 0 */
 	bool may_stall;     /* in our root its path is on FUSE or NFS, so it must not be used */
 	bool has_copied_id; /* another file that ran has its build-id */
 	uint64_t file_key;  /* differs between files that have the same path and build-id */

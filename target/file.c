@@ -16,14 +16,6 @@
 #define RESOLVE_CACHED 0x20
 #endif
 
-int target_root_open(int pid)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/root", pid);
-	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
 /* The folders entered so far. ".." pops one, so it cannot climb out of the first. */
 struct walk {
 	int fds[MAX_DEPTH];

@@ -43,4 +43,3 @@ int target_path_open_guarded(int root, const char *path, bool follow_last_link,
 
 /* Opens for reading the regular file behind an O_PATH descriptor. -1 with errno. */
 int target_file_reopen(int path_fd);
-int target_root_open(int pid);

@@ -181,3 +181,19 @@ void procfs_maps_close(struct procfs_maps *maps)
 	fclose_pointer(&maps->file);
 	free(maps->line);
 }
+
+enum mapping_kind mapping_kind_of(const char *path)
+{
+	static const char *const prefixes[] = {
+		"//anon", "[anon",     "[heap]",         "[stack",      "/memfd:",
+		"/SYSV",  "/dev/zero", "/anon_hugepage", "/dev/ashmem", "[jit]",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+		if (text_starts_with(path, prefixes[i]))
+			return MAPPING_ANONYMOUS;
+	}
+	if (text_starts_with(path, "/dev/shm/"))
+		return MAPPING_SHARED_MEMORY;
+	return path[0] ? MAPPING_FILE : MAPPING_ANONYMOUS;
+}

@@ -62,3 +62,12 @@ struct procfs_maps {
 struct procfs_maps procfs_maps_open(int tid, bool only_code);
 bool procfs_maps_next(struct procfs_maps *maps, struct procfs_mapping *out);
 void procfs_maps_close(struct procfs_maps *maps);
+
+enum mapping_kind {
+	MAPPING_FILE,
+	MAPPING_ANONYMOUS,
+	MAPPING_SHARED_MEMORY, /* a file under /dev/shm, which may hold a program or JIT code */
+};
+
+/* By a path from /proc, from the kernel's records or from a recording. */
+enum mapping_kind mapping_kind_of(const char *path);

@@ -189,6 +189,7 @@ struct module_entry *module_for_file(struct module_table *table, const struct mo
 			return NULL;
 		entry->key = key;
 		entry->identity = *identity;
+		entry->module.inode = identity->inode;
 	}
 	entry->mapped_time = time;
 	if (table->search.options->is_live)
@@ -291,7 +292,8 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 	if (entry->file && !vector_push(&table->open, entry))
 		elf_file_destroy(take(entry->file));
 	if (!entry->is_defined)
-		entry->module.unnamed_cause = cause_for(entry);
+		entry->module.unnamed_cause =
+			!entry->file && wanted.is_pending ? UNNAMED_NOT_READ : cause_for(entry);
 	if (!entry->file) {
 		if (wanted.is_pending && table->search.options->targets)
 			entry->pending_round = table->search.options->targets->allowance.round;

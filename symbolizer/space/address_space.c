@@ -118,19 +118,8 @@ void space_remove(struct space_table *table, int pid)
 
 static bool is_anonymous(const struct mapping_info *info)
 {
-	static const char *const prefixes[] = {
-		"//anon", "[anon",     "[heap]",         "[stack",      "/memfd:",
-		"/SYSV",  "/dev/zero", "/anon_hugepage", "/dev/ashmem", "[jit]",
-	};
-
 	/* A memfd may hold a whole program. */
-	if (info->build_id.size)
-		return false;
-	for (size_t i = 0; info->path && i < ARRAY_SIZE(prefixes); i++) {
-		if (text_starts_with(info->path, prefixes[i]))
-			return true;
-	}
-	return !info->path || !info->path[0];
+	return !info->build_id.size && mapping_kind_of(info->path ?: "") == MAPPING_ANONYMOUS;
 }
 
 static struct module_entry *file_module(struct space_table *table, struct address_space *space,

@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "common/hash_map.h"
+#include "common/text.h"
 #include "sampler/cgroup.h"
 
 #define PID_LIMIT (1 << 22)
@@ -14,13 +15,23 @@
 
 /* A fork sets or clears the child's bit, so exits need no tracking. */
 struct pid_set {
-	uint8_t bits[PID_LIMIT / 8];
+	uint64_t bits[PID_LIMIT / 64];
+};
+
+struct gap {
+	uint64_t start;
+	uint64_t end;
 };
 
 struct proc_scan {
 	struct sink sink;
 	const struct selection *selection;
 	struct targets *targets;
+	struct symbolizer *symbolizer;
+	VECTOR(struct gap) gaps; /* that the stream has not left yet, in order */
+	bool is_in_gap;
+	int_vector partly_described; /* until the gap ends */
+	bool has_reported_gap;
 	bool has_procfs;
 	bool has_reported_denial;
 	struct hash_map named_cgroups;
@@ -28,23 +39,38 @@ struct proc_scan {
 	char unified_mount[PATH_MAX];
 	struct pid_set selected;
 	struct pid_set described;
+	struct pid_set
+		outdated; /* later stages hold mappings that lost records may have replaced */
 };
 
 static bool pid_set_has(const struct pid_set *set, unsigned int pid)
 {
-	return pid < PID_LIMIT && (set->bits[pid / 8] >> pid % 8 & 1);
+	return pid < PID_LIMIT && (set->bits[pid / 64] >> pid % 64 & 1);
 }
 
 /* Writes only on a change, so that most of the set's pages are never touched. */
 static void pid_set_put(struct pid_set *set, unsigned int pid, bool is_member)
 {
 	if (pid < PID_LIMIT && pid_set_has(set, pid) != is_member)
-		set->bits[pid / 8] ^= 1 << pid % 8;
+		set->bits[pid / 64] ^= UINT64_C(1) << pid % 64;
 }
 
 static bool is_selected(const struct proc_scan *scan, int pid)
 {
 	return !selection_has_tasks(scan->selection) || pid_set_has(&scan->selected, pid);
+}
+
+static void mark_described(struct proc_scan *scan, int pid, bool is_described)
+{
+	pid_set_put(&scan->described, pid, is_described);
+	pid_set_put(&scan->outdated, pid, false);
+}
+
+/* After a fork or exec. In a gap, the records of its next mappings may be missing. */
+static void mark_started(struct proc_scan *scan, int pid, bool is_described)
+{
+	mark_described(scan, pid, is_described && !scan->is_in_gap);
+	pid_set_put(&scan->outdated, pid, is_described && scan->is_in_gap);
 }
 
 /* Brings the table of targets up to date, so that later stages find it so. */
@@ -57,7 +83,7 @@ static struct error *pass_on(struct proc_scan *scan, struct event *event)
 				      event->time));
 	if (event->kind == EVENT_NAME && is_leader)
 		TRY(targets_note_name(scan->targets, event->pid, event->time, event->name.text,
-				      event->name.is_exec && event->cpu != UNKNOWN_CPU));
+				      event->name.is_exec));
 	if (event->kind == EVENT_ROUND)
 		targets_start_round(scan->targets);
 	TRY(sink_consume(scan->sink.next, event));
@@ -66,92 +92,178 @@ static struct error *pass_on(struct proc_scan *scan, struct event *event)
 	return NULL;
 }
 
-enum procfs_result {
-	PROCFS_DESCRIBED,
-	PROCFS_GONE,
-	PROCFS_DENIED, /* only its names were sent */
-};
-
-static struct error *send_mappings(struct procfs_maps *maps, struct event event, struct sink *sink)
+static bool is_unchanged(const struct proc_scan *scan, int pid, uint64_t time,
+			 const struct procfs_mapping *line)
 {
-	event.kind = EVENT_MAPPING;
+	const struct mapping *old =
+		symbolizer_find_mapping(scan->symbolizer, pid, time, line->start);
+
+	if (!old || old->module->kind == MODULE_JIT)
+		return old && mapping_kind_of(line->path) == MAPPING_ANONYMOUS;
+	return text_starts_with(line->path, old->module->path) &&
+	       (!old->module->inode || old->module->inode == line->inode) &&
+	       old->start - old->offset == line->start - line->offset;
+}
+
+typedef VECTOR(struct mapping_info) mapping_vector;
+
+static void mappings_deinit(mapping_vector *mappings)
+{
+	vector_for_each(mapping, mappings)
+		free((char *)mapping->path);
+	vector_deinit(mappings);
+}
+
+/* Nobody knows when in a gap a mapping changed, so until it ends only the others are used. */
+static struct error *read_mappings(struct proc_scan *scan, const struct event *event,
+				   struct procfs_maps *maps, mapping_vector *out)
+{
+	bool is_partial = false;
+
 	for (struct procfs_mapping line; procfs_maps_next(maps, &line);) {
-		event.mapping = (struct mapping_info){
+		if (scan->is_in_gap && !is_unchanged(scan, event->pid, event->time, &line)) {
+			is_partial = true;
+			continue;
+		}
+		TRY_ALLOC(vector_reserve(out, out->count + 1));
+		out->items[out->count] = (struct mapping_info){
 			.start = line.start,
 			.size = line.end - line.start,
 			.offset = line.offset,
-			.path = line.path[0] ? line.path : "//anon",
+			.path = strdup(line.path[0] ? line.path : "//anon"),
 			.device_major = major(line.device),
 			.device_minor = minor(line.device),
 			.inode = line.inode,
 		};
-		TRY(sink_consume(sink, &event));
+		TRY_ALLOC(out->items[out->count++].path);
+	}
+	TRY_ALLOC(!is_partial || vector_push(&scan->partly_described, event->pid));
+	return NULL;
+}
+
+static struct error *send_name(struct proc_scan *scan, struct event event, int tid,
+			       const char *name)
+{
+	event.kind = EVENT_NAME;
+	event.tid = tid;
+	event.name.text = name;
+	event.name.is_rescan = tid == event.pid;
+	return pass_on(scan, &event);
+}
+
+/* Has later stages forget the mappings of a process whose present ones cannot be had. */
+static struct error *forget_outdated(struct proc_scan *scan, struct event event)
+{
+	char name[sizeof(((struct target *)0)->name)];
+
+	if (!pid_set_has(&scan->outdated, event.pid))
+		return NULL;
+	struct target *target = targets_acquire(scan->targets, event.pid, event.time);
+
+	TRY_ALLOC(target);
+	memcpy(name, target->name, sizeof(name));
+	target_release(target);
+	mark_described(scan, event.pid, true);
+	return send_name(scan, event, event.pid, name);
+}
+
+static struct error *report_unreadable(struct proc_scan *scan, const struct event *event, int code)
+{
+	if (code == EMFILE || code == ENFILE) {
+		struct target *target = targets_acquire(scan->targets, event->pid, event->time);
+
+		TRY_ALLOC(target);
+		target_report(target, target_error_for_shortage(code));
+		target_release(target);
+	}
+	if ((code != EACCES && code != EPERM) || scan->has_reported_denial)
+		return NULL;
+	scan->has_reported_denial = true;
+	return sink_notice(scan->sink.next, event->time, 0,
+			   "the mappings of some running processes cannot be read, so their stacks "
+			   "are cut and unnamed; run as root or with CAP_SYS_PTRACE");
+}
+
+/* Unless the stream has described the process, sends its threads' names and its code mappings. */
+static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
+{
+	if (pid_set_has(&scan->described, pid))
+		return NULL;
+
+	struct event event = { .pid = pid, .tid = pid, .cpu = UNKNOWN_CPU, .time = time };
+	CLEANUP(mappings_deinit) mapping_vector mappings = {};
+	CLEANUP(vector_deinit) int_vector tids = {};
+	OWNED(error) error = scan->has_procfs ? procfs_list_threads(pid, &tids) : NULL;
+	int live_thread = 0;
+	char name[64];
+
+	pid_set_put(&scan->selected, pid, true);
+	TRY_ALLOC(!error || error->code != ENOMEM);
+	if (error)
+		TRY(report_unreadable(scan, &event, error->code));
+	/* The leader may have exited before the other threads, and then it shows no mappings. */
+	for (size_t i = 0; i < tids.count && !live_thread; i++)
+		live_thread = procfs_thread_is_alive(tids.items[i]) ? tids.items[i] : 0;
+	if (!live_thread)
+		return forget_outdated(scan, event);
+
+	struct procfs_maps maps = procfs_maps_open(live_thread, true);
+	int code = maps.file ? 0 : errno;
+
+	error = read_mappings(scan, &event, &maps, &mappings);
+	procfs_maps_close(&maps);
+	TRY(take(error));
+	TRY(report_unreadable(scan, &event, code));
+	if (code && code != EACCES && code != EPERM)
+		return forget_outdated(scan, event);
+	mark_described(scan, pid, true);
+	/* The leader comes first in the list. */
+	vector_for_each(tid, &tids) {
+		if (file_read_line(name, sizeof(name), "/proc/%d/task/%d/comm", pid, *tid))
+			TRY(send_name(scan, event, *tid, name));
+	}
+	event.kind = EVENT_EXIT;
+	if (live_thread != pid)
+		TRY(sink_consume(scan->sink.next, &event));
+	event.kind = EVENT_MAPPING;
+	vector_for_each(mapping, &mappings) {
+		event.mapping = *mapping;
+		TRY(sink_consume(scan->sink.next, &event));
 	}
 	return NULL;
 }
 
-static struct error *send_name(struct proc_scan *scan, struct event event, int tid)
+static struct error *add_gap(struct proc_scan *scan, const struct event *event)
 {
-	char name[64];
-
-	if (!file_read_line(name, sizeof(name), "/proc/%d/task/%d/comm", event.pid, tid))
-		return NULL;
-	event.kind = EVENT_NAME;
-	event.tid = tid;
-	event.name.text = name;
-	event.name.is_exec = tid == event.pid;
-	return pass_on(scan, &event);
+	TRY_ALLOC(vector_push(&scan->gaps, (struct gap){ event->time, event->gap_end }));
+	return NULL;
 }
 
-/* Sends an exec, the threads' names and the executable mappings, all stamped with `time`. */
-static struct error *procfs_describe(struct proc_scan *scan, int pid, uint64_t time,
-				     enum procfs_result *result)
+static struct error *follow_gaps(struct proc_scan *scan, uint64_t time)
 {
-	struct sink *sink = scan->sink.next;
-	struct event event = { .pid = pid, .tid = pid, .cpu = UNKNOWN_CPU, .time = time };
-	CLEANUP(vector_deinit) int_vector tids = {};
-	int witness = 0;
-
-	/* The leader may have exited before the other threads, and then it shows no mappings. */
-	TRY(procfs_list_threads(pid, &tids));
-	for (size_t i = 0; i < tids.count && !witness; i++)
-		witness = procfs_thread_is_alive(tids.items[i]) ? tids.items[i] : 0;
-	*result = PROCFS_GONE;
-	if (!witness)
-		return NULL;
-
-	CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(witness, true);
-
-	if (!maps.file && errno != EACCES && errno != EPERM)
-		return NULL;
-	*result = maps.file ? PROCFS_DESCRIBED : PROCFS_DENIED;
-	/* The leader comes first in the list. */
-	vector_for_each(tid, &tids)
-		TRY(send_name(scan, event, *tid));
-	if (witness != pid) {
-		event.kind = EVENT_EXIT;
-		TRY(sink_consume(sink, &event));
+	while (scan->gaps.count && time >= scan->gaps.items[0].start) {
+		for (size_t i = 0; !scan->is_in_gap && i < ARRAY_SIZE(scan->described.bits); i++) {
+			if (scan->described.bits[i]) {
+				scan->outdated.bits[i] |= scan->described.bits[i];
+				scan->described.bits[i] = 0;
+			}
+		}
+		scan->is_in_gap = time <= scan->gaps.items[0].end;
+		if (scan->is_in_gap)
+			break;
+		vector_for_each(pid, &scan->partly_described)
+			pid_set_put(&scan->described, *pid, false);
+		scan->partly_described.count = 0;
+		memmove(scan->gaps.items, scan->gaps.items + 1,
+			--scan->gaps.count * sizeof(struct gap));
 	}
-	return send_mappings(&maps, event, sink);
-}
-
-static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
-{
-	enum procfs_result result;
-
-	if (pid_set_has(&scan->described, pid))
+	if (!scan->is_in_gap || scan->has_reported_gap)
 		return NULL;
-	pid_set_put(&scan->selected, pid, true);
-	if (!scan->has_procfs)
-		return NULL;
-	TRY(procfs_describe(scan, pid, time, &result));
-	pid_set_put(&scan->described, pid, result != PROCFS_GONE);
-	if (result != PROCFS_DENIED || scan->has_reported_denial)
-		return NULL;
-	scan->has_reported_denial = true;
-	return sink_notice(scan->sink.next, time, 0,
-			   "the mappings of some running processes cannot be read, so their stacks "
-			   "are cut and unnamed; run as root or with CAP_SYS_PTRACE");
+	scan->has_reported_gap = true;
+	return sink_notice(
+		scan->sink.next, time, 0,
+		"the ring of mapping records filled up, so code that was mapped then, and "
+		"processes that ended soon after, go unnamed for that time; raise -m");
 }
 
 static struct error *name_cgroup(struct proc_scan *scan, const struct event *sample)
@@ -188,8 +300,7 @@ static struct error *note_fork(struct proc_scan *scan, const struct event *event
 	if (is_wanted)
 		TRY(describe(scan, parent, event->time));
 	pid_set_put(&scan->selected, event->pid, is_wanted);
-	pid_set_put(&scan->described, event->pid,
-		    is_wanted && pid_set_has(&scan->described, parent));
+	mark_started(scan, event->pid, is_wanted && pid_set_has(&scan->described, parent));
 	return NULL;
 }
 
@@ -198,6 +309,9 @@ static struct error *proc_scan_consume(struct sink *sink, struct event *event)
 	struct proc_scan *scan = container_of(sink, struct proc_scan, sink);
 	bool is_about_task = true;
 
+	if (event->kind == EVENT_GAP)
+		return add_gap(scan, event);
+	TRY(follow_gaps(scan, event->time));
 	switch (event->kind) {
 	case EVENT_SAMPLE:
 		TRY(describe(scan, event->pid, event->time));
@@ -208,7 +322,7 @@ static struct error *proc_scan_consume(struct sink *sink, struct event *event)
 		break;
 	case EVENT_NAME:
 		if (event->name.is_exec && is_selected(scan, event->pid))
-			pid_set_put(&scan->described, event->pid, true);
+			mark_started(scan, event->pid, true);
 		break;
 	case EVENT_EXIT:
 		/* The next owner of this pid may be born out of sight, and then join the cgroup. */
@@ -217,10 +331,6 @@ static struct error *proc_scan_consume(struct sink *sink, struct event *event)
 		break;
 	case EVENT_MAPPING:
 		break;
-	case EVENT_TALLY:
-		if (event->tally.kind == TALLY_LOST_SIDE_BAND)
-			memset(&scan->described, 0, sizeof(scan->described));
-		__attribute__((fallthrough));
 	default:
 		is_about_task = false;
 	}
@@ -259,11 +369,13 @@ static void proc_scan_destroy(struct sink *sink)
 	struct proc_scan *scan = container_of(sink, struct proc_scan, sink);
 
 	hash_map_deinit(&scan->named_cgroups);
+	vector_deinit(&scan->gaps);
+	vector_deinit(&scan->partly_described);
 	free(scan);
 }
 
 struct error *proc_scan_create(const struct selection *selection, struct targets *targets,
-			       struct sink *next, struct sink **out)
+			       struct symbolizer *symbolizer, struct sink *next, struct sink **out)
 {
 	static const struct sink_operations operations = {
 		.consume = proc_scan_consume,
@@ -275,6 +387,7 @@ struct error *proc_scan_create(const struct selection *selection, struct targets
 	scan->sink = (struct sink){ &operations, next };
 	scan->selection = selection;
 	scan->targets = targets;
+	scan->symbolizer = symbolizer;
 	scan->has_procfs = procfs_is_ours();
 	cgroup_find_unified_mount(scan->unified_mount);
 	*out = &scan->sink;

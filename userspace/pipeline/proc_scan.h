@@ -1,17 +1,21 @@
 /*
- * The first stage after the rings. It drops the side-band records of processes that are not
- * selected, and sees to it that the stream has described a process and its cgroup before their
- * first sample, from /proc if need be. After side-band records are lost it trusts no description.
- * It also tells the table of targets of each fork, exec, exit and round.
+ * The first stage after the rings. It drops the task and mapping records of processes that are not
+ * selected, and makes sure that the stream has described a process and its cgroup before their
+ * first sample, from /proc if need be. It tells the table of targets of each fork, exec, exit and
+ * round.
+ *
+ * While records may be lost, a process keeps only the mappings that /proc still shows unchanged, or
+ * none if it is gone. Afterwards it is described afresh.
  */
 #pragma once
 
 #include "sampler/options.h"
 #include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
 #include "target/target.h"
 
-/* `selection` and `targets` are borrowed. */
+/* The first three are borrowed. */
 struct error *proc_scan_create(const struct selection *selection, struct targets *targets,
-			       struct sink *next, struct sink **out);
+			       struct symbolizer *symbolizer, struct sink *next, struct sink **out);
 /* Describes the selected processes that are already running. */
 struct error *proc_scan_start(struct sink *sink, uint64_t time);

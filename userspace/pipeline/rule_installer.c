@@ -366,8 +366,7 @@ static struct error *installer_consume(struct sink *sink, struct event *event)
 		note_change(installer, pid, time, 0, UINT64_MAX, false);
 		break;
 	case EVENT_NAME:
-		/* This also comes with no change of address space, after records were lost. */
-		if (event->name.is_exec)
+		if (event->name.is_exec || event->name.is_rescan)
 			forget_process(installer, pid);
 		break;
 	case EVENT_ROUND:

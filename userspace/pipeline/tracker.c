@@ -143,7 +143,7 @@ static struct error *track_name(struct tracker *tracker, const struct event *eve
 	set_name(thread->name, event->name.text);
 	if (event->pid == event->tid)
 		set_name(process->name, event->name.text);
-	if (!event->name.is_exec)
+	if (!event->name.is_exec && !event->name.is_rescan)
 		return NULL;
 	/* When another thread execs, it takes over the id of the leader, which has just exited. */
 	thread->exit_time = 0;

@@ -97,7 +97,8 @@ struct target_error *runtime_open_file(struct runtime_process *process, const ch
 	/* Only the launched command and its descendants know the way into our folder. */
 	struct target_file_rules rules = { .refuse_link = true,
 					   .check_owner = !launch_folder_holds(launch, path),
-					   .owner = target->owner.uid };
+					   .owner = target->owner.uid,
+					   .may_grow = true };
 	struct target_error *error = target_open(target, path, &rules, out);
 
 	if (!error || error->code != EPERM)

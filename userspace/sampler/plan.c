@@ -333,8 +333,11 @@ void plan_choose_back_end(struct plan *plan, bool uses_bpf)
 	plan->sample_ring_size = copies_all ? MIB : 256 * KIB;
 	while (plan->sample_ring_size < min_u64(wanted, largest))
 		plan->sample_ring_size *= 2;
-	if (options->ring_pages)
+	if (options->ring_pages) {
 		plan->sample_ring_size = (uint64_t)options->ring_pages * getpagesize();
+		plan->side_band_ring_size =
+			max_u64(plan->side_band_ring_size, plan->sample_ring_size / 4);
+	}
 }
 
 bool plan_shrink_rings(struct plan *plan)

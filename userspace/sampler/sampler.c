@@ -235,6 +235,13 @@ static struct error *send_tally(struct sampler *sampler, enum tally_kind kind, u
 	return sink_tally(sampler->sink, sampler->time, (struct tally){ kind, 0, amount });
 }
 
+static struct error *send_gap(struct sampler *sampler, uint64_t start)
+{
+	struct event gap = { .kind = EVENT_GAP, .time = start, .gap_end = clock_now() };
+
+	return sink_consume(sampler->sink, &gap);
+}
+
 static struct error *collect(struct sampler *sampler)
 {
 	struct batch *first = drain_take(sampler->drain);
@@ -244,6 +251,10 @@ static struct error *collect(struct sampler *sampler)
 	for (struct batch *batch = first; batch; batch = batch->next)
 		sampler->newest = batch;
 	for (struct batch *batch = first; batch; batch = batch->next) {
+		/* Records that we dropped ourselves may date from any time since the last batch. */
+		uint64_t gap_start =
+			batch->dropped_side_band ? sampler->drained_time : batch->start_time;
+
 		for (size_t i = 0; i < batch->offsets.count; i++) {
 			const struct batch_record *record = batch_record_at(batch, i);
 
@@ -254,8 +265,11 @@ static struct error *collect(struct sampler *sampler)
 			uint64_t time = min_u64(decoder_time(&sampler->decoder, record), now);
 
 			batch->latest_time = max_u64(batch->latest_time, time);
+			gap_start = record->may_precede_gap ? min_u64(gap_start, time) : gap_start;
 			TRY_ALLOC(order_queue_push(&sampler->order, time, record));
 		}
+		if (batch->has_gap || batch->dropped_side_band)
+			TRY(send_gap(sampler, gap_start));
 		sampler->drained_time = batch->start_time;
 		TRY(send_tally(sampler, TALLY_LOST_IN_QUEUE, batch->dropped_samples));
 		TRY(send_tally(sampler, TALLY_LOST_MALFORMED, batch->malformed_samples));
@@ -310,6 +324,8 @@ static struct error *do_upkeep(struct sampler *sampler)
 	sampler->next_upkeep = now + min_u64(now - sampler->start_time, SECOND);
 	log_error(sampler->plan.options->logger,
 		  event_set_follow_hot_plug(&sampler->events, &has_gap));
+	if (has_gap)
+		TRY(send_gap(sampler, sampler->time));
 	TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, has_gap));
 	return counter_totals_send_counters(&sampler->totals, sampler->time, false, sampler->sink);
 }

@@ -213,7 +213,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 
 	TRY(pipeline_init(&session->pipeline, &options, sink));
 	runtimes_stage(session->runtimes)->next = session->pipeline.first;
-	return proc_scan_create(&sampler->selection, session->targets,
+	return proc_scan_create(&sampler->selection, session->targets, session->symbolizer,
 				runtimes_stage(session->runtimes), &session->proc_scan);
 }
 

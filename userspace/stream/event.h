@@ -183,6 +183,9 @@ enum event_kind {
 	EVENT_TALLY,
 	EVENT_NOTICE, /* a line for the quality summary: a shortfall, its cause and its remedy */
 	EVENT_ROUND,  /* the stream has reached this time; comes several times a second when live */
+	/* Task and mapping records from its time to `gap_end` may be lost. Comes early, to
+	 * proc_scan. */
+	EVENT_GAP,
 };
 
 struct event {
@@ -203,7 +206,8 @@ struct event {
 		} fork;
 		struct {
 			const char *text;
-			bool is_exec; /* the address space starts afresh */
+			bool is_exec;
+			bool is_rescan; /* the same program is described afresh, from /proc */
 		} name;
 		struct mapping_info mapping;
 		struct code_info code;
@@ -220,5 +224,6 @@ struct event {
 		struct runtime_event runtime;
 		struct tally tally;
 		const char *notice;
+		uint64_t gap_end;
 	};
 };

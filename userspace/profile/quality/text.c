@@ -64,6 +64,8 @@ static const struct advice unnamed_advice[UNNAMED_CAUSE_COUNT] = {
 			       "install its debug symbols, or set DEBUGINFOD_URLS" },
 	[UNNAMED_FILE_MISSING] = { "the file that ran is missing, unreadable or replaced",
 				   "point report --symfs at a copy" },
+	[UNNAMED_NOT_READ] = { "the file could not be read in time",
+			       "see the note on its process" },
 	[UNNAMED_JIT] = { "no runtime announced the JIT code there",
 			  "launch it under mixprof record, use -p or --attach, or see mixprof "
 			  "env" },

@@ -32,7 +32,9 @@ static bool open_link(struct runtime_process *process, const char *link, const c
 	    !text_starts_with(text_base_name(destination), name) || !runtime_is_alive(process))
 		return false;
 
-	OWNED(target_error) error = target_open_link(process->target, link, NULL, out);
+	OWNED(target_error)
+	error = target_open_link(process->target, link,
+				 &(struct target_file_rules){ .may_grow = true }, out);
 
 	return !error;
 }

@@ -146,10 +146,10 @@ static struct error *demand_names(struct runtimes *runtimes, struct merged_proce
 	return NULL;
 }
 
-/* Whether a fork or exec only describes a process that was found running. */
+/* perf stamps with 0 the forks and execs that it makes up for processes that it finds running. */
 static bool is_made_up(const struct runtimes *runtimes, const struct event *event)
 {
-	return runtimes->is_live ? event->cpu == UNKNOWN_CPU : event->time == 0;
+	return !runtimes->is_live && event->time == 0;
 }
 
 static struct error *consume_fork(struct runtimes *runtimes, struct merged_process *old,
@@ -235,23 +235,9 @@ static struct error *consume_name(struct runtimes *runtimes, struct merged_proce
 				      false));
 	TRY(sink_consume(runtimes->stage.next, event));
 	/* The symbolizer has now forgotten the process's code. */
-	if (is_exec && process && is_made_up(runtimes, event))
+	if (process && (event->name.is_rescan || (is_exec && is_made_up(runtimes, event))))
 		merge_restart(process, event->time);
 	return NULL;
-}
-
-static bool may_hold_jit_code(const char *path)
-{
-	static const char *const prefixes[] = {
-		"//anon", "/memfd:", "/dev/zero", "/dev/shm/", "/anon_hugepage",
-		"/SYSV",  "[anon",   "[heap]",    "[stack",
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
-		if (text_starts_with(path, prefixes[i]))
-			return true;
-	}
-	return !path[0];
 }
 
 static struct error *recognize(struct runtimes *runtimes, struct merged_process *process,
@@ -280,7 +266,7 @@ static struct error *consume_mapping(struct runtimes *runtimes, struct merged_pr
 	if (process->base.is_sampled)
 		TRY(merge_advance(process, runtimes->round, event->time));
 	TRY(recognize(runtimes, process, &event->mapping));
-	if (is_marker || may_hold_jit_code(event->mapping.path)) {
+	if (is_marker || mapping_kind_of(event->mapping.path) != MAPPING_FILE) {
 		process->has_jit = true;
 		identify(runtimes, process);
 	}

@@ -6,9 +6,6 @@
  * code and runtime event ahead of the first event of that process that is not older. That work is
  * charged to the targets' shared allowance, and no trouble with a process ends the run. Its
  * finish() delivers late names, detaches, and removes the files that mixprof caused.
- *
- * In a live stream, a fork or exec whose cpu is UNKNOWN_CPU was made up from /proc, and says
- * nothing about when the process started.
  */
 #pragma once
 

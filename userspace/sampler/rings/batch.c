@@ -1,8 +1,11 @@
 #include "sampler/rings/batch.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "bpf/abi/sampler.h"
+
+#define LARGEST_SIDE_BAND_RECORD (PATH_MAX + 256)
 
 static struct batch_record *add_record(struct batch *batch, const struct ring *ring, size_t size)
 {
@@ -77,6 +80,13 @@ static bool take_kernel_sample(struct batch *batch, const struct ring *ring, uin
 	return true;
 }
 
+/* The kernel tells of a loss only with the next record that fits, which may be much later. */
+static bool is_nearly_full(const struct ring *ring, uint64_t tail, uint64_t head)
+{
+	return ring->content == RING_SIDE_BAND &&
+	       head - tail + min_u64(LARGEST_SIDE_BAND_RECORD, ring->size / 2) > ring->size;
+}
+
 static void take_record(struct batch *batch, const struct ring *ring, uint64_t position,
 			struct perf_event_header header, const struct batch_limits *limits)
 {
@@ -91,20 +101,28 @@ static void take_record(struct batch *batch, const struct ring *ring, uint64_t p
 
 		batch->dropped_samples += !is_taken;
 	} else if (ring->content != RING_BPF_SAMPLES) { /* the program counts its own losses */
+		struct batch_record *record =
+			used < limits->side_band_room
+				? take_bytes(batch, ring, position, header.size)
+				: NULL;
+
 		batch->has_urgent_records = true;
-		batch->dropped_side_band += used >= limits->side_band_room ||
-					    !take_bytes(batch, ring, position, header.size);
+		batch->dropped_side_band += !record;
+		if (record)
+			record->may_precede_gap =
+				is_nearly_full(ring, ring_tail(ring), position + header.size);
 	}
 }
 
 void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_limits *limits)
 {
 	uint64_t head = ring_head(ring);
+	uint64_t tail = ring_tail(ring);
 	struct perf_event_header header;
 
-	if (head == ring_tail(ring))
+	if (head == tail)
 		return;
-	for (uint64_t position = ring_tail(ring); position < head; position += header.size) {
+	for (uint64_t position = tail; position < head; position += header.size) {
 		ring_copy(ring, position, &header, sizeof(header));
 		/* There is no telling where the next record starts, so give up on the rest. */
 		if (header.size < sizeof(header) || header.size > head - position) {
@@ -115,6 +133,8 @@ void batch_take_ring(struct batch *batch, struct ring *ring, const struct batch_
 		take_record(batch, ring, position, header, limits);
 	}
 	ring_release(ring, head);
+	/* It may have filled up while we read. */
+	batch->has_gap |= is_nearly_full(ring, tail, ring_head(ring));
 }
 
 void batch_deinit(struct batch *batch)

@@ -10,6 +10,7 @@ struct batch_record {
 	uint32_t size; /* of what follows, which is then padded to 8 bytes */
 	uint16_t content;
 	bool is_shortened;
+	bool may_precede_gap; /* it left too little room in its ring for the next */
 } __attribute__((aligned(8)));
 
 struct batch {
@@ -19,6 +20,7 @@ struct batch {
 	uint64_t dropped_samples;
 	uint64_t dropped_side_band;
 	uint64_t malformed_samples;
+	bool has_gap; /* a side-band ring was so full that the kernel may have dropped records */
 	bool has_urgent_records; /* side-band records or stack copies, which lose value with time */
 	struct buffer records;
 	u32_vector offsets; /* of each record, so that a reader's cache misses can overlap */

@@ -67,6 +67,7 @@ static void enqueue(struct drain *drain, struct batch *batch)
 		last->start_time = batch->start_time;
 		last->dropped_samples += batch->dropped_samples;
 		last->dropped_side_band += batch->dropped_side_band;
+		last->has_gap |= batch->has_gap;
 		last->malformed_samples += batch->malformed_samples;
 		batch_deinit(batch);
 		free(batch);

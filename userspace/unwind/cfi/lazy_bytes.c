@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #define BLOCK_SIZE 4096
-#define MAX_FETCH_SIZE (1 << 20)
 
 struct lazy_bytes *lazy_bytes_create(int fd, uint64_t offset, uint64_t size)
 {
@@ -45,7 +44,7 @@ void lazy_bytes_fetch(struct lazy_bytes *bytes, uint64_t position, uint64_t size
 	if (!bytes || position >= bytes->size)
 		return;
 
-	uint64_t end = position + min_u64(min_u64(size, MAX_FETCH_SIZE), bytes->size - position);
+	uint64_t end = position + min_u64(size, bytes->size - position);
 
 	for (uint64_t at = position - position % BLOCK_SIZE; at < end; at += BLOCK_SIZE) {
 		bool *is_fetched = &bytes->is_fetched[at / BLOCK_SIZE];

@@ -17,5 +17,5 @@ struct lazy_bytes {
 /* NULL if the file does not hold the range, or memory ran out. */
 struct lazy_bytes *lazy_bytes_create(int fd, uint64_t offset, uint64_t size);
 void lazy_bytes_destroy(struct lazy_bytes *bytes);
-/* Makes as much of a part valid as is in range, up to 1 MiB; the rest reads as 0. Accepts NULL. */
+/* Makes as much of a part valid as is in range. Accepts NULL. */
 void lazy_bytes_fetch(struct lazy_bytes *bytes, uint64_t position, uint64_t size);
