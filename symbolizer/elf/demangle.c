@@ -8,13 +8,38 @@
 #define MAX_DEMANGLED_SIZE (16 * 1024)
 
 /*
- * The demanglers' licences let any program link them. That of the character table that Rust's uses
- * does not, so this one, with the only classes that it tests, keeps libiberty's out of the link.
+ * libiberty's demanglers may be linked into any program, but the character table that the Rust one
+ * uses is under a stricter licence. Defining the table here keeps libiberty's out of the link. It
+ * has all the classes, as in the C locale, in case a later demangler tests more of them.
  */
+#define PRINTABLE (_sch_isprint | _sch_ispunct)
+#define DIGIT (_sch_isprint | _sch_isdigit | _sch_isxdigit)
+#define UPPER (_sch_isprint | _sch_isupper | _sch_isidst)
+#define LOWER (_sch_isprint | _sch_islower | _sch_isidst)
+#define LINE_END (_sch_iscntrl | _sch_isspace | _sch_isvsp)
+#define BLANK (_sch_isspace | _sch_isnvsp)
+
 const unsigned short _sch_istable[256] = {
-	['0' ... '9'] = _sch_isdigit,
-	['A' ... 'Z'] = _sch_isupper,
-	['a' ... 'z'] = _sch_islower,
+	[0] = _sch_iscntrl | _sch_isnvsp,
+	[1 ... 8] = _sch_iscntrl,
+	['\t'] = _sch_iscntrl | _sch_isblank | BLANK,
+	['\n'] = LINE_END,
+	['\v' ... '\f'] = _sch_iscntrl | BLANK,
+	['\r'] = LINE_END,
+	[14 ... 31] = _sch_iscntrl,
+	[' '] = _sch_isprint | _sch_isblank | BLANK,
+	['!' ... '/'] = PRINTABLE,
+	['0' ... '9'] = DIGIT,
+	[':' ... '@'] = PRINTABLE,
+	['A' ... 'F'] = UPPER | _sch_isxdigit,
+	['G' ... 'Z'] = UPPER,
+	['[' ... '^'] = PRINTABLE,
+	['_'] = PRINTABLE | _sch_isidst,
+	['`'] = PRINTABLE,
+	['a' ... 'f'] = LOWER | _sch_isxdigit,
+	['g' ... 'z'] = LOWER,
+	['{' ... '~'] = PRINTABLE,
+	[127] = _sch_iscntrl,
 };
 
 typedef int demangler(const char *name, int options, demangle_callbackref emit, void *context);

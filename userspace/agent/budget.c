@@ -19,6 +19,8 @@
 /* Shares of the cap on memory. */
 #define TIGHT 0.85
 #define ROOMY 0.6
+#define LEAST_TARGET_MEMORY (16 * MEBIBYTE)
+#define FOR_TARGETS 0.6
 #define FOR_TABLES 0.25
 #define FOR_JIT_NAMES 0.625
 #define WORTH_FREEING 0.05
@@ -42,6 +44,8 @@ void budget_init(struct budget *budget, const struct budget_options *options,
 {
 	*budget = (struct budget){ *options, session, metrics, sink, .divisor = 1 };
 	set_table_memory(budget, MOST_TABLE_MEMORY);
+	session_limit_target_memory(
+		session, max_u64(share_of_memory(budget, FOR_TARGETS), LEAST_TARGET_MEMORY));
 	metrics_set(metrics, METRIC_MEMORY_LIMIT, options->max_memory);
 	metrics_set(metrics, METRIC_RATE_DIVISOR, 1);
 }

@@ -373,6 +373,11 @@ int session_exit_status(const struct session *session)
 	return session->has_timed_out ? 0 : session->child.exit_status;
 }
 
+void session_limit_target_memory(struct session *session, size_t size)
+{
+	session->targets->allowance.memory_limit = size;
+}
+
 struct symbolizer *session_symbolizer(struct session *session)
 {
 	return session->symbolizer;

@@ -67,6 +67,8 @@ struct error *session_finish(struct session *session);
 int session_exit_status(const struct session *session);
 
 struct symbolizer *session_symbolizer(struct session *session);
+/* Caps the memory that all work on behalf of targets may hold together. */
+void session_limit_target_memory(struct session *session, size_t size);
 /* Divides the sampling rate. Periods grow to match. */
 void session_slow_down(struct session *session, uint32_t divisor);
 size_t session_queued_bytes(const struct session *session);

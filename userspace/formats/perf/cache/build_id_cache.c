@@ -1,6 +1,5 @@
 #include "formats/perf/cache/build_id_cache.h"
 
-#include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -11,7 +10,7 @@
 
 #include "common/output_file.h"
 #include "symbolizer/elf/build_id.h"
-#include "target/file.h"
+#include "symbolizer/elf/file.h"
 
 #define BINARY_NAME "elf"
 #define DEBUG_NAME "debug"
@@ -43,34 +42,9 @@ static void restore_identity(struct identity *identity)
 	}
 }
 
-struct opened_elf {
-	int fd;
-	Elf *elf; /* NULL if it is not a regular file that we can read */
-};
-
-static struct opened_elf open_elf(const char *path)
+static bool has_build_id(const struct elf_file *file, const struct build_id *id)
 {
-	cleanup_close int path_fd = open(path, O_PATH | O_CLOEXEC);
-	struct opened_elf file = { .fd = path_fd < 0 ? -1 : target_file_reopen(path_fd) };
-
-	if (file.fd >= 0 && elf_version(EV_CURRENT) != EV_NONE)
-		file.elf = elf_begin(file.fd, ELF_C_READ, NULL);
-	return file;
-}
-
-static void close_elf(struct opened_elf *file)
-{
-	elf_end(file->elf);
-	close_pointer(&file->fd);
-}
-
-static bool has_build_id(Elf *elf, const struct build_id *id)
-{
-	const void *bytes;
-	ssize_t size = elf ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
-
-	return size > 0 && min_u64(size, BUILD_ID_MAX) == id->size &&
-	       memcmp(bytes, id->bytes, id->size) == 0;
+	return file && build_id_matches(&file->build_id, id);
 }
 
 struct entry {
@@ -94,11 +68,11 @@ static const char *file_path(const struct entry *entry, const char *name, char p
 	return path;
 }
 
-static struct opened_elf open_cached(const struct entry *entry, const char *name)
+static struct elf_file *open_cached(const struct entry *entry, const char *name)
 {
 	char path[PATH_MAX];
 
-	return open_elf(file_path(entry, name, path));
+	return elf_file_open(file_path(entry, name, path));
 }
 
 static struct error *make_entry(const struct build_id_cache *cache, struct entry *entry,
@@ -156,22 +130,21 @@ static struct error *install(const struct build_id_cache *cache, const struct en
 
 static bool has_binary(const struct entry *entry, const struct build_id *id)
 {
-	CLEANUP(close_elf) struct opened_elf binary = open_cached(entry, BINARY_NAME);
+	OWNED(elf_file) binary = open_cached(entry, BINARY_NAME);
 
-	return has_build_id(binary.elf, id);
+	return has_build_id(binary, id);
 }
 
 bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
 			  const struct build_id *id, uint64_t inode)
 {
 	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
-	CLEANUP(close_elf) struct opened_elf file = open_elf(path);
+	OWNED(elf_file) file = elf_file_open(path);
 	struct entry entry = entry_for(cache, id);
-	struct stat status;
 
 	if (id->size)
-		return has_build_id(file.elf, id) || has_binary(&entry, id);
-	return file.elf && fstat(file.fd, &status) == 0 && (!inode || status.st_ino == inode);
+		return has_build_id(file, id) || has_binary(&entry, id);
+	return file && file->elf && (!inode || file->status.st_ino == inode);
 }
 
 static struct error *store(const struct build_id_cache *cache, const char *path,
@@ -192,10 +165,10 @@ struct error *build_id_cache_store(const struct build_id_cache *cache, const cha
 {
 	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
 	struct entry entry = entry_for(cache, id);
-	CLEANUP(close_elf) struct opened_elf cached = open_cached(&entry, BINARY_NAME);
+	OWNED(elf_file) cached = open_cached(&entry, BINARY_NAME);
 
 	/* Never replace a real binary: a recording may come from anyone, and claim any id. */
-	if (cached.elf && !symbol_file_is_generated(cached.elf))
+	if (cached && cached->elf && !symbol_file_is_generated(cached->elf))
 		return NULL;
 	return store(cache, path, id, BINARY_NAME, symbols);
 }
@@ -206,24 +179,24 @@ struct error *build_id_cache_update_substitute(const struct build_id_cache *cach
 {
 	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
 	struct entry entry = entry_for(cache, id);
-	CLEANUP(close_elf) struct opened_elf file = open_elf(path);
-	CLEANUP(close_elf) struct opened_elf cached = open_cached(&entry, DEBUG_NAME);
-	bool is_back = has_build_id(file.elf, id);
+	OWNED(elf_file) file = elf_file_open(path);
+	OWNED(elf_file) cached = open_cached(&entry, DEBUG_NAME);
+	bool is_back = has_build_id(file, id);
 	cleanup_close int folder = -1;
 
 	/* A substitute names only what was sampled, so it would hide the file's other symbols. */
-	if (is_back && cached.elf && symbol_file_is_generated(cached.elf)) {
-		error_destroy(install(cache, &entry, BINARY_NAME, NULL, file.fd));
+	if (is_back && cached && cached->elf && symbol_file_is_generated(cached->elf)) {
+		error_destroy(install(cache, &entry, BINARY_NAME, NULL, file->fd));
 		TRY(output_folder_open(entry.link, 0755, cache->owner, &folder));
 		unlinkat(folder, DEBUG_NAME, 0);
 	}
 	*is_stored = symbols->symbols.count && !is_back && !has_binary(&entry, id);
 	if (!*is_stored)
 		return NULL;
-	if (cached.elf) {
-		if (!symbol_file_is_generated(cached.elf))
+	if (cached && cached->elf) {
+		if (!symbol_file_is_generated(cached->elf))
 			return NULL;
-		TRY_ALLOC(symbol_file_read(cached.elf, symbols));
+		TRY_ALLOC(symbol_file_read(cached->elf, symbols));
 	}
 	return store(cache, path, id, DEBUG_NAME, symbols);
 }
