@@ -34,7 +34,7 @@ def record_beside_healthy(odd_ones):
     """Returns the pid of the healthy process, those of the odd ones, and mixprof's peak memory."""
     lines = [f"nice {shlex.join(map(str, odd.command))} >/dev/null & echo $! >>odd.pids"
              for odd in odd_ones]
-    lines += [f"prlimit --cpu={HEALTHY_SECONDS} {build_native('steady.c')} >/dev/null &",
+    lines += [f"{build_native('steady.c')} {HEALTHY_SECONDS} >/dev/null &",
               "echo $! >healthy.pid", "wait $!", "kill -9 $(cat odd.pids)", "wait"]
     Path("odd.pids").touch()
     Path("script").write_text("\n".join(lines) + "\n")
@@ -68,7 +68,7 @@ def assert_only_their_own_samples_suffer(odd_ones):
 
 
 def is_whole_and_named(stack):
-    return stack[0] == "_start" and {"heavy", "light", "both"} & set(stack)
+    return stack[0] == "_start" and {"heavy", "light", "both", "clock"} & set(stack)
 
 
 def copy_of_steady(path, *flags):

@@ -1,9 +1,11 @@
 /*
- * Runs until it is stopped, three parts in heavy() to one in light(). SIGUSR1 moves it to
- * later().
+ * steady [CPU_SECONDS]: runs for that long or until it is stopped, three parts in heavy() to one in
+ * light(). SIGUSR1 moves it to later().
  */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #define ROUNDS 100000
@@ -48,13 +50,13 @@ static void move_on(int number)
 	has_moved = number;
 }
 
-int main(void)
+int main(int count, char **words)
 {
 	alarm(300); /* in case a failed test forgets it */
 	signal(SIGUSR1, move_on);
 	puts("steady says hello");
 	fflush(stdout);
-	for (;;) {
+	while (count < 2 || clock() < atol(words[1]) * CLOCKS_PER_SEC) {
 		if (has_moved)
 			later();
 		else
