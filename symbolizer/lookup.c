@@ -307,17 +307,13 @@ struct module_files symbolizer_module_files(struct symbolizer *symbolizer, int p
 					    struct module *module, bool with_debug)
 {
 	struct module_entry *entry = module_entry_of(module);
-	struct module_files files = { .fd = -1, .unwind = &entry->unwind };
+	struct module_files files = { .unwind = &entry->unwind };
 
 	if (!space_open_module(&symbolizer->spaces, space_find(&symbolizer->spaces, pid), entry))
 		return files;
-	const struct elf_file *debug =
-		with_debug ? module_debug_file(&symbolizer->modules, entry) : NULL;
-
 	if (!entry->unwind_memory)
 		entry->unwind_memory = unwind_memory(entry->file);
-	files.elf = entry->file->elf;
-	files.fd = entry->file->fd;
-	files.debug = debug ? debug->elf : NULL;
+	files.file = entry->file;
+	files.debug = with_debug ? module_debug_file(&symbolizer->modules, entry) : NULL;
 	return files;
 }

@@ -97,10 +97,10 @@ bool symbolizer_read_code(struct symbolizer *symbolizer, int pid, uint64_t time,
 			  void *out, size_t size);
 
 struct module_files {
-	Elf *elf;   /* the file that ran, or the vDSO's image; NULL if it cannot be had */
-	Elf *debug; /* its separate debug file, or NULL; looked for only when `with_debug` */
-	int fd;     /* of the file that ran, borrowed, for pread(); -1 if none, as for the vDSO */
-	struct attachment *unwind; /* destroyed before the files are closed; never NULL */
+	const struct elf_file
+		*file; /* the one that ran, or the vDSO; NULL if it cannot be had now */
+	const struct elf_file *debug; /* its debug file, or NULL; looked for only `with_debug` */
+	struct attachment *unwind;    /* destroyed before the files are closed; never NULL */
 };
 
 /* `pid` is a process that maps the module. */

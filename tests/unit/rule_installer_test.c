@@ -212,6 +212,19 @@ TEST(a_range_at_the_top_of_memory_does_not_wrap_around)
 	CU_ASSERT_EQUAL(cached_frame(&fixture, PID, CODE), 0);
 }
 
+TEST(guesses_about_a_file_that_cannot_be_read_yet_are_not_installed)
+{
+	FIXTURE(fixture, 1);
+	struct mapping_info mapping = { .start = CODE,
+					.size = PAGE,
+					.path = "/no/such/library.so" };
+
+	REQUIRE_OK(symbolizer_map(fixture.symbolizer, PID, fixture.time, &mapping));
+	miss(&fixture, PID, CODE, 3);
+	CU_ASSERT(unwinder_rule(fixture.unwinder, PID, fixture.time, CODE).flags & UNWIND_GUESSED);
+	CU_ASSERT_EQUAL(cached_frame(&fixture, PID, CODE), 0);
+}
+
 TEST(one_process_cannot_fill_the_table_of_rules)
 {
 	FIXTURE(fixture, 1);

@@ -283,7 +283,7 @@ static void add_analyzed_rules(const struct code_view *view, const struct native
 		(place->has_function ? analyze_method : analyze_gap)(view, place, low, high,
 								     &found);
 		if (file->analyzed.count >= MAX_ANALYSES)
-			native_file_forget_analyses(file);
+			hash_map_free_all(&file->analyzed);
 		spans = span_list_freeze(&found);
 		if (!spans || !hash_map_put(&file->analyzed, low - place->bias, spans)) {
 			free(spans);

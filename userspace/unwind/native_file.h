@@ -2,13 +2,8 @@
 #pragma once
 
 #include "common/hash_map.h"
+#include "symbolizer/elf/file.h"
 #include "unwind/rules.h"
-
-struct segment {
-	uint64_t offset;
-	uint64_t address;
-	uint64_t size;
-};
 
 /* A section of code. */
 struct code_range {
@@ -25,7 +20,8 @@ enum table_kind {
 };
 
 struct native_file {
-	VECTOR(struct segment) segments; /* none if the file is not for the architecture */
+	VECTOR(struct elf_segment)
+	segments; /* data too; none if the file is not for the architecture */
 	VECTOR(struct code_range) sections;
 	uint64_t entry_point;
 	struct go_table go;
@@ -43,4 +39,3 @@ struct native_file *native_file_open(const struct code_view *view, struct module
 /* Loads the table at first need. It is empty if the file has none. */
 const struct cfi_table *native_file_table(struct native_file *file, const struct code_view *view,
 					  struct module *module, enum table_kind kind);
-void native_file_forget_analyses(struct native_file *file);

@@ -1,13 +1,9 @@
-/* Picks the source of rules for each address of a process. */
+/* The sources of rules for a process's code: ELF files, Go's tables and generated code. */
 #pragma once
 
 #include "symbolizer/elf/go_table.h"
 #include "symbolizer/symbolizer.h"
-#include "target/allowance.h"
 #include "unwind/cfi/cfi.h"
-
-/* Reading a thread's CPU clock is a system call. */
-#define STEPS_PER_TIME_CHECK 16
 
 /* The code of one process, as it was at one time. */
 struct code_view {
@@ -77,6 +73,3 @@ struct unwind_rule jit_prove_rule(const struct code_view *view, uint64_t pc, boo
 /* A better guess than `guess` for an interrupted frame whose code is gone, if the stack has one. */
 struct unwind_rule jit_improve_guess(const struct code_view *view, const struct unwind_state *state,
 				     const struct unwind_memory *stack, struct unwind_rule guess);
-
-/* Fills the list, whose range lies in one page. It fails if `share`, unless NULL, runs out. */
-void rules_collect(const struct code_view *view, struct share *share, struct span_list *list);

@@ -4,6 +4,8 @@
 #define MODULE_SCOPE (UINT64_C(1) << 63 | UINT64_C(1) << 39)
 /* Code above this has no rules, so that adding a page or a gap's context cannot wrap around. */
 #define HIGHEST_CODE (UINT64_MAX - (1 << 20))
+/* Reading a thread's CPU clock is a system call. */
+#define STEPS_PER_TIME_CHECK 16
 
 struct error *unwinder_create(struct symbolizer *symbolizer, struct unwinder **out)
 {
@@ -74,8 +76,65 @@ void unwinder_end_work(struct unwinder *unwinder)
 	target_release(take(unwinder->charged));
 }
 
+/*
+ * Adds the rules of what lies at `start`, and returns where that ends. A file's own CFI comes
+ * first, then announced code, which may be inside a file, and then whatever can be made out.
+ */
+static uint64_t add_next(const struct code_view *view, uint64_t start, struct span_list *list)
+{
+	const struct mapping *mapping = view_mapping(view, start);
+	uint64_t end = mapping ? min_u64(mapping->end, list->end) : list->end;
+	struct native_place place;
+	bool is_native = mapping && native_locate(view, mapping, start, &place);
+
+	if (is_native)
+		end = min_u64(end, place.end);
+	if (!is_native || !place.has_function) {
+		struct loaded_code code;
+		bool has_code = symbolizer_find_code(view->symbolizer, view->pid, view->time, start,
+						     end, &code);
+
+		if (has_code && code.info.start <= start) {
+			end = min_u64(end, code.info.start + code.info.size);
+			jit_add_rules(view, &code, start, end, list);
+			return end;
+		}
+		if (has_code)
+			end = min_u64(end, code.info.start);
+	}
+	if (is_native)
+		native_add_rules(view, &place, start, end, list);
+	else if (mapping)
+		span_list_add(list, start, end, jit_unannounced_rule(view));
+	return end;
+}
+
+/* Fills the scratch list, whose range lies in one page. The list fails if time runs out. */
+static void collect_rules(struct unwinder *unwinder, const struct code_view *view)
+{
+	struct span_list *list = &unwinder->scratch;
+
+	for (uint64_t at = list->start; at < list->end && !list->failed;) {
+		if (unwinder_may_work(unwinder, view))
+			at = max_u64(add_next(view, at, list), at + 1);
+		else
+			list->failed = true;
+	}
+}
+
+/* A live process's file may be unreadable only for now, so guesses about it must not be kept. */
+static bool awaits_file(const struct unwinder *unwinder, const struct code_view *view,
+			const struct mapping *mapping)
+{
+	return unwinder->targets && mapping && mapping->module &&
+	       mapping->module->kind == MODULE_NATIVE &&
+	       !symbolizer_module_files(view->symbolizer, view->pid, mapping->module, false).file;
+}
+
 static struct unwind_rule only_rule(const struct span_list *list)
 {
+	if (list->failed)
+		return (struct unwind_rule){ .flags = UNWIND_OUT_OF_TIME };
 	return list->spans.count ? list->spans.items[0].rule : (struct unwind_rule){};
 }
 
@@ -101,7 +160,7 @@ static struct unwind_rule rule_at(struct unwinder *unwinder, const struct code_v
 		if (!list->failed)
 			*slot = (struct cached_rule){ scope, offset, only_rule(list) };
 	} else {
-		rules_collect(view, NULL, list);
+		collect_rules(unwinder, view);
 	}
 	return only_rule(list);
 }
@@ -112,11 +171,10 @@ static bool is_jit_guess(const struct mapping *mapping, const struct unwind_rule
 	       mapping->module->kind == MODULE_JIT;
 }
 
-struct unwind_rule unwinder_find_rule(struct unwinder *unwinder, const struct code_view *view,
-				      const struct unwind_state *state)
+static struct unwind_rule find_rule(struct unwinder *unwinder, const struct code_view *view,
+				    const struct mapping *mapping, const struct unwind_state *state)
 {
 	uint64_t address = unwind_lookup_address(state);
-	const struct mapping *mapping = view_mapping(view, address);
 	struct unwind_rule rule = rule_at(unwinder, view, mapping, address);
 
 	if (is_jit_guess(mapping, &rule) && !view_code(view, address, address + 1)) {
@@ -132,6 +190,21 @@ struct unwind_rule unwinder_find_rule(struct unwinder *unwinder, const struct co
 			       : (struct unwind_rule){ .flags = UNWIND_OUT_OF_TIME };
 	if (!view_code(view, address, address + 1))
 		rule.flags = UNWIND_NOT_CODE;
+	return rule;
+}
+
+struct unwind_rule unwinder_find_rule(struct unwinder *unwinder, const struct code_view *view,
+				      uint64_t generation, const struct unwind_state *state)
+{
+	uint64_t address = unwind_lookup_address(state);
+	const struct mapping *mapping = view_mapping(view, address);
+	struct unwind_rule rule = find_rule(unwinder, view, mapping, state);
+
+	/* A rule that took no work came from a file's CFI. */
+	if (!(rule.flags & UNWIND_OUT_OF_TIME) &&
+	    !(unwinder->charged && awaits_file(unwinder, view, mapping)))
+		*unwinder_slot(unwinder, generation, address) =
+			(struct cached_rule){ generation, address, rule };
 	return rule;
 }
 
@@ -174,8 +247,7 @@ struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t ti
 		return NULL;
 	span_list_reset(list, page, page + UNWIND_PAGE_SIZE);
 	list->focus = focus;
-	if (unwinder_may_work(unwinder, &view))
-		rules_collect(&view, unwinder->charged ? &unwinder->charged->share : NULL, list);
+	collect_rules(unwinder, &view);
 	unwinder_end_work(unwinder);
 	TRY_ALLOC(!list->failed && vector_reserve(rows, list->spans.count));
 
@@ -183,9 +255,10 @@ struct error *unwinder_page_rows(struct unwinder *unwinder, int pid, uint64_t ti
 	 */
 	const struct mapping *mapping = view_mapping(&view, page);
 	bool has_methods = view_code(&view, page, page + UNWIND_PAGE_SIZE);
+	bool is_provisional = awaits_file(unwinder, &view, mapping);
 
 	vector_for_each(span, &list->spans) {
-		if ((is_jit_guess(mapping, &span->rule) ||
+		if ((is_provisional || is_jit_guess(mapping, &span->rule) ||
 		     (has_methods && (span->rule.flags & UNWIND_GUESSED))) &&
 		    !view_code(&view, span->start, span->end))
 			continue;

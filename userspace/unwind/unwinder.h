@@ -82,7 +82,7 @@ static inline struct cached_rule *unwinder_slot(struct unwinder *unwinder, uint6
 
 /* The slow path of unwinder_frame_rule(). */
 struct unwind_rule unwinder_find_rule(struct unwinder *unwinder, const struct code_view *view,
-				      const struct unwind_state *state);
+				      uint64_t generation, const struct unwind_state *state);
 
 /*
  * The rule for a frame. `generation` is the symbolizer's for the process. Call unwinder_end_work()
@@ -98,9 +98,5 @@ static inline struct unwind_rule unwinder_frame_rule(struct unwinder *unwinder,
 
 	if (slot->scope == generation && slot->address == address && generation)
 		return slot->rule;
-	struct unwind_rule rule = unwinder_find_rule(unwinder, view, state);
-
-	if (!(rule.flags & UNWIND_OUT_OF_TIME))
-		*slot = (struct cached_rule){ generation, address, rule };
-	return rule;
+	return unwinder_find_rule(unwinder, view, generation, state);
 }
