@@ -55,10 +55,10 @@ static struct error *parse_names(const struct flag_use *use)
 
 static struct error *parse_ranges(const struct flag_use *use)
 {
-	range_vector *ranges = use->field;
+	interval_vector *ranges = use->field;
 
 	for (char *rest = (char *)use->text; isdigit((unsigned char)*rest); rest++) {
-		struct range range;
+		struct interval range;
 
 		range.first = range.last = strtoull(rest, &rest, 10);
 		if (rest[0] == '-' && isdigit((unsigned char)rest[1]))
@@ -83,7 +83,7 @@ static struct error *parse_times(const struct flag_use *use)
 	struct report_request *request = use->field;
 
 	request->time_ranges = use->text;
-	return report_parse_time_ranges(use->text, (struct range){}, &request->filter.times);
+	return report_parse_time_ranges(use->text, (struct interval){}, &request->filter.times);
 }
 
 static struct error *parse_format(const struct flag_use *use)

@@ -137,16 +137,16 @@ static struct error *read_path(struct reading *reading, const char *path)
 
 struct span_finder {
 	struct sink sink;
-	struct range span;
+	struct interval span;
 };
 
 static struct error *widen_span(struct sink *sink, struct event *event)
 {
-	struct range *span = &container_of(sink, struct span_finder, sink)->span;
+	struct interval *span = &container_of(sink, struct span_finder, sink)->span;
 
 	if (event->kind == EVENT_SAMPLE)
-		*span = (struct range){ min_u64(span->first, event->time),
-					max_u64(span->last, event->time) };
+		*span = (struct interval){ min_u64(span->first, event->time),
+					   max_u64(span->last, event->time) };
 	return NULL;
 }
 

@@ -65,7 +65,8 @@ struct error *report_settle_text(struct report_request *request);
 /* A time ago such as "10m", a local time such as "03:12" or "2026-01-31 03:12", or "@SECONDS". */
 struct error *report_parse_moment(const struct flag_use *use);
 /* perf's --time. Percentages are of `span`. */
-struct error *report_parse_time_ranges(const char *text, struct range span, range_vector *out);
+struct error *report_parse_time_ranges(const char *text, struct interval span,
+				       interval_vector *out);
 
 /* Sends a recording, or each of a folder's that may touch the window, to the sink. */
 struct error *report_replay(struct report_request *request, const char *path, struct sink *sink);

@@ -146,7 +146,7 @@ static bool read_percent(const char **text, double *share)
 }
 
 /* "10%-30%", or "10%/2" for the second tenth. */
-static bool read_share_range(const char **text, struct range span, struct range *range)
+static bool read_share_range(const char **text, struct interval span, struct interval *range)
 {
 	double length = (double)(span.last - span.first);
 	double from;
@@ -175,9 +175,9 @@ static bool read_share_range(const char **text, struct range span, struct range 
 }
 
 /* "START,STOP", either of which may be left out. */
-static bool read_clock_range(const char **text, struct range *range)
+static bool read_clock_range(const char **text, struct interval *range)
 {
-	*range = (struct range){ 0, UINT64_MAX };
+	*range = (struct interval){ 0, UINT64_MAX };
 	if (**text != ',' && !read_seconds(text, &range->first))
 		return false;
 	if (**text == ',' && isdigit((unsigned char)*++*text) && !read_seconds(text, &range->last))
@@ -185,14 +185,14 @@ static bool read_clock_range(const char **text, struct range *range)
 	return range->first <= range->last && (!**text || **text == ' ');
 }
 
-struct error *report_parse_time_ranges(const char *text, struct range span, range_vector *out)
+struct error *report_parse_time_ranges(const char *text, struct interval span, interval_vector *out)
 {
 	bool has_shares = strchr(text, '%');
 	const char *rest = text;
 
 	out->count = 0;
 	do {
-		struct range range;
+		struct interval range;
 
 		if (!(has_shares ? read_share_range(&rest, span, &range)
 				 : read_clock_range(&rest, &range)))

@@ -38,9 +38,9 @@ struct error *filter_add_label(struct filter *filter, const char *text)
 		[LABEL_CGROUP] = &filter->cgroups,       [LABEL_CONTAINER] = &filter->containers,
 		[BUILTIN_LABEL_COUNT] = &filter->labels,
 	};
-	range_vector *ranges[BUILTIN_LABEL_COUNT + 1] = { [LABEL_PID] = &filter->pids,
-							  [LABEL_TID] = &filter->tids,
-							  [LABEL_CPU] = &filter->cpus };
+	interval_vector *ranges[BUILTIN_LABEL_COUNT + 1] = { [LABEL_PID] = &filter->pids,
+							     [LABEL_TID] = &filter->tids,
+							     [LABEL_CPU] = &filter->cpus };
 	char key[LABEL_KEY_LIMIT + 1];
 	struct label label;
 	char *end;
@@ -56,7 +56,7 @@ struct error *filter_add_label(struct filter *filter, const char *text)
 		if (!isdigit((unsigned char)*label.text) || *end || number > INT_MAX)
 			return error_create("the label '%s' is a number, not '%s'", key,
 					    label.text);
-		TRY_ALLOC(vector_push(ranges[builtin], (struct range){ number, number }));
+		TRY_ALLOC(vector_push(ranges[builtin], (struct interval){ number, number }));
 		return NULL;
 	}
 	cleanup_free char *name = strdup(is_stored ? text : label.text);
@@ -68,7 +68,7 @@ struct error *filter_add_label(struct filter *filter, const char *text)
 	return NULL;
 }
 
-static bool allows_number(const range_vector *ranges, uint64_t number)
+static bool allows_number(const interval_vector *ranges, uint64_t number)
 {
 	vector_for_each(range, ranges) {
 		if (number >= range->first && number <= range->last)

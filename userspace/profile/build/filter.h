@@ -5,12 +5,12 @@
 #include "stream/sink.h"
 
 /* `last` is included. */
-struct range {
+struct interval {
 	uint64_t first;
 	uint64_t last;
 };
 
-typedef VECTOR(struct range) range_vector;
+typedef VECTOR(struct interval) interval_vector;
 typedef VECTOR(char *) name_vector;
 
 /* An empty list allows anything, so a zeroed filter keeps all. It owns its lists and names. */
@@ -22,10 +22,10 @@ struct filter {
 	name_vector containers; /* the starts of ids */
 	name_vector processes;
 	name_vector labels; /* each a key and a value, both ending in NUL */
-	range_vector pids;
-	range_vector tids;
-	range_vector cpus;
-	range_vector times;             /* on the stream's clock */
+	interval_vector pids;
+	interval_vector tids;
+	interval_vector cpus;
+	interval_vector times;          /* on the stream's clock */
 	uint64_t since;                 /* wall time, or 0 */
 	uint64_t until;                 /* the first wall time that is left out, or 0 */
 	uint32_t max_stack;             /* cuts deeper stacks; 0 for no limit */
