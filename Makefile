@@ -1,7 +1,7 @@
 # make            build/mixprof and the Mono hook
 # make sanitize   the same, the unit tests and the fuzzers, with ASan and UBSan, in build/sanitize
 # make sanitize-threads   the same as make, with ThreadSanitizer, in build/threads
-# make lint       the include layers, clang-format and clang-tidy; FILES=... runs the last two on some
+# make lint       the include layers, format, clang-tidy and ignored errors; FILES=... narrows the last 3
 #
 # A folder with rules of its own keeps them in build.mk.
 

@@ -4,6 +4,7 @@ import os
 import pwd
 import stat
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,14 @@ def test_a_kept_trace_follows_no_planted_link_and_goes_to_the_sudo_user():
     assert "another user" in mixprof("record", "--nettrace", "shared/trace", *program).stderr
     mixprof("record", "--nettrace", "kept", *program, env={**os.environ, **UNDER_SUDO})
     assert os.stat("kept").st_uid == OTHER and os.stat("kept").st_size
+
+
+@pytest.mark.parametrize("owner", [0, OTHER])
+def test_no_folder_is_made_in_another_users_tmpdir(owner):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chown(folder, owner, owner)
+        listing = mixprof("record", "ls", folder, env={**os.environ, "TMPDIR": folder}).stdout
+    assert ("mixprof-" in listing) == (owner == 0)
 
 
 @each_command

@@ -13,9 +13,9 @@
 struct known_flag {
 	const struct flag *table;
 	const struct flag *flag;
+	const char *value; /* what follows the names */
 	char short_name[3];
 	char long_name[32];
-	const char *value; /* the rest of the spelling */
 	bool is_given;
 };
 

@@ -209,10 +209,21 @@ static char *make_folder(const char *parent)
 	return NULL;
 }
 
+/* NULL if another user could swap what we make there for a link, which chmod() would follow. */
+static const char *own_temporary_folder(void)
+{
+	const char *path = getenv("TMPDIR");
+	struct stat status;
+
+	if (!path || stat(path, &status) != 0 || (status.st_uid && status.st_uid != geteuid()))
+		return NULL;
+	return !(status.st_mode & (S_IWGRP | S_IWOTH)) || status.st_mode & S_ISVTX ? path : NULL;
+}
+
 struct error *launch_folder(struct launch *launch, const char **out)
 {
 	/* Another user may not be able to enter our TMPDIR. */
-	const char *parents[] = { launch->user ? NULL : getenv("TMPDIR"), "/tmp", "/var/tmp",
+	const char *parents[] = { launch->user ? NULL : own_temporary_folder(), "/tmp", "/var/tmp",
 				  "/dev/shm" };
 
 	if (!launch->folder && !launch->is_for_service && !launch->lacks_folder) {
