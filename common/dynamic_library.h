@@ -12,10 +12,12 @@ struct dynamic_symbol {
 };
 
 /* The row that sets `object->member` to the symbol `prefix` + `member`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the two literals must stay adjacent */
 #define DYNAMIC_SYMBOL(object, prefix, member)                                                     \
 	{                                                                                          \
 		prefix #member, &(object)->member                                                  \
 	}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Sets every pointer of `symbols`, which ends in an empty row. Errors say to install `package`. */
 struct error *dynamic_library_load(const char *file, const char *package,
