@@ -1,4 +1,4 @@
-"""A read-only FUSE file system over a flat folder, which can leave mixprof's requests unanswered."""
+"""A read-only FUSE file system over a flat folder, which can stall the requests of mixprof."""
 
 import contextlib
 import ctypes
@@ -84,7 +84,7 @@ class Server:
 
 @contextlib.contextmanager
 def mounted(folder, mount_point, stalls=lambda: False):
-    """While `stalls()`, accepts mixprof's requests and does not answer, which not even SIGKILL ends."""
+    """While `stalls()`, leaves requests from mixprof unanswered. Not even SIGKILL ends those."""
     server = Server(folder, stalls)
     mount_point = Path(mount_point).resolve()
     mount_point.mkdir()

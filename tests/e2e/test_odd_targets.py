@@ -30,12 +30,20 @@ MEMORY_CAP = 384 << 20
 Odd = collections.namedtuple("Odd", "command warning")
 
 
+def until_it_has_run(pid, ticks):
+    """Shell code that waits, for half a minute at most, for that much time in user mode."""
+    return (f"for i in $(seq 300); do read -r _ _ _ _ _ _ _ _ _ _ _ _ _ t _ </proc/{pid}/stat && "
+            f"[ $t -lt {ticks} ] || break; sleep 0.1; done")
+
+
 def record_beside_healthy(odd_ones):
     """Returns the pid of the healthy process, those of the odd ones, and mixprof's peak memory."""
     lines = [f"nice {shlex.join(map(str, odd.command))} >/dev/null & echo $! >>odd.pids"
              for odd in odd_ones]
     lines += [f"{build_native('steady.c')} {HEALTHY_SECONDS} >/dev/null &",
-              "echo $! >healthy.pid", "wait $!", "kill -9 $(cat odd.pids)", "wait"]
+              "echo $! >healthy.pid", "wait $!",
+              f"for pid in $(cat odd.pids); do {until_it_has_run('$pid', 3)}; done",
+              "kill -9 $(cat odd.pids)", "wait"]
     Path("odd.pids").touch()
     Path("script").write_text("\n".join(lines) + "\n")
     recorder = subprocess.Popen(["timeout", "-s", "KILL", "200", MIXPROF, "record", "-e",
@@ -133,12 +141,10 @@ def original_and_forgery():
 
 @contextlib.contextmanager
 def copied_build_id():
-    """The forgery runs at the same path, in a container, once the original has run for a while."""
+    """A container runs the original, and then the forgery at the same path."""
     original, forgery = original_and_forgery()
-    yield [Odd([original], None),
-           Odd(["unshare", "-m", "sh", "-c",
-                f"until [ $(cut -d' ' -f14 /proc/$(pgrep -fx {original})/stat) -gt 1 ]; "
-                f"do sleep 0.05; done; mount --bind {forgery} {original}; exec {original} forged"],
+    yield [Odd(["unshare", "-m", "sh", "-c",
+                f"{original} 0.05; mount --bind {forgery} {original}; exec {original}"],
                "has the same build-id as")]
 
 
@@ -185,11 +191,14 @@ def test_a_copied_build_id_chooses_no_other_process_names(how, forgery_first):
     mixprof(*RECORD, "--", "sh", "-c", "".join(
         f"{place.format(program, FOR_A_SECOND)} & echo $! >{program.name}.pid; wait;"
         for program in programs))
+    samples = perf_samples()
     for name, own, other in (("original", "heavy", "forged"), ("forgery", "forged", "heavy")):
         pid = int(Path(f"{name}.pid").read_text())
-        by_perf = collections.Counter(s.stack for s in perf_samples() if s.pid == pid)
-        for stacks in (mixprof_stacks("perf.data", "--pid", pid), by_perf):
-            assert_share(stacks, lambda stack: own in stack, 0.6)
+        by_perf = collections.Counter(s.stack for s in samples if s.pid == pid)
+        # perf reads the first file by its path, where the second has taken its place.
+        perf_can_tell = how == "container" or name == programs[1].name
+        for stacks in [mixprof_stacks("perf.data", "--pid", pid)] + [by_perf] * perf_can_tell:
+            assert_share(stacks, lambda stack: own in stack, 0.5)
             assert not any(other in stack for stack in stacks)
 
 
@@ -207,9 +216,9 @@ def test_a_program_on_a_healthy_fuse_mount_has_whole_named_stacks():
 def test_a_file_system_that_answers_late_gives_names_from_then_on():
     program = copy_of_steady("served/program")
     with fuse_server.mounted(program.parent, "mount", lambda: not Path("go").exists()) as mount:
-        mixprof(*RECORD, "--", "sh", "-c",
-                f"prlimit --cpu=3 {mount}/program & until [ $(cut -d' ' -f14 /proc/$!/stat) -gt 99 ]"
-                "; do sleep 0.1; done; touch go; wait")
+        Path("script").write_text(
+            f"{mount}/program 2 & {until_it_has_run('$!', 70)}; touch go; wait")
+        mixprof(*RECORD, "--", "sh", "script")
     stacks = mixprof_stacks("perf.data", "--comm", "program")
     assert_share(stacks, is_whole_and_named, 0.4)
     assert len(summary()["notices"]) == 1

@@ -166,7 +166,8 @@ TEST(tables_past_the_budget_are_dropped_and_come_back)
 	CLEANUP(program_deinit) struct program program;
 
 	program_init(&program);
-	size_t descriptors = count_descriptors();
+	/* The first search opens our own root folder and its list of mounts, and keeps them. */
+	size_t descriptors = count_descriptors() + 2;
 
 	REQUIRE_OK(symbolizer_map(symbolizer, GONE, 0, &program.mapping));
 	for (int round = 0; round < 2; round++) {

@@ -56,7 +56,7 @@ int main(int count, char **words)
 	signal(SIGUSR1, move_on);
 	puts("steady says hello");
 	fflush(stdout);
-	while (count < 2 || clock() < atol(words[1]) * CLOCKS_PER_SEC) {
+	while (count < 2 || clock() < strtod(words[1], NULL) * CLOCKS_PER_SEC) {
 		if (has_moved)
 			later();
 		else
