@@ -187,6 +187,7 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 	struct record_copy *copy = NULL;
 
 	__sync_fetch_and_add(&cpu->selected, 1);
+	/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a dead case in the macro */
 	if ((task->flags & PF_EXITING) || BPF_CORE_READ_BITFIELD(task, in_execve))
 		work->header.flags |= RECORD_IN_EXEC_OR_EXIT;
 	walk_user_stack(work, task);
