@@ -5,6 +5,7 @@
 #define MAX_TEXT_LENGTH 8192
 #define MAX_UNWIND_SIZE (1u << 20)
 #define MAX_LINES (1u << 16)
+#define FEW_METHODS 4096
 #define NO_BYTES UINT64_MAX
 
 /* The parts that few methods have. Lines, their file names and unwind data follow it. */
@@ -289,7 +290,10 @@ struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t l
 {
 	struct code_store *store = store_of(table);
 
-	if (store->memory > store->budget) {
+	/* A process that fills the budget must not cost those with little code their names. */
+	size_t reserve = range_map_count(table) < FEW_METHODS ? store->budget / 16 : 0;
+
+	if (store->memory > store->budget + reserve) {
 		if (!store->has_overflowed)
 			log_warning(store->logger,
 				    "JIT names fill their %zu MB; new methods go unnamed",

@@ -1,3 +1,4 @@
+#include "symbolizer/space/code_table.h"
 #include "tests/unit/symbolizer_fixture.h"
 
 #define PID 7
@@ -244,6 +245,23 @@ TEST(past_the_budget_new_code_is_unnamed_rather_than_misnamed)
 	ASSERT_NAME(11, 0x1000, "A");
 	LOAD(20, 0x1000, 0x100, "B");
 	ASSERT_NAME(21, 0x1000, "");
+}
+
+TEST(a_process_that_fills_the_budget_leaves_room_for_one_with_little_code)
+{
+	struct code_store store;
+	struct range_map flooded = { .owner = &store.owner };
+	struct range_map modest = { .owner = &store.owner };
+	struct code_info code = { .size = 1, .name = "A" };
+
+	code_store_init(&store, NULL, 0, 1 << 20);
+	for (code.start = 1; code.start < 50000; code.start++)
+		REQUIRE_OK(code_table_load(&flooded, 1, 0, &code, code.start));
+	REQUIRE_OK(code_table_load(&modest, 1, 0, &code, code.start));
+	CU_ASSERT(store.has_overflowed && range_map_count(&modest) == 1);
+	range_map_clear(&flooded);
+	range_map_clear(&modest);
+	code_store_deinit(&store);
 }
 
 static void count_destruction(void *count)

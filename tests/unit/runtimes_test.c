@@ -191,6 +191,28 @@ TEST(a_process_that_holds_too_much_memory_gives_it_all_back)
 	CU_ASSERT_EQUAL(lone.targets->allowance.memory_used, 0);
 }
 
+TEST(large_unwind_records_may_fill_only_a_quarter_of_the_allowance)
+{
+	static const uint8_t zeros[100000];
+	CLEANUP(bench_deinit) struct bench bench = {};
+	CLEANUP(lone_deinit) struct lone_process lone = {};
+	CLEANUP(buffer_deinit) struct buffer dump = {};
+
+	REQUIRE_OK(lone_init(&lone, &bench, 4 << 20));
+	dump_header(&dump, 1);
+	for (int i = 1; i <= 20; i++) {
+		dump_record(&dump, 4, 1, 24 + sizeof(zeros));
+		buffer_append(&dump, (uint64_t[]){ sizeof(zeros), 8, 0 }, 24);
+		buffer_append(&dump, zeros, sizeof(zeros));
+		dump_load(&dump, 1, UINT64_C(0x1000) * i, "m", i);
+	}
+	bench_write(&bench, "jit", "dump", dump.data, dump.size);
+	REQUIRE_OK(merge_advance(&lone.merged, 1, 5));
+	CU_ASSERT_EQUAL(bench.log.size, 20 * strlen("m;"));
+	CU_ASSERT(lone.merged.base.has_fault &&
+		  lone.merged.unwind_memory < (1 << 20) + sizeof(zeros));
+}
+
 static struct error *fail_to_poll(struct runtime_process *process)
 {
 	(void)process;

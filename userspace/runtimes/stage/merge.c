@@ -7,6 +7,7 @@
 
 /* No architecture gives user space more: x86-64 has 56 bits with five levels, and arm64 52. */
 #define USER_SPACE_END (UINT64_C(1) << 56)
+#define USUAL_UNWIND_SIZE 4096
 #define IDLE_TIME (2 * SECOND)
 
 static void close_adapter(struct merged_process *process)
@@ -109,6 +110,8 @@ void merge_close(struct merged_process *process)
 	process->sources[SOURCE_JITDUMP] = process->sources[SOURCE_PERF_MAP] = NULL;
 	event_queue_deinit(&process->base.queue);
 	free(take(process->popped));
+	share_return_memory(process->base.share, process->unwind_memory);
+	process->unwind_memory = 0;
 	runtime_charge_memory(&process->base);
 	assert(!process->base.charged_memory);
 }
@@ -116,6 +119,29 @@ void merge_close(struct merged_process *process)
 static bool is_in_user_space(uint64_t start, uint64_t size)
 {
 	return start < USER_SPACE_END && size <= USER_SPACE_END - start;
+}
+
+/*
+ * The symbolizer keeps unwind data, in a budget that it needs for the names of all processes. So
+ * unusually large data is charged until the process ends, and may fill a quarter of the allowance.
+ */
+static void charge_unwind_data(struct merged_process *process, struct code_info *code)
+{
+	struct share *share = process->base.share;
+
+	if (code->unwind_size <= USUAL_UNWIND_SIZE || !share->allowance)
+		return;
+	if (share->allowance->memory_used < share->allowance->memory_limit / 4 &&
+	    share_take_memory(share, code->unwind_size)) {
+		process->unwind_memory += code->unwind_size;
+		return;
+	}
+	code->unwind_data = NULL;
+	code->unwind_size = code->unwind_header_size = 0;
+	runtime_fault(
+		&process->base,
+		target_error_create(ENOMEM, "skipping its unwind records of over 4 KiB for lack of "
+					    "memory, so some stacks may be truncated"));
 }
 
 /* The one way in which a source's event enters the stream. */
@@ -135,6 +161,8 @@ static struct error *send_event(struct merged_process *process, struct event *ev
 	if (event->kind == EVENT_CODE_UNLOAD &&
 	    !is_in_user_space(event->unload.start, event->unload.size))
 		return NULL;
+	if (event->kind == EVENT_CODE_LOAD)
+		charge_unwind_data(process, &event->code);
 	event->pid = process->base.target->pid;
 	event->tid = event->tid ?: event->pid;
 	event->cpu = UNKNOWN_CPU;

@@ -30,6 +30,7 @@ struct merged_process {
 	struct code_source adapter_source;
 	struct queued_event *popped;
 	enum frame_pointer_use sent_frame_pointers;
+	size_t unwind_memory; /* charged for what has been sent on */
 	bool has_sent_traits;
 	bool is_abandoned;    /* it held too much memory, so nothing more is read */
 	uint64_t quiet_until; /* in this round, its sources hold nothing earlier */
