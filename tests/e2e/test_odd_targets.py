@@ -155,7 +155,39 @@ def distinct_unwind_rules():
            for functions in (1000, 1)]
 
 
+def odd_jit(mode, warning):
+    return Odd([build_native("odd_jit.c"), mode], warning)
+
+
+@contextlib.contextmanager
+def code_outside_user_space():
+    yield [odd_jit("top", "refusing 'top' at 0xfffffffffffff100")]
+
+
+@contextlib.contextmanager
+def sparse_jitdumps():
+    yield [odd_jit("sparse", "records of over 1 MiB"), odd_jit("hole", "unwritten")]
+
+
+@contextlib.contextmanager
+def huge_unwind_records():
+    yield [odd_jit("unwind", "records of over 1 MiB")] * 50
+
+
+@contextlib.contextmanager
+def floods_of_code():
+    try:
+        yield [odd_jit(mode, "faster than they can be read") for mode in ("map", "hook")]
+    finally:
+        for path in [*Path().glob("perf-*.map"), *Path().glob("mixprof-*.events")]:
+            path.unlink()
+
+
 CASES = [
+    code_outside_user_space,
+    sparse_jitdumps,
+    huge_unwind_records,
+    floods_of_code,
     distinct_unwind_rules,
     stalled_fuse_mount,
     debug_frame_of_4_gigabytes,

@@ -174,6 +174,7 @@ static void lone_deinit(struct lone_process *lone)
 	target_release(lone->merged.base.target);
 	targets_destroy(lone->targets);
 	hash_map_deinit(&lone->context.advice_counts);
+	hash_map_deinit(&lone->context.advice_given);
 }
 
 TEST(a_process_that_holds_too_much_memory_gives_it_all_back)

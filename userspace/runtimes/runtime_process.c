@@ -4,7 +4,6 @@
 #include <limits.h>
 
 #include "common/directory.h"
-#include "common/hash.h"
 #include "common/text.h"
 
 #define QUEUE_ROOM (4 << 20)
@@ -65,21 +64,23 @@ void runtime_fault(struct runtime_process *process, struct target_error *error)
 void runtime_advise(struct runtime_process *process, struct target_error *error)
 {
 	OWNED(target_error) advice = error;
-	struct hash_map *counts = &process->context->advice_counts;
-	const char *name = process->target->name;
+	CLEANUP(buffer_deinit) struct buffer words = {};
+	struct runtime_context *context = process->context;
 
 	if (!advice)
 		return;
 
 	/* The workers of one service all have the same to say. */
-	uint64_t words = hash_combine(hash_bytes(advice->message, strlen(advice->message)),
-				      hash_bytes(name, strlen(name)));
-	struct hash_entry *count = hash_map_insert(counts, (uintptr_t)advice->cause);
+	buffer_printf(&words, "%s: %s", process->target->name, advice->message);
 
-	if (!count || count->number >= MAX_ADVISED || hash_map_find(counts, words))
+	struct hash_entry *count =
+		hash_map_insert(&context->advice_counts, (uintptr_t)advice->cause);
+
+	if (!count || count->number >= MAX_ADVISED || words.failed ||
+	    hash_map_find_bytes(&context->advice_given, words.data, words.size))
 		return;
 	count->number++;
-	if (hash_map_insert(counts, words))
+	if (hash_map_insert_bytes(&context->advice_given, words.data, words.size))
 		target_report(process->target, take(advice));
 }
 

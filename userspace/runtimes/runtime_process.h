@@ -19,7 +19,8 @@ struct runtime_context {
 	const struct stream_info *info;
 	bool has_monotonic_times;
 	struct launch launch;
-	struct hash_map advice_counts; /* by cause, and by what was said */
+	struct hash_map advice_counts; /* by cause */
+	struct hash_map advice_given;  /* by the process's name and the text */
 };
 
 struct runtime_process {

@@ -8,7 +8,9 @@ static bool open_file(struct runtime_process *process, const char *path, struct 
 {
 	OWNED(target_error) error = runtime_open_file(process, path, &out->file);
 
-	if (error && error->code != ENOENT && error->code != ENOTDIR && error->code != EAGAIN)
+	/* target_open() has reported the last two. */
+	if (error && error->code != ENOENT && error->code != ENOTDIR && error->code != EAGAIN &&
+	    error->code != EFBIG)
 		runtime_fault(process,
 			      target_error_create(error->code,
 						  "%s, so the code that it lists has no names",

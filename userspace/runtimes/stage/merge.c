@@ -138,10 +138,10 @@ static void charge_unwind_data(struct merged_process *process, struct code_info 
 	}
 	code->unwind_data = NULL;
 	code->unwind_size = code->unwind_header_size = 0;
-	runtime_fault(
-		&process->base,
-		target_error_create(ENOMEM, "skipping its unwind records of over 4 KiB for lack of "
-					    "memory, so some stacks may be truncated"));
+	runtime_fault(&process->base,
+		      target_error_create(ENOMEM,
+					  "skipping its unwind records of over 4 KiB for lack of "
+					  "memory, so some stacks may be truncated"));
 }
 
 /* The one way in which a source's event enters the stream. */

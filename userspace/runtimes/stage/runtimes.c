@@ -496,6 +496,7 @@ void runtimes_destroy(struct runtimes *runtimes)
 	if (!runtimes->is_live)
 		targets_destroy(runtimes->targets);
 	hash_map_deinit(&runtimes->context.advice_counts);
+	hash_map_deinit(&runtimes->context.advice_given);
 	free(runtimes);
 }
 
