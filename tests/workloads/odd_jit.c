@@ -47,7 +47,8 @@ static void add_hollow_record(int dump, uint32_t kind, uint32_t size)
 	uint32_t prefix[4] = { kind, size, 1 };
 	off_t end = lseek(dump, 0, SEEK_END);
 
-	require(write(dump, prefix, sizeof(prefix)) > 0 && ftruncate(dump, end + size) == 0, "record");
+	require(write(dump, prefix, sizeof(prefix)) > 0 && ftruncate(dump, end + size) == 0,
+		"record");
 }
 
 static void flood(int fd, const void *item, size_t size)

@@ -252,6 +252,8 @@ void launch_remove_files_of(const struct launch *launch, int pid)
 	char mark[16];
 
 	snprintf(mark, sizeof(mark), "-%d.", pid);
+	if (!folder)
+		return;
 	directory_for_each(name, folder) {
 		if (strstr(name, mark))
 			unlinkat(dirfd(folder), name, 0);

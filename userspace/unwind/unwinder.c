@@ -57,6 +57,9 @@ bool unwinder_may_work(struct unwinder *unwinder, const struct code_view *view)
 	struct share *share = &unwinder->charged->share;
 
 	assert(unwinder->charged->pid == view->pid);
+	/* Whoever first found the share used up in this round has reported it. */
+	if (share->is_exhausted && share->round == share->allowance->round)
+		return false;
 	if (unwinder->charged_steps % STEPS_PER_TIME_CHECK == 0 && !share_has_time(share)) {
 		unwinder_report(unwinder, view->pid, view->time,
 				"working out its unwind rules takes more than its share of time");

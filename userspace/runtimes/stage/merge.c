@@ -358,10 +358,11 @@ struct error *merge_stop(struct merged_process *process)
 void merge_report_delay(struct merged_process *process)
 {
 	if (process->base.is_behind && !process->base.has_fault)
-		runtime_fault(&process->base,
-			      target_error_create(
-				      0, "it lists methods faster than they can be read, so some "
-					 "samples may have no name, or a former method's"));
+		runtime_fault(
+			&process->base,
+			target_error_create(
+				0, "it lists methods faster than they can be read, so some samples "
+				   "may be truncated, or have no name or a former method's"));
 }
 
 void merge_report(struct merged_process *process)
