@@ -98,6 +98,6 @@ struct record_header {
 struct record_copy {
 	__u64 registers[PT_REGS_WORDS];
 	__u32 size;
-	bool has_all_registers; /* else only the pc, sp and fp, and the link if interrupted */
-	bool is_interrupted;
+	__u8 has_all_registers; /* else only the pc, sp and fp, and the link if interrupted */
+	__u8 is_interrupted;
 };

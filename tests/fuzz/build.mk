@@ -5,6 +5,8 @@ FUZZERS := $(filter-out %/support,$(FUZZ_OBJECTS:.o=))
 .PHONY: fuzzers
 fuzzers: $(FUZZERS)
 
+$(BUILD)/tests/fuzz/procfs: LDFLAGS += -Wl,--wrap=open,--wrap=fopen
+
 $(FUZZERS): %: %.o $(BUILD)/tests/fuzz/support.o $(BUILD)/internal.a
 	$(call announce,LINK)
 	$(Q)$(LINK) -fsanitize=fuzzer -fuse-ld=lld $^ $(LIBRARIES) -o $@

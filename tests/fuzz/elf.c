@@ -17,6 +17,7 @@ static void look_up(struct symbolizer *symbolizer, uint64_t address)
 	if (site->symbol) {
 		assert(site->offset - site->symbol->offset < site->symbol->size);
 		fuzz_touch_text(site->symbol->name);
+		fuzz_reached();
 	}
 	for (size_t count =
 		     symbolizer_source_frames(symbolizer, site, sources, ARRAY_SIZE(sources));

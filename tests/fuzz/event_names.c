@@ -13,6 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		assert(request->info.leader <= request - list.requests.items);
 		assert(request->encoding_count <= MAX_CORE_PMUS);
 		fuzz_touch_text(request->info.name);
+		fuzz_reached();
 	}
 	return 0;
 }

@@ -14,6 +14,7 @@ static struct error *read_stream(int fd)
 			assert(event.runtime.name && event.runtime.duration <= event.time);
 			fuzz_touch_text(event.runtime.name);
 			fuzz_touch(event.runtime.detail, event.runtime.detail_size);
+			fuzz_reached();
 		}
 	}
 	return NULL;

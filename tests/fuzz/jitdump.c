@@ -13,8 +13,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (size_t half = 1; half <= 2; half++) {
 		fuzz_file(data, size * half / 2);
 		file_tail_refresh(&dump.tail);
-		while (jitdump_next(&dump, UINT64_MAX, &load))
+		while (jitdump_next(&dump, UINT64_MAX, &load)) {
 			fuzz_check_code(&load.code);
+			fuzz_reached();
+		}
 		jitdump_is_cut_off(&dump);
 	}
 	jitdump_reset(&dump, -1);

@@ -11,5 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	assert(out);
 	error_destroy(aot_records_write(&detail, 1, out, &damaged));
 	assert(damaged <= 1);
+	if (size && !damaged)
+		fuzz_reached();
 	return 0;
 }

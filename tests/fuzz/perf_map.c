@@ -16,6 +16,7 @@ static uint64_t read_in_parts(const uint8_t *data, size_t size, size_t parts)
 		file_tail_refresh(&map.tail);
 		while (perf_map_next(&map, UINT64_MAX, part == parts, &code)) {
 			fuzz_check_code(&code);
+			fuzz_reached();
 			hash = hash_combine(hash_combine(hash, code.start), code.size);
 			hash = hash_combine(hash, hash_bytes(code.name, strlen(code.name)));
 		}

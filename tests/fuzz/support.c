@@ -1,5 +1,6 @@
 #include "tests/fuzz/support.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <zlib.h>
 
@@ -7,15 +8,72 @@
 #include "formats/exporter.h"
 #include "session/replay.h"
 
+void fuzz_reached(void)
+{
+	static bool has_said;
+
+	if (!has_said)
+		fputs("An input got through the parser.\n", stderr);
+	has_said = true;
+}
+
+void fuzz_require(struct error *error)
+{
+	if (!error)
+		return;
+	fprintf(stderr, "%s\n", error->message);
+	abort();
+}
+
+static int fill_file(int fd, const uint8_t *data, size_t size)
+{
+	if (pwrite(fd, data, size, 0) != (ssize_t)size || ftruncate(fd, size) != 0)
+		abort();
+	return fd;
+}
+
+int fuzz_new_file(const uint8_t *data, size_t size)
+{
+	return fill_file(memfd_create("input", MFD_CLOEXEC), data, size);
+}
+
 int fuzz_file(const uint8_t *data, size_t size)
 {
 	static int fd = -1;
 
 	if (fd < 0)
-		fd = memfd_create("input", MFD_CLOEXEC);
-	if (pwrite(fd, data, size, 0) != (ssize_t)size || ftruncate(fd, size) != 0)
-		abort();
-	return fd;
+		fd = fuzz_new_file(NULL, 0);
+	return fill_file(fd, data, size);
+}
+
+void fuzz_process_init(struct fuzz_process *self, const char *path, const uint8_t *data,
+		       size_t size)
+{
+	struct targets *targets;
+
+	fuzz_require(targets_create(0, &targets));
+
+	struct target *target = targets_acquire(targets, getpid(), clock_now());
+
+	*self = (struct fuzz_process){
+		.context.options.targets = targets,
+		.process = { .context = &self->context, .target = target, .share = &target->share },
+	};
+	target_identify(target);
+	snprintf(self->path, sizeof(self->path), "%s", path);
+	self->fd = mkostemps(self->path, strlen(strrchr(path, 'X') + 1), O_CLOEXEC);
+	fill_file(self->fd, data, size);
+}
+
+void fuzz_process_deinit(struct fuzz_process *self)
+{
+	unlink(self->path);
+	close(self->fd);
+	event_queue_deinit(&self->process.queue);
+	share_return_memory(self->process.share, self->process.charged_memory);
+	target_release(self->process.target);
+	targets_destroy(self->context.options.targets);
+	hash_map_deinit(&self->context.advice_counts);
 }
 
 void fuzz_touch(const void *data, size_t size)
@@ -52,6 +110,8 @@ void fuzz_check_spans(const struct span_list *list)
 		position = span->end;
 	}
 	assert(position <= list->end);
+	if (list->spans.count)
+		fuzz_reached();
 }
 
 static struct error *stream(struct replay *replay, const struct exporter *exporter,
@@ -63,8 +123,7 @@ static struct error *stream(struct replay *replay, const struct exporter *export
 	return replay_run(replay, sink);
 }
 
-static struct error *aggregate(struct replay *replay, struct replay_options *input,
-			       const struct exporter *exporter,
+static struct error *aggregate(struct replay *replay, const struct exporter *exporter,
 			       const struct export_options *options, FILE *out)
 {
 	struct profile_options wanted = { .detail = exporter->detail,
@@ -76,6 +135,8 @@ static struct error *aggregate(struct replay *replay, struct replay_options *inp
 	TRY(profile_create(&wanted, &profile));
 	profile_use_symbolizer(profile, options->symbolizer);
 	TRY(replay_run(replay, profile_sink(profile)));
+	if (profile->entries.count)
+		fuzz_reached();
 	quality_describe(&profile->quality, &summary);
 	TRY(view_init(&view, profile, &options->view));
 	TRY(exporter->write(&view, options, out));
@@ -108,7 +169,7 @@ static struct error *report(const char *path, uint64_t choice, FILE *out)
 	TRY(replay_create(&input, &replay));
 	options.symbolizer = replay_symbolizer(replay);
 	return exporter->create_sink ? stream(replay, exporter, &options, out)
-				     : aggregate(replay, &input, exporter, &options, out);
+				     : aggregate(replay, exporter, &options, out);
 }
 
 void fuzz_report(const struct reader *reader, const uint8_t *data, size_t size)

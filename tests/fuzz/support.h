@@ -4,13 +4,40 @@
 #include <assert.h>
 
 #include "formats/reader.h"
+#include "runtimes/runtime_process.h"
 #include "unwind/arch/architecture.h"
 #include "unwind/spans.h"
 
+/* Above the kernel's highest. */
+#define FUZZ_ABSENT_PID (1 << 22)
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/*
+ * Says that an input got all the way through the parser. scripts/fuzz fails a target that never
+ * calls it, as its seeds then stop at the first check.
+ */
+void fuzz_reached(void);
+/* Aborts on an error. */
+void fuzz_require(struct error *error);
 
 /* A borrowed descriptor of a file in memory, which from now on holds just these bytes. */
 int fuzz_file(const uint8_t *data, size_t size);
+/* Another such file, which the caller closes. */
+int fuzz_new_file(const uint8_t *data, size_t size);
+
+/* This process as the runtimes see one, with a file of its own that holds the input. */
+struct fuzz_process {
+	struct runtime_context context;
+	struct runtime_process process;
+	char path[64];
+	int fd;
+};
+
+/* `path` is a template for mkstemps(). */
+void fuzz_process_init(struct fuzz_process *self, const char *path, const uint8_t *data,
+		       size_t size);
+void fuzz_process_deinit(struct fuzz_process *self);
 
 /* Reads every byte, so that the sanitizer checks them. Both accept NULL. */
 void fuzz_touch(const void *data, size_t size);
