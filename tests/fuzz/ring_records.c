@@ -41,7 +41,8 @@ static void decode_batch(const struct batch *batch, struct plan *plan)
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++)
 		hash_map_insert(&events.counter_by_id, i)->number = i;
 	decoder_init(&decoder, &events);
-	for (const struct batch_record *at = NULL; (at = batch_next_record(batch, at));) {
+	for (size_t i = 0; i < batch->offsets.count; i++) {
+		const struct batch_record *at = batch_record_at(batch, i);
 		/* In a block of its own, the sanitizer sees a read past the record. */
 		cleanup_free struct batch_record *record = malloc(sizeof(*at) + at->size);
 		struct event event;
@@ -72,7 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct batch_limits limits = { RING_SIZE, RING_SIZE, STACK_SIZE, 0, data[0] };
 	struct sampler_options options = {};
 	CLEANUP(plan_deinit) struct plan plan = { .options = &options, .cgroup_fd = -1 };
-	struct batch batch = {};
+	CLEANUP(batch_deinit) struct batch batch = {};
 
 	plan.uses_bpf = ring.content == RING_BPF_SAMPLES;
 	fuzz_require(counter_list_parse(&plan.counters, "cpu-clock,{task-clock,page-faults}:S"));
@@ -81,6 +82,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		bytes[(control.data_tail + i) % RING_SIZE] = data[1 + i];
 	batch_take_ring(&batch, &ring, &limits);
 	decode_batch(&batch, &plan);
-	buffer_deinit(&batch.records);
 	return 0;
 }

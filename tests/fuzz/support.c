@@ -49,6 +49,7 @@ int fuzz_file(const uint8_t *data, size_t size)
 void fuzz_process_init(struct fuzz_process *self, const char *path, const uint8_t *data,
 		       size_t size)
 {
+	static const struct stream_info info = { .arch = ARCH_HOST };
 	struct targets *targets;
 
 	fuzz_require(targets_create(0, &targets));
@@ -56,7 +57,7 @@ void fuzz_process_init(struct fuzz_process *self, const char *path, const uint8_
 	struct target *target = targets_acquire(targets, getpid(), clock_now());
 
 	*self = (struct fuzz_process){
-		.context.options.targets = targets,
+		.context = { .options.targets = targets, .info = &info },
 		.process = { .context = &self->context, .target = target, .share = &target->share },
 	};
 	target_identify(target);
