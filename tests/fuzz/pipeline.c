@@ -139,8 +139,9 @@ static void read_code(struct script *script, struct event *event)
 static void read_event(struct script *script, struct event *event)
 {
 	static const enum event_kind kinds[] = {
-		EVENT_SAMPLE, EVENT_MAPPING, EVENT_CODE_LOAD, EVENT_CODE_UNLOAD, EVENT_FORK,
-		EVENT_NAME,   EVENT_EXIT,    EVENT_TRAITS,    EVENT_TALLY,       EVENT_ROUND,
+		EVENT_SAMPLE, EVENT_MAPPING, EVENT_CODE_LOAD, EVENT_CODE_UNLOAD,
+		EVENT_FORK,   EVENT_NAME,    EVENT_EXIT,      EVENT_TRAITS,
+		EVENT_TALLY,  EVENT_ROUND,   EVENT_GAP,
 	};
 
 	*event = (struct event){ .kind = kinds[choose(script, ARRAY_SIZE(kinds))] };
@@ -174,6 +175,9 @@ static void read_event(struct script *script, struct event *event)
 	case EVENT_TALLY:
 		event->tally = (struct tally){ .kind = TALLY_LOST_SIDE_BAND, .amount = 1 };
 		break;
+	case EVENT_GAP:
+		event->gap_end = event->time + (UINT64_C(1) << choose(script, 40));
+		break;
 	default:
 		break;
 	}
@@ -185,12 +189,13 @@ static struct error *play(struct script *script, struct sink *first, const struc
 		{ .name = "cpu-clock", .attr = { PERF_TYPE_SOFTWARE, sizeof(counters->attr) } },
 		{ .name = "offcpu-time",
 		  .attr = { PERF_TYPE_SOFTWARE, sizeof(counters->attr), PERF_COUNT_SW_BPF_OUTPUT },
-		  .leader = OFF_CPU },
+		  .leader = OFF_CPU,
+		  .kind = COUNTER_OFF_CPU,
+		  .unit = UNIT_NANOSECONDS },
 	};
 	struct stream_info info = { counters, ARRAY_SIZE(counters), ARCH_HOST };
 
-	for (size_t i = 0; i < ARRAY_SIZE(counters); i++)
-		counter_classify(&counters[i]);
+	counter_classify(&counters[0]);
 	TRY(sink_begin(first, &info));
 	while (cursor_remaining(&script->input) && !script->input.failed) {
 		struct event event;
@@ -231,7 +236,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.targets = targets,
 		.rule_cache = cache,
 		.has_off_cpu = true,
-		.off_cpu_counter = OFF_CPU,
 	};
 
 	fuzz_require(pipeline_init(&pipeline, &options, profile_sink(profile)));

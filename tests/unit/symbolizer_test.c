@@ -224,6 +224,13 @@ TEST(open_files_are_capped)
 	CU_ASSERT(count_descriptors() < descriptors + 600);
 }
 
+static struct error *expect_inner(void *context, const struct site *site)
+{
+	++*(int *)context;
+	CU_ASSERT_STRING_EQUAL(site->symbol->name, "inner");
+	return NULL;
+}
+
 TEST(defined_symbols_replace_cached_answers)
 {
 	OWNED(symbolizer) symbolizer = symbolizer_with((struct symbolizer_options){});
@@ -231,12 +238,16 @@ TEST(defined_symbols_replace_cached_answers)
 	struct mapping_info mapping = { .start = BASE, .size = 1 << 20, .offset = 0x1000 };
 	struct symbol inner = { .offset = 0x1010, .size = 4, .name = "inner" };
 	struct symbol outer = { .offset = 0x1000, .size = 0x100, .name = "outer" };
+	int late_names = 0;
+	struct site_receiver receiver = { expect_inner, &late_names };
 
 	REQUIRE_OK(symbolizer_define_module(symbolizer, &fields, &mapping.module));
 	REQUIRE_OK(symbolizer_map(symbolizer, 1, 1, &mapping));
 	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, 1, 1, BASE + 0x10), "");
 	REQUIRE_OK(symbolizer_define_symbol(symbolizer, mapping.module, &inner));
 	REQUIRE_OK(symbolizer_define_symbol(symbolizer, mapping.module, &outer));
+	REQUIRE_OK(symbolizer_deliver_late_names(symbolizer, &receiver));
+	CU_ASSERT_EQUAL(late_names, 1);
 	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, 1, 1, BASE + 0x10), "inner");
 	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, 1, 1, BASE + 0x14), "outer");
 	CU_ASSERT_EQUAL(mapping.module->unnamed_cause, UNNAMED_JIT);
