@@ -5,14 +5,17 @@ static struct error *find_path(struct path_set *set, const struct profile *profi
 			       u32_vector *scratch, uint32_t *id)
 {
 	struct profile_stack stack = profile_stack(profile, entry->stack);
-	uint32_t length = 0;
 
-	TRY_ALLOC(vector_reserve(scratch, stack.depth + 1));
+	scratch->count = 0;
 	if (words->contexts.count)
-		scratch->items[length++] = words->contexts.items[entry->context];
-	while (stack.depth--)
-		scratch->items[length++] =
-			words->functions.items[profile_stack_function(profile, stack, stack.depth)];
+		TRY_ALLOC(vector_push(scratch, words->contexts.items[entry->context]));
+	while (stack.depth--) {
+		uint32_t function = profile_stack_function(profile, stack, stack.depth);
+
+		TRY_ALLOC(vector_push(scratch, words->functions.items[function]));
+	}
+	uint32_t length = scratch->count;
+
 	*id = intern(&set->keys, scratch->items, length * sizeof(uint32_t));
 	TRY_ALLOC(*id != INTERN_FAILED);
 	if (*id == set->paths.count)
