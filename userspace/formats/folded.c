@@ -48,6 +48,7 @@ static struct error *write_lines(const struct view *const *views, size_t sides, 
 	for (size_t side = 0; side < sides; side++)
 		TRY(add_view(&set, &texts, views[side], side));
 	TRY(path_set_sort(&set, &texts));
+	assert(texts.values.items); /* every profile has the function [truncated] */
 	vector_for_each(path, &set.paths) {
 		for (size_t i = 0; i < path->length; i++) {
 			const struct interned *word = &texts.values.items[path->words[i]];
