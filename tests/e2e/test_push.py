@@ -55,7 +55,6 @@ def pushed_stacks(server):
 
 
 @pytest.mark.sanitized
-@pytest.mark.threads
 def test_the_server_gets_what_the_files_hold_labelled_by_origin(cgroup, server):
     in_pod, in_docker = "a1" * 32, "b2" * 32
     Path("logs").mkdir()
@@ -68,8 +67,9 @@ def test_the_server_gets_what_the_files_hold_labelled_by_origin(cgroup, server):
             target = cgroup.start(f"./{program}", "burn", 600, under=path)
             running.wait_for("samples_written_total", 30)
             target.kill()
-        threads = Path(f"/proc/{running.process.pid}/task").glob("*/comm")
-        assert sorted(thread.read_text().strip() for thread in threads) == [
+        # Each recording has its own writer, which may end as it is listed.
+        threads = run("ps", "-To", "comm=", running.process.pid).stdout.split()
+        assert sorted(name for name in threads if name != "mixprof-write") == [
             "mixprof", "mixprof-drain", "mixprof-metrics", "mixprof-push"]
         running.stop()
     assert sum(pushed_stacks(server).values()) == summary("out")["events"][0]["period"]

@@ -6,10 +6,11 @@
 #include <limits.h>
 #include <pwd.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 
 #include "common/text.h"
 
-static bool shows_progress;
+static atomic_bool shows_progress; /* any thread may log */
 
 void cli_progress(const char *format, ...)
 {
