@@ -239,7 +239,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	};
 
 	fuzz_require(pipeline_init(&pipeline, &options, profile_sink(profile)));
-	fuzz_require(proc_scan_create(&everything, targets, pipeline.first, &first));
+	fuzz_require(proc_scan_create(&everything, targets, symbolizer, pipeline.first, &first));
 	fuzz_require(play(&script, first, cache));
 	assert(profile->events.items[0].shown.samples == script.on_cpu_samples);
 	assert(perf_data_writer_samples(writer) >= script.on_cpu_samples);
