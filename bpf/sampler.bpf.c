@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The programs that run in the kernel. They select tasks, and write samples to the rings. */
-#include "bpf/stack.bpf.h"
+#include "bpf/managed.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -191,6 +191,8 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 	if ((task->flags & PF_EXITING) || BPF_CORE_READ_BITFIELD(task, in_execve))
 		work->header.flags |= RECORD_IN_EXEC_OR_EXIT;
 	walk_user_stack(work, task);
+	if (work->header.address_space)
+		append_managed_frames(work, task);
 	if (work->header.end == END_COPY)
 		copy = append_copy(work, task, cpu->copy_limit);
 	if (output(context, work))

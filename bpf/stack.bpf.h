@@ -2,6 +2,7 @@
 /* Unwinds the current user stack into a record with cached rules. On a miss, copies the rest. */
 #pragma once
 
+#include "bpf/interpreters/step.h"
 #include "bpf/task.bpf.h"
 #include "bpf/unwind/step.h"
 
@@ -20,13 +21,17 @@ struct workspace {
 	struct unwind_memory window;
 	__u64 registers[PT_REGS_WORDS];
 	__u64 memo_salt;
-	__u32 size; /* of the record so far */
+	__u32 size;       /* of the record so far */
+	__u32 user_start; /* where its user frames are */
 	bool needs_all_registers;
+	struct walker_machine machine;
+	struct record_managed managed;
+	struct record_position positions[WALKER_NATIVE_FRAMES];
 	__u64 memo[MEMO_SIZE]; /* recent lookups: part of the key, then the rule's index */
 	union {
 		struct record_header header;
 		/* The verifier cannot add up offset and length, so allow for the most of both. */
-		__u8 record[RECORD_SPACE + UNWIND_PAGE_SIZE];
+		__u8 record[RECORD_SPACE + WALKER_NATIVE_FRAMES * sizeof(struct record_position)];
 	};
 };
 
@@ -104,6 +109,18 @@ static __always_inline long stop_walk(struct workspace *work, enum record_end en
 	return 1;
 }
 
+static __always_inline void append_frame(struct workspace *work, __u64 address)
+{
+	__u64 depth = work->header.user_depth++;
+	__u64 first_sp = work->registers[REGISTER_SP];
+
+	record_append(work, address);
+	OPAQUE(depth);
+	if (depth < WALKER_NATIVE_FRAMES)
+		work->positions[depth] = (struct record_position){ work->state.sp - first_sp,
+								   work->state.fp - first_sp };
+}
+
 static long walk_frame(__u32 depth, struct walk *walk)
 {
 	struct workspace *work = walk->work;
@@ -116,8 +133,7 @@ static long walk_frame(__u32 depth, struct walk *walk)
 		work->needs_all_registers = rule->kind == UNWIND_RULE_COMPLEX;
 		return stop_walk(work, END_COPY);
 	}
-	record_append(work, unwind_frame_address(&work->state, rule));
-	work->header.user_depth++;
+	append_frame(work, unwind_frame_address(&work->state, rule));
 	work->header.flags |= rule->flags & UNWIND_GUESSED ? RECORD_GUESSED : 0;
 	if (rule->kind == UNWIND_RULE_ROOT)
 		return stop_walk(work, END_ROOT);
@@ -133,8 +149,7 @@ static long walk_frame_pointer(__u32 depth, struct walk *walk)
 	struct workspace *work = walk->work;
 
 	(void)depth;
-	record_append(work, unwind_lookup_address(&work->state));
-	work->header.user_depth++;
+	append_frame(work, unwind_lookup_address(&work->state));
 	if (unwind_step(&work->state, &UNWIND_FRAME_POINTER_RULE, &work->window) != UNWIND_STEPPED)
 		return stop_walk(work, END_FRAME_POINTER);
 	return 0;
@@ -172,12 +187,6 @@ static long copy_page(__u32 index, struct copying *copying)
 static __always_inline struct record_copy *append_copy(struct workspace *work,
 						       struct task_struct *task, __u32 limit)
 {
-	/* User space starts again from the sample when it will need every register. */
-	if (work->needs_all_registers) {
-		work->size -= work->header.user_depth * sizeof(__u64);
-		work->header.user_depth = 0;
-		work->header.flags &= ~RECORD_GUESSED;
-	}
 	struct record_copy *copy = record_end(work);
 
 	__builtin_memcpy(copy->registers, work->registers, sizeof(copy->registers));
@@ -247,8 +256,15 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 	work->memo_salt =
 		cache_key(work->header.address_space, READ_WORD(walk.cache->evictions[group]));
 	work->header.end = END_DEPTH;
+	work->user_start = work->size;
 	if (config.follows_frame_pointers)
 		bpf_loop(config.max_stack, walk_frame_pointer, &walk, 0);
 	else
 		bpf_loop(config.max_stack, walk_frame, &walk, 0);
+	/* User space starts again from the sample when it will need every register. */
+	if (work->header.end == END_COPY && work->needs_all_registers) {
+		work->size = work->user_start;
+		work->header.user_depth = 0;
+		work->header.flags &= ~RECORD_GUESSED;
+	}
 }

@@ -31,6 +31,7 @@ enum unnamed_cause {
 	UNNAMED_KERNEL_HIDDEN = 3, /* kptr_restrict, or another machine's kernel */
 	UNNAMED_UNMAPPED = 4,      /* no known mapping holds the address */
 	UNNAMED_NOT_READ = 5,      /* its file system did not answer, or descriptors ran out */
+	UNNAMED_FREED = 6,         /* the runtime's own description was gone when it was read */
 	UNNAMED_CAUSE_COUNT,
 };
 
@@ -52,6 +53,9 @@ struct module {
 	bool has_copied_id; /* another file that ran has its build-id */
 	uint64_t file_key;  /* differs between files that have the same path and build-id */
 };
+
+/* As a symbol's only line: its code is made up, and each offset in it stands for that line. */
+#define LINE_IS_OFFSET (UINT32_MAX - 1)
 
 /* The source line that starts `offset` bytes into a JIT method. Sorted by offset. */
 struct code_line {

@@ -182,8 +182,9 @@ static struct source_frame announced_line(const struct symbol *symbol, uint64_t 
 	}
 	/* The prologue counts as part of the first line. */
 	const struct code_line *line = &symbol->lines[low ? low - 1 : 0];
+	uint32_t number = line->line == LINE_IS_OFFSET ? offset - symbol->offset : line->line;
 
-	return (struct source_frame){ .file = line->file, .line = line->line };
+	return (struct source_frame){ .file = line->file, .line = number };
 }
 
 static bool file_has_symbol(struct symbolizer *symbolizer, struct module_entry *entry,

@@ -222,6 +222,12 @@ struct error *symbolizer_define_module(struct symbolizer *symbolizer, const stru
 	return NULL;
 }
 
+void symbolizer_release_module(struct module *module)
+{
+	if (module)
+		module_entry_of(module)->references--;
+}
+
 struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct module *module,
 				       const struct symbol *fields)
 {

@@ -109,9 +109,11 @@ struct module_files symbolizer_module_files(struct symbolizer *symbolizer, int p
 
 /* For readers of files that carry their own names. */
 
-/* A module with the given fields, bar the id, that lives as long as the symbolizer. */
+/* A module with the given fields, bar the id, that lives until it is released and unmapped. */
 struct error *symbolizer_define_module(struct symbolizer *symbolizer, const struct module *fields,
 				       struct module **out);
+/* `module` may be NULL. */
+void symbolizer_release_module(struct module *module);
 /*
  * These come before the file's own symbols, which are still tried for other offsets. They
  * are late names for the sites that they cover.

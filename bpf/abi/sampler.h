@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bpf/abi/unwind_rule.h"
+#include "bpf/abi/walker.h"
 
 #if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
 #include "bpf/arch/arm64.h"
@@ -74,9 +75,13 @@ enum record_flag {
 	RECORD_SHORTENED = 1 << 1, /* the copy was cut to keep up */
 	RECORD_WAKE_UP = 1 << 2,   /* not a sample: a blocked thread runs again */
 	RECORD_IN_EXEC_OR_EXIT = 1 << 3,
+	RECORD_HAS_MANAGED = 1 << 4,
 };
 
-/* Followed by the group's counts, the kernel frames, the user frames, and perhaps a record_copy. */
+/*
+ * Followed by the group's counts, the kernel frames and the user frames, then perhaps a
+ * record_managed, then perhaps a record_copy.
+ */
 struct record_header {
 	__u64 time;
 	__u64 period;
@@ -92,6 +97,21 @@ struct record_header {
 	__u8 counter;
 	__u8 end;
 	__u8 flags;
+};
+
+/* Where a user frame is, from the sample's own stack pointer. */
+struct record_position {
+	__s32 sp;
+	__s32 fp;
+};
+
+/* Followed by the positions of the first user frames, and by what the process's walker emitted. */
+struct record_managed {
+	__u64 first_sp;
+	__u32 serial;
+	__u16 native_count;
+	__u16 frame_count;
+	__u64 is_done;
 };
 
 /* Followed by the stack from the red zone up, in whole words. Absent pages are zeros. */

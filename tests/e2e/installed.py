@@ -3,11 +3,12 @@
 import functools
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
-from conditions import needs
+from conditions import THOROUGH, needs
 from harness import WORKLOADS, _built_path, run
 
 # Resolved now, because each test gets a HOME of its own.
@@ -21,6 +22,17 @@ def _find(name, relative, script="install-runtimes"):
             needs("micromamba")
         pytest.fail(f"{name} is not installed; run scripts/{script}")
     return FOLDER / name / relative
+
+
+def versions(runtime):
+    """The names in tests/runtimes.txt that this run tests, such as "ruby3.1" for "ruby"."""
+    rows = map(str.split, (WORKLOADS.parent / "runtimes.txt").read_text().splitlines())
+    return [row[0] for row in rows
+            if row and re.match(runtime + r"\d", row[0]) and (THOROUGH or len(row) == 1)]
+
+
+def program(name, command):
+    return _find(name, f"bin/{command}")
 
 
 def dotnet(version=10):

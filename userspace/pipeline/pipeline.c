@@ -1,6 +1,7 @@
 #include "pipeline/pipeline.h"
 
 #include "pipeline/labeller.h"
+#include "pipeline/managed/stage.h"
 #include "pipeline/namer.h"
 #include "pipeline/off_cpu.h"
 #include "pipeline/rule_installer.h"
@@ -31,6 +32,8 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 			    struct sink *sink)
 {
 	struct symbolizer *symbolizer = options->symbolizer;
+	struct managed_options managed = { symbolizer, options->targets, options->walkers,
+					   options->max_stack };
 	struct sink *stage;
 
 	*pipeline = (struct pipeline){};
@@ -46,6 +49,8 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		TRY(append(pipeline, &stage,
 			   rule_installer_create(options->rule_cache, unwinder,
 						 options->page_misses, NULL, &stage)));
+	if (options->targets)
+		TRY(append(pipeline, &stage, managed_stage_create(&managed, NULL, &stage)));
 	TRY(append(pipeline, &stage,
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));

@@ -17,6 +17,7 @@ struct pipeline_options {
 	bool is_live;
 	struct targets *targets;
 	struct rule_cache *rule_cache; /* NULL without BPF */
+	struct walker_table *walkers;  /* likewise */
 	uint32_t page_misses;          /* as in struct tuning */
 	bool has_off_cpu;
 	struct label_set labels; /* for every sample */

@@ -84,6 +84,9 @@ static struct error *stack_fixup_consume(struct sink *sink, struct event *event)
 
 	if (event->kind != EVENT_SAMPLE)
 		return sink_consume(sink->next, event);
+	sample->copy = NULL;
+	sample->managed = NULL;
+	sample->position_count = 0;
 	if (sample->truncation == TRUNCATION_FRAME_POINTER && fixup->unwinder)
 		trim_frame_pointer_chain(fixup, event);
 	if (sample->precise_address)

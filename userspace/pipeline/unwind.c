@@ -9,6 +9,7 @@ struct unwind_stage {
 	struct unwinder *unwinder;
 	uint32_t max_stack;
 	u64_vector addresses;
+	VECTOR(struct frame_position) positions; /* for each address */
 };
 
 struct walk {
@@ -20,6 +21,7 @@ struct walk {
 	/* All the registers, kept up only in a walk that has met a COMPLEX rule. Else NULL. */
 	struct registers *registers;
 	uint64_t *addresses;
+	struct frame_position *positions;
 	uint32_t depth;
 	uint32_t max_depth;
 	bool has_leaf; /* a precise event has given a better address for the first frame */
@@ -185,6 +187,8 @@ static enum truncation walk_frames(struct walk *walk)
 		walk->is_guessed |= was_guessed;
 		if (!walk->has_leaf)
 			walk->addresses[walk->depth++] = unwind_frame_address(&walk->state, &rule);
+		walk->positions[walk->depth - 1] =
+			(struct frame_position){ walk->state.sp, walk->state.fp };
 		walk->has_leaf = false;
 		if (rule.kind == UNWIND_RULE_ROOT)
 			return TRUNCATION_NONE;
@@ -256,13 +260,17 @@ static struct error *unwind_sample(struct unwind_stage *stage, struct event *eve
 {
 	struct unwinder *unwinder = stage->unwinder;
 	struct sample *sample = &event->sample;
-	const struct stack_copy *copy = take(sample->copy);
+	const struct stack_copy *copy = sample->copy;
 
 	if (!unwinder->architecture) {
 		sample->truncation = TRUNCATION_ABI;
 		return NULL;
 	}
 	TRY_ALLOC(vector_reserve(&stage->addresses, (size_t)sample->depth + stage->max_stack + 1));
+	TRY_ALLOC(vector_reserve(&stage->positions, stage->addresses.capacity));
+	if (sample->position_count)
+		memcpy(stage->positions.items + sample->kernel_depth, sample->positions,
+		       sample->position_count * sizeof(*sample->positions));
 	if (sample->depth)
 		memcpy(stage->addresses.items, sample->addresses, sample->depth * sizeof(uint64_t));
 
@@ -271,6 +279,7 @@ static struct error *unwind_sample(struct unwind_stage *stage, struct event *eve
 		.view = { unwinder->symbolizer, unwinder->architecture, event->pid, event->time },
 		.generation = symbolizer_change_id(unwinder->symbolizer, event->pid),
 		.addresses = stage->addresses.items,
+		.positions = stage->positions.items,
 		.has_leaf = (sample->flags & SAMPLE_EXACT_ADDRESS) && copy->is_interrupted &&
 			    sample->depth == 1 && !sample->kernel_depth,
 		.depth = sample->depth,
@@ -283,6 +292,10 @@ static struct error *unwind_sample(struct unwind_stage *stage, struct event *eve
 		sample->truncation = truncation;
 	if (walk.is_guessed)
 		sample->flags |= SAMPLE_GUESSED;
+	if (sample->kernel_depth + sample->position_count == sample->depth) {
+		sample->positions = walk.positions + sample->kernel_depth;
+		sample->position_count = walk.depth - sample->kernel_depth;
+	}
 	sample->addresses = walk.addresses;
 	sample->depth = walk.depth;
 	return NULL;
@@ -306,6 +319,7 @@ static void stage_destroy(struct sink *sink)
 	struct unwind_stage *stage = container_of(sink, struct unwind_stage, sink);
 
 	vector_deinit(&stage->addresses);
+	vector_deinit(&stage->positions);
 	free(stage);
 }
 

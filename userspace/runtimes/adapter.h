@@ -26,6 +26,7 @@ struct adapter {
 	bool survives_fork;     /* the runtime goes on, with files of its own, in a forked child */
 	bool may_be_replaced;   /* by any other runtime that the process loads later */
 	bool rewrites_perf_map; /* each time whole, so a method that is left out is gone */
+	const struct stack_reader *reader; /* if its stacks can be read from its memory */
 
 	/* Adds the settings that make the runtime announce its code. No session means `env`. */
 	struct error *(*configure)(struct adapter_session *session, struct launch *launch);

@@ -179,6 +179,29 @@ static void read_frames(struct decoder *decoder, struct cursor *cursor,
 	sample->depth = sample->cached_depth = depth + header->user_depth;
 }
 
+static void read_managed(struct decoder *decoder, struct cursor *cursor, struct sample *sample)
+{
+	const struct record_managed *head = cursor_bytes(cursor, sizeof(*head));
+
+	if (!head)
+		return;
+	const struct record_position *positions =
+		cursor_array(cursor, head->native_count, sizeof(*positions));
+	const struct managed_frame *frames =
+		cursor_array(cursor, head->frame_count, sizeof(*frames));
+
+	cursor->failed |= head->native_count >
+			  min_u64(WALKER_NATIVE_FRAMES, sample->depth - sample->kernel_depth);
+	for (uint32_t i = 0; !cursor->failed && i < head->native_count; i++)
+		decoder->positions[i] = (struct frame_position){ head->first_sp + positions[i].sp,
+								 head->first_sp + positions[i].fp };
+	decoder->managed =
+		(struct managed_stack){ frames, head->frame_count, head->serial, head->is_done };
+	sample->positions = decoder->positions;
+	sample->position_count = head->native_count;
+	sample->managed = &decoder->managed;
+}
+
 static enum truncation truncation_of(const struct record_header *header)
 {
 	static const enum truncation causes[END_COUNT] = {
@@ -237,6 +260,8 @@ static bool decode_bpf_record(struct decoder *decoder, const struct batch_record
 		set_group(decoder, sample, members);
 	}
 	read_frames(decoder, &cursor, header, sample);
+	if (header->flags & RECORD_HAS_MANAGED)
+		read_managed(decoder, &cursor, sample);
 	if (header->end == END_COPY) {
 		read_copy(&cursor, &decoder->copy);
 		sample->copy = &decoder->copy;

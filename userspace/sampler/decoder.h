@@ -13,6 +13,8 @@ struct decoder {
 		blank_sample; /* compilers copy a struct of this size faster than they zero it */
 	struct perf_record_decoder kernel;
 	struct stack_copy copy;
+	struct managed_stack managed;
+	struct frame_position positions[WALKER_NATIVE_FRAMES];
 	uint64_t addresses[SAMPLER_KERNEL_FRAMES + SAMPLER_USER_FRAMES];
 	uint64_t group_periods[MAX_COUNTERS];
 	struct hash_map last_values; /* of the counters in groups that the kernel reads */

@@ -191,6 +191,11 @@ struct rule_cache *sampler_rule_cache(struct sampler *sampler)
 	return program_rule_cache(sampler->program);
 }
 
+struct walker_table *sampler_walker_table(struct sampler *sampler)
+{
+	return sampler_rule_cache(sampler) ? program_walker_table(sampler->program) : NULL;
+}
+
 uint64_t sampler_time(const struct sampler *sampler)
 {
 	return sampler->time;

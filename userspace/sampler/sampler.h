@@ -19,6 +19,7 @@ DEFINE_OWNED(sampler)
 const struct counter_info *sampler_counters(const struct sampler *sampler, uint32_t *count);
 /* NULL unless the kernel side unwinds with rules. */
 struct rule_cache *sampler_rule_cache(struct sampler *sampler);
+struct walker_table *sampler_walker_table(struct sampler *sampler);
 
 /* No event that is still to come is earlier than this. */
 uint64_t sampler_time(const struct sampler *sampler);

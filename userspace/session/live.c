@@ -207,6 +207,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.targets = session->targets,
 		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
+		.walkers = sampler_walker_table(session->sampler),
 		.has_off_cpu = sampler->wants_off_cpu,
 		.labels = { session->options.labels.data, session->options.labels.size },
 	};

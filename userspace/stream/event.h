@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "bpf/abi/walker.h"
 #include "common/arch.h"
 #include "stream/counter.h"
 #include "stream/label.h"
@@ -39,6 +40,7 @@ enum truncation {
 	TRUNCATION_FRAME_POINTER = 6, /* the frame pointer chain ended before the root */
 	TRUNCATION_ABI = 7,           /* a 32-bit process */
 	TRUNCATION_OVERLOAD = 8,      /* the copy was shortened to keep up */
+	TRUNCATION_MANAGED = 9,       /* a runtime's own frames could not be followed */
 	TRUNCATION_COUNT,
 };
 
@@ -55,12 +57,27 @@ struct stack_copy {
 	size_t size;
 };
 
+/* Where a user frame lies in the stack. */
+struct frame_position {
+	uint64_t sp;
+	uint64_t fp;
+};
+
+/* What a process's walker emitted, leaf first. */
+struct managed_stack {
+	const struct managed_frame *frames;
+	uint32_t count;
+	uint32_t serial;
+	bool is_whole;
+};
+
 enum sample_flag {
 	SAMPLE_IN_KERNEL_MODE = 1 << 0,
 	SAMPLE_EXACT_ADDRESS = 1 << 1, /* a precise event gave the first address */
 	SAMPLE_GUESSED = 1 << 2,       /* part of the stack rests on unverified frame pointers */
 	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
-	SAMPLE_AMBIGUOUS = 1 << 4, /* some frame's symbol is ambiguous */
+	SAMPLE_AMBIGUOUS = 1 << 4,     /* some frame's symbol is ambiguous */
+	SAMPLE_LACKS_MANAGED = 1 << 5, /* it shows only the native frames of a runtime */
 	/* Recordings store the low 16 bits. These only pass from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
 	SAMPLE_WAKE_UP = 1 << 17, /* on the off-CPU counter: a blocked thread runs again */
@@ -89,7 +106,11 @@ struct sample {
 				   subtracted */
 	enum truncation
 		truncation; /* views show a [truncated] root; it is not among the addresses */
-	const struct stack_copy *copy; /* continues the addresses; NULL after unwinding */
+	const struct stack_copy *copy; /* continues the addresses; NULL after stack_fixup */
+	/* For the first user frames, until the same stage. */
+	const struct frame_position *positions;
+	uint32_t position_count;
+	const struct managed_stack *managed; /* or NULL */
 
 	/* Set by the BPF back end for its own stages, else 0. */
 	uint64_t address_space;   /* the key into the rule cache */

@@ -31,6 +31,7 @@ struct quality {
 	uint64_t unwound_in_kernel;
 	uint64_t guessed;
 	uint64_t ambiguous;
+	uint64_t lacking_managed;
 	uint64_t truncated[TRUNCATION_COUNT];
 	uint64_t tallies[TALLY_KIND_COUNT];
 	struct intern_table notices; /* distinct lines, in order of arrival */
@@ -38,7 +39,7 @@ struct quality {
 
 	struct intern_table unnamed_modules;         /* paths, for the summary's examples */
 	VECTOR(struct unnamed_module) unnamed_files; /* one for each of those */
-	struct unnamed_counts final_unnamed; /* no late name can change these */
+	struct unnamed_counts final_unnamed;         /* no late name can change these */
 	struct unnamed_stacks unnamed;
 };
 
@@ -66,7 +67,7 @@ struct shortfall {
 	const char *example; /* the file most to blame, owned by the quality, or NULL */
 };
 
-#define MAX_SHORTFALLS 32
+#define MAX_SHORTFALLS 40
 
 /* Lists those that occurred, and returns how many. Causes and remedies are static. */
 size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MAX_SHORTFALLS]);

@@ -54,6 +54,9 @@ static const struct advice truncation_advice[TRUNCATION_COUNT] = {
 	[TRUNCATION_FRAME_POINTER] = { "the frame pointer chain ended early",
 				       "have the runtime announce its JIT code, keep frame "
 				       "pointers in that code, or leave out --unwind fp" },
+	[TRUNCATION_MANAGED] = { "a runtime's own frames were changing, paged out or over 1024 "
+				 "deep",
+				 "none is needed, as the frames that are shown are right" },
 	[TRUNCATION_ABI] = { "32-bit processes are not unwound", "profile a 64-bit build" },
 	[TRUNCATION_OVERLOAD] = { "stack copies were shortened to keep up",
 				  "raise -m, or lower the rate with -F" },
@@ -72,6 +75,9 @@ static const struct advice unnamed_advice[UNNAMED_CAUSE_COUNT] = {
 	[UNNAMED_KERNEL_HIDDEN] = { "the kernel's symbols are hidden, or are another machine's",
 				    "record as root, with kernel.kptr_restrict below 2; for perf's "
 				    "files, see report --kallsyms" },
+	[UNNAMED_FREED] = { "the runtime had freed the function, or had exited, before its "
+			    "name was read",
+			    "none is needed, as the names that are shown are right" },
 	[UNNAMED_UNMAPPED] = { "no known mapping holds the address",
 			       "raise -m if records were lost, and record as root to read /proc" },
 };
@@ -86,12 +92,17 @@ static const struct advice ambiguous_advice = {
 	"have the runtime write a jitdump",
 };
 
+static const struct advice native_only_advice = {
+	"the process had only just been recognised, or a note below says why it cannot be read",
+	"record for longer, or follow the note",
+};
+
 static const struct advice multiplexed_advice = {
 	"the events took turns on the counters, so periods are scaled estimates",
 	"sample fewer events at once",
 };
 
-_Static_assert(ARRAY_SIZE(tally_advice) + TRUNCATION_COUNT + 2 * UNNAMED_CAUSE_COUNT + 3 <=
+_Static_assert(ARRAY_SIZE(tally_advice) + TRUNCATION_COUNT + 2 * UNNAMED_CAUSE_COUNT + 4 <=
 		       MAX_SHORTFALLS,
 	       "every shortfall must fit");
 
@@ -138,6 +149,8 @@ size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MA
 			   worst_file(quality, i, true));
 	next = add(next, "guessed", quality->guessed, &guessed_advice, NULL);
 	next = add(next, "ambiguous", quality->ambiguous, &ambiguous_advice, NULL);
+	next = add(next, "without their runtime's frames", quality->lacking_managed,
+		   &native_only_advice, NULL);
 	if (quality_running_share(quality) < 1)
 		next = add(next, "multiplexed", quality->samples, &multiplexed_advice, NULL);
 	return next - out;

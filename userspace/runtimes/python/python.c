@@ -6,6 +6,7 @@
 #include "common/arch.h"
 #include "common/text.h"
 #include "runtimes/adapter.h"
+#include "runtimes/python/reader.h"
 #include "runtimes/python/trampoline_x86_64.h"
 
 /*
@@ -120,6 +121,7 @@ const struct adapter python_adapter = {
 	.survives_fork = true,
 	.may_be_replaced = true,
 	.state_size = sizeof(struct python),
+	.reader = &python_reader,
 	.configure = configure,
 	.recognize = recognize,
 	.rewrite = rewrite,

@@ -22,6 +22,7 @@ struct program {
 	int cpu_count;
 	struct sampler_cpu *cpus;
 	struct rule_cache *cache;
+	struct walker_table *walkers;
 	uint8_t read_slots[MAX_COUNTERS];
 };
 
@@ -190,7 +191,8 @@ static struct error *load(struct program *program, const struct plan *plan, char
 		return explain_load_failure(errno, log, plan->options->verifier_log);
 	program->cpus = map_memory(skeleton->maps.cpus);
 	program->cache = map_memory(skeleton->maps.rules);
-	if (!program->cpus || !program->cache)
+	program->walkers = map_memory(skeleton->maps.walkers);
+	if (!program->cpus || !program->cache || !program->walkers)
 		return error_from_errno(errno, "cannot map the BPF rule cache");
 	program_limit_copies(program, UINT32_MAX);
 	if (selection_has_tasks(&plan->options->selection))
@@ -236,6 +238,8 @@ void program_destroy(struct program *program)
 		munmap(program->cpus, program->cpu_count * sizeof(*program->cpus));
 	if (program->cache)
 		munmap(program->cache, sizeof(*program->cache));
+	if (program->walkers)
+		munmap(program->walkers, sizeof(*program->walkers));
 	sampler_bpf__destroy(program->skeleton);
 	free(program);
 }
@@ -298,4 +302,9 @@ uint64_t program_counted(const struct program *program, uint32_t counter)
 struct rule_cache *program_rule_cache(struct program *program)
 {
 	return program->cache;
+}
+
+struct walker_table *program_walker_table(struct program *program)
+{
+	return program->walkers;
 }

@@ -27,3 +27,4 @@ void program_read_counts(const struct program *program, uint64_t *selected, uint
 /* What a counter of a group has counted while selected tasks ran. */
 uint64_t program_counted(const struct program *program, uint32_t counter);
 struct rule_cache *program_rule_cache(struct program *program);
+struct walker_table *program_walker_table(struct program *program);

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Runs the walker of the current process, and appends its frames to the record. */
+#pragma once
+
+#include "bpf/stack.bpf.h"
+
+/* Leaves room for the header of a stack copy. */
+#define MANAGED_SPACE (SAMPLER_RECORD_LIMIT - sizeof(struct record_copy))
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct walker_table);
+} walkers SEC(".maps");
+
+static __always_inline struct workspace *workspace_of(struct walker_machine *machine)
+{
+	return (void *)machine - __builtin_offsetof(struct workspace, machine);
+}
+
+static __always_inline bool walker_read(struct walker_machine *machine, __u64 address, __u32 size,
+					__u64 *value)
+{
+	(void)machine;
+	return bpf_probe_read_user(value, size, (void *)address) == 0;
+}
+
+static __always_inline bool walker_native_frame(struct walker_machine *machine, __u64 index)
+{
+	struct workspace *work = workspace_of(machine);
+	__u64 offset = work->user_start + index * sizeof(__u64);
+
+	if (index >= work->managed.native_count)
+		return false;
+	OPAQUE(index);
+	OPAQUE(offset);
+	const struct record_position *position = &work->positions[index % WALKER_NATIVE_FRAMES];
+
+	machine->registers[WALKER_PC] = *(__u64 *)&work->record[offset % RECORD_SPACE];
+	machine->registers[WALKER_SP] = work->managed.first_sp + position->sp;
+	machine->registers[WALKER_FP] = work->managed.first_sp + position->fp;
+	return true;
+}
+
+static __always_inline __u64 walker_thread_register(struct walker_machine *machine, __u64 index)
+{
+	OPAQUE(index);
+	return index < PT_REGS_WORDS ? workspace_of(machine)->registers[index] : 0;
+}
+
+static __always_inline struct managed_frame *walker_add_frame(struct walker_machine *machine)
+{
+	struct workspace *work = workspace_of(machine);
+	struct managed_frame *frame = record_end(work);
+
+	if (work->managed.frame_count >= WALKER_FRAMES ||
+	    work->size + sizeof(*frame) > MANAGED_SPACE)
+		return NULL;
+	work->managed.frame_count++;
+	work->size += sizeof(*frame);
+	return frame;
+}
+
+struct walker_run {
+	struct workspace *work;
+	const struct walker_operation *program;
+};
+
+static long run_walker_step(__u32 index, struct walker_run *run)
+{
+	(void)index;
+	return !walker_step(&run->work->machine, run->program);
+}
+
+static __always_inline const struct walker_process *find_walker(const struct walker_table *table,
+								__u32 pid)
+{
+	__u64 bucket = pid % WALKER_BUCKETS;
+	__u64 way = 0;
+
+	while (way < WALKER_WAYS && table->pids[bucket][way] != pid)
+		way++;
+	if (way == WALKER_WAYS)
+		return NULL;
+	/* Makes the ways one path for the verifier, which would else check all the rest for each.
+	 */
+	way += bucket * WALKER_WAYS;
+	OPAQUE(way);
+	return &table->processes[0][0] + way % (WALKER_BUCKETS * WALKER_WAYS);
+}
+
+static __always_inline void append_managed_frames(struct workspace *work, struct task_struct *task)
+{
+	const struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
+	const struct walker_process *process = table ? find_walker(table, work->header.pid) : NULL;
+	struct walker_machine *machine = &work->machine;
+	struct record_managed *head = record_end(work);
+	__u64 count = work->header.user_depth;
+
+	if (!process)
+		return;
+	if (count > WALKER_NATIVE_FRAMES)
+		count = WALKER_NATIVE_FRAMES;
+	work->managed = (struct record_managed){ .first_sp = work->registers[REGISTER_SP],
+						 .serial = process->serial,
+						 .native_count = count };
+	work->size += sizeof(*head);
+	bpf_probe_read_kernel(record_end(work), count * sizeof(*work->positions), work->positions);
+	work->size += count * sizeof(*work->positions);
+
+	*machine = (struct walker_machine){};
+	machine->registers[WALKER_THREAD_POINTER] = THREAD_POINTER(task->thread);
+	machine->registers[WALKER_PC] = work->registers[REGISTER_PC];
+	machine->registers[WALKER_SP] = work->registers[REGISTER_SP];
+	machine->registers[WALKER_FP] = work->registers[REGISTER_FP];
+	__builtin_memcpy(&machine->registers[WALKER_FIRST_PARAMETER], process->parameters,
+			 sizeof(process->parameters));
+
+	struct walker_run run = { work, table->programs[process->program % WALKER_PROGRAMS] };
+
+	bpf_loop(WALKER_STEPS, run_walker_step, &run, 0);
+	work->managed.is_done = machine->is_done;
+	*head = work->managed;
+	work->header.flags |= RECORD_HAS_MANAGED;
+}

@@ -1,0 +1,174 @@
+#include "pipeline/managed/process.h"
+
+#include <errno.h>
+
+#define RETRY_INTERVAL (2 * MILLISECOND)
+#define MAX_KNOWN_FRAMES 65536
+#define KNOWN_FRAME_SIZE 96
+
+struct managed_process *managed_process_create(const struct stack_reader *reader,
+					       struct function_table *functions,
+					       struct target *target, uint64_t address)
+{
+	struct managed_process *process =
+		target ? calloc(1, sizeof(*process) + reader->state_size) : NULL;
+
+	if (process)
+		*process =
+			(struct managed_process){ reader, functions, target, .address = address };
+	else
+		target_release(target);
+	return process;
+}
+
+static void forget_frames(struct managed_process *process)
+{
+	hash_map_deinit(&process->known);
+	vector_deinit(&process->addresses);
+	share_return_memory(&process->target->share, process->memory);
+	process->memory = 0;
+}
+
+void managed_process_destroy(struct managed_process *process)
+{
+	if (!process)
+		return;
+	forget_frames(process);
+	buffer_deinit(&process->names.text);
+	target_release(process->target);
+	free(process->walker);
+	free(process);
+}
+
+static bool find_image(const struct managed_process *process, uint64_t time,
+		       struct runtime_image *image)
+{
+	struct symbolizer *symbolizer = process->functions->symbolizer;
+	int pid = process->target->pid;
+	const struct mapping *mapping =
+		symbolizer_find_mapping(symbolizer, pid, time, process->address);
+	uint64_t linked;
+
+	image->file =
+		mapping ? symbolizer_module_files(symbolizer, pid, mapping->module, false).file
+			: NULL;
+	if (!image->file ||
+	    !elf_file_address(image->file, process->address - mapping->start + mapping->offset,
+			      &linked))
+		return false;
+	image->bias = process->address - linked;
+	return true;
+}
+
+struct error *managed_process_open(struct managed_process *process, uint64_t time)
+{
+	struct target *target = process->target;
+	struct runtime_image image;
+
+	if (time < process->retry_time || !share_has_time(&target->share))
+		return NULL;
+	/* The stream runs behind, and an earlier look has seen all up to its own time. */
+	process->retry_time = clock_now() + RETRY_INTERVAL;
+	int denial = target_open_memory(target);
+
+	if (denial == ESRCH || !find_image(process, time, &image)) {
+		process->retry_time = UINT64_MAX;
+		return NULL;
+	}
+	cleanup_free struct walker *walker = calloc(1, sizeof(*walker));
+
+	TRY_ALLOC(walker);
+	memset(process->state, 0, process->reader->state_size);
+	share_begin_work(&target->share);
+
+	struct target_error *error =
+		denial ? target_error_from_errno(denial,
+						 "its %s functions are not shown, as reading its "
+						 "memory takes root or CAP_SYS_PTRACE",
+						 process->functions->runtime)
+		       : process->reader->open(process->state, &image, &(struct memory){ target },
+					       walker);
+
+	share_end_work(&target->share);
+	if (!error) {
+		walker_link(walker);
+		process->walker = take(walker);
+	} else if (error->code == EAGAIN || !target_is_alive(target)) {
+		target_error_destroy(error);
+	} else {
+		process->retry_time = UINT64_MAX;
+		target_report(target, error);
+	}
+	return NULL;
+}
+
+struct error *managed_process_inherit(struct managed_process *process,
+				      const struct managed_process *parent)
+{
+	TRY_ALLOC(process->walker = malloc(sizeof(*process->walker)));
+	*process->walker = *parent->walker;
+	memcpy(process->state, parent->state, process->reader->state_size);
+	return NULL;
+}
+
+struct error *managed_process_begin_stack(struct managed_process *process)
+{
+	TRY(function_table_reserve(process->functions));
+	if (process->known.count > MAX_KNOWN_FRAMES)
+		forget_frames(process);
+	if (process->module_id == process->functions->module->id)
+		return NULL;
+	forget_frames(process);
+	process->module_id = process->functions->module->id;
+	return function_table_map(process->functions, process->target->pid);
+}
+
+static bool describe(struct managed_process *process, const struct managed_frame *frame)
+{
+	struct share *share = &process->target->share;
+
+	if (!share_has_time(share))
+		return false;
+	process->names.text.size = process->names.count = 0;
+	share_begin_work(share);
+
+	struct memory memory = { process->target };
+	bool is_named = process->reader->describe(process->state, &memory, frame, &process->names);
+
+	share_end_work(share);
+	return is_named && !process->names.text.failed;
+}
+
+struct error *managed_process_add_frame(struct managed_process *process,
+					const struct managed_frame *frame, u64_vector *out)
+{
+	const size_t key_size = offsetof(struct managed_frame, anchor);
+	struct hash_entry *known = hash_map_find_bytes(&process->known, frame, key_size);
+	u64_vector *addresses = &process->addresses;
+
+	if (known) {
+		for (uint32_t i = 0; i < (uint32_t)known->number; i++)
+			TRY_ALLOC(vector_push(out, addresses->items[(known->number >> 32) + i]));
+		return NULL;
+	}
+	if (!describe(process, frame)) {
+		TRY_ALLOC(vector_push(out, process->functions->start));
+		return NULL;
+	}
+	const char *text = (const char *)process->names.text.data;
+	uint32_t count = process->names.count;
+	size_t size = KNOWN_FRAME_SIZE + count * sizeof(uint64_t);
+
+	TRY_ALLOC(vector_reserve(out, out->count + count));
+	for (uint32_t i = 0; i < count; i++)
+		TRY(function_table_add(process->functions, &text, process->names.lines[i],
+				       &out->items[out->count++]));
+	if (!share_take_memory(&process->target->share, size))
+		return NULL;
+	process->memory += size;
+	TRY_ALLOC(known = hash_map_insert_bytes(&process->known, frame, key_size));
+	known->number = (uint64_t)addresses->count << 32 | count;
+	for (size_t i = out->count - count; i < out->count; i++)
+		TRY_ALLOC(vector_push(addresses, out->items[i]));
+	return NULL;
+}

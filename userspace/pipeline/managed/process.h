@@ -1,0 +1,42 @@
+/* One process whose runtime is read from its memory: its walker, and the frames named so far. */
+#pragma once
+
+#include "pipeline/managed/functions.h"
+#include "runtimes/reader/reader.h"
+
+struct managed_process {
+	const struct stack_reader *reader;
+	struct function_table *functions;
+	struct target *target; /* referenced */
+	uint64_t image;        /* as in its samples; 0 until the first */
+	uint64_t address;      /* of some of the runtime's own code */
+	uint64_t retry_time;   /* while the runtime is starting; UINT64_MAX if it cannot be read */
+	struct walker *walker; /* NULL until the reader has opened it */
+	uint32_t serial;       /* of the walker in the kernel, or 0 */
+
+	uint64_t module_id;    /* of the function table's module that `known` is about */
+	struct hash_map known; /* by frame: where in `addresses` its own are, and how many */
+	u64_vector addresses;
+	size_t memory; /* taken from the target's share */
+	struct frame_names names;
+
+	_Alignas(uint64_t) char state[]; /* the reader's */
+};
+
+/* Takes over the reference to `target`, which may be NULL. NULL if memory ran out. */
+struct managed_process *managed_process_create(const struct stack_reader *reader,
+					       struct function_table *functions,
+					       struct target *target, uint64_t address);
+void managed_process_destroy(struct managed_process *process);
+
+/* Has the reader look at the runtime, unless it is too soon. Sets `walker` if that works. */
+struct error *managed_process_open(struct managed_process *process, uint64_t time);
+/* Does the same for a process that `parent` has just forked, without looking. */
+struct error *managed_process_inherit(struct managed_process *process,
+				      const struct managed_process *parent);
+
+/* Call it before the frames of each sample. */
+struct error *managed_process_begin_stack(struct managed_process *process);
+/* Appends the made-up addresses that a frame stands for. */
+struct error *managed_process_add_frame(struct managed_process *process,
+					const struct managed_frame *frame, u64_vector *out);

@@ -1,0 +1,250 @@
+#include "pipeline/managed/stage.h"
+
+#include "pipeline/managed/copy_walk.h"
+#include "pipeline/managed/merge.h"
+#include "runtimes/adapter.h"
+#include "sampler/bpf/walker_store.h"
+
+#define MAX_MODULES 16384
+
+struct managed_stage {
+	struct sink sink;
+	struct managed_options options;
+	struct walker_store store;
+	struct function_table *functions; /* for each adapter */
+	struct hash_map modules;          /* by id: the number of its adapter, or adapter_count */
+	struct hash_map processes;        /* by pid */
+	managed_frame_vector frames;
+	u64_vector addresses;
+};
+
+static void forget_process(struct managed_stage *stage, int pid)
+{
+	struct managed_process *process = hash_map_remove(&stage->processes, pid);
+
+	if (process && process->serial)
+		walker_store_remove(&stage->store, pid);
+	managed_process_destroy(process);
+}
+
+/* NULL if memory ran out. */
+static struct managed_process *add_process(struct managed_stage *stage, const struct event *event,
+					   size_t adapter, uint64_t address)
+{
+	struct target *target = targets_acquire(stage->options.targets, event->pid, event->time);
+	struct managed_process *process = managed_process_create(
+		adapters[adapter]->reader, &stage->functions[adapter], target, address);
+
+	if (process && !hash_map_put(&stage->processes, event->pid, process))
+		managed_process_destroy(take(process));
+	return process;
+}
+
+static void install_walker(struct managed_stage *stage, struct managed_process *process)
+{
+	const struct walker *walker = process->walker;
+	struct target *target = process->target;
+
+	if (stage->store.table)
+		process->serial = walker_store_add(&stage->store, target->pid, walker->operations,
+						   walker->parameters);
+	if (stage->store.table && !process->serial)
+		target_report(target, target_error_create(
+					      0,
+					      "its %s functions are not shown, as the kernel's "
+					      "table of runtimes is full; sample fewer processes",
+					      process->functions->runtime));
+	else if (!process->serial && !process->reader->follows_native_frames)
+		target_report(target,
+			      target_error_create(0,
+						  "its %s functions are not shown, as that takes "
+						  "the BPF unwinder; see 'mixprof doctor'",
+						  process->functions->runtime));
+}
+
+static size_t adapter_of_file(const struct elf_file *file)
+{
+	for (size_t i = 0; i < adapter_count; i++) {
+		const struct stack_reader *reader = adapters[i]->reader;
+
+		for (size_t j = 0; reader && reader->markers[j]; j++) {
+			if (elf_file_export(file, reader->markers[j], &(Elf64_Sym){}))
+				return i;
+		}
+	}
+	return adapter_count;
+}
+
+static size_t adapter_of_module(struct managed_stage *stage, int pid, struct module *module)
+{
+	struct hash_entry *known = hash_map_find(&stage->modules, module->id);
+
+	if (known)
+		return known->number;
+	const struct elf_file *file =
+		symbolizer_module_files(stage->options.symbolizer, pid, module, false).file;
+	size_t adapter = file ? adapter_of_file(file) : adapter_count;
+
+	if (stage->modules.count >= MAX_MODULES)
+		hash_map_deinit(&stage->modules);
+	if (file && (known = hash_map_insert(&stage->modules, module->id)))
+		known->number = adapter;
+	return adapter;
+}
+
+/* New code always takes a stack copy at first, so only those need to be looked at. */
+static struct error *recognize(struct managed_stage *stage, const struct event *event,
+			       struct managed_process **process)
+{
+	const struct sample *sample = &event->sample;
+	const struct mapping *mapping = NULL;
+
+	for (uint32_t i = sample->kernel_depth; sample->copy && i < sample->depth; i++) {
+		uint64_t address = sample->addresses[i];
+
+		if (mapping && address >= mapping->start && address < mapping->end)
+			continue;
+		mapping = symbolizer_find_mapping(stage->options.symbolizer, event->pid,
+						  event->time, address);
+		if (!mapping || mapping->module->kind != MODULE_NATIVE)
+			continue;
+		size_t adapter = adapter_of_module(stage, event->pid, mapping->module);
+
+		if (adapter < adapter_count) {
+			TRY_ALLOC(*process = add_process(stage, event, adapter, address));
+			break;
+		}
+	}
+	return NULL;
+}
+
+/* False if the sample has no frames from this process's walker. */
+static bool gather_frames(struct managed_stage *stage, struct managed_process *process,
+			  const struct sample *sample, struct managed_stack *managed)
+{
+	bool is_ours = sample->managed && sample->managed->serial == process->serial;
+	bool is_all_copied = sample->cached_depth <= sample->kernel_depth;
+
+	*managed = is_ours ? *sample->managed : (struct managed_stack){ .is_whole = true };
+	if (!process->reader->follows_native_frames || !sample->copy || !managed->is_whole)
+		return is_ours;
+	if ((!is_ours && !is_all_copied) || !share_has_time(&process->target->share))
+		return false;
+	stage->frames.count = 0;
+	for (uint32_t i = 0; i < managed->count; i++)
+		managed->is_whole &= vector_push(&stage->frames, managed->frames[i]);
+	share_begin_work(&process->target->share);
+	managed->is_whole &= walk_stack_copy(process->walker, sample,
+					     &(struct memory){ process->target }, &stage->frames);
+	share_end_work(&process->target->share);
+	managed->frames = stage->frames.items;
+	managed->count = stage->frames.count;
+	return true;
+}
+
+static struct error *add_frames(struct managed_stage *stage, struct event *event)
+{
+	struct sample *sample = &event->sample;
+	struct managed_process *process = hash_map_get(&stage->processes, event->pid);
+	struct managed_stack managed;
+
+	if (process && process->image && process->image != sample->image) {
+		forget_process(stage, event->pid);
+		process = NULL;
+	}
+	if (!process)
+		TRY(recognize(stage, event, &process));
+	if (!process || sample->depth == sample->kernel_depth)
+		return NULL;
+	process->image = sample->image;
+	if (!process->walker) {
+		TRY(managed_process_open(process, event->time));
+		if (process->walker)
+			install_walker(stage, process);
+	}
+	if (!process->walker || !gather_frames(stage, process, sample, &managed) ||
+	    (!managed.count && !managed.is_whole)) {
+		/* A runtime that has yet to start has no frames to miss. */
+		if (process->walker || process->retry_time == UINT64_MAX)
+			sample->flags |= SAMPLE_LACKS_MANAGED;
+		return NULL;
+	}
+	if (managed.count)
+		TRY(merge_frames(process, &managed, sample, &stage->addresses));
+	if (sample->depth - sample->kernel_depth > stage->options.max_stack) {
+		sample->depth = sample->kernel_depth + stage->options.max_stack;
+		sample->truncation = TRUNCATION_DEPTH;
+	}
+	return NULL;
+}
+
+/* A child gets its walker at once, so that the workers of a server have it at their first sample.
+ */
+static struct error *note_fork(struct managed_stage *stage, const struct event *event)
+{
+	if (event->pid == event->fork.parent_pid)
+		return NULL;
+	forget_process(stage, event->pid);
+
+	const struct managed_process *parent =
+		hash_map_get(&stage->processes, event->fork.parent_pid);
+
+	if (!parent || !parent->serial)
+		return NULL;
+	struct managed_process *child =
+		add_process(stage, event, parent->functions - stage->functions, parent->address);
+
+	TRY_ALLOC(child);
+	TRY(managed_process_inherit(child, parent));
+	install_walker(stage, child);
+	return NULL;
+}
+
+static struct error *managed_consume(struct sink *sink, struct event *event)
+{
+	struct managed_stage *stage = container_of(sink, struct managed_stage, sink);
+
+	if (event->kind == EVENT_SAMPLE)
+		TRY(add_frames(stage, event));
+	else if (event->kind == EVENT_FORK)
+		TRY(note_fork(stage, event));
+	else if ((event->kind == EVENT_NAME && event->name.is_exec) ||
+		 (event->kind == EVENT_EXIT && event->tid == event->pid))
+		forget_process(stage, event->pid);
+	return sink_consume(sink->next, event);
+}
+
+static void managed_destroy(struct sink *sink)
+{
+	struct managed_stage *stage = container_of(sink, struct managed_stage, sink);
+
+	while (stage->processes.count)
+		forget_process(stage, (int)stage->processes.entries->key);
+	for (size_t i = 0; i < adapter_count; i++)
+		function_table_deinit(&stage->functions[i]);
+	hash_map_deinit(&stage->processes);
+	hash_map_deinit(&stage->modules);
+	vector_deinit(&stage->frames);
+	vector_deinit(&stage->addresses);
+	free(stage->functions);
+	free(stage);
+}
+
+struct error *managed_stage_create(const struct managed_options *options, struct sink *next,
+				   struct sink **out)
+{
+	cleanup_free struct function_table *functions = calloc(adapter_count, sizeof(*functions));
+	struct managed_stage stage = {
+		.sink = SINK(next, .consume = managed_consume, .destroy = managed_destroy),
+		.options = *options,
+		.store.table = options->walkers,
+		.functions = functions,
+	};
+
+	TRY_ALLOC(functions);
+	for (size_t i = 0; i < adapter_count; i++)
+		functions[i] = function_table_for(options->symbolizer, adapters[i]->name, i);
+	TRY(sink_create(&stage, sizeof(stage), out));
+	functions = NULL;
+	return NULL;
+}

@@ -1,0 +1,22 @@
+/*
+ * The stage that adds the frames of runtimes that are read from memory. It recognises a runtime in
+ * the stacks that user space has unwound, gives the kernel a walker for it, and merges what that
+ * emits into each later sample. It comes after the unwinder, in live streams.
+ */
+#pragma once
+
+#include "bpf/abi/walker.h"
+#include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
+#include "target/target.h"
+
+/* All pointers are borrowed. */
+struct managed_options {
+	struct symbolizer *symbolizer;
+	struct targets *targets;
+	struct walker_table *walkers; /* NULL without BPF */
+	uint32_t max_stack;
+};
+
+struct error *managed_stage_create(const struct managed_options *options, struct sink *next,
+				   struct sink **out);

@@ -1,0 +1,53 @@
+/*
+ * Reads a runtime's stacks from its own memory, with no help from the process. A reader recognises
+ * its runtime by a symbol, writes a walker for the build at hand, and names the frames that the
+ * walker emits. All its operations run on the stream's thread, and are charged to the target.
+ *
+ * Whatever it reads may be torn, freed or made up. It names a frame only if it can prove the name,
+ * and bounds every length and every chain.
+ */
+#pragma once
+
+#include "runtimes/reader/image.h"
+#include "runtimes/reader/walker.h"
+#include "target/memory.h"
+
+#define MAX_MANAGED_NAME 1024
+#define MAX_MANAGED_INLINES 64
+
+/* What one emitted frame stands for, innermost first: more than one where calls were inlined. */
+struct frame_names {
+	struct buffer text;
+	uint32_t lines[MAX_MANAGED_INLINES];
+	uint32_t count;
+};
+
+/* `file` may be empty, and `line` 0, where they are unknown. Long names are cut. */
+void frame_names_add(struct frame_names *names, const char *function, const char *file,
+		     uint32_t line);
+
+struct stack_reader {
+	/* Only the runtime's own executable or library exports one of these. Ends in NULL. */
+	const char *const *markers;
+	size_t state_size; /* it starts zeroed, and a forked child gets a copy of its bytes */
+	/*
+	 * The walker looks only at native frames, through NEXT_NATIVE. So user space can run it on
+	 * those that the kernel left in a stack copy, and it works without BPF.
+	 */
+	bool follows_native_frames;
+
+	/*
+	 * Fills in `state` and the walker. The error says why this build cannot be read, and is
+	 * the process's one message. With the code EAGAIN, the runtime has yet to start.
+	 */
+	struct target_error *(*open)(void *state, const struct runtime_image *image,
+				     struct memory *memory, struct walker *walker);
+	/* For calls with no anchor: whether a native frame at this address holds one. Optional. */
+	bool (*is_evaluator)(const void *state, uint64_t address);
+	/*
+	 * False leaves the frame unnamed, and adding no name hides it. The answer is kept for all
+	 * frames with the same method, check, position and flags.
+	 */
+	bool (*describe)(const void *state, struct memory *memory,
+			 const struct managed_frame *frame, struct frame_names *names);
+};

@@ -1,0 +1,23 @@
+#include "runtimes/reader/walker.h"
+
+void walker_append(struct walker *walker, const struct walker_operation *operations, size_t count)
+{
+	for (const struct walker_operation *next = operations; next < operations + count; next++) {
+		assert(next->jump < WALKER_LABELS && walker->count < WALKER_OPERATIONS);
+		if (next->code == WALK_LABEL)
+			walker->labels[next->jump] = walker->count + 1;
+		else
+			walker->operations[walker->count++ % WALKER_OPERATIONS] = *next;
+	}
+}
+
+void walker_link(struct walker *walker)
+{
+	WALKER_APPEND(walker, LABEL(DONE), { WALK_DONE }, LABEL(FAIL), { WALK_FAIL });
+	for (uint32_t i = 0; i < walker->count; i++) {
+		uint32_t *jump = &walker->operations[i].jump;
+
+		assert(!*jump || walker->labels[*jump]);
+		*jump = *jump ? walker->labels[*jump] - 1 : 0;
+	}
+}

@@ -1,0 +1,60 @@
+#include "sampler/bpf/walker_store.h"
+
+#include <string.h>
+
+/* WALKER_WAYS if the bucket of `pid` has no way that holds `wanted`. */
+static size_t find_way(const struct walker_table *table, int pid, uint32_t wanted)
+{
+	size_t way = 0;
+
+	while (way < WALKER_WAYS && table->pids[pid % WALKER_BUCKETS][way] != wanted)
+		way++;
+	return way;
+}
+
+/* WALKER_PROGRAMS if all are in use. */
+static uint32_t store_program(struct walker_store *store, const struct walker_operation *operations)
+{
+	const size_t size = sizeof(*store->table->programs);
+	uint32_t unused = WALKER_PROGRAMS;
+
+	for (uint32_t i = WALKER_PROGRAMS; i--;) {
+		if (!store->users[i])
+			unused = i;
+		else if (memcmp(store->table->programs[i], operations, size) == 0)
+			return i;
+	}
+	if (unused < WALKER_PROGRAMS)
+		memcpy(store->table->programs[unused], operations, size);
+	return unused;
+}
+
+uint32_t walker_store_add(struct walker_store *store, int pid,
+			  const struct walker_operation operations[WALKER_OPERATIONS],
+			  const uint64_t parameters[WALKER_PARAMETERS])
+{
+	size_t way = find_way(store->table, pid, 0);
+	uint32_t program = store_program(store, operations);
+
+	assert(pid > 0 && find_way(store->table, pid, pid) == WALKER_WAYS);
+	if (way == WALKER_WAYS || program == WALKER_PROGRAMS)
+		return 0;
+	struct walker_process *process = &store->table->processes[pid % WALKER_BUCKETS][way];
+
+	store->users[program]++;
+	process->program = program;
+	memcpy(process->parameters, parameters, sizeof(process->parameters));
+	process->serial = ++store->last_serial ?: ++store->last_serial;
+	__atomic_store_n(&store->table->pids[pid % WALKER_BUCKETS][way], pid, __ATOMIC_RELEASE);
+	return process->serial;
+}
+
+void walker_store_remove(struct walker_store *store, int pid)
+{
+	size_t way = find_way(store->table, pid, pid);
+
+	if (way == WALKER_WAYS)
+		return;
+	__atomic_store_n(&store->table->pids[pid % WALKER_BUCKETS][way], 0, __ATOMIC_RELEASE);
+	store->users[store->table->processes[pid % WALKER_BUCKETS][way].program]--;
+}
