@@ -26,6 +26,7 @@ enum unwind_rule_flag {
 	UNWIND_GUESSED = 1 << 4,        /* frame pointers, for want of anything better */
 	UNWIND_OTHER_STACK = 1 << 5,    /* the caller's frame may lie anywhere */
 	UNWIND_NEVER_CALLS = 1 << 6,    /* its return address was planted, not left by a call */
+	UNWIND_RETURN_AT_FP = 1 << 7,   /* the return address is at fp + return_offset */
 };
 
 /* Has no padding, so rules compare and hash as bytes. */

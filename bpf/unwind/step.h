@@ -46,6 +46,7 @@ static inline enum unwind_result unwind_step(struct unwind_state *state,
 
 	__u64 cfa = (rule->kind == UNWIND_RULE_FP ? state->fp : state->sp) + rule->cfa_offset;
 	__u64 return_address = state->link;
+	__u64 fp = state->fp;
 	__u64 lowest = rule->flags & UNWIND_OTHER_STACK ? 0 : state->sp;
 
 	if ((rule->flags & UNWIND_CFA_INDIRECT) && !unwind_read(memory, cfa, &cfa))
@@ -62,7 +63,9 @@ static inline enum unwind_result unwind_step(struct unwind_state *state,
 			return UNWIND_UNREADABLE;
 	}
 	if (!(rule->flags & UNWIND_RETURN_IN_LINK)) {
-		if (!unwind_read(memory, cfa + rule->return_offset, &return_address))
+		__u64 base = rule->flags & UNWIND_RETURN_AT_FP ? fp : cfa;
+
+		if (!unwind_read(memory, base + rule->return_offset, &return_address))
 			return UNWIND_UNREADABLE;
 	} else if (!state->is_interrupted) {
 		return UNWIND_IMPLAUSIBLE;

@@ -17,13 +17,19 @@ static void connect_sink(struct pipeline *pipeline, struct sink *sink)
 }
 
 /* Takes over `*stage`, which its constructor has just set unless that gave `error`. */
-static struct error *append(struct pipeline *pipeline, struct sink **stage, struct error *error)
+static struct error *adopt(struct pipeline *pipeline, struct sink **stage, struct error *error)
 {
 	TRY(error);
 	if (!vector_push(&pipeline->stages, *stage)) {
 		sink_destroy(*stage);
 		return error_no_memory();
 	}
+	return NULL;
+}
+
+static struct error *append(struct pipeline *pipeline, struct sink **stage, struct error *error)
+{
+	TRY(adopt(pipeline, stage, error));
 	connect_sink(pipeline, *stage);
 	return NULL;
 }
@@ -34,6 +40,7 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	struct symbolizer *symbolizer = options->symbolizer;
 	struct managed_options managed = { symbolizer, options->targets, options->walkers,
 					   options->max_stack };
+	struct sink *managed_stage = NULL;
 	struct sink *stage;
 
 	*pipeline = (struct pipeline){};
@@ -44,13 +51,19 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 
 	unwinder->targets = options->is_live ? options->targets : NULL;
 	TRY(append(pipeline, &stage, tracker_create(symbolizer, options->is_live, NULL, &stage)));
+	if (options->targets) {
+		managed.unwinder = unwinder;
+		TRY(adopt(pipeline, &managed_stage,
+			  managed_stage_create(&managed, NULL, &managed_stage)));
+		connect_sink(pipeline, managed_stage_front(managed_stage));
+	}
 	TRY(append(pipeline, &stage, unwinder_stage_create(unwinder, max_stack, NULL, &stage)));
 	if (options->rule_cache)
 		TRY(append(pipeline, &stage,
 			   rule_installer_create(options->rule_cache, unwinder,
 						 options->page_misses, NULL, &stage)));
-	if (options->targets)
-		TRY(append(pipeline, &stage, managed_stage_create(&managed, NULL, &stage)));
+	if (managed_stage)
+		connect_sink(pipeline, managed_stage);
 	TRY(append(pipeline, &stage,
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));

@@ -1,6 +1,7 @@
 #include "pipeline/unwind.h"
 
 #include "bpf/unwind/step.h"
+#include "unwind/register_rule.h"
 
 _Static_assert(DWARF_REGISTERS == STACK_COPY_REGISTERS, "a copy holds every register");
 
@@ -27,6 +28,7 @@ struct walk {
 	bool has_leaf; /* a precise event has given a better address for the first frame */
 	bool is_guessed;
 	bool needs_registers;
+	struct error *error;
 };
 
 static bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value)
@@ -144,6 +146,26 @@ static enum truncation step_with_registers(struct walk *walk, const struct unwin
 	return truncation;
 }
 
+/* False if the frame is not the interrupted one, whose registers alone are known. */
+static bool step_by_register_rule(struct walk *walk, struct register_rule rule)
+{
+	const uint64_t *values = walk->registers->values;
+	uint64_t needed = bit(rule.caller_sp) | bit(rule.return_address);
+	uint64_t pc = values[rule.return_address];
+	uint64_t fp = walk->state.fp;
+
+	if (!walk->state.is_interrupted || (walk->registers->known & needed) != needed ||
+	    (rule.is_return_in_memory && !stack_read(&walk->stack, pc, &pc)) ||
+	    (rule.is_fp_saved && !stack_read(&walk->stack, fp, &fp)))
+		return false;
+	walk->state = (struct unwind_state){ .pc = pc & walk->state.address_mask,
+					     .sp = values[rule.caller_sp],
+					     .fp = fp,
+					     .address_mask = walk->state.address_mask };
+	registers_from_state(walk);
+	return true;
+}
+
 static uint64_t mask_of(uint8_t bits)
 {
 	return UINT64_MAX >> (64 - bits);
@@ -166,11 +188,23 @@ static struct unwind_rule retry_narrower(struct walk *walk, struct unwind_rule r
 	return rule;
 }
 
+static void find_code(struct walk *walk)
+{
+	struct code_finder *finder = walk->unwinder->finder;
+
+	if (!finder || walk->error)
+		return;
+	walk->error = finder->find(finder, unwind_lookup_address(&walk->state));
+	walk->generation = symbolizer_change_id(walk->view.symbolizer, walk->view.pid);
+}
+
 static enum truncation walk_frames(struct walk *walk)
 {
 	bool was_guessed = false;
 
 	for (;;) {
+		find_code(walk);
+
 		struct unwind_rule rule = unwinder_frame_rule(walk->unwinder, &walk->view,
 							      walk->generation, &walk->state);
 
@@ -181,6 +215,12 @@ static enum truncation walk_frames(struct walk *walk)
 			if (rule.flags & UNWIND_NOT_CODE)
 				return was_guessed ? TRUNCATION_FRAME_POINTER
 						   : TRUNCATION_BAD_FRAME;
+		}
+		if (rule.flags & UNWIND_IN_REGISTERS && walk->registers &&
+		    step_by_register_rule(walk, register_rule_unpack(&rule))) {
+			walk->depth -= walk->has_leaf;
+			walk->has_leaf = false;
+			continue;
 		}
 		if (walk->depth >= walk->max_depth && !walk->has_leaf)
 			return TRUNCATION_DEPTH;
@@ -246,8 +286,10 @@ static enum truncation walk_copy(struct walk *walk, const struct stack_copy *cop
 
 		memcpy(registers.values, copy->registers, sizeof(registers.values));
 		again.registers = &registers;
+		again.error = walk->error;
 		truncation = walk_frames(&again);
 		walk->depth = again.depth;
+		walk->error = again.error;
 		walk->is_guessed = again.is_guessed;
 	}
 	if (truncation == TRUNCATION_NONE || walk->depth < leaf_depth || !is_new_thread(walk, copy))
@@ -288,6 +330,7 @@ static struct error *unwind_sample(struct unwind_stage *stage, struct event *eve
 	enum truncation truncation = walk_copy(&walk, copy);
 
 	unwinder_end_work(unwinder);
+	TRY(walk.error);
 	if (truncation != TRUNCATION_COPY || sample->truncation != TRUNCATION_OVERLOAD)
 		sample->truncation = truncation;
 	if (walk.is_guessed)

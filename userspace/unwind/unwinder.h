@@ -21,10 +21,16 @@ struct cached_rule {
 	struct unwind_rule rule;
 };
 
+/* Is told each address before its frame is unwound, and may then load or unload code there. */
+struct code_finder {
+	struct error *(*find)(struct code_finder *finder, uint64_t address);
+};
+
 struct unwinder {
 	struct symbolizer *symbolizer;
 	const struct architecture *architecture; /* NULL if it is not one that can be unwound */
-	struct targets *targets; /* set it to charge each process for its rules; else NULL */
+	struct targets *targets;    /* set it to charge each process for its rules; else NULL */
+	struct code_finder *finder; /* for the sample at hand, or NULL */
 	struct target *charged;
 	uint32_t charged_steps;
 	struct span_list scratch;

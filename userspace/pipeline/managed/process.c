@@ -34,6 +34,9 @@ void managed_process_destroy(struct managed_process *process)
 	if (!process)
 		return;
 	forget_frames(process);
+	if (process->reader->close)
+		process->reader->close(process->state);
+	range_map_clear(&process->code);
 	buffer_deinit(&process->names.text);
 	target_release(process->target);
 	free(process->walker);
@@ -78,6 +81,8 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 	cleanup_free struct walker *walker = calloc(1, sizeof(*walker));
 
 	TRY_ALLOC(walker);
+	if (process->reader->close)
+		process->reader->close(process->state);
 	memset(process->state, 0, process->reader->state_size);
 	share_begin_work(&target->share);
 

@@ -1,6 +1,7 @@
 /* One process whose runtime is read from its memory: its walker, and the frames named so far. */
 #pragma once
 
+#include "common/range_map.h"
 #include "pipeline/managed/functions.h"
 #include "runtimes/reader/reader.h"
 
@@ -19,6 +20,7 @@ struct managed_process {
 	u64_vector addresses;
 	size_t memory; /* taken from the target's share */
 	struct frame_names names;
+	struct range_map code; /* code_cache.c's */
 
 	_Alignas(uint64_t) char state[]; /* the reader's */
 };

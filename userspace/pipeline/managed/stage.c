@@ -1,5 +1,6 @@
 #include "pipeline/managed/stage.h"
 
+#include "pipeline/managed/code_cache.h"
 #include "pipeline/managed/copy_walk.h"
 #include "pipeline/managed/merge.h"
 #include "runtimes/adapter.h"
@@ -9,6 +10,7 @@
 
 struct managed_stage {
 	struct sink sink;
+	struct sink front;
 	struct managed_options options;
 	struct walker_store store;
 	struct function_table *functions; /* for each adapter */
@@ -16,6 +18,7 @@ struct managed_stage {
 	struct hash_map processes;        /* by pid */
 	managed_frame_vector frames;
 	u64_vector addresses;
+	u64_vector described;
 };
 
 static void forget_process(struct managed_stage *stage, int pid)
@@ -40,11 +43,18 @@ static struct managed_process *add_process(struct managed_stage *stage, const st
 	return process;
 }
 
+static bool has_operations(const struct managed_process *process)
+{
+	return process->walker->operations[0].code != WALK_DONE;
+}
+
 static void install_walker(struct managed_stage *stage, struct managed_process *process)
 {
 	const struct walker *walker = process->walker;
 	struct target *target = process->target;
 
+	if (!has_operations(process))
+		return;
 	if (stage->store.table)
 		process->serial = walker_store_add(&stage->store, target->pid, walker->operations,
 						   walker->parameters);
@@ -118,6 +128,24 @@ static struct error *recognize(struct managed_stage *stage, const struct event *
 	return NULL;
 }
 
+/* The stacks of a hot JIT loop may never reach the runtime's own code. */
+static struct error *recognize_mapping(struct managed_stage *stage, const struct event *event)
+{
+	for (size_t i = 0; i < adapter_count; i++) {
+		if (!adapters[i]->reader || !adapters[i]->recognize ||
+		    !adapters[i]->recognize(&event->mapping) ||
+		    hash_map_get(&stage->processes, event->pid))
+			continue;
+		const struct mapping *mapping = symbolizer_find_mapping(
+			stage->options.symbolizer, event->pid, event->time, event->mapping.start);
+
+		if (mapping && mapping->module->kind == MODULE_NATIVE &&
+		    adapter_of_module(stage, event->pid, mapping->module) == i)
+			TRY_ALLOC(add_process(stage, event, i, event->mapping.start));
+	}
+	return NULL;
+}
+
 /* False if the sample has no frames from this process's walker. */
 static bool gather_frames(struct managed_stage *stage, struct managed_process *process,
 			  const struct sample *sample, struct managed_stack *managed)
@@ -126,51 +154,76 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 	bool is_all_copied = sample->cached_depth <= sample->kernel_depth;
 
 	*managed = is_ours ? *sample->managed : (struct managed_stack){ .is_whole = true };
-	if (!process->reader->follows_native_frames || !sample->copy || !managed->is_whole)
-		return is_ours;
-	if ((!is_ours && !is_all_copied) || !share_has_time(&process->target->share))
+	if (!has_operations(process))
+		return true;
+	bool continues =
+		process->reader->follows_native_frames && sample->copy && managed->is_whole;
+	uint32_t first_late = managed->count;
+
+	if (continues ? (!is_ours && !is_all_copied) || !share_has_time(&process->target->share)
+		      : !is_ours)
 		return false;
+	if (!continues && !process->reader->code)
+		return true;
 	stage->frames.count = 0;
 	for (uint32_t i = 0; i < managed->count; i++)
 		managed->is_whole &= vector_push(&stage->frames, managed->frames[i]);
-	share_begin_work(&process->target->share);
-	managed->is_whole &= walk_stack_copy(process->walker, sample,
-					     &(struct memory){ process->target }, &stage->frames);
-	share_end_work(&process->target->share);
+	if (continues) {
+		share_begin_work(&process->target->share);
+		managed->is_whole &=
+			walk_stack_copy(process->walker, sample,
+					&(struct memory){ process->target }, &stage->frames);
+		share_end_work(&process->target->share);
+	}
 	managed->frames = stage->frames.items;
-	managed->count = stage->frames.count;
+	managed->count = apply_witnesses(stage->frames.items, stage->frames.count,
+					 min_u64(first_late, stage->frames.count));
 	return true;
+}
+
+/* The known process of a sample, or NULL. */
+static struct managed_process *process_of(struct managed_stage *stage, const struct event *event)
+{
+	struct managed_process *process = hash_map_get(&stage->processes, event->pid);
+
+	if (!process || !process->image || process->image == event->sample.image)
+		return process;
+	forget_process(stage, event->pid);
+	return NULL;
+}
+
+static struct error *open_process(struct managed_stage *stage, struct managed_process *process,
+				  const struct event *event)
+{
+	process->image = event->sample.image;
+	if (process->walker)
+		return NULL;
+	TRY(managed_process_open(process, event->time));
+	if (process->walker)
+		install_walker(stage, process);
+	return NULL;
 }
 
 static struct error *add_frames(struct managed_stage *stage, struct event *event)
 {
 	struct sample *sample = &event->sample;
-	struct managed_process *process = hash_map_get(&stage->processes, event->pid);
+	struct managed_process *process = process_of(stage, event);
 	struct managed_stack managed;
 
-	if (process && process->image && process->image != sample->image) {
-		forget_process(stage, event->pid);
-		process = NULL;
-	}
 	if (!process)
 		TRY(recognize(stage, event, &process));
 	if (!process || sample->depth == sample->kernel_depth)
 		return NULL;
-	process->image = sample->image;
-	if (!process->walker) {
-		TRY(managed_process_open(process, event->time));
-		if (process->walker)
-			install_walker(stage, process);
-	}
+	TRY(open_process(stage, process, event));
 	if (!process->walker || !gather_frames(stage, process, sample, &managed) ||
 	    (!managed.count && !managed.is_whole)) {
 		/* A runtime that has yet to start has no frames to miss. */
 		if (process->walker || process->retry_time == UINT64_MAX)
 			sample->flags |= SAMPLE_LACKS_MANAGED;
-		return NULL;
-	}
-	if (managed.count)
+	} else if (managed.count) {
 		TRY(merge_frames(process, &managed, sample, &stage->addresses));
+	}
+	TRY(code_cache_describe_frames(process, sample, &stage->described));
 	if (sample->depth - sample->kernel_depth > stage->options.max_stack) {
 		sample->depth = sample->kernel_depth + stage->options.max_stack;
 		sample->truncation = TRUNCATION_DEPTH;
@@ -189,7 +242,7 @@ static struct error *note_fork(struct managed_stage *stage, const struct event *
 	const struct managed_process *parent =
 		hash_map_get(&stage->processes, event->fork.parent_pid);
 
-	if (!parent || !parent->serial)
+	if (!parent || !parent->serial || parent->reader->close)
 		return NULL;
 	struct managed_process *child =
 		add_process(stage, event, parent->functions - stage->functions, parent->address);
@@ -214,6 +267,38 @@ static struct error *managed_consume(struct sink *sink, struct event *event)
 	return sink_consume(sink->next, event);
 }
 
+static struct error *front_consume(struct sink *sink, struct event *event)
+{
+	struct managed_stage *stage = container_of(sink, struct managed_stage, front);
+	struct unwinder *unwinder = stage->options.unwinder;
+	struct code_search search = { .event = event, .next = sink->next, .unwinder = unwinder };
+	struct managed_process *process;
+
+	if (event->kind == EVENT_MAPPING)
+		TRY(recognize_mapping(stage, event));
+	if ((event->kind == EVENT_CODE_LOAD || event->kind == EVENT_CODE_UNLOAD) &&
+	    (process = hash_map_get(&stage->processes, event->pid)))
+		code_cache_note_change(process, event);
+	if (event->kind == EVENT_SAMPLE && (process = process_of(stage, event)) &&
+	    process->reader->code) {
+		search.process = process;
+		TRY(open_process(stage, process, event));
+		if (process->walker) {
+			TRY(code_search_start(&search));
+			unwinder->finder = &search.finder;
+		}
+	}
+	struct error *error = sink_consume(sink->next, event);
+
+	unwinder->finder = NULL;
+	return error;
+}
+
+struct sink *managed_stage_front(struct sink *sink)
+{
+	return &container_of(sink, struct managed_stage, sink)->front;
+}
+
 static void managed_destroy(struct sink *sink)
 {
 	struct managed_stage *stage = container_of(sink, struct managed_stage, sink);
@@ -226,6 +311,7 @@ static void managed_destroy(struct sink *sink)
 	hash_map_deinit(&stage->modules);
 	vector_deinit(&stage->frames);
 	vector_deinit(&stage->addresses);
+	vector_deinit(&stage->described);
 	free(stage->functions);
 	free(stage);
 }
@@ -236,6 +322,7 @@ struct error *managed_stage_create(const struct managed_options *options, struct
 	cleanup_free struct function_table *functions = calloc(adapter_count, sizeof(*functions));
 	struct managed_stage stage = {
 		.sink = SINK(next, .consume = managed_consume, .destroy = managed_destroy),
+		.front = SINK(NULL, .consume = front_consume),
 		.options = *options,
 		.store.table = options->walkers,
 		.functions = functions,

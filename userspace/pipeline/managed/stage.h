@@ -9,6 +9,7 @@
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 #include "target/target.h"
+#include "unwind/unwinder.h"
 
 /* All pointers are borrowed. */
 struct managed_options {
@@ -16,7 +17,10 @@ struct managed_options {
 	struct targets *targets;
 	struct walker_table *walkers; /* NULL without BPF */
 	uint32_t max_stack;
+	struct unwinder *unwinder;
 };
 
 struct error *managed_stage_create(const struct managed_options *options, struct sink *next,
 				   struct sink **out);
+/* The part of the stage that must come just before the unwinder: it finds generated code. */
+struct sink *managed_stage_front(struct sink *sink);

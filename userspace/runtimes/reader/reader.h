@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "runtimes/reader/code.h"
 #include "runtimes/reader/image.h"
 #include "runtimes/reader/walker.h"
 #include "target/memory.h"
@@ -42,6 +43,10 @@ struct stack_reader {
 	 */
 	struct target_error *(*open)(void *state, const struct runtime_image *image,
 				     struct memory *memory, struct walker *walker);
+	/* Frees what `state` owns, also after a failed open(). With it, a child gets no copy. */
+	void (*close)(void *state);
+	/* For a runtime that generates code. It then needs no operations in its walker. */
+	const struct code_reader *code;
 	/* For calls with no anchor: whether a native frame at this address holds one. Optional. */
 	bool (*is_evaluator)(const void *state, uint64_t address);
 	/*

@@ -1,0 +1,319 @@
+#include "pipeline/managed/code_cache.h"
+
+#define MAX_KNOWN_CODE 65536
+#define MAX_CODE_SIZE (64 << 20)
+
+enum presence {
+	CODE_PRESENT,
+	CODE_PERMANENT,
+	CODE_FREED,   /* at some time before `checked_time`, and nothing has taken its place */
+	CODE_UNKNOWN, /* the reader cannot say what ran here before `checked_time` */
+};
+
+struct known_code {
+	struct range_value shared;
+	uint8_t presence;
+	bool is_described;
+	uint64_t start;
+	uint64_t size;
+	struct code_identity identity;
+	uint64_t checked_time; /* samples up to this time need no other look */
+};
+
+static struct known_code *known_at(const struct managed_process *process, uint64_t address)
+{
+	const struct range *range = range_map_find(&process->code, address);
+
+	return range ? container_of(range->value, struct known_code, shared) : NULL;
+}
+
+static struct error *remember(struct managed_process *process, struct known_code fields)
+{
+	struct known_code *known = malloc(sizeof(*known));
+
+	TRY_ALLOC(known);
+	*known = fields;
+	known->shared.references = 1;
+	if (range_map_count(&process->code) >= MAX_KNOWN_CODE)
+		range_map_clear(&process->code);
+
+	bool is_stored = range_map_assign(&process->code, known->start, known->start + known->size,
+					  &known->shared);
+
+	range_value_drop(NULL, &known->shared);
+	TRY_ALLOC(is_stored);
+	return NULL;
+}
+
+static struct error *remember_unknown(struct code_search *search, uint64_t start, uint64_t size)
+{
+	return remember(search->process, (struct known_code){ .presence = CODE_UNKNOWN,
+							      .start = start,
+							      .size = size,
+							      .checked_time = clock_now() });
+}
+
+static struct event event_at_sample(const struct code_search *search, enum event_kind kind)
+{
+	const struct event *sample = search->event;
+
+	return (struct event){ kind, sample->pid, sample->tid, UNKNOWN_CPU, sample->time };
+}
+
+static struct error *unload(struct code_search *search, const struct known_code *known)
+{
+	struct event event = event_at_sample(search, EVENT_CODE_UNLOAD);
+	bool was_loaded = known->presence != CODE_UNKNOWN;
+
+	event.unload.start = known->start;
+	event.unload.size = known->size;
+	TRY_ALLOC(range_map_erase(&search->process->code, event.unload.start,
+				  event.unload.start + event.unload.size));
+	if (!was_loaded)
+		return NULL;
+	symbolizer_unload_code(search->unwinder->symbolizer, event.pid, event.time,
+			       event.unload.start, event.unload.size);
+	return sink_consume(search->next, &event);
+}
+
+static struct error *send_late_name(void *context, const struct site *site)
+{
+	struct code_search *search = context;
+	struct event event = event_at_sample(search, EVENT_LATE_NAME);
+
+	event.late_name = site;
+	return sink_consume(search->next, &event);
+}
+
+static struct error *load(struct code_search *search, struct runtime_code *code,
+			  uint64_t found_time)
+{
+	struct symbolizer *symbolizer = search->unwinder->symbolizer;
+	struct event event = event_at_sample(search, EVENT_CODE_LOAD);
+	struct loaded_code loaded;
+
+	range_map_for_each(piece, &search->process->code, code->start, code->start + code->size)
+		TRY(unload(search, known_at(search->process, piece.start)));
+	buffer_u8(&code->name, '\0');
+	TRY_ALLOC(!code->name.failed);
+	event.code = (struct code_info){ .start = code->start,
+					 .size = code->size,
+					 .name = (const char *)code->name.data,
+					 .variant = code->variant,
+					 .frame = code->frame };
+	TRY(symbolizer_load_code(symbolizer, event.pid, event.time, &event.code));
+	TRY(symbolizer_deliver_late_names(symbolizer,
+					  &(struct site_receiver){ send_late_name, search }));
+	if (code->rules.spans.count &&
+	    symbolizer_find_code(symbolizer, event.pid, event.time, code->start, 0, &loaded) &&
+	    loaded.info.start == code->start && loaded.info.size == code->size) {
+		attachment_clear(loaded.unwind);
+		*loaded.unwind = (struct attachment){ span_list_freeze(&code->rules), free };
+	}
+	TRY(sink_consume(search->next, &event));
+	return remember(search->process,
+			(struct known_code){
+				.presence = code->is_permanent ? CODE_PERMANENT : CODE_PRESENT,
+				.is_described = code->is_described,
+				.start = code->start,
+				.size = code->size,
+				.identity = code->identity,
+				.checked_time = code->is_permanent ? UINT64_MAX : found_time,
+			});
+}
+
+static const struct managed_frame *find_witness(const struct managed_frame *frames, uint32_t count,
+						uint64_t method)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		if (frames[i].flags & MANAGED_IS_WITNESS && frames[i].method == method)
+			return &frames[i];
+	}
+	return NULL;
+}
+
+static void runtime_code_deinit(struct runtime_code *code)
+{
+	buffer_deinit(&code->name);
+	span_list_deinit(&code->rules);
+}
+
+static bool ask_for_code(struct code_search *search, uint64_t address, struct runtime_code *code)
+{
+	struct managed_process *process = search->process;
+	struct memory memory = { process->target };
+
+	code->rules.end = MAX_CODE_SIZE;
+	share_begin_work(&process->target->share);
+
+	bool is_found = process->reader->code->find(process->state, &memory, address,
+						    search->event->time, code);
+
+	share_end_work(&process->target->share);
+	return is_found && code->name.size && code->size <= MAX_CODE_SIZE &&
+	       code->start <= INT64_MAX && address - code->start < code->size;
+}
+
+static bool is_still_present(struct managed_process *process, const struct known_code *known)
+{
+	struct memory memory = { process->target };
+
+	return !process->reader->code->is_present ||
+	       process->reader->code->is_present(process->state, &memory, &known->identity);
+}
+
+static struct error *look_again(struct code_search *search, uint64_t address,
+				struct known_code *known)
+{
+	CLEANUP(runtime_code_deinit) struct runtime_code code = {};
+	const struct managed_stack *witnesses = search->witnesses;
+	const struct managed_frame *witness =
+		witnesses ? find_witness(witnesses->frames, witnesses->count, address) : NULL;
+	bool was_present = known && known->presence == CODE_PRESENT;
+	uint64_t now = clock_now();
+
+	if (was_present && is_still_present(search->process, known)) {
+		known->checked_time = now;
+		return NULL;
+	}
+	bool is_found = ask_for_code(search, address, &code);
+
+	if (was_present && !is_found) {
+		known->presence = CODE_FREED;
+		known->checked_time = now;
+		return NULL;
+	}
+	uint64_t start = was_present ? known->start : address;
+	uint64_t size = was_present ? known->size : 1;
+	/* The sample may be of other code, which this has replaced since. */
+	bool may_be_later = !code.is_permanent &&
+			    (witness ? witness->check != code.identity.check : was_present);
+
+	if (known)
+		TRY(unload(search, known));
+	return is_found && !may_be_later ? load(search, &code, now)
+					 : remember_unknown(search, start, size);
+}
+
+static bool may_hold_code(struct code_search *search, uint64_t address)
+{
+	const struct code_reader *reader = search->process->reader->code;
+	const struct mapping *mapping = search->other_mapping;
+
+	if (mapping && address >= mapping->start && address < mapping->end)
+		return false;
+	mapping = symbolizer_find_mapping(search->unwinder->symbolizer, search->event->pid,
+					  search->event->time, address);
+	if (mapping && (reader->holds_code ? reader->holds_code(search->process->state, mapping)
+					   : mapping->module->kind == MODULE_JIT))
+		return true;
+	search->other_mapping = mapping;
+	return false;
+}
+
+static struct error *find_code(struct code_finder *finder, uint64_t address)
+{
+	struct code_search *search = container_of(finder, struct code_search, finder);
+	struct known_code *known = known_at(search->process, address);
+
+	if (known ? search->event->time <= known->checked_time : !may_hold_code(search, address))
+		return NULL;
+	/* The reader's time is charged apart from the unwinder's. */
+	unwinder_end_work(search->unwinder);
+	search->other_mapping = NULL;
+	if (!share_has_time(&search->process->target->share))
+		return NULL;
+	return look_again(search, address, known);
+}
+
+static struct error *compare_with_witness(struct code_search *search,
+					  const struct managed_frame *witness)
+{
+	struct known_code *known = known_at(search->process, witness->method);
+
+	if (!known || known->presence == CODE_PERMANENT)
+		return NULL;
+	if (known->presence == CODE_UNKNOWN || known->identity.check != witness->check)
+		return unload(search, known);
+	known->checked_time = max_u64(known->checked_time, search->event->time);
+	return NULL;
+}
+
+struct error *code_search_start(struct code_search *search)
+{
+	const struct sample *sample = &search->event->sample;
+
+	search->finder.find = find_code;
+	if (sample->managed && sample->managed->serial == search->process->serial)
+		search->witnesses = sample->managed;
+	for (uint32_t i = 0; search->witnesses && i < search->witnesses->count; i++) {
+		if (search->witnesses->frames[i].flags & MANAGED_IS_WITNESS)
+			TRY(compare_with_witness(search, &search->witnesses->frames[i]));
+	}
+	for (uint32_t i = sample->kernel_depth; i < sample->depth; i++)
+		TRY(find_code(&search->finder, sample->addresses[i]));
+	return NULL;
+}
+
+void code_cache_note_change(struct managed_process *process, const struct event *event)
+{
+	bool is_load = event->kind == EVENT_CODE_LOAD;
+	uint64_t start = is_load ? event->code.start : event->unload.start;
+	uint64_t size = (is_load ? event->code.size : event->unload.size) ?: 1;
+
+	/* The symbolizer has dropped the whole of each method that the change touches. */
+	range_map_for_each(piece, &process->code, start,
+			   start + min_u64(size, UINT64_MAX - start)) {
+		const struct known_code *known = known_at(process, piece.start);
+
+		range_map_erase(&process->code, known->start, known->start + known->size);
+	}
+}
+
+struct error *code_cache_describe_frames(struct managed_process *process, struct sample *sample,
+					 u64_vector *out)
+{
+	if (!range_map_count(&process->code))
+		return NULL;
+	TRY(managed_process_begin_stack(process));
+	out->count = 0;
+	for (uint32_t i = 0; i < sample->depth; i++) {
+		uint64_t address = sample->addresses[i];
+		const struct known_code *known = known_at(process, address);
+		size_t first = out->count;
+
+		if (!known || !known->is_described) {
+			TRY_ALLOC(vector_push(out, address));
+			continue;
+		}
+		struct managed_frame frame = { known->identity.method, known->identity.check,
+					       address - known->start, MANAGED_IS_COMPILED };
+
+		TRY(managed_process_add_frame(process, &frame, out));
+		if (out->count > first && out->items[first] == process->functions->start)
+			out->items[first] = address;
+		else if (i == sample->kernel_depth)
+			sample->precise_address = 0;
+	}
+	sample->addresses = out->items;
+	sample->depth = out->count;
+	return NULL;
+}
+
+uint32_t apply_witnesses(struct managed_frame *frames, uint32_t count, uint32_t first_late)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = first_late; i < count; i++) {
+		const struct managed_frame *witness =
+			find_witness(frames, first_late, frames[i].method);
+
+		if (witness)
+			frames[i].check = witness->check;
+	}
+	for (uint32_t i = 0; i < count; i++) {
+		if (!(frames[i].flags & MANAGED_IS_WITNESS))
+			frames[kept++] = frames[i];
+	}
+	return kept;
+}

@@ -1,0 +1,53 @@
+/*
+ * Code on demand: a reader is asked what lies at an address of generated code when a sample first
+ * meets it, before that frame is unwound. The answer is announced like any JIT method.
+ *
+ * The stream runs behind the process, which may have reused the address since. A walker can rule
+ * that out by emitting a *witness*, a frame with MANAGED_IS_WITNESS whose `method` is an address
+ * of code and whose `check` is that of the code which was there at the sample. Without one, known
+ * code is checked once a round, and the samples between two checks that disagree go unnamed.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "symbolizer/code.h"
+#include "target/memory.h"
+#include "unwind/spans.h"
+
+/* The flags of a frame that is passed to describe() for code that `is_described`. */
+#define MANAGED_IS_COMPILED (1 << 6)
+#define MANAGED_IS_WITNESS (1 << 7)
+
+struct code_identity {
+	uint64_t method; /* whatever leads the reader back to the code's description */
+	uint64_t check;  /* differs for later code at the same address */
+};
+
+/* It starts empty. */
+struct runtime_code {
+	uint64_t start;
+	uint64_t size;
+	struct code_identity identity;
+	struct buffer name;
+	const char *variant; /* a static string such as "Tier1", or NULL */
+	/* By offset from `start`. If none are added, the code is analysed as `frame` says. */
+	struct span_list rules;
+	enum code_frame frame;
+	bool is_permanent; /* it is never freed, so it is never checked again */
+	/*
+	 * Each of its frames is replaced by the inlined calls and lines that describe() gives for
+	 * the identity, with the offset as the position. If that fails, `name` is shown.
+	 */
+	bool is_described;
+};
+
+struct code_reader {
+	/* Whether to ask about addresses in this mapping. If NULL, only anonymous ones are. */
+	bool (*holds_code)(const void *state, const struct mapping *mapping);
+	/* `time` is the sample's. False keeps whatever else has been announced there. */
+	bool (*find)(void *state, struct memory *memory, uint64_t address, uint64_t time,
+		     struct runtime_code *code);
+	/* Whether code that was found earlier is still there. NULL if all code is permanent. */
+	bool (*is_present)(void *state, struct memory *memory,
+			   const struct code_identity *identity);
+};
