@@ -27,14 +27,6 @@ void *buffer_extend(struct buffer *buffer, size_t size)
 	return buffer->data + total - size;
 }
 
-void buffer_append(struct buffer *buffer, const void *data, size_t size)
-{
-	void *room = buffer_extend(buffer, size);
-
-	if (room && size)
-		memcpy(room, data, size);
-}
-
 void buffer_string(struct buffer *buffer, const char *text)
 {
 	buffer_append(buffer, text, strlen(text) + 1);

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "common/macros.h"
 
 struct buffer {
@@ -17,7 +19,6 @@ void buffer_deinit(struct buffer *buffer);
 
 /* Adds `size` uninitialised bytes and returns them, or NULL on failure. */
 void *buffer_extend(struct buffer *buffer, size_t size);
-void buffer_append(struct buffer *buffer, const void *data, size_t size);
 /* Appends the string and its NUL. */
 void buffer_string(struct buffer *buffer, const char *text);
 /* Appends text, and keeps a NUL after it that `size` does not count. */
@@ -27,6 +28,17 @@ void buffer_uleb128(struct buffer *buffer, uint64_t value);
 void buffer_align(struct buffer *buffer, size_t alignment);
 /* Drops the first `size` bytes. */
 void buffer_consume(struct buffer *buffer, size_t size);
+
+static inline void buffer_append(struct buffer *buffer, const void *data, size_t size)
+{
+	if (!size)
+		return;
+	if (!buffer->failed && size <= buffer->capacity - buffer->size)
+		buffer->size += size;
+	else if (!buffer_extend(buffer, size))
+		return;
+	memcpy(buffer->data + buffer->size - size, data, size);
+}
 
 #define DEFINE_BUFFER_WRITE(bits)                                                                  \
 	static inline void buffer_u##bits(struct buffer *buffer, uint##bits##_t value)             \

@@ -4,6 +4,7 @@
 #include "symbolizer/symbolizer.h"
 #include "target/memory.h"
 
+#define MAX_GUESSES 32 /* made ahead; a new site wastes them */
 #define UNMAPPED_SCOPE 0
 #define UNUSED_SCOPE UINT64_MAX /* no site has it */
 
@@ -126,30 +127,45 @@ const struct site_table *symbolizer_reserve_sites(struct symbolizer *symbolizer,
 	return &symbolizer->sites;
 }
 
+/* Stops before the first address outside the region, and returns how many it guessed. */
+static size_t guess_sites(const struct site_table *sites, struct region region,
+			  const uint64_t *addresses, size_t count, uint32_t *restrict site_ids)
+{
+	size_t i = 0;
+
+	do
+		site_ids[i] = site_table_guess(sites, region.scope, addresses[i] - region.bias);
+	while (++i < count && addresses[i] - region.start < region.size);
+	return i;
+}
+
 unsigned int symbolizer_resolve(struct symbolizer *symbolizer, int pid, uint64_t time,
 				const uint64_t *addresses, size_t count, uint32_t *site_ids,
 				const struct mapping **mappings)
 {
 	struct address_space *space = space_at(symbolizer, pid, time);
 	const struct site_table *sites = &symbolizer->sites;
-	struct region region = {};
 	unsigned int flaws = 0;
 
 	assert(!symbolizer->late_code.count);
-	for (size_t i = 0; i < count; i++) {
-		if (addresses[i] - region.start >= region.size)
-			region = find_region(symbolizer, space, time, addresses[i]);
-		uint64_t offset = addresses[i] - region.bias;
-		uint32_t id = site_table_find(sites, region.scope, offset);
+	for (size_t i = 0; i < count;) {
+		struct region region = find_region(symbolizer, space, time, addresses[i]);
+		size_t end = i + guess_sites(sites, region, addresses + i,
+					     min_u64(count - i, MAX_GUESSES), site_ids + i);
 
-		if (id == NO_SITE) {
-			id = add_site(symbolizer, space, &region, offset);
-			region.size = 0; /* its scope may have changed */
-		}
-		site_ids[i] = id;
-		mappings[i] = region.mapping;
-		flaws |= sites->sites[id].symbol ? 0 : FLAW_UNNAMED;
 		flaws |= region.method && method_is_ambiguous(region.method) ? FLAW_AMBIGUOUS : 0;
+		for (; i < end; i++) {
+			uint64_t offset = addresses[i] - region.bias;
+			uint32_t id = site_table_find(sites, region.scope, offset, site_ids[i]);
+
+			if (id == NO_SITE) {
+				id = add_site(symbolizer, space, &region, offset);
+				end = i; /* the region's scope may have changed */
+			}
+			site_ids[i] = id;
+			mappings[i] = region.mapping;
+			flaws |= sites->sites[id].symbol ? 0 : FLAW_UNNAMED;
+		}
 	}
 	if (pid == KERNEL_PID && flaws && running_kernel_rescan(&symbolizer->kernel, time))
 		return symbolizer_resolve(symbolizer, pid, time, addresses, count, site_ids,

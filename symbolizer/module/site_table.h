@@ -36,21 +36,45 @@ void site_table_reserve(struct site_table *table, size_t count, size_t budget);
 /* Finds or adds a site. Its module is copied as it was when `module_scope` was first given. */
 uint32_t site_table_add(struct site_table *table, const struct site *site, uint64_t module_scope);
 
+static inline uint64_t site_hash(uint64_t scope, uint64_t offset)
+{
+	return hash_combine(scope << 32, offset);
+}
+
+static inline bool site_is_at(const struct site *site, uint64_t scope, uint64_t offset)
+{
+	return site->offset == offset && site->scope == scope;
+}
+
 /* The slot that holds the place, or the free one where it belongs. */
 static inline uint32_t *site_table_slot(const struct site_table *table, uint64_t scope,
 					uint64_t offset)
 {
-	for (uint64_t index = hash_combine(scope << 32, offset);; index++) {
+	for (uint64_t index = site_hash(scope, offset);; index++) {
 		uint32_t *slot = &table->slots[index & table->slot_mask];
-		const struct site *site = &table->sites[*slot];
 
-		if ((site->offset == offset && site->scope == scope) || *slot == NO_SITE)
+		if (site_is_at(&table->sites[*slot], scope, offset) || *slot == NO_SITE)
 			return slot;
 	}
 }
 
-static inline uint32_t site_table_find(const struct site_table *table, uint64_t scope,
-				       uint64_t offset)
+/*
+ * The site that is most likely at the place, for site_table_find() to check. It does not branch, so
+ * the cache misses of several calls overlap.
+ */
+static inline uint32_t site_table_guess(const struct site_table *table, uint64_t scope,
+					uint64_t offset)
 {
-	return *site_table_slot(table, scope, offset);
+	uint32_t id = table->slots[site_hash(scope, offset) & table->slot_mask];
+
+	__builtin_prefetch(&table->sites[id]);
+	return id;
+}
+
+static inline uint32_t site_table_find(const struct site_table *table, uint64_t scope,
+				       uint64_t offset, uint32_t guess)
+{
+	return site_is_at(&table->sites[guess], scope, offset) && guess != NO_SITE
+		       ? guess
+		       : *site_table_slot(table, scope, offset);
 }

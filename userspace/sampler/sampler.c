@@ -9,7 +9,7 @@
 #define WRITE_DELAY MILLISECOND
 #define SHORTEST_HOLD (200 * MILLISECOND)
 #define PREFETCH_DISTANCE 16 /* records */
-#define PREFETCH_SIZE 320    /* a header and about 30 frames */
+#define PREFETCH_SIZE 448    /* a header and about 40 frames, at any alignment */
 #define FIRST_UPKEEP (50 * MILLISECOND)
 
 struct sampler {

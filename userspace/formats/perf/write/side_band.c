@@ -388,20 +388,33 @@ static bool explains(const struct perf_range *range, const struct frame *frame)
 					 range->bias == frame->address - frame->site->offset);
 }
 
+/* Then all other frames in that mapping are explained too, as they have the same module. */
+static bool holds_whole_file_mapping(const struct perf_range *range, const struct frame *frame)
+{
+	const struct mapping *mapping = frame->mapping;
+
+	return range && mapping && mapping->module->unnamed_cause != UNNAMED_JIT &&
+	       range->owner == mapping->module->id && range->start <= mapping->start &&
+	       range->end >= mapping->end;
+}
+
 /* Counts the frames that readers would have got wrong in `corrections`. */
 static struct error *map_user_frames(struct side_band *side_band, struct process *process,
 				     const struct event *event, bool is_narrow, size_t *corrections)
 {
 	const struct sample *sample = &event->sample;
 	const struct perf_range *range = NULL;
+	const struct mapping *explained = NULL; /* a file's mapping, all of which `range` holds */
 
 	for (uint32_t i = sample->kernel_depth; i < sample->depth; i++) {
 		uint32_t *is_written = memo_for_site(&side_band->sites, &sample->stack, i);
-		struct frame frame = frame_at(sample, i);
 
 		TRY_ALLOC(is_written);
-		if (!range || frame.address < range->start || frame.address >= range->end)
-			range = perf_ranges_find(&process->ranges, frame.address);
+		if (*is_written && explained && sample->mappings[i] == explained)
+			continue;
+		struct frame frame = frame_at(sample, i);
+
+		range = perf_ranges_find(&process->ranges, frame.address);
 		if (!explains(range, &frame)) {
 			TRY(map_frame(side_band, process, event, &frame, is_narrow));
 			range = perf_ranges_find(&process->ranges, frame.address);
@@ -411,6 +424,7 @@ static struct error *map_user_frames(struct side_band *side_band, struct process
 			TRY(catalog_add_symbol(side_band->catalog, range->module,
 					       frame.site->symbol));
 		*is_written = true;
+		explained = holds_whole_file_mapping(range, &frame) ? frame.mapping : NULL;
 	}
 	return NULL;
 }
