@@ -190,7 +190,8 @@ def simulated_cpus(rounds: int) -> Iterator[Line]:
     yield Line("Samples finished a CPU second, from the rings of 256 simulated CPUs", "", rates,
                check(), at_least=1_000_000)
     rates = [rate("mixed") for _ in range(rounds)]
-    yield Line("The same with 8 kernel frames each, and a tenth as stack copies", "", rates, check())
+    yield Line("The same with 8 kernel frames each, and a tenth as stack copies", "", rates,
+               check())
 
 
 def crowds(rounds: int) -> Iterator[Line]:

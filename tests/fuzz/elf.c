@@ -36,9 +36,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct mapping_info mapping = { .start = BASE, .size = MAX_SIZE, .path = path };
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fuzz_file(data, size));
-	if (symbolizer_create(&(struct symbolizer_options){}, &symbolizer) ||
-	    unwinder_create(symbolizer, &unwinder) || symbolizer_map(symbolizer, PID, 0, &mapping))
-		abort();
+	fuzz_require(symbolizer_create(&(struct symbolizer_options){}, &symbolizer));
+	fuzz_require(unwinder_create(symbolizer, &unwinder));
+	fuzz_require(symbolizer_map(symbolizer, PID, 0, &mapping));
 	for (uint64_t offset = 0; offset < min_u64(size, MAX_SIZE); offset += STRIDE)
 		look_up(symbolizer, BASE + offset);
 	for (uint64_t page = BASE; page < BASE + MAX_SIZE; page += UNWIND_PAGE_SIZE)

@@ -62,8 +62,9 @@ static uint64_t read_size(struct script *script, uint64_t start)
 
 static void read_copy(struct script *script)
 {
+	enum arch arch = ARCH_HOST;
 	const struct architecture *host =
-		ARCH_HOST == ARCH_X86_64 ? &x86_64_architecture : &arm64_architecture;
+		arch == ARCH_X86_64 ? &x86_64_architecture : &arm64_architecture;
 	uint64_t sp = 0x7fffffff8000;
 
 	script->copy = (struct stack_copy){

@@ -10,7 +10,7 @@ static inline struct symbolizer *symbolizer_with(struct symbolizer_options optio
 {
 	struct symbolizer *symbolizer;
 
-	if (symbolizer_create(&options, &symbolizer))
+	if (!unit_check_error(symbolizer_create(&options, &symbolizer), NULL, __FILE__, __LINE__))
 		abort();
 	return symbolizer;
 }

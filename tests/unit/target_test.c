@@ -13,7 +13,7 @@ static struct targets *new_targets(void)
 {
 	struct targets *targets;
 
-	if (targets_create(0, &targets))
+	if (!unit_check_error(targets_create(0, &targets), NULL, __FILE__, __LINE__))
 		abort();
 	return targets;
 }
