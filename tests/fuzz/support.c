@@ -75,6 +75,7 @@ void fuzz_process_deinit(struct fuzz_process *self)
 	target_release(self->process.target);
 	targets_destroy(self->context.options.targets);
 	hash_map_deinit(&self->context.advice_counts);
+	hash_map_deinit(&self->context.advice_given);
 }
 
 void fuzz_touch(const void *data, size_t size)
