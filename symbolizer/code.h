@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/macros.h"
+#include "symbolizer/runtime.h"
 
 /* The process that kernel mappings and kernel code belong to. */
 #define KERNEL_PID (-1)
@@ -52,6 +53,8 @@ struct module {
 	bool may_stall;     /* in our root its path is on FUSE or NFS, so it must not be used */
 	bool has_copied_id; /* another file that ran has its build-id */
 	uint64_t file_key;  /* differs between files that have the same path and build-id */
+	/* The runtime that a file implements, or whose functions a made-up JIT module holds. */
+	enum runtime_id runtime;
 };
 
 /* As a symbol's only line: its code is made up, and each offset in it stands for that line. */
@@ -72,6 +75,7 @@ struct symbol {
 	const char *variant; /* a JIT tier such as "Tier1", or NULL */
 	const struct code_line *lines;
 	uint32_t line_count;
+	enum runtime_id runtime; /* of a function in a native file, which only Go's tables tell */
 };
 
 static inline uint64_t symbol_end(const struct symbol *symbol)

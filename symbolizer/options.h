@@ -2,6 +2,9 @@
 #pragma once
 
 #include "common/log.h"
+#include "symbolizer/runtime.h"
+
+struct elf_file;
 
 struct symbolizer_options {
 	const struct logger *logger;
@@ -12,4 +15,6 @@ struct symbolizer_options {
 	const char *build_id_cache; /* perf's ~/.debug, or NULL */
 	size_t memory_budget;       /* for tables that can be loaded again; 0 for the default */
 	size_t code_budget;         /* for the names of JIT code, which cannot; 0 for the default */
+	/* Says which runtime a file implements. May be NULL. */
+	enum runtime_id (*runtime_of_file)(const struct elf_file *file);
 };

@@ -312,6 +312,8 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 	if (!entry->module.build_id.size && !entry->is_defined)
 		entry->module.build_id = entry->file->build_id;
 	admit(table, &wanted, entry->file);
+	if (!entry->is_defined && table->search.options->runtime_of_file)
+		entry->module.runtime = table->search.options->runtime_of_file(entry->file);
 	wanted.is_pending = false;
 	/* Done now, while the process's root is at hand. */
 	if (entry->file->elf && !elf_file_has_dwarf(entry->file))

@@ -56,6 +56,16 @@ const struct symbol *module_defined_symbol(const struct module_entry *entry, uin
 	return range ? symbol_of(range) : NULL;
 }
 
+/* A Go program may hold C code too. */
+static enum runtime_id runtime_at(const struct module_entry *entry, uint64_t offset)
+{
+	uint64_t address;
+	bool is_go = entry->go.function_count && elf_file_address(entry->file, offset, &address) &&
+		     go_table_find(&entry->go, address, &(struct go_function){});
+
+	return is_go ? RUNTIME_ID_GO : RUNTIME_ID_NONE;
+}
+
 const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset, uint64_t size, const char *name)
 {
@@ -68,8 +78,11 @@ const struct symbol *module_keep_symbol(struct module_table *table, struct modul
 			       : NULL;
 	if (!name)
 		return NULL;
-	stored = stored_symbol_create(
-		table, &(struct symbol){ .offset = offset, .size = size, .name = name });
+	stored = stored_symbol_create(table,
+				      &(struct symbol){ .offset = offset,
+							.size = size,
+							.name = name,
+							.runtime = runtime_at(entry, offset) });
 	if (!stored || !hash_map_put(&entry->symbols, key, stored)) {
 		free(stored);
 		return NULL;
