@@ -30,9 +30,12 @@ _mixprof() {
 	*:--format) _mixprof_offer "text json folded script pprof speedscope html mlpd aotprofile" ;;
 	*:--unwind) _mixprof_offer "auto bpf copy fp" ;;
 	*:--weight) _mixprof_offer "period samples" ;;
+	*:--inject) _mixprof_offer_item "mono dotnet java node python" ;;
 	*:--color) _mixprof_offer "auto always never" ;;
 	*:--user) mapfile -t COMPREPLY < <(compgen -u -- "$word") ;;
-	*:-s | *:--sort) _mixprof_offer_item "comm pid tid cpu cgroup container dso sym srcfile srcline" ;;
+	*:-s | *:--sort)
+		_mixprof_offer_item "comm pid tid cpu cgroup container dso sym srcfile srcline runtime"
+		;;
 	*:-p | *:--pid) _mixprof_offer_item "$(cd /proc && echo [0-9]*)" ;;
 	*:-e | *:--event)
 		_mixprof_offer_item "$("$program" list --open hw sw cache 2>/dev/null |

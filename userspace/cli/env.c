@@ -46,26 +46,6 @@ static const struct format {
 	{ "[Service]\n", print_systemd },
 };
 
-static const struct adapter *find_adapter(const char *name)
-{
-	for (size_t i = 0; i < adapter_count; i++) {
-		if (strcasecmp(adapters[i]->name, name) == 0 ||
-		    (adapters[i]->alias && strcasecmp(adapters[i]->alias, name) == 0))
-			return adapters[i];
-	}
-	return NULL;
-}
-
-static struct error *unknown_runtime(const char *name)
-{
-	CLEANUP(buffer_deinit) struct buffer known = {};
-
-	for (size_t i = 1; i < adapter_count; i++)
-		buffer_printf(&known, i + 1 < adapter_count ? ", %s" : " or %s", adapters[i]->name);
-	return error_create("unknown runtime '%s'; use %s%s", name, adapters[0]->name,
-			    known.failed ? "" : (char *)known.data);
-}
-
 static struct error *print_settings(const struct format *format, char *const *names, int count)
 {
 	CLEANUP(launch_deinit)
@@ -73,8 +53,10 @@ static struct error *print_settings(const struct format *format, char *const *na
 
 	TRY(launch_init(&launch, environ));
 	for (int i = 0; i < (count ?: 1); i++) {
-		const struct adapter *adapter = count ? find_adapter(names[i]) : adapters[0];
+		const struct adapter *adapter = adapters[0];
 
+		if (count)
+			TRY(adapters_find(names[i], &adapter));
 		if (adapter->configure)
 			TRY(adapter->configure(NULL, &launch));
 	}
@@ -92,12 +74,10 @@ static int run(int argc, char **argv)
 	size_t format = 0;
 	struct error *error = flags_parse(argc, argv, &format);
 
+	for (int i = optind; !error && i < argc; i++)
+		error = adapters_find(argv[i], &(const struct adapter *){ NULL });
 	if (error)
 		return command_usage_error(error);
-	for (int i = optind; i < argc; i++) {
-		if (!find_adapter(argv[i]))
-			return command_usage_error(unknown_runtime(argv[i]));
-	}
 	return cli_exit_status(print_settings(&formats[format], argv + optind, argc - optind));
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "events/counters.h"
+#include "runtimes/adapter.h"
 #include "sampler/cpu_list.h"
 
 #define LARGEST_RING (UINT64_C(1) << 30)
@@ -102,6 +103,23 @@ static struct error *parse_frequency(const struct flag_use *use)
 	return strcmp(use->text, "max") == 0 ? NULL : flag_number(use);
 }
 
+static struct error *parse_runtimes(const struct flag_use *use)
+{
+	cleanup_free char *copy = strdup(use->text);
+
+	TRY_ALLOC(copy);
+	for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
+		const struct adapter *adapter;
+
+		TRY(adapters_find(name, &adapter));
+		if (!adapter->configure)
+			return error_create("%s takes no settings, so leave it out of --inject",
+					    adapter->name);
+		*(uint32_t *)use->field |= 1U << runtime_id_find(adapter->name);
+	}
+	return NULL;
+}
+
 struct error *sampling_parse_delay(const struct flag_use *use)
 {
 	uint64_t *delay = &((struct sampling *)use->field)->options.delay;
@@ -140,6 +158,10 @@ const struct flag sampling_flags[] = {
 	  parse_ring_size, AT(sampler.ring_pages) },
 	{ "--duration SECONDS", "stop after this long, and end CMD", flag_duration, AT(duration) },
 	{ "--user NAME", "run CMD as this user", flag_text, AT(user) },
+	{ "--inject RUNTIMES",
+	  "give CMD these runtimes' settings even if it does not seem to\n"
+	  "need them: mono, dotnet, java, node or python",
+	  parse_runtimes, AT(injected_runtimes) },
 	{ "--no-inject", "leave CMD's environment alone: no hook, no runtime options", flag_true,
 	  AT(keeps_environment) },
 	{ "-g", "accepted for perf's sake: stacks are always on" },
@@ -169,6 +191,10 @@ static struct error *check_options(const struct session_options *options)
 		return error_create("-F and -c cannot be used together");
 	if (options->user && !options->command)
 		return error_create("--user needs a command to run");
+	if (options->injected_runtimes && !options->command)
+		return error_create("--inject needs a command to run");
+	if (options->injected_runtimes && options->keeps_environment)
+		return error_create("--inject and --no-inject cannot be used together");
 	return NULL;
 }
 

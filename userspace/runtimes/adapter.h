@@ -16,6 +16,17 @@ struct adapter_session {
 	const struct runtimes_options *options;
 	uint64_t start_time; /* of the recording, when live */
 	void *state;         /* the adapter's */
+	bool is_configured;  /* the launched command has the adapter's settings */
+};
+
+struct elf_file;
+
+/* Where a command names several builds of a runtime, the last in this order decides. */
+enum launched_build {
+	BUILD_OF_ANOTHER, /* the program does not start this runtime */
+	BUILD_IGNORES_SETTINGS,
+	BUILD_READABLE,
+	BUILD_UNKNOWN, /* to the reader */
 };
 
 struct adapter {
@@ -26,10 +37,16 @@ struct adapter {
 	bool survives_fork;     /* the runtime goes on, with files of its own, in a forked child */
 	bool may_be_replaced;   /* by any other runtime that the process loads later */
 	bool rewrites_perf_map; /* each time whole, so a method that is left out is gone */
+	bool has_events;        /* which its settings turn on, and its memory does not hold */
 	const struct stack_reader *reader; /* if its stacks can be read from its memory */
 
-	/* Adds the settings that make the runtime announce its code. No session means `env`. */
+	/*
+	 * Adds the settings that make the runtime announce its code. No session means `env`.
+	 * launch_policy.h says when a launch gets them.
+	 */
 	struct error *(*configure)(struct adapter_session *session, struct launch *launch);
+	/* Judges a program that a command names. Without it, recognize() is asked of the path. */
+	enum launched_build (*inspect)(const char *real_path, const struct elf_file *file);
 	/* Once a round when live, before the processes are polled. */
 	void (*poll_session)(struct adapter_session *session);
 	/* The time that the stream should not pass until more names arrive, or UINT64_MAX. */
@@ -65,3 +82,8 @@ struct adapter {
 
 extern const struct adapter *const adapters[];
 extern const size_t adapter_count;
+
+/* By name or alias, in any case. The error lists the names. */
+struct error *adapters_find(const char *name, const struct adapter **out);
+/* The runtime whose reader has a marker that the file exports. */
+enum runtime_id adapters_runtime_of_file(const struct elf_file *file);

@@ -9,7 +9,6 @@
 #include "common/text.h"
 
 #define MAX_PARENT_LENGTH 40 /* a socket's whole path has 107 bytes */
-#define SETTINGS_VARIABLE "MIXPROF_SETTINGS"
 #define MAX_SETTING_LENGTH 255
 #define MAX_REMOVED_DEPTH 16
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"

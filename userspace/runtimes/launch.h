@@ -5,6 +5,8 @@
 #include "common/log.h"
 #include "common/vector.h"
 
+#define SETTINGS_VARIABLE "MIXPROF_SETTINGS"
+
 struct launch {
 	const struct logger *logger;
 	const struct file_owner *user; /* who the command will run as, or NULL for ourselves */

@@ -4,6 +4,14 @@
 #include "common/file.h"
 #include "common/log.h"
 
+/* How far a recording can read the stacks of what it launches. */
+enum reading_ability {
+	READS_ALL,
+	READS_WITHOUT_BPF, /* only readers that follow native frames work */
+	READS_NO_FRAMES,   /* frame pointers alone tell a reader too little */
+	READS_NO_MEMORY,
+};
+
 struct runtimes_options {
 	const struct logger *logger;
 	/* Borrowed. NULL for a replay, in which only perf maps and jitdumps are read. */
@@ -16,4 +24,6 @@ struct runtimes_options {
 	const char *recording_folder;       /* in a replay, also look for maps and jitdumps here */
 	const char *symfs;
 	char *const *command; /* what will be launched, or NULL */
+	/* A bit for each runtime_id whose settings the command gets, needed or not. */
+	uint32_t injected_runtimes;
 };

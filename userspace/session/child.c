@@ -5,11 +5,23 @@
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "common/text.h"
+
+/* More than exec accepts. Pages that stay untouched take no memory. */
+#define PROGRAM_SIZE (8 << 20)
+
+/* The environment depends on how the events opened, so it is handed over after the fork. */
+struct child_program {
+	char **command;
+	char **environment;
+	char *words[]; /* of both lists, and then their text */
+};
 
 static bool add_variable(struct account *account, const char *prefix, const char *value)
 {
@@ -120,7 +132,8 @@ static void leave_terminal(void)
  * Other threads may have been running at the fork: the .NET port's, or those of a program that
  * links the library. So nothing here may allocate or take a lock.
  */
-__attribute__((noreturn)) static void run_child(const struct child_options *options, int socket)
+__attribute__((noreturn)) static void run_child(const struct child_options *options,
+						const struct child_program *program, int socket)
 {
 	char go;
 
@@ -131,7 +144,7 @@ __attribute__((noreturn)) static void run_child(const struct child_options *opti
 	if (options->avoids_terminal)
 		leave_terminal();
 	if (become(options->account))
-		execvpe(options->command[0], options->command, options->environment);
+		execvpe(program->command[0], program->command, program->environment);
 
 	int code = errno;
 
@@ -143,8 +156,15 @@ struct error *child_init(struct child *child, const struct child_options *option
 {
 	int sockets[2];
 
-	*child = (struct child){ .name = options->command[0] };
+	*child = (struct child){ .name = options->name };
 	TRY(check_command(child->name));
+
+	void *shared = mmap(NULL, PROGRAM_SIZE, PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (shared == MAP_FAILED)
+		return error_from_errno(errno, "cannot start %s", child->name);
+	child->program = shared;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0)
 		return error_from_errno(errno, "cannot start %s", child->name);
 
@@ -156,7 +176,7 @@ struct error *child_init(struct child *child, const struct child_options *option
 		return error_from_errno(errno, "cannot start %s", child->name);
 	if (pid == 0) {
 		close(ours);
-		run_child(options, theirs);
+		run_child(options, child->program, theirs);
 	}
 	child->pid = pid;
 	child->socket = take_fd(&ours);
@@ -169,7 +189,56 @@ void child_deinit(struct child *child)
 		close_pointer(&child->socket);
 		TEMP_FAILURE_RETRY(waitpid(child->pid, NULL, 0));
 	}
+	if (child->program)
+		munmap(child->program, PROGRAM_SIZE);
 	*child = (struct child){};
+}
+
+/* With the NULL at the end. Adds the bytes that a copy of the list takes to `size`. */
+static size_t count_words(char *const *words, size_t *size)
+{
+	size_t count = 0;
+
+	while (words[count])
+		*size += strlen(words[count++]) + 1;
+	*size += ++count * sizeof(*words);
+	return count;
+}
+
+static char *copy_words(char **copy, char *const *words, char *text)
+{
+	for (; *words; words++) {
+		*copy++ = text;
+		text = stpcpy(text, *words) + 1;
+	}
+	return text;
+}
+
+struct error *child_set_program(struct child *child, char *const *command, char *const *environment)
+{
+	struct child_program *program = child->program;
+	size_t size = sizeof(*program);
+	size_t word_count = count_words(command, &size);
+	size_t variable_count = count_words(environment, &size);
+
+	if (size > PROGRAM_SIZE)
+		return error_from_errno(E2BIG, "cannot run %s", child->name);
+	program->command = program->words;
+	program->environment = program->words + word_count;
+
+	char *text = (char *)(program->environment + variable_count);
+
+	copy_words(program->environment, environment, copy_words(program->command, command, text));
+	return NULL;
+}
+
+bool child_is_readable(const struct child *child)
+{
+	char byte;
+	struct iovec ours = { &byte, 1 };
+	struct iovec theirs = { child->program, 1 };
+
+	return process_vm_readv(child->pid, &ours, 1, &theirs, 1, 0) == 1 || errno != EPERM;
 }
 
 struct error *child_release(struct child *child)

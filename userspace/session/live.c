@@ -10,6 +10,7 @@
 #include "common/cursor.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/proc_scan.h"
+#include "runtimes/adapter.h"
 #include "runtimes/stage/runtimes.h"
 #include "sampler/sampler.h"
 #include "session/child.h"
@@ -111,6 +112,7 @@ static struct error *create_runtimes(struct session *session)
 		.nettrace_path = options->nettrace_path,
 		.sudo_user = options->sudo_user,
 		.command = options->command,
+		.injected_runtimes = options->injected_runtimes,
 	};
 
 	return runtimes_create(&runtimes, NULL, &session->runtimes);
@@ -120,7 +122,7 @@ static struct error *fork_command(struct session *session)
 {
 	struct session_options *options = &session->options;
 	struct child_options child = {
-		.environment = environ,
+		.name = options->command[0],
 		.prints_to_stderr = options->prints_to_stderr,
 		.avoids_terminal = options->avoids_terminal,
 	};
@@ -128,19 +130,36 @@ static struct error *fork_command(struct session *session)
 	if (options->user) {
 		TRY(account_init(&session->account, options->user));
 		child.account = &session->account;
-		child.environment = session->account.environment.items;
 	}
-	if (!options->keeps_environment)
-		TRY(runtimes_launch_environment(session->runtimes, child.environment,
-						options->user ? &session->account.ids : NULL,
-						&child.environment));
-	child.command = runtimes_launch_command(session->runtimes);
 	TRY(child_init(&session->child, &child));
 	TRY(targets_note_fork(session->targets, getpid(), session->child.pid, clock_now()));
 	runtimes_note_command(session->runtimes, session->child.pid);
 	if (selects_command(options))
 		options->sampler.selection.launched_pid = session->child.pid;
 	return watch_process(session, session->child.pid);
+}
+
+static enum reading_ability reading_ability(struct session *session)
+{
+	if (!child_is_readable(&session->child))
+		return READS_NO_MEMORY;
+	if (session->options.sampler.unwind == UNWIND_FRAME_POINTERS)
+		return READS_NO_FRAMES;
+	return sampler_walker_table(session->sampler) ? READS_ALL : READS_WITHOUT_BPF;
+}
+
+/* Comes after the sampler, since only that knows whether there is BPF. */
+static struct error *prepare_command(struct session *session)
+{
+	const struct session_options *options = &session->options;
+	char *const *environment = options->user ? session->account.environment.items : environ;
+
+	if (!options->keeps_environment)
+		TRY(runtimes_launch_environment(session->runtimes, environment,
+						options->user ? &session->account.ids : NULL,
+						reading_ability(session), &environment));
+	return child_set_program(&session->child, runtimes_launch_command(session->runtimes),
+				 environment);
 }
 
 struct error *session_create(const struct session_options *options, struct session **out)
@@ -153,6 +172,7 @@ struct error *session_create(const struct session_options *options, struct sessi
 		.is_live = true,
 		.build_id_cache = options->build_id_cache,
 		.memory_budget = options->memory_budget,
+		.runtime_of_file = adapters_runtime_of_file,
 	};
 
 	session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -170,6 +190,8 @@ struct error *session_create(const struct session_options *options, struct sessi
 	if (options->command)
 		TRY(fork_command(session));
 	TRY(sampler_create(&session->options.sampler, &session->sampler));
+	if (options->command)
+		TRY(prepare_command(session));
 	for (size_t i = 0; i < options->sampler.selection.pids.count && !options->command; i++)
 		TRY(watch_process(session, options->sampler.selection.pids.items[i]));
 	TRY(symbolizer_create(&symbolizer, &session->symbolizer));

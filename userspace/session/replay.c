@@ -5,6 +5,7 @@
 
 #include "formats/reader.h"
 #include "pipeline/pipeline.h"
+#include "runtimes/adapter.h"
 #include "runtimes/stage/runtimes.h"
 
 struct replay {
@@ -41,6 +42,7 @@ struct error *replay_create(const struct replay_options *options, struct replay 
 		.symfs = options->symfs,
 		.kallsyms = options->kallsyms,
 		.build_id_cache = options->build_id_cache,
+		.runtime_of_file = adapters_runtime_of_file,
 	};
 	OWNED(replay) replay = calloc(1, sizeof(*replay));
 

@@ -24,6 +24,7 @@ struct session_options {
 	bool is_machine_wide;
 	const char *user;
 	bool keeps_environment;          /* do not load hooks into the command */
+	uint32_t injected_runtimes;      /* as in struct runtimes_options */
 	bool prints_to_stderr;           /* send the command's standard output there */
 	bool avoids_terminal;            /* the command gets /dev/null in place of a terminal */
 	bool attaches;                   /* even to processes that were not selected by id */

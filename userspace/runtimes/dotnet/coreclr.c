@@ -18,6 +18,7 @@
 #include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/hub.h"
 #include "runtimes/dotnet/precompiled.h"
+#include "symbolizer/elf/exports.h"
 
 #define FEED_SIZE (32 << 10)
 #define LISTED_PER_STEP 256
@@ -98,6 +99,18 @@ static struct error *configure(struct adapter_session *session, struct launch *l
 	}
 	snprintf(port + length, sizeof(port) - length, ",connect,nosuspend");
 	return launch_append(launch, "DOTNET_DiagnosticPorts", ';', port);
+}
+
+/* The muxer, a single-file program, or the launcher that the SDK puts beside an assembly. */
+static enum launched_build inspect(const char *path, const struct elf_file *file)
+{
+	char assembly[PATH_MAX];
+	bool has_assembly = snprintf(assembly, sizeof(assembly), "%s.dll", path) < PATH_MAX &&
+			    access(assembly, F_OK) == 0;
+	bool starts_runtime = has_assembly || strcmp(text_base_name(path), "dotnet") == 0 ||
+			      elf_file_export(file, "DotNetRuntimeInfo", &(Elf64_Sym){});
+
+	return file->elf && starts_runtime ? BUILD_READABLE : BUILD_OF_ANOTHER;
 }
 
 static void poll_session(struct adapter_session *session)
@@ -543,7 +556,9 @@ const struct adapter coreclr_adapter = {
 	.name = "dotnet",
 	.alias = "coreclr",
 	.state_size = sizeof(struct coreclr),
+	.has_events = true,
 	.configure = configure,
+	.inspect = inspect,
 	.poll_session = poll_session,
 	.horizon = horizon,
 	.close_session = close_session,

@@ -3,15 +3,22 @@
  * exit or on request. Where we may attach we ask again from time to time, to follow its changes.
  */
 #include <errno.h>
+#include <limits.h>
 
 #include "common/text.h"
 #include "runtimes/adapter.h"
 #include "runtimes/jvm/attach.h"
+#include "symbolizer/elf/file.h"
 
 #define VARIABLE "JAVA_TOOL_OPTIONS"
 /* A JDK before 16 has no map, and would refuse to start without the first of these. */
 #define MAP_OPTIONS                                                                                \
 	"-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"
+
+#define VERSION_KEY "JAVA_VERSION=\""
+#define MAX_RELEASE_SIZE (64 << 10)
+#define OLDEST_READ_VERSION 11
+#define NEWEST_READ_VERSION 25
 
 /* Writing the map holds up compilation, so a larger one is asked for less often. */
 #define BASE_INTERVAL SECOND
@@ -34,6 +41,28 @@ static struct error *configure(struct adapter_session *session, struct launch *l
 		TRY(launch_note_setting(launch, VARIABLE, MAP_OPTIONS));
 	}
 	return launch_prepend(launch, VARIABLE, ' ', "-XX:+PreserveFramePointer");
+}
+
+/* A JDK's launchers lie in its bin, and its `release` file gives the version. */
+static enum launched_build inspect(const char *path, const struct elf_file *file)
+{
+	CLEANUP(buffer_deinit) struct buffer release = {};
+	const char *name = text_base_name(path);
+	char release_path[PATH_MAX];
+
+	if (!file->elf || snprintf(release_path, sizeof(release_path), "%.*s../release",
+				   (int)(name - path), path) >= PATH_MAX)
+		return BUILD_OF_ANOTHER;
+
+	OWNED(error) error = file_read(release_path, MAX_RELEASE_SIZE, &release);
+	const char *version = error ? NULL : strstr((char *)release.data, VERSION_KEY);
+
+	if (!version)
+		return strcmp(name, "java") == 0 ? BUILD_READABLE : BUILD_OF_ANOTHER;
+	long major = strtol(version + strlen(VERSION_KEY), NULL, 10);
+
+	return major >= OLDEST_READ_VERSION && major <= NEWEST_READ_VERSION ? BUILD_READABLE
+									    : BUILD_UNKNOWN;
 }
 
 static bool recognize(const struct mapping_info *mapping)
@@ -224,6 +253,7 @@ const struct adapter jvm_adapter = {
 	.rewrites_perf_map = true,
 	.state_size = sizeof(struct jvm),
 	.configure = configure,
+	.inspect = inspect,
 	.recognize = recognize,
 	.rewrite = rewrite,
 	.open = open_process,

@@ -8,6 +8,7 @@
 #include "formats/jit/mono_events.h"
 #include "runtimes/mono/attach/attach.h"
 #include "runtimes/mono/launch/launch.h"
+#include "symbolizer/elf/exports.h"
 
 /* One batch, and time for the hook's thread to be scheduled. */
 #define HOOK_LATENCY (4 * MONO_HOOK_BATCH_TIME)
@@ -31,6 +32,18 @@ static bool recognize(const struct mapping_info *mapping)
 	/* A program that links Mono statically is recognised by the last two. */
 	return mono_is_runtime_file(file) || text_starts_with(file, "libmono-native.so") ||
 	       strcmp(file, "mscorlib.dll.so") == 0;
+}
+
+/* The kernel may have been told to hand assemblies to Mono. */
+static enum launched_build inspect(const char *path, const struct elf_file *file)
+{
+	if (!file->elf)
+		return text_ends_with(path, ".exe") ? BUILD_READABLE : BUILD_OF_ANOTHER;
+	bool starts_mono = mono_is_runtime_file(text_base_name(path)) ||
+			   elf_file_export(file, "mono_jit_init", &(Elf64_Sym){}) ||
+			   mono_is_embedded_in((char *[]){ (char *)path, NULL }, NULL);
+
+	return starts_mono ? BUILD_READABLE : BUILD_OF_ANOTHER;
 }
 
 /*
@@ -199,6 +212,9 @@ static struct target_error *explain_missing_hook(struct runtime_process *process
 			"its embedded Mono runs without the hook, so there are no "
 			"runtime events; start it with LD_PRELOAD=%s",
 			hook);
+	if (process->is_launched && !process->session->is_configured)
+		return target_error_create(0, "Mono runs without the hook, so there are no runtime "
+					      "events; record with --inject mono");
 	if (process->is_launched)
 		return target_error_create(
 			0, "Mono did not load the hook, so there are no runtime events; "
@@ -247,7 +263,9 @@ const struct adapter mono_adapter = {
 	.name = "mono",
 	.frame_pointers = FRAME_POINTERS_OMITTED,
 	.state_size = sizeof(struct mono_process),
+	.has_events = true,
 	.configure = mono_configure,
+	.inspect = inspect,
 	.horizon = horizon,
 	.recognize = recognize,
 	.open = open_process,

@@ -15,6 +15,7 @@
  */
 #define OUR_VALUE "01"
 #define FIRST_MINOR_VERSION 12
+#define NEWEST_READ_VERSION 15
 #define PREFIX "py::"
 
 static struct error *configure(struct adapter_session *session, struct launch *launch)
@@ -43,6 +44,21 @@ static const char *version_suffix(const struct mapping_info *mapping)
 static bool recognize(const struct mapping_info *mapping)
 {
 	return version_suffix(mapping);
+}
+
+static enum launched_build inspect(const char *path, const struct elf_file *file)
+{
+	const char *suffix = version_suffix(&(struct mapping_info){ .path = path });
+
+	if (!file->elf || (!suffix && strcmp(text_base_name(path), "python") != 0))
+		return BUILD_OF_ANOTHER;
+	if (!suffix || suffix[0] != '.')
+		return BUILD_READABLE;
+	long minor = strtol(suffix + 1, NULL, 10);
+
+	if (minor < FIRST_MINOR_VERSION)
+		return BUILD_IGNORES_SETTINGS;
+	return minor <= NEWEST_READ_VERSION ? BUILD_READABLE : BUILD_UNKNOWN;
 }
 
 static void rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
@@ -123,6 +139,7 @@ const struct adapter python_adapter = {
 	.state_size = sizeof(struct python),
 	.reader = &python_reader,
 	.configure = configure,
+	.inspect = inspect,
 	.recognize = recognize,
 	.rewrite = rewrite,
 	.open = open_process,

@@ -6,6 +6,7 @@
 
 #include "common/text.h"
 #include "runtimes/code_files/code_files.h"
+#include "runtimes/launch_policy.h"
 #include "runtimes/stage/attach_limit.h"
 #include "runtimes/stage/merge.h"
 
@@ -482,8 +483,8 @@ struct error *runtimes_create(const struct runtimes_options *options, struct sin
 	if (!runtimes->is_live)
 		TRY(targets_create(0, &runtimes->targets));
 	for (size_t i = 0; i < adapter_count; i++)
-		runtimes->sessions[i] =
-			(struct adapter_session){ &runtimes->context.options, clock_now(), NULL };
+		runtimes->sessions[i] = (struct adapter_session){ &runtimes->context.options,
+								  .start_time = clock_now() };
 	*out = take(runtimes);
 	return NULL;
 }
@@ -517,7 +518,8 @@ uint64_t runtimes_horizon(struct runtimes *runtimes)
 }
 
 struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const *base,
-					  const struct file_owner *user, char *const **out)
+					  const struct file_owner *user,
+					  enum reading_ability ability, char *const **out)
 {
 	struct launch *launch = &runtimes->context.launch;
 
@@ -530,10 +532,7 @@ struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const
 		launch->user = &runtimes->launch_user;
 	}
 	TRY(launch_init(launch, base));
-	for (size_t i = 0; i < adapter_count; i++) {
-		if (adapters[i]->configure)
-			TRY(adapters[i]->configure(&runtimes->sessions[i], launch));
-	}
+	TRY(launch_configure(launch, runtimes->sessions, ability));
 	*out = launch->variables.items;
 	return NULL;
 }

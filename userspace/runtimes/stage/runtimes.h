@@ -27,12 +27,13 @@ struct sink *runtimes_stage(struct runtimes *runtimes);
 uint64_t runtimes_horizon(struct runtimes *runtimes);
 
 /*
- * The environment in which to launch a command so that any runtime in it, or in its descendants,
- * announces its code: `base` plus each runtime's settings, with the user's own kept. `user` is who
- * the command will run as, or NULL. The result ends in NULL and is owned by `runtimes`.
+ * The environment in which to launch the command: `base` plus the settings that launch_policy.h
+ * calls for, with the user's own kept. `user` is who the command will run as, or NULL. The result
+ * ends in NULL and is owned by `runtimes`.
  */
 struct error *runtimes_launch_environment(struct runtimes *runtimes, char *const *base,
-					  const struct file_owner *user, char *const **out);
+					  const struct file_owner *user,
+					  enum reading_ability ability, char *const **out);
 /* After that, the command, with any options that its environment could not carry. */
 char *const *runtimes_launch_command(const struct runtimes *runtimes);
 /* Says which process will exec that command. */
