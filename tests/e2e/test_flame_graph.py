@@ -294,7 +294,7 @@ def test_mono_shows_three_kinds_of_frame_and_its_pauses(browser):
     mixprof("record", "-e", "cpu-clock", "-F", 4000, "--", "mono", "Shop.exe", env={
         **os.environ, "MONO_GC_PARAMS": "nursery-size=512k"})
     show(browser, "perf.data")
-    for name, kind in [("Cart:Total", "managed"), ("mono_main", "native"), ("vfs_read", "kernel")]:
+    for name, kind in [("Cart:Total", "mono"), ("mono_main", "native"), ("vfs_read", "kernel")]:
         search(browser, name)
         assert browser.property("tbody tr", "className") == kind
 

@@ -16,6 +16,12 @@ static const struct module hidden_kernel = { .id = 3,
 					     .kind = MODULE_KERNEL,
 					     .path = "[kernel.kallsyms]",
 					     .unnamed_cause = UNNAMED_KERNEL_HIDDEN };
+static const struct module interpreter = {
+	.id = 4, .kind = MODULE_NATIVE, .path = "/bin/python", .runtime = RUNTIME_ID_PYTHON
+};
+static const struct module interpreted = {
+	.id = 5, .kind = MODULE_JIT, .path = "[python]", .runtime = RUNTIME_ID_PYTHON
+};
 
 void fake_stream_deinit(struct fake_stream *stream)
 {
@@ -43,8 +49,8 @@ struct error *fake_stream_begin(struct fake_stream *stream, struct sink *sink,
 
 static uint32_t add_site(struct fake_stream *stream, char *word)
 {
-	/* Ids 1 to 3 are the modules'. */
-	struct symbol symbol = { .id = intern_string(&stream->names, word) + 4 };
+	/* Ids 1 to 5 are the modules'. */
+	struct symbol symbol = { .id = intern_string(&stream->names, word) + 6 };
 	struct site site = { .scope = symbol.id, .module = &fake_program };
 	const char *offset = strchr(word, '?');
 
@@ -52,6 +58,10 @@ static uint32_t add_site(struct fake_stream *stream, char *word)
 		site.module = &fake_jit;
 	if (text_starts_with(word, "kernel"))
 		site.module = &hidden_kernel;
+	if (text_starts_with(word, "vm_"))
+		site.module = &interpreter;
+	if (text_starts_with(word, "py_"))
+		site.module = &interpreted;
 	if (offset) {
 		site.offset = strtoull(offset + 1, NULL, 16);
 	} else {
@@ -67,6 +77,7 @@ struct error *fake_stream_sample(struct fake_stream *stream, const char *stack, 
 	cleanup_free char *words = strdup(stack);
 	uint32_t site_ids[FAKE_MAX_DEPTH];
 	uint64_t addresses[FAKE_MAX_DEPTH];
+	const struct mapping *mappings[FAKE_MAX_DEPTH] = {};
 	size_t first = FAKE_MAX_DEPTH;
 
 	TRY_ALLOC(words);
@@ -79,6 +90,7 @@ struct error *fake_stream_sample(struct fake_stream *stream, const char *stack, 
 
 	event.sample.period = period;
 	event.sample.addresses = addresses + first;
+	event.sample.mappings = mappings;
 	event.sample.depth = FAKE_MAX_DEPTH - first;
 	event.sample.stack = (struct stack){ site_ids + first, &stream->sites, &stream->stacks,
 					     !strchr(stack, '?') };

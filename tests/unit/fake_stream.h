@@ -26,7 +26,8 @@ struct error *fake_stream_begin(struct fake_stream *stream, struct sink *sink,
 /*
  * Sends a sample, a millisecond after the last. `stack` is root first, with | between frames. A
  * frame is a name in the program, "jit:NAME@TIER", or unnamed: "?OFFSET" in the program,
- * "jit?OFFSET" or "kernel?OFFSET".
+ * "jit?OFFSET" or "kernel?OFFSET". Names that start with "vm_" are Python's C functions, and with
+ * "py_" interpreted ones.
  */
 struct error *fake_stream_sample(struct fake_stream *stream, const char *stack, uint64_t period);
 struct error *fake_stream_late_name(struct fake_stream *stream, const char *name, uint64_t offset,

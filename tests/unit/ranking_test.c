@@ -17,7 +17,7 @@ static void fixture_deinit(struct fixture *fixture)
 
 static struct error *start(struct fixture *fixture)
 {
-	TRY(ranker_create(&fixture->ranker));
+	TRY(ranker_create(0, &fixture->ranker));
 	fixture->ranking = ranker_ranking(fixture->ranker, 0);
 	return fake_stream_begin(&fixture->stream, ranker_sink(fixture->ranker), &fake_clock, 1);
 }

@@ -6,17 +6,20 @@
 #include "agent/metrics/server.h"
 #include "agent/metrics/usage.h"
 #include "common/clock.h"
+#include "profile/fold/fold.h"
 
 #define TRIM_INTERVAL (10 * SECOND)
 
 struct agent {
-	struct sink sink; /* counts the stream, ahead of the rotation and the push */
+	struct sink sink; /* then come the rotation, the fold, the counter and the push */
+	struct sink counter;
 	struct agent_options options;
 	const struct logger *logger;
 	struct folder folder;
 	struct metrics metrics;
 	struct metrics_server *server;
 	struct sink *rotation;
+	struct sink *fold; /* or NULL */
 	struct sink *push;
 	struct session *session;
 	struct budget budget;
@@ -28,11 +31,16 @@ static struct error *observe(struct sink *sink, struct event *event)
 {
 	struct agent *agent = container_of(sink, struct agent, sink);
 
-	metrics_count(&agent->metrics, event);
 	if (event->kind == EVENT_ROUND)
 		agent->time = event->time;
 	if (event->kind == EVENT_NOTICE)
 		log_warning(agent->logger, "%s", event->notice);
+	return sink_consume(sink->next, event);
+}
+
+static struct error *count(struct sink *sink, struct event *event)
+{
+	metrics_count(&container_of(sink, struct agent, counter)->metrics, event);
 	return sink_consume(sink->next, event);
 }
 
@@ -66,8 +74,11 @@ static struct error *create_sinks(struct agent *agent)
 	if (options->push.http.url)
 		TRY(push_create(&options->push, &agent->folder, &agent->metrics, agent->logger,
 				&agent->push));
+	if (!options->push.has_raw_frames)
+		TRY(fold_stage_create(&agent->counter, &agent->fold));
 	agent->sink.next = agent->rotation;
-	agent->rotation->next = agent->push;
+	agent->rotation->next = agent->fold ?: &agent->counter;
+	agent->counter = SINK(agent->push, .consume = count);
 	return NULL;
 }
 
@@ -97,6 +108,7 @@ void agent_destroy(struct agent *agent)
 		return;
 	session_destroy(agent->session);
 	sink_destroy(agent->rotation);
+	sink_destroy(agent->fold);
 	sink_destroy(agent->push);
 	metrics_server_destroy(agent->server);
 	folder_deinit(&agent->folder);

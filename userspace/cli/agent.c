@@ -135,6 +135,8 @@ static const struct flag push_flags[] = {
 	  AT(push.max_profile_size), KIBIBYTE },
 	{ "--max-spool SIZE", "of profiles that wait for the server (default: 64M)", flag_size,
 	  AT(push.max_spool_size), 16 * KIBIBYTE },
+	{ "--raw-frames", "push interpreters' own frames, and .NET's async plumbing", flag_true,
+	  AT(push.has_raw_frames) },
 	{ "--container-logs DIR", "names pods (default: /var/log/containers)", flag_text,
 	  AT(push.series.container_logs) },
 	{},

@@ -6,6 +6,7 @@
 #include "common/output_file.h"
 #include "formats/perf/write/writer.h"
 #include "pipeline/run_totals.h"
+#include "profile/fold/fold.h"
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
 #define DEFAULT_COMPRESSION 3
@@ -110,6 +111,7 @@ static struct error *record(struct recording *recording, int *status)
 	OWNED(sink) writer = NULL;
 	OWNED(sink) totals = NULL;
 	OWNED(sink) counter = NULL;
+	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
 	TRY(session_create(&recording->sampling.options, &session));
@@ -120,8 +122,11 @@ static struct error *record(struct recording *recording, int *status)
 	recording->file.cache_owner = cli_invoking_user();
 	TRY(perf_data_writer_create(&recording->file, &writer));
 	TRY(run_totals_create(writer, &totals));
-	TRY(quality_stage_create(&quality, totals, &counter));
-	TRY(session_start(session, counter));
+	/* The summary is about the frames that a report shows. */
+	TRY(quality_stage_create(&quality, NULL, &counter));
+	TRY(fold_stage_create(counter, &fold));
+	writer->next = fold;
+	TRY(session_start(session, totals));
 	TRY(sample_until_done(session, recording, &quality, writer));
 	cli_progress_clear();
 	if (!recording->is_quiet) {

@@ -33,6 +33,11 @@ void json_quality(struct json_writer *json, const struct quality *quality)
 		json_string(json, "remedy", item->remedy);
 		if (item->example)
 			json_string(json, "example", item->example);
+		if (item->runtime) {
+			json_string(json, "runtime", runtime_id_name(item->runtime));
+			json_number(json, "runtime_samples",
+				    quality->runtime_samples[item->runtime]);
+		}
 		json_close(json, '}');
 	}
 	json_close(json, ']');
@@ -248,6 +253,8 @@ static void write_key(struct json_writer *json, const struct table *table,
 	case KEY_MODULE:
 		json_string(json, "module", function.module);
 		return json_string(json, "kind", kinds[function.kind]);
+	case KEY_RUNTIME:
+		return json_string(json, "runtime", function_language(function));
 	case KEY_FILE:
 		return json_string(json, "srcfile", profile_string(profile, location->file));
 	case KEY_LINE:

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "formats/exporter.h"
+#include "profile/fold/state_machine.h"
 
 #define MAX_INLINE_DEPTH 64
 #define FLUSH_SIZE (64 * 1024)
@@ -39,6 +40,7 @@ struct script {
 	uint64_t counters; /* a bit for each that is printed */
 	int name_width;
 	struct buffer text;
+	struct buffer source_name;
 	bool has_late_names;
 	uint64_t time_origin; /* set by the first sample, with --reltime */
 };
@@ -178,9 +180,12 @@ static void append_symbol(struct script *script, const struct site *site, const 
 {
 	const struct symbol *symbol = site->symbol;
 	struct buffer *text = &script->text;
+	const char *name = symbol ? symbol->name : "[unknown]";
 
+	if (symbol && !(script->options->detail & DETAIL_RAW_FRAMES))
+		name = site_source_name(site, &script->source_name);
 	append(text, " ");
-	text_append_printable(text, inlined ? inlined : symbol ? symbol->name : "[unknown]");
+	text_append_printable(text, inlined ?: name);
 	if (!symbol)
 		return;
 	if (!inlined && symbol->variant && script->options->detail & DETAIL_TIERS) {
@@ -345,6 +350,7 @@ static void destroy(struct sink *sink)
 	struct script *script = container_of(sink, struct script, sink);
 
 	buffer_deinit(&script->text);
+	buffer_deinit(&script->source_name);
 	free(script);
 }
 

@@ -22,6 +22,7 @@ struct thread {
 
 struct process {
 	uint64_t image;
+	enum runtime_id runtime;
 	uint32_t thread_count; /* those in their grace period too */
 	char name[NAME_SIZE];
 };
@@ -128,6 +129,7 @@ static struct error *track_fork(struct tracker *tracker, const struct event *eve
 	struct process *process = hash_map_get(&tracker->processes, event->pid);
 
 	process->image = ++tracker->images;
+	process->runtime = RUNTIME_ID_NONE;
 	set_name(process->name, thread->name);
 	return symbolizer_fork(tracker->symbolizer, event->fork.parent_pid, event->pid,
 			       event->time);
@@ -148,7 +150,17 @@ static struct error *track_name(struct tracker *tracker, const struct event *eve
 	/* When another thread execs, it takes over the id of the leader, which has just exited. */
 	thread->exit_time = 0;
 	process->image = ++tracker->images;
+	process->runtime = RUNTIME_ID_NONE;
 	return symbolizer_exec(tracker->symbolizer, event->pid, event->time);
+}
+
+static struct error *track_traits(struct tracker *tracker, const struct event *event)
+{
+	TRY_ALLOC(get_thread(tracker, event->pid, event->pid));
+	struct process *process = hash_map_get(&tracker->processes, event->pid);
+
+	process->runtime = runtime_id_find(event->traits.runtime);
+	return symbolizer_set_traits(tracker->symbolizer, event->pid, &event->traits);
 }
 
 static void track_exit(struct tracker *tracker, const struct event *event)
@@ -187,6 +199,7 @@ static struct error *describe_sample(struct tracker *tracker, struct event *even
 	event->sample.thread_name = thread->name;
 	event->sample.process_name = process->name;
 	event->sample.image = process->image;
+	event->sample.runtime = event->sample.runtime ?: process->runtime;
 	if (cgroup) {
 		cgroup->last_use = event->time;
 		event->sample.cgroup = cgroup->path;
@@ -307,7 +320,7 @@ static struct error *apply(struct tracker *tracker, struct event *event)
 				       event->unload.size);
 		return NULL;
 	case EVENT_TRAITS:
-		return symbolizer_set_traits(symbolizer, event->pid, &event->traits);
+		return track_traits(tracker, event);
 	case EVENT_CGROUP:
 		return track_cgroup(tracker, event);
 	case EVENT_TALLY:

@@ -78,9 +78,22 @@ enum sample_flag {
 	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
 	SAMPLE_AMBIGUOUS = 1 << 4,     /* some frame's symbol is ambiguous */
 	SAMPLE_LACKS_MANAGED = 1 << 5, /* it shows only the native frames of a runtime */
-	/* Recordings store the low 16 bits. These only pass from the BPF back end to its stages. */
+	/* Recordings store the low 8 bits. These only pass from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
 	SAMPLE_WAKE_UP = 1 << 17, /* on the off-CPU counter: a blocked thread runs again */
+};
+
+/* Why a sample has SAMPLE_LACKS_MANAGED. Recordings store these numbers, in 3 bits. */
+enum managed_lack {
+	LACK_NEW_PROCESS = 0, /* it was taken before its process had a walker */
+	LACK_NO_BPF = 1,
+	LACK_UNKNOWN_BUILD = 2,
+	LACK_NO_ACCESS = 3,   /* to the process's memory */
+	LACK_OVERLOAD = 4,    /* the table of walkers was full, or the allowance was used up */
+	LACK_WALK_FAILED = 5, /* before its first frame */
+	LACK_EXITED = 6,      /* before its runtime could be looked at */
+	LACK_OTHER = 7,
+	LACK_COUNT,
 };
 
 struct sample {
@@ -97,6 +110,8 @@ struct sample {
 	uint64_t data_address;
 	uint64_t cgroup_id; /* 0 if unknown */
 	struct label_set labels;
+	enum runtime_id runtime; /* of its process */
+	enum managed_lack lack;
 
 	/* Leaf first, kernel before user. Return addresses have had 1 subtracted. */
 	const uint64_t *addresses;

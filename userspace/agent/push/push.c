@@ -136,11 +136,13 @@ static struct error *spool_window(struct push *push)
 
 static struct error *start_window(struct push *push)
 {
+	uint32_t detail = push->options->has_raw_frames ? DETAIL_RAW_FRAMES : 0;
+
 	profile_destroy(take(push->profile));
 	series_table_clear(&push->series);
 	push->frame_count = 0;
 	window_start(&push->window, push->time, push->options->interval);
-	TRY(profile_create(&(struct profile_options){}, &push->profile));
+	TRY(profile_create(&(struct profile_options){ .detail = detail }, &push->profile));
 	return sink_begin(profile_sink(push->profile), &push->window.info);
 }
 

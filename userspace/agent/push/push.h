@@ -17,6 +17,7 @@ struct push_options {
 	uint64_t interval;
 	uint64_t max_spool_size;
 	uint64_t max_profile_size; /* before compression */
+	bool has_raw_frames;       /* the stream is not folded */
 };
 
 /* All arguments are borrowed. Destroying it may wait a few seconds for the server. */

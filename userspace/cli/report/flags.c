@@ -125,6 +125,8 @@ const struct flag report_input_flags[] = {
 	{ "--inline", "show inlined calls as frames", add_detail, .lowest = DETAIL_INLINES },
 	{ "--no-inline", NULL, flag_true, AT(refuses_inlines) },
 	{ "--tiers", "show a method's JIT tiers apart", add_detail, .lowest = DETAIL_TIERS },
+	{ "--raw-frames", "show interpreters' own frames, and .NET's async plumbing", add_detail,
+	  .lowest = DETAIL_RAW_FRAMES },
 	{ "--max-stack N", "cut stacks to N frames", flag_number, AT(filter.max_stack), 1,
 	  INT_MAX },
 	{ "--full-source-path", "show the folders of source files too", flag_true,

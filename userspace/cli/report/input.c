@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "formats/text/header.h"
+#include "profile/fold/fold.h"
 #include "session/replay.h"
 #include "store/recordings.h"
 
@@ -62,6 +63,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.progress_context = reading,
 	};
 	OWNED(replay) replay = NULL;
+	OWNED(sink) fold = NULL;
 
 	reading->has_used_file = false;
 	TRY(replay_create(&options, &replay));
@@ -69,9 +71,11 @@ static struct error *read_file(struct reading *reading, const char *path)
 	if (reading->profile)
 		profile_use_symbolizer(reading->profile, request->options.symbolizer);
 	reading->watcher = SINK(reading->sink, .consume = note_event);
+	if (!(request->options.detail & DETAIL_RAW_FRAMES))
+		TRY(fold_stage_create(&reading->watcher, &fold));
 
-	struct header_stage header =
-		header_stage(reading->is_silent ? NULL : request->header_out, &reading->watcher);
+	struct header_stage header = header_stage(reading->is_silent ? NULL : request->header_out,
+						  fold ?: &reading->watcher);
 	struct error *error = replay_run(replay, &header.sink);
 
 	request->options.symbolizer = NULL;

@@ -6,6 +6,7 @@
 #include "cli/sampling.h"
 #include "cli/top/table.h"
 #include "common/clock.h"
+#include "profile/fold/fold.h"
 
 #define SHORTEST_INTERVAL (100 * MILLISECOND)
 #define LONGEST_INTERVAL (60 * SECOND) /* an interval's stacks are all in memory */
@@ -18,6 +19,7 @@ struct top {
 	uint64_t half_life;
 	uint64_t row_limit;
 	bool is_plain;
+	bool shows_raw_frames;
 
 	struct top_table table;
 	struct quality quality;
@@ -67,6 +69,8 @@ static const struct flag top_flags[] = {
 	{ "--no-children", NULL, flag_constant, AT(table.orders_by_total), false },
 	{ "--filter TEXT", "only functions with TEXT in their name or module", parse_filter,
 	  AT(table.filter) },
+	{ "--raw-frames", "show interpreters' own frames, and .NET's async plumbing", flag_true,
+	  AT(shows_raw_frames) },
 	{ "--stdio", "plain tables, even on a terminal", flag_true, AT(is_plain) },
 	{ "-E, --entries N", "rows in a plain table (default: 20)", flag_number, AT(row_limit), 1,
 	  MAX_RANKED_FUNCTIONS },
@@ -179,17 +183,20 @@ static struct error *watch(struct top *top, struct session *session)
 static struct error *show(struct top *top, int *status)
 {
 	OWNED(sink) counter = NULL;
+	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
-	TRY(ranker_create(&top->ranker));
+	TRY(ranker_create(top->shows_raw_frames ? DETAIL_RAW_FRAMES : 0, &top->ranker));
 	TRY(quality_stage_create(&top->quality, ranker_sink(top->ranker), &counter));
+	if (!top->shows_raw_frames)
+		TRY(fold_stage_create(counter, &fold));
 	top->table.ranker = top->ranker;
 	top->table.quality = &top->quality;
 	take_screen(top);
 	TRY(session_create(&top->sampling.options, &session));
 	sampling_catch_signals();
 	sampling_raise_priority();
-	TRY(session_start(session, counter));
+	TRY(session_start(session, fold ?: counter));
 
 	OWNED(error) failure = watch(top, session);
 

@@ -198,5 +198,6 @@ const struct exporter aot_profile_exporter = {
 	.name = "aotprofile",
 	.extensions = (const char *const[]){ ".aotprofile", ".aotprof", NULL },
 	.is_binary = true,
+	.detail = DETAIL_RAW_FRAMES,
 	.create_sink = create_sink,
 };

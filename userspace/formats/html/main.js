@@ -1,7 +1,7 @@
 // Connects the controls and the keys to the state, and the state to the views.
 
 import { frameStatus, frameTooltip, lookOf, searchStatus, selectionStatus } from "./captions.js";
-import { bindChoice, byId, setText, typedById } from "./dom.js";
+import { bindChoice, byId, element, setText, typedById } from "./dom.js";
 import { Graph } from "./graph.js";
 import { listMeasures, listThreads } from "./menus.js";
 import { createModel, visitMatch } from "./model.js";
@@ -42,6 +42,7 @@ class Page {
 		showSummary(profile.sides);
 		listMeasures(this.measureMenu, profile.sides[this.shown.state.side]);
 		listThreads(this.threadMenu, profile.sides, 0);
+		byId("legend").prepend(...profile.languages().map(kind => element("li", kind, kind)));
 		byId("pause-legend").hidden = !this.strip.pauses.length;
 		this.listen();
 		this.update({});

@@ -2,7 +2,8 @@
 
 /**
  * @typedef {{pid: number, tid: number, name: string, process: string}} Thread
- * @typedef {{kind: string, count: number, cause: string, remedy: string, example?: string}} Advice
+ * @typedef {{kind: string, count: number, cause: string, remedy: string, example?: string,
+ *   runtime?: string}} Advice
  * @typedef {{count: number, total_ns: number}} Activity
  * @typedef {Activity & {median_ns: number, p99_ns: number, max_ns: number}} Collections
  *
@@ -44,7 +45,8 @@
  * @property {Side[]} sides
  */
 
-export const KINDS = ["native", "kernel", "managed", "unknown", "process"];
+export const RUNTIMES = ["mono", "dotnet", "java", "node", "python", "ruby", "php", "perl", "go"];
+export const KINDS = ["native", "kernel", "managed", "unknown", "process", ...RUNTIMES];
 export const SLICE = { stack: 0, thread: 1, bucket: 2, samples: 3, weight: 4, blocked: 5, size: 6 };
 export const PAUSE = { end: 0, duration: 1, pid: 2, generation: 3, size: 4 };
 
@@ -146,6 +148,12 @@ export class Profile {
 	/** @param {number} id A function. */
 	kind(id) {
 		return 2 * id < this.traits.length ? KINDS[this.traits[2 * id + 1]] : "process";
+	}
+
+	/** The kinds of managed code, and Go, that some function is of. */
+	languages() {
+		const kinds = new Set(this.names.map((_, id) => this.kind(id)));
+		return [...RUNTIMES, "managed"].filter(kind => kinds.has(kind));
 	}
 
 	/** @param {number} id A function. */

@@ -13,6 +13,8 @@ static void side_words_deinit(struct side_words *words)
 
 static enum html_kind kind_of(struct function_text function)
 {
+	if (function.runtime)
+		return HTML_FIRST_RUNTIME + function.runtime - RUNTIME_ID_MONO;
 	if (function.kind == MODULE_KERNEL)
 		return HTML_KERNEL;
 	if (function.kind == MODULE_JIT)
@@ -72,7 +74,7 @@ static struct error *add_words(struct html_stacks *set, const struct profile *pr
 		const char *name =
 			profile_string(profile, profile_context(profile, id)->process_name);
 
-		TRY(add_function(set, (struct function_text){ name, "", MODULE_NATIVE },
+		TRY(add_function(set, (struct function_text){ name, "", .kind = MODULE_NATIVE },
 				 HTML_PROCESS, false, &words->contexts));
 	}
 	return NULL;

@@ -10,6 +10,7 @@ enum html_kind {
 	HTML_MANAGED = 2,
 	HTML_UNKNOWN = 3, /* [truncated], or code in no module */
 	HTML_PROCESS = 4,
+	HTML_FIRST_RUNTIME = 5, /* then one for each runtime, in the order of their ids */
 };
 
 struct html_function {

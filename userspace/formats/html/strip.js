@@ -2,12 +2,12 @@
 
 import { element, factList, freshContext, hideTooltip, showTooltip, typedById } from "./dom.js";
 import { formatCount, formatDuration, formatMoment, formatWeight } from "./format.js";
-import { KINDS, PAUSE, unpack } from "./profile.js";
+import { KINDS, PAUSE, RUNTIMES, unpack } from "./profile.js";
 import { color } from "./theme.js";
 
 const AXIS_HEIGHT = 18;
 const PAUSE_HEIGHT = 8;
-const STACKING = ["managed", "native", "kernel", "unknown"];
+const STACKING = [...RUNTIMES, "managed", "native", "kernel", "unknown"];
 
 /**
  * @typedef {import("./weights.js").Buckets} Buckets

@@ -25,8 +25,9 @@ function runtimeFacts(runtime) {
 function details(side) {
 	/** @type {(count: number, whole: number) => string} */
 	const part = (count, whole) => `${formatCount(count)} (${formatShare(count, whole)})`;
-	const shortfalls = side.shortfalls.map(({ count, kind, cause, remedy, example }) =>
+	const shortfalls = side.shortfalls.map(({ count, kind, cause, remedy, example, runtime }) =>
 		element("li", "", element("b", "", `${formatCount(count)} ${kind}: `), cause,
+			runtime ? ` (${runtime})` : "",
 			example ? ` (most often ${example})` : "",
 			element("p", "remedy", `Remedy: ${remedy}`)));
 

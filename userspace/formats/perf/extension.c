@@ -100,6 +100,13 @@ static uint32_t read_enum(struct cursor *fields, uint32_t count, uint32_t fallba
 	return value < count ? value : fallback;
 }
 
+/* The first release's entries end before this field, with or without zeros as padding. */
+static enum runtime_id read_runtime(struct cursor *fields)
+{
+	return cursor_remaining(fields) ? read_enum(fields, RUNTIME_ID_COUNT, RUNTIME_ID_NONE)
+					: RUNTIME_ID_NONE;
+}
+
 static uint64_t read_below(struct cursor *fields, uint64_t limit)
 {
 	uint64_t value = cursor_uleb128(fields);
@@ -197,6 +204,7 @@ void extension_write_module(struct record_buffer *records, const struct recorded
 	write_build_id(out, &module->module.build_id);
 	write_text(out, module->perf_path, TEXT_LIMIT);
 	write_build_id(out, &module->perf_id);
+	buffer_uleb128(out, module->module.runtime);
 	entry_end(records, start);
 }
 
@@ -213,6 +221,7 @@ void extension_read_module(struct cursor *fields, struct recorded_module *module
 	read_build_id(fields, &module->module.build_id);
 	module->perf_path = cursor_string(fields);
 	read_build_id(fields, &module->perf_id);
+	module->module.runtime = read_runtime(fields);
 }
 
 /* Each line is its number plus 1, its offset, and its file or "" for the last one. Then 0. */
@@ -252,6 +261,8 @@ void extension_write_symbol(struct record_buffer *records, uint32_t module,
 	write_text(out, symbol->name, TEXT_LIMIT);
 	write_text(out, symbol->variant, 256);
 	write_lines(out, symbol);
+	if (symbol->runtime)
+		buffer_uleb128(out, symbol->runtime);
 	entry_end(records, start);
 }
 
@@ -274,6 +285,7 @@ struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, str
 	}
 	symbol->lines = lines->items;
 	symbol->line_count = lines->count;
+	symbol->runtime = read_runtime(fields);
 	return NULL;
 }
 

@@ -18,7 +18,11 @@
 #define EXTENSION_RECORD_LIMIT 60000
 
 /* In the reserved half of a sample's CPU field. Side-band records keep a module number there. */
-#define EXTENSION_FLAG_MASK 0xffff
+#define EXTENSION_FLAG_MASK 0xff
+#define EXTENSION_RUNTIME_SHIFT 8
+#define EXTENSION_RUNTIME_MASK 0x1f
+#define EXTENSION_LACK_SHIFT 13
+#define EXTENSION_LACK_MASK 0x7
 #define EXTENSION_TRUNCATION_SHIFT 16
 
 /* The root frame of a truncated stack. It lies below vm.mmap_min_addr. */

@@ -27,7 +27,10 @@ void function_table_deinit(struct function_table *table)
 struct error *function_table_reserve(struct function_table *table)
 {
 	char path[32];
-	struct module fields = { .kind = MODULE_JIT, .path = path, .unnamed_cause = UNNAMED_FREED };
+	struct module fields = { .kind = MODULE_JIT,
+				 .path = path,
+				 .unnamed_cause = UNNAMED_FREED,
+				 .runtime = runtime_id_find(table->runtime) };
 
 	if (table->module && table->size <= MODULE_BUDGET)
 		return NULL;

@@ -76,6 +76,7 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 
 	if (denial == ESRCH || !find_image(process, time, &image)) {
 		process->retry_time = UINT64_MAX;
+		process->lack = target_is_alive(target) ? LACK_NO_ACCESS : LACK_EXITED;
 		return NULL;
 	}
 	cleanup_free struct walker *walker = calloc(1, sizeof(*walker));
@@ -102,6 +103,7 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 		target_error_destroy(error);
 	} else {
 		process->retry_time = UINT64_MAX;
+		process->lack = denial ? LACK_NO_ACCESS : LACK_UNKNOWN_BUILD;
 		target_report(target, error);
 	}
 	return NULL;

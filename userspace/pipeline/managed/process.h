@@ -4,16 +4,19 @@
 #include "common/range_map.h"
 #include "pipeline/managed/functions.h"
 #include "runtimes/reader/reader.h"
+#include "stream/event.h"
 
 struct managed_process {
 	const struct stack_reader *reader;
 	struct function_table *functions;
-	struct target *target; /* referenced */
-	uint64_t image;        /* as in its samples; 0 until the first */
-	uint64_t address;      /* of some of the runtime's own code */
-	uint64_t retry_time;   /* while the runtime is starting; UINT64_MAX if it cannot be read */
-	struct walker *walker; /* NULL until the reader has opened it */
-	uint32_t serial;       /* of the walker in the kernel, or 0 */
+	struct target *target;  /* referenced */
+	uint64_t image;         /* as in its samples; 0 until the first */
+	uint64_t address;       /* of some of the runtime's own code */
+	uint64_t retry_time;    /* while the runtime is starting; UINT64_MAX if it cannot be read */
+	struct walker *walker;  /* NULL until the reader has opened it */
+	uint32_t serial;        /* of the walker in the kernel, or 0 */
+	enum managed_lack lack; /* why it has no walker, or none in the kernel */
+	bool has_own_names;     /* a perf map or a jitdump has named some of its frames */
 
 	uint64_t module_id;    /* of the function table's module that `known` is about */
 	struct hash_map known; /* by frame: where in `addresses` its own are, and how many */

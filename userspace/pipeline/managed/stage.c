@@ -1,12 +1,11 @@
 #include "pipeline/managed/stage.h"
 
+#include "pipeline/managed/announced.h"
 #include "pipeline/managed/code_cache.h"
 #include "pipeline/managed/copy_walk.h"
 #include "pipeline/managed/merge.h"
 #include "runtimes/adapter.h"
 #include "sampler/bpf/walker_store.h"
-
-#define MAX_MODULES 16384
 
 struct managed_stage {
 	struct sink sink;
@@ -14,7 +13,6 @@ struct managed_stage {
 	struct managed_options options;
 	struct walker_store store;
 	struct function_table *functions; /* for each adapter */
-	struct hash_map modules;          /* by id: the number of its adapter, or adapter_count */
 	struct hash_map processes;        /* by pid */
 	managed_frame_vector frames;
 	u64_vector addresses;
@@ -58,48 +56,24 @@ static void install_walker(struct managed_stage *stage, struct managed_process *
 	if (stage->store.table)
 		process->serial = walker_store_add(&stage->store, target->pid, walker->operations,
 						   walker->parameters);
-	if (stage->store.table && !process->serial)
-		target_report(target, target_error_create(
-					      0,
-					      "its %s functions are not shown, as the kernel's "
-					      "table of runtimes is full; sample fewer processes",
-					      process->functions->runtime));
-	else if (!process->serial && !process->reader->follows_native_frames)
-		target_report(target,
-			      target_error_create(0,
-						  "its %s functions are not shown, as that takes "
-						  "the BPF unwinder; see 'mixprof doctor'",
-						  process->functions->runtime));
+	if (!process->serial)
+		process->lack = stage->store.table ? LACK_OVERLOAD : LACK_NO_BPF;
 }
 
-static size_t adapter_of_file(const struct elf_file *file)
+static size_t adapter_of_runtime(enum runtime_id runtime)
 {
-	for (size_t i = 0; i < adapter_count; i++) {
-		const struct stack_reader *reader = adapters[i]->reader;
-
-		for (size_t j = 0; reader && reader->markers[j]; j++) {
-			if (elf_file_export(file, reader->markers[j], &(Elf64_Sym){}))
-				return i;
-		}
+	for (size_t i = 0; runtime && i < adapter_count; i++) {
+		if (runtime_id_find(adapters[i]->name) == runtime)
+			return i;
 	}
 	return adapter_count;
 }
 
+/* A module's runtime is known once its file has been opened. */
 static size_t adapter_of_module(struct managed_stage *stage, int pid, struct module *module)
 {
-	struct hash_entry *known = hash_map_find(&stage->modules, module->id);
-
-	if (known)
-		return known->number;
-	const struct elf_file *file =
-		symbolizer_module_files(stage->options.symbolizer, pid, module, false).file;
-	size_t adapter = file ? adapter_of_file(file) : adapter_count;
-
-	if (stage->modules.count >= MAX_MODULES)
-		hash_map_deinit(&stage->modules);
-	if (file && (known = hash_map_insert(&stage->modules, module->id)))
-		known->number = adapter;
-	return adapter;
+	symbolizer_module_files(stage->options.symbolizer, pid, module, false);
+	return adapter_of_runtime(module->runtime);
 }
 
 /* New code always takes a stack copy at first, so only those need to be looked at. */
@@ -204,6 +178,27 @@ static struct error *open_process(struct managed_stage *stage, struct managed_pr
 	return NULL;
 }
 
+static void note_lack(struct managed_process *process, struct event *event)
+{
+	struct sample *sample = &event->sample;
+
+	/* A runtime that has yet to start has no frames to miss. */
+	if (!process->walker && process->retry_time != UINT64_MAX)
+		return;
+	process->has_own_names = process->has_own_names || has_announced_frames(process, event);
+	if (process->has_own_names)
+		return;
+	sample->flags |= SAMPLE_LACKS_MANAGED;
+	if (sample->managed && sample->managed->serial == process->serial)
+		sample->lack = LACK_WALK_FAILED;
+	else if (process->walker && process->reader->follows_native_frames && sample->copy &&
+		 process->lack == LACK_NO_BPF)
+		sample->lack =
+			share_has_time(&process->target->share) ? LACK_WALK_FAILED : LACK_OVERLOAD;
+	else
+		sample->lack = process->lack;
+}
+
 static struct error *add_frames(struct managed_stage *stage, struct event *event)
 {
 	struct sample *sample = &event->sample;
@@ -214,14 +209,14 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 		TRY(recognize(stage, event, &process));
 	if (!process || sample->depth == sample->kernel_depth)
 		return NULL;
+	sample->runtime = runtime_id_find(process->functions->runtime);
 	TRY(open_process(stage, process, event));
 	if (!process->walker || !gather_frames(stage, process, sample, &managed) ||
 	    (!managed.count && !managed.is_whole)) {
-		/* A runtime that has yet to start has no frames to miss. */
-		if (process->walker || process->retry_time == UINT64_MAX)
-			sample->flags |= SAMPLE_LACKS_MANAGED;
+		note_lack(process, event);
 	} else if (managed.count) {
 		TRY(merge_frames(process, &managed, sample, &stage->addresses));
+		drop_repeated_frames(process, event, &stage->addresses);
 	}
 	TRY(code_cache_describe_frames(process, sample, &stage->described));
 	if (sample->depth - sample->kernel_depth > stage->options.max_stack) {
@@ -308,7 +303,6 @@ static void managed_destroy(struct sink *sink)
 	for (size_t i = 0; i < adapter_count; i++)
 		function_table_deinit(&stage->functions[i]);
 	hash_map_deinit(&stage->processes);
-	hash_map_deinit(&stage->modules);
 	vector_deinit(&stage->frames);
 	vector_deinit(&stage->addresses);
 	vector_deinit(&stage->described);

@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "profile/build/container.h"
+#include "profile/fold/state_machine.h"
 
 static void free_names(name_vector *names)
 {
@@ -180,10 +181,12 @@ static bool allows_time(const struct filter *filter, const struct stream_info *i
 static enum verdict judge_leaf(const struct filter *filter, const struct sample *sample)
 {
 	const struct site *leaf = sample_leaf(sample);
+	CLEANUP(buffer_deinit) struct buffer name = {};
 
 	if (!filter_allows_module(filter, leaf->module ? leaf->module->path : "[unknown]"))
 		return VERDICT_HIDE;
-	if (filter_allows_symbol(filter, leaf->symbol ? leaf->symbol->name : NULL))
+	if (filter_allows_symbol(filter, leaf->symbol ? leaf->symbol->name : NULL) ||
+	    (leaf->symbol && filter_allows_symbol(filter, site_source_name(leaf, &name))))
 		return VERDICT_KEEP;
 	return !leaf->symbol && leaf->module && leaf->module->kind == MODULE_JIT ? VERDICT_IF_NAMED
 										 : VERDICT_HIDE;

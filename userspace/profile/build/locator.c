@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "common/text.h"
+#include "profile/fold/fold.h"
+#include "profile/fold/state_machine.h"
 
 #define MAX_INLINE_DEPTH 64
 
@@ -13,6 +15,7 @@ struct locator {
 	uint32_t hidden_kernel;            /* its location, or 0 */
 	VECTOR(uint32_t) stack;
 	struct buffer name;
+	struct buffer source_name;
 
 	/* The rest is for one stream. */
 	struct symbolizer *symbolizer;
@@ -81,15 +84,19 @@ static bool is_hidden_kernel(const struct site *site)
 static const char *name_site(struct locator *locator, const struct site *site)
 {
 	const struct symbol *symbol = site->symbol;
+	const char *shown = symbol ? symbol->name : NULL;
+	uint32_t detail = locator->profile->options.detail;
 	struct buffer *name = &locator->name;
 
-	if (symbol && !(symbol->variant && locator->profile->options.detail & DETAIL_TIERS))
-		return symbol->name;
+	if (symbol && !(detail & DETAIL_RAW_FRAMES))
+		shown = site_source_name(site, &locator->source_name);
+	if (symbol && !(symbol->variant && detail & DETAIL_TIERS))
+		return shown;
 	if (is_hidden_kernel(site))
 		return "[kernel]";
 	name->size = 0;
 	if (symbol)
-		buffer_printf(name, "%s [%s]", symbol->name, symbol->variant);
+		buffer_printf(name, "%s [%s]", shown, symbol->variant);
 	else
 		buffer_printf(name, "%s+0x%" PRIx64,
 			      site->module ? text_base_name(site->module->path) : "[unknown]",
@@ -104,14 +111,14 @@ static struct error *intern_function(struct profile *profile, struct profile_fun
 	return *id == INTERN_FAILED ? error_no_memory() : NULL;
 }
 
-/* The function inlined at the site, or the site's own if `inlined` is NULL. */
-static struct error *add_function(struct locator *locator, const struct site *site, uint32_t module,
-				  const char *inlined, uint32_t *id)
+/* Names `function` for what was inlined at the site, or for the site if `inlined` is NULL. */
+static struct error *add_function(struct locator *locator, const struct site *site,
+				  struct profile_function function, const char *inlined,
+				  uint32_t *id)
 {
-	struct profile_function function = { .module = module,
-					     .is_named = inlined || site->symbol };
 	const char *name = inlined ? inlined : name_site(locator, site);
 
+	function.is_named = inlined || site->symbol;
 	TRY_ALLOC(name);
 	TRY(add_string(locator->profile, name, &function.name));
 	return intern_function(locator->profile, function, id);
@@ -141,20 +148,20 @@ static struct awaited_key key_of(const struct locator *locator, const struct sit
 
 /* Adds a location for each inlined call, from the outermost in, and gives the innermost. */
 static struct error *locate_site(struct locator *locator, const struct site *site, uint64_t address,
-				 uint32_t *id)
+				 enum runtime_id runtime, uint32_t *id)
 {
 	uint32_t detail = locator->profile->options.detail;
 	bool keeps_offset = detail & (DETAIL_LINES | DETAIL_INLINES) && !is_hidden_kernel(site);
 	struct profile_location location = { .offset = keeps_offset ? site->offset : 0 };
 	struct source_frame sources[MAX_INLINE_DEPTH];
 	size_t count = 1;
-	uint32_t module;
+	struct profile_function function = { .runtime = runtime };
 
-	TRY(find_module(locator, site, address, &module));
+	TRY(find_module(locator, site, address, &function.module));
 	if (site_awaits_name(site)) {
 		struct awaited_key key = key_of(locator, site);
 
-		TRY(add_function(locator, site, module, NULL, &location.function));
+		TRY(add_function(locator, site, function, NULL, &location.function));
 		return add_location(locator, location, &key, id);
 	}
 	sources[0] = (struct source_frame){};
@@ -167,7 +174,7 @@ static struct error *locate_site(struct locator *locator, const struct site *sit
 
 		location.line = sources[i].line;
 		TRY(add_string(locator->profile, sources[i].file, &location.file));
-		TRY(add_function(locator, site, module, inlined, &location.function));
+		TRY(add_function(locator, site, function, inlined, &location.function));
 		TRY(add_location(locator, location, NULL, id));
 	}
 	if (is_hidden_kernel(site))
@@ -192,7 +199,8 @@ struct error *locator_locate(struct locator *locator, const struct sample *sampl
 
 		TRY_ALLOC(id);
 		if (!*id)
-			TRY(locate_site(locator, stack_site(stack, i), sample->addresses[i], id));
+			TRY(locate_site(locator, stack_site(stack, i), sample->addresses[i],
+					frame_runtime(sample, stack_site(stack, i)), id));
 		/* All the frames of a hidden kernel show as one. */
 		if (*id == locator->hidden_kernel && depth && locations[depth - 1] == *id)
 			continue;
@@ -201,7 +209,8 @@ struct error *locator_locate(struct locator *locator, const struct sample *sampl
 			locations[depth++] = next;
 	}
 	if (!depth)
-		TRY(locate_site(locator, &(struct site){}, 0, &locations[depth++]));
+		TRY(locate_site(locator, &(struct site){}, 0, RUNTIME_ID_NONE,
+				&locations[depth++]));
 	if (sample->truncation != TRUNCATION_NONE)
 		locations[depth++] = PROFILE_TRUNCATED;
 	*out = (struct profile_stack){ locations, depth };
@@ -215,7 +224,7 @@ struct error *locator_apply_late_name(struct locator *locator, const struct site
 
 	if (id == INTERN_FAILED)
 		return NULL;
-	return add_function(locator, site, profile_function_at(locator->profile, id)->module, NULL,
+	return add_function(locator, site, *profile_function_at(locator->profile, id), NULL,
 			    &locator->profile->locations.items[id].function);
 }
 
@@ -261,5 +270,6 @@ void locator_destroy(struct locator *locator)
 	intern_table_deinit(&locator->location_keys);
 	vector_deinit(&locator->stack);
 	buffer_deinit(&locator->name);
+	buffer_deinit(&locator->source_name);
 	free(locator);
 }

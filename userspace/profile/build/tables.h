@@ -15,6 +15,7 @@ enum profile_detail {
 	DETAIL_LINES = 1 << 5,   /* offsets and, given a symbolizer, source lines */
 	DETAIL_INLINES = 1 << 6, /* given a symbolizer, inlined calls become frames */
 	DETAIL_LABELS = 1 << 7,
+	DETAIL_RAW_FRAMES = 1 << 8, /* the stream is not folded, and a MoveNext keeps its name */
 };
 
 struct profile_options {
@@ -36,6 +37,7 @@ struct profile_function {
 	uint32_t name; /* "module+0xOFFSET" if unnamed; a hidden kernel is one "[kernel]" */
 	uint32_t module;
 	uint32_t is_named;
+	uint32_t runtime; /* of enum runtime_id */
 };
 
 /* A late name changes `function`, so distinct locations and stacks may come to read the same. */

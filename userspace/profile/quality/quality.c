@@ -195,7 +195,9 @@ static struct error *count_sample(struct quality *quality, const struct sample *
 	quality->samples++;
 	quality->unwound_in_kernel += !!(sample->flags & SAMPLE_UNWOUND_IN_KERNEL);
 	quality->guessed += !!(sample->flags & SAMPLE_GUESSED);
-	quality->lacking_managed += !!(sample->flags & SAMPLE_LACKS_MANAGED);
+	quality->runtime_samples[sample->runtime]++;
+	quality->lacking_managed[sample->runtime][sample->lack] +=
+		!!(sample->flags & SAMPLE_LACKS_MANAGED);
 	quality->ambiguous += !!(sample->flags & SAMPLE_AMBIGUOUS);
 	if (sample->truncation >= TRUNCATION_COUNT)
 		quality->truncated[TRUNCATION_BAD_FRAME]++;

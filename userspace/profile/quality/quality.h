@@ -31,7 +31,8 @@ struct quality {
 	uint64_t unwound_in_kernel;
 	uint64_t guessed;
 	uint64_t ambiguous;
-	uint64_t lacking_managed;
+	uint64_t runtime_samples[RUNTIME_ID_COUNT];
+	uint64_t lacking_managed[RUNTIME_ID_COUNT][LACK_COUNT];
 	uint64_t truncated[TRUNCATION_COUNT];
 	uint64_t tallies[TALLY_KIND_COUNT];
 	struct intern_table notices; /* distinct lines, in order of arrival */
@@ -64,10 +65,11 @@ struct shortfall {
 	uint64_t count;
 	const char *cause;
 	const char *remedy;
-	const char *example; /* the file most to blame, owned by the quality, or NULL */
+	const char *example;     /* the file most to blame, owned by the quality, or NULL */
+	enum runtime_id runtime; /* whose samples lack their frames, if that is the kind */
 };
 
-#define MAX_SHORTFALLS 40
+#define MAX_SHORTFALLS (40 + RUNTIME_ID_COUNT * LACK_COUNT)
 
 /* Lists those that occurred, and returns how many. Causes and remedies are static. */
 size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MAX_SHORTFALLS]);

@@ -92,9 +92,22 @@ static const struct advice ambiguous_advice = {
 	"have the runtime write a jitdump",
 };
 
-static const struct advice native_only_advice = {
-	"the process had only just been recognised, or a note below says why it cannot be read",
-	"record for longer, or follow the note",
+static const struct advice lack_advice[LACK_COUNT] = {
+	[LACK_NEW_PROCESS] = { "the process had only just been recognised", "record for longer" },
+	[LACK_NO_BPF] = { "reading this runtime's stacks takes BPF, and not --unwind copy or fp",
+			  "record as root with the default unwinder; see 'mixprof doctor'" },
+	[LACK_UNKNOWN_BUILD] = { "this build of the runtime cannot be read; see the note on it",
+				 "use a supported version, or have it write a perf map; see "
+				 "'mixprof env'" },
+	[LACK_NO_ACCESS] = { "the process's memory may not be read",
+			     "record as root, or with CAP_SYS_PTRACE" },
+	[LACK_OVERLOAD] = { "there were more processes or frames to read than the limits allow",
+			    "sample fewer processes, or lower the rate with -F" },
+	[LACK_WALK_FAILED] = { "the thread's frames were changing or paged out",
+			       "none is needed, as the frames that are shown are right" },
+	[LACK_EXITED] = { "the process exited before its runtime could be read",
+			  "profile a run that lasts longer" },
+	[LACK_OTHER] = { "the cause is one that a later mixprof added", "upgrade mixprof" },
 };
 
 static const struct advice multiplexed_advice = {
@@ -102,7 +115,8 @@ static const struct advice multiplexed_advice = {
 	"sample fewer events at once",
 };
 
-_Static_assert(ARRAY_SIZE(tally_advice) + TRUNCATION_COUNT + 2 * UNNAMED_CAUSE_COUNT + 4 <=
+_Static_assert(ARRAY_SIZE(tally_advice) + TRUNCATION_COUNT + 2 * UNNAMED_CAUSE_COUNT + 3 +
+			       RUNTIME_ID_COUNT * LACK_COUNT <=
 		       MAX_SHORTFALLS,
 	       "every shortfall must fit");
 
@@ -127,7 +141,22 @@ static struct shortfall *add(struct shortfall *next, const char *kind, uint64_t 
 			     const struct advice *advice, const char *example)
 {
 	if (count)
-		*next++ = (struct shortfall){ kind, count, advice->cause, advice->remedy, example };
+		*next++ = (struct shortfall){ kind, count, advice->cause, advice->remedy,
+					      .example = example };
+	return next;
+}
+
+static struct shortfall *add_lacks(struct shortfall *next, const struct quality *quality,
+				   enum runtime_id runtime)
+{
+	for (int i = 0; i < LACK_COUNT; i++) {
+		uint64_t count = quality->lacking_managed[runtime][i];
+
+		if (count)
+			*next++ = (struct shortfall){ "without their runtime's frames", count,
+						      lack_advice[i].cause, lack_advice[i].remedy,
+						      .runtime = runtime };
+	}
 	return next;
 }
 
@@ -149,8 +178,8 @@ size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MA
 			   worst_file(quality, i, true));
 	next = add(next, "guessed", quality->guessed, &guessed_advice, NULL);
 	next = add(next, "ambiguous", quality->ambiguous, &ambiguous_advice, NULL);
-	next = add(next, "without their runtime's frames", quality->lacking_managed,
-		   &native_only_advice, NULL);
+	for (enum runtime_id runtime = 0; runtime < RUNTIME_ID_COUNT; runtime++)
+		next = add_lacks(next, quality, runtime);
 	if (quality_running_share(quality) < 1)
 		next = add(next, "multiplexed", quality->samples, &multiplexed_advice, NULL);
 	return next - out;
@@ -183,7 +212,13 @@ void quality_describe(const struct quality *quality, struct buffer *out)
 	buffer_printf(out, "\n");
 
 	for (const struct shortfall *item = shortfalls; item < shortfalls + count; item++) {
-		buffer_printf(out, "  %" PRIu64 " %s: %s", item->count, item->kind, item->cause);
+		buffer_printf(out, "  %" PRIu64 " %s", item->count, item->kind);
+		if (item->runtime)
+			buffer_printf(out, " (%.2f%% of %s's samples)",
+				      100 * (double)item->count /
+					      (double)quality->runtime_samples[item->runtime],
+				      runtime_id_name(item->runtime));
+		buffer_printf(out, ": %s", item->cause);
 		if (item->example) {
 			buffer_printf(out, " (most often ");
 			text_append_printable(out, item->example);

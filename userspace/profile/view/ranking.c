@@ -4,6 +4,7 @@
 
 struct ranker {
 	struct sink sink;
+	uint32_t detail;
 	const struct stream_info *info;
 	struct profile *interval; /* the samples that have yet to be ranked */
 	struct profile *events;   /* stays empty, so that every event has a column */
@@ -205,7 +206,7 @@ static struct error *fade(struct ranking *ranking, double kept)
 static struct error *start_profile(const struct ranker *ranker, struct profile **profile)
 {
 	profile_destroy(take(*profile));
-	TRY(profile_create(&(struct profile_options){}, profile));
+	TRY(profile_create(&(struct profile_options){ .detail = ranker->detail }, profile));
 	return sink_begin(profile_sink(*profile), ranker->info);
 }
 
@@ -242,10 +243,11 @@ static struct error *consume(struct sink *sink, struct event *event)
 	return sink_consume(profile_sink(container_of(sink, struct ranker, sink)->interval), event);
 }
 
-struct error *ranker_create(struct ranker **out)
+struct error *ranker_create(uint32_t detail, struct ranker **out)
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
 	(*out)->sink = SINK(NULL, .begin = begin, .consume = consume);
+	(*out)->detail = detail;
 	return NULL;
 }
 

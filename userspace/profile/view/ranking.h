@@ -46,7 +46,8 @@ struct ranking {
 
 struct ranker;
 
-struct error *ranker_create(struct ranker **out);
+/* `detail` is of enum profile_detail. */
+struct error *ranker_create(uint32_t detail, struct ranker **out);
 void ranker_destroy(struct ranker *ranker);
 DEFINE_OWNED(ranker)
 

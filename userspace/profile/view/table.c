@@ -26,6 +26,7 @@ static const struct {
 	[KEY_FUNCTION] = { "sym", "symbol", "Function", 0 },
 	[KEY_FILE] = { "srcfile", "file", "File", DETAIL_LINES },
 	[KEY_LINE] = { "srcline", "line", "Line", DETAIL_LINES },
+	[KEY_RUNTIME] = { "runtime", "language", "Runtime", 0 },
 };
 
 static struct error *add_key(struct table_keys *keys, enum table_key key, const char *label)
@@ -106,7 +107,7 @@ struct error *table_keys_check(const struct table_keys *keys, const struct filte
 	for (size_t i = 0; i < keys->count; i++) {
 		if (keys->items[i] == KEY_LABEL)
 			TRY(check_label(filter->seen_keys, keys->labels[i],
-					", dso, sym, srcfile, srcline"));
+					", dso, sym, srcfile, srcline, runtime"));
 	}
 	return NULL;
 }
@@ -185,7 +186,11 @@ static void identify_location(const struct table *table, uint32_t id, size_t ind
 		[KEY_LINE] = location->file ? pair(location->file, location->line) : function->name,
 	};
 
-	buffer_u64(out, values[table->keys.items[index]]);
+	if (table->keys.items[index] == KEY_RUNTIME)
+		buffer_string(
+			out, function_language(profile_function_text(profile, location->function)));
+	else
+		buffer_u64(out, values[table->keys.items[index]]);
 }
 
 /* Numbers contexts or locations so that those that agree on the keys get the same number. */
@@ -344,6 +349,8 @@ void table_describe(const struct table *table, const struct table_row *row, size
 		buffer_printf(out, "%s", text_base_name(function.module));
 	else if (key == KEY_FUNCTION)
 		buffer_printf(out, "%s", function.name);
+	else if (key == KEY_RUNTIME)
+		buffer_printf(out, "%s", function_language(function));
 	else if (key == KEY_FILE)
 		buffer_printf(out, "%s", file);
 	else if (*file)

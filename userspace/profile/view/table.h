@@ -18,6 +18,7 @@ enum table_key {
 	KEY_FUNCTION,
 	KEY_FILE,
 	KEY_LINE,
+	KEY_RUNTIME,
 	KEY_COUNT,
 };
 

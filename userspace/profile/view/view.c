@@ -106,6 +106,16 @@ struct amount view_amount(const struct view *view, const struct column *column, 
 	return amount;
 }
 
+const char *function_language(struct function_text function)
+{
+	static const char *const kinds[] = {
+		[MODULE_NATIVE] = "native", [MODULE_KERNEL] = "kernel", [MODULE_JIT] = "managed"
+	};
+
+	return function.runtime || !*function.module ? runtime_id_name(function.runtime)
+						     : kinds[function.kind];
+}
+
 static int compare_entries(const void *first, const void *second)
 {
 	const struct profile_entry *a = *(const struct profile_entry *const *)first;

@@ -68,6 +68,7 @@ struct function_text {
 	const char *name;
 	const char *module; /* its path */
 	enum module_kind kind;
+	enum runtime_id runtime;
 };
 
 static inline struct function_text profile_function_text(const struct profile *profile, uint32_t id)
@@ -76,8 +77,12 @@ static inline struct function_text profile_function_text(const struct profile *p
 	const struct profile_module *module = &profile->modules.items[function->module];
 
 	return (struct function_text){ profile_string(profile, function->name),
-				       profile_string(profile, module->path), module->kind };
+				       profile_string(profile, module->path), module->kind,
+				       function->runtime };
 }
+
+/* Its runtime's name, or else "native", "kernel", "managed" or, for [truncated], nothing. */
+const char *function_language(struct function_text function);
 
 /* Entries that share a context, and perhaps a stack. */
 struct entry_group {

@@ -36,6 +36,8 @@ struct stack_reader {
 	 * those that the kernel left in a stack copy, and it works without BPF.
 	 */
 	bool follows_native_frames;
+	/* How the names in its own perf map start, if they repeat the walker's frames. */
+	const char *repeated_prefix;
 
 	/*
 	 * Fills in `state` and the walker. The error says why this build cannot be read, and is

@@ -6,6 +6,7 @@
 #include "common/hash.h"
 #include "common/text.h"
 #include "formats/perf/format.h"
+#include "profile/fold/state_machine.h"
 
 #define MAX_MODULES 16384
 #define MAX_SYMBOLS 200000
@@ -34,7 +35,8 @@ static void forget_modules(struct catalog *catalog)
 	vector_deinit(&catalog->unpublished);
 	hash_map_deinit(&catalog->by_module_id);
 	hash_map_deinit(&catalog->by_contents);
-	catalog->methods = catalog->truncated = NULL;
+	memset(catalog->methods, 0, sizeof(catalog->methods));
+	catalog->truncated = NULL;
 	catalog->symbol_count = 0;
 }
 
@@ -208,6 +210,15 @@ struct catalog_module *catalog_module_of(struct catalog *catalog, const struct m
 	return entry->pointer;
 }
 
+bool catalog_module_list(struct catalog_module *module, const struct symbol *symbol)
+{
+	CLEANUP(buffer_deinit) struct buffer name = {};
+	struct site site = { .module = &module->recorded.module, .symbol = symbol };
+
+	return symbol_list_add(&module->symbols, symbol->offset, symbol->size,
+			       site_source_name(&site, &name));
+}
+
 static bool add_symbol(struct catalog *catalog, struct catalog_module *module,
 		       const struct symbol *symbol)
 {
@@ -220,8 +231,9 @@ static bool add_symbol(struct catalog *catalog, struct catalog_module *module,
 			return false;
 		module->is_unpublished = true;
 	}
-	return symbol_list_add(&module->symbols, symbol->offset, symbol->size,
-			       catalog->cache.folder ? symbol->name : "");
+	return catalog->cache.folder
+		       ? catalog_module_list(module, symbol)
+		       : symbol_list_add(&module->symbols, symbol->offset, symbol->size, "");
 }
 
 struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module *module,
@@ -244,21 +256,22 @@ struct catalog_module *catalog_truncated_module(struct catalog *catalog)
 		       : NULL;
 }
 
-struct catalog_module *catalog_add_method(struct catalog *catalog, const struct symbol *symbol,
-					  uint64_t *offset)
+struct catalog_module *catalog_add_method(struct catalog *catalog, const struct module *owner,
+					  const struct symbol *symbol, uint64_t *offset)
 {
-	static const struct module fields = { .kind = MODULE_JIT,
-					      .path = "[jit]",
-					      .unnamed_cause = UNNAMED_JIT };
+	struct module fields = { .kind = MODULE_JIT,
+				 .path = owner->runtime ? owner->path : "[jit]",
+				 .unnamed_cause = UNNAMED_JIT,
+				 .runtime = owner->runtime };
+	struct catalog_module **methods = &catalog->methods[owner->runtime];
 	struct symbol placed = *symbol;
 
-	if (!catalog->methods)
-		catalog->methods = add_module(catalog, ROLE_METHODS, &fields, true);
+	if (!*methods)
+		*methods = add_module(catalog, ROLE_METHODS, &fields, true);
 	/* The gap keeps offset 0 free, and keeps perf from joining neighbouring mappings. */
 	*offset = placed.offset = align_up(catalog->next_method_offset + 1, 16);
 	catalog->next_method_offset = placed.offset + placed.size;
-	return catalog->methods && add_symbol(catalog, catalog->methods, &placed) ? catalog->methods
-										  : NULL;
+	return *methods && add_symbol(catalog, *methods, &placed) ? *methods : NULL;
 }
 
 struct error *catalog_store(const struct build_id_cache *cache,
@@ -312,8 +325,10 @@ struct error *catalog_publish(struct catalog *catalog)
 	}
 	catalog->unpublished.count = 0;
 	/* perf may be reading a pipe, and loads each file once. So later methods get a new file. */
-	if (catalog->methods)
-		symbol_list_deinit(&take(catalog->methods)->symbols);
+	for (size_t i = 0; i < ARRAY_SIZE(catalog->methods); i++) {
+		if (catalog->methods[i])
+			symbol_list_deinit(&take(catalog->methods[i])->symbols);
+	}
 	return NULL;
 }
 

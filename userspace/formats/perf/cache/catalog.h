@@ -14,6 +14,9 @@ struct catalog_module {
 	bool is_unpublished; /* it has symbols that the cache lacks */
 };
 
+/* Lists a symbol for stock perf, under the name that a report shows. False if memory ran out. */
+bool catalog_module_list(struct catalog_module *module, const struct symbol *symbol);
+
 /* The arguments of catalog_store(), copied so that another thread can call it. */
 struct cache_update {
 	struct recorded_module module; /* only its perf_path is kept */
@@ -34,8 +37,8 @@ struct catalog {
 	VECTOR(struct catalog_module *) unpublished;
 	struct hash_map by_module_id;
 	struct hash_map by_contents;
-	struct hash_map inodes; /* of mapped files with no build-id */
-	struct catalog_module *methods;
+	struct hash_map inodes;                           /* of mapped files with no build-id */
+	struct catalog_module *methods[RUNTIME_ID_COUNT]; /* by the runtime of their module */
 	struct catalog_module *truncated;
 	uint64_t next_method_offset;
 	size_t symbol_count;
@@ -56,8 +59,8 @@ struct catalog_module *catalog_module_of(struct catalog *catalog, const struct m
 					 uint64_t start);
 struct catalog_module *catalog_truncated_module(struct catalog *catalog);
 /* Gives a JIT method a place in the next generated file. */
-struct catalog_module *catalog_add_method(struct catalog *catalog, const struct symbol *symbol,
-					  uint64_t *offset);
+struct catalog_module *catalog_add_method(struct catalog *catalog, const struct module *owner,
+					  const struct symbol *symbol, uint64_t *offset);
 
 struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module *module,
 				 const struct symbol *symbol);

@@ -16,13 +16,14 @@ struct error *perf_names_add_module(struct perf_names *names, struct cursor *fie
 	if (fields->failed || hash_map_get(&names->modules, recorded.number))
 		return NULL;
 	names->has_unknown_causes |= recorded.has_unknown_cause;
-	/* Stock perf needs JIT methods spread over many files. Here they share one module. */
-	struct module *module = recorded.role == ROLE_METHODS ? names->methods : NULL;
+	/* Stock perf needs JIT methods spread over many files. Here a runtime's share a module. */
+	struct module **methods = &names->methods[recorded.module.runtime];
+	struct module *module = recorded.role == ROLE_METHODS ? *methods : NULL;
 
 	if (!module)
 		TRY(symbolizer_define_module(names->symbolizer, &recorded.module, &module));
 	if (recorded.role == ROLE_METHODS)
-		names->methods = module;
+		*methods = module;
 
 	struct hash_entry *role = hash_map_insert(&names->roles, recorded.number);
 

@@ -11,7 +11,7 @@ struct perf_names {
 
 	struct hash_map modules; /* by number */
 	struct hash_map roles;
-	struct module *methods;
+	struct module *methods[RUNTIME_ID_COUNT];
 	struct module *nothing;
 	struct recorded_labels labels;
 	bool has_unknown_causes; /* of truncation or of missing names */

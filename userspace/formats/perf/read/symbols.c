@@ -46,8 +46,7 @@ static struct error *add_symbol(struct restorer *restorer, struct cursor *fields
 	struct catalog_module *module = hash_map_get(&restorer->modules, number);
 
 	if (module && !fields->failed)
-		TRY_ALLOC(
-			symbol_list_add(&module->symbols, symbol.offset, symbol.size, symbol.name));
+		TRY_ALLOC(catalog_module_list(module, &symbol));
 	return NULL;
 }
 

@@ -96,8 +96,11 @@ static void restore_own_sample(const struct perf_translator *translator, struct 
 	uint32_t spare = translator->decoder.cpu_spare;
 	uint32_t labels = translator->decoder.after_cgroup;
 	uint32_t cause = spare >> EXTENSION_TRUNCATION_SHIFT;
+	uint32_t runtime = spare >> EXTENSION_RUNTIME_SHIFT & EXTENSION_RUNTIME_MASK;
 
 	sample->flags = spare & EXTENSION_FLAG_MASK;
+	sample->runtime = runtime < RUNTIME_ID_COUNT ? runtime : RUNTIME_ID_NONE;
+	sample->lack = spare >> EXTENSION_LACK_SHIFT & EXTENSION_LACK_MASK;
 	if (labels)
 		sample->labels = recorded_labels_find(&translator->names->labels, labels);
 	if (!cause)

@@ -313,7 +313,8 @@ static struct error *place_method(struct side_band *side_band, struct process *p
 		struct placed_method method;
 
 		TRY_ALLOC(method.module =
-				  catalog_add_method(side_band->catalog, &symbol, &method.offset));
+				  catalog_add_method(side_band->catalog, frame->site->module,
+						     &symbol, &method.offset));
 		TRY_ALLOC(vector_push(&process->methods, method));
 		index->number = process->methods.count;
 	}

@@ -107,6 +107,8 @@ static void write_sample(struct writer *writer, const struct event *event)
 		buffer_u64(out, sample->data_address);
 	buffer_u32(out, event->cpu);
 	buffer_u32(out, (sample->flags & EXTENSION_FLAG_MASK) |
+				sample->runtime << EXTENSION_RUNTIME_SHIFT |
+				sample->lack << EXTENSION_LACK_SHIFT |
 				sample->truncation << EXTENSION_TRUNCATION_SHIFT);
 	buffer_u64(out, sample->period);
 	if (type & PERF_SAMPLE_READ)
@@ -214,7 +216,9 @@ static struct error *writer_consume(struct sink *sink, struct event *event)
 	struct writer *writer = container_of(sink, struct writer, sink);
 
 	TRY(add_event(writer, event));
-	return batch_size(&writer->batch) >= FLUSH_SIZE ? flush(writer, false) : NULL;
+	if (batch_size(&writer->batch) >= FLUSH_SIZE)
+		TRY(flush(writer, false));
+	return sink_consume(sink->next, event);
 }
 
 static struct error *writer_begin(struct sink *sink, const struct stream_info *info)
