@@ -32,6 +32,7 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	symbolizer->options.logger = options->logger;
 	symbolizer->options.is_live = options->is_live;
 	symbolizer->options.targets = options->targets;
+	symbolizer->options.runtime_of_file = options->runtime_of_file;
 	symbolizer->options.memory_budget = options->memory_budget ?: limits->memory_budget;
 	TRY_ALLOC(copy_option(&symbolizer->options.symfs, options->symfs));
 	TRY_ALLOC(copy_option(&symbolizer->options.kallsyms, options->kallsyms));
