@@ -6,6 +6,8 @@
 
 /* Leaves room for the header of a stack copy. */
 #define MANAGED_SPACE (SAMPLER_RECORD_LIMIT - sizeof(struct record_copy))
+/* Enough for the blocks of one frame, as a rule. */
+#define KEPT_FRAME_SPACE (2 * WALKER_KEPT_BLOCK)
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -63,6 +65,61 @@ static __always_inline struct managed_frame *walker_add_frame(struct walker_mach
 	return frame;
 }
 
+static __always_inline bool walker_has_seen(struct walker_machine *machine)
+{
+	struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
+	struct workspace *work = workspace_of(machine);
+	__u64 hash = work->header.address_space;
+
+	hash = walker_mix(hash, machine->registers[WALKER_METHOD]);
+	hash = walker_mix(hash, machine->registers[WALKER_CHECK]);
+	hash = walker_mix(hash, machine->registers[WALKER_POSITION]);
+	if (!table || table->seen[hash % WALKER_SEEN_FRAMES] == hash >> 32 ||
+	    work->managed.kept_size >= WALKER_KEPT_SPACE - KEPT_FRAME_SPACE)
+		return true;
+	table->seen[hash % WALKER_SEEN_FRAMES] = hash >> 32;
+	return false;
+}
+
+static __always_inline void walker_keep(struct walker_machine *machine, __u64 address, __u64 size)
+{
+	struct workspace *work = workspace_of(machine);
+	__u64 used = work->managed.kept_size;
+	__u64 rest_of_page = UNWIND_PAGE_SIZE - address % UNWIND_PAGE_SIZE;
+
+	OPAQUE(used);
+	struct kept_block *block = (void *)&work->kept[used % WALKER_KEPT_SPACE];
+
+	if (size > WALKER_KEPT_BLOCK)
+		size = WALKER_KEPT_BLOCK;
+	OPAQUE(size);
+	OPAQUE(rest_of_page);
+	if (!size || size > WALKER_KEPT_BLOCK)
+		return;
+	if (bpf_probe_read_user(block + 1, size, (void *)address)) {
+		if (rest_of_page > WALKER_KEPT_BLOCK ||
+		    bpf_probe_read_user(block + 1, rest_of_page, (void *)address))
+			return;
+		size = rest_of_page;
+	}
+	*block = (struct kept_block){ address, size };
+	used += sizeof(*block) + ((size + 7) & ~7ULL);
+	if (used < WALKER_KEPT_SPACE)
+		work->managed.kept_size = used;
+}
+
+static __always_inline void append_kept_blocks(struct workspace *work)
+{
+	__u64 size = work->managed.kept_size;
+
+	if (work->size + size > MANAGED_SPACE)
+		size = 0;
+	OPAQUE(size);
+	bpf_probe_read_kernel(record_end(work), size % WALKER_KEPT_SPACE, work->kept);
+	work->managed.kept_size = size;
+	work->size += size;
+}
+
 struct walker_run {
 	struct workspace *work;
 	const struct walker_operation *program;
@@ -75,12 +132,12 @@ static long run_walker_step(__u32 index, struct walker_run *run)
 }
 
 static __always_inline const struct walker_process *find_walker(const struct walker_table *table,
-								__u32 pid)
+								__u32 key)
 {
-	__u64 bucket = pid % WALKER_BUCKETS;
+	__u64 bucket = key % WALKER_BUCKETS;
 	__u64 way = 0;
 
-	while (way < WALKER_WAYS && table->pids[bucket][way] != pid)
+	while (way < WALKER_WAYS && table->keys[bucket][way] != key)
 		way++;
 	if (way == WALKER_WAYS)
 		return NULL;
@@ -94,24 +151,35 @@ static __always_inline const struct walker_process *find_walker(const struct wal
 static __always_inline void append_managed_frames(struct workspace *work, struct task_struct *task)
 {
 	const struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
-	const struct walker_process *process = table ? find_walker(table, work->header.pid) : NULL;
 	struct walker_machine *machine = &work->machine;
 	struct record_managed *head = record_end(work);
 	__u64 count = work->header.user_depth;
 
-	if (!process)
+	if (!table)
+		return;
+	const struct walker_process *process = find_walker(table, work->header.pid);
+	__u32 executable = task_executable_key(task);
+	__u64 code_start = task->mm->start_code;
+	__u64 bias = process ? 0 : code_start;
+
+	/* User space has yet to hear of a new process, but may know its executable. */
+	if (!process && !(process = find_walker(table, executable)))
 		return;
 	if (count > WALKER_NATIVE_FRAMES)
 		count = WALKER_NATIVE_FRAMES;
 	work->managed = (struct record_managed){ .first_sp = work->registers[REGISTER_SP],
 						 .serial = process->serial,
-						 .native_count = count };
+						 .native_count = count,
+						 .code_start = code_start,
+						 .executable = executable };
 	work->size += sizeof(*head);
 	bpf_probe_read_kernel(record_end(work), count * sizeof(*work->positions), work->positions);
 	work->size += count * sizeof(*work->positions);
 
 	*machine = (struct walker_machine){};
 	machine->registers[WALKER_THREAD_POINTER] = THREAD_POINTER(task->thread);
+	machine->registers[WALKER_BIAS] = bias + process->bias;
+	machine->registers[WALKER_HAS_COPY] = work->header.end == END_COPY;
 	machine->registers[WALKER_PC] = work->registers[REGISTER_PC];
 	machine->registers[WALKER_SP] = work->registers[REGISTER_SP];
 	machine->registers[WALKER_FP] = work->registers[REGISTER_FP];
@@ -121,6 +189,8 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	struct walker_run run = { work, table->programs[process->program % WALKER_PROGRAMS] };
 
 	bpf_loop(WALKER_STEPS, run_walker_step, &run, 0);
+	append_kept_blocks(work);
+	work->managed.bias = machine->registers[WALKER_BIAS];
 	work->managed.is_done = machine->is_done;
 	*head = work->managed;
 	work->header.flags |= RECORD_HAS_MANAGED;

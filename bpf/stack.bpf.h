@@ -27,11 +27,12 @@ struct workspace {
 	struct walker_machine machine;
 	struct record_managed managed;
 	struct record_position positions[WALKER_NATIVE_FRAMES];
+	__u8 kept[WALKER_KEPT_SPACE + sizeof(struct kept_block) + WALKER_KEPT_BLOCK];
 	__u64 memo[MEMO_SIZE]; /* recent lookups: part of the key, then the rule's index */
 	union {
 		struct record_header header;
 		/* The verifier cannot add up offset and length, so allow for the most of both. */
-		__u8 record[RECORD_SPACE + WALKER_NATIVE_FRAMES * sizeof(struct record_position)];
+		__u8 record[RECORD_SPACE + WALKER_KEPT_SPACE];
 	};
 };
 

@@ -36,7 +36,22 @@ struct pid {
 	struct upid numbers[1];
 } RELOCATED;
 
+struct super_block {
+	__u32 s_dev;
+} RELOCATED;
+
+struct inode {
+	unsigned long i_ino;
+	struct super_block *i_sb;
+} RELOCATED;
+
+struct file {
+	struct inode *f_inode;
+} RELOCATED;
+
 struct mm_struct {
+	struct file *exe_file;
+	unsigned long start_code;
 	unsigned long end_code;
 	unsigned long start_stack;
 } RELOCATED;
@@ -102,6 +117,15 @@ static __always_inline __u64 task_address_space(struct task_struct *task)
 	__u64 identity = task->self_exec_id << 32 | (__u32)task->tgid;
 
 	return cache_key(cache_key(config.seed, task->group_leader->start_time), identity) | 1;
+}
+
+/* Each user has keys of their own, so that none can choose how another's processes are read. */
+static __always_inline __u32 task_executable_key(struct task_struct *task)
+{
+	const struct inode *inode = task->mm->exe_file->f_inode;
+	__u64 place = bpf_get_current_uid_gid() << 32 | inode->i_sb->s_dev;
+
+	return cache_key(cache_key(config.seed, place), inode->i_ino) >> 32 | WALKER_EXECUTABLE_KEY;
 }
 
 /* Inside exec, the registers are the old program's until the loader has set `end_code`. */

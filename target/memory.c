@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <string.h>
 
+#include "bpf/abi/walker.h"
 #include "common/cleanup.h"
 #include "common/hash.h"
 
@@ -104,8 +105,33 @@ static bool read_cached(struct memory *memory, uint64_t address, uint8_t *out, s
 	return true;
 }
 
+/* The longest run of kept bytes that starts at `address`. */
+static struct cursor find_kept(const struct memory *memory, uint64_t address)
+{
+	struct cursor longest = {};
+
+	for (struct cursor blocks = memory->kept; cursor_remaining(&blocks);) {
+		struct kept_block block;
+
+		cursor_copy(&blocks, &block, sizeof(block));
+		const uint8_t *bytes = cursor_bytes(&blocks, block.size);
+		uint64_t offset = address - block.address;
+
+		if (bytes && offset < block.size && block.size - offset > longest.size)
+			longest = cursor_over(bytes + offset, block.size - offset);
+		cursor_bytes(&blocks, -block.size % sizeof(uint64_t));
+	}
+	return longest;
+}
+
 bool memory_read(struct memory *memory, uint64_t address, void *out, size_t size)
 {
+	struct cursor kept = find_kept(memory, address);
+
+	if (kept.data && size <= kept.size) {
+		memcpy(out, kept.data, size);
+		return true;
+	}
 	if (memory->pages ? read_cached(memory, address, out, size)
 			  : read_directly(memory, address, out, size))
 		return true;
@@ -121,6 +147,7 @@ bool memory_string(struct memory *memory, uint64_t address, size_t limit, struct
 	for (size_t total = 0; total <= limit;) {
 		size_t size = min_u64(sizeof(piece), MEMORY_PAGE_SIZE - address % MEMORY_PAGE_SIZE);
 
+		size = min_u64(size, find_kept(memory, address).size ?: size);
 		if (!memory_read(memory, address, piece, size))
 			return false;
 

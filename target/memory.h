@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "common/cursor.h"
 #include "target/target.h"
 
 #define MEMORY_PAGE_SIZE 4096
@@ -15,6 +16,8 @@ struct memory {
 	struct target *target; /* borrowed */
 	bool failed;
 	struct cached_page *pages; /* while caching */
+	/* A run of struct kept_block. What lies within one is read from it, even after the exit. */
+	struct cursor kept;
 };
 
 /* Keeps the pages that are read from now on, for following many pointers to settled data. */

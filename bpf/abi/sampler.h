@@ -105,13 +105,17 @@ struct record_position {
 	__s32 fp;
 };
 
-/* Followed by the positions of the first user frames, and by what the process's walker emitted. */
+/* Followed by the positions of the first user frames, the walker's frames and its kept blocks. */
 struct record_managed {
 	__u64 first_sp;
 	__u32 serial;
 	__u16 native_count;
 	__u16 frame_count;
-	__u64 is_done;
+	__u64 bias;       /* as the walker left it */
+	__u64 code_start; /* of the executable */
+	__u32 executable; /* its key */
+	__u16 kept_size;
+	__u16 is_done;
 };
 
 /* Followed by the stack from the red zone up, in whole words. Absent pages are zeros. */

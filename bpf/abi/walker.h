@@ -11,14 +11,20 @@
 
 #include <linux/types.h>
 
-#define WALKER_OPERATIONS 256
+#define WALKER_OPERATIONS 512
 #define WALKER_PROGRAMS 64
 #define WALKER_PARAMETERS 7
 #define WALKER_BUCKETS 1024
 #define WALKER_WAYS 4
-#define WALKER_STEPS 32768        /* for one sample */
+#define WALKER_STEPS 65536        /* for one sample */
 #define WALKER_FRAMES 1024        /* that it may emit */
 #define WALKER_NATIVE_FRAMES 2048 /* whose positions are kept */
+#define WALKER_HASHED_WORDS 16
+#define WALKER_KEPT_BLOCK 2048  /* the most bytes that one operation keeps */
+#define WALKER_KEPT_SPACE 32768 /* and one sample */
+#define WALKER_SEEN_FRAMES 32768
+/* Marks a key that stands for all of one user's processes of one executable, and not for a pid. */
+#define WALKER_EXECUTABLE_KEY (1U << 31)
 
 /* Those with no meaning here start as 0. */
 enum walker_register {
@@ -34,8 +40,13 @@ enum walker_register {
 	WALKER_SP,
 	WALKER_FP,
 	WALKER_NATIVE_COUNT, /* how many frames that has given, so 1 at the leaf */
+	WALKER_HAS_COPY,     /* user space will unwind more native frames than those */
+	WALKER_BIAS, /* of the runtime's image: its addresses, less their link-time values */
+	/* Shared helpers overwrite these. */
+	WALKER_SCRATCH,
+	WALKER_OTHER_SCRATCH,
 	WALKER_FIRST_FREE,
-	WALKER_REGISTERS = 32,
+	WALKER_REGISTERS = 64,
 	WALKER_FIRST_PARAMETER = WALKER_REGISTERS - WALKER_PARAMETERS,
 };
 
@@ -56,6 +67,14 @@ enum walker_code {
 	WALK_EMIT,        /* a frame, with the operand as its flags */
 	WALK_NEXT_NATIVE, /* the next native frame from the leaf; if there is none, jumps */
 	WALK_REGISTER,    /* out = the interrupted thread's register, by its index in pt_regs */
+	WALK_HASH, /* mixes `a` bytes at the operand into out; if they are unreadable, jumps */
+	/*
+	 * A frame is named later, when its code may be freed and its process gone. So the first
+	 * sample that has it carries the bytes that its name will be read from.
+	 */
+	WALK_IF_SEEN, /* jumps unless this method, check and position are new in this process */
+	WALK_KEEP, /* copies `a` bytes at the operand into the sample, as far as they are readable
+		    */
 };
 
 struct walker_operation {
@@ -87,15 +106,38 @@ struct managed_frame {
 	__u64 anchor; /* a stack address inside the call's native frame, or 0 if none is known */
 };
 
+/* Followed by the bytes, padded to a whole word. */
+struct kept_block {
+	__u64 address;
+	__u64 size;
+};
+
 struct walker_process {
 	__u32 serial; /* of this use of the slot, which each sample repeats */
 	__u32 program;
+	/* Under an executable's key, WALKER_BIAS starts as this plus the address of its code. */
+	__u64 bias;
 	__u64 parameters[WALKER_PARAMETERS];
 };
 
 /* User space writes it while BPF reads. A torn slot gives a sample with another's serial. */
 struct walker_table {
-	__u32 pids[WALKER_BUCKETS][WALKER_WAYS];
+	__u32 keys[WALKER_BUCKETS][WALKER_WAYS]; /* pids, and executables' keys */
 	struct walker_process processes[WALKER_BUCKETS][WALKER_WAYS];
 	struct walker_operation programs[WALKER_PROGRAMS][WALKER_OPERATIONS];
+	__u32 seen[WALKER_SEEN_FRAMES]; /* hashes, which only BPF writes */
 };
+
+static inline __u64 walker_mix(__u64 hash, __u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 29;
+}
+
+/* What WALK_HASH computes, from bytes that are padded with zeros. */
+static inline __u64 walker_hash(__u64 hash, const __u64 words[WALKER_HASHED_WORDS])
+{
+	for (int i = 0; i < WALKER_HASHED_WORDS; i++)
+		hash = walker_mix(hash, words[i]);
+	return hash;
+}

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * One step of a walker. The BPF program and user space both compile this file, and each defines the
- * four functions that reach outside the machine.
+ * functions that reach outside the machine.
  */
 #pragma once
 
@@ -15,13 +15,29 @@ struct walker_machine {
 	bool is_done; /* it reached WALK_DONE, so its frames are complete */
 };
 
-/* Reads 1 to 8 bytes of the target's memory into the low end of a zeroed word. */
+/* Reads the target's memory into the low end of zeroed words. */
 static bool walker_read(struct walker_machine *machine, __u64 address, __u32 size, __u64 *value);
 /* Sets WALKER_PC, WALKER_SP and WALKER_FP. */
 static bool walker_native_frame(struct walker_machine *machine, __u64 index);
 static __u64 walker_thread_register(struct walker_machine *machine, __u64 index);
 /* Room for one more frame, or NULL. */
 static struct managed_frame *walker_add_frame(struct walker_machine *machine);
+/* For WALK_IF_SEEN and WALK_KEEP. A frame counts as seen while there is no room to keep it. */
+static bool walker_has_seen(struct walker_machine *machine);
+static void walker_keep(struct walker_machine *machine, __u64 address, __u64 size);
+
+static inline bool walker_hash_memory(struct walker_machine *machine, __u64 address, __u64 size,
+				      __u64 *hash)
+{
+	__u64 words[WALKER_HASHED_WORDS] = {};
+
+	if (size > sizeof(words))
+		size = sizeof(words);
+	if (size && !walker_read(machine, address, size, words))
+		return false;
+	*hash = walker_hash(*hash, words);
+	return true;
+}
 
 static inline bool walker_emit(struct walker_machine *machine, __u32 flags)
 {
@@ -86,6 +102,16 @@ static inline bool walker_step(struct walker_machine *machine,
 		break;
 	case WALK_REGISTER:
 		result = walker_thread_register(machine, operand);
+		break;
+	case WALK_HASH:
+		result = registers[operation->out % WALKER_REGISTERS];
+		jumps = !walker_hash_memory(machine, operand, a, &result);
+		break;
+	case WALK_IF_SEEN:
+		jumps = walker_has_seen(machine);
+		break;
+	case WALK_KEEP:
+		walker_keep(machine, operand, a);
 		break;
 	default:
 		machine->is_done = operation->code == WALK_DONE;

@@ -189,14 +189,24 @@ static void read_managed(struct decoder *decoder, struct cursor *cursor, struct 
 		cursor_array(cursor, head->native_count, sizeof(*positions));
 	const struct managed_frame *frames =
 		cursor_array(cursor, head->frame_count, sizeof(*frames));
+	const void *kept = cursor_bytes(cursor, head->kept_size);
 
 	cursor->failed |= head->native_count >
 			  min_u64(WALKER_NATIVE_FRAMES, sample->depth - sample->kernel_depth);
 	for (uint32_t i = 0; !cursor->failed && i < head->native_count; i++)
 		decoder->positions[i] = (struct frame_position){ head->first_sp + positions[i].sp,
 								 head->first_sp + positions[i].fp };
-	decoder->managed =
-		(struct managed_stack){ frames, head->frame_count, head->serial, head->is_done };
+	decoder->managed = (struct managed_stack){
+		.frames = frames,
+		.count = head->frame_count,
+		.serial = head->serial,
+		.is_whole = head->is_done,
+		.kept = kept,
+		.kept_size = head->kept_size,
+		.executable = head->executable,
+		.code_start = head->code_start,
+		.bias = head->bias,
+	};
 	sample->positions = decoder->positions;
 	sample->position_count = head->native_count;
 	sample->managed = &decoder->managed;

@@ -69,6 +69,12 @@ struct managed_stack {
 	uint32_t count;
 	uint32_t serial;
 	bool is_whole;
+	const void *kept; /* blocks of the process's memory, as secret as a stack copy */
+	uint32_t kept_size;
+	/* As in struct record_managed. */
+	uint32_t executable;
+	uint64_t code_start;
+	uint64_t bias;
 };
 
 enum sample_flag {

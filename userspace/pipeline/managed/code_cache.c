@@ -275,7 +275,7 @@ struct error *code_cache_describe_frames(struct managed_process *process, struct
 {
 	if (!range_map_count(&process->code))
 		return NULL;
-	TRY(managed_process_begin_stack(process));
+	TRY(managed_process_begin_stack(process, (struct cursor){}));
 	out->count = 0;
 	for (uint32_t i = 0; i < sample->depth; i++) {
 		uint64_t address = sample->addresses[i];

@@ -58,6 +58,18 @@ static struct managed_frame *walker_add_frame(struct walker_machine *machine)
 	return &frames->items[frames->count++];
 }
 
+/* Nothing needs keeping, as the frames are named at once. */
+static bool walker_has_seen(struct walker_machine *machine)
+{
+	(void)machine;
+	return true;
+}
+
+static void walker_keep(struct walker_machine *machine, __u64 address, __u64 size)
+{
+	(void)machine, (void)address, (void)size;
+}
+
 bool walk_stack_copy(const struct walker *walker, const struct sample *sample,
 		     struct memory *memory, managed_frame_vector *frames)
 {
@@ -66,6 +78,7 @@ bool walk_stack_copy(const struct walker *walker, const struct sample *sample,
 
 	registers[WALKER_NATIVE_COUNT] =
 		sample->cached_depth - min_u64(sample->cached_depth, sample->kernel_depth);
+	registers[WALKER_BIAS] = walker->bias;
 	memcpy(&registers[WALKER_FIRST_PARAMETER], walker->parameters, sizeof(walker->parameters));
 	for (int step = 0; step < WALKER_STEPS && walker_step(&walk.machine, walker->operations);)
 		step++;

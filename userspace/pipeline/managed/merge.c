@@ -90,7 +90,7 @@ struct error *merge_frames(struct managed_process *process, const struct managed
 			       .out = addresses };
 	uint32_t index = 0;
 
-	TRY(managed_process_begin_stack(process));
+	TRY(managed_process_begin_stack(process, cursor_over(managed->kept, managed->kept_size)));
 	find_call_end(&merge);
 	if (managed->is_whole && !sample->truncation)
 		merge.surplus = count_surplus(&merge);

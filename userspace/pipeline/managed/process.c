@@ -98,6 +98,7 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 	share_end_work(&target->share);
 	if (!error) {
 		walker_link(walker);
+		walker->bias = image.bias;
 		process->walker = take(walker);
 	} else if (error->code == EAGAIN || !target_is_alive(target)) {
 		target_error_destroy(error);
@@ -118,8 +119,9 @@ struct error *managed_process_inherit(struct managed_process *process,
 	return NULL;
 }
 
-struct error *managed_process_begin_stack(struct managed_process *process)
+struct error *managed_process_begin_stack(struct managed_process *process, struct cursor kept)
 {
+	process->kept = kept;
 	TRY(function_table_reserve(process->functions));
 	if (process->known.count > MAX_KNOWN_FRAMES)
 		forget_frames(process);
@@ -139,7 +141,7 @@ static bool describe(struct managed_process *process, const struct managed_frame
 	process->names.text.size = process->names.count = 0;
 	share_begin_work(share);
 
-	struct memory memory = { process->target };
+	struct memory memory = { process->target, .kept = process->kept };
 	bool is_named = process->reader->describe(process->state, &memory, frame, &process->names);
 
 	share_end_work(share);

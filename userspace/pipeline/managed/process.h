@@ -24,6 +24,7 @@ struct managed_process {
 	size_t memory; /* taken from the target's share */
 	struct frame_names names;
 	struct range_map code; /* code_cache.c's */
+	struct cursor kept; /* borrowed from the sample at hand */
 
 	_Alignas(uint64_t) char state[]; /* the reader's */
 };
@@ -40,8 +41,8 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 struct error *managed_process_inherit(struct managed_process *process,
 				      const struct managed_process *parent);
 
-/* Call it before the frames of each sample. */
-struct error *managed_process_begin_stack(struct managed_process *process);
+/* Call it before the frames of each sample, with the blocks that it has kept. */
+struct error *managed_process_begin_stack(struct managed_process *process, struct cursor kept);
 /* Appends the made-up addresses that a frame stands for. */
 struct error *managed_process_add_frame(struct managed_process *process,
 					const struct managed_frame *frame, u64_vector *out);

@@ -55,7 +55,7 @@ static void install_walker(struct managed_stage *stage, struct managed_process *
 		return;
 	if (stage->store.table)
 		process->serial = walker_store_add(&stage->store, target->pid, walker->operations,
-						   walker->parameters);
+						   walker->parameters, walker->bias);
 	if (!process->serial)
 		process->lack = stage->store.table ? LACK_OVERLOAD : LACK_NO_BPF;
 }

@@ -1,5 +1,8 @@
 #include "runtimes/reader/image.h"
 
+#define RELOCATIONS_AT_ONCE 512
+#define MAX_RELOCATIONS (1 << 20)
+
 struct extent image_export(const struct runtime_image *image, const char *name)
 {
 	Elf64_Sym symbol;
@@ -8,4 +11,141 @@ struct extent image_export(const struct runtime_image *image, const char *name)
 		return (struct extent){};
 	return (struct extent){ image->bias + symbol.st_value,
 				image->bias + symbol.st_value + symbol.st_size };
+}
+
+static bool find_segment(const struct runtime_image *image, uint64_t address, GElf_Phdr *segment)
+{
+	for (int i = 0; gelf_getphdr(image->file->elf, i, segment); i++) {
+		if (segment->p_type == PT_LOAD &&
+		    address - image->bias - segment->p_vaddr < segment->p_memsz)
+			return true;
+	}
+	return false;
+}
+
+size_t image_read(const struct runtime_image *image, uint64_t address, void *out, size_t size)
+{
+	GElf_Phdr segment;
+
+	if (!find_segment(image, address, &segment))
+		return 0;
+	uint64_t offset = min_u64(address - image->bias - segment.p_vaddr, segment.p_filesz);
+
+	return elf_file_read(image->file, segment.p_offset + offset, out,
+			     min_u64(size, segment.p_filesz - offset));
+}
+
+void image_scan_function(const struct runtime_image *image, const char *function,
+			 struct references *out)
+{
+	struct extent extent = image_export(image, function);
+	uint8_t code[MAX_SCANNED_CODE];
+	size_t size = min_u64(extent.end - extent.start, sizeof(code));
+
+	references_find(code, image_read(image, extent.start, code, size), extent.start, out);
+}
+
+static struct relocation decode_relocation(const struct runtime_image *image, const Elf64_Rela *row)
+{
+	uint32_t index = ELF64_R_SYM(row->r_info);
+	Elf64_Sym symbol = {};
+	GElf_Shdr symbols;
+
+	if (index && elf_file_section_of_type(image->file, SHT_DYNSYM, &symbols))
+		elf_file_read(image->file, symbols.sh_offset + index * sizeof(symbol), &symbol,
+			      sizeof(symbol));
+	return (struct relocation){ image->bias + row->r_offset, ELF64_R_TYPE(row->r_info),
+				    symbol.st_value + row->r_addend,
+				    index && symbol.st_shndx == SHN_UNDEF };
+}
+
+/* By address, or else by type. Backwards, since linkers put the many relative ones first. */
+static bool search_relocations(const struct runtime_image *image, const char *section,
+			       uint64_t address, uint32_t type, struct relocation *out)
+{
+	Elf64_Rela rows[RELOCATIONS_AT_ONCE];
+	GElf_Shdr header;
+
+	if (!elf_file_section(image->file, section, &header))
+		return false;
+	for (uint64_t left = min_u64(header.sh_size / sizeof(*rows), MAX_RELOCATIONS); left;) {
+		size_t count = min_u64(left, ARRAY_SIZE(rows));
+
+		left -= count;
+		if (elf_file_read(image->file, header.sh_offset + left * sizeof(*rows), rows,
+				  count * sizeof(*rows)) != count * sizeof(*rows))
+			return false;
+		while (count--) {
+			if (address ? image->bias + rows[count].r_offset != address
+				    : ELF64_R_TYPE(rows[count].r_info) != type)
+				continue;
+			*out = decode_relocation(image, &rows[count]);
+			if (address || !out->is_foreign)
+				return true;
+		}
+	}
+	return false;
+}
+
+static bool is_in_section(const struct runtime_image *image, const char *name, uint64_t address)
+{
+	GElf_Shdr header;
+
+	return elf_file_section(image->file, name, &header) &&
+	       address - image->bias - header.sh_addr < header.sh_size;
+}
+
+static bool is_in_offset_table(const struct runtime_image *image, uint64_t address)
+{
+	return is_in_section(image, ".got", address) || is_in_section(image, ".got.plt", address);
+}
+
+bool image_relocation_at(const struct runtime_image *image, uint64_t address,
+			 struct relocation *out)
+{
+	return is_in_offset_table(image, address) &&
+	       (search_relocations(image, ".rela.plt", address, 0, out) ||
+		search_relocations(image, ".rela.dyn", address, 0, out));
+}
+
+bool image_relocation_of_type(const struct runtime_image *image, uint32_t type,
+			      struct relocation *out)
+{
+	return search_relocations(image, ".rela.plt", 0, type, out) ||
+	       search_relocations(image, ".rela.dyn", 0, type, out);
+}
+
+/* The address in the image that a slot of the global offset table holds, or 0. */
+static uint64_t target_of_slot(const struct runtime_image *image, uint64_t slot)
+{
+	struct relocation relocation = {};
+
+	/* The slot itself has the value if the link was static, or packed its relocations. */
+	if (!image_relocation_at(image, slot, &relocation) && is_in_offset_table(image, slot))
+		image_read(image, slot, &relocation.value, sizeof(relocation.value));
+	return relocation.value && !relocation.is_foreign ? image->bias + relocation.value : 0;
+}
+
+size_t image_references(const struct runtime_image *image, const char *function,
+			uint64_t *addresses, size_t capacity)
+{
+	struct references references;
+	GElf_Phdr segment;
+	size_t count = 0;
+
+	image_scan_function(image, function, &references);
+	for (size_t i = 0; i < references.count && count < capacity; i++) {
+		const struct reference *reference = &references.items[i];
+
+		if (reference->has_thread_pointer || reference->is_call_result)
+			continue;
+		uint64_t base = reference->slot ? target_of_slot(image, reference->slot) : 0;
+		uint64_t address = base + reference->offset;
+
+		if (!reference->slot && is_in_offset_table(image, address))
+			address = target_of_slot(image, address);
+		if (address && (base || !reference->slot) && find_segment(image, address, &segment))
+			addresses[count++] = address;
+	}
+	return count;
 }

@@ -1,6 +1,10 @@
-/* The executable or library that holds a runtime, as one process has loaded it. */
+/*
+ * The executable or library that holds a runtime, as one process has loaded it. Addresses are those
+ * in the process, but only the file is read.
+ */
 #pragma once
 
+#include "runtimes/reader/references.h"
 #include "symbolizer/elf/exports.h"
 #include "symbolizer/elf/symbols.h"
 
@@ -11,3 +15,26 @@ struct runtime_image {
 
 /* Where in the process an exported symbol lies. Both ends are 0 if there is none. */
 struct extent image_export(const struct runtime_image *image, const char *name);
+/* The file's bytes for an address, without relocations. Returns how many of them it has. */
+size_t image_read(const struct runtime_image *image, uint64_t address, void *out, size_t size);
+
+/* What the start of an exported function refers to. Nothing if there is no such function. */
+void image_scan_function(const struct runtime_image *image, const char *function,
+			 struct references *out);
+/* The addresses among those that lie in the image, in the code's order. Returns how many. */
+size_t image_references(const struct runtime_image *image, const char *function,
+			uint64_t *addresses, size_t capacity);
+
+struct relocation {
+	uint64_t address;
+	uint32_t type;
+	uint64_t value;  /* its symbol's link-time value, plus its addend */
+	bool is_foreign; /* another file defines the symbol */
+};
+
+/* Finds a dynamic relocation of an address in the global offset table. */
+bool image_relocation_at(const struct runtime_image *image, uint64_t address,
+			 struct relocation *out);
+/* Finds one of this type that is about the image's own symbols. */
+bool image_relocation_of_type(const struct runtime_image *image, uint32_t type,
+			      struct relocation *out);

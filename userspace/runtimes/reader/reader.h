@@ -49,6 +49,12 @@ struct stack_reader {
 	void (*close)(void *state);
 	/* For a runtime that generates code. It then needs no operations in its walker. */
 	const struct code_reader *code;
+	/*
+	 * Adds `distance` to each address of the image in `state`. Optional. It promises that the
+	 * state and the walker hold for every process of the same executable, even before its
+	 * runtime has started, so that the kernel can run the walker from the first sample on.
+	 */
+	void (*move)(void *state, uint64_t distance);
 	/* For calls with no anchor: whether a native frame at this address holds one. Optional. */
 	bool (*is_evaluator)(const void *state, uint64_t address);
 	/*

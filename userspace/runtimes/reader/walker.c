@@ -11,6 +11,11 @@ void walker_append(struct walker *walker, const struct walker_operation *operati
 	}
 }
 
+uint32_t walker_new_label(struct walker *walker)
+{
+	return WALKER_LABELS - ++walker->new_label_count;
+}
+
 void walker_link(struct walker *walker)
 {
 	WALKER_APPEND(walker, LABEL(DONE), { WALK_DONE }, LABEL(FAIL), { WALK_FAIL });

@@ -20,22 +20,25 @@ enum walker_label {
 	DONE = 1,
 	FAIL,
 	WALKER_FIRST_LABEL,
-	WALKER_LABELS = 64,
+	WALKER_LABELS = 128,
 };
 
 /* A zeroed walker is empty. Processes whose operations are the same share them in the kernel. */
 struct walker {
 	struct walker_operation operations[WALKER_OPERATIONS];
 	uint32_t count;
-	uint32_t labels[WALKER_LABELS];
-	/* For what differs between processes, such as addresses. PARAMETER(N) is their register. */
+	uint16_t labels[WALKER_LABELS];
+	uint32_t new_label_count;
+	/* For what differs between processes, such as heap addresses. Read them as PARAMETER(N). */
 	uint64_t parameters[WALKER_PARAMETERS];
+	uint64_t bias; /* for WALKER_BIAS; the stage sets it */
 };
 
 #define PARAMETER(number) (WALKER_FIRST_PARAMETER + (number))
 
 /* Operands. */
 #define AT(base, offset) .b = (base), .constant = (uint64_t)(int64_t)(offset)
+#define IN_IMAGE(image, address) AT(WALKER_BIAS, (address) - (image)->bias)
 #define REGISTER(number) .b = (number)
 #define VALUE(value) .constant = (uint64_t)(value)
 
@@ -62,6 +65,10 @@ struct walker {
 #define EMIT(flags) { WALK_EMIT, flags }
 #define NEXT_NATIVE(label) { WALK_NEXT_NATIVE, .jump = (label) }
 #define THREAD_REGISTER(to, index) { WALK_REGISTER, (to), VALUE(index) }
+#define HASH(into, size_register, operand) { WALK_HASH, (into), (size_register), operand, .jump = FAIL }
+#define IF_SEEN(label) { WALK_IF_SEEN, .jump = (label) }
+#define KEEP(size_register, operand) { WALK_KEEP, .a = (size_register), operand }
+#define KEEP_BYTES(size, operand) SET(WALKER_SCRATCH, VALUE(size)), { WALK_KEEP, .a = WALKER_SCRATCH, operand }
 /* clang-format on */
 
 #define WALKER_APPEND(walker, ...)                                                                 \
@@ -71,5 +78,7 @@ struct walker {
 	} while (0)
 
 void walker_append(struct walker *walker, const struct walker_operation *operations, size_t count);
+/* A label that no other has. They count down from the last, and a reader's own count up. */
+uint32_t walker_new_label(struct walker *walker);
 /* Turns labels into indices. Call it once, after the last append. */
 void walker_link(struct walker *walker);

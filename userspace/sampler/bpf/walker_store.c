@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-/* WALKER_WAYS if the bucket of `pid` has no way that holds `wanted`. */
-static size_t find_way(const struct walker_table *table, int pid, uint32_t wanted)
+/* WALKER_WAYS if the bucket of `key` has no way that holds `wanted`. */
+static size_t find_way(const struct walker_table *table, uint32_t key, uint32_t wanted)
 {
 	size_t way = 0;
 
-	while (way < WALKER_WAYS && table->pids[pid % WALKER_BUCKETS][way] != wanted)
+	while (way < WALKER_WAYS && table->keys[key % WALKER_BUCKETS][way] != wanted)
 		way++;
 	return way;
 }
@@ -29,32 +29,33 @@ static uint32_t store_program(struct walker_store *store, const struct walker_op
 	return unused;
 }
 
-uint32_t walker_store_add(struct walker_store *store, int pid,
+uint32_t walker_store_add(struct walker_store *store, uint32_t key,
 			  const struct walker_operation operations[WALKER_OPERATIONS],
-			  const uint64_t parameters[WALKER_PARAMETERS])
+			  const uint64_t parameters[WALKER_PARAMETERS], uint64_t bias)
 {
-	size_t way = find_way(store->table, pid, 0);
+	size_t way = find_way(store->table, key, 0);
 	uint32_t program = store_program(store, operations);
 
-	assert(pid > 0 && find_way(store->table, pid, pid) == WALKER_WAYS);
+	assert(key && find_way(store->table, key, key) == WALKER_WAYS);
 	if (way == WALKER_WAYS || program == WALKER_PROGRAMS)
 		return 0;
-	struct walker_process *process = &store->table->processes[pid % WALKER_BUCKETS][way];
+	struct walker_process *process = &store->table->processes[key % WALKER_BUCKETS][way];
 
 	store->users[program]++;
 	process->program = program;
+	process->bias = bias;
 	memcpy(process->parameters, parameters, sizeof(process->parameters));
 	process->serial = ++store->last_serial ?: ++store->last_serial;
-	__atomic_store_n(&store->table->pids[pid % WALKER_BUCKETS][way], pid, __ATOMIC_RELEASE);
+	__atomic_store_n(&store->table->keys[key % WALKER_BUCKETS][way], key, __ATOMIC_RELEASE);
 	return process->serial;
 }
 
-void walker_store_remove(struct walker_store *store, int pid)
+void walker_store_remove(struct walker_store *store, uint32_t key)
 {
-	size_t way = find_way(store->table, pid, pid);
+	size_t way = find_way(store->table, key, key);
 
 	if (way == WALKER_WAYS)
 		return;
-	__atomic_store_n(&store->table->pids[pid % WALKER_BUCKETS][way], 0, __ATOMIC_RELEASE);
-	store->users[store->table->processes[pid % WALKER_BUCKETS][way].program]--;
+	__atomic_store_n(&store->table->keys[key % WALKER_BUCKETS][way], 0, __ATOMIC_RELEASE);
+	store->users[store->table->processes[key % WALKER_BUCKETS][way].program]--;
 }

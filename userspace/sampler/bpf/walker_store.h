@@ -12,10 +12,10 @@ struct walker_store {
 };
 
 /*
- * Has the process's samples carry what `operations` emit. Returns the serial that those samples
- * have, or 0 if there is no room. The process must not have a walker yet.
+ * Has the samples of a pid or an executable carry what `operations` emit. Returns the serial that
+ * those samples have, or 0 if there is no room. The key must not have a walker yet.
  */
-uint32_t walker_store_add(struct walker_store *store, int pid,
+uint32_t walker_store_add(struct walker_store *store, uint32_t key,
 			  const struct walker_operation operations[WALKER_OPERATIONS],
-			  const uint64_t parameters[WALKER_PARAMETERS]);
-void walker_store_remove(struct walker_store *store, int pid);
+			  const uint64_t parameters[WALKER_PARAMETERS], uint64_t bias);
+void walker_store_remove(struct walker_store *store, uint32_t key);
