@@ -49,3 +49,13 @@ void text_append_printable(struct buffer *out, const char *text)
 	if (!out->failed)
 		out->size--;
 }
+
+void text_append_utf8(struct buffer *text, uint32_t code_point)
+{
+	static const uint8_t leads[] = { 0x00, 0xc0, 0xe0, 0xf0 };
+	int trailing = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
+
+	buffer_u8(text, leads[trailing] | code_point >> 6 * trailing);
+	while (trailing--)
+		buffer_u8(text, 0x80 | (code_point >> 6 * trailing & 0x3f));
+}

@@ -27,6 +27,8 @@ static inline const char *text_base_name(const char *path)
 
 /* The length of the valid UTF-8 sequence that starts `text`, or 0. Sets `code_point`. */
 size_t text_decode_utf8(const char *text, uint32_t *code_point);
+/* Appends one character, and no NUL. */
+void text_append_utf8(struct buffer *text, uint32_t code_point);
 
 /*
  * Appends `text` as valid UTF-8 that is safe on a terminal: control characters and invalid bytes

@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/hash_map.h"
+#include "common/text.h"
 #include "common/vector.h"
 
 #define MAGIC "Nettrace"
@@ -86,16 +87,6 @@ bool nettrace_recognizes(const uint8_t *head, size_t size)
 	       starts_with(head, size, SERIALIZER, LENGTH(SERIALIZER));
 }
 
-static void append_utf8(struct buffer *text, uint32_t code_point)
-{
-	static const uint8_t leads[] = { 0x00, 0xc0, 0xe0, 0xf0 };
-	int trailing = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-
-	buffer_u8(text, leads[trailing] | code_point >> 6 * trailing);
-	while (trailing--)
-		buffer_u8(text, 0x80 | (code_point >> 6 * trailing & 0x3f));
-}
-
 const char *nettrace_read_string(struct cursor *cursor, struct buffer *text)
 {
 	text->size = 0;
@@ -111,7 +102,7 @@ const char *nettrace_read_string(struct cursor *cursor, struct buffer *text)
 				unit = 0xfffd;
 			}
 		}
-		append_utf8(text, unit);
+		text_append_utf8(text, unit);
 	}
 	buffer_u8(text, 0);
 	return text->failed ? "" : (const char *)text->data;

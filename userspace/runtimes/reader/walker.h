@@ -66,6 +66,7 @@ struct walker {
 #define NEXT_NATIVE(label) { WALK_NEXT_NATIVE, .jump = (label) }
 #define THREAD_REGISTER(to, index) { WALK_REGISTER, (to), VALUE(index) }
 #define HASH(into, size_register, operand) { WALK_HASH, (into), (size_register), operand, .jump = FAIL }
+#define TRY_HASH(into, size_register, operand, label) { WALK_HASH, (into), (size_register), operand, .jump = (label) }
 #define IF_SEEN(label) { WALK_IF_SEEN, .jump = (label) }
 #define KEEP(size_register, operand) { WALK_KEEP, .a = (size_register), operand }
 #define KEEP_BYTES(size, operand) SET(WALKER_SCRATCH, VALUE(size)), { WALK_KEEP, .a = WALKER_SCRATCH, operand }
