@@ -356,9 +356,10 @@ struct error *proc_scan_start(struct sink *sink, uint64_t time)
 		TRY(describe(scan, *pid, time));
 	vector_for_each(tid, &selection->tids)
 		TRY(describe(scan, procfs_process_of(*tid), time));
-	/* A cgroup's members make themselves known by being sampled. */
-	if (!selection_has_tasks(selection) && !selection->cgroup)
-		TRY(procfs_list_processes(&everyone));
+	/* Those that join a cgroup later make themselves known by being sampled. */
+	if (!selection_has_tasks(selection))
+		TRY(selection->cgroup ? cgroup_list_processes(selection->cgroup, &everyone)
+				      : procfs_list_processes(&everyone));
 	vector_for_each(pid, &everyone)
 		TRY(describe(scan, *pid, time));
 	return NULL;

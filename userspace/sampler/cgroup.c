@@ -7,7 +7,10 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "common/directory.h"
 #include "common/text.h"
+
+#define MAX_DEPTH 16
 
 static bool find_mount(const char *type, const char *option, char mount[PATH_MAX])
 {
@@ -59,6 +62,38 @@ struct error *cgroup_open(const char *name, int *fd)
 		return error_create("there is no cgroup %s under %s; /proc/PID/cgroup shows a "
 				    "process's",
 				    name, mount);
+	return NULL;
+}
+
+static bool list_members(int parent, const char *name, int depth, int_vector *pids)
+{
+	CLEANUP(directory_close) DIR *directory = directory_open(parent, name);
+	int fd = directory ? openat(dirfd(directory), "cgroup.procs", O_RDONLY | O_CLOEXEC) : -1;
+	cleanup_file FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	char line[16];
+
+	if (!file)
+		close_pointer(&fd);
+	while (file && fgets(line, sizeof(line), file)) {
+		/* It is 0 for a process outside our pid namespace. */
+		int pid = (int)strtol(line, NULL, 10);
+
+		if (pid > 0 && !vector_push(pids, pid))
+			return false;
+	}
+	directory_for_each(child, directory) {
+		if (depth < MAX_DEPTH && !list_members(dirfd(directory), child, depth + 1, pids))
+			return false;
+	}
+	return true;
+}
+
+struct error *cgroup_list_processes(const char *name, int_vector *pids)
+{
+	cleanup_close int fd = -1;
+
+	TRY(cgroup_open(name, &fd));
+	TRY_ALLOC(list_members(fd, ".", 0, pids));
 	return NULL;
 }
 

@@ -4,9 +4,12 @@
 #include <limits.h>
 
 #include "common/error.h"
+#include "common/vector.h"
 
 /* Opens the folder for perf_event_open(). `name` is a whole path, or one under the mount. */
 struct error *cgroup_open(const char *name, int *fd);
+/* Appends the processes that are in it now, or in the cgroups below it. */
+struct error *cgroup_list_processes(const char *name, int_vector *pids);
 /* Where the version 2 hierarchy, whose ids samples carry, is mounted. "" if it is not. */
 void cgroup_find_unified_mount(char mount[PATH_MAX]);
 /* The path of the cgroup `id`, if the process is still in it. */
