@@ -68,6 +68,9 @@ static struct error *add_native_frame(struct merge *merge, uint32_t index)
 	const struct sample *sample = merge->sample;
 	bool has_call = merge->next < merge->end;
 	int unanchored = 0; /* the calls without an anchor that this frame holds */
+	/* In a very deep stack only the first frames have positions. */
+	bool is_placed =
+		index - sample->kernel_depth + (index + 1 < sample->depth) < sample->position_count;
 
 	if (!(has_call && merge->call_end->flags & MANAGED_REPLACES &&
 	      is_within(sample, index, merge->call_end->anchor)))
@@ -76,9 +79,12 @@ static struct error *add_native_frame(struct merge *merge, uint32_t index)
 		unanchored = 1 - merge->surplus;
 		merge->surplus = merge->surplus > 0 ? merge->surplus - 1 : 0;
 	}
+	if (has_call && merge->call_end->anchor && !is_placed)
+		unanchored = is_evaluator(merge, index);
 	while (merge->next < merge->end &&
-	       (merge->call_end->anchor ? is_within(sample, index, merge->call_end->anchor)
-					: unanchored-- > 0))
+	       (merge->call_end->anchor && is_placed
+			? is_within(sample, index, merge->call_end->anchor)
+			: unanchored-- > 0))
 		TRY(add_call(merge));
 	return NULL;
 }

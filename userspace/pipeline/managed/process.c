@@ -43,23 +43,19 @@ void managed_process_destroy(struct managed_process *process)
 	free(process);
 }
 
-static bool find_image(const struct managed_process *process, uint64_t time,
-		       struct runtime_image *image)
+bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,
+			struct runtime_image *image)
 {
-	struct symbolizer *symbolizer = process->functions->symbolizer;
-	int pid = process->target->pid;
-	const struct mapping *mapping =
-		symbolizer_find_mapping(symbolizer, pid, time, process->address);
+	const struct mapping *mapping = symbolizer_find_mapping(symbolizer, pid, time, address);
 	uint64_t linked;
 
 	image->file =
 		mapping ? symbolizer_module_files(symbolizer, pid, mapping->module, false).file
 			: NULL;
 	if (!image->file ||
-	    !elf_file_address(image->file, process->address - mapping->start + mapping->offset,
-			      &linked))
+	    !elf_file_address(image->file, address - mapping->start + mapping->offset, &linked))
 		return false;
-	image->bias = process->address - linked;
+	image->bias = address - linked;
 	return true;
 }
 
@@ -74,7 +70,8 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 	process->retry_time = clock_now() + RETRY_INTERVAL;
 	int denial = target_open_memory(target);
 
-	if (denial == ESRCH || !find_image(process, time, &image)) {
+	if (denial == ESRCH || !managed_find_image(process->functions->symbolizer, target->pid,
+						   time, process->address, &image)) {
 		process->retry_time = UINT64_MAX;
 		process->lack = target_is_alive(target) ? LACK_NO_ACCESS : LACK_EXITED;
 		return NULL;
@@ -100,7 +97,7 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 		walker_link(walker);
 		walker->bias = image.bias;
 		process->walker = take(walker);
-	} else if (error->code == EAGAIN || !target_is_alive(target)) {
+	} else if (error->code == EAGAIN || !process->image || !target_is_alive(target)) {
 		target_error_destroy(error);
 	} else {
 		process->retry_time = UINT64_MAX;
@@ -110,12 +107,16 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 	return NULL;
 }
 
-struct error *managed_process_inherit(struct managed_process *process,
-				      const struct managed_process *parent)
+struct error *managed_process_inherit(struct managed_process *process, const struct walker *walker,
+				      const void *state, uint64_t bias)
 {
 	TRY_ALLOC(process->walker = malloc(sizeof(*process->walker)));
-	*process->walker = *parent->walker;
-	memcpy(process->state, parent->state, process->reader->state_size);
+	*process->walker = *walker;
+	process->walker->bias = bias;
+	process->lack = LACK_NEW_PROCESS;
+	memcpy(process->state, state, process->reader->state_size);
+	if (bias != walker->bias)
+		process->reader->move(process->state, bias - walker->bias);
 	return NULL;
 }
 

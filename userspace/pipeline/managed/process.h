@@ -24,7 +24,8 @@ struct managed_process {
 	size_t memory; /* taken from the target's share */
 	struct frame_names names;
 	struct range_map code; /* code_cache.c's */
-	struct cursor kept; /* borrowed from the sample at hand */
+	uint32_t executable;   /* its key, once executables.c has looked at it */
+	struct cursor kept;    /* borrowed from the sample at hand */
 
 	_Alignas(uint64_t) char state[]; /* the reader's */
 };
@@ -35,11 +36,19 @@ struct managed_process *managed_process_create(const struct stack_reader *reader
 					       struct target *target, uint64_t address);
 void managed_process_destroy(struct managed_process *process);
 
-/* Has the reader look at the runtime, unless it is too soon. Sets `walker` if that works. */
+/* The file whose code lies at `address`. It holds until the symbolizer's next change. */
+bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,
+			struct runtime_image *image);
+
+/*
+ * Has the reader look at the runtime, unless it is too soon. Sets `walker` if that works. Before
+ * the process's first sample, a failure is neither reported nor final.
+ */
 struct error *managed_process_open(struct managed_process *process, uint64_t time);
-/* Does the same for a process that `parent` has just forked, without looking. */
-struct error *managed_process_inherit(struct managed_process *process,
-				      const struct managed_process *parent);
+/* Does the same without looking, from another process with the same image, which it has at `bias`.
+ */
+struct error *managed_process_inherit(struct managed_process *process, const struct walker *walker,
+				      const void *state, uint64_t bias);
 
 /* Call it before the frames of each sample, with the blocks that it has kept. */
 struct error *managed_process_begin_stack(struct managed_process *process, struct cursor kept);

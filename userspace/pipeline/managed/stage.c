@@ -3,6 +3,7 @@
 #include "pipeline/managed/announced.h"
 #include "pipeline/managed/code_cache.h"
 #include "pipeline/managed/copy_walk.h"
+#include "pipeline/managed/executables.h"
 #include "pipeline/managed/merge.h"
 #include "runtimes/adapter.h"
 #include "sampler/bpf/walker_store.h"
@@ -12,6 +13,8 @@ struct managed_stage {
 	struct sink front;
 	struct managed_options options;
 	struct walker_store store;
+	struct known_executables executables;
+	struct managed_stack adopted;     /* of the sample at hand */
 	struct function_table *functions; /* for each adapter */
 	struct hash_map processes;        /* by pid */
 	managed_frame_vector frames;
@@ -102,6 +105,20 @@ static struct error *recognize(struct managed_stage *stage, const struct event *
 	return NULL;
 }
 
+/* What a walker reads from the heap is in no stack copy, so it should be there before a sample. */
+static struct error *open_early(struct managed_stage *stage, struct managed_process *process,
+				uint64_t time)
+{
+	TRY_ALLOC(process);
+	if (process->reader->follows_native_frames || !stage->store.table)
+		return NULL;
+	TRY(managed_process_open(process, time));
+	process->retry_time = 0;
+	if (process->walker)
+		install_walker(stage, process);
+	return NULL;
+}
+
 /* The stacks of a hot JIT loop may never reach the runtime's own code. */
 static struct error *recognize_mapping(struct managed_stage *stage, const struct event *event)
 {
@@ -115,7 +132,8 @@ static struct error *recognize_mapping(struct managed_stage *stage, const struct
 
 		if (mapping && mapping->module->kind == MODULE_NATIVE &&
 		    adapter_of_module(stage, event->pid, mapping->module) == i)
-			TRY_ALLOC(add_process(stage, event, i, event->mapping.start));
+			TRY(open_early(stage, add_process(stage, event, i, event->mapping.start),
+				       event->time));
 	}
 	return NULL;
 }
@@ -199,6 +217,34 @@ static void note_lack(struct managed_process *process, struct event *event)
 		sample->lack = process->lack;
 }
 
+/* Makes a sample that its executable's walker took look as if the process's own had. */
+static struct error *adopt_sample(struct managed_stage *stage, struct event *event)
+{
+	struct managed_process *process = process_of(stage, event);
+	const struct managed_stack *managed = event->sample.managed;
+
+	if (process && process->serial == managed->serial)
+		return known_executables_add(&stage->executables, &stage->store, process, event);
+	const struct known_executable *known = known_executables_find(&stage->executables, event);
+
+	if (!known || (process && process->functions != known->functions))
+		return NULL;
+	if (!process)
+		TRY_ALLOC(process =
+				  add_process(stage, event, known->functions - stage->functions,
+					      known->address - known->walker.bias + managed->bias));
+	if (!process->walker) {
+		TRY(managed_process_inherit(process, &known->walker, known->state, managed->bias));
+		install_walker(stage, process);
+	}
+	if (process->walker->bias != managed->bias)
+		return NULL;
+	stage->adopted = *managed;
+	stage->adopted.serial = process->serial;
+	event->sample.managed = &stage->adopted;
+	return NULL;
+}
+
 static struct error *add_frames(struct managed_stage *stage, struct event *event)
 {
 	struct sample *sample = &event->sample;
@@ -243,7 +289,7 @@ static struct error *note_fork(struct managed_stage *stage, const struct event *
 		add_process(stage, event, parent->functions - stage->functions, parent->address);
 
 	TRY_ALLOC(child);
-	TRY(managed_process_inherit(child, parent));
+	TRY(managed_process_inherit(child, parent->walker, parent->state, parent->walker->bias));
 	install_walker(stage, child);
 	return NULL;
 }
@@ -274,6 +320,8 @@ static struct error *front_consume(struct sink *sink, struct event *event)
 	if ((event->kind == EVENT_CODE_LOAD || event->kind == EVENT_CODE_UNLOAD) &&
 	    (process = hash_map_get(&stage->processes, event->pid)))
 		code_cache_note_change(process, event);
+	if (event->kind == EVENT_SAMPLE && event->sample.managed)
+		TRY(adopt_sample(stage, event));
 	if (event->kind == EVENT_SAMPLE && (process = process_of(stage, event)) &&
 	    process->reader->code) {
 		search.process = process;
@@ -300,6 +348,7 @@ static void managed_destroy(struct sink *sink)
 
 	while (stage->processes.count)
 		forget_process(stage, (int)stage->processes.entries->key);
+	known_executables_deinit(&stage->executables, &stage->store);
 	for (size_t i = 0; i < adapter_count; i++)
 		function_table_deinit(&stage->functions[i]);
 	hash_map_deinit(&stage->processes);

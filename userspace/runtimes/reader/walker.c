@@ -26,3 +26,18 @@ void walker_link(struct walker *walker)
 		*jump = *jump ? walker->labels[*jump] - 1 : 0;
 	}
 }
+
+bool walker_link_before(struct walker *walker, const struct walker *rest)
+{
+	walker_link(walker);
+	uint32_t start = walker->count;
+
+	if (start + rest->count > WALKER_OPERATIONS)
+		return false;
+	walker->operations[walker->labels[DONE] - 1] = (struct walker_operation)GO_TO(start);
+	for (uint32_t i = 0; i < rest->count; i++) {
+		walker->operations[walker->count] = rest->operations[i];
+		walker->operations[walker->count++].jump += start;
+	}
+	return true;
+}

@@ -83,3 +83,5 @@ void walker_append(struct walker *walker, const struct walker_operation *operati
 uint32_t walker_new_label(struct walker *walker);
 /* Turns labels into indices. Call it once, after the last append. */
 void walker_link(struct walker *walker);
+/* Links it so that, in place of DONE, it goes on with a linked one. False if that does not fit. */
+bool walker_link_before(struct walker *walker, const struct walker *rest);
