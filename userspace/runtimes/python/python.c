@@ -1,11 +1,12 @@
 /*
- * CPython 3.12 and later can run each function through a trampoline of its own. Its perf map is
- * written a line at a time, whereas its jitdump may stay in a buffer until exit, so the map is what
- * we turn on. Names keep the form that Python documents, py::Cart.total:/app/cart.py.
+ * Where its memory cannot be read, CPython 3.12 and later can run each function through a
+ * trampoline of its own. Its perf map is written a line at a time, whereas its jitdump may stay in
+ * a buffer until exit, so the map is what we turn on.
  */
 #include "common/arch.h"
 #include "common/text.h"
 #include "runtimes/adapter.h"
+#include "runtimes/python/layout.h"
 #include "runtimes/python/reader.h"
 #include "runtimes/python/trampoline_x86_64.h"
 
@@ -15,8 +16,6 @@
  */
 #define OUR_VALUE "01"
 #define FIRST_MINOR_VERSION 12
-#define NEWEST_READ_VERSION 15
-#define PREFIX "py::"
 
 static struct error *configure(struct adapter_session *session, struct launch *launch)
 {
@@ -43,7 +42,7 @@ static const char *version_suffix(const struct mapping_info *mapping)
 
 static bool recognize(const struct mapping_info *mapping)
 {
-	return version_suffix(mapping);
+	return version_suffix(mapping) || strcmp(text_base_name(mapping->path), "python") == 0;
 }
 
 static enum launched_build inspect(const char *path, const struct elf_file *file)
@@ -52,13 +51,23 @@ static enum launched_build inspect(const char *path, const struct elf_file *file
 
 	if (!file->elf || (!suffix && strcmp(text_base_name(path), "python") != 0))
 		return BUILD_OF_ANOTHER;
+	if (elf_file_export(file, python_reader.markers[0], &(Elf64_Sym){})) {
+		struct python_layout layout = {};
+		OWNED(target_error)
+		error = python_layout_find(&(struct runtime_image){ file }, &layout);
+
+		if (!error)
+			return BUILD_READABLE;
+		return layout.minor < FIRST_MINOR_VERSION ? BUILD_IGNORES_SETTINGS : BUILD_UNKNOWN;
+	}
+	/* The interpreter is in a library, so only the name can tell. */
 	if (!suffix || suffix[0] != '.')
 		return BUILD_READABLE;
 	long minor = strtol(suffix + 1, NULL, 10);
 
 	if (minor < FIRST_MINOR_VERSION)
 		return BUILD_IGNORES_SETTINGS;
-	return minor <= NEWEST_READ_VERSION ? BUILD_READABLE : BUILD_UNKNOWN;
+	return minor <= PYTHON_LAST_MINOR ? BUILD_READABLE : BUILD_UNKNOWN;
 }
 
 static void rewrite(struct runtime_process *process, struct code_info *code, struct buffer *scratch)
@@ -66,19 +75,14 @@ static void rewrite(struct runtime_process *process, struct code_info *code, str
 	(void)scratch;
 	/* A map has no code, and a short script is gone before its memory can be read. */
 	if (!code->bytes && process->context->info->arch == ARCH_X86_64 &&
-	    text_starts_with(code->name, PREFIX))
+	    text_starts_with(code->name, PYTHON_PREFIX))
 		code->bytes = python_x86_64_trampoline(code->size);
 }
 
 static bool is_python_map(const char *head)
 {
-	return strstr(head, " " PREFIX);
+	return strstr(head, " " PYTHON_PREFIX);
 }
-
-struct python {
-	bool is_too_old;
-	bool runs_python; /* perf and gdb, say, only link it */
-};
 
 static struct error *open_process(struct runtime_process *process)
 {
@@ -92,42 +96,11 @@ static struct error *open_process(struct runtime_process *process)
 	return process->owns_perf_map ? runtime_remove_later(process, path, is_python_map) : NULL;
 }
 
-static struct error *observe(struct runtime_process *process, const struct mapping_info *mapping)
-{
-	struct python *python = process->state;
-	const char *suffix = version_suffix(mapping);
-
-	/* A program that embeds Python counts as running it once it loads an extension module. */
-	python->runs_python |= text_starts_with(text_base_name(mapping->path), "python3") ||
-			       strstr(mapping->path, ".cpython-3");
-	if (suffix && suffix[0] == '.' && suffix[1] >= '0' && suffix[1] <= '9')
-		python->is_too_old = strtol(suffix + 1, NULL, 10) < FIRST_MINOR_VERSION;
-	return NULL;
-}
-
-static struct target_error *explain_missing_map(struct runtime_process *process)
-{
-	const struct python *python = process->state;
-
-	if (!runtime_lacks_files(process) || process->is_fork ||
-	    !(python->runs_python || text_starts_with(process->target->name, "python")))
-		return NULL;
-	if (process->owns_perf_map && !python->is_too_old)
-		return target_error_create(0,
-					   "stacks show the interpreter but not Python functions, "
-					   "as it wrote no perf map; give it a writable /tmp");
-	if (python->is_too_old)
-		return target_error_create(0,
-					   "stacks show the interpreter but not Python functions, "
-					   "which takes Python 3.12 or later");
-	return target_error_create(0,
-				   "stacks show the interpreter but not Python functions; start it "
-				   "with -X perf or PYTHONPERFSUPPORT=1");
-}
-
 static struct error *poll_process(struct runtime_process *process)
 {
-	runtime_advise(process, explain_missing_map(process));
+	if (process->owns_perf_map && runtime_lacks_files(process) && !process->is_fork)
+		runtime_advise(process, target_error_create(0, "it wrote no perf map, which takes "
+							       "Python 3.12 and a writable /tmp"));
 	return NULL;
 }
 
@@ -136,13 +109,11 @@ const struct adapter python_adapter = {
 	.alias = "python3",
 	.survives_fork = true,
 	.may_be_replaced = true,
-	.state_size = sizeof(struct python),
 	.reader = &python_reader,
 	.configure = configure,
 	.inspect = inspect,
 	.recognize = recognize,
 	.rewrite = rewrite,
 	.open = open_process,
-	.observe = observe,
 	.poll = poll_process,
 };

@@ -3,4 +3,7 @@
 
 #include "runtimes/reader/reader.h"
 
+/* Functions are named as in Python's own perf map: py::Cart.total:/app/cart.py. */
+#define PYTHON_PREFIX "py::"
+
 extern const struct stack_reader python_reader;
