@@ -139,7 +139,7 @@ static __always_inline const struct walker_process *find_walker(const struct wal
 
 	while (way < WALKER_WAYS && table->keys[bucket][way] != key)
 		way++;
-	if (way == WALKER_WAYS)
+	if (!key || way == WALKER_WAYS)
 		return NULL;
 	/* Makes the ways one path for the verifier, which would else check all the rest for each.
 	 */
@@ -160,10 +160,12 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	const struct walker_process *process = find_walker(table, work->header.pid);
 	__u32 executable = task_executable_key(task);
 	__u64 code_start = task->mm->start_code;
-	__u64 bias = process ? 0 : code_start;
+	__u64 bias = 0;
 
-	/* User space has yet to hear of a new process, but may know its executable. */
-	if (!process && !(process = find_walker(table, executable)))
+	/* User space has yet to hear of a new process, but may know its executable or its parent. */
+	if (!process && (process = find_walker(table, executable)))
+		bias = code_start;
+	if (!process && !(process = find_walker(table, task_forked_from(task))))
 		return;
 	if (count > WALKER_NATIVE_FRAMES)
 		count = WALKER_NATIVE_FRAMES;

@@ -68,6 +68,7 @@ struct task_struct {
 	int tgid;
 	struct mm_struct *mm;
 	struct task_struct *group_leader;
+	struct task_struct *real_parent;
 	struct pid *thread_pid;
 	__u64 start_time;
 	__u64 self_exec_id;
@@ -126,6 +127,16 @@ static __always_inline __u32 task_executable_key(struct task_struct *task)
 	__u64 place = bpf_get_current_uid_gid() << 32 | inode->i_sb->s_dev;
 
 	return cache_key(cache_key(config.seed, place), inode->i_ino) >> 32 | WALKER_EXECUTABLE_KEY;
+}
+
+/* The pid of the process that this one is a fork of, or 0 once it has run another program. */
+static __always_inline __u32 task_forked_from(struct task_struct *task)
+{
+	struct task_struct *parent = task->real_parent;
+
+	if (!(task->group_leader->flags & PF_FORKNOEXEC))
+		return 0;
+	return config.pid_namespace ? translate_id(parent->group_leader) : parent->tgid;
 }
 
 /* Inside exec, the registers are the old program's until the loader has set `end_code`. */

@@ -217,7 +217,28 @@ static void note_lack(struct managed_process *process, struct event *event)
 		sample->lack = process->lack;
 }
 
-/* Makes a sample that its executable's walker took look as if the process's own had. */
+/* Sets `*process` to NULL unless it has the runtime of the executable whose walker took the sample. */
+static struct error *follow_executable(struct managed_stage *stage, const struct event *event,
+				       struct managed_process **process)
+{
+	const struct known_executable *known = known_executables_find(&stage->executables, event);
+	uint64_t bias = event->sample.managed->bias;
+
+	if (!known || (*process && (*process)->functions != known->functions)) {
+		*process = NULL;
+		return NULL;
+	}
+	if (!*process)
+		TRY_ALLOC(*process = add_process(stage, event, known->functions - stage->functions,
+						 known->address - known->walker.bias + bias));
+	if ((*process)->walker)
+		return NULL;
+	TRY(managed_process_inherit(*process, &known->walker, known->state, bias));
+	install_walker(stage, *process);
+	return NULL;
+}
+
+/* Makes a sample that its parent's or its executable's walker took look like the process's own. */
 static struct error *adopt_sample(struct managed_stage *stage, struct event *event)
 {
 	struct managed_process *process = process_of(stage, event);
@@ -225,19 +246,9 @@ static struct error *adopt_sample(struct managed_stage *stage, struct event *eve
 
 	if (process && process->serial == managed->serial)
 		return known_executables_add(&stage->executables, &stage->store, process, event);
-	const struct known_executable *known = known_executables_find(&stage->executables, event);
-
-	if (!known || (process && process->functions != known->functions))
-		return NULL;
-	if (!process)
-		TRY_ALLOC(process =
-				  add_process(stage, event, known->functions - stage->functions,
-					      known->address - known->walker.bias + managed->bias));
-	if (!process->walker) {
-		TRY(managed_process_inherit(process, &known->walker, known->state, managed->bias));
-		install_walker(stage, process);
-	}
-	if (process->walker->bias != managed->bias)
+	if (!process || process->parent_serial != managed->serial)
+		TRY(follow_executable(stage, event, &process));
+	if (!process || process->walker->bias != managed->bias)
 		return NULL;
 	stage->adopted = *managed;
 	stage->adopted.serial = process->serial;
@@ -290,6 +301,7 @@ static struct error *note_fork(struct managed_stage *stage, const struct event *
 
 	TRY_ALLOC(child);
 	TRY(managed_process_inherit(child, parent->walker, parent->state, parent->walker->bias));
+	child->parent_serial = parent->serial;
 	install_walker(stage, child);
 	return NULL;
 }
