@@ -94,23 +94,26 @@ static bool append_string(const struct python_layout *layout, struct memory *mem
 	struct python_string string = read_string(layout, memory, address);
 	uint32_t kind = string.state & PYTHON_KIND_MASK;
 	size_t size = min_u64(string.size, MAX_TEXT_SIZE);
-	uint8_t text[MAX_TEXT_SIZE];
+	uint8_t text[MAX_TEXT_SIZE + sizeof(uint32_t)];
 
 	if (!(string.state & PYTHON_IS_COMPACT))
 		string.text = memory_u64(memory, address + layout->wide_header);
-	if ((kind != 1 && kind != 2 && kind != 4) || !memory_read(memory, string.text, text, size))
+	if ((kind != 1 && kind != 2 && kind != 4) || !memory_read(memory, string.text, text, size + kind))
 		return false;
-	for (size_t at = 0; at + kind <= size; at += kind) {
+	for (size_t at = 0; at <= size; at += kind) {
 		uint32_t character = 0;
 
 		memcpy(&character, text + at, kind);
+		/* Its length and its final NUL must agree. */
+		if (!character || at == size)
+			return !character == (at == string.size);
 		/* A path holds each byte that is not UTF-8 as one of these surrogates. */
 		if (character >= 0xdc80 && character <= 0xdcff)
 			buffer_u8(out, character & 0xff);
 		else
-			text_append_utf8(out, character && character <= 0x10ffff ? character : '?');
+			text_append_utf8(out, character >= ' ' && character <= 0x10ffff ? character : '?');
 	}
-	return true;
+	return false;
 }
 
 /* 0 if it cannot be had. */
