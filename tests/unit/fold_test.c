@@ -61,7 +61,14 @@ TEST(an_async_method_shows_once_without_its_plumbing)
 		   "App:Main ()|Cart.<Pay>d__5:MoveNext ()|Cart:Total ()");
 }
 
-TEST(a_method_that_runs_its_own_iterator_stays)
+TEST(the_method_that_starts_one_goes_also_when_the_builder_was_inlined)
+{
+	check_fold(RUNTIME_ID_DOTNET,
+		   "jit:App:Main ()|jit:Cart:Pay (int)|jit:Cart.<Pay>d__5:MoveNext ()",
+		   "App:Main ()|Cart.<Pay>d__5:MoveNext ()");
+}
+
+TEST(an_overload_that_runs_an_iterator_stays)
 {
 	check_fold(RUNTIME_ID_MONO, "jit:Tree:Walk ()|jit:Tree/<Walk>c__Iterator0:MoveNext ()",
 		   "Tree:Walk ()|Tree/<Walk>c__Iterator0:MoveNext ()");

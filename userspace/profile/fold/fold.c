@@ -95,14 +95,11 @@ static void mark_callees(uint8_t *roles, uint32_t depth, uint8_t caller_role, ui
 static void mark_async_callers(uint8_t *roles, const struct sample *sample, uint32_t machine)
 {
 	uint32_t i = machine + 1;
-	bool has_plumbing = false;
 
-	for (; i < sample->depth && roles[i] & (IS_PLUMBING | IS_FOLDED); i++) {
-		has_plumbing |= roles[i] & IS_PLUMBING;
+	for (; i < sample->depth && roles[i] & (IS_PLUMBING | IS_FOLDED); i++)
 		roles[i] |= IS_FOLDED;
-	}
 	const struct symbol *caller =
-		has_plumbing && i < sample->depth ? stack_site(&sample->stack, i)->symbol : NULL;
+		i < sample->depth ? stack_site(&sample->stack, i)->symbol : NULL;
 
 	if (caller && state_machine_is_started_by(stack_site(&sample->stack, machine)->symbol->name,
 						  caller->name))

@@ -59,7 +59,8 @@ bool state_machine_is_started_by(const char *name, const char *caller)
 {
 	struct source_name source;
 
-	if (!parse(name, &source))
+	/* An iterator's method only creates it, so a caller of that name is an overload. */
+	if (!parse(name, &source) || strstr(name, ">c__Iterator"))
 		return false;
 	/* The two may differ in the type's arguments, which the state machine can carry itself. */
 	size_t length = min_u64(strcspn(name, "<`"), source.type_length);
