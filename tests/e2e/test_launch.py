@@ -61,7 +61,7 @@ def test_without_bpf_only_the_launched_runtime_gets_settings_with_a_notice(way):
     Path("link").symlink_to(python)
     result = mixprof(*WITHOUT_BPF, "--", *{
         "itself": (python, "show", "mono"), "wrapper": ("timeout", 60, python, "show"),
-        "shell text": ("sh", "-c", f"true && {python} show"), "script": ("sh", "./start"),
+        "shell text": ("sh", "-c", f"true && {python} show"), "script": ("sh", "start"),
         "#! line": ("./show",), "link": ("./link", "show")}[way])
     assert changed_variables(result.stdout) == {"PYTHONPERFSUPPORT"}
     assert result.stderr.count(NOTICE) == 1 and "takes BPF" in result.stderr

@@ -1,12 +1,15 @@
 #include "runtimes/command_programs.h"
 
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/text.h"
+#include "target/open.h"
 
 #define MAX_WORDS 512
 #define MAX_SCRIPT_SIZE 16384
@@ -17,17 +20,23 @@ struct search {
 	const char *path; /* NULL if scripts are not read */
 	int words_left;
 	bool expects_script; /* the last program was a shell, so a file needs no #! line */
+	struct target *self; /* set while reading text, whose files the command may never touch */
 };
 
 static bool visit_file(struct search *search, const char *path);
 
-bool command_visit_sibling(const char *file, const char *name, struct program_visitor *visitor)
+static bool visit_sibling(const char *file, const char *name, struct search search)
 {
 	char path[PATH_MAX];
 
 	return snprintf(path, sizeof(path), "%.*s%s", (int)(text_base_name(file) - file), file,
 			name) < PATH_MAX &&
-	       visit_file(&(struct search){ .visitor = visitor }, path);
+	       visit_file(&search, path);
+}
+
+bool command_visit_sibling(const char *file, const char *name, struct program_visitor *visitor)
+{
+	return visit_sibling(file, name, (struct search){ visitor });
 }
 
 /* `script` is the file that the word came from, or NULL. */
@@ -40,9 +49,10 @@ static bool visit_word(struct search *search, const char *word, const char *scri
 		return false;
 	/* Scripts start their programs as "$(dirname $0)/program" and the like. */
 	if (script && strchr(word, '/') &&
-	    command_visit_sibling(script, text_base_name(word), search->visitor))
+	    visit_sibling(script, text_base_name(word),
+			  (struct search){ search->visitor, .self = search->self }))
 		return true;
-	if (strchr(word, '/'))
+	if (strchr(word, '/') || (search->expects_script && access(word, R_OK) == 0))
 		return visit_file(search, word);
 	for (const char *folder = search->path; searches_path && *folder;) {
 		int length = strcspn(folder, ":");
@@ -59,14 +69,22 @@ static bool visit_text(struct search *search, const char *text, const char *scri
 		       bool searches_path)
 {
 	cleanup_free char *lines = strdup(text);
+	OWNED(targets) targets = NULL;
 	bool is_found = false;
 
+	if (!search->self) {
+		OWNED(error) error = targets_create(0, &targets);
+
+		search->self = error ? NULL : targets_acquire(targets, getpid(), clock_now());
+	}
 	for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
 		if (line[strspn(line, " \t")] == '#')
 			continue;
 		for (char *word; (word = strsep(&line, SHELL_SEPARATORS));)
 			is_found |= *word && visit_word(search, word, script, searches_path);
 	}
+	if (targets)
+		target_release(take(search->self));
 	return is_found;
 }
 
@@ -85,11 +103,23 @@ static bool visit_script(struct search *search, const char *path, char *text)
 			  search->visitor->searches_shell_words && names_shell(first_line));
 }
 
+static bool may_stall(struct target *self, const char *path)
+{
+	cleanup_free char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
+	struct root *root = roots_own(&self->targets->roots);
+	char whole[PATH_MAX];
+
+	return !root || snprintf(whole, sizeof(whole), "%s/%s", folder ?: "", path) >= PATH_MAX ||
+	       (!target_stat(self, root, whole, &(struct statx){}) && errno == EREMOTE);
+}
+
 static bool visit_file(struct search *search, const char *path)
 {
 	struct stat status;
 	char text[MAX_SCRIPT_SIZE + 1] = "";
 
+	if (search->self && may_stall(search->self, path))
+		return false;
 	if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
 	    search->visitor->files_left-- <= 0)
 		return false;

@@ -14,6 +14,7 @@ struct program_visitor {
 /*
  * Whether any visit returned true. The words after such a program are its arguments, and are not
  * looked at, but shell text may run several programs. `path` is the value of PATH, or NULL.
+ * A file that only a script or shell text names is skipped if its file system could stall.
  */
 bool command_visit_programs(char *const *command, const char *path,
 			    struct program_visitor *visitor);

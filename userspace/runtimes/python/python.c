@@ -56,9 +56,9 @@ static enum launched_build inspect(const char *path, const struct elf_file *file
 		OWNED(target_error)
 		error = python_layout_find(&(struct runtime_image){ file }, &layout);
 
-		if (!error)
-			return BUILD_READABLE;
-		return layout.minor < FIRST_MINOR_VERSION ? BUILD_IGNORES_SETTINGS : BUILD_UNKNOWN;
+		if (layout.minor < FIRST_MINOR_VERSION)
+			return BUILD_IGNORES_SETTINGS;
+		return error ? BUILD_UNKNOWN : BUILD_READABLE;
 	}
 	/* The interpreter is in a library, so only the name can tell. */
 	if (!suffix || suffix[0] != '.')
