@@ -16,6 +16,7 @@ from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, assert_share, b
                      both_views, mixprof, mixprof_stacks, perf_samples, run)
 
 RECORD = ("record", "-e", "cpu-clock")
+INJECT = (*RECORD, "--inject", "node,python")
 JAVA_CHAIN = ["KnownStacks.outer(long)", "KnownStacks.middle(long, java.lang.String)",
               "KnownStacks.leaf(long)"]
 NODE = ("node", "--no-turbo-inlining")
@@ -225,7 +226,7 @@ def test_a_running_python_with_no_flags_gets_the_flag_named():
 @pytest.mark.parametrize("prefix, flags", [((), ("-X", "perf")),
                                            (("env", "PYTHONPERFSUPPORT=1"), ())])
 def test_a_map_that_the_user_asked_for_is_kept(prefix, flags):
-    mixprof(*RECORD, "--", *with_pid(*prefix, installed.python_313(), *flags, PYTHON_SCRIPT, 500))
+    mixprof(*INJECT, "--", *with_pid(*prefix, installed.python_313(), *flags, PYTHON_SCRIPT, 500))
     perf_map().unlink()
 
 
@@ -234,13 +235,13 @@ def test_a_map_that_the_user_asked_for_is_kept(prefix, flags):
     f'NODE_OPTIONS="--perf-basic-prof {NATIVE_STACK}"'])
 def test_a_map_that_a_script_asked_for_is_kept(setting):
     Path("start").write_text(f'export {setting}\nexec "$@"\n')
-    mixprof(*RECORD, "--", *with_pid("sh", "start", *NODE, SCRIPT, 100))
+    mixprof(*INJECT, "--", *with_pid("sh", "start", *NODE, SCRIPT, 100))
     perf_map().unlink()
 
 
 def test_a_nested_run_adds_no_setting_twice_and_leaves_nothing():
     show = 'printenv NODE_OPTIONS MIXPROF_SETTINGS; exec "$@"'
-    result = mixprof(*RECORD, "-o", "outer.data", "--", MIXPROF, *RECORD, "--", "sh", "-c", show,
+    result = mixprof(*INJECT, "-o", "outer.data", "--", MIXPROF, *INJECT, "--", "sh", "-c", show,
                      "-", *with_pid(*NODE, SCRIPT, 1000))
     options, settings = result.stdout.splitlines()[:2]
     assert options == f"{NATIVE_STACK} --perf-basic-prof"
@@ -251,7 +252,7 @@ def test_a_nested_run_adds_no_setting_twice_and_leaves_nothing():
 
 def test_nodes_own_arguments_are_not_taken_for_a_sandbox():
     show = "console.log(process.env.NODE_OPTIONS)"
-    assert "--perf-basic-prof" in mixprof(*RECORD, "--", *NODE, "-e", show, "chroot.js").stdout
+    assert "--perf-basic-prof" in mixprof(*INJECT, "--", *NODE, "-e", show, "chroot.js").stdout
 
 
 def test_a_map_that_mixprof_caused_gives_back_its_space():
@@ -263,23 +264,20 @@ def test_a_map_that_mixprof_caused_gives_back_its_space():
         while (usage := os.stat(f"/tmp/perf-{os.getpid()}.map")).st_blocks * 512 > 64 << 20:
             assert time.monotonic() < end
         print(usage.st_size)"""
-    assert int(mixprof(*RECORD, "--", installed.python_313(), "-c", script).stdout) > 10**8
+    assert int(mixprof(*INJECT, "--", installed.python_313(), "-c", script).stdout) > 10**8
 
 
 def test_short_scripts_leave_nothing():
     script = f"for i in 1 2 3; do {installed.python_313()} -c pass & echo $!; node -e 0 & echo $!;"
-    pids = mixprof(*RECORD, "--", "sh", "-c", script + "wait; done").stdout.split()
+    pids = mixprof(*INJECT, "--", "sh", "-c", script + "wait; done").stdout.split()
     assert len(pids) == 6 and not any(perf_map(pid).exists() for pid in pids)
     assert not list(Path().glob("isolate-*"))
 
 
 def test_the_sessions_folder_goes_with_it():
-    folders = re.findall(r"/[\w/.-]*/mixprof-\w{6}(?=/)", mixprof(*RECORD, "--", "env").stdout)
+    environment = mixprof(*RECORD, "--inject", "mono,dotnet", "--", "env").stdout
+    folders = re.findall(r"/[\w/.-]*/mixprof-\w{6}(?=/)", environment)
     assert folders and not any(map(os.path.exists, folders))
-
-
-def test_no_inject_leaves_the_environment_alone():
-    assert mixprof(*RECORD, "--no-inject", "--", "env").stdout == run("env").stdout
 
 
 def test_env_prints_settings_for_a_shell_and_for_systemd(monkeypatch):
