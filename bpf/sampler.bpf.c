@@ -201,7 +201,7 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 	if (copy && copy->size) {
 		work->size -= copy->size;
 		work->header.flags |= RECORD_SHORTENED;
-		copy->size = 0;
+		copy->size = copy->other_size = 0;
 		if (output(context, work))
 			return true;
 	}

@@ -2,6 +2,7 @@
 /* Unwinds the current user stack into a record with cached rules. On a miss, copies the rest. */
 #pragma once
 
+#include "bpf/go.bpf.h"
 #include "bpf/interpreters/step.h"
 #include "bpf/task.bpf.h"
 #include "bpf/unwind/step.h"
@@ -20,6 +21,7 @@ struct workspace {
 	struct unwind_state state;
 	struct unwind_memory window;
 	__u64 registers[PT_REGS_WORDS];
+	struct go_thread go_thread;
 	__u64 memo_salt;
 	__u32 size;       /* of the record so far */
 	__u32 user_start; /* where its user frames are */
@@ -73,6 +75,17 @@ static __always_inline bool unwind_read(struct unwind_memory *memory, __u64 addr
 	OPAQUE(address);
 	*value = *(__u64 *)&memory->bytes[address & (WINDOW_SIZE - sizeof(*value))];
 	return true;
+}
+
+static __always_inline const struct go_thread *unwind_go_thread(struct unwind_memory *memory,
+								__u64 goroutine)
+{
+	struct workspace *work = (void *)memory - __builtin_offsetof(struct workspace, window);
+
+	return find_go_thread(goroutine ?: work->registers[REGISTER_GOROUTINE], work->state.sp,
+			      &work->go_thread)
+		       ? &work->go_thread
+		       : NULL;
 }
 
 /* A global function is verified once, however many paths lead to it. */
@@ -138,8 +151,12 @@ static long walk_frame(__u32 depth, struct walk *walk)
 	work->header.flags |= rule->flags & UNWIND_GUESSED ? RECORD_GUESSED : 0;
 	if (rule->kind == UNWIND_RULE_ROOT)
 		return stop_walk(work, END_ROOT);
-	if (unwind_step(&work->state, rule, &work->window) == UNWIND_STEPPED)
+	enum unwind_result result = unwind_step(&work->state, rule, &work->window);
+
+	if (result == UNWIND_STEPPED)
 		return 0;
+	if (result == UNWIND_AT_ROOT)
+		return stop_walk(work, END_ROOT);
 	/* A new thread has no caller yet. User space needs every register to recognise one. */
 	work->needs_all_registers = depth == 0;
 	return stop_walk(work, depth == 0 ? END_COPY : END_BAD_FRAME);
@@ -184,6 +201,58 @@ static long copy_page(__u32 index, struct copying *copying)
 	return 0;
 }
 
+/* Appends as much as can be read of `size` bytes, in whole words. Returns how many bytes. */
+static __always_inline __u32 append_memory(struct workspace *work, __u64 address, __u64 size)
+{
+	__u32 start = work->size;
+	struct copying copying = { work, address, address + (size & ~7ULL), start };
+
+	bpf_loop(RECORD_SPACE / UNWIND_PAGE_SIZE + 1, copy_page, &copying, 0);
+	/* A page boundary lies inside a word of the copy if the stack pointer is misaligned. */
+	work->size = start + ((copying.readable_size - start) & ~7U);
+	return work->size - start;
+}
+
+struct copy_plan {
+	__u64 sp;
+	__u64 top;   /* of the stack that holds `sp` */
+	__u64 limit; /* for both stacks together */
+	__u64 other_start;
+	__u64 other_size;
+};
+
+/*
+ * For a Go thread, whose walk may go on in its other stack, narrows the plan to the stack that is
+ * in use and gives that other one up to half of the limit, or whatever is left over.
+ */
+__noinline int plan_go_copy(const struct go_thread *thread, struct copy_plan *plan)
+{
+	if (!thread || !plan)
+		return 0;
+	/* The runtime only estimates where the stack of a thread that C made ends. */
+	__u64 system_top = task_stack_top(bpf_get_current_task_btf(), thread->system.top);
+	__u64 other_top = thread->goroutine.top;
+
+	if (system_top - thread->system.top > SAMPLER_RECORD_LIMIT)
+		system_top = thread->system.top;
+	if (go_stack_holds(&thread->goroutine, plan->sp)) {
+		plan->top = thread->goroutine.top;
+		plan->other_start = thread->system.saved_sp;
+		other_top = system_top;
+	} else {
+		plan->top = system_top;
+		/* A call to the vDSO borrows the system stack without saving the goroutine's sp. */
+		plan->other_start = thread->goroutine.saved_sp ?: thread->goroutine.bottom;
+	}
+	__u64 first_size = plan->top - plan->sp + RED_ZONE_SIZE;
+	__u64 room = plan->limit - (first_size < plan->limit / 2 ? first_size : plan->limit / 2);
+
+	plan->other_size = other_top - plan->other_start;
+	if (plan->other_size > room)
+		plan->other_size = room;
+	return 0;
+}
+
 /* Returns the copy's header inside the record. */
 static __always_inline struct record_copy *append_copy(struct workspace *work,
 						       struct task_struct *task, __u32 limit)
@@ -203,22 +272,22 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 	work->size += sizeof(*copy);
 
 	__u64 sp = copy->registers[REGISTER_SP];
-	__u64 bottom = sp - RED_ZONE_SIZE;
-	__u64 size = task_stack_top(task, sp) - bottom;
-	__u32 start = work->size;
+	__u64 room = SAMPLER_RECORD_LIMIT - work->size;
+	struct copy_plan plan = { sp, task_stack_top(task, sp), limit < room ? limit : room };
 
-	if (size > SAMPLER_RECORD_LIMIT - start)
-		size = SAMPLER_RECORD_LIMIT - start;
-	if (size > limit) {
-		size = limit;
-		work->header.flags |= RECORD_SHORTENED;
+	if (find_go_thread(work->registers[REGISTER_GOROUTINE], sp, &work->go_thread))
+		plan_go_copy(&work->go_thread, &plan);
+	__u64 size = plan.top - sp + RED_ZONE_SIZE;
+
+	if (size > plan.limit - plan.other_size) {
+		size = plan.limit - plan.other_size;
+		work->header.flags |= limit < room ? RECORD_SHORTENED : 0;
 	}
-	struct copying copying = { work, bottom, bottom + (size & ~7ULL), start };
-
-	bpf_loop(RECORD_SPACE / UNWIND_PAGE_SIZE + 1, copy_page, &copying, 0);
-	/* A page boundary lies inside a word of the copy if the stack pointer is misaligned. */
-	copy->size = (copying.readable_size - start) & ~7U;
-	work->size = start + copy->size;
+	copy->go_thread = work->go_thread;
+	copy->size = append_memory(work, sp - RED_ZONE_SIZE, size);
+	copy->other_start = plan.other_start;
+	copy->other_size = append_memory(work, plan.other_start, plan.other_size);
+	copy->size += copy->other_size;
 	return copy;
 }
 

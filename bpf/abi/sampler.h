@@ -2,6 +2,7 @@
 /* What user space tells the BPF sampler, and the records that it gets back. */
 #pragma once
 
+#include "bpf/abi/go_thread.h"
 #include "bpf/abi/unwind_rule.h"
 #include "bpf/abi/walker.h"
 
@@ -121,6 +122,10 @@ struct record_managed {
 /* Followed by the stack from the red zone up, in whole words. Absent pages are zeros. */
 struct record_copy {
 	__u64 registers[PT_REGS_WORDS];
+	struct go_thread go_thread;
+	/* The last `other_size` bytes are from here instead: a Go thread's other stack. */
+	__u64 other_start;
+	__u32 other_size;
 	__u32 size;
 	__u8 has_all_registers; /* else only the pc, sp and fp, and the link if interrupted */
 	__u8 is_interrupted;

@@ -16,6 +16,10 @@ enum unwind_rule_kind {
 	UNWIND_RULE_SIGNAL,  /* the three offsets locate the interrupted sp, pc and fp from sp */
 	UNWIND_RULE_ROOT,    /* the outermost frame */
 	UNWIND_RULE_COMPLEX, /* needs every register and the full CFI */
+	/* These lead from Go's system stack to the goroutine's. See go_thread.h. */
+	UNWIND_RULE_GO_SWITCH, /* CFA = the goroutine's saved sp + cfa_offset */
+	UNWIND_RULE_GO_GROWTH, /* the caller is at the goroutine's saved sp and pc */
+	UNWIND_RULE_GO_C_CALL, /* the goroutine is at sp + fp_offset, and its depth just below */
 };
 
 enum unwind_rule_flag {
@@ -27,6 +31,7 @@ enum unwind_rule_flag {
 	UNWIND_OTHER_STACK = 1 << 5,    /* the caller's frame may lie anywhere */
 	UNWIND_NEVER_CALLS = 1 << 6,    /* its return address was planted, not left by a call */
 	UNWIND_RETURN_AT_FP = 1 << 7,   /* the return address is at fp + return_offset */
+	UNWIND_INTERRUPTS = 1 << 8,     /* it returns to an instruction that it interrupted */
 };
 
 /* Has no padding, so rules compare and hash as bytes. */

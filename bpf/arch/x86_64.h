@@ -17,6 +17,10 @@
 /* A leaf may keep saved registers this far below the stack pointer. */
 #define RED_ZONE_SIZE 128
 
+/* Where Go keeps the current goroutine: in r14, and in a program's last thread-local. */
+#define REGISTER_GOROUTINE 1
+#define GO_THREAD_LOCAL_OFFSET (-8)
+
 #define USER_ADDRESS_MASK (~0ULL)
 
 /* Where the kernel keeps a thread's TLS pointer. */

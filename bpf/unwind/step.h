@@ -3,19 +3,23 @@
  * One step from a frame to its caller. The BPF program and the user-space unwinder both compile
  * this file, so they cannot disagree. It knows no architecture: the rules carry the differences.
  *
- * The including file defines unwind_read().
+ * The including file defines unwind_read() and unwind_go_thread().
  */
 #pragma once
 
+#include "bpf/abi/go_thread.h"
 #include "bpf/abi/unwind_rule.h"
 
 struct unwind_memory;
 
 /* Reads one word of the target's stack. */
 static bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value);
+/* The stacks of a Go thread, or NULL. `goroutine` is the address of its runtime.g, or 0. */
+static const struct go_thread *unwind_go_thread(struct unwind_memory *memory, __u64 goroutine);
 
 enum unwind_result {
 	UNWIND_STEPPED,
+	UNWIND_AT_ROOT,     /* the frame has turned out to have no caller */
 	UNWIND_UNREADABLE,  /* the stack is not there, or not in the copy */
 	UNWIND_IMPLAUSIBLE, /* the rule led somewhere that no caller can be */
 };
@@ -36,13 +40,49 @@ static inline enum unwind_result unwind_signal_frame(struct unwind_state *state,
 	return UNWIND_STEPPED;
 }
 
-/* Applies a rule of kind SP, FP or SIGNAL. `state` is undefined after a failure. */
+static inline enum unwind_result unwind_to_goroutine(struct unwind_state *state,
+						     const struct unwind_rule *rule,
+						     struct unwind_memory *memory)
+{
+	__u64 slot = state->sp + rule->fp_offset;
+	__u64 goroutine = 0;
+	__u64 sp = 0;
+
+	if (rule->kind == UNWIND_RULE_GO_C_CALL &&
+	    (!unwind_read(memory, slot, &goroutine) || !unwind_read(memory, slot - 8, &sp)))
+		return UNWIND_UNREADABLE;
+	/* A call to C from the system stack stays there, and saves no goroutine but a plain sp. */
+	if (goroutine || !sp) {
+		const struct go_thread *thread = unwind_go_thread(memory, goroutine);
+
+		if (!thread)
+			return UNWIND_UNREADABLE;
+		if (rule->kind == UNWIND_RULE_GO_GROWTH) {
+			state->sp = thread->goroutine.saved_sp;
+			state->pc = thread->goroutine.saved_pc;
+			state->is_interrupted = false;
+			/* If the goroutine was preempted instead, only the scheduler is left. */
+			return state->sp ? UNWIND_STEPPED : UNWIND_AT_ROOT;
+		}
+		/* A callback from C may have moved the goroutine's stack, but keeps the depth. */
+		sp = goroutine ? thread->goroutine.top - sp : thread->goroutine.saved_sp;
+	}
+	state->sp = sp + rule->cfa_offset;
+	state->is_interrupted = false;
+	if (!unwind_read(memory, state->sp + rule->return_offset, &state->pc))
+		return UNWIND_UNREADABLE;
+	return state->pc < UNWIND_LOWEST_ADDRESS ? UNWIND_IMPLAUSIBLE : UNWIND_STEPPED;
+}
+
+/* Applies a rule of any kind but NONE, ROOT and COMPLEX. `state` is undefined after a failure. */
 static inline enum unwind_result unwind_step(struct unwind_state *state,
 					     const struct unwind_rule *rule,
 					     struct unwind_memory *memory)
 {
 	if (rule->kind == UNWIND_RULE_SIGNAL)
 		return unwind_signal_frame(state, rule, memory);
+	if (rule->kind >= UNWIND_RULE_GO_SWITCH)
+		return unwind_to_goroutine(state, rule, memory);
 
 	__u64 cfa = (rule->kind == UNWIND_RULE_FP ? state->fp : state->sp) + rule->cfa_offset;
 	__u64 return_address = state->link;
@@ -73,6 +113,6 @@ static inline enum unwind_result unwind_step(struct unwind_state *state,
 
 	state->pc = return_address & state->address_mask;
 	state->sp = cfa;
-	state->is_interrupted = false;
+	state->is_interrupted = rule->flags & UNWIND_INTERRUPTS;
 	return state->pc < UNWIND_LOWEST_ADDRESS ? UNWIND_IMPLAUSIBLE : UNWIND_STEPPED;
 }

@@ -1,16 +1,26 @@
 #include "symbolizer/elf/go_table.h"
 
-#include <string.h>
-#include <unistd.h>
-
 #include "common/cursor.h"
-#include "common/text.h"
 
 #define MAGIC_1_18 0xfffffff0
 #define MAGIC_1_20 0xfffffff1 /* adds a line number to each function's record */
 #define FLAG_TOP_FRAME 1
 #define FLAG_WRITES_SP 2
+#define FLAG_ASSEMBLY 4
+#define CALL_INDICES_RANK 2  /* among a function's tables of values */
+#define INLINED_CALLS_RANK 3 /* among its other data */
 #define MAX_NAME_SIZE 4096
+#define MAX_SEARCHED_SIZE (64 << 20)
+#define LONGEST_RUN 10
+#define MAX_VALUES_SIZE (1 << 20)
+
+/* The words of runtime.moduledata that are used. Its first two point at the header and names. */
+enum {
+	MODULE_TEXT = 22,
+	MODULE_FUNCTION_DATA_1_18 = 38,
+	MODULE_FUNCTION_DATA = 40,
+	MODULE_WORDS,
+};
 
 struct header {
 	uint32_t magic;
@@ -19,7 +29,7 @@ struct header {
 	uint8_t pointer_size;
 	uint64_t function_count;
 	uint64_t file_count;
-	uint64_t text_address;
+	uint64_t text_address; /* 0 from Go 1.26 on */
 	uint64_t names;
 	uint64_t units;
 	uint64_t files;
@@ -34,56 +44,126 @@ struct index_entry {
 	uint32_t end;
 };
 
-union record {
-	struct {
-		uint32_t start;
-		uint32_t name;
-		uint32_t argument_size;
-		uint32_t deferred_return;
-		uint32_t frame_sizes;
-	};
-	uint8_t bytes[44];
+/* Looks for runtime.moduledata among pointers that come in order of address. */
+struct module_search {
+	const struct elf_file *file;
+	uint64_t last_address;
+	uint64_t last_value;
+	uint64_t address; /* 0 until it is found */
+	uint64_t words[MODULE_WORDS];
 };
 
-static bool read_at(int fd, uint64_t position, void *out, size_t size)
+static bool read_at(const struct elf_file *file, uint64_t position, void *out, size_t size)
 {
-	return pread(fd, out, size, position) == (ssize_t)size;
+	return elf_file_read(file, position, out, size) == size;
 }
 
-static uint64_t find_table(Elf *elf)
+/* Where an address of code or data is in the file, or 0. */
+static uint64_t position_of(const struct elf_file *file, uint64_t address)
 {
-	GElf_Shdr header;
-	size_t names;
+	GElf_Phdr segment;
 
-	if (elf_getshdrstrndx(elf, &names) != 0)
-		return 0;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		/* A position-independent program puts ".data.rel.ro" before the name. */
-		if (gelf_getshdr(section, &header) && header.sh_type == SHT_PROGBITS &&
-		    text_ends_with(elf_strptr(elf, names, header.sh_name) ?: "", ".gopclntab"))
-			return header.sh_offset;
+	for (int i = 0; address && i < UINT8_MAX && gelf_getphdr(file->elf, i, &segment); i++) {
+		if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz)
+			return segment.p_offset + (address - segment.p_vaddr);
 	}
 	return 0;
 }
 
-struct go_table go_table_of(Elf *elf, int fd)
+static bool read_header(const struct elf_file *file, uint64_t position, struct header *header)
 {
-	uint64_t position = find_table(elf);
+	return position && read_at(file, position, header, sizeof(*header)) &&
+	       (header->magic == MAGIC_1_18 || header->magic == MAGIC_1_20) &&
+	       header->pointer_size == 8 && header->instruction_size;
+}
+
+/* False once the search is over. */
+static bool offer_pointer(struct module_search *search, uint64_t address, uint64_t value)
+{
+	uint64_t distance = value - search->last_value;
 	struct header header;
 
-	if (!position || !read_at(fd, position, &header, sizeof(header)) ||
-	    (header.magic != MAGIC_1_18 && header.magic != MAGIC_1_20) ||
-	    header.pointer_size != 8 || !header.instruction_size || !header.text_address)
+	/* The names follow the header, after some padding. */
+	if (!search->address && address == search->last_address + 8 && distance >= sizeof(header) &&
+	    distance <= 2 * sizeof(header) &&
+	    read_header(search->file, position_of(search->file, search->last_value), &header) &&
+	    header.names == distance) {
+		search->address = search->last_address;
+		search->words[0] = search->last_value;
+	}
+	search->last_address = address;
+	search->last_value = value;
+	if (!search->address)
+		return true;
+	if (address - search->address >= sizeof(search->words))
+		return false;
+	search->words[(address - search->address) / 8] = value;
+	return true;
+}
+
+static bool search_section(struct module_search *search, const char *name)
+{
+	/* A relocation is three words: the place, the type and the value. */
+	uint64_t words[3 * 512];
+	GElf_Shdr section;
+
+	if (!elf_file_section(search->file, name, &section))
+		return false;
+	uint64_t size = min_u64(section.sh_size, MAX_SEARCHED_SIZE);
+	size_t step = section.sh_type == SHT_RELA ? 3 : 1;
+
+	for (uint64_t done = 0; done < size; done += sizeof(words)) {
+		size_t count = elf_file_read(search->file, section.sh_offset + done, words,
+					     min_u64(sizeof(words), size - done)) /
+			       sizeof(*words);
+
+		for (size_t i = 0; i + step <= count; i += step) {
+			if (!offer_pointer(search,
+					   step == 1 ? section.sh_addr + done + 8 * i : words[i],
+					   words[i + step - 1]))
+				return true;
+		}
+	}
+	return search->address;
+}
+
+struct go_table go_table_of(const struct elf_file *file)
+{
+	struct module_search search = { file };
+	struct header header;
+	GElf_Shdr section;
+	uint64_t position = 0;
+
+	if (elf_file_section(file, ".gopclntab", &section))
+		position = section.sh_offset;
+	else if (!elf_file_section(file, ".noptrdata", &section))
 		return (struct go_table){};
+	/*
+	 * The system's linker may merge the table into another section. And lld leaves the pointers
+	 * of a position-independent program as zeros, so that only its relocations have them.
+	 */
+	if (search_section(&search, ".go.module") || search_section(&search, ".noptrdata") ||
+	    search_section(&search, ".rela.dyn"))
+		position = position_of(file, search.words[0]);
+	if (!read_header(file, position, &header) ||
+	    !(search.words[MODULE_TEXT] ?: header.text_address))
+		return (struct go_table){};
+	bool is_before_1_20 = header.magic == MAGIC_1_18;
+
 	return (struct go_table){
-		.fd = fd,
+		.file = file,
 		.function_count = header.function_count,
 		.instruction_size = header.instruction_size,
-		.flags_offset = header.magic == MAGIC_1_18 ? 37 : 41,
-		.text_address = header.text_address,
+		.is_before_1_20 = is_before_1_20,
+		.text_address = search.words[MODULE_TEXT] ?: header.text_address,
 		.names = position + header.names,
+		.units = position + header.units,
+		.files = position + header.files,
 		.values = position + header.values,
 		.functions = position + header.functions,
+		.function_data =
+			position_of(file, search.words[is_before_1_20 ? MODULE_FUNCTION_DATA_1_18
+								      : MODULE_FUNCTION_DATA]),
 	};
 }
 
@@ -92,7 +172,7 @@ static bool search_index(const struct go_table *table, uint64_t offset, struct i
 	for (uint64_t low = 0, high = table->function_count; low < high;) {
 		uint64_t middle = (low + high) / 2;
 
-		if (!read_at(table->fd,
+		if (!read_at(table->file,
 			     table->functions + middle * offsetof(struct index_entry, end), entry,
 			     sizeof(*entry)))
 			return false;
@@ -106,60 +186,115 @@ static bool search_index(const struct go_table *table, uint64_t offset, struct i
 	return false;
 }
 
+static uint64_t read_values_position(const struct go_table *table, struct cursor *record)
+{
+	uint32_t offset = cursor_u32(record);
+
+	return offset ? table->values + offset : 0;
+}
+
+/* Reads a runtime._func from its second field on, and the two lists of offsets that follow it. */
+static void read_record(const struct go_table *table, struct cursor *record,
+			struct go_function *out)
+{
+	out->name = table->names + cursor_u32(record);
+	cursor_bytes(record, 8); /* the arguments' size, and the call that runs deferred ones */
+	out->frame_sizes = read_values_position(table, record);
+	out->files = read_values_position(table, record);
+	out->lines = read_values_position(table, record);
+
+	uint32_t values_count = cursor_u32(record);
+
+	out->unit = table->units + 4 * (uint64_t)cursor_u32(record);
+	cursor_bytes(record, table->is_before_1_20 ? 1 : 5); /* its first line, and its role */
+
+	uint16_t flags = cursor_u16(record);
+	uint8_t data_count = cursor_u8(record);
+	struct cursor values = cursor_slice(record, 4 * (uint64_t)values_count);
+
+	out->is_outermost = flags & FLAG_TOP_FRAME;
+	out->switches_stacks = flags & FLAG_WRITES_SP;
+	out->is_assembly = flags & FLAG_ASSEMBLY;
+	cursor_array(&values, CALL_INDICES_RANK, 4);
+	out->call_indices = read_values_position(table, &values);
+	cursor_array(record, INLINED_CALLS_RANK, 4);
+
+	uint32_t calls = cursor_u32(record);
+
+	if (data_count > INLINED_CALLS_RANK && calls != UINT32_MAX && !record->failed &&
+	    table->function_data)
+		out->inlined_calls = table->function_data + calls;
+}
+
 bool go_table_find(const struct go_table *table, uint64_t address, struct go_function *out)
 {
 	struct index_entry entry;
-	union record record;
+	uint8_t bytes[128];
 
-	if (!search_index(table, address - table->text_address, &entry) ||
-	    !read_at(table->fd, table->functions + entry.record, &record, sizeof(record)) ||
-	    record.start != entry.start)
+	if (!search_index(table, address - table->text_address, &entry))
 		return false;
-	*out = (struct go_function){
-		.start = table->text_address + entry.start,
-		.end = table->text_address + entry.end,
-		.name = table->names + record.name,
-		.frame_sizes = record.frame_sizes ? table->values + record.frame_sizes : 0,
-		.is_outermost = record.bytes[table->flags_offset] & FLAG_TOP_FRAME,
-		.switches_stacks = record.bytes[table->flags_offset] & FLAG_WRITES_SP,
-	};
+	struct cursor record =
+		cursor_over(bytes, elf_file_read(table->file, table->functions + entry.record,
+						 bytes, sizeof(bytes)));
+
+	if (cursor_u32(&record) != entry.start || record.failed)
+		return false;
+	*out = (struct go_function){ .start = table->text_address + entry.start,
+				     .end = table->text_address + entry.end };
+	read_record(table, &record, out);
 	return true;
 }
 
-bool go_function_name(const struct go_table *table, const struct go_function *function,
-		      struct buffer *name)
+bool go_table_text(const struct go_table *table, uint64_t position, struct buffer *text)
 {
-	char text[MAX_NAME_SIZE] = "";
+	char bytes[MAX_NAME_SIZE];
 
-	if (pread(table->fd, text, sizeof(text) - 1, function->name) <= 0 || !text[0])
-		return false;
-	buffer_printf(name, "%s", text);
-	return !name->failed;
+	bytes[elf_file_read(table->file, position, bytes, sizeof(bytes) - 1)] = '\0';
+	buffer_printf(text, "%s", bytes);
+	return bytes[0] && !text->failed;
 }
 
-struct go_frame_sizes go_frame_sizes_of(const struct go_table *table,
-					const struct go_function *function)
+struct go_values go_values_of(const struct go_table *table, const struct go_function *function,
+			      uint64_t position)
 {
-	return (struct go_frame_sizes){ .end = function->start,
-					.size = -1,
-					.table = table,
-					.position = function->frame_sizes };
+	return (struct go_values){
+		.end = function->start, .value = -1, .table = table, .position = position
+	};
 }
 
-/* Each run is a zigzag-coded change of size, then a length. A change of 0 ends them. */
-bool go_frame_sizes_next(struct go_frame_sizes *sizes)
+/* Each run is a zigzag-coded change of value, then a length. A later change of 0 ends them. */
+bool go_values_next(struct go_values *values)
 {
-	uint8_t bytes[10];
+	bool is_first = !values->size;
 
-	if (!sizes->position || !read_at(sizes->table->fd, sizes->position, bytes, sizeof(bytes)))
+	if (!values->position)
 		return false;
-	struct cursor cursor = cursor_over(bytes, sizeof(bytes));
+	if (values->used + LONGEST_RUN > values->size) {
+		values->position += values->used;
+		values->used = 0;
+		values->size = elf_file_read(values->table->file, values->position, values->bytes,
+					     sizeof(values->bytes));
+	}
+	struct cursor cursor =
+		cursor_over(values->bytes + values->used, values->size - values->used);
 	uint32_t change = cursor_uleb128(&cursor);
 	uint32_t length = cursor_uleb128(&cursor);
 
-	sizes->position += cursor.position;
-	sizes->size = (uint32_t)sizes->size + (-(change & 1) ^ change >> 1);
-	sizes->start = sizes->end;
-	sizes->end += (uint64_t)length * sizes->table->instruction_size;
-	return change && length && !cursor.failed;
+	values->used += cursor.position;
+	values->value = (uint32_t)values->value + (-(change & 1) ^ change >> 1);
+	values->start = values->end;
+	values->end += (uint64_t)length * values->table->instruction_size;
+	return (change || is_first) && length && !cursor.failed;
+}
+
+int32_t go_value_at(const struct go_table *table, const struct go_function *function,
+		    uint64_t position, uint64_t address)
+{
+	struct go_values values = go_values_of(table, function, position);
+
+	while (values.position - position < MAX_VALUES_SIZE && go_values_next(&values)) {
+		if (address < values.end)
+			return values.value;
+	}
+	return -1;
 }

@@ -20,6 +20,7 @@ static void unload(struct module_table *table, struct module_entry *entry)
 			table->open.items[i] = table->open.items[--table->open.count];
 	}
 	source_lines_destroy(take(entry->lines));
+	go_lines_destroy(take(entry->go_lines));
 	elf_symbols_destroy(take(entry->elf_symbols));
 	elf_file_destroy(take(entry->debug));
 	elf_file_destroy(take(entry->file));
@@ -76,6 +77,7 @@ static size_t loaded_memory(const struct module_entry *entry)
 {
 	return entry->symbol_memory + entry->unwind_memory +
 	       (entry->elf_symbols ? elf_symbols_memory(entry->elf_symbols) : 0) +
+	       (entry->go_lines ? entry->go_lines->memory : 0) +
 	       (entry->lines ? source_lines_memory(entry->lines) : 0);
 }
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/hash_map.h"
-#include "symbolizer/elf/go_table.h"
+#include "symbolizer/elf/go_lines.h"
 #include "symbolizer/elf/symbols.h"
 #include "symbolizer/module/unnamed_sites.h"
 #include "symbolizer/search/file.h"
@@ -38,6 +38,7 @@ struct module_entry {
 	struct go_table go; /* this and the next are read with `elf_symbols` */
 	struct extent plt_bounds;
 	struct source_lines *lines;
+	struct go_lines *go_lines;
 	struct hash_map symbols; /* those that were asked for */
 	struct attachment unwind;
 	size_t symbol_memory;
@@ -113,6 +114,6 @@ const struct symbol *module_file_symbol(struct module_table *table, struct modul
 /* The module's symbol for a range of offsets, which is made if need be unless `name` is NULL. */
 const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset, uint64_t size, const char *name);
-/* What the DWARF of an open module says of an offset. May be 0. */
+/* What an open module's DWARF or Go table says of an offset, until the next call. May be 0. */
 size_t module_source_frames(struct module_table *table, struct module_entry *entry, uint64_t offset,
 			    const struct source_frame **frames);

@@ -101,7 +101,7 @@ static bool load_symbols(struct module_table *table, struct module_entry *entry)
 		module_debug_file(table, entry);
 	if (elf_file_has_changed(entry->file))
 		return false;
-	entry->go = go_table_of(entry->file->elf, entry->file->fd);
+	entry->go = go_table_of(entry->file);
 	entry->plt_bounds = plt_bounds(entry->file);
 	entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
 	if (!entry->elf_symbols)
@@ -119,7 +119,7 @@ static const struct symbol *go_symbol(struct module_table *table, struct module_
 	struct go_function function;
 
 	if (!go_table_find(&entry->go, address, &function) ||
-	    !go_function_name(&entry->go, &function, &name) || elf_file_has_changed(entry->file))
+	    !go_table_text(&entry->go, function.name, &name) || elf_file_has_changed(entry->file))
 		return NULL;
 	return module_keep_symbol(table, entry, offset - (address - function.start),
 				  function.end - function.start, (const char *)name.data);
@@ -154,8 +154,16 @@ const struct symbol *module_file_symbol(struct module_table *table, struct modul
 size_t module_source_frames(struct module_table *table, struct module_entry *entry, uint64_t offset,
 			    const struct source_frame **frames)
 {
+	struct go_function function;
 	uint64_t address;
 
+	if (!elf_file_address(entry->file, offset, &address))
+		return 0;
+	if (!entry->go_lines)
+		entry->go_lines = go_lines_create(entry->file);
+	if (entry->go_lines && go_table_find(&entry->go_lines->table, address, &function) &&
+	    function.lines)
+		return go_lines_find(entry->go_lines, &function, address, frames);
 	if (!entry->has_tried_lines) {
 		const struct elf_file *file = module_debug_file(table, entry) ?: entry->file;
 
@@ -163,7 +171,5 @@ size_t module_source_frames(struct module_table *table, struct module_entry *ent
 		if (elf_file_has_dwarf(file))
 			entry->lines = source_lines_create(file, &table->search);
 	}
-	if (!entry->lines || !elf_file_address(entry->file, offset, &address))
-		return 0;
-	return source_lines_find(entry->lines, address, frames);
+	return entry->lines ? source_lines_find(entry->lines, address, frames) : 0;
 }

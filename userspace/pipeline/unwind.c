@@ -29,11 +29,18 @@ struct walk {
 	bool is_guessed;
 	bool needs_registers;
 	struct error *error;
+	bool is_at_root;
 };
 
 static bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value)
 {
 	return stack_read(memory, address, value);
+}
+
+static const struct go_thread *unwind_go_thread(struct unwind_memory *memory, __u64 goroutine)
+{
+	(void)goroutine;
+	return memory->go_thread;
 }
 
 static uint64_t bit(uint8_t number)
@@ -70,7 +77,8 @@ static enum truncation step_by_rule(struct walk *walk, const struct unwind_rule 
 {
 	enum unwind_result result = unwind_step(&walk->state, rule, &walk->stack);
 
-	if (result == UNWIND_STEPPED)
+	walk->is_at_root = result == UNWIND_AT_ROOT;
+	if (result == UNWIND_STEPPED || result == UNWIND_AT_ROOT)
 		return TRUNCATION_NONE;
 	if (rule->flags & UNWIND_GUESSED)
 		return TRUNCATION_FRAME_POINTER;
@@ -243,7 +251,7 @@ static enum truncation walk_frames(struct walk *walk)
 		enum truncation truncation = walk->registers ? step_with_registers(walk, &rule)
 							     : step_by_rule(walk, &rule);
 
-		if (truncation != TRUNCATION_NONE)
+		if (truncation != TRUNCATION_NONE || walk->is_at_root)
 			return truncation;
 		was_guessed = rule.flags & UNWIND_GUESSED;
 	}
@@ -271,7 +279,10 @@ static enum truncation walk_copy(struct walk *walk, const struct stack_copy *cop
 		return TRUNCATION_NO_RULE;
 	walk->stack = (struct unwind_memory){ .start = copy->start,
 					      .bytes = copy->bytes,
-					      .size = copy->size };
+					      .size = copy->size,
+					      .go_thread = copy->go_thread,
+					      .other_start = copy->other_start,
+					      .other_size = copy->other_size };
 	walk->state.address_mask = mask_of(architecture->address_bits[0]);
 	walk->state.is_interrupted = copy->is_interrupted;
 	state_from_registers(walk, copy->registers, copy->known_registers);

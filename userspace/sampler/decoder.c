@@ -150,7 +150,10 @@ static void read_copy(struct cursor *cursor, struct stack_copy *out)
 	}
 	out->is_interrupted = copy->is_interrupted;
 	out->start = copy->registers[REGISTER_SP] - RED_ZONE_SIZE;
-	out->size = copy->size;
+	out->go_thread = copy->go_thread.system.top ? &copy->go_thread : NULL;
+	out->other_start = copy->other_start;
+	out->other_size = min_u64(copy->other_size, copy->size);
+	out->size = copy->size - out->other_size;
 	out->bytes = cursor_bytes(cursor, copy->size);
 }
 

@@ -55,6 +55,10 @@ struct stack_copy {
 	uint64_t start;           /* the address of bytes[0] */
 	const uint8_t *bytes;
 	size_t size;
+	/* For a thread of a Go program, else NULL. Part of its other stack follows `size` bytes. */
+	const struct go_thread *go_thread;
+	uint64_t other_start;
+	size_t other_size;
 };
 
 /* Where a user frame lies in the stack. */

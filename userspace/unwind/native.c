@@ -41,11 +41,15 @@ static const struct code_range *narrow_to_section(const struct native_file *file
 
 static bool find_go_function(uint64_t address, struct native_place *place)
 {
-	place->is_go = go_table_find(&place->file->go, address, &place->go_function) &&
+	const struct go_table *table = &place->file->go;
+
+	place->is_go = go_table_find(table, address, &place->go_function) &&
 		       place->go_function.frame_sizes;
 	if (place->is_go) {
 		place->start = max_u64(place->start, place->go_function.start);
 		place->end = min_u64(place->end, place->go_function.end);
+	} else if (address < table->text_address) {
+		place->end = min_u64(place->end, table->text_address);
 	}
 	return place->is_go;
 }
@@ -300,7 +304,8 @@ void native_add_rules(const struct code_view *view, const struct native_place *p
 	struct span signal;
 
 	if (place->is_go) {
-		go_add_rules(&place->file->go, &place->go_function, place->bias, start, end, list);
+		go_add_rules(view, &place->file->go, &place->go_function, place->bias, start, end,
+			     list);
 	} else if (!place->has_function) {
 		bool is_root = end == place->end && is_wanted(place, start, end, list) &&
 			       starts_context(view, end);

@@ -162,7 +162,7 @@ struct native_file *native_file_open(const struct code_view *view, struct module
 	    elf->header.e_machine == view->architecture->elf_machine) {
 		file->entry_point = elf->header.e_entry;
 		if (elf->header.e_machine == EM_X86_64)
-			file->go = go_table_of(elf->elf, elf->fd);
+			file->go = go_table_of(elf);
 		if (!read_layout(file, elf->elf)) {
 			destroy_file(file);
 			return NULL;

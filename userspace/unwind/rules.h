@@ -56,9 +56,10 @@ bool native_locate(const struct code_view *view, const struct mapping *mapping, 
 void native_add_rules(const struct code_view *view, const struct native_place *place,
 		      uint64_t start, uint64_t end, struct span_list *list);
 
-/* The same for a function of x86-64 Go, whose addresses are `bias` lower. */
-void go_add_rules(const struct go_table *table, const struct go_function *function, uint64_t bias,
-		  uint64_t start, uint64_t end, struct span_list *list);
+/* The same for a function of x86-64 Go, whose addresses in `table` are `bias` lower. */
+void go_add_rules(const struct code_view *view, const struct go_table *table,
+		  const struct go_function *function, uint64_t bias, uint64_t start, uint64_t end,
+		  struct span_list *list);
 
 /* Adds the rules from `start` to `end`, which lie in the code. */
 void jit_add_rules(const struct code_view *view, const struct loaded_code *code, uint64_t start,

@@ -125,14 +125,22 @@ struct unwind_memory {
 	const uint8_t *bytes;
 	size_t size;
 	uint64_t red_zone_word; /* a guess at what lies just below `start`; 0 for none */
+	/* For a thread of a Go program, else NULL. Part of its other stack follows `size` bytes. */
+	const struct go_thread *go_thread;
+	uint64_t other_start;
+	size_t other_size;
 };
 
 static inline bool stack_read(const struct unwind_memory *stack, uint64_t address, void *word)
 {
 	uint64_t offset = address - stack->start;
 
-	if (stack->size < 8 || offset > stack->size - 8)
-		return false;
+	if (stack->size < 8 || offset > stack->size - 8) {
+		offset = address - stack->other_start;
+		if (stack->other_size < 8 || offset > stack->other_size - 8)
+			return false;
+		offset += stack->size;
+	}
 	memcpy(word, stack->bytes + offset, 8);
 	return true;
 }
