@@ -168,6 +168,7 @@ struct site {
 	uint64_t scope;              /* see module/site_table.h */
 	const struct module *module; /* for announced code the JIT module, even inside a file */
 	const struct symbol *symbol; /* NULL if unnamed */
+	uint32_t function_offset;    /* if unnamed: how far into its function it is, if known */
 };
 
 /* Whether a late name may come for the site. Its module's id and its offset then identify it. */

@@ -110,6 +110,9 @@ static uint32_t add_site(struct symbolizer *symbolizer, struct address_space *sp
 		if (!site.symbol && needs_own_module(entry))
 			entry = space_await_name(&symbolizer->spaces, space, &entry->module,
 						 offset);
+		else if (!site.symbol)
+			site.function_offset = module_function_offset(
+				entry, offset, entry->file && !is_unverified(symbolizer, entry));
 		if (!entry)
 			return NO_SITE;
 		site.scope = entry->scope;

@@ -238,3 +238,10 @@ struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct mod
 	late_names_add(&symbolizer->late_code, &symbolizer->modules, entry, fields, true);
 	return NULL;
 }
+
+struct error *symbolizer_define_unnamed_function(struct module *module, uint64_t offset,
+						 uint64_t size)
+{
+	TRY_ALLOC(module_define_unnamed_function(module_entry_of(module), offset, size));
+	return NULL;
+}

@@ -120,6 +120,9 @@ void symbolizer_release_module(struct module *module);
  */
 struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct module *module,
 				       const struct symbol *fields);
+/* Says that these offsets are the first of one function, which has no name. */
+struct error *symbolizer_define_unnamed_function(struct module *module, uint64_t offset,
+						 uint64_t size);
 
 /*
  * Maps the running kernel and its modules under KERNEL_PID. Their symbols, and those of BPF

@@ -1,6 +1,5 @@
 #include "symbolizer/elf/file.h"
 
-#include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -332,40 +331,4 @@ bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
 		}
 	}
 	return false;
-}
-
-uint64_t elf_file_next_function(const struct elf_file *file, uint64_t address)
-{
-	/* The one layout of .eh_frame_hdr that linkers write. */
-	struct {
-		uint8_t version, pointer_encoding, count_encoding, table_encoding;
-		int32_t eh_frame;
-		uint32_t count;
-	} table;
-	struct {
-		int32_t function, entry;
-	} row;
-	uint64_t next = UINT64_MAX;
-	GElf_Shdr header;
-
-	if (!elf_file_section(file, ".eh_frame_hdr", &header) ||
-	    file->header.e_ident[EI_DATA] != ELFDATA2LSB ||
-	    elf_file_read(file, header.sh_offset, &table, sizeof(table)) != sizeof(table) ||
-	    table.count_encoding != DW_EH_PE_udata4 ||
-	    table.table_encoding != (DW_EH_PE_datarel | DW_EH_PE_sdata4))
-		return next;
-	for (uint64_t low = 0, high = table.count; low < high;) {
-		uint64_t middle = (low + high) / 2;
-		uint64_t offset = header.sh_offset + sizeof(table) + middle * sizeof(row);
-
-		if (elf_file_read(file, offset, &row, sizeof(row)) != sizeof(row))
-			break;
-		if (header.sh_addr + row.function < address) {
-			low = middle + 1;
-		} else {
-			next = header.sh_addr + row.function;
-			high = middle;
-		}
-	}
-	return next;
 }

@@ -16,6 +16,12 @@
 /* How many times its own size .gnu_debugdata may inflate to. */
 #define MINI_DEBUG_RATIO 32
 
+/* The link-time addresses that a function covers. */
+struct extent {
+	uint64_t start;
+	uint64_t end;
+};
+
 struct elf_segment {
 	uint64_t offset;
 	uint64_t address;
@@ -70,5 +76,3 @@ bool elf_file_has_dwarf(const struct elf_file *file);
 
 /* The link-time address of the code at a file offset. */
 bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
-/* The first address at or above `address` where .eh_frame starts a function, or UINT64_MAX. */
-uint64_t elf_file_next_function(const struct elf_file *file, uint64_t address);

@@ -3,13 +3,16 @@
 #include <lzma.h>
 #include <string.h>
 
-#include "symbolizer/elf/demangle.h"
+#include "symbolizer/elf/aliases.h"
+#include "symbolizer/elf/eh_frame.h"
 
 #define MAX_SYMBOLS (8u << 20)
-#define MAX_NAME_SIZE 4096
+#define MAX_NAME_SIZE (256u << 10)
+#define USUAL_NAME_SIZE 512
 #define MAX_MINI_DEBUG_SIZE (64u << 20)
 #define MAX_ALIASES 256
 #define BATCH 512
+#define VERSION_HIDDEN 0x8000
 #define NO_PARENT UINT32_MAX
 
 /* In order of preference. */
@@ -27,7 +30,8 @@ struct entry {
 	uint32_t name;
 	uint32_t parent; /* the nearest earlier entry that reaches past this one's address */
 	uint8_t source;
-	uint8_t binding;
+	uint8_t binding : 4;
+	bool is_hidden : 1; /* an old version, in .dynsym */
 	bool is_sized;   /* else it is an assembly label, and `size` is the most it could cover */
 	bool is_bounded; /* a label whose size has been checked against .eh_frame */
 };
@@ -88,31 +92,42 @@ static size_t read_batch(const struct elf_file *file, uint64_t offset, size_t si
 	return count;
 }
 
+/* Replaces `name` with a string that is not empty. */
 static bool read_raw_name(const struct elf_file *file, size_t section, uint64_t offset,
-			  char name[MAX_NAME_SIZE])
+			  struct buffer *name)
 {
 	GElf_Shdr header;
 
 	if (!gelf_getshdr(elf_getscn(file->elf, section), &header) || offset >= header.sh_size)
 		return false;
-	size_t size = min_u64(MAX_NAME_SIZE - 1, header.sh_size - offset);
+	for (size_t room = USUAL_NAME_SIZE;; room *= 8) {
+		name->size = 0;
 
-	name[elf_file_read(file, header.sh_offset + offset, name, size)] = '\0';
-	return name[0];
+		char *text = buffer_extend(name, room);
+
+		if (!text)
+			return false;
+		text[elf_file_read(file, header.sh_offset + offset, text,
+				   min_u64(room - 1, header.sh_size - offset))] = '\0';
+		name->size = strlen(text);
+		if (name->size < room - 1 || room >= MAX_NAME_SIZE)
+			return name->size;
+	}
 }
 
 /* Arm marks runs of code and data with "$x" and "$d", which name nothing. */
 static bool is_marker(const struct elf_file *file, size_t strings, const GElf_Sym *symbol)
 {
-	char name[MAX_NAME_SIZE];
+	CLEANUP(buffer_deinit) struct buffer name = {};
 	int machine = file->header.e_machine;
 
 	return (machine == EM_AARCH64 || machine == EM_ARM || machine == EM_RISCV) &&
 	       symbol->st_info == GELF_ST_INFO(STB_LOCAL, STT_NOTYPE) && !symbol->st_size &&
-	       read_raw_name(file, strings, symbol->st_name, name) && name[0] == '$';
+	       read_raw_name(file, strings, symbol->st_name, &name) && name.data[0] == '$';
 }
 
-static bool add_symbol(struct elf_symbols *symbols, enum source source, const GElf_Sym *symbol)
+static bool add_symbol(struct elf_symbols *symbols, enum source source, const GElf_Sym *symbol,
+		       GElf_Versym version)
 {
 	const struct elf_file *file = symbols->sources[source].file;
 	int type = GELF_ST_TYPE(symbol->st_info);
@@ -134,6 +149,7 @@ static bool add_symbol(struct elf_symbols *symbols, enum source source, const GE
 		.name = symbol->st_name,
 		.source = source,
 		.binding = GELF_ST_BIND(symbol->st_info),
+		.is_hidden = version & VERSION_HIDDEN,
 		.is_sized = symbol->st_size,
 	};
 
@@ -143,6 +159,8 @@ static bool add_symbol(struct elf_symbols *symbols, enum source source, const GE
 static bool add_table(struct elf_symbols *symbols, enum source source, const struct elf_file *file)
 {
 	GElf_Sym batch[BATCH];
+	GElf_Versym versions[BATCH] = {};
+	GElf_Shdr version_header;
 	GElf_Shdr header;
 
 	if (!elf_file_section_of_type(file, source == SOURCE_DYNSYM ? SHT_DYNSYM : SHT_SYMTAB,
@@ -150,13 +168,21 @@ static bool add_table(struct elf_symbols *symbols, enum source source, const str
 		return true;
 	size_t item_size = gelf_fsize(file->elf, ELF_T_SYM, 1, EV_CURRENT);
 	uint64_t size = min_u64(header.sh_size, MAX_SYMBOLS * item_size);
+	bool has_versions = source == SOURCE_DYNSYM &&
+			    file->header.e_ident[EI_DATA] == ELFDATA2LSB &&
+			    elf_file_section_of_type(file, SHT_GNU_versym, &version_header);
 
 	symbols->sources[source].file = file;
 	symbols->sources[source].strings = header.sh_link;
 	for (uint64_t done = 0, count = 1; count; done += count * item_size) {
 		count = read_batch(file, header.sh_offset + done, size - done, batch);
+		if (has_versions)
+			elf_file_read(file,
+				      version_header.sh_offset +
+					      done / item_size * sizeof(*versions),
+				      versions, count * sizeof(*versions));
 		for (size_t i = 0; i < count; i++) {
-			if (!add_symbol(symbols, source, &batch[i]))
+			if (!add_symbol(symbols, source, &batch[i], versions[i]))
 				return false;
 		}
 	}
@@ -278,10 +304,10 @@ static size_t count_up_to(const struct elf_symbols *symbols, uint64_t address)
  */
 static void bound_label(const struct elf_symbols *symbols, struct entry *label)
 {
-	uint64_t next = elf_file_next_function(symbols->file, label->address + 1);
+	uint64_t next = eh_frame_next_function(symbols->file, label->address + 1);
 
 	if (!elf_symbols_have_locals(symbols) &&
-	    elf_file_next_function(symbols->file, label->address) != label->address)
+	    eh_frame_next_function(symbols->file, label->address) != label->address)
 		next = label->address + 1;
 	label->size = min_u64(label->size, next - label->address);
 	label->is_bounded = true;
@@ -303,73 +329,41 @@ bool elf_symbols_find(struct elf_symbols *symbols, uint64_t address, struct exte
 	return false;
 }
 
-/* Appends the readable name, and returns the length of the "@VERSION" that it left out. */
-static size_t append_name(struct buffer *name, char *raw)
-{
-	char *version = strchrnul(raw + 1, '@');
-	/* Go and Mono put "@" in names too, but never before just a word. */
-	size_t length = strlen(version);
-
-	if (strpbrk(version, "/ (:"))
-		length = 0;
-	else
-		*version = '\0';
-	demangle(name, raw);
-	return length;
-}
-
 bool elf_symbols_read_name(const struct elf_file *file, size_t section, uint64_t offset,
 			   struct buffer *name)
 {
-	char raw[MAX_NAME_SIZE];
+	CLEANUP(aliases_deinit) struct aliases aliases = {};
+	CLEANUP(buffer_deinit) struct buffer raw = {};
 
-	if (!read_raw_name(file, section, offset, raw) || elf_file_has_changed(file))
-		return false;
-	append_name(name, raw);
-	return !name->failed;
-}
-
-/* perf's order: not weak, then global, then fewer leading underscores, then longer. */
-static uint64_t alias_rank(const struct entry *entry, const char *name, size_t length)
-{
-	uint64_t binding = entry->binding == STB_GLOBAL ? 3 : entry->binding == STB_WEAK ? 1 : 2;
-
-	return binding << 48 | (uint64_t)(UINT16_MAX - strspn(name, "_")) << 32 | length;
+	return read_raw_name(file, section, offset, &raw) && !elf_file_has_changed(file) &&
+	       aliases_add(&aliases, (char *)raw.data, (struct alias_traits){}) &&
+	       aliases_name(&aliases, name);
 }
 
 bool elf_symbols_name(const struct elf_symbols *symbols, struct extent extent, struct buffer *name)
 {
-	CLEANUP(buffer_deinit) struct buffer best = {};
-	size_t index = count_up_to(symbols, extent.start);
-	char raw[MAX_NAME_SIZE];
-	uint64_t best_rank = 0;
+	CLEANUP(aliases_deinit) struct aliases aliases = {};
+	CLEANUP(buffer_deinit) struct buffer raw = {};
+	const struct entry *entries = symbols->entries.items;
+	size_t index = extent.start ? count_up_to(symbols, extent.start - 1) : 0;
+	size_t end = min_u64(count_up_to(symbols, extent.start), index + MAX_ALIASES);
 
-	/* Going backwards, a tie goes to the alias that comes first in the file. */
-	for (size_t tried = 0; index-- && tried < MAX_ALIASES; tried++) {
-		const struct entry *entry = &symbols->entries.items[index];
+	for (; index < end; index++) {
+		const struct entry *entry = &entries[index];
 		const struct elf_file *file = symbols->sources[entry->source].file;
-		CLEANUP(buffer_deinit) struct buffer alias = {};
+		struct alias_traits traits = {
+			.binding = entry->binding,
+			.is_label = !entry->is_sized,
+			.has_old_version = entry->is_hidden,
+			.has_default_version = entry->source == SOURCE_DYNSYM && !entry->is_hidden,
+		};
 
-		if (entry->address != extent.start)
-			break;
-		if (entry->is_sized && entry->size != extent.end - extent.start)
+		if ((entry->is_sized && entry->size != extent.end - extent.start) ||
+		    !read_raw_name(file, symbols->sources[entry->source].strings, entry->name,
+				   &raw))
 			continue;
-		if (!read_raw_name(file, symbols->sources[entry->source].strings, entry->name, raw))
-			continue;
-		size_t version_length = append_name(&alias, raw);
-
-		if (alias.failed || elf_file_has_changed(file))
+		if (elf_file_has_changed(file) || !aliases_add(&aliases, (char *)raw.data, traits))
 			return false;
-		uint64_t rank = alias_rank(entry, (char *)alias.data, alias.size + version_length);
-
-		if (rank >= best_rank) {
-			best_rank = rank;
-			best.size = 0;
-			buffer_printf(&best, "%s", (char *)alias.data);
-		}
 	}
-	if (!best_rank || best.failed)
-		return false;
-	buffer_printf(name, "%s", (char *)best.data);
-	return !name->failed;
+	return aliases_name(&aliases, name);
 }

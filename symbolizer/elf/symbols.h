@@ -8,12 +8,6 @@
 
 struct elf_symbols;
 
-/* The link-time addresses that a name covers. */
-struct extent {
-	uint64_t start;
-	uint64_t end;
-};
-
 /* Borrows both files. `debug` may be NULL. NULL if memory ran out. */
 struct elf_symbols *elf_symbols_create(const struct elf_file *file, const struct elf_file *debug);
 void elf_symbols_destroy(struct elf_symbols *symbols);

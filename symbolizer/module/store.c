@@ -21,6 +21,7 @@ static void unload(struct module_table *table, struct module_entry *entry)
 	}
 	source_lines_destroy(take(entry->lines));
 	go_lines_destroy(take(entry->go_lines));
+	eh_frame_index_deinit(&entry->eh_frame);
 	elf_symbols_destroy(take(entry->elf_symbols));
 	elf_file_destroy(take(entry->debug));
 	elf_file_destroy(take(entry->file));
@@ -43,6 +44,7 @@ static void module_destroy(struct module_table *table, struct module_entry *entr
 	unlist(table, entry);
 	attachment_clear(&entry->kernel);
 	range_map_clear(&entry->defined_symbols);
+	range_map_clear(&entry->unnamed_functions);
 	unnamed_sites_deinit(&entry->unnamed);
 	free(entry);
 }
@@ -76,6 +78,7 @@ void module_table_deinit(struct module_table *table)
 static size_t loaded_memory(const struct module_entry *entry)
 {
 	return entry->symbol_memory + entry->unwind_memory +
+	       entry->eh_frame.functions.capacity * sizeof(struct extent) +
 	       (entry->elf_symbols ? elf_symbols_memory(entry->elf_symbols) : 0) +
 	       (entry->go_lines ? entry->go_lines->memory : 0) +
 	       (entry->lines ? source_lines_memory(entry->lines) : 0);

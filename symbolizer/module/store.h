@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/hash_map.h"
+#include "symbolizer/elf/eh_frame.h"
 #include "symbolizer/elf/go_lines.h"
 #include "symbolizer/elf/symbols.h"
 #include "symbolizer/module/unnamed_sites.h"
@@ -21,6 +22,7 @@ struct module_entry {
 	bool is_defined; /* by a reader */
 	bool was_opened;
 	struct range_map defined_symbols;
+	struct range_map unnamed_functions; /* those that a reader defined or that were asked for */
 	struct unnamed_sites unnamed;
 	struct module_entry *previous; /* see space_await_name(); referenced */
 	struct attachment kernel;      /* the symbols of a part of the kernel */
@@ -37,6 +39,7 @@ struct module_entry {
 	struct elf_symbols *elf_symbols;
 	struct go_table go; /* this and the next are read with `elf_symbols` */
 	struct extent plt_bounds;
+	struct eh_frame_index eh_frame;
 	struct source_lines *lines;
 	struct go_lines *go_lines;
 	struct hash_map symbols; /* those that were asked for */
@@ -108,6 +111,9 @@ struct stored_symbol *stored_symbol_create(struct module_table *table, const str
 bool module_define_symbol(struct module_table *table, struct module_entry *entry,
 			  const struct symbol *fields);
 const struct symbol *module_defined_symbol(const struct module_entry *entry, uint64_t offset);
+bool module_define_unnamed_function(struct module_entry *entry, uint64_t offset, uint64_t size);
+/* How far an offset with no name is into its function, or 0. With `may_read`, the file is open. */
+uint32_t module_function_offset(struct module_entry *entry, uint64_t offset, bool may_read);
 /* The symbol that the file of an open module gives an offset. */
 const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset);

@@ -4,6 +4,8 @@
 #include "symbolizer/elf/plt.h"
 #include "symbolizer/module/store.h"
 
+#define MAX_UNNAMED_FUNCTIONS (1 << 16) /* kept for one module */
+
 struct stored_symbol *stored_symbol_create(struct module_table *table, const struct symbol *fields)
 {
 	struct stored_symbol *stored =
@@ -64,6 +66,30 @@ static enum runtime_id runtime_at(const struct module_entry *entry, uint64_t off
 		     go_table_find(&entry->go, address, &(struct go_function){});
 
 	return is_go ? RUNTIME_ID_GO : RUNTIME_ID_NONE;
+}
+
+bool module_define_unnamed_function(struct module_entry *entry, uint64_t offset, uint64_t size)
+{
+	return !size || size > UINT32_MAX || size > UINT64_MAX - offset ||
+	       range_map_count(&entry->unnamed_functions) >= MAX_UNNAMED_FUNCTIONS ||
+	       range_map_assign(&entry->unnamed_functions, offset, offset + size, NULL);
+}
+
+uint32_t module_function_offset(struct module_entry *entry, uint64_t offset, bool may_read)
+{
+	const struct range *known = range_map_find(&entry->unnamed_functions, offset);
+	struct extent extent;
+	uint64_t address;
+
+	if (known)
+		return offset - known->start;
+	if (!may_read || !elf_file_address(entry->file, offset, &address) ||
+	    !eh_frame_find_function(entry->file, &entry->eh_frame, address, &extent) ||
+	    address - extent.start > offset || elf_file_has_changed(entry->file))
+		return 0;
+	module_define_unnamed_function(entry, offset - (address - extent.start),
+				       extent.end - extent.start);
+	return address - extent.start;
 }
 
 const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,

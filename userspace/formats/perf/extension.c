@@ -289,6 +289,25 @@ struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, str
 	return NULL;
 }
 
+void extension_write_unnamed_function(struct record_buffer *records, uint32_t module,
+				      uint64_t offset, uint64_t size)
+{
+	size_t start = entry_begin(records, ENTRY_UNNAMED_FUNCTION);
+
+	buffer_uleb128(&records->bytes, module);
+	buffer_uleb128(&records->bytes, offset);
+	buffer_uleb128(&records->bytes, size);
+	entry_end(records, start);
+}
+
+void extension_read_unnamed_function(struct cursor *fields, uint32_t *module, uint64_t *offset,
+				     uint64_t *size)
+{
+	*module = read_below(fields, UINT32_MAX);
+	*offset = cursor_uleb128(fields);
+	*size = cursor_uleb128(fields);
+}
+
 void extension_write_event(struct record_buffer *records, const struct event *event)
 {
 	size_t start = entry_begin(records, ENTRY_EVENT);

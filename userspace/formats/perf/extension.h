@@ -36,6 +36,7 @@ enum entry_kind {
 	ENTRY_EVENT = 4,
 	ENTRY_END = 5,
 	ENTRY_LABELS = 6,
+	ENTRY_UNNAMED_FUNCTION = 7,
 };
 
 enum module_role {
@@ -94,6 +95,8 @@ void extension_write_stream(struct record_buffer *records, const struct stream_i
 void extension_write_module(struct record_buffer *records, const struct recorded_module *module);
 void extension_write_symbol(struct record_buffer *records, uint32_t module,
 			    const struct symbol *symbol);
+void extension_write_unnamed_function(struct record_buffer *records, uint32_t module,
+				      uint64_t offset, uint64_t size);
 /* For tallies, notices and runtime events. */
 void extension_write_event(struct record_buffer *records, const struct event *event);
 /* Returns the number of a set, and defines it if it is new. Returns 0 for an empty set. */
@@ -112,6 +115,8 @@ void extension_read_module(struct cursor *fields, struct recorded_module *module
 /* `lines` holds the symbol's lines. */
 struct error *extension_read_symbol(struct cursor *fields, uint32_t *module, struct symbol *symbol,
 				    code_line_vector *lines);
+void extension_read_unnamed_function(struct cursor *fields, uint32_t *module, uint64_t *offset,
+				     uint64_t *size);
 struct error *extension_read_labels(struct cursor *fields, struct recorded_labels *labels);
 /* False for a kind of event that this version does not know. */
 bool extension_read_event(struct cursor *fields, struct event *event);

@@ -100,7 +100,7 @@ static const char *name_site(struct locator *locator, const struct site *site)
 	else
 		buffer_printf(name, "%s+0x%" PRIx64,
 			      site->module ? text_base_name(site->module->path) : "[unknown]",
-			      site->offset);
+			      site->offset - site->function_offset);
 	return name->failed ? NULL : (const char *)name->data;
 }
 

@@ -82,6 +82,11 @@ static const struct advice unnamed_advice[UNNAMED_CAUSE_COUNT] = {
 			       "raise -m if records were lost, and record as root to read /proc" },
 };
 
+static const char coreclr_remedy[] =
+	"for Microsoft's builds of .NET, run 'dotnet-symbol --symbols' on libcoreclr.so and "
+	"libclrjit.so, which puts .dbg files beside them; for other files and builds, install "
+	"their debug symbols, or set DEBUGINFOD_URLS";
+
 static const struct advice guessed_advice = {
 	"part of the stack rests on frame pointers that could not be checked",
 	"record with mixprof's default unwinder, and keep unwind information in the code",
@@ -137,6 +142,21 @@ static const char *worst_file(const struct quality *quality, enum unnamed_cause 
 	return path;
 }
 
+static struct advice advice_on_unnamed(const struct quality *quality, enum unnamed_cause cause,
+				       bool is_caller)
+{
+	struct advice advice = unnamed_advice[cause];
+
+	for (size_t id = 0; cause == UNNAMED_STRIPPED && id < quality->unnamed_files.count; id++) {
+		const char *name = text_base_name(intern_get(&quality->unnamed_modules, id));
+
+		if (quality->unnamed_files.items[id].samples[is_caller] &&
+		    (strcmp(name, "libcoreclr.so") == 0 || strcmp(name, "libclrjit.so") == 0))
+			advice.remedy = coreclr_remedy;
+	}
+	return advice;
+}
+
 static struct shortfall *add(struct shortfall *next, const char *kind, uint64_t count,
 			     const struct advice *advice, const char *example)
 {
@@ -170,12 +190,15 @@ size_t quality_shortfalls(const struct quality *quality, struct shortfall out[MA
 			   &tally_advice[i].advice, NULL);
 	for (int i = TRUNCATION_NONE + 1; i < TRUNCATION_COUNT; i++)
 		next = add(next, "truncated", quality->truncated[i], &truncation_advice[i], NULL);
-	for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++)
-		next = add(next, "unnamed", unnamed.leaf[i], &unnamed_advice[i],
-			   worst_file(quality, i, false));
-	for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++)
-		next = add(next, "with an unnamed caller", unnamed.caller[i], &unnamed_advice[i],
-			   worst_file(quality, i, true));
+	for (int is_caller = 0; is_caller < 2; is_caller++) {
+		for (int i = 0; i < UNNAMED_CAUSE_COUNT; i++) {
+			struct advice advice = advice_on_unnamed(quality, i, is_caller);
+
+			next = add(next, is_caller ? "with an unnamed caller" : "unnamed",
+				   is_caller ? unnamed.caller[i] : unnamed.leaf[i], &advice,
+				   worst_file(quality, i, is_caller));
+		}
+	}
 	next = add(next, "guessed", quality->guessed, &guessed_advice, NULL);
 	next = add(next, "ambiguous", quality->ambiguous, &ambiguous_advice, NULL);
 	for (enum runtime_id runtime = 0; runtime < RUNTIME_ID_COUNT; runtime++)

@@ -22,6 +22,7 @@ static bool has_made_up_id(const struct recorded_module *module)
 static void module_destroy(struct catalog_module *module)
 {
 	symbol_list_deinit(&module->symbols);
+	hash_map_deinit(&module->unnamed_functions);
 	free((char *)module->recorded.module.path);
 	free((char *)module->recorded.perf_path);
 	free(module);
@@ -240,6 +241,22 @@ struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module 
 				 const struct symbol *symbol)
 {
 	return add_symbol(catalog, module, symbol) ? NULL : error_no_memory();
+}
+
+struct error *catalog_add_unnamed_site(struct catalog *catalog, struct catalog_module *module,
+				       const struct site *site)
+{
+	uint64_t start = site->offset - site->function_offset;
+	struct hash_entry *size = hash_map_insert(&module->unnamed_functions, start);
+
+	TRY_ALLOC(size);
+	if (size->number > site->function_offset)
+		return NULL;
+	catalog->symbol_count += !size->number;
+	size->number = (uint64_t)site->function_offset + 1;
+	extension_write_unnamed_function(catalog->entries, module->recorded.number, start,
+					 size->number);
+	return NULL;
 }
 
 struct catalog_module *catalog_truncated_module(struct catalog *catalog)

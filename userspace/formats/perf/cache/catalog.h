@@ -11,7 +11,8 @@
 struct catalog_module {
 	struct recorded_module recorded;
 	struct symbol_list symbols;
-	bool is_unpublished; /* it has symbols that the cache lacks */
+	struct hash_map unnamed_functions; /* the size that each was last given, by its offset */
+	bool is_unpublished;               /* it has symbols that the cache lacks */
 };
 
 /* Lists a symbol for stock perf, under the name that a report shows. False if memory ran out. */
@@ -64,6 +65,9 @@ struct catalog_module *catalog_add_method(struct catalog *catalog, const struct 
 
 struct error *catalog_add_symbol(struct catalog *catalog, struct catalog_module *module,
 				 const struct symbol *symbol);
+/* Describes the function of an unnamed site, from its start as far as the site. */
+struct error *catalog_add_unnamed_site(struct catalog *catalog, struct catalog_module *module,
+				       const struct site *site);
 
 /* Appends to `updates` what the cache lacks. */
 struct error *catalog_publish(struct catalog *catalog);

@@ -56,6 +56,19 @@ struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fie
 		       : NULL;
 }
 
+struct error *perf_names_add_unnamed_function(struct perf_names *names, struct cursor *fields)
+{
+	uint32_t number;
+	uint64_t offset;
+	uint64_t size;
+
+	extension_read_unnamed_function(fields, &number, &offset, &size);
+	struct module *module = fields->failed ? NULL : hash_map_get(&names->modules, number);
+
+	fields->failed = !module;
+	return module ? symbolizer_define_unnamed_function(module, offset, size) : NULL;
+}
+
 struct error *perf_names_resolve(struct perf_names *names, uint32_t number,
 				 struct mapping_info *mapping, bool *is_needed)
 {

@@ -30,6 +30,7 @@ void perf_names_deinit(struct perf_names *names);
 struct error *perf_names_add_module(struct perf_names *names, struct cursor *fields);
 struct error *perf_names_add_symbol(struct perf_names *names, struct cursor *fields,
 				    enum symbol_choice choice);
+struct error *perf_names_add_unnamed_function(struct perf_names *names, struct cursor *fields);
 
 /* Points a mapping at its recorded module. Clears `is_needed` if only stock perf needs it. */
 struct error *perf_names_resolve(struct perf_names *names, uint32_t number,

@@ -204,6 +204,8 @@ static struct error *add_entry(void *context, enum entry_kind kind, struct curso
 		return perf_names_add_module(&reader->names, fields);
 	case ENTRY_SYMBOL:
 		return perf_names_add_symbol(&reader->names, fields, reader->wanted_symbols);
+	case ENTRY_UNNAMED_FUNCTION:
+		return perf_names_add_unnamed_function(&reader->names, fields);
 	case ENTRY_EVENT:
 		return add_event_entry(reader, fields);
 	case ENTRY_END:

@@ -424,6 +424,9 @@ static struct error *map_user_frames(struct side_band *side_band, struct process
 		if (!*is_written && frame.site->symbol && !(range->owner & METHOD_OWNER))
 			TRY(catalog_add_symbol(side_band->catalog, range->module,
 					       frame.site->symbol));
+		if (!*is_written && frame.site->function_offset)
+			TRY(catalog_add_unnamed_site(side_band->catalog, range->module,
+						     frame.site));
 		*is_written = true;
 		explained = holds_whole_file_mapping(range, &frame) ? frame.mapping : NULL;
 	}
