@@ -9,6 +9,7 @@
 #include "common/text.h"
 
 #define MAX_FILE_SIZE (2 << 20)
+#define PF_FORKNOEXEC 0x40
 #define PF_EXITING 0x4
 
 bool procfs_is_ours(void)
@@ -71,6 +72,7 @@ bool procfs_read_stat(int tid, struct procfs_stat *out)
 	CLEANUP(buffer_deinit) struct buffer text = {};
 	/* The name, which is field 2, may hold spaces, newlines and brackets. */
 	char *rest = procfs_read(tid, "stat", &text) ? strrchr((char *)text.data, ')') : NULL;
+	uint64_t flags = 0;
 	char *field;
 
 	*out = (struct procfs_stat){};
@@ -82,7 +84,7 @@ bool procfs_read_stat(int tid, struct procfs_stat *out)
 		else if (number == 4)
 			out->parent_pid = (int)value;
 		else if (number == 9)
-			out->is_exiting = value & PF_EXITING;
+			flags = value;
 		else if (number == 20)
 			out->thread_count = value;
 		else if (number == 22)
@@ -90,6 +92,8 @@ bool procfs_read_stat(int tid, struct procfs_stat *out)
 		else if (number == 28)
 			out->stack_start = value;
 	}
+	out->is_exiting = flags & PF_EXITING;
+	out->is_fork = flags & PF_FORKNOEXEC;
 	return out->state;
 }
 
@@ -170,6 +174,7 @@ bool procfs_maps_next(struct procfs_maps *maps, struct procfs_mapping *out)
 			   &path_offset) != 6)
 			continue;
 		out->device = makedev(major, minor);
+		out->is_code = space[3] == 'x';
 		out->path = maps->line + path_offset;
 		return true;
 	}

@@ -18,6 +18,7 @@ bool procfs_read(int pid, const char *name, struct buffer *contents);
 struct procfs_stat {
 	char state;
 	bool is_exiting;
+	bool is_fork; /* it has not execed since */
 	int parent_pid;
 	uint64_t thread_count;
 	uint64_t start_ticks; /* since boot */
@@ -48,6 +49,7 @@ struct procfs_mapping {
 	uint64_t offset;
 	dev_t device;
 	uint64_t inode;
+	bool is_code;
 	char *path; /* "" if none; may end in " (deleted)"; the caller's until the next line */
 };
 

@@ -146,6 +146,20 @@ def test_an_unlinked_jitdump_of_a_running_process_is_found():
     assert_named(run_a="alpha")
 
 
+def test_code_that_a_jitdump_announces_after_it_has_run_is_named():
+    record("dump", 1, "marked", "a", 0, 150, "load", 0, "alpha", "b", 1, 100, "load", 1, "beta")
+    assert_named(run_a="alpha", run_b="beta")
+
+
+def test_a_worker_that_was_forked_earlier_has_the_names_that_it_inherited():
+    turns = ["a", 0, 20, "b", 1, 20] * 1000
+    with background(*isolated("map", "@0 20 alpha\n", "fork", 1, "@1 20 only the parent's\n",
+                              *turns), stdout=subprocess.PIPE) as parent:
+        attach(int(parent.stdout.readline()), 0.4)
+    assert_named(run_a="alpha")
+    assert "only the parent's" not in all_frames()
+
+
 def test_processes_that_are_gone_before_they_are_seen_are_named():
     script = 'for i in 1 2 3 4 5 6; do "$0" dump 1 marked load 0 alpha a 0 15 & wait; done'
     mixprof(*RECORD, "--", "sh", "-c", script, tiny_jit())

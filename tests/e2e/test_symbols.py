@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import passive
 from harness import (MIXPROF, ROOT, TRUNCATED, assert_share, background, both_views, build_native,
                      mixprof, mixprof_stacks, parse_perf_script, perf_samples, run, summary,
                      wait_until)
@@ -175,6 +176,65 @@ def test_a_stripped_function_does_not_take_its_neighbours_name():
     assert sum(callees.values()) >= 0.8 * sum(ours.values())
     offsets = [int(re.fullmatch(r"program\+(0x\w+)", name)[1], 16) for name in callees]
     assert {lines[0][0] for lines in addr2line(whole, offsets).values()} == {"first_local"}
+
+
+@pytest.mark.parametrize("link", ["lld and not PIE", "static", "no build-id"])
+def test_a_function_without_a_name_is_one_row(link):
+    whole = build_native("templates.cpp", *LINKS[link], compiler="g++")
+    program, _ = split(whole)
+    record(program)
+    offsets = frames_in(program)
+    program.unlink()
+    rows = {frame for stack in mixprof_stacks() for frame in stack}
+    start, address = (int(field, 16) for field in re.search(
+        r"LOAD +(\w+) (\w+) \w+ \w+ \w+ R E", run("readelf", "-lW", whole).stdout).groups())
+    most = 0
+    for value, size in re.findall(r"^(\w+) (\w+) [TtW] (?:main$|_ZN4shop)",
+                                  run("nm", "-S", whole).stdout, re.M):
+        first = int(value, 16) - address + start
+        inside = {offset for offset in offsets if first <= offset < first + int(size, 16)}
+        if inside:
+            assert rows & {f"program+{offset:#x}" for offset in inside | {first}} == {
+                f"program+{first:#x}"}
+        most = max(most, len(inside))
+    assert most > 3
+
+
+def test_the_summary_says_where_coreclrs_symbols_come_from():
+    program, _ = split(versioned())
+    log = mixprof(*RECORD, "--", program, ROUNDS // 4, stdin=subprocess.DEVNULL).stderr
+    assert "debug symbols" in log and "dotnet-symbol" not in log
+    log = mixprof(*RECORD, "--", install(program, "libcoreclr.so"), ROUNDS // 4,
+                  stdin=subprocess.DEVNULL).stderr
+    assert "dotnet-symbol" in log
+
+
+def test_folded_functions_long_symbols_and_aliases():
+    record(build_native("hard_names.cpp", "-ffunction-sections", "-fuse-ld=lld", "-Wl,--icf=all",
+                        compiler="clang++"))
+    callees = {stack[stack.index("main") + 1] for stack in mixprof_stacks()
+               if "main" in stack[:-1]}
+    tags = ", ".join(f"shop::Tag<{number}>" for number in range(500))
+    assert {"encode | never_runs", f"shop::big<{tags} >", "unlink"} <= callees
+
+
+@pytest.mark.parametrize("how, link", [("launched", "bfd"), ("running", "lld"),
+                                       ("running", "not PIE")])
+def test_code_that_moves_to_anonymous_memory_keeps_its_names(how, link):
+    program = build_native("moved_text.c", *LINKS[link])
+    if how == "launched":
+        record(program, "same", 600)
+    else:
+        passive.sample(program, seconds=0.2)
+    for stacks in both_views():
+        assert_share(stacks, lambda stack: stack[0] == "_start" and
+                     ";main;serve;grind" in ";".join(stack), 0.95)
+
+
+def test_other_code_in_a_programs_place_does_not_get_its_names():
+    passive.sample(build_native("moved_text.c"), "other", seconds=0.2)
+    assert_share(mixprof_stacks(), lambda stack: "idle" not in stack, 1)
+    assert summary()["unnamed"] > 50
 
 
 @pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build-id", "inode"])

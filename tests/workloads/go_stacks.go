@@ -14,7 +14,6 @@ __attribute__((noinline, weak)) void c_relay(int depth) { callBack(depth); c_gri
 import "C"
 
 import (
-	"fmt"
 	"os"
 	"runtime"
 	"strconv"
@@ -25,8 +24,8 @@ var sink int
 
 //go:noinline
 func grind() {
-	for i := 0; i < 2000000; i++ {
-		sink += i // line of grind
+	for i := 0; i < 2000000; i++ { // line of grind
+		sink += i
 	}
 }
 
@@ -101,7 +100,7 @@ func main() {
 	if len(os.Args) > 1 {
 		rounds, _ = strconv.Atoi(os.Args[1])
 	}
-	fmt.Println("ready")
+	os.Stdout.WriteString("ready\n")
 	done := make(chan int)
 	for ; rounds != 0; rounds-- {
 		plain()

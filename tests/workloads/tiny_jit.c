@@ -10,14 +10,19 @@
  *   cut                 write the start of a record, and never the rest
  *   grow                make more of the region executable
  *   a SLOT MS           spin in a slot for this much CPU time; also b
+ *   fork SLOT TEXT      go on in a child; the parent puts other code in a slot, appends TEXT to its
+ *                       own map, prints the child's pid and waits
  *   wait                print a line, and read one
  */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -140,6 +145,23 @@ static void write_load(const uint8_t *code, const char *name, int is_cut)
 	fflush(dump);
 }
 
+static void fork_worker(const char *slot, const char *text)
+{
+	pid_t child = fork();
+
+	if (child == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		map = NULL;
+		return;
+	}
+	require(child > 0 && mprotect(region, PAGE, PROT_READ | PROT_WRITE) == 0, "fork");
+	memcpy(slot_address(slot), bare_loop, sizeof(bare_loop));
+	write_map(text);
+	printf("%d\n", child);
+	fflush(stdout);
+	exit(wait(NULL) != child);
+}
+
 #define DEFINE_RUN(name)                                                                           \
 	__attribute__((noinline)) static void name(const char *slot, const char *milliseconds)     \
 	{                                                                                          \
@@ -177,6 +199,8 @@ static int obey(const char *command, char **operands)
 		start_dump(operands[0], operands[1]);
 	else if (strcmp(command, "load") == 0)
 		write_load(slot_address(operands[0]), operands[1], 0);
+	else if (strcmp(command, "fork") == 0)
+		fork_worker(operands[0], operands[1]);
 	else if (strcmp(command, "a") == 0)
 		run_a(operands[0], operands[1]);
 	else if (strcmp(command, "b") == 0)

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
 #include "common/clock.h"
 #include "common/hash_map.h"
 #include "common/text.h"
+#include "pipeline/moved_text.h"
 #include "sampler/cgroup.h"
 
 #define PID_LIMIT (1 << 22)
@@ -105,15 +105,6 @@ static bool is_unchanged(const struct proc_scan *scan, int pid, uint64_t time,
 	       old->start - old->offset == line->start - line->offset;
 }
 
-typedef VECTOR(struct mapping_info) mapping_vector;
-
-static void mappings_deinit(mapping_vector *mappings)
-{
-	vector_for_each(mapping, mappings)
-		free((char *)mapping->path);
-	vector_deinit(mappings);
-}
-
 /* Nobody knows when in a gap a mapping changed, so until it ends only the others are used. */
 static struct error *read_mappings(struct proc_scan *scan, const struct event *event,
 				   struct procfs_maps *maps, mapping_vector *out)
@@ -125,17 +116,7 @@ static struct error *read_mappings(struct proc_scan *scan, const struct event *e
 			is_partial = true;
 			continue;
 		}
-		TRY_ALLOC(vector_reserve(out, out->count + 1));
-		out->items[out->count] = (struct mapping_info){
-			.start = line.start,
-			.size = line.end - line.start,
-			.offset = line.offset,
-			.path = strdup(line.path[0] ? line.path : "//anon"),
-			.device_major = major(line.device),
-			.device_minor = minor(line.device),
-			.inode = line.inode,
-		};
-		TRY_ALLOC(out->items[out->count++].path);
+		TRY_ALLOC(mappings_add(out, &line));
 	}
 	TRY_ALLOC(!is_partial || vector_push(&scan->partly_described, event->pid));
 	return NULL;
@@ -184,6 +165,61 @@ static struct error *report_unreadable(struct proc_scan *scan, const struct even
 			   "are cut and unnamed; run as root or with CAP_SYS_PTRACE");
 }
 
+/* Sends a mapping, or for what is a copy of a file's code, the file's. `moved` lists those. */
+static struct error *send_mapping(struct proc_scan *scan, struct event *event,
+				  const mapping_vector *moved)
+{
+	const struct mapping_info whole = event->mapping;
+	bool is_sent = false;
+
+	vector_for_each(piece, moved) {
+		if (piece->start - whole.start >= whole.size)
+			continue;
+		if (!is_sent && (piece->start != whole.start || piece->size < whole.size))
+			TRY(sink_consume(scan->sink.next, event));
+		is_sent = true;
+		event->mapping = *piece;
+		TRY(sink_consume(scan->sink.next, event));
+	}
+	return is_sent ? NULL : sink_consume(scan->sink.next, event);
+}
+
+static struct error *find_moved_text(struct proc_scan *scan, const struct event *event, int tid,
+				     mapping_vector *moved)
+{
+	struct target *target = targets_acquire(scan->targets, event->pid, event->time);
+
+	TRY_ALLOC(target);
+	struct error *error = moved_text_find(target, tid, moved);
+
+	target_release(target);
+	return error;
+}
+
+static bool is_anonymous(const struct mapping_info *mapping)
+{
+	return mapping_kind_of(mapping->path ?: "") == MAPPING_ANONYMOUS;
+}
+
+/* The whole list of mappings is worth reading only if anonymous memory has replaced a file. */
+static struct error *note_mapping(struct proc_scan *scan, struct event *event)
+{
+	CLEANUP(mappings_deinit) mapping_vector moved = {};
+	const struct mapping_info *mapping = &event->mapping;
+
+	for (uint64_t half = 0; half <= 2 && scan->has_procfs && is_anonymous(mapping); half++) {
+		const struct mapping *old =
+			symbolizer_find_mapping(scan->symbolizer, event->pid, event->time,
+						mapping->start + (mapping->size - 1) / 2 * half);
+
+		if (old && old->module->kind == MODULE_NATIVE) {
+			TRY(find_moved_text(scan, event, event->tid, &moved));
+			break;
+		}
+	}
+	return send_mapping(scan, event, &moved);
+}
+
 /* Unless the stream has described the process, sends its threads' names and its code mappings. */
 static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 {
@@ -192,6 +228,7 @@ static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 
 	struct event event = { .pid = pid, .tid = pid, .cpu = UNKNOWN_CPU, .time = time };
 	CLEANUP(mappings_deinit) mapping_vector mappings = {};
+	CLEANUP(mappings_deinit) mapping_vector moved = {};
 	CLEANUP(vector_deinit) int_vector tids = {};
 	OWNED(error) error = scan->has_procfs ? procfs_list_threads(pid, &tids) : NULL;
 	int live_thread = 0;
@@ -227,8 +264,14 @@ static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 		TRY(sink_consume(scan->sink.next, &event));
 	event.kind = EVENT_MAPPING;
 	vector_for_each(mapping, &mappings) {
+		if (is_anonymous(mapping)) {
+			TRY(find_moved_text(scan, &event, live_thread, &moved));
+			break;
+		}
+	}
+	vector_for_each(mapping, &mappings) {
 		event.mapping = *mapping;
-		TRY(sink_consume(scan->sink.next, &event));
+		TRY(send_mapping(scan, &event, &moved));
 	}
 	return NULL;
 }
@@ -337,7 +380,7 @@ static struct error *proc_scan_consume(struct sink *sink, struct event *event)
 	/* A pid of 0 is a task outside our pid namespace. */
 	if (is_about_task && (event->pid <= 0 || !is_selected(scan, event->pid)))
 		return NULL;
-	return pass_on(scan, event);
+	return event->kind == EVENT_MAPPING ? note_mapping(scan, event) : pass_on(scan, event);
 }
 
 struct error *proc_scan_start(struct sink *sink, uint64_t time)

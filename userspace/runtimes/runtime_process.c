@@ -144,15 +144,20 @@ bool runtime_lacks_files(const struct runtime_process *process)
 	       (process->is_stopping || process->time > process->first_sample_time + FILES_GRACE);
 }
 
-uint64_t runtime_oldest_wall_time(const struct runtime_process *process)
+uint64_t oldest_wall_time_since(uint64_t birth_time)
 {
 	uint64_t wall_time = clock_read(CLOCK_REALTIME);
-	uint64_t age = clock_now() - process->birth_time;
+	uint64_t age = clock_now() - birth_time;
 
-	if (!process->birth_time)
+	if (!birth_time)
 		return 0;
 	/* The wall clock may have been adjusted since, so allow for a drift of 0.1%. */
 	return wall_time - min_u64(wall_time, age + age / 1000 + FILE_CLOCK_LAG);
+}
+
+uint64_t runtime_oldest_wall_time(const struct runtime_process *process)
+{
+	return oldest_wall_time_since(process->birth_time);
 }
 
 struct error *runtime_remove_later(struct runtime_process *process, const char *path,

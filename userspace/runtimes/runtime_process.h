@@ -100,6 +100,8 @@ int find_held_file(int pid, const char *name);
 void runtime_perf_map_path(const struct runtime_process *process, char path[static 32]);
 /* Whether the process has been sampled for long enough to say that it has no jitdump or map. */
 bool runtime_lacks_files(const struct runtime_process *process);
+/* The wall time before which a process born then cannot have made a file. 0 gives 0. */
+uint64_t oldest_wall_time_since(uint64_t birth_time);
 /* The wall time before which a live process cannot have made a file, or 0 if that is unknown. */
 uint64_t runtime_oldest_wall_time(const struct runtime_process *process);
 /*

@@ -6,6 +6,7 @@
 #define MAX_ARRIVALS 64
 #define MAX_COPIED_SIZE (16 << 10)
 #define MAX_COPIED_A_ROUND 256
+#define MAX_LATENESS SECOND
 
 static void start_at_top(struct code_file *file, int fd)
 {
@@ -162,25 +163,40 @@ void code_file_refresh(struct code_file *file, uint64_t now, bool restarts_on_to
 	file->copied_count = 0;
 }
 
-void code_file_set_next(struct code_file *file, const struct code_info *code)
+static void set_load(struct code_file *file, const struct code_info *code, uint64_t earliest,
+		     uint64_t latest)
 {
 	const struct adapter *adapter = file->process->adapter;
-	struct arrival *first = file->arrivals.items;
-	uint64_t position = file->tail->position;
 
-	assert(file->arrivals.count && !file->has_next);
-	while (file->arrivals.count > 1 && first->size < position)
-		memmove(first, first + 1, --file->arrivals.count * sizeof(*first));
+	assert(!file->has_next);
 	file->has_next = true;
 	file->has_sent_unload = false;
 	file->unload = (struct event){ .kind = EVENT_CODE_UNLOAD };
-	file->next = (struct event){ .kind = EVENT_CODE_LOAD, .code = *code };
-	file->next.time = first->size == position ? first->last_write : first->earliest;
-	file->next.code.latest_time = first->latest;
+	file->next = (struct event){ .kind = EVENT_CODE_LOAD, .time = earliest, .code = *code };
+	file->next.code.latest_time = latest;
 	file->next.code.is_late = true; /* the writer may buffer */
 	file->scratch.size = 0;
 	if (adapter && adapter->rewrite)
 		adapter->rewrite(file->process, &file->next.code, &file->scratch);
+}
+
+void code_file_set_next(struct code_file *file, const struct code_info *code)
+{
+	struct arrival *first = file->arrivals.items;
+	uint64_t position = file->tail->position;
+
+	assert(file->arrivals.count);
+	while (file->arrivals.count > 1 && first->size < position)
+		memmove(first, first + 1, --file->arrivals.count * sizeof(*first));
+	set_load(file, code, first->size == position ? first->last_write : first->earliest,
+		 first->latest);
+}
+
+void code_file_set_old(struct code_file *file, const struct code_info *code)
+{
+	uint64_t time = file->process->target->first_time;
+
+	set_load(file, code, time, time ?: 1);
 }
 
 /*
@@ -211,6 +227,8 @@ struct event *code_file_pop(struct code_source *source)
 	struct event *load = &file->next;
 
 	assert(file->has_next);
+	/* A JIT may run code first, and only then announce it and take the time. */
+	load->code.is_late |= load->time <= file->process->sample_time + MAX_LATENESS;
 	/* Code from after the process's last sample names nothing, unless it is late. */
 	if (load->time > file->process->time && !load->code.is_late) {
 		file->has_next = false;

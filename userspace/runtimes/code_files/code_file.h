@@ -57,6 +57,8 @@ void code_file_follow_replacement(struct code_file *file);
 void code_file_refresh(struct code_file *file, uint64_t now, bool restarts_on_touch);
 /* Sets `next` to a load that ends at the tail's position, dated by when that appeared. */
 void code_file_set_next(struct code_file *file, const struct code_info *code);
+/* The same for code from another file, which was there before the process was first seen. */
+void code_file_set_old(struct code_file *file, const struct code_info *code);
 
 /* These two serve as the operations of `source`. */
 struct event *code_file_pop(struct code_source *source);

@@ -9,6 +9,7 @@
 #include "formats/jit/perf_map.h"
 #include "runtimes/adapter.h"
 #include "runtimes/code_files/code_file.h"
+#include "runtimes/code_files/parent_map.h"
 
 #define STEP_SIZE (64 << 10) /* bytes read between two questions to the allowance */
 #define MAX_MAP_SIZE (1 << 30)
@@ -46,6 +47,7 @@ struct code_files {
 	struct perf_map map;
 	bool is_map_refused;
 	struct widest_line widest;
+	struct parent_map parent_map; /* its lines come before those of `map` */
 
 	/* With both files, a second reader runs ahead in the dump to tell which lines repeat it. */
 	struct jitdump dump_ahead;
@@ -360,6 +362,8 @@ static uint64_t peek_map(struct code_source *source)
 	bool is_complete = !file->locator->files_grow || files->process->has_exited;
 	struct code_info code;
 
+	if (!file->has_next && parent_map_next(&files->parent_map, files->process, &code))
+		code_file_set_old(file, &code);
 	for (uint64_t before = UINT64_MAX; !file->has_next && before != map->tail.position &&
 					   may_read(files, file, &map->tail) &&
 					   is_map_sound(files);) {
@@ -390,7 +394,10 @@ static void reset_map(struct code_file *file, int fd)
 
 static void restart_map(struct code_source *source, uint64_t time)
 {
-	hash_map_deinit(&container_of(source, struct code_files, map_file.source)->in_map);
+	struct code_files *files = container_of(source, struct code_files, map_file.source);
+
+	hash_map_deinit(&files->in_map);
+	parent_map_deinit(&files->parent_map);
 	code_file_restart(source, time);
 }
 
@@ -525,6 +532,7 @@ void code_files_destroy(struct code_files *files)
 	code_file_deinit(&files->dump_file);
 	code_file_deinit(&files->map_file);
 	hash_map_deinit(&files->in_map);
+	parent_map_deinit(&files->parent_map);
 	free(files->marked_folder);
 	free(files);
 }
