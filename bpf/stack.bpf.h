@@ -273,7 +273,9 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 
 	__u64 sp = copy->registers[REGISTER_SP];
 	__u64 room = SAMPLER_RECORD_LIMIT - work->size;
-	struct copy_plan plan = { sp, task_stack_top(task, sp), limit < room ? limit : room };
+	struct copy_plan plan = { .sp = sp,
+				  .top = task_stack_top(task, sp),
+				  .limit = limit < room ? limit : room };
 
 	if (find_go_thread(work->registers[REGISTER_GOROUTINE], sp, &work->go_thread))
 		plan_go_copy(&work->go_thread, &plan);
