@@ -135,7 +135,7 @@ static __always_inline void append_frame(struct workspace *work, __u64 address)
 								   work->state.fp - first_sp };
 }
 
-static long walk_frame(__u32 depth, struct walk *walk)
+static __always_inline long walk_by_rule(__u32 depth, struct walk *walk)
 {
 	struct workspace *work = walk->work;
 	__u64 index = find_rule(work, unwind_lookup_address(&work->state));
@@ -162,15 +162,22 @@ static long walk_frame(__u32 depth, struct walk *walk)
 	return stop_walk(work, depth == 0 ? END_COPY : END_BAD_FRAME);
 }
 
-static long walk_frame_pointer(__u32 depth, struct walk *walk)
+static __always_inline long walk_frame_pointer(struct workspace *work)
 {
-	struct workspace *work = walk->work;
-
-	(void)depth;
 	append_frame(work, unwind_lookup_address(&work->state));
 	if (unwind_step(&work->state, &UNWIND_FRAME_POINTER_RULE, &work->window) != UNWIND_STEPPED)
 		return stop_walk(work, END_FRAME_POINTER);
 	return 0;
+}
+
+/*
+ * One callback for both ways. Given two, clang loads the address of the unused one too, and Linux
+ * 6.18 refuses a program that points to a function which its verifier has dropped as dead.
+ */
+static long walk_frame(__u32 depth, struct walk *walk)
+{
+	return config.follows_frame_pointers ? walk_frame_pointer(walk->work)
+					     : walk_by_rule(depth, walk);
 }
 
 struct copying {
@@ -329,10 +336,7 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 		cache_key(work->header.address_space, READ_WORD(walk.cache->evictions[group]));
 	work->header.end = END_DEPTH;
 	work->user_start = work->size;
-	if (config.follows_frame_pointers)
-		bpf_loop(config.max_stack, walk_frame_pointer, &walk, 0);
-	else
-		bpf_loop(config.max_stack, walk_frame, &walk, 0);
+	bpf_loop(config.max_stack, walk_frame, &walk, 0);
 	/* User space starts again from the sample when it will need every register. */
 	if (work->header.end == END_COPY && work->needs_all_registers) {
 		work->size = work->user_start;
