@@ -47,6 +47,12 @@ bool runtime_has_room(struct runtime_process *process)
 
 void runtime_emit(struct runtime_process *process, const struct event *event)
 {
+	if (event->kind == EVENT_RUNTIME) {
+		/* An adapter that starts afresh reads its stream again. */
+		if (event->time <= process->repeat_time)
+			return;
+		process->newest_event_time = max_u64(process->newest_event_time, event->time);
+	}
 	if (!runtime_charge_memory(process) || !event_queue_push(&process->queue, event))
 		process->lost_count++;
 }

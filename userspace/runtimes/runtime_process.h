@@ -55,7 +55,9 @@ struct runtime_process {
 
 	/* The rest is not for adapters. */
 	struct share *share;
-	uint64_t delivered_time; /* of the last sample that went down the stream */
+	uint64_t delivered_time;    /* of the last sample that went down the stream */
+	uint64_t newest_event_time; /* of the runtime events emitted */
+	uint64_t repeat_time;       /* that, when the adapter last started afresh */
 	size_t files_memory;
 	size_t charged_memory;
 	uint32_t step_count;

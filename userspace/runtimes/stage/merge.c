@@ -89,6 +89,7 @@ static void restart_adapter(struct code_source *source, uint64_t time)
 	struct merged_process *process = owner_of(source);
 
 	(void)time;
+	process->base.repeat_time = process->base.newest_event_time;
 	process->base.start_time = 0;
 	process->has_sent_traits = false;
 	open_adapter(process);
