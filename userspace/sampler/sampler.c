@@ -299,8 +299,9 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
 		if (!is_event)
 			continue;
-		/* A record is late only if its CPU stalled. Move it up to keep time in order. */
-		event.time = sampler->time = max_u64(sampler->time, items[i].time);
+		/* A record is late only if its CPU stalled. Move it to just after the last one. */
+		sampler->time = items[i].time < sampler->time ? sampler->time + 1 : items[i].time;
+		event.time = sampler->time;
 		counter_totals_apply(&sampler->totals, &event, sampler->decoder.group_periods);
 		TRY(sink_consume(sampler->sink, &event));
 	}
