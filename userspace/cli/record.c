@@ -61,8 +61,15 @@ static struct error *open_output(struct perf_data_writer_options *file, struct o
 	file->is_pipe = true;
 	if (strcmp(file->path, "-") == 0)
 		return NULL;
-	TRY(output_file_create(output, file->path, OUTPUT_PRIVATE | OUTPUT_KEEPS_OLD,
-			       cli_invoking_user()));
+	OWNED(error)
+	error = output_file_create(output, file->path, OUTPUT_PRIVATE | OUTPUT_KEEPS_OLD,
+				   cli_invoking_user());
+
+	/* The errors without a code have a remedy already. */
+	if (error)
+		return error->code
+			       ? error_create("%s; choose another place with -o", error->message)
+			       : take(error);
 	file->fd = output->fd;
 	file->is_pipe = output->is_stream;
 	return NULL;
