@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import tempfile
@@ -64,6 +65,20 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("SUDO_UID", "SUDO_GID", "PERF_BUILDID_DIR", "DEBUGINFOD_URLS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def machine_lock(request, tmp_path_factory):
+    """Keeps a test marked `alone` from running beside the other workers' tests."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if hasattr(request.config, "workerinput") else own
+    with open(folder / "queue.lock", "w") as queue, open(folder / "machine.lock", "w") as machine:
+        # Whoever waits holds the queue, so that it is not overtaken for ever.
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        is_alone = request.node.get_closest_marker("alone")
+        fcntl.flock(machine, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
 
 
 @pytest.fixture

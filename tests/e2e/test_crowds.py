@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from harness import TRUNCATED, assert_share, both_views, build_native, mixprof, summary
 
 
@@ -26,6 +28,7 @@ def test_2000_processes():
     assert_spins_under("processes", "spin")
 
 
+@pytest.mark.alone
 def test_50000_mappings():
     record("mappings", 50_000)
     assert_spins_under("mappings", "call_even", "spin")

@@ -46,7 +46,8 @@ MACHINE = {
     "without_bpf": whole_machine("--unwind bpf", "bpf"),
     "without_sys_ptrace": whole_machine("--unwind copy -e cpu-clock:u", "sys_ptrace"),
     "without_dac_read_search": whole_machine("--unwind copy -e cpu-clock:u", "dac_read_search"),
-    "without_syslog": whole_machine("--unwind fp -e cpu-clock:k -F 4000", "syslog"),
+    "without_syslog": "beside dd if=/dev/zero of=/dev/null bs=1M\n"
+                      + whole_machine("--unwind fp -e cpu-clock:k", "syslog"),
     "doctor": """setting perf_event_paranoid 3; setting perf_event_max_sample_rate 500
         $nobody mixprof doctor >before; echo "status $?"; cat before
         sed -n 's/.*fix: sudo sysctl kernel.\\(.*\\)=/\\1 /p' before >fixes

@@ -9,6 +9,7 @@ from harness import MIXPROF, assert_share, build_native, mixprof, mixprof_stacks
 RECORD = ("record", "-e", "cpu-clock", "-F", 999)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("linger", [0, 600])
 def test_a_library_replaced_while_mapping_records_are_lost_gets_no_wrong_name(linger):
     libraries = [build_native("versioned.c", "-shared", "-fPIC", f"-DVERSION={name}")

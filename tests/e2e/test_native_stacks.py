@@ -152,7 +152,8 @@ def test_a_copy_that_cannot_cross_them_says_so():
 @both_unwinders
 @pytest.mark.sanitized
 def test_exceptions_have_whole_stacks(unwind):
-    # The last instructions of a throw run on the stack of the frame that catches.
+    # The last steps of a throw overwrite the saved registers, so those samples are cut. Their
+    # share depends on the processor.
     for stacks in record(unwind, build_native("templates.cpp", compiler="g++"), "throw"):
         assert_share(stacks, lambda s: s[0] == "_start" and {"main", "main.cold"} & {*s},
                      0.99, lambda stack: any("_Unwind" in name for name in stack))

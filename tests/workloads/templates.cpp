@@ -41,6 +41,16 @@ FRAME void refuse(int depth)
 	KEEP(reason.data());
 }
 
+// Frames with nothing to clean up, so that most of a throw is the search for its handler.
+FRAME void relay(int depth)
+{
+	if (depth == 0)
+		refuse(3);
+	else
+		relay(depth - 1);
+	KEEP(depth);
+}
+
 } // namespace shop
 
 // The names that rustc gives two functions, in its old scheme and in its new one.
@@ -61,9 +71,9 @@ FRAME void new_rust()
 
 int main(int count, char **)
 {
-	for (int i = 0; count > 1 && i < 100000; i++) {
+	for (int i = 0; count > 1 && i < 25000; i++) {
 		try {
-			shop::refuse(3);
+			shop::relay(100);
 		} catch (const std::exception &error) {
 			KEEP(error.what());
 		}
