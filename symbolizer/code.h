@@ -100,6 +100,7 @@ struct mapping_info {
 	uint32_t device_major;
 	uint32_t device_minor;
 	uint64_t inode;
+	bool is_private;       /* false if unknown */
 	struct module *module; /* set by a reader that defined the module itself, else NULL */
 };
 

@@ -173,6 +173,7 @@ bool procfs_maps_next(struct procfs_maps *maps, struct procfs_mapping *out)
 			   &out->start, &out->end, &out->offset, &major, &minor, &out->inode,
 			   &path_offset) != 6)
 			continue;
+		out->is_private = space[4] == 'p';
 		out->device = makedev(major, minor);
 		out->is_code = space[3] == 'x';
 		out->path = maps->line + path_offset;

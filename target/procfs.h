@@ -50,6 +50,7 @@ struct procfs_mapping {
 	dev_t device;
 	uint64_t inode;
 	bool is_code;
+	bool is_private;
 	char *path; /* "" if none; may end in " (deleted)"; the caller's until the next line */
 };
 

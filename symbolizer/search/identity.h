@@ -1,7 +1,7 @@
 /*
  * Tells mapped files apart. Processes share a module, and so its names and unwind rules, only if
- * their identities are equal. A build-id is merely what a file claims, so when live it never
- * decides that alone.
+ * their identities are equal. A build-id is merely what a file claims, so a live file is known by
+ * its inode.
  */
 #pragma once
 
@@ -24,16 +24,11 @@ struct file_identity {
 	struct build_id build_id;
 	dev_t device;
 	uint64_t inode;
-	/* The rest is 0 unless live. Beside a build-id, the two above then come from stat(). */
-	uint64_t write_time;
-	uint64_t root_id; /* a root brings debug files of its own */
-	int pid;          /* set if the file could not be told from others with its build-id */
+	uint64_t root_id; /* 0 unless live; a root brings debug files of its own */
 };
 
-/* `target` is NULL unless live. Call it early, since the process may be gone by its first lookup.
- */
-struct file_identity file_identity_of(struct target *target, uint64_t time,
-				      const struct mapping_info *mapping);
+/* `target` is NULL unless live. Call it early, as the process may be gone by its first lookup. */
+struct file_identity file_identity_of(struct target *target, const struct mapping_info *mapping);
 /* Whether a candidate can be the file, its build-id aside. `mapped_time` is 0 unless live. */
 bool file_identity_fits(const struct file_identity *identity, const struct stat *status,
 			enum route route, uint64_t mapped_time);

@@ -118,14 +118,17 @@ void space_remove(struct space_table *table, int pid)
 
 static bool is_anonymous(const struct mapping_info *info)
 {
-	/* A memfd may hold a whole program. */
-	return !info->build_id.size && mapping_kind_of(info->path ?: "") == MAPPING_ANONYMOUS;
+	const char *path = info->path ?: "";
+	/* A memfd may hold a whole program. Loaders map it privately, and a JIT has to share it. */
+	bool is_loaded = info->is_private && text_starts_with(path, "/memfd:");
+
+	return !info->build_id.size && !is_loaded && mapping_kind_of(path) == MAPPING_ANONYMOUS;
 }
 
 static struct module_entry *file_module(struct space_table *table, struct address_space *space,
 					uint64_t time, const struct mapping_info *info)
 {
-	struct file_identity identity = file_identity_of(space->target, time, info);
+	struct file_identity identity = file_identity_of(space->target, info);
 	char path[PATH_MAX];
 	struct module fields = { .kind = MODULE_NATIVE, .path = path, .build_id = info->build_id };
 

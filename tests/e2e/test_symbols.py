@@ -299,6 +299,32 @@ def test_a_reused_address_is_named_by_what_was_there(how, unwind):
                      0.9 if (how, unwind) == ("dlclose", "bpf") else 0.99)
 
 
+@pytest.mark.parametrize("is_attached", [False, True])
+def test_a_program_in_a_memfd_has_its_names(is_attached):
+    memory = os.memfd_create("program")
+    os.write(memory, versioned().read_bytes())
+    path = f"/proc/{os.getpid()}/fd/{memory}"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    if is_attached:
+        with background(path, 100 * ROUNDS, **pipes) as process:
+            assert process.stdout.readline() == b"started\n"
+            process.stdin.close()
+            mixprof(*RECORD, "-p", process.pid, "--duration", 0.5)
+    else:
+        record(path, 5 * ROUNDS)
+    os.close(memory)
+    assert_named([mixprof_stacks()])
+
+
+def test_a_recording_leaves_the_mapping_records_of_perf_alone():
+    with background(MIXPROF, *RECORD, "-o", "beside.data", "--", "sh", "-c", "echo; read line",
+                    stdin=subprocess.PIPE, stdout=subprocess.PIPE) as beside:
+        beside.stdout.readline()
+        record_with_perf(versioned(), ROUNDS)
+    mappings = run("perf", "script", "--show-mmap-events", "-F", "comm").stdout
+    assert re.search(rf"MMAP2.* {versioned().stat().st_ino} \d+\]: r-xp {versioned()}", mappings)
+
+
 def test_cpp_and_rust_names_are_demangled():
     record(build_native("templates.cpp", compiler="g++"))
     ours, perfs = ({name for stack in stacks for name in stack} for stacks in both_views())

@@ -2,6 +2,7 @@
 
 #include "common/cursor.h"
 #include "symbolizer/symbolizer.h"
+#include <sys/mman.h>
 
 /* Newer than the headers that we build with. */
 #define CONTEXT_USER_DEFERRED ((uint64_t)-640)
@@ -370,7 +371,8 @@ static void read_trailer(struct perf_record_decoder *decoder, uint64_t type, str
 		decoder->id = cursor_u64(&trailer);
 }
 
-static bool decode_mapping(const struct perf_event_header *record, struct cursor *body,
+static bool decode_mapping(const struct perf_record_decoder *decoder,
+			   const struct perf_event_header *record, struct cursor *body,
 			   struct event *event)
 {
 	struct mapping_info *mapping = &event->mapping;
@@ -382,18 +384,22 @@ static bool decode_mapping(const struct perf_event_header *record, struct cursor
 	mapping->size = cursor_u64(body);
 	mapping->offset = cursor_u64(body);
 	if (record->type == PERF_RECORD_MMAP2) {
-		if (record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
-			mapping->build_id.size = min_u64(cursor_u32(body) & 0xff, BUILD_ID_MAX);
+		uint32_t size_or_major = cursor_u32(body);
+
+		if ((record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) && !decoder->lacks_build_ids &&
+		    (uint8_t)size_or_major <= BUILD_ID_MAX) {
+			mapping->build_id.size = (uint8_t)size_or_major;
 			cursor_copy(body, mapping->build_id.bytes, BUILD_ID_MAX);
 			memset(mapping->build_id.bytes + mapping->build_id.size, 0,
 			       BUILD_ID_MAX - mapping->build_id.size);
 		} else {
-			mapping->device_major = cursor_u32(body);
+			mapping->device_major = size_or_major;
 			mapping->device_minor = cursor_u32(body);
 			mapping->inode = cursor_u64(body);
 			cursor_u64(body); /* the inode's generation */
 		}
-		cursor_u64(body); /* protection and flags */
+		cursor_u32(body); /* protection */
+		mapping->is_private = cursor_u32(body) & MAP_PRIVATE;
 	}
 	mapping->path = cursor_string(body);
 	mapping->size = min_u64(mapping->size, UINT64_MAX - mapping->start);
@@ -447,7 +453,7 @@ static bool decode_side_band(struct perf_record_decoder *decoder,
 	switch (record->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
-		return decode_mapping(record, body, event);
+		return decode_mapping(decoder, record, body, event);
 	case PERF_RECORD_COMM:
 		event->kind = EVENT_NAME;
 		read_task(body, event);

@@ -10,6 +10,8 @@ struct perf_record_decoder {
 	enum arch arch;
 	/* Callchains already have 1 subtracted, as mixprof writes them. */
 	bool addresses_are_adjusted;
+	/* None were asked for, so a record's flag is another profiler's: see plan.c. */
+	bool lacks_build_ids;
 	u64_vector addresses;
 	struct stack_copy copy;
 

@@ -33,6 +33,7 @@ bool mappings_add(mapping_vector *mappings, const struct procfs_mapping *line)
 		.device_major = major(line->device),
 		.device_minor = minor(line->device),
 		.inode = line->inode,
+		.is_private = line->is_private,
 	};
 	return mappings->items[mappings->count++].path;
 }

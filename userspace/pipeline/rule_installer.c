@@ -349,7 +349,7 @@ static struct error *installer_consume(struct sink *sink, struct event *event)
 		/* The kernel reports a JIT's memory again at each mprotect(), with the same code.
 		 */
 		note_change(installer, pid, time, mapping->start, mapping->size,
-			    mapping->build_id.size || (mapping->inode && mapping->device_major));
+			    mapping->inode && mapping_kind_of(mapping->path) == MAPPING_FILE);
 		break;
 	case EVENT_CODE_LOAD:
 		note_change(installer, pid, time, event->code.start, event->code.size, true);

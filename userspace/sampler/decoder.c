@@ -10,6 +10,7 @@ void decoder_init(struct decoder *decoder, const struct event_set *events)
 	decoder->events = events;
 	decoder->blank_sample.kind = EVENT_SAMPLE;
 	decoder->kernel.arch = ARCH_HOST;
+	decoder->kernel.lacks_build_ids = true;
 	decoder->side_band_attr = plan_side_band_attr(events->plan);
 	for (uint32_t i = 0; i < events->plan->counters.requests.count; i++) {
 		const struct counter_info *info = plan_counter(events->plan, i);

@@ -21,8 +21,6 @@
 static const struct perf_event_attr feature_probes[FEATURE_COUNT] = {
 	/* Linux 5.7, commit 96aaab686505. It needs CONFIG_CGROUP_PERF. */
 	[FEATURE_CGROUP_IDS] = { .sample_type = PERF_SAMPLE_CGROUP },
-	/* Linux 5.12, commit 88a16a130933 ("perf: Add build id data in mmap2 event"). */
-	[FEATURE_BUILD_IDS] = { .build_id = 1 },
 	/* Linux 6.0, commit 119a784c8127 ("perf/core: Add a new read format to get a ..."). */
 	[FEATURE_LOST_COUNTS] = { .read_format = PERF_FORMAT_LOST },
 	/* Linux 6.12, commit 7e8b255650fc ("perf: Support PERF_SAMPLE_READ with inherit"). */
@@ -79,8 +77,12 @@ struct perf_event_attr plan_side_band_attr(const struct plan *plan)
 {
 	struct perf_event_attr attr = as_dummy((struct perf_event_attr){});
 
+	/*
+	 * Not `build_id`. Since commit 88a16a130933 ("perf: Add build id data in mmap2 event"), the
+	 * kernel leaves its flag set in the records that it then writes for other profilers. They
+	 * read a device number as a build-id's size, which crashes perf.
+	 */
 	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
-	attr.build_id = plan->has[FEATURE_BUILD_IDS];
 	attr.cgroup = plan->has[FEATURE_CGROUP_IDS];
 	attr.ksymbol = plan->is_cpu_wide;
 	attr.inherit = !plan->is_cpu_wide;

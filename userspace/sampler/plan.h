@@ -14,7 +14,6 @@
 
 enum kernel_feature {
 	FEATURE_CGROUP_IDS,      /* in the kernel's samples */
-	FEATURE_BUILD_IDS,       /* in mapping records */
 	FEATURE_LOST_COUNTS,     /* exact ones, from read() */
 	FEATURE_INHERITED_READS, /* groups that follow new threads */
 	FEATURE_COUNT,

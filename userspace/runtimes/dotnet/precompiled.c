@@ -54,7 +54,7 @@ static int keep_if_mapped(struct assembly *assembly, struct target_file *file,
 {
 	OWNED(target_error) failure = error;
 
-	/* A mapping with a build-id has no inode, and an overlay may use the high bits. */
+	/* A recorded mapping with a build-id has no inode. An overlay may use the high bits. */
 	if (!failure &&
 	    (!assembly->inode || (uint32_t)file->status.st_ino == (uint32_t)assembly->inode))
 		assembly->fd = take_fd(&file->fd);
