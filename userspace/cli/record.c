@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <inttypes.h>
 
 #include "cli/commands.h"
@@ -65,11 +66,10 @@ static struct error *open_output(struct perf_data_writer_options *file, struct o
 	error = output_file_create(output, file->path, OUTPUT_PRIVATE | OUTPUT_KEEPS_OLD,
 				   cli_invoking_user());
 
-	/* The errors without a code have a remedy already. */
-	if (error)
-		return error->code
-			       ? error_create("%s; choose another place with -o", error->message)
-			       : take(error);
+	/* The other errors have a remedy already. */
+	if (error && error->code && error->code != EMFILE)
+		return error_create("%s; choose another place with -o", error->message);
+	TRY(take(error));
 	file->fd = output->fd;
 	file->is_pipe = output->is_stream;
 	return NULL;
