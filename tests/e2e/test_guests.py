@@ -73,9 +73,10 @@ for unwind in ("bpf", "copy"):
 
 ONLINE = 'online() { echo "$2" >/sys/devices/system/cpu/cpu$1/online; }'
 # CPUs 0 and 2 at first, then 0 and 1, then all three. Each turn is a fifth of a second.
+# The emulated CPUs share one clock, so a turn would miss ticks while the recorder reads its files.
 HOT_PLUG = f"""{ONLINE}
     turn() {{ taskset -c "$1" counted spin 0.2; }}
-    turn 0; turn 2
+    turn 0; sleep 1; turn 2
     online 1 1; online 2 0; sleep 1.5; turn 1
     online 2 1; sleep 1.5; turn 2"""
 # Events for whole CPUs, with and without BPF, and a command's own events.
