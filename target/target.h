@@ -17,6 +17,14 @@
 /* The owner of a process of which nothing is known. No file belongs to it. */
 #define UNKNOWN_OWNER ((struct file_owner){ (uid_t)-1, (gid_t)-1 })
 
+/* Whether the functions of a process's runtime come from its memory. */
+enum target_reading {
+	READING_NONE, /* no reader has recognised it */
+	READING_STARTING,
+	READING_WORKS,
+	READING_FAILED,
+};
+
 /* Read these fields freely. Only target/ writes them. */
 struct target {
 	struct targets *targets;
@@ -25,6 +33,7 @@ struct target {
 	uint64_t first_time; /* of the stream's first event about it */
 	bool is_replaced;    /* by an exec, or by the pid's next owner */
 	struct share share;
+	enum target_reading reading; /* but the managed stage writes this one */
 
 	/* Set by target_identify(). */
 	bool is_identified; /* the rest was read from the process itself, not from an ancestor */

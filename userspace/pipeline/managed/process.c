@@ -13,11 +13,12 @@ struct managed_process *managed_process_create(const struct stack_reader *reader
 	struct managed_process *process =
 		target ? calloc(1, sizeof(*process) + reader->state_size) : NULL;
 
-	if (process)
-		*process =
-			(struct managed_process){ reader, functions, target, .address = address };
-	else
+	if (!process) {
 		target_release(target);
+		return NULL;
+	}
+	*process = (struct managed_process){ reader, functions, target, .address = address };
+	target->reading = READING_STARTING;
 	return process;
 }
 
@@ -72,6 +73,7 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 
 	if (denial == ESRCH || !managed_find_image(process->functions->symbolizer, target->pid,
 						   time, process->address, &image)) {
+		target->reading = READING_FAILED;
 		process->retry_time = UINT64_MAX;
 		process->lack = target_is_alive(target) ? LACK_NO_ACCESS : LACK_EXITED;
 		return NULL;
@@ -94,12 +96,14 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 
 	share_end_work(&target->share);
 	if (!error) {
+		target->reading = READING_WORKS;
 		walker_link(walker);
 		walker->bias = image.bias;
 		process->walker = take(walker);
 	} else if (error->code == EAGAIN || !process->image || !target_is_alive(target)) {
 		target_error_destroy(error);
 	} else {
+		target->reading = READING_FAILED;
 		process->retry_time = UINT64_MAX;
 		process->lack = denial ? LACK_NO_ACCESS : LACK_UNKNOWN_BUILD;
 		target_report(target, error);
@@ -113,6 +117,7 @@ struct error *managed_process_inherit(struct managed_process *process, const str
 	TRY_ALLOC(process->walker = malloc(sizeof(*process->walker)));
 	*process->walker = *walker;
 	process->walker->bias = bias;
+	process->target->reading = READING_WORKS;
 	process->lack = LACK_NEW_PROCESS;
 	memcpy(process->state, state, process->reader->state_size);
 	if (bias != walker->bias)
