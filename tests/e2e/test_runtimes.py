@@ -101,44 +101,14 @@ def assert_python_is_named():
                      among=lambda stack: python_frames(stack) or TRUNCATED in stack)
 
 
-def test_launched_java_keeps_the_users_options_and_leaves_nothing(monkeypatch):
+def test_java_with_injected_settings_keeps_the_users_options_and_leaves_nothing(monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xss2m")
-    result = mixprof(*RECORD, "--", *with_pid("java", *java_program(), 1500))
+    result = mixprof(*RECORD, "--inject", "java", "--", *with_pid("java", *java_program(), 1000))
     assert result.stdout == "ready\ndone\n"
     assert re.search("Picked up JAVA_TOOL_OPTIONS: .*PreserveFramePointer.* -Xss2m\n",
                      result.stderr)
     assert_java_is_named()
     assert not perf_map().exists()
-
-
-@pytest.mark.sanitized
-def test_a_running_jvm_is_asked_for_its_map():
-    with running("java", "-XX:+PreserveFramePointer", *java_program(), 60000) as process:
-        attach(process)
-        assert not perf_map(process.pid).exists()
-        assert not Path(f"/tmp/.attach_pid{process.pid}").exists()
-        process.kill()
-        assert process.stdout.read() == "", "the signal made it print its threads"
-    assert_java_is_named()
-
-
-def test_a_jvm_with_no_flags_in_a_container_is_named_and_the_missing_flag_too():
-    folder = java_program()[-2]
-    script = attaching.private_tmp() + ' && exec "$@"'
-    with running("unshare", "-mpf", "--kill-child", "--mount-proc", "sh", "-c", script, "-", "java",
-                 *java_program()[:-2], ".", "KnownStacks", 60000, cwd=folder) as process:
-        log = attaching.attach(attaching.only_child(process), 0.5)
-    assert "-XX:+PreserveFramePointer" in log
-    for stacks in both_views():
-        assert_share(stacks, lambda stack: JAVA_CHAIN[-1] in stack, 0.9)
-
-
-def test_a_jvm_that_will_not_attach_is_not_signalled():
-    Path("options").write_text("-XX:+DisableAttachMechanism")
-    with running("java", "@options", *java_program(), 60000) as process:
-        assert "-XX:+DisableAttachMechanism" in attach(process, 0.2)
-        process.kill()
-        assert process.stdout.read() == ""
 
 
 def test_attaching_to_a_jvm_as_it_starts_does_no_harm():

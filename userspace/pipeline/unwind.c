@@ -154,20 +154,22 @@ static enum truncation step_with_registers(struct walk *walk, const struct unwin
 	return truncation;
 }
 
-/* False if the frame is not the interrupted one, whose registers alone are known. */
 static bool step_by_register_rule(struct walk *walk, struct register_rule rule)
 {
 	const uint64_t *values = walk->registers->values;
 	uint64_t needed = bit(rule.caller_sp) | bit(rule.return_address);
 	uint64_t pc = values[rule.return_address];
+	uint64_t sp = values[rule.caller_sp] + rule.sp_offset;
 	uint64_t fp = walk->state.fp;
 
-	if (!walk->state.is_interrupted || (walk->registers->known & needed) != needed ||
-	    (rule.is_return_in_memory && !stack_read(&walk->stack, pc, &pc)) ||
+	/* The step adds no frame, so only a rising stack pointer keeps the walk from looping. */
+	if ((walk->registers->known & needed) != needed ||
+	    (!walk->state.is_interrupted && sp <= walk->state.sp) ||
+	    (rule.is_return_in_memory && !stack_read(&walk->stack, pc + rule.return_offset, &pc)) ||
 	    (rule.is_fp_saved && !stack_read(&walk->stack, fp, &fp)))
 		return false;
 	walk->state = (struct unwind_state){ .pc = pc & walk->state.address_mask,
-					     .sp = values[rule.caller_sp],
+					     .sp = sp,
 					     .fp = fp,
 					     .address_mask = walk->state.address_mask };
 	registers_from_state(walk);

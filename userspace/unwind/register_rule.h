@@ -17,13 +17,18 @@ struct register_rule {
 	uint8_t return_address;
 	bool is_return_in_memory; /* that register points at it */
 	bool is_fp_saved;         /* the frame pointer points at the caller's */
+	int16_t sp_offset;        /* added to the first register */
+	int16_t return_offset;    /* and to the second, where that is a pointer */
 };
+
+_Static_assert(sizeof(struct register_rule) <= offsetof(struct unwind_rule, kind),
+	       "it takes the place of a rule's offsets");
 
 static inline struct unwind_rule register_rule_pack(struct register_rule registers)
 {
 	struct unwind_rule rule = { .kind = UNWIND_RULE_COMPLEX, .flags = UNWIND_IN_REGISTERS };
 
-	memcpy(&rule.fp_offset, &registers, sizeof(registers));
+	memcpy(&rule, &registers, sizeof(registers));
 	return rule;
 }
 
@@ -31,6 +36,6 @@ static inline struct register_rule register_rule_unpack(const struct unwind_rule
 {
 	struct register_rule registers;
 
-	memcpy(&registers, &rule->fp_offset, sizeof(registers));
+	memcpy(&registers, rule, sizeof(registers));
 	return registers;
 }

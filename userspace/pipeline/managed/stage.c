@@ -138,12 +138,23 @@ static struct error *recognize_mapping(struct managed_stage *stage, const struct
 	return NULL;
 }
 
+/* While a runtime starts, the kernel has rules for its own library, but no walker yet. */
+static bool kernel_may_have_passed_frames(const struct managed_process *process,
+					  const struct sample *sample)
+{
+	for (uint32_t i = sample->kernel_depth; i < min_u64(sample->cached_depth, sample->depth);
+	     i++) {
+		if (!process->reader->code || range_map_find(&process->code, sample->addresses[i]))
+			return true;
+	}
+	return false;
+}
+
 /* False if the sample has no frames from this process's walker. */
 static bool gather_frames(struct managed_stage *stage, struct managed_process *process,
 			  const struct sample *sample, struct managed_stack *managed)
 {
 	bool is_ours = sample->managed && sample->managed->serial == process->serial;
-	bool is_all_copied = sample->cached_depth <= sample->kernel_depth;
 
 	*managed = is_ours ? *sample->managed : (struct managed_stack){ .is_whole = true };
 	if (!has_operations(process))
@@ -152,7 +163,8 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 		process->reader->follows_native_frames && sample->copy && managed->is_whole;
 	uint32_t first_late = managed->count;
 
-	if (continues ? (!is_ours && !is_all_copied) || !share_has_time(&process->target->share)
+	if (continues ? (!is_ours && kernel_may_have_passed_frames(process, sample)) ||
+				!share_has_time(&process->target->share)
 		      : !is_ours)
 		return false;
 	if (!continues && !process->reader->code)
@@ -217,7 +229,8 @@ static void note_lack(struct managed_process *process, struct event *event)
 		sample->lack = process->lack;
 }
 
-/* Sets `*process` to NULL unless it has the runtime of the executable whose walker took the sample. */
+/* Sets `*process` to NULL unless it has the runtime of the executable whose walker took the sample.
+ */
 static struct error *follow_executable(struct managed_stage *stage, const struct event *event,
 				       struct managed_process **process)
 {

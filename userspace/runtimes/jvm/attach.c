@@ -13,7 +13,7 @@
 
 #define ANSWER_TIMEOUT (4 * SECOND)
 #define MAX_STATISTICS_SIZE (256 << 10)
-
+#define MAX_REPLY_PIECE 4096
 #define MAX_SCANNED_THREADS 512
 
 /* Finds the file of counters that the JVM maps, /tmp/hsperfdata_USER/PID. */
@@ -194,19 +194,22 @@ static void step_connecting(struct jvm_attach *attach, struct runtime_process *p
 	}
 }
 
-/* The reply is a status line and then text, up to the end of the connection. */
+/*
+ * The reply is a status line and then text. From JDK 25 the status comes before the command runs,
+ * so only the end of the connection says that it is done.
+ */
 static void step_reading(struct jvm_attach *attach, struct runtime_process *process)
 {
-	size_t room = sizeof(attach->reply) - 1 - attach->reply_size;
-	ssize_t count =
-		room ? recv(attach->socket, attach->reply + attach->reply_size, room, 0) : 0;
+	char piece[MAX_REPLY_PIECE];
+	ssize_t count = recv(attach->socket, piece, sizeof(piece), 0);
 
-	if (count < 0 && (errno == EAGAIN || errno == EINTR))
-		return;
-	if (count > 0)
-		attach->reply_size += count;
-	attach->reply[attach->reply_size] = '\0';
-	if (count > 0 && !strchr(attach->reply, '\n'))
+	if (count > 0) {
+		size_t size = min_u64(count, sizeof(attach->reply) - 1 - attach->reply_size);
+
+		memcpy(attach->reply + attach->reply_size, piece, size);
+		attach->reply_size += size;
+	}
+	if (count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR)))
 		return;
 	if (text_starts_with(attach->reply, "0\n"))
 		end(attach, process, NULL);

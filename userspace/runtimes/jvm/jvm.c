@@ -1,6 +1,6 @@
 /*
- * HotSpot. It has no log of its methods, only a perf map of the code cache as it stands, written at
- * exit or on request. Where we may attach we ask again from time to time, to follow its changes.
+ * HotSpot. Its stacks are read from its memory. Where that fails there is only a perf map of the
+ * code cache as it stands, written at exit or on request, and we ask again from time to time.
  */
 #include <errno.h>
 #include <limits.h>
@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "runtimes/adapter.h"
 #include "runtimes/jvm/attach.h"
+#include "runtimes/jvm/reader.h"
 #include "symbolizer/elf/file.h"
 
 #define VARIABLE "JAVA_TOOL_OPTIONS"
@@ -114,33 +115,29 @@ static struct error *open_process(struct runtime_process *process)
 	struct jvm *jvm = process->state;
 
 	jvm->interval = BASE_INTERVAL;
-	/* A map from before the recording may list methods that have since been replaced. */
-	process->ignores_files = process->may_attach && !process->start_time;
 	if (!runtime_has_only_our_setting(process, VARIABLE, MAP_OPTIONS, NULL))
 		return NULL;
 	jvm->writes_map_at_exit = true;
-	process->frame_pointers = FRAME_POINTERS_KEPT;
 	jvm->map_is_theirs = !runtime_has_only_our_setting(process, VARIABLE, MAP_OPTIONS, theirs);
 	return jvm->map_is_theirs ? NULL : own_map(process);
 }
 
-static struct target_error *learn_flags(struct runtime_process *process, struct jvm *jvm)
+static void learn_flags(struct runtime_process *process, struct jvm *jvm)
 {
 	bool is_ours = jvm->writes_map_at_exit;
 	bool keeps_frame_pointers = jvm_has_flag(process, "PreserveFramePointer");
 	bool writes_map_at_exit = jvm_has_flag(process, "DumpPerfMapAtExit");
 
 	jvm->knows_flags = true;
+	process->frame_pointers = is_ours ? FRAME_POINTERS_KEPT : FRAME_POINTERS_UNKNOWN;
+	/* A map from before the recording may list methods that have since been replaced. */
+	process->ignores_files = process->may_attach && !process->start_time;
 	if (!runtime_is_alive(process))
-		return NULL;
+		return;
 	jvm->writes_map_at_exit = writes_map_at_exit;
 	jvm->map_is_theirs |= writes_map_at_exit && !is_ours;
 	process->frame_pointers =
 		keeps_frame_pointers ? FRAME_POINTERS_KEPT : FRAME_POINTERS_OMITTED;
-	if (keeps_frame_pointers)
-		return NULL;
-	return target_error_create(0, "stacks may be cut in compiled Java methods; start it with "
-				      "-XX:+PreserveFramePointer, or under 'mixprof record --'");
 }
 
 /* -1 if there is no map. */
@@ -199,20 +196,11 @@ static struct target_error *conclude_request(struct runtime_process *process, st
 		failure);
 }
 
-static struct target_error *explain_missing_map(const struct runtime_process *process,
-						const struct jvm *jvm)
+static bool is_read_from_memory(const struct runtime_process *process)
 {
-	if (jvm->request_time || !runtime_lacks_files(process))
-		return NULL;
-	if (jvm->writes_map_at_exit && process->is_stopping)
-		return target_error_create(
-			0, "Java frames have no names, as it wrote no map; that takes JDK 16 "
-			   "or later, and either a normal exit or --attach");
-	if (jvm->writes_map_at_exit || process->may_attach)
-		return NULL;
-	return target_error_create(0,
-				   "Java frames have no names; record it with -p or --attach, or "
-				   "run 'jcmd PID Compiler.perfmap' meanwhile");
+	enum target_reading reading = process->target->reading;
+
+	return reading == READING_WORKS || (reading == READING_STARTING && !process->has_exited);
 }
 
 static struct error *poll_process(struct runtime_process *process)
@@ -221,8 +209,13 @@ static struct error *poll_process(struct runtime_process *process)
 
 	if (!process->is_sampled)
 		return NULL;
+	if (!jvm->knows_flags && is_read_from_memory(process)) {
+		process->ignores_files = true;
+		process->frame_pointers = FRAME_POINTERS_OMITTED;
+		return NULL;
+	}
 	if (!jvm->knows_flags)
-		runtime_advise(process, learn_flags(process, jvm));
+		learn_flags(process, jvm);
 	if (request_is_due(process, jvm)) {
 		if (!jvm->request_time && !jvm->map_is_theirs && map_size(process) < 0)
 			TRY(own_map(process));
@@ -236,7 +229,6 @@ static struct error *poll_process(struct runtime_process *process)
 	}
 	process->is_busy = jvm_attach_is_running(&jvm->attach);
 	process->ignores_files &= !process->has_exited;
-	runtime_advise(process, explain_missing_map(process, jvm));
 	return NULL;
 }
 
@@ -252,6 +244,7 @@ const struct adapter jvm_adapter = {
 	.alias = "jvm",
 	.rewrites_perf_map = true,
 	.state_size = sizeof(struct jvm),
+	.reader = &jvm_reader,
 	.configure = configure,
 	.inspect = inspect,
 	.recognize = recognize,

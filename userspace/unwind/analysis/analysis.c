@@ -73,6 +73,31 @@ static void analyze_method(struct flow *flow)
 	}
 }
 
+static struct frame_state fixed_frame(const struct code_piece *piece)
+{
+	return (struct frame_state){ .sp = { -(int32_t)piece->frame_size, BASE_FRAME },
+				     .fp.home = { -16, BASE_FRAME },
+				     .link.home = { -8, BASE_FRAME } };
+}
+
+static void analyze_fixed_frame(struct flow *flow, const struct code_piece *piece)
+{
+	const struct frame_state entry = frame_state_at_entry(flow->architecture);
+	const struct frame_state body = fixed_frame(piece);
+
+	for (uint32_t i = 0; i < piece->entry_count; i++) {
+		if (piece->entries[i] < flow->size && needs_state(flow, piece->entries[i]))
+			flow_settle(flow, piece->entries[i], &entry);
+	}
+	/* The runtime may have patched the entry with a jump, which leaves the body unreached. */
+	if (piece->body < flow->size && needs_state(flow, piece->body))
+		flow_settle(flow, piece->body, &body);
+	for (uint32_t at = 0; at < flow->size; at = sweep_on(flow, at)) {
+		if (needs_state(flow, at))
+			flow_settle(flow, at, &body);
+	}
+}
+
 static void analyze_stubs(struct flow *flow, const struct code_piece *piece)
 {
 	const char *opcode = flow->architecture->stub_opcode;
@@ -241,12 +266,15 @@ static void add_rules(const struct flow *flow, const struct code_piece *piece,
 {
 	struct unwind_rule guess = UNWIND_FRAME_POINTER_RULE;
 	struct unwind_rule filling = {};
+	struct frame_state body = fixed_frame(piece);
 
 	guess.flags |= UNWIND_GUESSED;
 	if (piece->shape == SHAPE_FRAME_POINTER)
 		filling = UNWIND_FRAME_POINTER_RULE;
 	else if (piece->shape == SHAPE_FUNCTIONS)
 		filling = guess;
+	else if (piece->shape == SHAPE_FIXED_FRAME)
+		filling = guess = frame_state_rule(&body);
 
 	for (uint32_t at = 0; at < piece->end;) {
 		const struct flow_node *node = flow_settled_at(flow, at);
@@ -266,7 +294,7 @@ void analyze_code(const struct architecture *architecture, const struct code_pie
 	static const enum flow_reach reaches[] = {
 		[SHAPE_METHOD] = FLOW_METHOD,       [SHAPE_FRAME_POINTER] = FLOW_FRAMELESS,
 		[SHAPE_REPLACEABLE] = FLOW_METHOD,  [SHAPE_STUBS] = FLOW_FUNCTIONS,
-		[SHAPE_FUNCTIONS] = FLOW_FUNCTIONS,
+		[SHAPE_FUNCTIONS] = FLOW_FUNCTIONS, [SHAPE_FIXED_FRAME] = FLOW_METHOD,
 	};
 	CLEANUP(flow_deinit) struct flow flow = {};
 
@@ -278,6 +306,8 @@ void analyze_code(const struct architecture *architecture, const struct code_pie
 		analyze_method(&flow);
 	else if (piece->shape == SHAPE_FRAME_POINTER)
 		analyze_frame_edges(&flow, piece);
+	else if (piece->shape == SHAPE_FIXED_FRAME)
+		analyze_fixed_frame(&flow, piece);
 	else if (piece->shape == SHAPE_STUBS)
 		analyze_stubs(&flow, piece);
 	else

@@ -12,6 +12,7 @@ enum code_shape {
 	SHAPE_STUBS,         /* small pieces, each with an entry of its own */
 	SHAPE_REPLACEABLE,   /* a method whose frame pointer may not survive its calls */
 	SHAPE_FUNCTIONS,     /* a stretch of compiled functions */
+	SHAPE_FIXED_FRAME,   /* one function, whose frame has a known size outside its edges */
 };
 
 struct code_piece {
@@ -24,6 +25,11 @@ struct code_piece {
 	bool starts_anywhere; /* `start` may be in the middle of an instruction */
 	bool has_entry_point; /* a program starts at `entry_point` */
 	uint32_t entry_point;
+	/* For a fixed frame, which has the saved frame pointer and return address at its top. */
+	uint32_t frame_size;
+	uint32_t body;           /* an instruction at which the frame is complete */
+	const uint32_t *entries; /* those at which it has yet to be made, the surest first */
+	uint32_t entry_count;
 };
 
 /* Adds rules by offset into the piece. The architecture must have a decoder. */
