@@ -5,6 +5,13 @@
  * @param {string} name
  */
 function shorterForms(name) {
+	// Python's and JavaScript's names end in their file, which goes first.
+	const placed = /^py::([^:]*):(.*)|^(.*?) ((?:\/|file:|node:).*:\d+)$/.exec(name);
+	if (placed) {
+		const [own, file] = placed.slice(1).filter(part => part !== undefined);
+		return [name, `${own} ${file.slice(file.lastIndexOf("/") + 1)}`, own];
+	}
+
 	// Blanking what is in brackets leaves only the separators that count.
 	let depth = 0;
 	const outline = name.replace(/[^]/g, character => {

@@ -100,12 +100,21 @@ static bool module_matches(const char *path, const char *wanted)
 
 bool function_name_matches(const char *name, const char *wanted)
 {
+	/* Parameters, a tier, or the place of a JavaScript function. */
+	static const char *const endings[] = { "(", " (", " [", " /", " file:", " node:" };
+	bool is_python = text_starts_with(name, "py::");
+
+	if (is_python && !text_starts_with(wanted, "py::"))
+		name += strlen("py::");
 	if (!text_starts_with(name, wanted))
 		return false;
 	const char *rest = name + strlen(wanted);
 
-	return !*rest || *rest == '(' || text_starts_with(rest, " (") ||
-	       text_starts_with(rest, " [");
+	for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
+		if (text_starts_with(rest, endings[i]))
+			return true;
+	}
+	return !*rest || (is_python && *rest == ':');
 }
 
 static bool cgroup_matches(const char *path, const char *wanted)
