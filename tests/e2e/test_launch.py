@@ -15,8 +15,8 @@ NOTICE = "setting PYTHONPERFSUPPORT for python"
 
 def changed_variables(output):
     return {line.partition("=")[0] for line in output.splitlines()} - {
-        line.partition("=")[0] for line in run("python3", "-c", SHOW_PYTHON).stdout.splitlines()
-    } - {"MIXPROF_SETTINGS", "PWD", "SHLVL", "_", "OLDPWD"}
+        line.partition("=")[0] for line in run("env").stdout.splitlines()
+    } - {"MIXPROF_SETTINGS", "PWD", "SHLVL", "_", "OLDPWD", "LC_CTYPE"}
 
 
 @pytest.mark.parametrize("flags", [(), ("--unwind", "copy"), ("--no-inject",)])
