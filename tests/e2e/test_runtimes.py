@@ -119,15 +119,16 @@ def test_attaching_to_a_jvm_as_it_starts_does_no_harm():
     assert not perf_map(process.pid).exists()
 
 
-def test_launched_node_names_javascript_and_webassembly_and_leaves_nothing():
-    mixprof(*RECORD, "--", *with_pid(*NODE, SCRIPT, 1000))
+@pytest.mark.parametrize("record", [RECORD, INJECT], ids=["read", "injected"])
+def test_launched_node_names_javascript_and_webassembly_and_leaves_nothing(record):
+    mixprof(*record, "--", *with_pid(*NODE, SCRIPT, 1000))
     assert_node_is_named()
     assert not perf_map().exists() and not list(Path().glob("isolate-*"))
 
 
 def test_node_in_a_read_only_folder_keeps_its_output_clean():
     read_only = 'mkdir -p here && mount -t tmpfs -o ro none here && cd here && exec "$@"'
-    record = ("unshare", "-m", "sh", "-c", read_only, "-", MIXPROF, *RECORD, "-o", "../perf.data")
+    record = ("unshare", "-m", "sh", "-c", read_only, "-", MIXPROF, *INJECT, "-o", "../perf.data")
     result = run(*record, "--", "env", *NODE, SCRIPT, 200)
     assert result.stdout == "ready\n"
     assert "a folder that it can write to" in result.stderr
@@ -139,7 +140,7 @@ def test_node_in_a_read_only_folder_keeps_its_output_clean():
 def test_node_in_a_sandbox_with_a_read_only_tmp_is_named_and_unharmed():
     inside = 'mount --rbind /tmp /tmp && mount -o remount,ro,bind /tmp && exec "$@"'
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        mixprof(*RECORD, "-o", Path("perf.data").resolve(), "--", "unshare", "-mpf", "sh", "-c",
+        mixprof(*INJECT, "-o", Path("perf.data").resolve(), "--", "unshare", "-mpf", "sh", "-c",
                 inside, "-", *NODE, SCRIPT, 1000, cwd=folder)
         assert not os.listdir(folder)
     assert_node_is_named()
@@ -160,10 +161,11 @@ def test_a_running_nodes_own_jitdump_is_used_and_kept():
     assert_node_is_named()
 
 
-def test_a_running_node_with_no_flags_gets_the_flag_named():
+@pytest.mark.sanitized
+def test_a_running_node_needs_no_flags():
     with running(*NODE, SCRIPT, 60000) as process:
-        assert "--perf-basic-prof" in attach(process, 0.2)
-    assert_share(mixprof_stacks(), lambda stack: TRUNCATED not in stack, 0.95)
+        assert "--perf-basic-prof" not in attach(process)
+    assert_node_is_named()
 
 
 @pytest.mark.parametrize("how", [(), ("fork",)])

@@ -200,6 +200,8 @@ static bool may_hold_code(struct code_search *search, uint64_t address)
 	const struct code_reader *reader = search->process->reader->code;
 	const struct mapping *mapping = search->other_mapping;
 
+	if (reader->holds_address && reader->holds_address(search->process->state, address))
+		return true;
 	if (mapping && address >= mapping->start && address < mapping->end)
 		return false;
 	mapping = symbolizer_find_mapping(search->unwinder->symbolizer, search->event->pid,

@@ -79,6 +79,8 @@ bool walk_stack_copy(const struct walker *walker, const struct sample *sample,
 	registers[WALKER_NATIVE_COUNT] =
 		sample->cached_depth - min_u64(sample->cached_depth, sample->kernel_depth);
 	registers[WALKER_BIAS] = walker->bias;
+	/* The kernel may have gone on past the frames that it unwound. */
+	registers[WALKER_ANCHOR] = frames->count ? frames->items[frames->count - 1].anchor : 0;
 	memcpy(&registers[WALKER_FIRST_PARAMETER], walker->parameters, sizeof(walker->parameters));
 	for (int step = 0; step < WALKER_STEPS && walker_step(&walk.machine, walker->operations);)
 		step++;

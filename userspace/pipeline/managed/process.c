@@ -157,7 +157,9 @@ static bool describe(struct managed_process *process, const struct managed_frame
 struct error *managed_process_add_frame(struct managed_process *process,
 					const struct managed_frame *frame, u64_vector *out)
 {
-	const size_t key_size = offsetof(struct managed_frame, anchor);
+	const size_t key_size = process->reader->describes_native_frames
+					? sizeof(*frame)
+					: offsetof(struct managed_frame, anchor);
 	struct hash_entry *known = hash_map_find_bytes(&process->known, frame, key_size);
 	u64_vector *addresses = &process->addresses;
 

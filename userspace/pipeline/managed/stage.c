@@ -5,6 +5,7 @@
 #include "pipeline/managed/copy_walk.h"
 #include "pipeline/managed/executables.h"
 #include "pipeline/managed/merge.h"
+#include "pipeline/managed/native_frames.h"
 #include "runtimes/adapter.h"
 #include "sampler/bpf/walker_store.h"
 
@@ -73,10 +74,28 @@ static size_t adapter_of_runtime(enum runtime_id runtime)
 }
 
 /* A module's runtime is known once its file has been opened. */
-static size_t adapter_of_module(struct managed_stage *stage, int pid, struct module *module)
+/* A runtime may map a part of its own code a second time, and that does not tell where it is. */
+static bool is_inside_segment(const struct elf_file *file, const struct mapping *mapping)
 {
-	symbolizer_module_files(stage->options.symbolizer, pid, module, false);
-	return adapter_of_runtime(module->runtime);
+	vector_for_each(segment, &file->segments) {
+		if (mapping->offset > segment->offset &&
+		    mapping->offset + (mapping->end - mapping->start) <
+			    segment->offset + segment->size)
+			return true;
+	}
+	return false;
+}
+
+static size_t adapter_of_mapping(struct managed_stage *stage, int pid,
+				 const struct mapping *mapping)
+{
+	const struct elf_file *file =
+		symbolizer_module_files(stage->options.symbolizer, pid, mapping->module, false)
+			.file;
+
+	return file && is_inside_segment(file, mapping)
+		       ? adapter_count
+		       : adapter_of_runtime(mapping->module->runtime);
 }
 
 /* New code always takes a stack copy at first, so only those need to be looked at. */
@@ -95,7 +114,7 @@ static struct error *recognize(struct managed_stage *stage, const struct event *
 						  event->time, address);
 		if (!mapping || mapping->module->kind != MODULE_NATIVE)
 			continue;
-		size_t adapter = adapter_of_module(stage, event->pid, mapping->module);
+		size_t adapter = adapter_of_mapping(stage, event->pid, mapping);
 
 		if (adapter < adapter_count) {
 			TRY_ALLOC(*process = add_process(stage, event, adapter, address));
@@ -110,7 +129,10 @@ static struct error *open_early(struct managed_stage *stage, struct managed_proc
 				uint64_t time)
 {
 	TRY_ALLOC(process);
-	if (process->reader->follows_native_frames || !stage->store.table)
+	const struct stack_reader *reader = process->reader;
+
+	if ((reader->follows_native_frames && !reader->describes_native_frames) ||
+	    !stage->store.table)
 		return NULL;
 	TRY(managed_process_open(process, time));
 	process->retry_time = 0;
@@ -131,7 +153,7 @@ static struct error *recognize_mapping(struct managed_stage *stage, const struct
 			stage->options.symbolizer, event->pid, event->time, event->mapping.start);
 
 		if (mapping && mapping->module->kind == MODULE_NATIVE &&
-		    adapter_of_module(stage, event->pid, mapping->module) == i)
+		    adapter_of_mapping(stage, event->pid, mapping) == i)
 			TRY(open_early(stage, add_process(stage, event, i, event->mapping.start),
 				       event->time));
 	}
@@ -284,6 +306,8 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 	if (!process->walker || !gather_frames(stage, process, sample, &managed) ||
 	    (!managed.count && !managed.is_whole)) {
 		note_lack(process, event);
+	} else if (managed.count && process->reader->describes_native_frames) {
+		TRY(replace_native_frames(process, &managed, sample, &stage->addresses));
 	} else if (managed.count) {
 		TRY(merge_frames(process, &managed, sample, &stage->addresses));
 		drop_repeated_frames(process, event, &stage->addresses);

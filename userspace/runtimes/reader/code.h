@@ -44,6 +44,8 @@ struct runtime_code {
 struct code_reader {
 	/* Whether to ask about addresses in this mapping. If NULL, only anonymous ones are. */
 	bool (*holds_code)(const void *state, const struct mapping *mapping);
+	/* Whether to ask about an address, whatever its mapping. Optional. */
+	bool (*holds_address)(const void *state, uint64_t address);
 	/* `time` is the sample's. False keeps whatever else has been announced there. */
 	bool (*find)(void *state, struct memory *memory, uint64_t address, uint64_t time,
 		     struct runtime_code *code);

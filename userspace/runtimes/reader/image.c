@@ -13,6 +13,23 @@ struct extent image_export(const struct runtime_image *image, const char *name)
 				image->bias + symbol.st_value + symbol.st_size };
 }
 
+struct extent image_section(const struct runtime_image *image, const char *name)
+{
+	Elf *elf = image->file->elf;
+	GElf_Shdr header;
+	size_t names;
+
+	if (elf_getshdrstrndx(elf, &names) < 0)
+		return (struct extent){};
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		if (gelf_getshdr(section, &header) &&
+		    strcmp(elf_strptr(elf, names, header.sh_name) ?: "", name) == 0)
+			return (struct extent){ image->bias + header.sh_addr,
+						image->bias + header.sh_addr + header.sh_size };
+	}
+	return (struct extent){};
+}
+
 static bool find_segment(const struct runtime_image *image, uint64_t address, GElf_Phdr *segment)
 {
 	for (int i = 0; gelf_getphdr(image->file->elf, i, segment); i++) {

@@ -38,6 +38,11 @@ struct stack_reader {
 	bool follows_native_frames;
 	/* How the names in its own perf map start, if they repeat the walker's frames. */
 	const char *repeated_prefix;
+	/*
+	 * Each frame stands for one native frame in the runtime's `code`, and its anchor is that
+	 * one's frame pointer. describe() gets that one's address as the anchor.
+	 */
+	bool describes_native_frames;
 
 	/*
 	 * Fills in `state` and the walker. The error says why this build cannot be read, and is

@@ -1,7 +1,8 @@
 /*
- * Node. Its perf map is written a line at a time, whereas its jitdump is buffered by the megabyte
- * and lands in the working folder, so the map is what we turn on. But V8 aborts if it cannot create
- * the map, so the jitdump serves where /tmp may not be writable.
+ * Node's settings, for where its memory cannot be read. Its perf map is written a line at a time,
+ * whereas its jitdump is buffered by the megabyte and lands in the working folder, so the map is
+ * what we turn on. But V8 aborts if it cannot create the map, so the jitdump serves where /tmp may
+ * not be writable.
  */
 #include <limits.h>
 #include <sys/stat.h>
@@ -9,12 +10,15 @@
 #include "common/directory.h"
 #include "common/text.h"
 #include "runtimes/adapter.h"
+#include "runtimes/v8/layout.h"
+#include "runtimes/v8/reader.h"
 
 #define MAP_OPTION "--perf-basic-prof"
 #define NATIVE_STACK "--interpreted-frames-native-stack"
 #define OUR_MAP_OPTIONS NATIVE_STACK " " MAP_OPTION
 #define OUR_DUMP_OPTIONS NATIVE_STACK " --perf-prof"
-#define UNNAMED "JavaScript and WebAssembly frames have no names; "
+#define LIBRARY "libnode.so."
+#define MAX_LAUNCHER_NAMES (1 << 20)
 #define MAX_SCANNED_ENTRIES 100000
 
 static bool can_write_here(const struct file_owner *user)
@@ -113,6 +117,33 @@ static bool recognize(const struct mapping_info *mapping)
 {
 	return is_node(mapping->path) ||
 	       text_starts_with(text_base_name(mapping->path), "libnode.so");
+}
+
+static enum launched_build inspect(const char *path, const struct elf_file *file)
+{
+	CLEANUP(buffer_deinit) struct buffer names = {};
+	struct v8_layout layout;
+
+	if (!file->elf || !is_node(path))
+		return BUILD_OF_ANOTHER;
+	if (elf_file_read_section(file, ".dynstr", MAX_LAUNCHER_NAMES, &names)) {
+		buffer_u8(&names, '\0');
+
+		const char *library =
+			names.failed ? NULL
+				     : memmem(names.data, names.size, LIBRARY, strlen(LIBRARY));
+
+		if (library)
+			return v8_knows_library(strtoul(library + strlen(LIBRARY), NULL, 10))
+				       ? BUILD_READABLE
+				       : BUILD_UNKNOWN;
+	}
+	/* A version manager's stand-in may have the same name. */
+	if (!elf_file_export(file, "node_module_register", &(Elf64_Sym){}))
+		return BUILD_READABLE;
+	OWNED(target_error) error = v8_layout_find(&(struct runtime_image){ file }, &layout);
+
+	return error ? BUILD_UNKNOWN : BUILD_READABLE;
 }
 
 static const char *tier_of_mark(char mark)
@@ -243,20 +274,15 @@ static struct error *open_process(struct runtime_process *process)
 
 static struct error *poll_process(struct runtime_process *process)
 {
-	if (!runtime_lacks_files(process) || process->owns_perf_map)
-		return NULL;
-	if (process->is_launched)
-		runtime_advise(process, target_error_create(
-						0, UNNAMED
-						"record from a folder that it can write to and let "
-						"NODE_OPTIONS reach it, or run node " MAP_OPTION
-						" " NATIVE_STACK
-						" --no-logfile-per-isolate --logfile=/tmp/v8.log"));
-	else
-		runtime_advise(process,
-			       target_error_create(0, UNNAMED "start it with " MAP_OPTION
-							      " " NATIVE_STACK
-							      ", or under 'mixprof record --'"));
+	if (process->is_launched && process->session->is_configured && !process->owns_perf_map &&
+	    runtime_lacks_files(process))
+		runtime_advise(
+			process,
+			target_error_create(0, "it wrote no perf map; "
+					       "record from a folder that it can write to and let "
+					       "NODE_OPTIONS reach it, or run node " MAP_OPTION
+					       " " NATIVE_STACK
+					       " --no-logfile-per-isolate --logfile=/tmp/v8.log"));
 	return NULL;
 }
 
@@ -284,8 +310,10 @@ const struct adapter node_adapter = {
 	.alias = "nodejs",
 	.frame_pointers = FRAME_POINTERS_KEPT,
 	.state_size = sizeof(struct node),
+	.reader = &v8_reader,
 	.configure = configure,
 	.close_session = close_session,
+	.inspect = inspect,
 	.recognize = recognize,
 	.rewrite = rewrite,
 	.open = open_process,

@@ -1,0 +1,41 @@
+/*
+ * The JavaScript functions of one process that its samples have met, with the lines of their
+ * scripts. A function is a SharedFunctionInfo, and its key tells it from whatever the collector
+ * puts at the same address later.
+ */
+#pragma once
+
+#include "common/hash_map.h"
+#include "runtimes/reader/reader.h"
+#include "runtimes/v8/heap.h"
+
+#define V8_NO_POSITION UINT32_MAX
+
+/* A ScopeInfo has a name and a kind for each local, or from this many on a table of names. */
+#define V8_LISTED_LOCALS 75
+#define V8_SCOPE_LOCAL_COUNT 24
+
+struct v8_function;
+
+/* A zeroed table is empty. */
+struct v8_functions {
+	struct hash_map functions;
+	struct hash_map scripts;
+	struct share *share; /* that `memory` was taken from */
+	size_t memory;
+};
+
+void v8_functions_deinit(struct v8_functions *table);
+/* Forgets all if there are too many. Until the next call, the functions that are found last. */
+void v8_functions_trim(struct v8_functions *table);
+
+/* The script's id in the upper half and the function's in the lower, or 0 if it has no script. */
+uint64_t v8_function_key(const struct v8_heap *heap, uint64_t shared);
+/* NULL unless the function at `shared` has this key, or had it when it was first found. */
+const struct v8_function *v8_function_find(struct v8_functions *table, const struct v8_heap *heap,
+					   uint64_t shared, uint64_t key);
+/* Such as "total /app/cart.js:3:15". */
+const char *v8_function_name(const struct v8_function *function);
+/* `position` counts characters from the start of the script, or is V8_NO_POSITION. */
+void v8_function_add_frame(const struct v8_function *function, uint32_t position,
+			   struct frame_names *names);
