@@ -194,18 +194,23 @@ static void analyze_gap(const struct code_view *view, const struct native_place 
 		.has_entry_point = place->file->entry_point && entry_point < size,
 		.entry_point = entry_point,
 	};
-	struct span signal = { .start = end, .end = end };
+	struct span special = { .start = end, .end = end };
 
 	if (bytes && view->architecture->decode && view_read(view, low, bytes, size)) {
+		const uint8_t *fiber_end = view->architecture->find_fiber_end(bytes, size);
+		uint64_t planted = fiber_end ? low + (fiber_end - bytes) : 0;
+
+		if (planted > start && planted <= end)
+			special = (struct span){ planted - 1, planted, CONTEXT_ROOT_RULE };
 		if (place->is_plt && !piece.starts_anywhere)
 			piece.start += view->architecture->plt_header_size(bytes, size);
 		analyze_code(view->architecture, &piece, &found);
 	}
-	find_signal_return(view, start, end, &signal);
-	signal.start = max_u64(signal.start, start);
-	span_list_copy(list, &found.spans, low - start, 0, signal.start - start);
-	span_list_add(list, signal.start - start, signal.end - start, signal.rule);
-	span_list_copy(list, &found.spans, low - start, signal.end - start, end - start);
+	find_signal_return(view, start, end, &special);
+	special.start = max_u64(special.start, start);
+	span_list_copy(list, &found.spans, low - start, 0, special.start - start);
+	span_list_add(list, special.start - start, special.end - start, special.rule);
+	span_list_copy(list, &found.spans, low - start, special.end - start, end - start);
 	list->failed |= found.failed || !bytes;
 }
 

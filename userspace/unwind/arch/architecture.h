@@ -81,6 +81,8 @@ struct architecture {
 	bool (*ends_in_clone)(const uint8_t *code, size_t size);
 	/* Whether `code` is glibc's __start_context(). NULL where its CFI says enough. */
 	bool (*starts_context)(const uint8_t *code, size_t size);
+	/* Where in `code` a fiber of Boost.Context would return to, or NULL. */
+	const uint8_t *(*find_fiber_end)(const uint8_t *code, size_t size);
 	/* The size of the code that starts a PLT and is reached only from its entries. */
 	size_t (*plt_header_size)(const uint8_t *code, size_t size);
 };

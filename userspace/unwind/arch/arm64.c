@@ -152,6 +152,14 @@ static bool ends_in_clone(const uint8_t *code, size_t size)
 		memmem(code, size, "\x68\x36\x80\xd2", 4));                    /* mov x8, clone3 */
 }
 
+/* ret; mov x0, 0 */
+static const uint8_t *find_fiber_end(const uint8_t *code, size_t size)
+{
+	const uint8_t *found = memmem(code, size, "\xc0\x03\x5f\xd6\x00\x00\x80\xd2", 8);
+
+	return found ? found + 4 : NULL;
+}
+
 static size_t plt_header_size(const uint8_t *code, size_t size)
 {
 	(void)code;
@@ -180,5 +188,6 @@ const struct architecture arm64_architecture = {
 			 .return_offset = 128 + 184 + PC * 8 },
 	.decode = decode,
 	.ends_in_clone = ends_in_clone,
+	.find_fiber_end = find_fiber_end,
 	.plt_header_size = plt_header_size,
 };

@@ -181,6 +181,16 @@ static bool starts_context(const uint8_t *code, size_t size)
 	       memmem(code, size, "\x48\x85\xff\x74", 4);   /* test rdi, rdi; jz */
 }
 
+/* jmp rbx; perhaps endbr64; xor rdi, rdi; call _exit */
+static const uint8_t *find_fiber_end(const uint8_t *code, size_t size)
+{
+	const uint8_t *jump =
+		memmem(code, size, "\xff\xe3\x48\x31\xff\xe8", 6)
+			?: memmem(code, size, "\xff\xe3\xf3\x0f\x1e\xfa\x48\x31\xff\xe8", 10);
+
+	return jump ? jump + 2 : NULL;
+}
+
 static size_t plt_header_size(const uint8_t *code, size_t size)
 {
 	return size > 16 && memcmp(code, "\xff\x35", 2) == 0 ? 16 : 0; /* push [rip + ...] */
@@ -212,5 +222,6 @@ const struct architecture x86_64_architecture = {
 #endif
 	.ends_in_clone = ends_in_clone,
 	.starts_context = starts_context,
+	.find_fiber_end = find_fiber_end,
 	.plt_header_size = plt_header_size,
 };
