@@ -50,6 +50,7 @@ bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, u
 	const struct mapping *mapping = symbolizer_find_mapping(symbolizer, pid, time, address);
 	uint64_t linked;
 
+	*image = (struct runtime_image){ .symbolizer = symbolizer, .pid = pid, .time = time };
 	image->file =
 		mapping ? symbolizer_module_files(symbolizer, pid, mapping->module, false).file
 			: NULL;

@@ -1,5 +1,7 @@
 #include "runtimes/reader/image.h"
 
+#include "common/arch.h"
+
 #define RELOCATIONS_AT_ONCE 512
 #define MAX_RELOCATIONS (1 << 20)
 
@@ -76,9 +78,12 @@ static struct relocation decode_relocation(const struct runtime_image *image, co
 				    index && symbol.st_shndx == SHN_UNDEF };
 }
 
-/* By address, or else by type. Backwards, since linkers put the many relative ones first. */
+/*
+ * By the wanted address, or else by its type and, unless that is 0, its value. Backwards, since
+ * linkers put the many relative ones first.
+ */
 static bool search_relocations(const struct runtime_image *image, const char *section,
-			       uint64_t address, uint32_t type, struct relocation *out)
+			       struct relocation wanted, struct relocation *out)
 {
 	Elf64_Rela rows[RELOCATIONS_AT_ONCE];
 	GElf_Shdr header;
@@ -93,11 +98,12 @@ static bool search_relocations(const struct runtime_image *image, const char *se
 				  count * sizeof(*rows)) != count * sizeof(*rows))
 			return false;
 		while (count--) {
-			if (address ? image->bias + rows[count].r_offset != address
-				    : ELF64_R_TYPE(rows[count].r_info) != type)
+			if (wanted.address ? image->bias + rows[count].r_offset != wanted.address
+					   : ELF64_R_TYPE(rows[count].r_info) != wanted.type)
 				continue;
 			*out = decode_relocation(image, &rows[count]);
-			if (address || !out->is_foreign)
+			if (wanted.address ||
+			    (!out->is_foreign && (!wanted.value || out->value == wanted.value)))
 				return true;
 		}
 	}
@@ -121,15 +127,30 @@ bool image_relocation_at(const struct runtime_image *image, uint64_t address,
 			 struct relocation *out)
 {
 	return is_in_offset_table(image, address) &&
-	       (search_relocations(image, ".rela.plt", address, 0, out) ||
-		search_relocations(image, ".rela.dyn", address, 0, out));
+	       (search_relocations(image, ".rela.plt", (struct relocation){ address }, out) ||
+		search_relocations(image, ".rela.dyn", (struct relocation){ address }, out));
 }
 
 bool image_relocation_of_type(const struct runtime_image *image, uint32_t type,
 			      struct relocation *out)
 {
-	return search_relocations(image, ".rela.plt", 0, type, out) ||
-	       search_relocations(image, ".rela.dyn", 0, type, out);
+	return search_relocations(image, ".rela.plt", (struct relocation){ .type = type }, out) ||
+	       search_relocations(image, ".rela.dyn", (struct relocation){ .type = type }, out);
+}
+
+uint64_t image_export_slot(const struct runtime_image *image, const char *name)
+{
+	struct relocation wanted = { .type = ARCH_HOST == ARCH_ARM64 ? R_AARCH64_GLOB_DAT
+								     : R_X86_64_GLOB_DAT };
+	struct extent variable = image_export(image, name);
+	struct relocation found;
+	GElf_Shdr header;
+
+	wanted.value = variable.start - image->bias;
+	if (!variable.end || elf_file_section(image->file, ".interp", &header) ||
+	    !search_relocations(image, ".rela.dyn", wanted, &found))
+		return 0;
+	return found.address;
 }
 
 /* The address in the image that a slot of the global offset table holds, or 0. */

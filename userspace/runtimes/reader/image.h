@@ -11,7 +11,22 @@
 struct runtime_image {
 	const struct elf_file *file;
 	uint64_t bias; /* an address in the process minus its link-time address */
+	/* Whose mappings lead to the file's unwind information. NULL if no process has it. */
+	struct symbolizer *symbolizer;
+	int pid;
+	uint64_t time;
 };
+
+static inline bool extent_holds(struct extent extent, uint64_t address)
+{
+	return address >= extent.start && address < extent.end;
+}
+
+/* An empty extent stays empty. */
+static inline struct extent extent_moved(struct extent extent, uint64_t distance)
+{
+	return (struct extent){ extent.start + distance, extent.end + distance };
+}
 
 /* Where in the process an exported symbol lies. Both ends are 0 if there is none. */
 struct extent image_export(const struct runtime_image *image, const char *name);
@@ -36,6 +51,11 @@ struct relocation {
 /* Finds a dynamic relocation of an address in the global offset table. */
 bool image_relocation_at(const struct runtime_image *image, uint64_t address,
 			 struct relocation *out);
+/*
+ * The slot through which a library reaches a variable that it exports, or 0. Only that leads to the
+ * variable in use, as an executable that refers to it has a copy of its own.
+ */
+uint64_t image_export_slot(const struct runtime_image *image, const char *name);
 /* Finds one of this type that is about the image's own symbols. */
 bool image_relocation_of_type(const struct runtime_image *image, uint32_t type,
 			      struct relocation *out);

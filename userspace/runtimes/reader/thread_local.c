@@ -200,3 +200,17 @@ struct target_error *walker_load_pthread_key(struct walker *walker, struct memor
 		      ADD(key, key, REGISTER(WALKER_SCRATCH)), LOAD64(key, AT(key, 0)));
 	return NULL;
 }
+
+bool walker_load_export_address(struct walker *walker, const struct runtime_image *image,
+				const char *name, uint8_t to)
+{
+	struct extent variable = image_export(image, name);
+	uint64_t slot = image_export_slot(image, name);
+
+	if (slot)
+		WALKER_APPEND(walker, LOAD64(to, IN_IMAGE(image, slot)),
+			      IF_EQUAL(to, VALUE(0), DONE));
+	else if (variable.end)
+		WALKER_APPEND(walker, SET(to, IN_IMAGE(image, variable.start)));
+	return variable.end;
+}

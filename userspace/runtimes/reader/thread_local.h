@@ -29,6 +29,9 @@ bool thread_local_from_export(const struct runtime_image *image, const char *nam
 bool thread_local_from_function(const struct runtime_image *image, const char *function,
 				struct thread_local *out);
 
+/* Leaves the address of a global variable in a register. False if the image exports none. */
+bool walker_load_export_address(struct walker *walker, const struct runtime_image *image,
+				const char *name, uint8_t to);
 /* Leaves the variable's first 8 bytes in a register. */
 struct target_error *walker_load_thread_local(struct walker *walker, struct memory *memory,
 					      const struct thread_local *variable, uint8_t to);
