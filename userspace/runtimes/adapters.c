@@ -9,7 +9,9 @@
 	ROW(coreclr)                                                                               \
 	ROW(jvm)                                                                                   \
 	ROW(node)                                                                                  \
-	ROW(python)
+	ROW(python)                                                                                \
+	ROW(php)                                                                                   \
+	ROW(perl)
 
 #define DECLARE(name) extern const struct adapter name##_adapter;
 #define ADDRESS(name) &name##_adapter,

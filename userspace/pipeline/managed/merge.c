@@ -29,10 +29,13 @@ static struct error *add_call(struct merge *merge)
 
 static bool is_evaluator(const struct merge *merge, uint32_t index)
 {
-	const struct managed_process *process = merge->process;
+	const struct stack_reader *reader = merge->process->reader;
+	const uint64_t *frame = &merge->sample->addresses[index];
+	const void *state = merge->process->state;
 
-	return process->reader->is_evaluator &&
-	       process->reader->is_evaluator(process->state, merge->sample->addresses[index]);
+	return reader->is_evaluator && reader->is_evaluator(state, *frame) &&
+	       !(reader->resumes_call &&
+		 reader->resumes_call(state, frame + 1, merge->sample->depth - index - 1));
 }
 
 /*
@@ -89,10 +92,20 @@ static struct error *add_native_frame(struct merge *merge, uint32_t index)
 	return NULL;
 }
 
+/* Where the frames of the sampled native stack end. */
+static const struct managed_frame *end_of_stack(const struct managed_stack *managed)
+{
+	const struct managed_frame *frame = managed->frames;
+
+	while (frame < managed->frames + managed->count && !(frame->flags & MANAGED_LEAVES_STACK))
+		frame++;
+	return frame;
+}
+
 struct error *merge_frames(struct managed_process *process, const struct managed_stack *managed,
 			   struct sample *sample, u64_vector *addresses)
 {
-	struct merge merge = { process, sample, managed->frames, managed->frames + managed->count,
+	struct merge merge = { process, sample, managed->frames, end_of_stack(managed),
 			       .out = addresses };
 	uint32_t index = 0;
 
@@ -110,7 +123,8 @@ struct error *merge_frames(struct managed_process *process, const struct managed
 	 */
 	if (!sample->truncation && (!managed->is_whole || merge.next < merge.end))
 		sample->truncation = TRUNCATION_MANAGED;
-	while (merge.next < merge.end)
+	merge.end = managed->frames + managed->count;
+	for (find_call_end(&merge); merge.next < merge.end;)
 		TRY(add_call(&merge));
 	if (sample->depth > sample->kernel_depth && addresses->count > sample->kernel_depth &&
 	    addresses->items[sample->kernel_depth] != sample->addresses[sample->kernel_depth])

@@ -15,6 +15,9 @@
 
 #define MAX_MANAGED_NAME 1024
 #define MAX_MANAGED_INLINES 64
+/* A marker at the bottom of a fiber. The frames after it resumed that, from another native stack.
+ */
+#define MANAGED_LEAVES_STACK (1 << 5)
 
 /* What one emitted frame stands for, innermost first: more than one where calls were inlined. */
 struct frame_names {
@@ -62,6 +65,9 @@ struct stack_reader {
 	void (*move)(void *state, uint64_t distance);
 	/* For calls with no anchor: whether a native frame at this address holds one. Optional. */
 	bool (*is_evaluator)(const void *state, uint64_t address);
+	/* Whether an evaluator with these callers only goes on with an outer one's call. Optional.
+	 */
+	bool (*resumes_call)(const void *state, const uint64_t *callers, uint32_t count);
 	/*
 	 * False leaves the frame unnamed, and adding no name hides it. The answer is kept for all
 	 * frames with the same method, check, position and flags.
