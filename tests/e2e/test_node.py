@@ -93,6 +93,9 @@ def test_a_chain_has_its_names_and_lines_in_each_tier(version, tier):
         assert_chain(stacks, ROOT + CHAIN, reaching_leaf=0.9)
         assert any(f"leaf {SCRIPT}:{line_of('function leaf')}:14" in stack for stack in stacks)
     assert_lines()
+    assert_share(mixprof_stacks("perf.data", "--tiers"),
+                 lambda stack: any(frame.startswith("leaf ") and frame.endswith(
+                     f"[{tier.replace('inlined', 'turbofan')}]") for frame in stack), 0.5)
 
 
 @tiers("baseline", "turbofan")
@@ -146,6 +149,13 @@ def test_a_stripped_build_in_a_container_names_its_builtins_too():
 def test_a_worker_has_its_own_names():
     passive.sample("node", SCRIPT, "worker", seconds=0.3)
     assert_chain(perf_stacks(), ROOT + CHAIN, among=lambda stack: TRUNCATED in stack or own(stack))
+
+
+def test_a_perf_map_that_leaves_out_the_hot_code_does_not_hide_it():
+    with attaching.running("node", "--perf-basic-prof", "--jitless", SCRIPT, "chain") as process:
+        attaching.attach(process.pid, 0.3)
+    Path(f"/tmp/perf-{process.pid}.map").unlink()
+    assert_chain(mixprof_stacks(), ROOT + CHAIN)
 
 
 def test_without_bpf_the_stack_copies_serve():

@@ -13,7 +13,7 @@ import pytest
 import attaching
 import installed
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, assert_share, background,
-                     both_views, mixprof, mixprof_stacks, perf_samples, run)
+                     both_views, mixprof, perf_samples, run)
 
 RECORD = ("record", "-e", "cpu-clock")
 INJECT = (*RECORD, "--inject", "node,python")

@@ -53,15 +53,17 @@ struct error *function_table_add(struct function_table *table, const char **text
 {
 	const char *name = *text;
 	const char *file = name + strlen(name) + 1;
+	const char *variant = file + strlen(file) + 1;
 	size_t count = table->functions.values.count;
 
-	*text = file + strlen(file) + 1;
+	*text = variant + strlen(variant) + 1;
 	uint32_t id = intern(&table->functions, name, *text - name);
 	uint64_t start = table->first_address + id * FUNCTION_SIZE;
 	struct symbol symbol = {
 		.offset = start - table->start,
 		.size = FUNCTION_SIZE,
 		.name = name,
+		.variant = *variant ? variant : NULL,
 		.lines = &(struct code_line){ .line = LINE_IS_OFFSET, .file = file },
 		.line_count = *file ? 1 : 0,
 	};

@@ -1,7 +1,7 @@
 /*
  * Gives each function of one runtime a made-up range of addresses, in which an offset is a line
  * number. So later stages, recordings and stock perf treat it as they treat a JIT method. A
- * function is known by its name and file alone, and all processes share it.
+ * function is known by its name, file and tier, and all processes share it.
  */
 #pragma once
 
@@ -28,6 +28,6 @@ void function_table_deinit(struct function_table *table);
 struct error *function_table_reserve(struct function_table *table);
 /* Has the process's frames find that module. */
 struct error *function_table_map(struct function_table *table, int pid);
-/* `text` is a name and a file, each with its NUL. Advances it past them. */
+/* `text` is a name, a file and a tier, each with its NUL. Advances it past them. */
 struct error *function_table_add(struct function_table *table, const char **text, uint32_t line,
 				 uint64_t *address);

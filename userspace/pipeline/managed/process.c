@@ -146,6 +146,7 @@ static bool describe(struct managed_process *process, const struct managed_frame
 	if (!share_has_time(share))
 		return false;
 	process->names.text.size = process->names.count = 0;
+	process->names.variant = NULL;
 	share_begin_work(share);
 
 	struct memory memory = { process->target, .kept = process->kept };

@@ -24,6 +24,7 @@ struct frame_names {
 	struct buffer text;
 	uint32_t lines[MAX_MANAGED_INLINES];
 	uint32_t count;
+	const char *variant; /* the tier of the frames that are added next, or NULL */
 };
 
 /* `file` may be empty, and `line` 0, where they are unknown. Long names are cut. */

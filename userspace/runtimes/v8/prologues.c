@@ -83,11 +83,20 @@ static void add_inner_rules(struct memory *memory, struct runtime_code *code, bo
 	}
 }
 
+/* On arm64 it saves C's registers above its frame record, so its caller's stack starts higher. */
+void v8_note_entry_from_c(struct runtime_code *code)
+{
+	if (ARCH_HOST == ARCH_ARM64)
+		code->frame = CODE_FRAME_ANALYZE;
+}
+
 void v8_add_builtin_rules(struct memory *memory, const char *name, struct runtime_code *code)
 {
 	if (strcmp(name, "BaselineOutOfLinePrologue") == 0 ||
 	    strcmp(name, "WasmLiftoffFrameSetup") == 0)
 		add_setup_rules(memory, code);
+	else if (fnmatch("JS*Entry", name, 0) == 0)
+		v8_note_entry_from_c(code);
 	else if (fnmatch("CallFunction_*", name, 0) == 0)
 		add_adapter_rules(memory, code);
 	else if (strcmp(name, "BaselineLeaveFrame") == 0)

@@ -21,6 +21,12 @@ struct v8 {
 	struct tables *tables;
 };
 
+static const char *const tiers[] = {
+	[V8_CODE_BASELINE] = "baseline",
+	[V8_CODE_MAGLEV] = "maglev",
+	[V8_CODE_TURBOFAN] = "turbofan",
+};
+
 static struct target_error *open_v8(void *state, const struct runtime_image *image,
 				    struct memory *memory, struct walker *walker)
 {
@@ -101,6 +107,9 @@ static bool found_heap_code(struct v8 *v8, const struct v8_heap *heap, const str
 	out->size = code->size;
 	out->identity = (struct code_identity){ code->start, hash_unseeded(key, code->size) };
 	out->is_described = function;
+	out->variant = function ? tiers[code->kind] : NULL;
+	if (code->kind == V8_CODE_REGEXP)
+		v8_note_entry_from_c(out);
 	if (code->kind == V8_CODE_BASELINE)
 		v8_add_baseline_rules(heap->memory, out);
 	buffer_printf(&out->name, "%s", function ? v8_function_name(function) : names[code->kind]);
@@ -174,10 +183,11 @@ static bool describe_code(const struct v8 *v8, const struct v8_heap *heap, uint6
 	const struct v8_function *function =
 		v8_function_find(&tables->functions, heap, shared, v8_function_key(heap, shared));
 
-	if (function)
-		v8_add_inlined_frames(&tables->functions, heap, &code, start + offset, function,
-				      names);
-	return function;
+	if (!function)
+		return false;
+	names->variant = tiers[code.kind];
+	v8_add_inlined_frames(&tables->functions, heap, &code, start + offset, function, names);
+	return true;
 }
 
 static uint64_t bytecode_of_frame(const struct v8_heap *heap, const struct managed_frame *frame)
@@ -205,16 +215,19 @@ static bool describe_frame(const struct v8 *v8, const struct v8_heap *heap,
 		code.kind = V8_CODE_STUB;
 	if (code.kind >= V8_CODE_MAGLEV &&
 	    v8_function_key(heap, v8_code_function(heap, &code)) == frame->check) {
+		names->variant = tiers[code.kind];
 		v8_add_inlined_frames(&tables->functions, heap, &code, address, function, names);
 		return true;
 	}
 	if (code.kind == V8_CODE_BASELINE && bytecode_of_frame(heap, frame) &&
 	    bytecode_of_frame(heap, frame) == v8_bytecode_of(heap, code.data)) {
+		names->variant = tiers[code.kind];
 		position = v8_baseline_position(heap, &tables->builtins.bytecode_sizes, &code,
 						address);
 	} else if (!(frame->flags & V8_FRAME_IS_PROVEN)) {
 		return false;
 	} else if (code.kind == V8_CODE_STUB && frame->position) {
+		names->variant = "interpreted";
 		position = v8_bytecode_position(heap, bytecode_of_frame(heap, frame),
 						(int64_t)frame->position + V8_TAG -
 							v8->layout.bytecode_start);
