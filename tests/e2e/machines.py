@@ -84,7 +84,8 @@ def install(folder, arch=HOST):
     build = _build_for(arch)
     target = folder / "bin"
     target.mkdir()
-    for file in (build / "mixprof", *build.glob("*.so"), build_mono("KnownStacks.cs")):
+    for file in (build / "mixprof", *build.glob("*.so"), build_mono("KnownStacks.cs"),
+                 WORKLOADS / "python_stacks.py"):
         shutil.copy(file, target)
     compiler = ["gcc"]
     if arch != HOST:

@@ -6,10 +6,11 @@ import re
 import pytest
 
 from conditions import needs
-from harness import mixprof, mixprof_stacks, run, summary
+from harness import assert_share, mixprof, mixprof_stacks, run, summary
 from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
                       kernel_share, mono_command, run_steps, sqlite_command, with_pmus)
 from test_native_stacks import SCENARIOS, assert_known
+from test_python import functions
 
 ROUNDS = 4
 COUNTS = {"emulated": 10_000_000, "real": 500_000_000}
@@ -36,6 +37,8 @@ def pmu_steps(is_emulated):
             record --unwind bpf -e instructions:u -c {count // 50} {split} && read_with_perf""",
         "default": f"record {split}",
         "mono": f"record -e '{GROUP}' {mono}",
+        "python": """/usr/bin/python3 -S $bin/python_stacks.py steady | {
+            read -r ready pid; record -e cycles:u -F 499 -p $pid --duration 0.3; kill $pid; }""",
         "sqlite": f"record -e cycles:u -F 1999 {sqlite_command(count // 250)}",
         "lazy": "record -e cycles:u -F 1999 env LD_BIND_NOT=1 native_stacks 100 plt",
         "self_test": f"{tick}\nmixprof doctor --self-test",
@@ -170,6 +173,12 @@ def test_managed_methods_get_stacks_and_ipc(steps):
     path = steps["mono"].data
     assert_mono_stacks(path, "-e", "cycles")
     assert re.search(r" \d\.\d\d .*Known\.Work.Spin", mixprof("report", "-i", path).stdout)
+
+
+def test_a_running_python_is_read(steps):
+    assert_share(mixprof_stacks(steps["python"].data), lambda stack: functions(stack) in {
+        ("<module>", "steady", "repeat", "outer", method, "leaf")
+        for method in ("__init__", "middle")}, 0.95)
 
 
 def test_the_self_test_passes(steps):
