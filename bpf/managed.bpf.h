@@ -162,7 +162,8 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	__u64 code_start = task->mm->start_code;
 	__u64 bias = 0;
 
-	/* User space has yet to hear of a new process, but may know its executable or its parent. */
+	/* User space has yet to hear of a new process, but may know its executable or its parent.
+	 */
 	if (!process && (process = find_walker(table, executable)))
 		bias = code_start;
 	if (!process && !(process = find_walker(table, task_forked_from(task))))

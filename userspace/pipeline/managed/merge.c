@@ -38,6 +38,16 @@ static bool is_evaluator(const struct merge *merge, uint32_t index)
 		 reader->resumes_call(state, frame + 1, merge->sample->depth - index - 1));
 }
 
+bool has_evaluator(const struct managed_process *process, const struct sample *sample)
+{
+	for (uint32_t i = sample->kernel_depth; process->reader->is_evaluator && i < sample->depth;
+	     i++) {
+		if (process->reader->is_evaluator(process->state, sample->addresses[i]))
+			return true;
+	}
+	return false;
+}
+
 /*
  * An evaluator may not have pushed its first frame yet, or a frame may be waiting for its
  * evaluator. Both happen at the leaf, so where both stacks are whole they are lined up by the root.

@@ -10,3 +10,5 @@
 /* The sample's addresses are then those in `addresses`. */
 struct error *merge_frames(struct managed_process *process, const struct managed_stack *managed,
 			   struct sample *sample, u64_vector *addresses);
+/* Whether the native frames show that a walker should have found some of its own. */
+bool has_evaluator(const struct managed_process *process, const struct sample *sample);

@@ -304,7 +304,7 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 	sample->runtime = runtime_id_find(process->functions->runtime);
 	TRY(open_process(stage, process, event));
 	if (!process->walker || !gather_frames(stage, process, sample, &managed) ||
-	    (!managed.count && !managed.is_whole)) {
+	    (!managed.count && (!managed.is_whole || has_evaluator(process, sample)))) {
 		note_lack(process, event);
 	} else if (managed.count && process->reader->describes_native_frames) {
 		TRY(replace_native_frames(process, &managed, sample, &stage->addresses));
