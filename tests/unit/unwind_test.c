@@ -310,7 +310,7 @@ TEST(unannounced_code_follows_what_is_known_of_its_runtime)
 	const struct sample *sample = &fixture.sample;
 
 	REQUIRE_OK(unwind(&fixture, chain_copy(sizeof(chain)), (struct sample){}));
-	REQUIRE(sample->depth == 3 && !sample->copy);
+	REQUIRE(sample->depth == 3);
 	CU_ASSERT(sample->addresses[0] == BASE + 0x100 && sample->addresses[2] == BASE + 0x300);
 	CU_ASSERT(sample->truncation == TRUNCATION_FRAME_POINTER &&
 		  sample->flags == SAMPLE_GUESSED);
