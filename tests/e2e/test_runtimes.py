@@ -190,9 +190,11 @@ def test_pythons_own_jitdump_is_used_and_kept():
     assert_python_is_named()
 
 
-def test_a_running_python_with_no_flags_gets_the_flag_named():
-    with running(installed.python_313(), PYTHON_SCRIPT, 60000) as process:
-        assert "-X perf" in attach(process, 0.2)
+def test_without_bpf_a_launched_python_is_named_by_its_map():
+    command = with_pid(installed.python_313(), PYTHON_SCRIPT, 500)
+    mixprof(*RECORD, "--unwind", "copy", "--", *command)
+    assert_python_is_named()
+    assert not perf_map().exists()
 
 
 @pytest.mark.parametrize("prefix, flags", [((), ("-X", "perf")),
