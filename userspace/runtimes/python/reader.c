@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "runtimes/python/lines.h"
 #include "runtimes/python/walk.h"
+#include "runtimes/reader/image_frames.h"
 
 #define MAX_TEXT_SIZE 1024
 #define MAX_LINE_TABLE (1 << 20)
@@ -19,6 +20,7 @@ static struct target_error *open_python(void *state, const struct runtime_image 
 
 	TRY_TARGET(python_layout_find(image, &python->layout));
 	python->evaluator[0] = image_export(image, "_PyEval_EvalFrameDefault");
+	python->evaluator[1] = image_cold_part(image, python->evaluator[0]);
 	return python_write_walker(&python->layout, image, memory, walker);
 }
 
