@@ -23,10 +23,10 @@ struct managed_process {
 	u64_vector addresses;
 	size_t memory; /* taken from the target's share */
 	struct frame_names names;
-	struct range_map code;  /* code_cache.c's */
-	uint32_t executable;    /* its key, once executables.c has looked at it */
-	uint32_t parent_serial; /* of the walker that took its first samples, if it is a fork */
-	struct cursor kept;     /* borrowed from the sample at hand */
+	struct range_map code;   /* code_cache.c's */
+	uint32_t executable;     /* its key, once executables.c has looked at it */
+	uint32_t earlier_serial; /* of its parent's or its executable's, which served first */
+	struct cursor kept;      /* borrowed from the sample at hand */
 
 	_Alignas(uint64_t) char state[]; /* the reader's */
 };

@@ -251,24 +251,58 @@ static void note_lack(struct managed_process *process, struct event *event)
 		sample->lack = process->lack;
 }
 
-/* Sets `*process` to NULL unless it has the runtime of the executable whose walker took the sample.
- */
-static struct error *follow_executable(struct managed_stage *stage, const struct event *event,
-				       struct managed_process **process)
+/* For a fork that the stream did not tell of: the process whose walker took its sample, or NULL. */
+static const struct managed_process *find_parent(struct managed_stage *stage,
+						 const struct event *event)
 {
-	const struct known_executable *known = known_executables_find(&stage->executables, event);
-	uint64_t bias = event->sample.managed->bias;
+	struct symbolizer *symbolizer = stage->options.symbolizer;
 
-	if (!known || (*process && (*process)->functions != known->functions)) {
+	hash_map_for_each(entry, &stage->processes) {
+		const struct managed_process *parent = entry->pointer;
+
+		if (parent->serial != event->sample.managed->serial || parent->reader->close)
+			continue;
+		const struct mapping *ours = symbolizer_find_mapping(symbolizer, event->pid,
+								     event->time, parent->address);
+		const struct mapping *theirs = symbolizer_find_mapping(
+			symbolizer, parent->target->pid, event->time, parent->address);
+
+		return ours && theirs && ours->module == theirs->module &&
+				       ours->start - ours->offset == theirs->start - theirs->offset
+			       ? parent
+			       : NULL;
+	}
+	return NULL;
+}
+
+/* Gives `*process` the walker that took the sample if it has none, or sets it to NULL. */
+static struct error *follow_walker(struct managed_stage *stage, const struct event *event,
+				   struct managed_process **process)
+{
+	const struct managed_stack *managed = event->sample.managed;
+	const struct known_executable *known = known_executables_find(&stage->executables, event);
+	const struct managed_process *parent = known ? NULL : find_parent(stage, event);
+
+	if (!known && !parent) {
 		*process = NULL;
 		return NULL;
 	}
+	const struct function_table *functions = known ? known->functions : parent->functions;
+	const struct walker *walker = known ? &known->walker : parent->walker;
+	uint64_t bias = known ? managed->bias : walker->bias;
+	uint64_t address = (known ? known->address : parent->address) - walker->bias + bias;
+
 	if (!*process)
-		TRY_ALLOC(*process = add_process(stage, event, known->functions - stage->functions,
-						 known->address - known->walker.bias + bias));
+		TRY_ALLOC(*process =
+				  add_process(stage, event, functions - stage->functions, address));
+	if ((*process)->functions != functions) {
+		*process = NULL;
+		return NULL;
+	}
+	(*process)->earlier_serial = managed->serial;
 	if ((*process)->walker)
 		return NULL;
-	TRY(managed_process_inherit(*process, &known->walker, known->state, bias));
+	TRY(managed_process_inherit(*process, walker, known ? known->state : parent->state, bias));
 	install_walker(stage, *process);
 	return NULL;
 }
@@ -281,8 +315,8 @@ static struct error *adopt_sample(struct managed_stage *stage, struct event *eve
 
 	if (process && process->serial == managed->serial)
 		return known_executables_add(&stage->executables, &stage->store, process, event);
-	if (!process || process->parent_serial != managed->serial)
-		TRY(follow_executable(stage, event, &process));
+	if (!process || process->earlier_serial != managed->serial)
+		TRY(follow_walker(stage, event, &process));
 	if (!process || process->walker->bias != managed->bias)
 		return NULL;
 	stage->adopted = *managed;
@@ -338,7 +372,7 @@ static struct error *note_fork(struct managed_stage *stage, const struct event *
 
 	TRY_ALLOC(child);
 	TRY(managed_process_inherit(child, parent->walker, parent->state, parent->walker->bias));
-	child->parent_serial = parent->serial;
+	child->earlier_serial = parent->serial;
 	install_walker(stage, child);
 	return NULL;
 }
