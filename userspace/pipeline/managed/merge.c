@@ -20,8 +20,12 @@ static void find_call_end(struct merge *merge)
 static struct error *add_call(struct merge *merge)
 {
 	for (; merge->next <= merge->call_end; merge->next++) {
-		if (!(merge->next->flags & MANAGED_IS_MARKER))
-			TRY(managed_process_add_frame(merge->process, merge->next, merge->out));
+		struct managed_frame frame = *merge->next;
+
+		/* The bytes that name a frame come only once, wherever in a call it lies. */
+		frame.flags &= ~MANAGED_ENDS_CALL;
+		if (!(frame.flags & MANAGED_IS_MARKER))
+			TRY(managed_process_add_frame(merge->process, &frame, merge->out));
 	}
 	find_call_end(merge);
 	return NULL;
