@@ -134,10 +134,13 @@ def test_a_stripped_shared_library_is_read(name):
                                         (NEWEST, "__init__")])
 def test_500_frames_are_whole(name, kind):
     passive.sample(python(name), SCRIPT, "deep", kind, seconds=0.5, flags=("-F", 249))
-    # The first samples have only a copy of the top of the native stack, and are marked as cut.
     stacks = [functions(sample.stack) for sample in perf_samples()]
     expected = ("<module>", "deep", *[kind] * 500, "leaf")
-    assert_share(collections.Counter(stacks[len(stacks) // 3:]), expected.__eq__, 0.99)
+    assert_share(collections.Counter(stacks), lambda stack: stack[-503:] == expected, 0.99)
+    # The first sample in each page of code has a copy of 64 KiB, which may not reach the root.
+    is_native_stack_deep = (name, kind) != (NEWEST, "recurse")
+    assert_share(collections.Counter(stacks[len(stacks) // 2:]), expected.__eq__,
+                 0.9 if is_native_stack_deep else 0.99)
 
 
 @pytest.mark.parametrize("name", [OLDEST, NEWEST])
