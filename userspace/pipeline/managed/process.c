@@ -48,17 +48,23 @@ bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, u
 			struct runtime_image *image)
 {
 	const struct mapping *mapping = symbolizer_find_mapping(symbolizer, pid, time, address);
-	uint64_t linked;
 
 	*image = (struct runtime_image){ .symbolizer = symbolizer, .pid = pid, .time = time };
 	image->file =
 		mapping ? symbolizer_module_files(symbolizer, pid, mapping->module, false).file
 			: NULL;
-	if (!image->file ||
-	    !elf_file_address(image->file, address - mapping->start + mapping->offset, &linked))
+	if (!image->file)
 		return false;
-	image->bias = address - linked;
-	return true;
+	/* lld does not start a segment on a page, so a mapping's first bytes may be in none. */
+	vector_for_each(segment, &image->file->segments) {
+		if (segment->offset + segment->size > mapping->offset &&
+		    segment->offset < mapping->offset + (mapping->end - mapping->start)) {
+			image->bias = mapping->start - mapping->offset + segment->offset -
+				      segment->address;
+			return true;
+		}
+	}
+	return false;
 }
 
 struct error *managed_process_open(struct managed_process *process, uint64_t time)
