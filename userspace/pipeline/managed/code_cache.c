@@ -14,6 +14,7 @@ struct known_code {
 	struct range_value shared;
 	uint8_t presence;
 	bool is_described;
+	bool is_short_lived;
 	uint64_t start;
 	uint64_t size;
 	struct code_identity identity;
@@ -45,14 +46,6 @@ static struct error *remember(struct managed_process *process, struct known_code
 	return NULL;
 }
 
-static struct error *remember_unknown(struct code_search *search, uint64_t start, uint64_t size)
-{
-	return remember(search->process, (struct known_code){ .presence = CODE_UNKNOWN,
-							      .start = start,
-							      .size = size,
-							      .checked_time = clock_now() });
-}
-
 static struct event event_at_sample(const struct code_search *search, enum event_kind kind)
 {
 	const struct event *sample = search->event;
@@ -76,6 +69,13 @@ static struct error *unload(struct code_search *search, const struct known_code 
 	return sink_consume(search->next, &event);
 }
 
+static struct error *unload_range(struct code_search *search, uint64_t start, uint64_t size)
+{
+	range_map_for_each(piece, &search->process->code, start, start + size)
+		TRY(unload(search, known_at(search->process, piece.start)));
+	return NULL;
+}
+
 static struct error *send_late_name(void *context, const struct site *site)
 {
 	struct code_search *search = context;
@@ -92,15 +92,16 @@ static struct error *load(struct code_search *search, struct runtime_code *code,
 	struct event event = event_at_sample(search, EVENT_CODE_LOAD);
 	struct loaded_code loaded;
 
-	range_map_for_each(piece, &search->process->code, code->start, code->start + code->size)
-		TRY(unload(search, known_at(search->process, piece.start)));
+	TRY(unload_range(search, code->start, code->size));
 	buffer_u8(&code->name, '\0');
 	TRY_ALLOC(!code->name.failed);
 	event.code = (struct code_info){ .start = code->start,
 					 .size = code->size,
 					 .name = (const char *)code->name.data,
 					 .variant = code->variant,
-					 .frame = code->frame };
+					 .frame = code->frame,
+					 .lines = code->lines.items,
+					 .line_count = code->lines.count };
 	TRY(symbolizer_load_code(symbolizer, event.pid, event.time, &event.code));
 	TRY(symbolizer_deliver_late_names(symbolizer,
 					  &(struct site_receiver){ send_late_name, search }));
@@ -115,6 +116,7 @@ static struct error *load(struct code_search *search, struct runtime_code *code,
 			(struct known_code){
 				.presence = code->is_permanent ? CODE_PERMANENT : CODE_PRESENT,
 				.is_described = code->is_described,
+				.is_short_lived = code->is_short_lived,
 				.start = code->start,
 				.size = code->size,
 				.identity = code->identity,
@@ -130,12 +132,6 @@ static const struct managed_frame *find_witness(const struct managed_frame *fram
 			return &frames[i];
 	}
 	return NULL;
-}
-
-static void runtime_code_deinit(struct runtime_code *code)
-{
-	buffer_deinit(&code->name);
-	span_list_deinit(&code->rules);
 }
 
 static bool ask_for_code(struct code_search *search, uint64_t address, struct runtime_code *code)
@@ -178,21 +174,34 @@ static struct error *look_again(struct code_search *search, uint64_t address,
 	}
 	bool is_found = ask_for_code(search, address, &code);
 
-	if (was_present && !is_found) {
+	if (was_present && !is_found && !known->is_short_lived) {
 		known->presence = CODE_FREED;
 		known->checked_time = now;
 		return NULL;
 	}
-	uint64_t start = was_present ? known->start : address;
-	uint64_t size = was_present ? known->size : 1;
+	bool was_seen = known && known->presence == CODE_UNKNOWN &&
+			known->identity.method == code.identity.method &&
+			known->identity.check == code.identity.check;
+	bool is_unproven = was_present || (code.is_short_lived && !was_seen);
 	/* The sample may be of other code, which this has replaced since. */
 	bool may_be_later = !code.is_permanent &&
-			    (witness ? witness->check != code.identity.check : was_present);
+			    (witness ? witness->check != code.identity.check : is_unproven);
+	struct known_code unknown = { .presence = CODE_UNKNOWN,
+				      .start = was_present ? known->start : address,
+				      .size = was_present ? known->size : 1,
+				      .identity = code.identity,
+				      .checked_time = clock_now() };
 
 	if (known)
 		TRY(unload(search, known));
-	return is_found && !may_be_later ? load(search, &code, now)
-					 : remember_unknown(search, start, size);
+	if (is_found && !may_be_later)
+		return load(search, &code, now);
+	if (is_found && code.is_short_lived) {
+		unknown.start = code.start;
+		unknown.size = code.size;
+		TRY(unload_range(search, code.start, code.size));
+	}
+	return remember(search->process, unknown);
 }
 
 static bool may_hold_code(struct code_search *search, uint64_t address)

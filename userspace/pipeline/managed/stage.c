@@ -141,6 +141,25 @@ static struct error *open_early(struct managed_stage *stage, struct managed_proc
 	return NULL;
 }
 
+/* Of the process's executable, or 0. */
+static uint64_t find_entry_point(struct managed_stage *stage, const struct event *event)
+{
+	struct target *target = targets_acquire(stage->options.targets, event->pid, event->time);
+	CLEANUP(buffer_deinit) struct buffer vector = {};
+	bool is_read = target && target_read_proc(target, "auxv", &vector);
+	struct cursor entries = cursor_over(vector.data, is_read ? vector.size : 0);
+
+	target_release(target);
+	while (cursor_remaining(&entries)) {
+		uint64_t type = cursor_u64(&entries);
+		uint64_t value = cursor_u64(&entries);
+
+		if (type == AT_ENTRY)
+			return value;
+	}
+	return 0;
+}
+
 /* The stacks of a hot JIT loop may never reach the runtime's own code. */
 static struct error *recognize_mapping(struct managed_stage *stage, const struct event *event)
 {
@@ -149,13 +168,20 @@ static struct error *recognize_mapping(struct managed_stage *stage, const struct
 		    !adapters[i]->recognize(&event->mapping) ||
 		    hash_map_get(&stage->processes, event->pid))
 			continue;
-		const struct mapping *mapping = symbolizer_find_mapping(
-			stage->options.symbolizer, event->pid, event->time, event->mapping.start);
+		struct symbolizer *symbolizer = stage->options.symbolizer;
+		uint64_t address = event->mapping.start;
+		const struct mapping *mapping =
+			symbolizer_find_mapping(symbolizer, event->pid, event->time, address);
 
+		/* A runtime that is known only by its generated code is linked into the program. */
+		if (mapping && mapping->module->kind == MODULE_JIT) {
+			address = find_entry_point(stage, event);
+			mapping = symbolizer_find_mapping(symbolizer, event->pid, event->time,
+							  address);
+		}
 		if (mapping && mapping->module->kind == MODULE_NATIVE &&
 		    adapter_of_mapping(stage, event->pid, mapping) == i)
-			TRY(open_early(stage, add_process(stage, event, i, event->mapping.start),
-				       event->time));
+			TRY(open_early(stage, add_process(stage, event, i, address), event->time));
 	}
 	return NULL;
 }
@@ -179,7 +205,9 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 	bool is_ours = sample->managed && sample->managed->serial == process->serial;
 
 	*managed = is_ours ? *sample->managed : (struct managed_stack){ .is_whole = true };
-	if (!has_operations(process))
+	if (process->reader->only_witnesses)
+		*managed = (struct managed_stack){ .is_whole = true };
+	if (!has_operations(process) || process->reader->only_witnesses)
 		return true;
 	bool continues =
 		process->reader->follows_native_frames && sample->copy && managed->is_whole;

@@ -33,13 +33,26 @@ struct runtime_code {
 	/* By offset from `start`. If none are added, the code is analysed as `frame` says. */
 	struct span_list rules;
 	enum code_frame frame;
+	VECTOR(struct code_line) lines; /* their file names point into `files` */
+	struct buffer files;
 	bool is_permanent; /* it is never freed, so it is never checked again */
+	/* It may be younger than the sample, so without a witness it counts only once seen twice.
+	 */
+	bool is_short_lived;
 	/*
 	 * Each of its frames is replaced by the inlined calls and lines that describe() gives for
 	 * the identity, with the offset as the position. If that fails, `name` is shown.
 	 */
 	bool is_described;
 };
+
+static inline void runtime_code_deinit(struct runtime_code *code)
+{
+	buffer_deinit(&code->name);
+	span_list_deinit(&code->rules);
+	vector_deinit(&code->lines);
+	buffer_deinit(&code->files);
+}
 
 struct code_reader {
 	/* Whether to ask about addresses in this mapping. If NULL, only anonymous ones are. */

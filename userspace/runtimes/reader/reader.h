@@ -47,6 +47,8 @@ struct stack_reader {
 	 * one's frame pointer. describe() gets that one's address as the anchor.
 	 */
 	bool describes_native_frames;
+	/* The walker emits only witnesses, so a sample that it has not seen lacks no frames. */
+	bool only_witnesses;
 
 	/*
 	 * Fills in `state` and the walker. The error says why this build cannot be read, and is
