@@ -13,7 +13,7 @@ from harness import WORKLOADS, _built_path, run
 
 # Resolved now, because each test gets a HOME of its own.
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mixprof-tests"
-DOTNET_VERSIONS = (8, 10)
+DOTNET_VERSIONS = (8, 9, 10) if THOROUGH else (8, 10)
 
 
 def _find(name, relative, script="install-runtimes"):

@@ -14,7 +14,7 @@ import installed
 import pyroscope
 from agents import Cgroup, agent
 from harness import (MIXPROF, ROOT, TRUNCATED, assert_share, build_mono, build_native,
-                     mixprof_stacks, run)
+                     mixprof_stacks, run, summary)
 from known_stacks import in_program
 
 UNIT = ROOT / "packaging" / "deploy" / "mixprof-agent.service"
@@ -115,10 +115,13 @@ def test_it_names_the_services_that_it_may_attach_to_old_and_new(configuration, 
             running.wait_for("samples_written_total", 1000)
             running.stop()
     assert "without BPF" not in running.log()
-    for target in (old, new, mono):
+    for target in (old, new, mono, excluded):
         assert_share(mixprof_stacks("out", "--tid", target.pid), in_program, 0.8, minimum=20,
                      among=lambda stack: stack[0] == TRUNCATED or "Main" in "".join(stack))
-    assert not any(map(in_program, mixprof_stacks("out", "--pid", excluded.pid)))
+    # Only a process that is attached to tells of its collections.
+    collections = [summary("out", "--pid", target.pid).get("runtime", {}).get("gc", {}).get("count")
+                   for target in (old, excluded)]
+    assert collections[0] and not collections[1]
     assert_share(mixprof_stacks("out", "--pid", upgraded.pid), lambda stack: "burn" in stack, 0.9,
                  minimum=20)
     assert any("do_syscall_64" in stack or "el0_svc" in stack for stack in mixprof_stacks("out"))

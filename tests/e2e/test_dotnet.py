@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import attaching
+import dotnet_builds
 import installed
 from attaching import attach, only_child
 from conditions import THOROUGH
@@ -50,8 +51,8 @@ def session_threads(pid):
     return names.count(".NET EventPipe\n")
 
 
-def assert_whole_and_named(stacks):
-    assert_share(stacks, lambda stack: stack[:1] != (TRUNCATED,), 0.97, minimum=500)
+def assert_whole_and_named(stacks, whole=0.97):
+    assert_share(stacks, lambda stack: stack[:1] != (TRUNCATED,), whole, minimum=500)
     frames = collections.Counter()
     for stack, count in stacks.items():
         for frame in stack:
@@ -179,8 +180,17 @@ def test_attaching_again_and_again_harms_nothing(version):
     assert_share(calls, is_rightly_named, 1, among=lambda call: not is_unnamed(call), minimum=20)
 
 
-def test_a_process_that_keeps_unloading_assemblies_is_not_asked_for_a_rundown():
+def test_a_process_that_keeps_unloading_assemblies_is_named():
     with running(*churn(10), "collectible", 0) as process:
+        assert "note:" not in attach(process.pid, 0.5)
+        assert_exits_normally(process)
+    # Main is older than the session. A stack may be cut at code that has been freed.
+    assert_share(mixprof_stacks(), lambda stack: "Churn:Main (string[])" in stack, 1,
+                 among=lambda stack: stack[-1] == "Marker:Spin ()" and TRUNCATED not in stack)
+
+
+def test_an_unknown_build_that_keeps_unloading_assemblies_is_not_asked_for_a_rundown():
+    with running(dotnet_builds.unknown_build(), churn(10)[1], "collectible", 0) as process:
         log = attach(process.pid, 0.5)
         assert_exits_normally(process)
     stacks = mixprof_stacks()
@@ -209,31 +219,39 @@ def assert_native_frames_only():
                  among=lambda stack: "read_zero" in stack)
 
 
-def test_a_read_only_tmp_is_explained():
-    inside = attaching.private_tmp("ro") + ' && cd / && TMPDIR= exec "$@"'
-    with running("unshare", "--mount", "sh", "-c", inside, "sh", *known_stacks(10), 300,
-                 "syscalls") as process:
+def test_an_unknown_build_with_a_read_only_tmp_is_explained():
+    inside = 'mount -t tmpfs -o ro none "$TMPDIR" && exec "$@"'
+    os.mkdir("tmp")
+    with running("unshare", "--mount", "sh", "-c", inside, "sh", dotnet_builds.unknown_build(),
+                 known_stacks(10)[1], 300, "syscalls", TMPDIR=os.path.abspath("tmp")) as process:
         assert re.search("/tmp is read-only.*TMPDIR", attach(process.pid, 0.3))
     assert_native_frames_only()
 
 
 def test_a_socket_whose_name_was_cut_short_is_found():
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="x" * 66) as folder:
-        with running(*known_stacks(10), 300, "plain", TMPDIR=folder) as process:
+        with running(*churn(10), "dynamic", 0, TMPDIR=folder) as process:
             assert not list(Path(folder).glob("*-socket"))
             attach(process.pid, 0.3)
+    assert summary()["runtime"]["gc"]["count"] > 0
+
+
+def test_a_launch_with_diagnostics_turned_off_is_named():
+    mixprof("record", "--", *known_stacks(10), 0.7, "plain",
+            env={**os.environ, "DOTNET_EnableDiagnostics": "0"})
     assert_known_stacks(mixprof_stacks(), DOTNET, 0.97, ("Plain",))
 
 
-def test_diagnostics_turned_off_is_explained():
-    result = mixprof("record", "--", *known_stacks(10), 0.7, "syscalls",
-                     env={**os.environ, "DOTNET_EnableDiagnostics": "0"})
+def test_an_unknown_build_with_diagnostics_turned_off_is_explained():
+    result = mixprof("record", "--", dotnet_builds.unknown_build(), known_stacks(10)[1], 0.7,
+                     "syscalls", env={**os.environ, "DOTNET_EnableDiagnostics": "0"})
     assert "DOTNET_EnableDiagnostics=1" in result.stderr
     assert_native_frames_only()
 
 
 def test_the_users_own_map_serves_when_there_is_no_socket():
-    with running(*known_stacks(10), 300, "plain", DOTNET_PerfMapEnabled="3") as process:
+    with running(dotnet_builds.unknown_build(), known_stacks(10)[1], 300, "plain",
+                 DOTNET_PerfMapEnabled="3") as process:
         perf_map = Path(f"/tmp/perf-{process.pid}.map")
         try:
             next(Path().glob("dotnet-diagnostic-*")).unlink()
@@ -260,7 +278,8 @@ def test_a_runtime_that_does_not_answer_costs_one_warning():
             client.sendall(b"DOTNET")
             log = attach(other.pid, 0.3, "-p", f"{silent.pid},{other.pid}")
         assert log.count("did not answer") == 1
-        assert_share(mixprof_stacks("perf.data", "--pid", silent.pid), bool, 1)
+        assert_known_stacks(mixprof_stacks("perf.data", "--pid", silent.pid), DOTNET, 0.97,
+                            ("Plain",))
         assert_known_stacks(mixprof_stacks("perf.data", "--pid", other.pid), DOTNET, 0.97,
                             ("Virtuals",))
         attach(silent.pid, 0.3)

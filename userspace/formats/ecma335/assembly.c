@@ -9,21 +9,13 @@
 #define SIGNATURE_IS_GENERIC 0x10
 #define METHOD_IS_PLATFORM_CALL 0x2000
 
-/* Columns. Both tables of types have their names in the same two. */
-#define TYPE_REF_SCOPE 0
-#define TYPE_NAME 1
-#define TYPE_NAMESPACE 2
-#define TYPE_DEF_METHODS 5
-#define METHOD_FLAGS 2
-#define METHOD_NAME 3
-#define METHOD_SIGNATURE 4
-#define NESTED_INNER 0
-#define NESTED_OUTER 1
+/* Columns. */
 #define PARAMETER_OWNER 2
 #define PARAMETER_NAME 3
 
 struct mono_assembly {
 	struct metadata metadata;
+	struct buffer bytes;
 };
 
 struct speller {
@@ -39,7 +31,7 @@ struct error *mono_assembly_create(int fd, struct mono_assembly **out)
 	OWNED(mono_assembly) assembly = calloc(1, sizeof(*assembly));
 
 	TRY_ALLOC(assembly);
-	TRY(metadata_init(&assembly->metadata, fd));
+	TRY(metadata_load(&assembly->metadata, fd, &assembly->bytes));
 	*out = take(assembly);
 	return NULL;
 }
@@ -47,7 +39,7 @@ struct error *mono_assembly_create(int fd, struct mono_assembly **out)
 void mono_assembly_destroy(struct mono_assembly *assembly)
 {
 	if (assembly)
-		metadata_deinit(&assembly->metadata);
+		buffer_deinit(&assembly->bytes);
 	free(assembly);
 }
 
@@ -71,27 +63,12 @@ static void add_text(struct speller *speller, const char *text)
 		buffer_append(speller->out, text, length);
 }
 
-static const char *text_at(const struct speller *speller, enum metadata_table table, uint32_t row,
-			   unsigned int column)
+static void add_cell(struct speller *speller, enum metadata_table table, uint32_t row,
+		     unsigned int column)
 {
-	return metadata_string(speller->metadata,
-			       metadata_cell(speller->metadata, table, row, column));
-}
+	char text[METADATA_MAX_STRING];
 
-/* The row, in the same table, of the type that encloses this one, or 0. */
-static uint32_t outer_type(const struct metadata *metadata, enum metadata_table table, uint32_t row)
-{
-	if (table == TABLE_TYPE_REF) {
-		uint32_t scope = metadata_cell(metadata, table, row, TYPE_REF_SCOPE);
-
-		return (scope & 3) == 3 ? scope >> 2 : 0;
-	}
-
-	uint32_t entry = metadata_lower_bound(metadata, TABLE_NESTED_CLASS, NESTED_INNER, row);
-
-	if (metadata_cell(metadata, TABLE_NESTED_CLASS, entry, NESTED_INNER) != row)
-		return 0;
-	return metadata_cell(metadata, TABLE_NESTED_CLASS, entry, NESTED_OUTER);
+	add_text(speller, metadata_text(speller->metadata, table, row, column, text));
 }
 
 static const char *keyword_for(const char *name)
@@ -114,10 +91,11 @@ static const char *keyword_for(const char *name)
 
 static void add_class(struct speller *speller, enum metadata_table table, uint32_t row, int depth)
 {
-	const char *name = text_at(speller, table, row, TYPE_NAME);
-	const char *space = text_at(speller, table, row, TYPE_NAMESPACE);
+	char texts[2][METADATA_MAX_STRING];
+	const char *name = metadata_text(speller->metadata, table, row, TYPE_NAME, texts[0]);
+	const char *space = metadata_text(speller->metadata, table, row, TYPE_NAMESPACE, texts[1]);
 	const char *keyword = !depth && strcmp(space, "System") == 0 ? keyword_for(name) : NULL;
-	uint32_t outer = outer_type(speller->metadata, table, row);
+	uint32_t outer = metadata_outer_type(speller->metadata, table, row);
 
 	speller->failed |= !*name || depth > MAX_DEPTH;
 	if (outer && !speller->failed) {
@@ -148,7 +126,7 @@ static bool add_parameter(struct speller *speller, uint32_t owner, uint32_t numb
 	if (metadata_cell(speller->metadata, table, row, PARAMETER_OWNER) != owner)
 		return false;
 	add_text(speller, before);
-	add_text(speller, text_at(speller, table, row, PARAMETER_NAME));
+	add_cell(speller, table, row, PARAMETER_NAME);
 	add_text(speller, "_REF");
 	return !speller->failed;
 }
@@ -255,6 +233,7 @@ static void add_signature(struct speller *speller, struct cursor blob)
 bool mono_assembly_name_method(const struct mono_assembly *assembly, uint32_t method,
 			       struct buffer *name)
 {
+	CLEANUP(buffer_deinit) struct buffer signature = {};
 	const struct metadata *metadata = &assembly->metadata;
 	uint32_t row = method + 1;
 	/* Each class lists the first of its methods. */
@@ -266,10 +245,12 @@ bool mono_assembly_name_method(const struct mono_assembly *assembly, uint32_t me
 	add_class(&speller, TABLE_TYPE_DEF, class, 0);
 	add_parameters(&speller, speller.class_owner);
 	add_text(&speller, ":");
-	add_text(&speller, text_at(&speller, TABLE_METHOD, row, METHOD_NAME));
+	add_cell(&speller, TABLE_METHOD, row, METHOD_NAME);
 	add_parameters(&speller, speller.method_owner);
-	add_signature(&speller, metadata_blob(metadata, metadata_cell(metadata, TABLE_METHOD, row,
-								      METHOD_SIGNATURE)));
+	add_signature(&speller,
+		      metadata_blob(metadata,
+				    metadata_cell(metadata, TABLE_METHOD, row, METHOD_SIGNATURE),
+				    &signature));
 	buffer_printf(name, "%s", "");
 	return !speller.failed && !name->failed;
 }

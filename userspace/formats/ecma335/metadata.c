@@ -1,9 +1,19 @@
 #include "formats/ecma335/metadata.h"
 
+#include <sys/stat.h>
+
 #include "formats/ecma335/pe.h"
 
 #define MAX_METADATA_SIZE (64 << 20)
 #define METADATA_SIGNATURE 0x424a5342
+#define MAX_BLOB_SIZE (1 << 20)
+#define MAX_UNSORTED_ROWS 65536
+#define HAS_EXTRA_WORD 0x40
+
+/* Columns. */
+#define TYPE_REF_SCOPE 0
+#define NESTED_INNER 0
+#define NESTED_OUTER 1
 
 /* A column's type is the number of the table whose rows it refers to, or one of these. */
 enum column {
@@ -93,6 +103,10 @@ static const uint8_t schema[METADATA_TABLE_COUNT][METADATA_MAX_COLUMNS] = {
 	[0x28] = { U32, U32, STRING, IMPLEMENTATION },                 /* ManifestResource */
 	[0x29] = { 0x02, 0x02 },                                       /* NestedClass */
 	[0x2a] = { U16, U16, TYPE_OR_METHOD, STRING },                 /* GenericParam */
+	[0x2b] = { METHOD_DEF_OR_REF, BLOB },                          /* MethodSpec */
+	[0x2c] = { 0x2a, TYPE_DEF_OR_REF },                            /* GenericParamConstraint */
+	[0x30] = { BLOB, GUID, BLOB, GUID },                           /* Document */
+	[0x31] = { 0x30, BLOB },                                       /* MethodDebugInformation */
 };
 
 static uint8_t column_width(uint8_t column, const uint32_t *row_counts, uint8_t wide_heaps)
@@ -110,19 +124,24 @@ static uint8_t column_width(uint8_t column, const uint32_t *row_counts, uint8_t 
 	return 2;
 }
 
-static bool read_tables(struct metadata *metadata, struct cursor *stream)
+static bool read_tables(struct metadata *metadata)
 {
 	uint32_t row_counts[64] = {};
+	uint8_t bytes[32 + sizeof(row_counts)];
+	struct cursor header = byte_source_peek(&metadata->rows, 0, bytes, sizeof(bytes));
 
-	cursor_seek(stream, 6);
-	uint8_t wide_heaps = cursor_u8(stream);
+	cursor_seek(&header, 6);
+	uint8_t wide_heaps = cursor_u8(&header);
 
-	cursor_seek(stream, 8);
-	uint64_t present = cursor_u64(stream);
+	cursor_seek(&header, 8);
+	uint64_t present = cursor_u64(&header);
 
-	cursor_u64(stream); /* which are sorted */
+	metadata->sorted_tables = cursor_u64(&header);
 	for (size_t i = 0; i < ARRAY_SIZE(row_counts); i++)
-		row_counts[i] = (present >> i) & 1 ? cursor_u32(stream) : 0;
+		row_counts[i] = (present >> i) & 1 ? cursor_u32(&header) : 0;
+
+	uint64_t end = header.position + (wide_heaps & HAS_EXTRA_WORD ? sizeof(uint32_t) : 0);
+
 	for (size_t i = 0; i < METADATA_TABLE_COUNT; i++) {
 		struct metadata_rows *rows = &metadata->tables[i];
 
@@ -131,65 +150,62 @@ static bool read_tables(struct metadata *metadata, struct cursor *stream)
 			rows->column_starts[j + 1] = rows->size;
 		}
 		rows->count = row_counts[i];
-		rows->start = cursor_array(stream, rows->count, rows->size);
+		rows->start = end;
+		end += (uint64_t)rows->count * rows->size;
 	}
-	return !stream->failed;
+	return !header.failed && end <= metadata->rows.size;
 }
 
-static bool read_streams(struct metadata *metadata, struct cursor root)
+bool metadata_parse(struct metadata *metadata, const struct byte_source *root)
 {
-	struct cursor tables = { .failed = true };
+	uint8_t bytes[512];
+	struct cursor header = byte_source_peek(root, 0, bytes, sizeof(bytes));
 
-	if (cursor_u32(&root) != METADATA_SIGNATURE)
+	*metadata = (struct metadata){};
+	if (cursor_u32(&header) != METADATA_SIGNATURE)
 		return false;
-	cursor_seek(&root, 12);
-	cursor_bytes(&root, cursor_u32(&root) + UINT64_C(2)); /* the version and flags */
-	for (int count = cursor_u16(&root); count > 0 && !root.failed; count--) {
-		struct cursor all = cursor_over(root.data, root.size);
+	cursor_seek(&header, 12);
+	cursor_bytes(&header, cursor_u32(&header) + UINT64_C(2)); /* the version and flags */
+	for (int count = cursor_u16(&header); count > 0 && !header.failed; count--) {
+		uint32_t offset = cursor_u32(&header);
+		struct byte_source stream = byte_source_slice(root, offset, cursor_u32(&header));
+		const char *name = cursor_string(&header);
 
-		cursor_seek(&all, cursor_u32(&root));
-
-		struct cursor stream = cursor_slice(&all, cursor_u32(&root));
-		const char *name = cursor_string(&root);
-
-		cursor_seek(&root, align_up(root.position, 4));
-		if (strcmp(name, "#~") == 0)
-			tables = stream;
+		cursor_seek(&header, align_up(header.position, 4));
+		/* The second is for tables that are still being added to. */
+		if (strcmp(name, "#~") == 0 || strcmp(name, "#-") == 0)
+			metadata->rows = stream;
 		else if (strcmp(name, "#Strings") == 0)
 			metadata->strings = stream;
 		else if (strcmp(name, "#Blob") == 0)
 			metadata->blobs = stream;
+		else if (strcmp(name, "#Pdb") == 0)
+			metadata->pdb_header = stream;
 	}
-	return read_tables(metadata, &tables);
+	return read_tables(metadata);
 }
 
-struct error *metadata_init(struct metadata *metadata, int fd)
+struct error *metadata_load(struct metadata *metadata, int fd, struct buffer *storage)
 {
-	uint8_t headers[PE_HEADERS_SIZE];
-	ssize_t length = pread(fd, headers, sizeof(headers), 0);
-	struct pe_file pe;
-	uint32_t cli[4]; /* its size, its version, and the metadata's address and size */
+	struct stat status;
+	struct byte_source file = byte_source_of_file(&fd, fstat(fd, &status) ? 0 : status.st_size);
+	struct byte_source root = {};
+	struct pe_image image;
 
-	*metadata = (struct metadata){};
-	if (length < 0 || !pe_parse(&pe, 0, cursor_over(headers, length)) ||
-	    !pe_read(&pe, fd, pe.cli_header, cli, sizeof(cli)) || !cli[3])
+	if (pe_image_parse(&image, &file, false))
+		root = pe_image_metadata(&image);
+	if (!root.size)
 		return error_create("not a .NET assembly");
-
-	uint32_t size = cli[3];
-
-	if (size > MAX_METADATA_SIZE)
+	if (root.size > MAX_METADATA_SIZE)
 		return error_create("the assembly has more than %d MiB of metadata",
 				    MAX_METADATA_SIZE >> 20);
-	TRY_ALLOC(metadata->bytes = malloc(size));
-	if (!pe_read(&pe, fd, cli[2], metadata->bytes, size) ||
-	    !read_streams(metadata, cursor_over(metadata->bytes, size)))
-		return error_create("the assembly's metadata is damaged");
-	return NULL;
-}
 
-void metadata_deinit(struct metadata *metadata)
-{
-	free(take(metadata->bytes));
+	struct cursor copy = byte_source_load(&root, MAX_METADATA_SIZE, storage);
+
+	TRY_ALLOC(!storage->failed);
+	root = byte_source_over(copy.data, copy.size);
+	return metadata_parse(metadata, &root) ? NULL
+					       : error_create("the assembly's metadata is damaged");
 }
 
 uint32_t metadata_cell(const struct metadata *metadata, enum metadata_table table, uint32_t row,
@@ -200,17 +216,20 @@ uint32_t metadata_cell(const struct metadata *metadata, enum metadata_table tabl
 	uint32_t value = 0;
 
 	if (row && row <= rows->count)
-		memcpy(&value, rows->start + (size_t)(row - 1) * rows->size + starts[column],
-		       starts[column + 1] - starts[column]);
+		byte_source_read(&metadata->rows,
+				 rows->start + (uint64_t)(row - 1) * rows->size + starts[column],
+				 &value, starts[column + 1] - starts[column]);
 	return value;
 }
 
-const char *metadata_string(const struct metadata *metadata, uint32_t index)
+const char *metadata_text(const struct metadata *metadata, enum metadata_table table, uint32_t row,
+			  unsigned int column, char out[static METADATA_MAX_STRING])
 {
-	struct cursor strings = metadata->strings;
+	struct cursor text =
+		byte_source_peek(&metadata->strings, metadata_cell(metadata, table, row, column),
+				 out, METADATA_MAX_STRING);
 
-	cursor_seek(&strings, index);
-	return cursor_string(&strings);
+	return cursor_string(&text);
 }
 
 uint32_t metadata_number(struct cursor *blob)
@@ -224,12 +243,26 @@ uint32_t metadata_number(struct cursor *blob)
 	return value;
 }
 
-struct cursor metadata_blob(const struct metadata *metadata, uint32_t index)
+/* The sign is in the lowest bit, and the width depends on how many bytes the number takes. */
+int32_t metadata_signed_number(struct cursor *blob)
 {
-	struct cursor blobs = metadata->blobs;
+	size_t start = blob->position;
+	uint32_t value = metadata_number(blob);
+	size_t size = blob->position - start;
+	int32_t range = size == 1 ? 1 << 6 : size == 2 ? 1 << 13 : 1 << 28;
 
-	cursor_seek(&blobs, index);
-	return cursor_slice(&blobs, metadata_number(&blobs));
+	return (int32_t)(value >> 1) - (value & 1 ? range : 0);
+}
+
+struct cursor metadata_blob(const struct metadata *metadata, uint32_t index, struct buffer *storage)
+{
+	uint8_t bytes[sizeof(uint32_t)];
+	struct cursor header = byte_source_peek(&metadata->blobs, index, bytes, sizeof(bytes));
+	uint32_t size = metadata_number(&header);
+	struct byte_source blob =
+		byte_source_slice(&metadata->blobs, index + header.position, size);
+
+	return byte_source_load(&blob, header.failed ? 0 : MAX_BLOB_SIZE, storage);
 }
 
 uint32_t metadata_lower_bound(const struct metadata *metadata, enum metadata_table table,
@@ -247,4 +280,31 @@ uint32_t metadata_lower_bound(const struct metadata *metadata, enum metadata_tab
 			high = middle;
 	}
 	return low;
+}
+
+static uint32_t find_nesting(const struct metadata *metadata, uint32_t type)
+{
+	uint32_t entry = min_u64(metadata->tables[TABLE_NESTED_CLASS].count, MAX_UNSORTED_ROWS);
+
+	if (metadata->sorted_tables >> TABLE_NESTED_CLASS & 1)
+		return metadata_lower_bound(metadata, TABLE_NESTED_CLASS, NESTED_INNER, type);
+	while (entry && metadata_cell(metadata, TABLE_NESTED_CLASS, entry, NESTED_INNER) != type)
+		entry--;
+	return entry;
+}
+
+uint32_t metadata_outer_type(const struct metadata *metadata, enum metadata_table table,
+			     uint32_t row)
+{
+	if (table == TABLE_TYPE_REF) {
+		uint32_t scope = metadata_cell(metadata, table, row, TYPE_REF_SCOPE);
+
+		return (scope & 3) == 3 ? scope >> 2 : 0;
+	}
+
+	uint32_t entry = find_nesting(metadata, row);
+
+	if (metadata_cell(metadata, TABLE_NESTED_CLASS, entry, NESTED_INNER) != row)
+		return 0;
+	return metadata_cell(metadata, TABLE_NESTED_CLASS, entry, NESTED_OUTER);
 }

@@ -1,7 +1,7 @@
 /* The headers of a PE file (ECMA-335, II.25), which is untrusted. Addresses are relative to it. */
 #pragma once
 
-#include "common/cursor.h"
+#include "formats/ecma335/byte_source.h"
 
 #define PE_HEADERS_SIZE 4096
 #define PE_MAX_SECTIONS 16
@@ -11,6 +11,8 @@ struct pe_file {
 	uint16_t machine;
 	uint32_t function_table;
 	uint32_t function_table_size;
+	uint32_t debug_directory;
+	uint32_t debug_directory_size;
 	uint32_t cli_header;
 	uint32_t section_count;
 	struct pe_section {
@@ -25,3 +27,15 @@ bool pe_parse(struct pe_file *pe, uint64_t base, struct cursor headers);
 /* The file offset of an address, or 0. */
 uint64_t pe_offset_of(const struct pe_file *pe, uint32_t address);
 bool pe_read(const struct pe_file *pe, int fd, uint32_t address, void *out, size_t size);
+
+/* A PE file as a process holds it: with each section at its address, or else as it is on disk. */
+struct pe_image {
+	struct pe_file pe;
+	struct byte_source bytes;
+	bool is_mapped;
+};
+
+bool pe_image_parse(struct pe_image *image, const struct byte_source *bytes, bool is_mapped);
+/* Empty unless the image holds all of it. */
+struct byte_source pe_image_slice(const struct pe_image *image, uint32_t address, uint32_t size);
+struct byte_source pe_image_metadata(const struct pe_image *image);

@@ -19,6 +19,9 @@ enum element_type {
 	ELEMENT_METHOD_PARAMETER = 0x1e,
 	ELEMENT_REQUIRED_MODIFIER = 0x1f,
 	ELEMENT_OPTIONAL_MODIFIER = 0x20,
+	ELEMENT_INTERNAL = 0x21, /* CoreCLR's own: the address of a loaded type follows */
+	ELEMENT_INTERNAL_MODIFIER = 0x22,
+	ELEMENT_SENTINEL = 0x41,
 };
 
 /* NULL unless the type has a keyword. */

@@ -20,6 +20,17 @@ const char *clr_name_from_parts(const char *type, const char *method, const char
  */
 const char *clr_name_from_map(const char *entry, struct buffer *out, const char **variant);
 
+/* As method events number them. */
+enum clr_tier {
+	CLR_TIER_UNOPTIMIZED = 1,
+	CLR_TIER_OPTIMIZED,
+	CLR_TIER_QUICK,
+	CLR_TIER_1,
+	CLR_TIER_1_REPLACEMENT,
+	CLR_TIER_INSTRUMENTED,
+	CLR_TIER_INSTRUMENTED_OPTIMIZED,
+};
+
 /* The name that perf maps give to the tier with this number, or NULL. */
 const char *clr_tier_name(unsigned int tier);
 /* Unoptimised tiers are open to on-stack replacement. `tier` may be NULL. */

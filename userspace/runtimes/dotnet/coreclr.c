@@ -1,6 +1,8 @@
 /*
- * CoreCLR tells its methods and events through EventPipe sessions on its diagnostics channel. A
- * launched runtime connects to our port, and a running one is reached through its own socket.
+ * CoreCLR's methods are named from its memory, by tables/reader.c. Its events come through
+ * EventPipe sessions on its diagnostics channel: a launched runtime connects to our port, and a
+ * running one is reached through its own socket. A session also tells of the methods that come and
+ * go during it. Only if the memory cannot be read is the runtime asked to list the older ones.
  *
  * Perf maps are read if the user has them and there is no session, but are never turned on: they
  * have no unloads, and in releases up to 2026 they can crash or deadlock the process.
@@ -18,11 +20,12 @@
 #include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/hub.h"
 #include "runtimes/dotnet/precompiled.h"
+#include "runtimes/dotnet/tables/reader.h"
 #include "symbolizer/elf/exports.h"
 
 #define FEED_SIZE (32 << 10)
 #define LISTED_PER_STEP 256
-#define STUB_NAME "(runtime stub)"
+#define RECOGNITION_TIME (100 * MILLISECOND)
 #define UNNAMED "managed frames are unnamed: "
 
 struct coreclr_session {
@@ -245,7 +248,7 @@ static struct error *open_process(struct runtime_process *process)
 	self->may_attach = process->is_launched || process->may_attach;
 	if (!self->disabling_variable && self->may_attach)
 		runtime_advise(process,
-			       target_error_from(attach(self), "managed frames are unnamed"));
+			       target_error_from(attach(self), "runtime events are missing"));
 	return NULL;
 }
 
@@ -264,7 +267,7 @@ static const void *read_code(struct runtime_process *process, const struct code_
 	struct coreclr *self = process->state;
 
 	if (!self->link || (code->is_late && !process->start_time) ||
-	    strcmp(code->name, STUB_NAME) == 0)
+	    strcmp(code->name, CLR_STUB_NAME) == 0)
 		return NULL;
 	return code_heap_read(&self->heap, link_status(self->link).code_fd, code);
 }
@@ -297,6 +300,22 @@ static struct target_error *explain_missing_socket(struct coreclr *self)
 				   self->folder);
 }
 
+/* False while that is not known. */
+static bool is_unreadable(const struct runtime_process *process)
+{
+	enum target_reading reading = process->target->reading;
+
+	return reading == READING_FAILED ||
+	       (reading != READING_WORKS && process->is_sampled &&
+		process->sample_time > process->first_sample_time + RECOGNITION_TIME);
+}
+
+static const char *loss_of(const struct runtime_process *process)
+{
+	return is_unreadable(process) ? "managed frames may be unnamed"
+				      : "runtime events are missing";
+}
+
 static struct target_error *explain_shortfall(struct coreclr *self)
 {
 	struct runtime_process *process = self->process;
@@ -307,14 +326,16 @@ static struct target_error *explain_shortfall(struct coreclr *self)
 	if (status->failure == LINK_NO_ANSWER)
 		return target_error_create(
 			0,
-			"managed frames may be unnamed: the runtime did not answer in "
+			"%s: the runtime did not answer in "
 			"%d seconds; check that it is not stopped, and record again",
-			LINK_TIMEOUT_SECONDS);
+			loss_of(process), LINK_TIMEOUT_SECONDS);
 	if (status->failure == LINK_REFUSED)
 		return target_error_create(0,
-					   "managed frames may be unnamed: the runtime refused an "
+					   "%s: the runtime refused an "
 					   "EventPipe session (error 0x%x); it allows 64 at a time",
-					   status->failure_detail);
+					   loss_of(process), status->failure_detail);
+	if (!is_unreadable(process))
+		return NULL;
 	if (status->failure == LINK_UNLOADING && !process->jitdump_path && !process->has_perf_map)
 		return target_error_create(
 			0, "methods from before the recording are unnamed: it keeps "
@@ -322,14 +343,12 @@ static struct target_error *explain_shortfall(struct coreclr *self)
 			   "meanwhile can crash; start it under 'mixprof record --'");
 	if (status->watched_since || process->jitdump_path || process->has_perf_map)
 		return NULL;
-	if (self->disabling_variable)
+	if (self->disabling_variable && self->may_attach)
 		return target_error_create(0,
 					   UNNAMED "diagnostics are turned off; start it with %s=1",
 					   self->disabling_variable);
 	if (status->failure == LINK_NO_SOCKET)
 		return explain_missing_socket(self);
-	if (!self->may_attach && (process->is_stopping || runtime_lacks_files(process)))
-		return target_error_create(0, UNNAMED "pass --attach to ask the runtime for them");
 	return NULL;
 }
 
@@ -461,12 +480,13 @@ static void name_stubs(struct coreclr *self)
 	struct event event = {
 		.kind = EVENT_CODE_LOAD,
 		.time = clock_now(),
-		.code = { .name = STUB_NAME, .frame = CODE_FRAME_STUBS, .is_late = true },
+		.code = { .name = CLR_STUB_NAME, .frame = CODE_FRAME_STUBS, .is_late = true },
 	};
 
 	self->has_named_stubs = true;
 	if (!self->process->ignores_files || self->may_lack_methods ||
-	    self->status.rundown == RUNDOWN_PENDING || !has_ended_whole(self, CHANNEL_METHODS) ||
+	    self->status.rundown == RUNDOWN_PENDING || self->status.rundown == RUNDOWN_DECLINED ||
+	    !has_ended_whole(self, CHANNEL_METHODS) ||
 	    (self->status.rundown == RUNDOWN_DONE && !has_ended_whole(self, CHANNEL_RUNDOWN)))
 		return;
 	vector_for_each(region, &self->heap.regions) {
@@ -491,10 +511,12 @@ static struct error *read_sessions(struct coreclr *self)
 	process->frame_pointers =
 		process->ignores_files ? FRAME_POINTERS_IN_METHODS : FRAME_POINTERS_UNKNOWN;
 	if (self->status.failure == LINK_OVERFLOWED)
-		runtime_fault(process,
-			      target_error_create(
-				      ENOMEM, "managed frames may be unnamed: the runtime's events "
-					      "came faster than they could be processed"));
+		runtime_fault(
+			process,
+			target_error_create(
+				ENOMEM,
+				"%s: the runtime's events came faster than they could be processed",
+				loss_of(process)));
 	for (int kind = 0; kind < CHANNEL_COUNT && is_drained; kind++)
 		TRY(kind == CHANNEL_KEPT ? keep_trace(self) : feed(self, kind, &is_drained));
 
@@ -520,6 +542,8 @@ static struct error *poll_process(struct runtime_process *process)
 		self->link = hub_claim(hub_of(process->session), process->target->pid,
 				       process->start_time);
 	process->is_busy = false;
+	if (self->link && (process->target->reading == READING_WORKS || is_unreadable(process)))
+		link_decide_rundown(self->link, is_unreadable(process));
 	if (self->link)
 		TRY(read_sessions(self));
 	runtime_advise(process, explain_shortfall(self));
@@ -557,6 +581,7 @@ const struct adapter coreclr_adapter = {
 	.alias = "coreclr",
 	.state_size = sizeof(struct coreclr),
 	.has_events = true,
+	.reader = &clr_reader,
 	.configure = configure,
 	.inspect = inspect,
 	.poll_session = poll_session,

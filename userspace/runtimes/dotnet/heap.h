@@ -9,8 +9,6 @@
 #include "common/vector.h"
 #include "symbolizer/code.h"
 
-#define CODE_HEAP_NAME "memfd:doublemapper"
-
 struct heap_region {
 	uint64_t start;
 	uint64_t end;

@@ -1,13 +1,9 @@
 #include "runtimes/dotnet/image.h"
 
-#include "formats/ecma335/pe.h"
+#include "formats/ecma335/ready_to_run.h"
 
 #define BUNDLE_ALIGNMENT 16
 #define CLI_NATIVE_HEADER_OFFSET 64
-#define READY_TO_RUN_SIGNATURE 0x525452
-#define SECTION_ENTRY_POINTS 103
-#define MAX_NATIVE_SECTIONS 64
-#define ARRAY_BLOCK_SIZE 16
 
 #define MAX_TABLE_SIZE (64 << 20)
 #define MAX_FUNCLETS 4096
@@ -178,82 +174,34 @@ uint32_t image_method_size(const struct image *image, int fd, uint64_t offset)
 	return 0;
 }
 
-bool image_read_entry_points(const struct image *image, int fd, struct entry_points *out)
+bool image_read_entry_points(const struct image *image, int fd, struct buffer *out)
 {
-	uint32_t address;
-	uint32_t header[4];  /* a signature, versions, flags and the number of sections */
-	uint32_t section[3]; /* its type, address and size */
+	struct pe_image file = { image->pe, byte_source_of_file(&fd, INT64_MAX) };
+	uint32_t header;
 
-	if (!pe_read(&image->pe, fd, image->pe.cli_header + CLI_NATIVE_HEADER_OFFSET, &address,
-		     sizeof(address)) ||
-	    !pe_read(&image->pe, fd, address, header, sizeof(header)) ||
-	    header[0] != READY_TO_RUN_SIGNATURE)
+	if (!pe_read(&image->pe, fd, image->pe.cli_header + CLI_NATIVE_HEADER_OFFSET, &header,
+		     sizeof(header)))
 		return false;
-	address += sizeof(header);
-	for (uint32_t i = 0; i < min_u64(header[3], MAX_NATIVE_SECTIONS); i++) {
-		if (!pe_read(&image->pe, fd, address + i * sizeof(section), section,
-			     sizeof(section)))
-			return false;
-		if (section[0] != SECTION_ENTRY_POINTS || section[2] > MAX_TABLE_SIZE)
-			continue;
-		*out = (struct entry_points){ malloc(section[2]), section[2] };
-		return out->bytes && pe_read(&image->pe, fd, section[1], out->bytes, out->size);
-	}
-	return false;
+
+	struct byte_source table = ready_to_run_section(&file, header, READY_TO_RUN_ENTRY_POINTS);
+
+	return !byte_source_load(&table, MAX_TABLE_SIZE, out).failed;
 }
 
-/* The low bits that are set count the bytes that follow. Four announce a whole word. */
-static uint32_t read_number(struct cursor *table)
-{
-	uint32_t value = cursor_u8(table);
-	int more = __builtin_ctz(~value);
-
-	if (more > 3)
-		return cursor_u32(table);
-	for (int i = 1; i <= more; i++)
-		value |= (uint32_t)cursor_u8(table) << 8 * i;
-	return value >> (more + 1);
-}
-
-/* The table is a sparse array: an index of blocks, each of them a binary tree. */
-static bool seek_element(struct cursor *table, uint32_t index)
-{
-	uint32_t header = read_number(table);
-	uint32_t width = 1u << min_u64(header & 3, 2);
-	uint64_t base = table->position;
-	uint32_t block = 0;
-
-	cursor_seek(table, base + (uint64_t)index / ARRAY_BLOCK_SIZE * width);
-	cursor_copy(table, &block, width);
-	cursor_seek(table, base + block);
-	for (uint32_t bit = ARRAY_BLOCK_SIZE / 2; bit && index < header >> 2; bit /= 2) {
-		uint64_t position = table->position;
-		uint32_t node = read_number(table);
-
-		/* A node with no children holds one element, and says which. */
-		if (!(node & 3))
-			return node >> 2 == index % ARRAY_BLOCK_SIZE;
-		if (!(node & (index & bit ? 2 : 1)))
-			return false;
-		if (index & bit)
-			cursor_seek(table, position + (node >> 2));
-	}
-	return index < header >> 2;
-}
-
-uint64_t image_method_offset(const struct image *image, const struct entry_points *entry_points,
+uint64_t image_method_offset(const struct image *image, const struct buffer *entry_points,
 			     uint32_t method)
 {
-	struct cursor table = cursor_over(entry_points->bytes, entry_points->size);
+	struct byte_source table = byte_source_over(entry_points->data, entry_points->size);
+	uint64_t position;
 
-	if (!seek_element(&table, method))
+	if (!native_array_find(&table, method, &position))
 		return 0;
 
 	/* The low bits say whether fixups follow. */
-	uint32_t element = read_number(&table);
+	uint32_t element = native_number(&table, &position);
 	uint32_t function = element >> (element & 1 ? 2 : 1);
 
-	if (table.failed || function >= image->function_count)
+	if (position > table.size || function >= image->function_count)
 		return 0;
 	return pe_offset_of(&image->pe, *entry_at(image, function));
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/buffer.h"
 #include "common/error.h"
 
 struct image;
@@ -21,12 +22,7 @@ size_t image_memory(const struct image *image);
 /* The size, with its funclets, of the method that starts at a file offset. 0 if none does. */
 uint32_t image_method_size(const struct image *image, int fd, uint64_t offset);
 
-struct entry_points {
-	uint8_t *bytes; /* the caller frees them, also after a failure */
-	uint32_t size;
-};
-
-bool image_read_entry_points(const struct image *image, int fd, struct entry_points *out);
+bool image_read_entry_points(const struct image *image, int fd, struct buffer *out);
 /* The file offset of the code of a method, counted from 0 in the metadata. 0 if it has none. */
-uint64_t image_method_offset(const struct image *image, const struct entry_points *entry_points,
+uint64_t image_method_offset(const struct image *image, const struct buffer *entry_points,
 			     uint32_t method);

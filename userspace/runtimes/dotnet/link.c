@@ -11,8 +11,8 @@
 #include "common/thread.h"
 #include "formats/nettrace/clr.h"
 
-#include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/ipc.h"
+#include "runtimes/dotnet/tables/reader.h"
 #include "runtimes/runtime_process.h"
 
 #define ANSWER_TIMEOUT (LINK_TIMEOUT_SECONDS * SECOND)
@@ -83,6 +83,9 @@ struct link {
 	int offered;
 	uint64_t reached_at; /* when the runtime's socket was first reached, or 0 */
 	bool is_searching;   /* for a socket that was not there at first */
+	uint64_t wanted_at;  /* when a rundown was asked for, or 0 */
+	bool wants_rundown;
+	bool declines_rundown;
 	bool should_stop;
 	bool should_quit;
 };
@@ -392,6 +395,18 @@ static void hold_code(struct link *link)
 	link->status.code_fd = fcntl(fd, F_GET_SEALS) >= 0 ? take_fd(&fd) : -1;
 }
 
+static void follow_decision(struct link *link)
+{
+	if (link_status(link).rundown == RUNDOWN_PENDING && is_set(link, &link->wants_rundown)) {
+		list_methods(link);
+		end_rundown(link, RUNDOWN_SKIPPED);
+	} else if (is_set(link, &link->declines_rundown) || is_set(link, &link->should_stop)) {
+		end_rundown(link, RUNDOWN_DECLINED);
+	}
+	if (link_status(link).rundown != RUNDOWN_PENDING)
+		nettrace_parser_destroy(take(link->unload_parser));
+}
+
 static void follow_process(struct link *link)
 {
 	if (!start_session(link, CHANNEL_METHODS))
@@ -405,14 +420,16 @@ static void follow_process(struct link *link)
 		start_session(link, CHANNEL_COLLECTIONS);
 	if (link->options.keeps_trace)
 		start_session(link, CHANNEL_KEPT);
-	if (has_older_methods)
-		list_methods(link);
-	end_rundown(link, RUNDOWN_SKIPPED);
+	if (!has_older_methods)
+		end_rundown(link, RUNDOWN_SKIPPED);
+	follow_decision(link);
 
 	/* The runtime writes a field at a time. Sleeping between reads saves wake-ups. */
 	while (is_watching(link) && !is_set(link, &link->should_stop) &&
-	       wait_and_read(link, -1, UINT64_MAX))
+	       wait_and_read(link, -1, UINT64_MAX)) {
+		follow_decision(link);
 		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
+	}
 	/* Stop the methods' session last: while it is open, the process is known to be alive. */
 	for (int kind = CHANNEL_COUNT; kind--;)
 		stop_session(link, kind);
@@ -505,6 +522,17 @@ void link_offer(struct link *link, int fd)
 	eventfd_write(link->wake_fd, 1);
 }
 
+void link_decide_rundown(struct link *link, bool is_wanted)
+{
+	LOCK(link);
+	if (link->wants_rundown || link->declines_rundown)
+		return;
+	link->wants_rundown = is_wanted;
+	link->declines_rundown = !is_wanted;
+	link->wanted_at = is_wanted ? clock_now() : 0;
+	eventfd_write(link->wake_fd, 1);
+}
+
 void link_stop(struct link *link)
 {
 	set(link, &link->should_stop);
@@ -538,10 +566,10 @@ uint64_t link_horizon(struct link *link)
 	if (status->is_finished || (link->is_searching && !link->reached_at))
 		return UINT64_MAX;
 	if (!status->watched_since)
-		return waited < HOLD_FOR_ANSWER ? since : UINT64_MAX;
+		return waited < HOLD_FOR_ANSWER && !link->declines_rundown ? since : UINT64_MAX;
 	/* The rundown can be used only once the loads and unloads up to its end have arrived. */
 	if ((status->rundown == RUNDOWN_PENDING || now < status->listed_at + LINK_LATENCY) &&
-	    waited < HOLD_FOR_RUNDOWN)
+	    link->wants_rundown && now - link->wanted_at < HOLD_FOR_RUNDOWN)
 		return min_u64(since, now - LINK_LATENCY);
 
 	uint64_t heard_at = link->channels[CHANNEL_METHODS].heard_at;

@@ -34,7 +34,8 @@ enum link_failure {
 
 enum rundown_state {
 	RUNDOWN_PENDING,
-	RUNDOWN_SKIPPED, /* there was nothing to list, or it could not be asked for */
+	RUNDOWN_SKIPPED,  /* there was nothing to list, or it could not be asked for */
+	RUNDOWN_DECLINED, /* there are older methods, and they were not asked for */
 	RUNDOWN_DONE,
 };
 
@@ -66,6 +67,9 @@ void link_destroy(struct link *link);
 
 /* Hands over a connection that the runtime made, for the next command. */
 void link_offer(struct link *link, int fd);
+/* Says whether to ask for the methods that are older than the session. Only the first call counts.
+ */
+void link_decide_rundown(struct link *link, bool is_wanted);
 /* Asks the runtime to send what it has and to end the sessions. */
 void link_stop(struct link *link);
 

@@ -203,15 +203,10 @@ struct error *precompiled_add(struct precompiled *set, const struct event *load,
 	return NULL;
 }
 
-static void entry_points_deinit(struct entry_points *entry_points)
-{
-	free(entry_points->bytes);
-}
-
 static struct error *announce_platform_calls(struct precompiled *set, struct assembly *assembly,
 					     const struct mono_assembly *metadata)
 {
-	CLEANUP(entry_points_deinit) struct entry_points entry_points = {};
+	CLEANUP(buffer_deinit) struct buffer entry_points = {};
 	CLEANUP(buffer_deinit) struct buffer spelling = {};
 	CLEANUP(buffer_deinit) struct buffer name = {};
 
@@ -220,7 +215,7 @@ static struct error *announce_platform_calls(struct precompiled *set, struct ass
 			continue;
 		TRY(open_image(set, assembly));
 		if (!assembly->image ||
-		    (!entry_points.bytes &&
+		    (!entry_points.size &&
 		     !image_read_entry_points(assembly->image, assembly->fd, &entry_points)))
 			return NULL;
 
