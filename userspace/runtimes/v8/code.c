@@ -1,9 +1,9 @@
 #include "runtimes/v8/code.h"
 
-#define MAX_CODE_SIZE (4 << 20)
+#define MAX_CODE_SIZE (2 << 20)
 #define MAX_BYTECODE_SIZE (1 << 20)
 #define MAX_TRIED_HEADERS 256
-#define MAX_HEADER_SIZE 128
+#define CODE_ALIGNMENT 32
 #define CODE_KIND_MASK 15
 
 static enum v8_code_kind kind_of(const struct v8_layout *layout, uint32_t flags)
@@ -30,40 +30,58 @@ static bool read_code(const struct v8_heap *heap, uint64_t stream, struct v8_cod
 		.data = v8_field(heap, code, layout->code_data),
 		.positions = v8_field(heap, code, layout->code_positions),
 	};
-	return v8_type(heap, code) == layout->code_type && out->start - stream <= MAX_HEADER_SIZE &&
-	       out->size <= MAX_CODE_SIZE;
+	return v8_type(heap, code) == layout->code_type &&
+	       out->start - stream <= V8_MAX_CODE_HEADER && out->size <= MAX_CODE_SIZE;
 }
 
-static bool is_stream_map(const struct v8_heap *heap, uint64_t word)
+static bool is_known_stream_map(const struct v8_heap *heap, uint64_t word)
 {
-	return v8_type(heap, word) == heap->layout->map_type &&
-	       memory_u16(heap->memory, word - V8_TAG + V8_MAP_TYPE) == heap->layout->stream_type;
+	for (size_t i = 0; i < V8_STREAM_MAPS; i++) {
+		if (heap->maps->streams[i] == word)
+			return true;
+	}
+	return false;
+}
+
+static bool learn_stream_map(const struct v8_heap *heap, uint64_t word)
+{
+	if (v8_type(heap, word) != heap->layout->map_type ||
+	    (uint16_t)v8_field32(heap, word, V8_MAP_TYPE) != heap->layout->stream_type)
+		return false;
+	heap->maps->streams[heap->maps->stream_count++ % V8_STREAM_MAPS] = word;
+	return true;
+}
+
+/* The nearest before `address`, or 0. `tries` is how many unknown maps it may look at. */
+static uint64_t find_stream(const struct v8_heap *heap, uint64_t address, int tries)
+{
+	uint64_t words[MEMORY_PAGE_SIZE / V8_WORD];
+	uint64_t page = 0;
+
+	for (uint64_t at = address - address % CODE_ALIGNMENT - heap->layout->code_header;
+	     address - at < MAX_CODE_SIZE; at -= CODE_ALIGNMENT) {
+		if (at - page >= MEMORY_PAGE_SIZE || !page) {
+			page = at - at % MEMORY_PAGE_SIZE;
+			if (!memory_read(heap->memory, page, words, sizeof(words)))
+				return 0;
+		}
+		uint64_t word = words[(at - page) / V8_WORD];
+
+		/* Instructions seldom look like a pointer as high as the heap's. */
+		if (v8_is_object(word) && word >> 32 &&
+		    (is_known_stream_map(heap, word) ||
+		     (tries-- > 0 && learn_stream_map(heap, word))))
+			return at + V8_TAG;
+	}
+	return 0;
 }
 
 bool v8_code_find(const struct v8_heap *heap, uint64_t address, struct v8_code *out)
 {
-	uint64_t words[MEMORY_PAGE_SIZE / V8_WORD];
-	int tries = 0;
+	uint64_t stream = heap->maps->stream_count ? find_stream(heap, address, 0) : 0;
 
-	for (uint64_t end = address - address % V8_WORD; end && address - end < MAX_CODE_SIZE;) {
-		uint64_t page = (end - 1) & ~(uint64_t)(MEMORY_PAGE_SIZE - 1);
-
-		if (!memory_read(heap->memory, page, words, end - page))
-			return false;
-		for (; end > page; end -= V8_WORD) {
-			uint64_t word = words[(end - page) / V8_WORD - 1];
-
-			/* Instructions seldom look like a pointer as high as the heap's. */
-			if (!v8_is_object(word) || !(word >> 32))
-				continue;
-			if (++tries > MAX_TRIED_HEADERS)
-				return false;
-			if (is_stream_map(heap, word) &&
-			    read_code(heap, end - V8_WORD + V8_TAG, out))
-				return address - out->start < out->size;
-		}
-	}
-	return false;
+	stream = stream ?: find_stream(heap, address, MAX_TRIED_HEADERS);
+	return stream && read_code(heap, stream, out) && address - out->start < out->size;
 }
 
 uint64_t v8_code_function(const struct v8_heap *heap, const struct v8_code *code)

@@ -111,8 +111,8 @@ static void read_lines(struct v8_functions *table, const struct v8_heap *sampled
 		       int32_t id, struct script *script)
 {
 	/* A sample keeps no source, so the script must still be there. */
-	const struct v8_heap heap = { sampled->layout,
-				      &(struct memory){ sampled->memory->target } };
+	const struct v8_heap heap = { sampled->layout, &(struct memory){ sampled->memory->target },
+				      sampled->maps };
 	uint64_t source = v8_field(&heap, object, heap.layout->script_source);
 	struct line_scan scan = { script };
 

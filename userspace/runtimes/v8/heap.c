@@ -1,10 +1,12 @@
 #include "runtimes/v8/heap.h"
 
+#include "common/hash.h"
 #include "common/text.h"
 
 #define MAX_BYTE_ARRAY (4 << 20)
 #define MAX_NAME_CHARACTERS 400
 #define MAX_STRING_PARTS 256
+#define FIRST_MOVABLE_TYPE 1024 /* of the program's own objects */
 #define TEXT_PIECE (32 << 10)
 
 /* The bits of a string's type. */
@@ -32,17 +34,61 @@ struct string_part {
 	uint32_t count;
 };
 
+static bool read_field(const struct v8_heap *heap, uint64_t address, void *out, size_t size)
+{
+	struct v8_lines *lines = heap->lines;
+	uint64_t start = address - address % V8_LINE_SIZE;
+	size_t slot = hash_unseeded(0, start) % V8_CACHED_LINES;
+
+	if (!lines || !start || address - start + size > V8_LINE_SIZE)
+		return memory_read(heap->memory, address, out, size);
+	if (lines->addresses[slot] != start)
+		lines->addresses[slot] =
+			memory_read(heap->memory, start, lines->bytes[slot], V8_LINE_SIZE) ? start
+											   : 0;
+	memcpy(out, &lines->bytes[slot][address - start], size);
+	return lines->addresses[slot];
+}
+
+uint64_t v8_field(const struct v8_heap *heap, uint64_t object, uint64_t offset)
+{
+	uint64_t value;
+
+	return read_field(heap, object - V8_TAG + offset, &value, sizeof(value)) ? value : 0;
+}
+
+uint32_t v8_field32(const struct v8_heap *heap, uint64_t object, uint64_t offset)
+{
+	uint32_t value;
+
+	return read_field(heap, object - V8_TAG + offset, &value, sizeof(value)) ? value : 0;
+}
+
 uint16_t v8_type(const struct v8_heap *heap, uint64_t object)
 {
 	uint64_t map = v8_is_object(object) ? v8_field(heap, object, 0) : 0;
+	struct v8_maps *maps = heap->maps;
 	uint16_t type;
 
 	/* While an object is being moved, its first word is the address of the copy. */
 	if (map && map % V8_WORD == 0)
-		map = memory_u64(heap->memory, map);
-	if (!v8_is_object(map) ||
-	    !memory_read(heap->memory, map - V8_TAG + V8_MAP_TYPE, &type, sizeof(type)))
+		map = v8_field(heap, map + V8_TAG, 0);
+	if (!v8_is_object(map))
 		return V8_NO_TYPE;
+	size_t slot = hash_unseeded(0, map) % V8_CACHED_MAPS;
+
+	if (maps->addresses[slot] == map)
+		return maps->types[slot];
+	if (!read_field(heap, map - V8_TAG + V8_MAP_TYPE, &type, sizeof(type)))
+		return V8_NO_TYPE;
+	/* Only the map of all maps is its own map. */
+	uint64_t meta_map = v8_field(heap, map, 0);
+
+	if (type < FIRST_MOVABLE_TYPE && v8_is_object(meta_map) &&
+	    v8_field(heap, meta_map, 0) == meta_map) {
+		maps->addresses[slot] = map;
+		maps->types[slot] = type;
+	}
 	return type;
 }
 

@@ -16,21 +16,35 @@
 #define V8_ARRAY_DATA 16
 #define V8_SHARED_DATA 8 /* where a SharedFunctionInfo has its bytecode or baseline code */
 #define V8_NO_TYPE UINT16_MAX
+#define V8_CACHED_MAPS 128
+#define V8_CACHED_LINES 32
+#define V8_LINE_SIZE 256
+#define V8_STREAM_MAPS 4
+
+/* The maps of V8's own objects never move. It starts zeroed. */
+struct v8_maps {
+	uint64_t addresses[V8_CACHED_MAPS];
+	uint16_t types[V8_CACHED_MAPS];
+	uint64_t streams[V8_STREAM_MAPS]; /* those of instructions, which isolates may share */
+	uint32_t stream_count;
+};
+
+/* Lets one read serve all the fields of an object. It lasts for one question, and starts zeroed. */
+struct v8_lines {
+	uint64_t addresses[V8_CACHED_LINES];
+	uint8_t bytes[V8_CACHED_LINES][V8_LINE_SIZE];
+};
 
 struct v8_heap {
 	const struct v8_layout *layout;
 	struct memory *memory;
+	struct v8_maps *maps;
+	struct v8_lines *lines; /* NULL to read each field anew */
 };
 
-static inline uint64_t v8_field(const struct v8_heap *heap, uint64_t object, uint64_t offset)
-{
-	return memory_u64(heap->memory, object - V8_TAG + offset);
-}
-
-static inline uint32_t v8_field32(const struct v8_heap *heap, uint64_t object, uint64_t offset)
-{
-	return memory_u32(heap->memory, object - V8_TAG + offset);
-}
+/* These give 0 if the field cannot be read. */
+uint64_t v8_field(const struct v8_heap *heap, uint64_t object, uint64_t offset);
+uint32_t v8_field32(const struct v8_heap *heap, uint64_t object, uint64_t offset);
 
 /* A small integer is the upper half of its word. */
 static inline int32_t v8_integer(const struct v8_heap *heap, uint64_t object, uint64_t offset)

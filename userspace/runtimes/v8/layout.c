@@ -74,6 +74,8 @@ static const struct exported_field exported_fields[] = {
 	{ FIELD(bytecode_start), { "class_BytecodeArray__data__uintptr_t" } },
 	{ FIELD(code_start), { "class_Code__instruction_start__Address",
 			       "class_Code__instruction_start__uintptr_t" } },
+	{ FIELD(code_header), { "class_InstructionStream__instruction_start__uintptr_t",
+				"class_Code__instruction_start__uintptr_t" } },
 	{ FIELD(code_size), { "class_Code__instruction_size__int" } },
 	{ FIELD(code_flags), { "class_Code__flags__uint32_t" } },
 	{ FIELD(baseline_kind), { "CodeKindBaseline" } },
@@ -152,6 +154,7 @@ struct target_error *v8_layout_find(const struct runtime_image *image, struct v8
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(exported_fields); i++)
 		TRY_TARGET(read_field(image, &exported_fields[i], out));
+	out->code_header = min_u64(out->code_header, V8_MAX_CODE_HEADER);
 	/* A ScopeInfo starts with its map, its flags and two counts, and later with its extent. */
 	out->scope_locals = (out->scope_locals + 1) * WORD;
 	out->scope_extent = out->scope_locals > 4 * WORD ? 4 * WORD : 0;

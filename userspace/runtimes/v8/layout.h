@@ -10,6 +10,8 @@
 #define V8_UNKNOWN_BUILD "its JavaScript functions are not shown, as "
 #define V8_REMEDY "; start it with --perf-basic-prof --interpreted-frames-native-stack"
 
+#define V8_MAX_CODE_HEADER 128
+
 /* Offsets in a WasmCode. */
 struct v8_wasm_layout {
 	uint32_t code_size; /* the sizes of its tables follow */
@@ -42,7 +44,8 @@ struct v8_layout {
 	uint32_t scope_extent; /* 0 if that follows the names */
 	uint32_t bytecode_start;
 	uint32_t bytecode_positions;
-	uint32_t code_start; /* of the pointer to the instructions, or else of themselves */
+	uint32_t code_start;  /* of the pointer to the instructions, or else of themselves */
+	uint32_t code_header; /* the size of what precedes the instructions */
 	uint32_t code_size;
 	uint32_t code_flags;
 	uint32_t code_data;

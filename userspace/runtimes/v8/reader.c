@@ -9,11 +9,16 @@
 #include "runtimes/v8/walker.h"
 #include "runtimes/v8/wasm.h"
 
+#define IDENTIFYING_CODE 32
+/* In the method of an identity, which is otherwise the start of its code. */
+#define IS_WASM 1
+
 /* Naming a frame adds to these. */
 struct tables {
 	struct v8_functions functions;
 	struct v8_builtins builtins;
 	struct v8_wasm wasm;
+	struct v8_maps maps;
 };
 
 struct v8 {
@@ -70,8 +75,18 @@ static bool holds_address(const void *state, uint64_t address)
 	return address >= blob->start && address < blob->end;
 }
 
-static bool found_builtin(const struct v8_builtins *builtins, struct memory *memory, uint64_t blob,
-			  uint64_t address, struct runtime_code *out)
+/* Code is checked once a round, so that takes one read: of its header and first instructions. */
+static struct code_identity identify(const struct v8_heap *heap, uint64_t start)
+{
+	uint8_t bytes[V8_MAX_CODE_HEADER + IDENTIFYING_CODE];
+	size_t header = heap->layout->code_header;
+
+	memory_read(heap->memory, start - header, bytes, header + IDENTIFYING_CODE);
+	return (struct code_identity){ start, hash_bytes(bytes, header + IDENTIFYING_CODE) };
+}
+
+static bool found_builtin(const struct v8_builtins *builtins, const struct v8_heap *heap,
+			  uint64_t blob, uint64_t address, struct runtime_code *out)
 {
 	const struct v8_builtin *builtin = v8_builtin_at(builtins, address - blob);
 
@@ -81,10 +96,11 @@ static bool found_builtin(const struct v8_builtins *builtins, struct memory *mem
 
 	out->start = blob + builtin->offset;
 	out->size = builtin->size;
-	out->identity.method = out->start;
 	out->is_permanent = blob == builtins->blob.start;
+	if (!out->is_permanent)
+		out->identity = identify(heap, out->start);
 	buffer_printf(&out->name, "Builtins_%s", name);
-	v8_add_builtin_rules(memory, name, out);
+	v8_add_builtin_rules(heap->memory, name, out);
 	return true;
 }
 
@@ -105,7 +121,7 @@ static bool found_heap_code(struct v8 *v8, const struct v8_heap *heap, const str
 
 	out->start = code->start;
 	out->size = code->size;
-	out->identity = (struct code_identity){ code->start, hash_unseeded(key, code->size) };
+	out->identity = identify(heap, code->start);
 	out->is_described = function;
 	out->variant = function ? tiers[code->kind] : NULL;
 	if (code->kind == V8_CODE_REGEXP)
@@ -123,7 +139,7 @@ static bool found_wasm(struct v8 *v8, const struct v8_heap *heap, const struct v
 		return false;
 	out->start = code->start;
 	out->size = code->size;
-	out->identity.method = code->start;
+	out->identity.method = code->start | IS_WASM;
 	out->identity.check = hash_bytes(out->name.data, out->name.size) + code->size;
 	out->is_described = code->function >= 0;
 	if (code->function < 0)
@@ -137,7 +153,7 @@ static bool find_code(void *state, struct memory *memory, uint64_t address, uint
 {
 	struct v8 *v8 = state;
 	struct tables *tables = v8->tables;
-	const struct v8_heap heap = { &v8->layout, memory };
+	const struct v8_heap heap = { &v8->layout, memory, &tables->maps, &(struct v8_lines){} };
 	uint64_t blob = v8_blob_at(&tables->builtins, memory, address);
 	struct v8_wasm_code wasm;
 	struct v8_code code;
@@ -146,47 +162,56 @@ static bool find_code(void *state, struct memory *memory, uint64_t address, uint
 	v8_functions_trim(&tables->functions);
 	out->frame = CODE_FRAME_POINTER;
 	if (blob)
-		return found_builtin(&tables->builtins, memory, blob, address, out);
+		return found_builtin(&tables->builtins, &heap, blob, address, out);
 	if (v8_wasm_find(&tables->wasm, &heap, address, &wasm))
 		return found_wasm(v8, &heap, &wasm, out);
 	if (v8_code_find(&heap, address, &code))
 		return found_heap_code(v8, &heap, &code, out);
 	if ((blob = v8_blob_search(&tables->builtins, memory, address)))
-		return found_builtin(&tables->builtins, memory, blob, address, out);
+		return found_builtin(&tables->builtins, &heap, blob, address, out);
 	return v8_wasm_search(&tables->wasm, &heap, address, &wasm) &&
 	       found_wasm(v8, &heap, &wasm, out);
 }
 
 static bool is_present(void *state, struct memory *memory, const struct code_identity *identity)
 {
+	struct v8 *v8 = state;
+	const struct v8_heap heap = { &v8->layout, memory, &v8->tables->maps };
 	struct runtime_code code = {};
-	bool is_found = find_code(state, memory, identity->method, 0, &code);
+	struct v8_wasm_code wasm;
+
+	if (!(identity->method & IS_WASM))
+		return identify(&heap, identity->method).check == identity->check;
+	bool is_found = v8_wasm_find(&v8->tables->wasm, &heap, identity->method - IS_WASM, &wasm) &&
+			found_wasm(v8, &heap, &wasm, &code);
 
 	buffer_deinit(&code.name);
-	span_list_deinit(&code.rules);
 	return is_found && memcmp(&code.identity, identity, sizeof(*identity)) == 0;
 }
 
 /* For WebAssembly, and for optimised code whose frame is not whole. */
-static bool describe_code(const struct v8 *v8, const struct v8_heap *heap, uint64_t start,
-			  uint64_t check, uint32_t offset, struct frame_names *names)
+static bool describe_code(const struct v8 *v8, const struct v8_heap *heap,
+			  const struct managed_frame *frame, struct frame_names *names)
 {
 	struct tables *tables = v8->tables;
+	uint64_t address = (frame->method & ~(uint64_t)IS_WASM) + frame->position;
 	struct v8_wasm_code wasm;
 	struct v8_code code;
 
-	if (!is_present((struct v8 *)v8, heap->memory, &(struct code_identity){ start, check }))
+	if (!is_present((struct v8 *)v8, heap->memory,
+			&(struct code_identity){ frame->method, frame->check }))
 		return false;
-	if (v8_wasm_find(&tables->wasm, heap, start, &wasm))
-		return v8_wasm_add_frames(&tables->wasm, heap, &wasm, start + offset, names);
-	uint64_t shared = v8_code_find(heap, start, &code) ? v8_code_function(heap, &code) : 0;
+	if (frame->method & IS_WASM)
+		return v8_wasm_find(&tables->wasm, heap, address, &wasm) &&
+		       v8_wasm_add_frames(&tables->wasm, heap, &wasm, address, names);
+	uint64_t shared = v8_code_find(heap, address, &code) ? v8_code_function(heap, &code) : 0;
 	const struct v8_function *function =
 		v8_function_find(&tables->functions, heap, shared, v8_function_key(heap, shared));
 
 	if (!function)
 		return false;
 	names->variant = tiers[code.kind];
-	v8_add_inlined_frames(&tables->functions, heap, &code, start + offset, function, names);
+	v8_add_inlined_frames(&tables->functions, heap, &code, address, function, names);
 	return true;
 }
 
@@ -240,13 +265,13 @@ static bool describe(const void *state, struct memory *memory, const struct mana
 		     struct frame_names *names)
 {
 	const struct v8 *v8 = state;
-	const struct v8_heap sampled = { &v8->layout, memory };
-	const struct v8_heap heap = { &v8->layout, &(struct memory){ memory->target } };
+	const struct v8_heap sampled = { &v8->layout, memory, &v8->tables->maps };
+	const struct v8_heap heap = { &v8->layout, &(struct memory){ memory->target },
+				      &v8->tables->maps, &(struct v8_lines){} };
 
 	v8_functions_trim(&v8->tables->functions);
 	if (frame->flags & MANAGED_IS_COMPILED)
-		return describe_code(v8, &heap, frame->method, frame->check, frame->position,
-				     names);
+		return describe_code(v8, &heap, frame, names);
 	const struct v8_function *function =
 		v8_function_find(&v8->tables->functions, &sampled, frame->method, frame->check);
 

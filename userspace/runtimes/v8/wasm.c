@@ -95,7 +95,8 @@ static bool find_new_code(const struct v8_heap *heap, uint64_t module, const uin
 	uint64_t count = (words[1] - words[0]) / V8_WORD;
 
 	if (!is_pointer(words[0]) || !count || count > MAX_FUNCTIONS || words[2] < words[1] ||
-	    memory_u64(heap->memory, memory_u64(heap->memory, words[0])) != module)
+	    memory_u64(heap->memory, memory_u64(heap->memory, words[0])) != module ||
+	    !share_has_time(&heap->memory->target->share))
 		return false;
 	struct memory memory = { heap->memory->target };
 	struct v8_heap cached = { heap->layout, &memory };
@@ -163,6 +164,7 @@ static bool search_variables(struct v8_wasm *wasm, const struct v8_heap *heap, u
 			continue;
 		for (size_t j = 0; j + 4 <= MANAGER_WORDS; j++) {
 			if (is_tree(heap->memory, &words[j], object + j * V8_WORD) &&
+			    share_has_time(&heap->memory->target->share) &&
 			    find_in_spaces(heap, object + j * V8_WORD, address, out)) {
 				wasm->modules = object + j * V8_WORD;
 				return true;
