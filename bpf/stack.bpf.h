@@ -221,7 +221,8 @@ static __always_inline __u32 append_memory(struct workspace *work, __u64 address
 }
 
 struct copy_plan {
-	__u64 sp;
+	__u64 sampled_sp;
+	__u64 sp;    /* where the walk has stopped */
 	__u64 top;   /* of the stack that holds `sp` */
 	__u64 limit; /* for both stacks together */
 	__u64 other_start;
@@ -248,12 +249,20 @@ __noinline int plan_go_copy(const struct go_thread *thread, struct copy_plan *pl
 		other_top = system_top;
 	} else {
 		plan->top = system_top;
-		/* A call to the vDSO borrows the system stack without saving the goroutine's sp. */
-		plan->other_start = thread->goroutine.saved_sp ?: thread->goroutine.bottom;
+		/* The saved sp is stale in a callback from C. */
+		plan->other_start = go_stack_holds(&thread->goroutine, plan->sampled_sp)
+					    ? plan->sampled_sp
+					    : thread->goroutine.saved_sp;
 	}
 	__u64 first_size = plan->top - plan->sp + RED_ZONE_SIZE;
 	__u64 room = plan->limit - (first_size < plan->limit / 2 ? first_size : plan->limit / 2);
 
+	/* A call to the vDSO saves none, and the goroutine's frames are at the top of its stack. */
+	if (!plan->other_start && other_top == thread->goroutine.top) {
+		__u64 size = other_top - thread->goroutine.bottom;
+
+		plan->other_start = other_top - (size < room ? size : room & ~7ULL);
+	}
 	plan->other_size = other_top - plan->other_start;
 	if (plan->other_size > room)
 		plan->other_size = room;
@@ -280,7 +289,8 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 
 	__u64 sp = copy->registers[REGISTER_SP];
 	__u64 room = SAMPLER_RECORD_LIMIT - work->size;
-	struct copy_plan plan = { .sp = sp,
+	struct copy_plan plan = { .sampled_sp = work->registers[REGISTER_SP],
+				  .sp = sp,
 				  .top = task_stack_top(task, sp),
 				  .limit = limit < room ? limit : room };
 
