@@ -9,6 +9,7 @@
 	ROW(coreclr)                                                                               \
 	ROW(jvm)                                                                                   \
 	ROW(node)                                                                                  \
+	ROW(ruby)                                                                                  \
 	ROW(python)                                                                                \
 	ROW(php)                                                                                   \
 	ROW(perl)

@@ -200,7 +200,7 @@ static bool kernel_may_have_passed_frames(const struct managed_process *process,
 
 /* False if the sample has no frames from this process's walker. */
 static bool gather_frames(struct managed_stage *stage, struct managed_process *process,
-			  const struct sample *sample, struct managed_stack *managed)
+			  struct sample *sample, struct managed_stack *managed)
 {
 	bool is_ours = sample->managed && sample->managed->serial == process->serial;
 
@@ -217,7 +217,7 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 				!share_has_time(&process->target->share)
 		      : !is_ours)
 		return false;
-	if (!continues && !process->reader->code)
+	if (!continues && !process->reader->code && !process->reader->place_calls)
 		return true;
 	stage->frames.count = 0;
 	for (uint32_t i = 0; i < managed->count; i++)
@@ -232,6 +232,9 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 	managed->frames = stage->frames.items;
 	managed->count = apply_witnesses(stage->frames.items, stage->frames.count,
 					 min_u64(first_late, stage->frames.count));
+	if (process->reader->place_calls)
+		process->reader->place_calls(process->state, sample, stage->frames.items,
+					     managed->count);
 	return true;
 }
 

@@ -22,6 +22,8 @@ static const char *const v8_helpers[] = {
 	NULL,
 };
 
+static const char *const ruby_helpers[] = { "\\[[yz]jit]", NULL };
+
 static const char *const php_helpers[] = { "\\[php jit]", NULL };
 
 static const char *const clr_async_plumbing[] = {
@@ -46,7 +48,7 @@ static const struct fold_rules rules[RUNTIME_ID_COUNT] = {
 	[RUNTIME_ID_DOTNET] = { .async_plumbing = clr_async_plumbing },
 	[RUNTIME_ID_NODE] = { .helpers = v8_helpers },
 	[RUNTIME_ID_PYTHON] = { FOLD_WHOLE_FILE, .interpreted = python_trampolines },
-	[RUNTIME_ID_RUBY] = { FOLD_WHOLE_FILE },
+	[RUNTIME_ID_RUBY] = { FOLD_WHOLE_FILE, .helpers = ruby_helpers },
 	[RUNTIME_ID_PHP] = { FOLD_WHOLE_FILE, .helpers = php_helpers },
 	[RUNTIME_ID_PERL] = { FOLD_WHOLE_FILE },
 };

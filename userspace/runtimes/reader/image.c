@@ -32,6 +32,20 @@ struct extent image_section(const struct runtime_image *image, const char *name)
 	return (struct extent){};
 }
 
+struct extent image_extent(const struct runtime_image *image)
+{
+	struct extent linked = { UINT64_MAX, 0 };
+	GElf_Phdr segment;
+
+	for (int i = 0; gelf_getphdr(image->file->elf, i, &segment); i++) {
+		if (segment.p_type != PT_LOAD)
+			continue;
+		linked.start = min_u64(linked.start, segment.p_vaddr);
+		linked.end = max_u64(linked.end, segment.p_vaddr + segment.p_memsz);
+	}
+	return extent_moved(linked, image->bias);
+}
+
 static bool find_segment(const struct runtime_image *image, uint64_t address, GElf_Phdr *segment)
 {
 	for (int i = 0; gelf_getphdr(image->file->elf, i, segment); i++) {

@@ -31,6 +31,8 @@ static inline struct extent extent_moved(struct extent extent, uint64_t distance
 /* Where in the process an exported symbol lies. Both ends are 0 if there is none. */
 struct extent image_export(const struct runtime_image *image, const char *name);
 struct extent image_section(const struct runtime_image *image, const char *name);
+/* From the start of its first segment to the end of its last. */
+struct extent image_extent(const struct runtime_image *image);
 /* The file's bytes for an address, without relocations. Returns how many of them it has. */
 size_t image_read(const struct runtime_image *image, uint64_t address, void *out, size_t size);
 

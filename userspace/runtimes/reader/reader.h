@@ -19,6 +19,8 @@
  */
 #define MANAGED_LEAVES_STACK (1 << 5)
 
+struct sample;
+
 /* What one emitted frame stands for, innermost first: more than one where calls were inlined. */
 struct frame_names {
 	struct buffer text;
@@ -66,6 +68,12 @@ struct stack_reader {
 	 * runtime has started, so that the kernel can run the walker from the first sample on.
 	 */
 	void (*move)(void *state, uint64_t distance);
+	/*
+	 * Sets the anchors that a walker could not, once the native stack is known. It clears the
+	 * truncation of one that ends where the runtime starts its own stacks. Optional.
+	 */
+	void (*place_calls)(const void *state, struct sample *sample, struct managed_frame *frames,
+			    uint32_t count);
 	/* For calls with no anchor: whether a native frame at this address holds one. Optional. */
 	bool (*is_evaluator)(const void *state, uint64_t address);
 	/* Whether an evaluator with these callers only goes on with an outer one's call. Optional.
