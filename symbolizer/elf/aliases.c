@@ -105,10 +105,12 @@ static int compare_aliases(const void *left, const void *right)
 /* Whether `alias` is `first` with what compilers and C libraries append to make an alias. */
 static bool is_variant(const struct alias *alias, const struct alias *first)
 {
-	const char *rest = text_of(alias) + first->name.size;
+	const char *text = text_of(alias);
+	const char *suffix = strstr(text_of(first), ".lto_priv.");
+	size_t length = suffix ? (size_t)(suffix - text_of(first)) : first->name.size;
 
-	return text_starts_with(text_of(alias), text_of(first)) &&
-	       (*rest == '.' || strcmp(rest, "64") == 0);
+	return strncmp(text, text_of(first), length) == 0 &&
+	       (text[length] == '.' || strcmp(text + length, "64") == 0);
 }
 
 /*

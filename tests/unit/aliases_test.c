@@ -43,4 +43,5 @@ TEST(a_compilers_aliases_are_one_function)
 {
 	CU_ASSERT(is_named("G:_ZN4CartC1Ev G:_ZN4CartC2Ev", "Cart::Cart"));
 	CU_ASSERT(is_named("L:total.localalias G:total", "total"));
+	CU_ASSERT(is_named("L:total.lto_priv.0 L:total.lto_priv.1", "total.lto_priv.0"));
 }
