@@ -22,11 +22,27 @@ static __always_inline struct workspace *workspace_of(struct walker_machine *mac
 	return (void *)machine - __builtin_offsetof(struct workspace, machine);
 }
 
+/* A frame's fields lie together, and a call to the kernel costs more than copying them all. */
 static __always_inline bool walker_read(struct walker_machine *machine, __u64 address, __u32 size,
 					__u64 *value)
 {
-	(void)machine;
-	return bpf_probe_read_user(value, size, (void *)address) == 0;
+	struct workspace *work = workspace_of(machine);
+	__u64 start = address - address % LINE_SIZE;
+	__u64 index = address / LINE_SIZE % LINE_COUNT;
+
+	if (size > sizeof(*value) || address % LINE_SIZE + size > LINE_SIZE)
+		return bpf_probe_read_user(value, size, (void *)address) == 0;
+	/* The added bit keeps an empty line from matching page 0. */
+	if (work->line_starts[index] != start + 1) {
+		work->line_starts[index] = 0;
+		if (bpf_probe_read_user(&work->lines[index * LINE_SIZE], LINE_SIZE, (void *)start))
+			return false;
+		work->line_starts[index] = start + 1;
+	}
+	OPAQUE(address);
+	*value = *(__u64 *)&work->lines[address % (LINE_COUNT * LINE_SIZE)] &
+		 ~0ULL >> (64 - 8 * size);
+	return true;
 }
 
 static __always_inline bool walker_native_frame(struct walker_machine *machine, __u64 index)
@@ -180,6 +196,7 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	work->size += count * sizeof(*work->positions);
 
 	*machine = (struct walker_machine){};
+	__builtin_memset(work->line_starts, 0, sizeof(work->line_starts));
 	machine->registers[WALKER_THREAD_POINTER] = THREAD_POINTER(task->thread);
 	machine->registers[WALKER_BIAS] = bias + process->bias;
 	machine->registers[WALKER_HAS_COPY] = work->header.end == END_COPY;

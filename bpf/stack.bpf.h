@@ -10,6 +10,8 @@
 #define WINDOW_SIZE 1024 /* stack bytes fetched at once; divides a page */
 #define MEMO_SIZE 2048
 #define RECORD_SPACE 65536
+#define LINE_SIZE 256 /* bytes that a walker's load fetches at once; divides a page */
+#define LINE_COUNT 16
 
 struct unwind_memory {
 	__u64 start;
@@ -27,6 +29,8 @@ struct workspace {
 	__u32 user_start; /* where its user frames are */
 	bool needs_all_registers;
 	struct walker_machine machine;
+	__u64 line_starts[LINE_COUNT];
+	__u8 lines[LINE_COUNT * LINE_SIZE + sizeof(__u64)];
 	struct record_managed managed;
 	struct record_position positions[WALKER_NATIVE_FRAMES];
 	__u8 kept[WALKER_KEPT_SPACE + sizeof(struct kept_block) + WALKER_KEPT_BLOCK];

@@ -68,7 +68,10 @@ struct error *cgroup_open(const char *name, int *fd)
 static bool list_members(int parent, const char *name, int depth, int_vector *pids)
 {
 	CLEANUP(directory_close) DIR *directory = directory_open(parent, name);
-	int fd = directory ? openat(dirfd(directory), "cgroup.procs", O_RDONLY | O_CLOEXEC) : -1;
+
+	if (!directory)
+		return true;
+	int fd = openat(dirfd(directory), "cgroup.procs", O_RDONLY | O_CLOEXEC);
 	cleanup_file FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 	char line[16];
 

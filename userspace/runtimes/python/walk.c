@@ -99,8 +99,10 @@ static void load_code(const struct python_layout *layout, const struct runtime_i
 	uint64_t type_name = layout->header + sizeof(uint64_t);
 
 	WALKER_APPEND(
-		walker, LOAD64(WALKER_METHOD, AT(FRAME, layout->frame.code)),
-		AND(WALKER_METHOD, WALKER_METHOD, VALUE(~POINTER_TAGS)),
+		walker, LOAD64(OBJECT, AT(FRAME, layout->frame.code)),
+		AND(OBJECT, OBJECT, VALUE(~POINTER_TAGS)),
+		IF_EQUAL(OBJECT, REGISTER(WALKER_METHOD), HAS_CHECK), /* a recursive call */
+		SET(WALKER_METHOD, REGISTER(OBJECT)),
 		LOAD64(OBJECT, AT(WALKER_METHOD, layout->header - sizeof(uint64_t))),
 		IF_EQUAL(OBJECT, REGISTER(CODE_TYPE), IS_CODE), LOAD64(WORD, AT(OBJECT, type_name)),
 		LOAD64(SIZE, IN_IMAGE(image, image_export(image, "PyCode_Type").start + type_name)),
@@ -141,7 +143,7 @@ static void hash_names(const struct python_layout *layout, struct walker *walker
 	WALKER_APPEND(walker, SET(HASHED_FILE, REGISTER(WALKER_OTHER_SCRATCH)),
 		      LABEL(HAS_FILE_HASH), XOR(WALKER_CHECK, WALKER_CHECK, REGISTER(NAME_HASH)),
 		      XOR(WALKER_CHECK, WALKER_CHECK, REGISTER(FILE_HASH)),
-		      SET(FLAGS, VALUE(PYTHON_HASHES_NAMES)), LABEL(HAS_CHECK));
+		      SET(FLAGS, VALUE(PYTHON_HASHES_NAMES)));
 }
 
 static void load_position(const struct python_layout *layout, struct walker *walker)
@@ -187,6 +189,7 @@ static void read_frame(const struct python_layout *layout, const struct runtime_
 	load_code(layout, image, walker);
 	if (layout->minor <= 11)
 		hash_names(layout, walker);
+	WALKER_APPEND(walker, LABEL(HAS_CHECK));
 	load_position(layout, walker);
 	WALKER_APPEND(walker, IF_SEEN(IS_KEPT));
 	keep_object(layout, layout->code.name, sizeof(uint32_t), walker);
@@ -256,7 +259,8 @@ struct target_error *python_write_walker(const struct python_layout *layout,
 	TRY_TARGET(find_thread(layout, image, memory, walker));
 	WALKER_APPEND(walker,
 		      SET(CODE_TYPE, IN_IMAGE(image, image_export(image, "PyCode_Type").start)),
-		      SET(FIXED_SIZE, VALUE(python_fixed_size(layout))));
+		      SET(FIXED_SIZE, VALUE(python_fixed_size(layout))),
+		      SET(WALKER_METHOD, VALUE(POINTER_TAGS))); /* which no code object equals */
 	if (layout->minor <= 10)
 		follow_frame_objects(layout, image, walker);
 	else if (layout->minor == 11)
