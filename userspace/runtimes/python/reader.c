@@ -28,18 +28,15 @@ static void move_python(void *state, uint64_t distance)
 {
 	struct python_state *python = state;
 
-	for (size_t i = 0; i < ARRAY_SIZE(python->evaluator); i++) {
-		python->evaluator[i].start += distance;
-		python->evaluator[i].end += distance;
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(python->evaluator); i++)
+		python->evaluator[i] = extent_moved(python->evaluator[i], distance);
 }
 
 static bool is_evaluator(const void *state, uint64_t address)
 {
 	const struct extent *parts = ((const struct python_state *)state)->evaluator;
 
-	return (address >= parts[0].start && address < parts[0].end) ||
-	       (address >= parts[1].start && address < parts[1].end);
+	return extent_holds(parts[0], address) || extent_holds(parts[1], address);
 }
 
 struct python_string {
@@ -100,7 +97,8 @@ static bool append_string(const struct python_layout *layout, struct memory *mem
 
 	if (!(string.state & PYTHON_IS_COMPACT))
 		string.text = memory_u64(memory, address + layout->wide_header);
-	if ((kind != 1 && kind != 2 && kind != 4) || !memory_read(memory, string.text, text, size + kind))
+	if ((kind != 1 && kind != 2 && kind != 4) ||
+	    !memory_read(memory, string.text, text, size + kind))
 		return false;
 	for (size_t at = 0; at <= size; at += kind) {
 		uint32_t character = 0;
@@ -113,7 +111,8 @@ static bool append_string(const struct python_layout *layout, struct memory *mem
 		if (character >= 0xdc80 && character <= 0xdcff)
 			buffer_u8(out, character & 0xff);
 		else
-			text_append_utf8(out, character >= ' ' && character <= 0x10ffff ? character : '?');
+			text_append_utf8(out, character >= ' ' && character <= 0x10ffff ? character
+											: '?');
 	}
 	return false;
 }

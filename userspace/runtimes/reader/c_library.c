@@ -42,15 +42,15 @@ static bool describe_glibc(struct memory *memory, uint64_t base, struct c_librar
 		ARCH_HOST == ARCH_ARM64 ? first_thread_offset(memory, base, "pthread_self") : 0;
 
 	out->key_table = start + (field ? memory_u32(memory, field + 8) : OLD_GLIBC_KEY_TABLE);
-	out->thread_vector = ARCH_HOST == ARCH_X86_64 ? 8 : 0;
-	return ARCH_HOST == ARCH_X86_64 || start;
+	out->thread_vector = ARCH_HOST == ARCH_ARM64 ? 0 : 8;
+	return start || ARCH_HOST != ARCH_ARM64;
 }
 
 static bool describe_musl(struct memory *memory, uint64_t base, struct c_library *out)
 {
 	out->is_musl = true;
 	out->key_table = first_thread_offset(memory, base, "pthread_getspecific");
-	out->thread_vector = ARCH_HOST == ARCH_X86_64 ? 8 : -8;
+	out->thread_vector = ARCH_HOST == ARCH_ARM64 ? -8 : 8;
 	return out->key_table;
 }
 

@@ -30,9 +30,9 @@ static bool find_executable_block(const struct runtime_image *image, uint64_t *s
 	uint64_t alignment = max_u64(block.p_align, 1);
 
 	*size = block.p_memsz;
-	*start = ARCH_HOST == ARCH_X86_64
-			 ? block.p_vaddr - align_up(block.p_vaddr + block.p_memsz, alignment)
-			 : align_up(ARM64_CONTROL_BLOCK, alignment);
+	*start = ARCH_HOST == ARCH_ARM64
+			 ? align_up(ARM64_CONTROL_BLOCK, alignment)
+			 : block.p_vaddr - align_up(block.p_vaddr + block.p_memsz, alignment);
 	return is_executable && block.p_memsz;
 }
 
