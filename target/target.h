@@ -64,6 +64,8 @@ struct targets {
 	struct allowance allowance;
 	struct roots roots;
 	struct copier copier;
+	/* When a process last exited so young that some of its code may have gone unread, or 0. */
+	uint64_t early_exit_time;
 
 	/* Private. */
 	struct hash_map by_pid;

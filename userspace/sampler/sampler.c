@@ -230,6 +230,11 @@ int sampler_fd(const struct sampler *sampler)
 	return drain_fd(sampler->drain);
 }
 
+void sampler_hurry(struct sampler *sampler, uint64_t until)
+{
+	drain_hurry(sampler->drain, until);
+}
+
 size_t sampler_queued_bytes(const struct sampler *sampler)
 {
 	return drain_queued_bytes(sampler->drain);

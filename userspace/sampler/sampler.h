@@ -34,6 +34,8 @@ void sampler_slow_down(struct sampler *sampler, uint32_t divisor);
 int sampler_fd(const struct sampler *sampler);
 /* Sends what is in order up to `horizon`, or past it if the queue is filling, then a round. */
 struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon);
+/* Delivers at short intervals until then, whatever the tuning. */
+void sampler_hurry(struct sampler *sampler, uint64_t until);
 size_t sampler_queued_bytes(const struct sampler *sampler);
 /* Pauses, and sends all that is left with the final counts. It does not finish the sink. */
 struct error *sampler_stop(struct sampler *sampler);

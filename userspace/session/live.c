@@ -19,6 +19,7 @@
 /* How long a command gets to exit. A JVM, for one, writes its method names as it exits. */
 #define SIGTERM_GRACE (3 * SECOND)
 #define SIGINT_GRACE (200 * MILLISECOND)
+#define HURRY_TIME (10 * SECOND)
 #define LONGEST_WAIT (250 * MILLISECOND)
 /* How long the agent holds samples for names. A kill then loses under 2 seconds in all. */
 
@@ -317,6 +318,9 @@ static struct error *run_round(struct session *session, int timeout)
 		session->resume_time = 0;
 		sampler_set_paused(session->sampler, false);
 	}
+	/* Generated code can be read only while its process lives, and more such may follow. */
+	if (session->targets->early_exit_time)
+		sampler_hurry(session->sampler, session->targets->early_exit_time + HURRY_TIME);
 	return sampler_deliver(session->sampler, horizon_of(session));
 }
 

@@ -408,6 +408,15 @@ static struct error *note_fork(struct managed_stage *stage, const struct event *
 	return NULL;
 }
 
+static void note_exit(struct managed_stage *stage, const struct event *event)
+{
+	const struct managed_process *process = hash_map_get(&stage->processes, event->pid);
+
+	if (process && process->reader->code && event->time < process->target->first_time + SECOND)
+		stage->options.targets->early_exit_time = event->time;
+	forget_process(stage, event->pid);
+}
+
 static struct error *managed_consume(struct sink *sink, struct event *event)
 {
 	struct managed_stage *stage = container_of(sink, struct managed_stage, sink);
@@ -416,9 +425,10 @@ static struct error *managed_consume(struct sink *sink, struct event *event)
 		TRY(add_frames(stage, event));
 	else if (event->kind == EVENT_FORK)
 		TRY(note_fork(stage, event));
-	else if ((event->kind == EVENT_NAME && event->name.is_exec) ||
-		 (event->kind == EVENT_EXIT && event->tid == event->pid))
+	else if (event->kind == EVENT_NAME && event->name.is_exec)
 		forget_process(stage, event->pid);
+	else if (event->kind == EVENT_EXIT && event->tid == event->pid)
+		note_exit(stage, event);
 	return sink_consume(sink->next, event);
 }
 

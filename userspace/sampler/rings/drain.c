@@ -13,6 +13,7 @@
 #define SHORT_COPY 4096
 #define SHORTEST_COPY 256
 #define DRAIN_NICENESS (-10)
+#define HURRIED_INTERVAL_MS 20
 
 struct drain {
 	struct drain_options options;
@@ -23,6 +24,7 @@ struct drain {
 	bool has_thread;
 	atomic_bool is_stopping;
 	atomic_size_t queued_bytes;
+	_Atomic uint64_t hurried_until;
 
 	pthread_mutex_t lock; /* guards the rest, and is held for a whole pass */
 	VECTOR(struct ring *) rings;
@@ -109,6 +111,8 @@ static void *run(void *argument)
 	while (!drain->is_stopping) {
 		struct epoll_event ready[16];
 
+		if (interval > HURRIED_INTERVAL_MS && clock_now() < drain->hurried_until)
+			interval = HURRIED_INTERVAL_MS;
 		epoll_wait(drain->epoll_fd, ready, ARRAY_SIZE(ready), interval);
 		if (make_pass(drain))
 			interval = drain->options.short_interval_ms;
@@ -202,6 +206,11 @@ void drain_remove_ring(struct drain *drain, struct ring *ring)
 int drain_fd(const struct drain *drain)
 {
 	return drain->ready_fd;
+}
+
+void drain_hurry(struct drain *drain, uint64_t until)
+{
+	drain->hurried_until = until;
 }
 
 void drain_flush(struct drain *drain)

@@ -31,6 +31,8 @@ void drain_remove_ring(struct drain *drain, struct ring *ring);
 
 /* Readable when batches are waiting. */
 int drain_fd(const struct drain *drain);
+/* From the next pass until then, makes one at least every 20 ms. */
+void drain_hurry(struct drain *drain, uint64_t until);
 /* Makes a pass now. */
 void drain_flush(struct drain *drain);
 /* The waiting batches, oldest first. They count against the queue until they are given back. */
