@@ -179,8 +179,10 @@ def test_the_roslyn_compiler():
     (10, "collectible", "copy")])
 def test_freed_code_never_has_the_name_of_its_successor(version, mode, unwinder):
     sample(*churn(version), mode, 0, flags=("--unwind", unwinder))
-    assert_share(made_methods(mixprof_stacks()),
-                 lambda call: is_rightly_named(call) or is_unnamed(call), 0.999)
+    calls = made_methods(mixprof_stacks())
+    assert_share(calls, lambda call: is_rightly_named(call) or is_unnamed(call), 0.999)
+    if unwinder == "bpf" and mode != "collectible":
+        assert_share(calls, is_rightly_named, 0.9)
 
 
 def test_damaged_tables_give_unnamed_frames_and_one_message():

@@ -134,6 +134,12 @@ static const struct managed_frame *find_witness(const struct managed_frame *fram
 	return NULL;
 }
 
+static bool is_sound(const struct runtime_code *code, uint64_t address)
+{
+	return code->name.size && code->size <= MAX_CODE_SIZE && code->start <= INT64_MAX &&
+	       address - code->start < code->size;
+}
+
 static bool ask_for_code(struct code_search *search, uint64_t address, struct runtime_code *code)
 {
 	struct managed_process *process = search->process;
@@ -146,8 +152,28 @@ static bool ask_for_code(struct code_search *search, uint64_t address, struct ru
 						    search->event->time, code);
 
 	share_end_work(&process->target->share);
-	return is_found && code->name.size && code->size <= MAX_CODE_SIZE &&
-	       code->start <= INT64_MAX && address - code->start < code->size;
+	return is_found && is_sound(code, address);
+}
+
+static bool ask_for_freed_code(struct code_search *search, const struct managed_frame *witness,
+			       struct runtime_code *code)
+{
+	struct managed_process *process = search->process;
+	struct memory memory = {
+		process->target,
+		.kept = cursor_over(search->witnesses->kept, search->witnesses->kept_size),
+	};
+
+	if (!process->reader->code->find_freed || !memory.kept.size)
+		return false;
+	code->rules.end = MAX_CODE_SIZE;
+	share_begin_work(&process->target->share);
+
+	bool is_found = process->reader->code->find_freed(process->state, &memory, witness, code);
+
+	share_end_work(&process->target->share);
+	return is_found && is_sound(code, witness->method) &&
+	       code->identity.check == witness->check;
 }
 
 static bool is_still_present(struct managed_process *process, const struct known_code *known)
@@ -162,6 +188,7 @@ static struct error *look_again(struct code_search *search, uint64_t address,
 				struct known_code *known)
 {
 	CLEANUP(runtime_code_deinit) struct runtime_code code = {};
+	CLEANUP(runtime_code_deinit) struct runtime_code freed = {};
 	const struct managed_stack *witnesses = search->witnesses;
 	const struct managed_frame *witness =
 		witnesses ? find_witness(witnesses->frames, witnesses->count, address) : NULL;
@@ -174,6 +201,9 @@ static struct error *look_again(struct code_search *search, uint64_t address,
 	}
 	bool is_found = ask_for_code(search, address, &code);
 
+	if (witness && (!is_found || code.identity.check != witness->check) &&
+	    ask_for_freed_code(search, witness, &freed))
+		return load(search, &freed, search->event->time);
 	if (was_present && !is_found && !known->is_short_lived) {
 		known->presence = CODE_FREED;
 		known->checked_time = now;

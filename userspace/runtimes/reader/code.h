@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "bpf/abi/walker.h"
 #include "common/buffer.h"
 #include "symbolizer/code.h"
 #include "target/memory.h"
@@ -62,6 +63,10 @@ struct code_reader {
 	/* `time` is the sample's. False keeps whatever else has been announced there. */
 	bool (*find)(void *state, struct memory *memory, uint64_t address, uint64_t time,
 		     struct runtime_code *code);
+	/* Describes a witness's code that is gone, from the bytes that its walker kept. Optional.
+	 */
+	bool (*find_freed)(void *state, struct memory *memory, const struct managed_frame *witness,
+			   struct runtime_code *code);
 	/* Whether code that was found earlier is still there. NULL if all code is permanent. */
 	bool (*is_present)(void *state, struct memory *memory,
 			   const struct code_identity *identity);

@@ -117,40 +117,57 @@ static struct function function_at(const struct function_table *table, uint64_t 
 	return (struct function){ entry.start, entry.start + (unwind_header & 0x3ffff) * 4 };
 }
 
-static enum clr_code_kind find_in_heap(struct clr_process *clr, const struct range_section *section,
-				       uint64_t address, struct clr_code *code)
+/* Fills in JIT code from its start. Returns its offset in `heap`, as its header has it. */
+static uint32_t read_header(struct clr_process *clr, struct byte_source heap, struct clr_code *code)
 {
 	struct code_header header;
-	struct heap_map map;
-	uint64_t pointer;
 
-	if (!memory_read(clr->memory, section->heap + HEAP_MAP_OFFSET, &map, sizeof(map)))
-		return CLR_CODE_DAMAGED;
-	code->start = code->entry = find_start(clr, &map, address);
-	if (!memory_read(clr->memory, code->start - sizeof(pointer), &pointer, sizeof(pointer)))
-		return CLR_CODE_DAMAGED;
-	/* A block of stubs has no size, so a freed method behind one would pass for a part of it.
-	 */
-	if (pointer <= LAST_STUB_KIND)
-		return pointer && code->is_permanent ? CLR_CODE_STUB : CLR_CODE_DAMAGED;
-	if (!memory_read(clr->memory, pointer, &header, sizeof(header)))
-		return CLR_CODE_DAMAGED;
+	code->entry = code->start;
+	code->header = memory_u64(clr->memory, code->start - sizeof(uint64_t));
+	memory_read(clr->memory, code->header, &header, sizeof(header));
 
 	struct function_table table = {
-		clr_bytes(clr, pointer + CODE_HEADER_FUNCTIONS,
+		clr_bytes(clr, code->header + CODE_HEADER_FUNCTIONS,
 			  (uint64_t)header.function_count * FUNCTION_ENTRY_SIZE, false),
-		clr_bytes(clr, section->start, section->end - section->start, false),
+		heap,
 	};
 	uint32_t first = function_at(&table, 0).start;
 
 	code->size = function_at(&table, header.function_count - UINT64_C(1)).end - first;
-	code->header = pointer;
 	code->method = header.method;
 	code->debug_info = header.debug_info;
-	return section->start + first == code->start && code->size <= MAX_METHOD_SIZE &&
+	return first;
+}
+
+static enum clr_code_kind find_in_heap(struct clr_process *clr, const struct range_section *section,
+				       uint64_t address, struct clr_code *code)
+{
+	struct heap_map map;
+
+	if (!memory_read(clr->memory, section->heap + HEAP_MAP_OFFSET, &map, sizeof(map)))
+		return CLR_CODE_DAMAGED;
+	code->start = find_start(clr, &map, address);
+
+	uint32_t offset = read_header(
+		clr, clr_bytes(clr, section->start, section->end - section->start, false), code);
+
+	/* A block of stubs has no size, so a freed method behind one would pass for part of it. */
+	if (code->header <= LAST_STUB_KIND)
+		return code->header && code->is_permanent ? CLR_CODE_STUB : CLR_CODE_DAMAGED;
+	return section->start + offset == code->start && code->size <= MAX_METHOD_SIZE &&
 			       address - code->start < code->size
 		       ? CLR_CODE_JIT
 		       : CLR_CODE_DAMAGED;
+}
+
+struct clr_code clr_jit_code_at(struct clr_process *clr, uint64_t start)
+{
+	struct clr_code code = { CLR_CODE_JIT, .start = start };
+	uint64_t header = memory_u64(clr->memory, start - sizeof(header));
+	uint64_t heap = start - memory_u32(clr->memory, header + CODE_HEADER_FUNCTIONS);
+
+	read_header(clr, clr_bytes(clr, heap, UINT32_MAX, false), &code);
+	return code;
 }
 
 /* The runtime puts a precompiled method in this map before it first calls it. */

@@ -25,3 +25,5 @@ struct clr_code {
 };
 
 struct clr_code clr_find_code(struct clr_process *clr, uint64_t address);
+/* For code that no map lists any more. Nothing about it has been checked. */
+struct clr_code clr_jit_code_at(struct clr_process *clr, uint64_t start);

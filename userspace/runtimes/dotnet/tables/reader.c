@@ -8,6 +8,7 @@
 #include "runtimes/dotnet/tables/lines.h"
 #include "runtimes/dotnet/tables/stubs.h"
 #include "runtimes/dotnet/tables/witness.h"
+#include "unwind/analysis/analysis.h"
 
 #define PAGE_CACHE_SIZE (512 << 10) /* of memory_start_caching() */
 
@@ -200,6 +201,33 @@ static bool find(void *state, struct memory *memory, uint64_t address, uint64_t 
 	return is_found && (code.is_permanent || is_present(state, memory, &out->identity));
 }
 
+static bool find_freed(void *state, struct memory *memory, const struct managed_frame *witness,
+		       struct runtime_code *out)
+{
+	struct clr_process *clr = begin_call(state, memory);
+	struct clr_code code = clr_jit_code_at(clr, witness->anchor);
+	struct clr_method method = { code.method };
+	uint8_t bytes[CLR_KEPT_CODE_SIZE];
+	struct code_piece piece = { bytes, code.size, SHAPE_METHOD, .end = code.size };
+	struct unwind_rule guess = UNWIND_FRAME_POINTER_RULE;
+
+	out->identity = (struct code_identity){ code.start, clr_code_check(clr, &code) };
+	/* The metadata of any but a dynamic method has gone with it. */
+	if (out->identity.check != witness->check || !clr_method_name(clr, &method, &out->name) ||
+	    method.module)
+		return false;
+	out->start = code.start;
+	out->size = code.size;
+	out->variant = clr_tier_name(CLR_TIER_OPTIMIZED);
+	out->is_short_lived = true;
+	guess.flags |= UNWIND_GUESSED;
+	if (code.size <= sizeof(bytes) && memory_read(memory, code.start, bytes, code.size))
+		analyze_code(architecture_for(ARCH_HOST), &piece, &out->rules);
+	else
+		span_list_add(&out->rules, 0, code.size, guess);
+	return true;
+}
+
 static bool add_call(struct clr_process *clr, struct clr_method method, uint32_t il_offset,
 		     struct frame_names *names)
 {
@@ -252,6 +280,7 @@ static const char *const markers[] = { CLR_MARKER, NULL };
 static const struct code_reader code_reader = {
 	.holds_code = holds_code,
 	.find = find,
+	.find_freed = find_freed,
 	.is_present = is_present,
 };
 

@@ -3,6 +3,7 @@
 #include "runtimes/reader/code.h"
 
 #define CHECKED_NAME_SIZE 256
+#define KEPT_HEADER_SIZE 256 /* with the entries of its funclets */
 #define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 #define SEARCHED_STACK_SIZE 128
 #define MAX_LINKED_FRAMES 128
@@ -12,6 +13,7 @@
 #define REGION_SHIFT (RANGE_MAP_TOP_SHIFT - 2 * RANGE_MAP_LEVEL_BITS)
 
 #define ADDRESS WALKER_METHOD
+#define START WALKER_ANCHOR
 #define CHECK WALKER_CHECK
 #define RANGE_MAP PARAMETER(0)
 
@@ -30,8 +32,11 @@ enum {
 	WORD,
 	NIBBLE,
 	OFFSET,
-	START,
+	HEADER,
 	METHOD,
+	FIELDS,
+	NAME,
+	SIGNATURE_SIZE,
 	TEMPORARY,
 };
 
@@ -59,6 +64,7 @@ enum {
 	HAS_START,
 	DYNAMIC,
 	NEXT_CHARACTER,
+	NAME_ENDS,
 	CHECKED,
 };
 
@@ -220,12 +226,12 @@ static void write_start_search(struct walker *walker)
 static void write_check(struct walker *walker, const struct clr_layout *layout)
 {
 	WALKER_APPEND(walker,
-		TRY_LOAD(8, POINTER, AT(START, -sizeof(uint64_t)), NEXT),
-		TRY_LOAD(8, METHOD, FIELD(POINTER, code_header, method), NEXT),
+		TRY_LOAD(8, HEADER, AT(START, -sizeof(uint64_t)), NEXT),
+		TRY_LOAD(8, METHOD, FIELD(HEADER, code_header, method), NEXT),
 		SET(CHECK, REGISTER(START)),
 		MULTIPLY(CHECK, CHECK, VALUE(HASH_FACTOR)),
 		MIX(REGISTER(METHOD)),
-		TRY_LOAD(8, TEMPORARY, AT(POINTER, CODE_HEADER_FUNCTIONS), NEXT),
+		TRY_LOAD(8, TEMPORARY, AT(HEADER, CODE_HEADER_FUNCTIONS), NEXT),
 		MIX(REGISTER(TEMPORARY)),
 		TRY_LOAD(2, TEMPORARY, FIELD(METHOD, method_head, flags), NEXT),
 		AND(TEMPORARY, TEMPORARY, VALUE(METHOD_KIND_MASK)),
@@ -247,18 +253,26 @@ static void write_check(struct walker *walker, const struct clr_layout *layout)
 		GO_TO(CHECKED),
 
 	LABEL(DYNAMIC),
-		ADD(METHOD, METHOD, VALUE(layout->method_size)),
-		TRY_LOAD(4, TEMPORARY, FIELD(METHOD, dynamic_method, signature_size), NEXT),
-		MIX(REGISTER(TEMPORARY)),
-		TRY_LOAD(8, POINTER, FIELD(METHOD, dynamic_method, name), NEXT),
-		ADD(LEFT, POINTER, VALUE(CHECKED_NAME_SIZE)),
+		ADD(FIELDS, METHOD, VALUE(layout->method_size)),
+		TRY_LOAD(4, SIGNATURE_SIZE, FIELD(FIELDS, dynamic_method, signature_size), NEXT),
+		MIX(REGISTER(SIGNATURE_SIZE)),
+		TRY_LOAD(8, NAME, FIELD(FIELDS, dynamic_method, name), NEXT),
+		SET(POINTER, REGISTER(NAME)),
 	LABEL(NEXT_CHARACTER),
 		TRY_LOAD(1, TEMPORARY, AT(POINTER, 0), NEXT),
-		IF_EQUAL(TEMPORARY, VALUE(0), CHECKED),
+		IF_EQUAL(TEMPORARY, VALUE(0), NAME_ENDS),
 		MIX(REGISTER(TEMPORARY)),
 		ADD(POINTER, POINTER, VALUE(1)),
-		IF_BELOW(POINTER, REGISTER(LEFT), NEXT_CHARACTER),
+		IF_BELOW(POINTER, AT(NAME, CHECKED_NAME_SIZE), NEXT_CHARACTER),
 
+	LABEL(NAME_ENDS),
+		IF_SEEN(CHECKED),
+		KEEP_BYTES(KEPT_HEADER_SIZE, AT(HEADER, 0)),
+		KEEP_BYTES(layout->method_size + sizeof(struct dynamic_method), AT(METHOD, 0)),
+		KEEP_BYTES(CHECKED_NAME_SIZE, AT(NAME, 0)),
+		TRY_LOAD(8, POINTER, FIELD(FIELDS, dynamic_method, signature), NEXT),
+		KEEP(SIGNATURE_SIZE, AT(POINTER, 0)),
+		KEEP_BYTES(WALKER_KEPT_BLOCK, AT(START, -sizeof(uint64_t))),
 	LABEL(CHECKED),
 		EMIT(VALUE(MANAGED_IS_WITNESS)),
 		GO_TO(NEXT));
