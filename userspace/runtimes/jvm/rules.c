@@ -73,6 +73,48 @@ static void add_transitions(enum transition_kind kind, const struct hotspot_layo
 				      &code->rules);
 }
 
+/* The size of the code up to the end of its first return. */
+static size_t size_to_return(const uint8_t *bytes, size_t size)
+{
+	struct instruction instruction = {};
+	size_t at = 0;
+
+	while (instruction.control != CONTROL_RETURN &&
+	       architecture_for(ARCH_HOST)->decode(bytes + at, size - at, &instruction))
+		at += instruction.size;
+	return at;
+}
+
+static void add_analyzed(const uint8_t *bytes, size_t start, size_t end, enum code_shape shape,
+			 struct span_list *list)
+{
+	CLEANUP(span_list_deinit) struct span_list part = { .end = end - start };
+	struct code_piece piece = { bytes + start, end - start, shape, .end = end - start };
+
+	analyze_code(architecture_for(ARCH_HOST), &piece, &part);
+	span_list_copy(list, &part.spans, start, start, end);
+}
+
+/* They keep frame pointers, but the barrier at a method's entry pushes a word before its frame. */
+static void add_routines(struct memory *memory, struct runtime_code *code)
+{
+	/* push -1; push rbp; mov rbp, rsp */
+	static const char barrier_start[] = "\x68\xff\xff\xff\xff\x55\x48\x8b\xec";
+	cleanup_free uint8_t *bytes = ARCH_HOST == ARCH_X86_64 ? read_code(memory, code) : NULL;
+	const uint8_t *barrier =
+		bytes ? memmem(bytes, code->size, barrier_start, strlen(barrier_start)) : NULL;
+
+	code->frame = CODE_FRAME_POINTER;
+	if (!barrier)
+		return;
+	size_t start = barrier - bytes;
+	size_t end = start + size_to_return(barrier, code->size - start);
+
+	add_analyzed(bytes, 0, start, SHAPE_FRAME_POINTER, &code->rules);
+	add_analyzed(bytes, start, end, SHAPE_METHOD, &code->rules);
+	add_analyzed(bytes, end, code->size, SHAPE_FRAME_POINTER, &code->rules);
+}
+
 void add_stub_rules(const struct blob *blob, const char *name, const struct hotspot_layout *layout,
 		    struct memory *memory, struct runtime_code *code)
 {
@@ -86,7 +128,7 @@ void add_stub_rules(const struct blob *blob, const char *name, const struct hots
 		span_list_add(&code->rules, 0, code->size,
 			      (struct unwind_rule){ .kind = UNWIND_RULE_SP, .cfa_offset = -8 });
 	} else if (is_many) {
-		code->frame = CODE_FRAME_POINTER;
+		add_routines(memory, code);
 	} else if (text_starts_with(name, "I2C/C2I")) {
 		add_transitions(TRANSITION_ADAPTER, layout, memory, code);
 	} else if (text_starts_with(name, "MethodHandles")) {
