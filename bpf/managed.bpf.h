@@ -203,6 +203,9 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	machine->registers[WALKER_PC] = work->registers[REGISTER_PC];
 	machine->registers[WALKER_SP] = work->registers[REGISTER_SP];
 	machine->registers[WALKER_FP] = work->registers[REGISTER_FP];
+	machine->registers[WALKER_COPY_PC] = unwind_lookup_address(&work->state);
+	machine->registers[WALKER_COPY_SP] = work->state.sp;
+	machine->registers[WALKER_COPY_FP] = work->state.fp;
 	__builtin_memcpy(&machine->registers[WALKER_FIRST_PARAMETER], process->parameters,
 			 sizeof(process->parameters));
 

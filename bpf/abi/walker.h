@@ -41,6 +41,10 @@ enum walker_register {
 	WALKER_FP,
 	WALKER_NATIVE_COUNT, /* how many frames that has given, so 1 at the leaf */
 	WALKER_HAS_COPY,     /* user space will unwind more native frames than those */
+	/* Then the first frame that the kernel had no rule for, as NEXT_NATIVE would give it. */
+	WALKER_COPY_PC,
+	WALKER_COPY_SP,
+	WALKER_COPY_FP,
 	WALKER_BIAS, /* of the runtime's image: its addresses, less their link-time values */
 	/* Shared helpers overwrite these. */
 	WALKER_SCRATCH,

@@ -124,15 +124,12 @@ static struct error *recognize(struct managed_stage *stage, const struct event *
 	return NULL;
 }
 
-/* What a walker reads from the heap is in no stack copy, so it should be there before a sample. */
+/* No stack copy holds the heap, or a witness, so the walker should be there before a sample. */
 static struct error *open_early(struct managed_stage *stage, struct managed_process *process,
 				uint64_t time)
 {
 	TRY_ALLOC(process);
-	const struct stack_reader *reader = process->reader;
-
-	if ((reader->follows_native_frames && !reader->describes_native_frames) ||
-	    !stage->store.table)
+	if (!stage->store.table)
 		return NULL;
 	TRY(managed_process_open(process, time));
 	process->retry_time = 0;
