@@ -18,8 +18,10 @@ struct cached_page {
 
 void memory_start_caching(struct memory *memory)
 {
-	free(memory->pages);
-	memory->pages = calloc(CACHED_PAGES, sizeof(*memory->pages));
+	if (!memory->pages)
+		memory->pages = malloc(CACHED_PAGES * sizeof(*memory->pages));
+	for (size_t i = 0; memory->pages && i < CACHED_PAGES; i++)
+		memory->pages[i].address = 0;
 }
 
 void memory_stop_caching(struct memory *memory)

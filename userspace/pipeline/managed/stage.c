@@ -21,6 +21,7 @@ struct managed_stage {
 	managed_frame_vector frames;
 	u64_vector addresses;
 	u64_vector described;
+	struct memory heap; /* its target is the last whose stack copy was walked, or NULL */
 };
 
 static void forget_process(struct managed_stage *stage, int pid)
@@ -29,6 +30,8 @@ static void forget_process(struct managed_stage *stage, int pid)
 
 	if (process && process->serial)
 		walker_store_remove(&stage->store, pid);
+	if (process && process->target == stage->heap.target)
+		stage->heap.target = NULL;
 	managed_process_destroy(process);
 }
 
@@ -195,6 +198,15 @@ static bool kernel_may_have_passed_frames(const struct managed_process *process,
 	return false;
 }
 
+/* All the samples of a round were taken before any is walked, so they can share what is read. */
+static struct memory *heap_of(struct managed_stage *stage, const struct managed_process *process)
+{
+	if (stage->heap.target != process->target)
+		memory_start_caching(&stage->heap);
+	stage->heap.target = process->target;
+	return &stage->heap;
+}
+
 /* False if the sample has no frames from this process's walker. */
 static bool gather_frames(struct managed_stage *stage, struct managed_process *process,
 			  struct sample *sample, struct managed_stack *managed)
@@ -221,9 +233,8 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 		managed->is_whole &= vector_push(&stage->frames, managed->frames[i]);
 	if (continues) {
 		share_begin_work(&process->target->share);
-		managed->is_whole &=
-			walk_stack_copy(process->walker, sample,
-					&(struct memory){ process->target }, &stage->frames);
+		managed->is_whole &= walk_stack_copy(process->walker, sample,
+						     heap_of(stage, process), &stage->frames);
 		share_end_work(&process->target->share);
 	}
 	managed->frames = stage->frames.items;
@@ -420,6 +431,8 @@ static struct error *managed_consume(struct sink *sink, struct event *event)
 
 	if (event->kind == EVENT_SAMPLE)
 		TRY(add_frames(stage, event));
+	else if (event->kind == EVENT_ROUND)
+		stage->heap.target = NULL;
 	else if (event->kind == EVENT_FORK)
 		TRY(note_fork(stage, event));
 	else if (event->kind == EVENT_NAME && event->name.is_exec)
@@ -476,6 +489,7 @@ static void managed_destroy(struct sink *sink)
 	vector_deinit(&stage->frames);
 	vector_deinit(&stage->addresses);
 	vector_deinit(&stage->described);
+	memory_stop_caching(&stage->heap);
 	free(stage->functions);
 	free(stage);
 }
