@@ -6,6 +6,7 @@ FUZZERS := $(filter-out %/support,$(FUZZ_OBJECTS:.o=))
 fuzzers: $(FUZZERS)
 
 $(BUILD)/tests/fuzz/procfs: LDFLAGS += -Wl,--wrap=open,--wrap=fopen
+$(BUILD)/tests/fuzz/stack_readers: LDFLAGS += -Wl,--wrap=memory_read
 
 $(FUZZERS): %: %.o $(BUILD)/tests/fuzz/support.o $(BUILD)/internal.a
 	$(call announce,LINK)
