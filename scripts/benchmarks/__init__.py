@@ -17,5 +17,6 @@ ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "report": reading.folded_report,
     "page": reading.flame_graph,
     "agent": always_on.agent,
+    "runtimes": always_on.agent_on_runtimes,
     "hook": always_on.mono_hook,
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 import installed
 import known_stacks
 import mono_files
+import services
 from harness import MIXPROF, background, build_mono, mixprof, mixprof_stacks, run, summary
 
 from .recording import QUERY
@@ -25,24 +26,12 @@ def hook_settings() -> list[str]:
     return shlex.split(mixprof("env").stdout)
 
 
-def agent(rounds: int) -> Iterator[Line]:
+def watch_agent(rounds: int, *flags: str) -> tuple[list[float], float]:
+    """Its percentage of the machine in each window, and its peak megabytes. Fills profiles/."""
     cpus = len(os.sched_getaffinity(0))
-    # Its name is what lets the agent attach to this process and to no other.
-    host, program = installed.build_dotnet("KnownStacks.cs", 10)
-    dotnet = Path(f"dotnet-{os.getpid()}").absolute()
-    dotnet.symlink_to(host)
-    works = [("sqlite3", ":memory:", QUERY),
-             ("env", *hook_settings(), "mono", build_mono("KnownStacks.cs"), 3600),
-             (dotnet, program, 3600)]
     shares = []
-    with contextlib.ExitStack() as running:
-        for number in range(max(cpus, len(works))):
-            running.enter_context(background(*works[number % len(works)],
-                                             stdout=subprocess.DEVNULL))
-        bpf = running.enter_context(watch_bpf())
-        process = running.enter_context(background(
-            MIXPROF, "agent", "--dir", "profiles",
-            "--attach-only", f"comm={dotnet.name}", stderr=subprocess.DEVNULL))
+    with watch_bpf() as bpf, background(MIXPROF, "agent", "--dir", "profiles", *flags,
+                                        stderr=subprocess.DEVNULL) as process:
         time.sleep(SETTLING_SECONDS)
         bpf.find(process.pid)
         for _ in range(min(rounds, 3)):
@@ -53,6 +42,22 @@ def agent(rounds: int) -> Iterator[Line]:
         resident = read_numbers(Path(f"/proc/{process.pid}/status"))["VmHWM"] * 1024 / MEGABYTE
         process.terminate()
         process.wait()
+    return shares, resident + bpf.megabytes()
+
+
+def agent(rounds: int) -> Iterator[Line]:
+    # Its name is what lets the agent attach to this process and to no other.
+    host, program = installed.build_dotnet("KnownStacks.cs", 10)
+    dotnet = Path(f"dotnet-{os.getpid()}").absolute()
+    dotnet.symlink_to(host)
+    works = [("sqlite3", ":memory:", QUERY),
+             ("env", *hook_settings(), "mono", build_mono("KnownStacks.cs"), 3600),
+             (dotnet, program, 3600)]
+    with contextlib.ExitStack() as running:
+        for number in range(max(len(os.sched_getaffinity(0)), len(works))):
+            running.enter_context(background(*works[number % len(works)],
+                                             stdout=subprocess.DEVNULL))
+        shares, megabytes = watch_agent(rounds, "--attach-only", f"comm={dotnet.name}")
     report = summary("profiles")
     stacks = mixprof_stacks("profiles", "--comms", f"mono,{dotnet.name}")
     named = sum(count for stack, count in stacks.items() if known_stacks.in_program(stack))
@@ -61,8 +66,28 @@ def agent(rounds: int) -> Iterator[Line]:
         check = Check(False, "methods are unnamed")
     yield Line("The agent's CPU, with BPF: 99 Hz, CPUs busy with native, Mono and .NET work",
                "% of the machine", shares, check, at_most=0.3)
-    yield Line("Its peak memory, with BPF maps", "MB", [resident + bpf.megabytes()], check,
-               at_most=48)
+    yield Line("Its peak memory, with BPF maps", "MB", [megabytes], check, at_most=48)
+
+
+def agent_on_runtimes(rounds: int) -> Iterator[Line]:
+    commands = {runtime: services.command(runtime) for runtime in services.RUNTIMES}
+    pids = {}
+    with contextlib.ExitStack() as running:
+        for runtime, command in commands.items():
+            process = running.enter_context(background(*command, stdout=subprocess.PIPE))
+            process.stdout.readline()
+            pids[runtime] = process.pid
+        shares, megabytes = watch_agent(rounds)
+    counts = []
+    for runtime, pid in pids.items():
+        stacks = mixprof_stacks("profiles", "--pid", pid)
+        right = sum(count for stack, count in stacks.items() if services.is_right(runtime, stack))
+        counts.append((right, sum(stacks.values()) or 1, runtime))
+    right, total, worst = min(counts, key=lambda count: count[0] / count[1])
+    check = share_check(right, total, 0.95, f"right in {worst}, the worst")
+    yield Line("The agent's CPU, with BPF: 99 Hz, beside a busy service of each of nine runtimes",
+               "% of the machine", shares, check, at_most=0.4)
+    yield Line("Its peak memory, with BPF maps", "MB", [megabytes], check, at_most=64)
 
 
 def mono_hook(rounds: int) -> Iterator[Line]:
