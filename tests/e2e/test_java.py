@@ -85,6 +85,9 @@ def test_a_chain_has_its_methods_and_lines(jdk, mode):
     passive.sample(*java(jdk, "chain", *MODES[mode]), seconds=0.5)
     assert_main_thread(CHAIN)
     assert_lines()
+    tier = {"c1": "C1", "c2": "C2", "inlined": "C2"}.get(mode, mode)
+    assert_share(mixprof_stacks("perf.data", "--tiers"),
+                 lambda stack: tier in own_frames(stack)[-1], 0.9, among=own_frames)
 
 
 @every_jdk

@@ -66,10 +66,13 @@ uint64_t code_heaps_find(const struct code_heaps *heaps, const struct hotspot_la
 static void read_nmethod(struct blob *blob, const struct hotspot_layout *layout,
 			 struct cursor header)
 {
+	static const char *const tiers[] = { NULL, "C1", "C1", "C1", "C2" };
+	uint64_t level = hotspot_field(header, layout->nmethod.level, 1);
 	uint64_t pcs = hotspot_field(header, layout->nmethod.pcs_offset, 4);
 
 	blob->check += hotspot_field(header, layout->nmethod.compile_id, 4);
 	blob->method = hotspot_field(header, layout->nmethod.method, 8);
+	blob->tier = level < ARRAY_SIZE(tiers) ? tiers[level] : NULL;
 	blob->osr_entry = hotspot_field(header, layout->nmethod.osr_entry, 8);
 	if (layout->nmethod.immutable_data == HOTSPOT_ABSENT) {
 		blob->verified_entry = hotspot_field(header, layout->nmethod.verified_entry, 8);

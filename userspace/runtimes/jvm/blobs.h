@@ -27,6 +27,7 @@ struct blob {
 
 	/* The rest is for a compiled method. */
 	uint64_t method;
+	const char *tier; /* NULL for the wrapper of a native method */
 	uint64_t verified_entry;
 	uint64_t osr_entry;
 	struct extent pc_descs;

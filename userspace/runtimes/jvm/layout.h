@@ -42,7 +42,7 @@ struct hotspot_layout {
 		uint64_t mutable_data, relocation_size;
 	} blob;
 	struct {
-		uint64_t method, compile_id, osr_entry, pcs_offset, metadata_offset, size_of;
+		uint64_t method, compile_id, level, osr_entry, pcs_offset, metadata_offset, size_of;
 		uint64_t verified_entry, scopes_begin, dependencies_offset; /* until JDK 22 */
 		uint64_t verified_offset, immutable_data, scopes_offset;
 	} nmethod;

@@ -8,7 +8,7 @@
 #define MAX_STUB_NAME 128
 /* Of the frames that the kernel has unwound, whose code is known already, and of those beyond. */
 #define NEAR_WITNESSES 12
-#define FAR_WITNESSES 64
+#define FAR_WITNESSES 128
 
 /* Slots of an interpreted frame from its frame pointer, and registers by their place in pt_regs. */
 #define RETURN_SLOT 8
@@ -46,13 +46,16 @@ enum {
 	FRAME,
 	GO_BEYOND,
 	STEP_BEYOND,
+	HAS_CALLER,
 	NOT_JAVA,
+	BY_FRAME_POINTER,
 	INTERPRETED,
 	HAS_METHOD,
 	FROM_SLOT,
 	HAS_POSITION,
 	UNREADABLE,
 	EMIT_INTERPRETED,
+	HAS_CALLER_SP,
 };
 
 /*
@@ -62,6 +65,7 @@ enum {
 static void append_native_frames(struct walker *walker, const struct hotspot *jvm)
 {
 	const struct hotspot_layout *layout = &jvm->layout;
+	uint64_t code_size = jvm->heaps.items[jvm->heaps.count - 1].end - jvm->heaps.items[0].start;
 
 	walker->parameters[INTERPRETER_START] = jvm->interpreter;
 	walker->parameters[INTERPRETER_QUEUE] = jvm->queue;
@@ -86,6 +90,7 @@ static void append_native_frames(struct walker *walker, const struct hotspot *jv
 	LABEL(STEP_BEYOND),
 		IF_EQUAL(WITNESSES, VALUE(0), DONE),
 		SUBTRACT(WALKER_PC, WALKER_PC, VALUE(1)),
+		SET(WALKER_NATIVE_COUNT, VALUE(0)),
 	LABEL(FRAME),
 		SUBTRACT(BLOB, WALKER_PC, REGISTER(PARAMETER(INTERPRETER_START))),
 		IF_BELOW(BLOB, REGISTER(INTERPRETER_SIZE), INTERPRETED),
@@ -96,16 +101,24 @@ static void append_native_frames(struct walker *walker, const struct hotspot *jv
 		EMIT(VALUE(MANAGED_IS_WITNESS)),
 		SUBTRACT(WITNESSES, WITNESSES, VALUE(1)),
 		IF_NOT_EQUAL(FRAME_FLAGS, VALUE(MANAGED_IS_WITNESS), NEXT_FRAME),
-		TRY_LOAD(4, BLOB, AT(BLOB, layout->blob.frame_size), DONE),
-		IF_EQUAL(BLOB, VALUE(0), DONE),
+		TRY_LOAD(4, BLOB, AT(BLOB, layout->blob.frame_size), BY_FRAME_POINTER),
 		MULTIPLY(BLOB, BLOB, VALUE(sizeof(uint64_t))),
+		IF_EQUAL(BLOB, VALUE(0), BY_FRAME_POINTER),
 		ADD(WALKER_SP, WALKER_SP, REGISTER(BLOB)),
-		TRY_LOAD(8, WALKER_PC, AT(WALKER_SP, -8), DONE),
+		TRY_LOAD(8, WALKER_PC, AT(WALKER_SP, -8), BY_FRAME_POINTER),
+		/* In a prologue that was no return address, and the frame pointer is the caller's. */
+		SUBTRACT(BLOB, WALKER_PC, REGISTER(PARAMETER(FIRST_HEAP_PARAMETER))),
+		IF_BELOW(BLOB, VALUE(code_size), HAS_CALLER),
+		GO_TO(BY_FRAME_POINTER),
+	LABEL(HAS_CALLER),
 		TRY_LOAD(8, WALKER_FP, AT(WALKER_SP, -16), DONE),
 		GO_TO(STEP_BEYOND),
 	LABEL(NOT_JAVA),
-		IF_EQUAL(FRAME_FLAGS, VALUE(MANAGED_IS_WITNESS), DONE),
-		GO_TO(NEXT_FRAME));
+		IF_NOT_EQUAL(FRAME_FLAGS, VALUE(MANAGED_IS_WITNESS), NEXT_FRAME),
+	LABEL(BY_FRAME_POINTER),
+		/* The JVM keeps frame pointers. Under code that does not, this may be a Java frame's. */
+		IF_EQUAL(WITNESSES, VALUE(0), DONE),
+		SET(WALKER_NATIVE_COUNT, VALUE(0)));
 	/* clang-format on */
 }
 
@@ -145,7 +158,10 @@ static void append_interpreted_frame(struct walker *walker, const struct hotspot
 		IF_NOT_EQUAL(FRAME_FLAGS, VALUE(MANAGED_IS_WITNESS), NEXT_FRAME),
 		SUBTRACT(WITNESSES, WITNESSES, VALUE(1)),
 		TRY_LOAD(8, WALKER_PC, AT(WALKER_FP, RETURN_SLOT), DONE),
+		SET(WALKER_SP, AT(WALKER_FP, RETURN_SLOT + 8)),
+		IF_EQUAL(WALKER_METHOD, VALUE(0), HAS_CALLER_SP),
 		TRY_LOAD(8, WALKER_SP, AT(WALKER_FP, SENDER_SP_SLOT), DONE),
+	LABEL(HAS_CALLER_SP),
 		TRY_LOAD(8, WALKER_FP, REGISTER(WALKER_FP), DONE),
 		GO_TO(STEP_BEYOND));
 	/* clang-format on */
@@ -181,6 +197,7 @@ static bool find_method(const struct hotspot *jvm, struct memory *memory, const 
 	if (!java_method_read(&method, &jvm->layout, memory, blob->method))
 		return false;
 	buffer_printf(&code->name, "%.*s", MAX_MANAGED_NAME, (char *)method.name.data);
+	code->variant = blob->tier;
 	code->is_described = true;
 	add_method_rules(blob, memory, code);
 	return true;
@@ -246,6 +263,7 @@ static bool describe_compiled(const struct hotspot *jvm, struct memory *memory,
 		return blob.code_start + frame->position + 1 ==
 		       memory_u64(memory, jvm->layout.globals.call_stub_return);
 	}
+	names->variant = blob.tier;
 	/* A class is freed only after its code, so code that is still there vouches for it. */
 	return scopes_describe(&blob, &jvm->layout, memory, frame->position, names) &&
 	       blob_read(&blob, &jvm->layout, memory, frame->method) && blob.check == frame->check;
@@ -262,6 +280,7 @@ static bool describe(const void *state, struct memory *memory, const struct mana
 	if (!java_method_read(&method, &jvm->layout, memory, frame->method) ||
 	    method.check != frame->check)
 		return false;
+	names->variant = "interpreted";
 	java_method_add_frame(&method, &jvm->layout, memory, frame->position, names);
 	return true;
 }

@@ -36,11 +36,12 @@ static void add_fixed_frame(const struct blob *blob, struct memory *memory, cons
 			    uint32_t entry_count, struct runtime_code *code)
 {
 	cleanup_free uint8_t *bytes = read_code(memory, code);
+	uint32_t call_size = architecture_call_size(architecture_for(ARCH_HOST));
 	struct code_piece piece = { .bytes = bytes,
 				    .size = code->size,
 				    .shape = SHAPE_FIXED_FRAME,
 				    .end = code->size,
-				    .frame_size = blob->frame_size,
+				    .frame_size = blob->frame_size ?: call_size,
 				    .body = blob->frame_complete,
 				    .entries = entries,
 				    .entry_count = entry_count };
@@ -140,7 +141,7 @@ void add_stub_rules(const struct blob *blob, const char *name, const struct hots
 	} else if (strcmp(name, "SafepointBlob") == 0 || strcmp(name, "ExceptionBlob") == 0) {
 		/* These are jumped to, and push a return address themselves. */
 		add_one_rule(code, blob->frame_size);
-	} else if (blob->frame_size >= FRAME_RECORD_SIZE) {
+	} else {
 		add_fixed_frame(blob, memory, &(uint32_t){ 0 }, 1, code);
 	}
 }

@@ -219,7 +219,8 @@ static struct unwind_rule current_rule(const struct sweep *sweep, bool is_call)
 	 * from here to a stub, which has no CFI to restore registers with.
 	 */
 	if (rule.caller_sp == NO_REGISTER ||
-	    (is_call && state->has_slot && !state->is_return_at_top && rule.caller_sp != architecture->sp)) {
+	    (is_call && state->has_slot && !state->is_return_at_top &&
+	     rule.caller_sp != architecture->sp)) {
 		rule.caller_sp = rule.is_return_in_memory ? rule.return_address : architecture->sp;
 		rule.sp_offset = rule.is_return_in_memory ? rule.return_offset + RETURN_SLOT : 0;
 	}
