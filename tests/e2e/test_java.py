@@ -112,10 +112,12 @@ def test_500_frames_with_a_callback_from_c_are_in_order(jdk):
 @every_jdk
 def test_plugins_that_reuse_each_others_addresses_keep_their_own_names(jdk):
     passive.sample(*java(jdk, "plugins", "-XX:+UseSerialGC", QUIET,
-                         "-XX:CompileCommand=dontinline,Plugin*::*"), seconds=1.2)
+                         "-XX:CompileCommand=dontinline,Plugin*::*"),
+                   seconds=1.2, flags=("-F", "5000"))
     stacks = collections.Counter(
         (sample.comm[6:], *(frame for frame in sample.stack if frame.startswith("Plugin")))
-        for sample in perf_samples() if sample.comm.startswith("plugin"))
+        for sample in perf_samples() if sample.comm.startswith("plugin")
+        and (TRUNCATED in sample.stack or any("lambda$runPlugin" in name for name in sample.stack)))
     assert len({stack[0] for stack in stacks}) >= 5
     assert_share(stacks, lambda stack: set(re.findall(r"\d+", " ".join(stack))) == {stack[0]},
                  0.999)

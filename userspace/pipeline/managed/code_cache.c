@@ -2,6 +2,8 @@
 
 #define MAX_KNOWN_CODE 65536
 #define MAX_CODE_SIZE (64 << 20)
+/* Unloading code and putting other code in its place takes a runtime longer than this. */
+#define SHORT_WAIT (20 * MILLISECOND)
 
 enum presence {
 	CODE_PRESENT,
@@ -140,6 +142,14 @@ static bool is_sound(const struct runtime_code *code, uint64_t address)
 	       address - code->start < code->size;
 }
 
+static bool needs_witnesses(const struct managed_process *process, const struct event *event)
+{
+	const struct managed_stack *managed = event->sample.managed;
+
+	return process->reader->code && process->reader->code->expects_witnesses && managed &&
+	       managed->serial == process->serial && clock_now() > event->time + SHORT_WAIT;
+}
+
 static bool ask_for_code(struct code_search *search, uint64_t address, struct runtime_code *code)
 {
 	struct managed_process *process = search->process;
@@ -212,7 +222,8 @@ static struct error *look_again(struct code_search *search, uint64_t address,
 	bool was_seen = known && known->presence == CODE_UNKNOWN &&
 			known->identity.method == code.identity.method &&
 			known->identity.check == code.identity.check;
-	bool is_unproven = was_present || (code.is_short_lived && !was_seen);
+	bool is_doubtful = code.is_short_lived || needs_witnesses(search->process, search->event);
+	bool is_unproven = was_present || (is_doubtful && !was_seen);
 	/* The sample may be of other code, which this has replaced since. */
 	bool may_be_later = !code.is_permanent &&
 			    (witness ? witness->check != code.identity.check : is_unproven);
@@ -341,8 +352,10 @@ struct error *code_cache_describe_frames(struct managed_process *process, struct
 	return NULL;
 }
 
-uint32_t apply_witnesses(struct managed_frame *frames, uint32_t count, uint32_t first_late)
+uint32_t apply_witnesses(struct managed_process *process, const struct event *event,
+			 struct managed_frame *frames, uint32_t count, uint32_t first_late)
 {
+	bool is_doubtful = first_late < count && needs_witnesses(process, event);
 	uint32_t kept = 0;
 
 	for (uint32_t i = first_late; i < count; i++) {
@@ -351,6 +364,8 @@ uint32_t apply_witnesses(struct managed_frame *frames, uint32_t count, uint32_t 
 
 		if (witness)
 			frames[i].check = witness->check;
+		else if (is_doubtful && !managed_process_knows_frame(process, &frames[i]))
+			frames[i].method = 0;
 	}
 	for (uint32_t i = 0; i < count; i++) {
 		if (!(frames[i].flags & MANAGED_IS_WITNESS))

@@ -31,5 +31,7 @@ struct error *code_cache_describe_frames(struct managed_process *process, struct
 /*
  * Removes the witnesses among `frames`, and returns how many frames are left. Those from
  * `first_late` on were emitted in user space, and each takes the check of its method's witness.
+ * One that needed a witness and has none loses its method.
  */
-uint32_t apply_witnesses(struct managed_frame *frames, uint32_t count, uint32_t first_late);
+uint32_t apply_witnesses(struct managed_process *process, const struct event *event,
+			 struct managed_frame *frames, uint32_t count, uint32_t first_late);

@@ -162,12 +162,21 @@ static bool describe(struct managed_process *process, const struct managed_frame
 	return is_named && !process->names.text.failed;
 }
 
+static size_t frame_key_size(const struct managed_process *process)
+{
+	return process->reader->describes_native_frames ? sizeof(struct managed_frame)
+							: offsetof(struct managed_frame, anchor);
+}
+
+bool managed_process_knows_frame(struct managed_process *process, const struct managed_frame *frame)
+{
+	return hash_map_find_bytes(&process->known, frame, frame_key_size(process));
+}
+
 struct error *managed_process_add_frame(struct managed_process *process,
 					const struct managed_frame *frame, u64_vector *out)
 {
-	const size_t key_size = process->reader->describes_native_frames
-					? sizeof(*frame)
-					: offsetof(struct managed_frame, anchor);
+	const size_t key_size = frame_key_size(process);
 	struct hash_entry *known = hash_map_find_bytes(&process->known, frame, key_size);
 	u64_vector *addresses = &process->addresses;
 

@@ -53,6 +53,9 @@ struct error *managed_process_inherit(struct managed_process *process, const str
 
 /* Call it before the frames of each sample, with the blocks that it has kept. */
 struct error *managed_process_begin_stack(struct managed_process *process, struct cursor kept);
+/* Whether an earlier sample has had this frame named. */
+bool managed_process_knows_frame(struct managed_process *process,
+				 const struct managed_frame *frame);
 /* Appends the made-up addresses that a frame stands for. */
 struct error *managed_process_add_frame(struct managed_process *process,
 					const struct managed_frame *frame, u64_vector *out);

@@ -76,7 +76,6 @@ static size_t adapter_of_runtime(enum runtime_id runtime)
 	return adapter_count;
 }
 
-/* A module's runtime is known once its file has been opened. */
 /* A runtime may map a part of its own code a second time, and that does not tell where it is. */
 static bool is_inside_segment(const struct elf_file *file, const struct mapping *mapping)
 {
@@ -89,6 +88,7 @@ static bool is_inside_segment(const struct elf_file *file, const struct mapping 
 	return false;
 }
 
+/* A module's runtime is known once its file has been opened. */
 static size_t adapter_of_mapping(struct managed_stage *stage, int pid,
 				 const struct mapping *mapping)
 {
@@ -209,8 +209,9 @@ static struct memory *heap_of(struct managed_stage *stage, const struct managed_
 
 /* False if the sample has no frames from this process's walker. */
 static bool gather_frames(struct managed_stage *stage, struct managed_process *process,
-			  struct sample *sample, struct managed_stack *managed)
+			  struct event *event, struct managed_stack *managed)
 {
+	struct sample *sample = &event->sample;
 	bool is_ours = sample->managed && sample->managed->serial == process->serial;
 
 	*managed = is_ours ? *sample->managed : (struct managed_stack){ .is_whole = true };
@@ -238,7 +239,7 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 		share_end_work(&process->target->share);
 	}
 	managed->frames = stage->frames.items;
-	managed->count = apply_witnesses(stage->frames.items, stage->frames.count,
+	managed->count = apply_witnesses(process, event, stage->frames.items, stage->frames.count,
 					 min_u64(first_late, stage->frames.count));
 	if (process->reader->place_calls)
 		process->reader->place_calls(process->state, sample, stage->frames.items,
@@ -376,7 +377,7 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 		return NULL;
 	sample->runtime = runtime_id_find(process->functions->runtime);
 	TRY(open_process(stage, process, event));
-	if (!process->walker || !gather_frames(stage, process, sample, &managed) ||
+	if (!process->walker || !gather_frames(stage, process, event, &managed) ||
 	    (!managed.count && (!managed.is_whole || has_evaluator(process, sample)))) {
 		note_lack(process, event);
 	} else if (managed.count && process->reader->describes_native_frames) {
@@ -393,8 +394,7 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 	return NULL;
 }
 
-/* A child gets its walker at once, so that the workers of a server have it at their first sample.
- */
+/* A child gets its walker at once, so that a server's workers have it at their first sample. */
 static struct error *note_fork(struct managed_stage *stage, const struct event *event)
 {
 	if (event->pid == event->fork.parent_pid)

@@ -290,6 +290,8 @@ const struct stack_reader jvm_reader = {
 	.state_size = sizeof(struct hotspot),
 	.follows_native_frames = true,
 	.open = open_jvm,
-	.code = &(const struct code_reader){ .find = find_code, .is_present = is_present },
+	.code = &(const struct code_reader){ .find = find_code,
+					     .is_present = is_present,
+					     .expects_witnesses = true },
 	.describe = describe,
 };

@@ -70,4 +70,9 @@ struct code_reader {
 	/* Whether code that was found earlier is still there. NULL if all code is permanent. */
 	bool (*is_present)(void *state, struct memory *memory,
 			   const struct code_identity *identity);
+	/*
+	 * The walker has a witness for nearly every frame. So when a sample has waited long, the
+	 * few frames without one are named only if earlier samples have shown the same code.
+	 */
+	bool expects_witnesses;
 };
