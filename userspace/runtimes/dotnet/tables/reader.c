@@ -93,6 +93,7 @@ static void add_lines(const struct clr_code *code, const struct debug_info *info
 		      struct method_lines *lines, struct runtime_code *out)
 {
 	uint64_t skipped = code->start - code->entry;
+	struct code_line *last = NULL;
 
 	out->files = lines->files;
 	lines->files = (struct buffer){};
@@ -100,22 +101,19 @@ static void add_lines(const struct clr_code *code, const struct debug_info *info
 		if (origin->offset >= skipped + code->size)
 			break;
 		/* An epilogue, and code with no source, go with what comes before them. */
-		if (origin->il_offset >= IL_FIRST_SPECIAL && out->lines.count)
+		if (origin->il_offset >= IL_FIRST_SPECIAL && last)
 			continue;
 
 		const struct sequence_point *point = method_lines_find(lines, origin->il_offset);
-		struct code_line line = {
-			out->lines.count ? origin->offset - min_u64(origin->offset, skipped) : 0,
-			point->line, (char *)out->files.data + point->document
-		};
-		struct code_line *last =
-			out->lines.count ? &out->lines.items[out->lines.count - 1] : NULL;
+		struct code_line line = { last ? origin->offset - min_u64(origin->offset, skipped)
+					       : 0,
+					  point->line, (char *)out->files.data + point->document };
 
 		if (last && last->offset == line.offset)
 			*last = line;
 		else if ((!last || last->line != line.line || last->file != line.file) &&
-			 !vector_push(&out->lines, line))
-			break;
+			 vector_push(&out->lines, line))
+			last = &out->lines.items[out->lines.count - 1];
 	}
 }
 

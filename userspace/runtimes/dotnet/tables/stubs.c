@@ -35,7 +35,7 @@ static bool matches(const char *pattern, const uint8_t *bytes, size_t size, size
 static bool find_thunk_rule(const uint8_t *bytes, size_t size, size_t offset,
 			    struct unwind_rule *rule)
 {
-	for (size_t i = 0; ARCH_HOST == ARCH_X86_64 && i < ARRAY_SIZE(thunk_steps); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(thunk_steps); i++) {
 		if (!matches(thunk_steps[i].pattern, bytes, size, offset - thunk_steps[i].offset))
 			continue;
 		*rule = (struct unwind_rule){ .kind = UNWIND_RULE_SP,
@@ -48,6 +48,7 @@ static bool find_thunk_rule(const uint8_t *bytes, size_t size, size_t offset,
 
 bool clr_stub_rule(struct memory *memory, uint64_t address, struct unwind_rule *rule)
 {
+	const struct architecture *architecture = architecture_for(ARCH_HOST);
 	uint8_t bytes[2 * CONTEXT_SIZE];
 	uint64_t start = address - min_u64(address % MEMORY_PAGE_SIZE, CONTEXT_SIZE);
 	size_t size = sizeof(bytes);
@@ -57,9 +58,9 @@ bool clr_stub_rule(struct memory *memory, uint64_t address, struct unwind_rule *
 		if (!memory_read(memory, start, bytes, size))
 			return false;
 	}
-	if (!find_thunk_rule(bytes, size, address - start, rule))
-		*rule = analyze_forward(architecture_for(ARCH_HOST), bytes, size, address - start,
-					true);
+	if (!architecture_call_size(architecture) ||
+	    !find_thunk_rule(bytes, size, address - start, rule))
+		*rule = analyze_forward(architecture, bytes, size, address - start, true);
 	/* A stub's computed jump is a tail call. */
 	rule->flags &= ~UNWIND_GUESSED;
 	return true;
