@@ -146,10 +146,15 @@ def test_a_servers_workers_keep_the_functions_of_each_request_apart(jit):
 
 
 def test_an_application_is_whole_and_named():
-    sources = "/usr/share/php/PHP/CodeSniffer/src"
-    passive.sample("sh", "-c", f"echo ready; exec phpcs -q --standard=PSR12 {sources} >/dev/null",
-                   seconds=1.5)
+    passive.sample("sh", "-c", 'echo ready; exec "$@" >/dev/null', "sh", "php",
+                   "-dopcache.enable_cli=1", "-dopcache.jit=tracing",
+                   "-dopcache.jit_buffer_size=64M", shutil.which("phpcs"), "-q",
+                   "--standard=PSR12", "/usr/share/php/PHP/CodeSniffer/src", seconds=1.5)
     passive.assert_whole_and_named("PHP_CodeSniffer\\Runner::runPHPCS")
+    assert any("opcache.so+" in "".join(stack)
+               for stack in mixprof_stacks("perf.data", "--raw-frames"))
+    assert_share(mixprof_stacks(), lambda stack: "opcache.so+" not in "".join(stack), 1,
+                 lambda stack: "{main}" in stack)
 
 
 def test_a_thread_safe_build_gives_each_thread_its_own_stack():

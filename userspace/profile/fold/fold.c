@@ -1,5 +1,6 @@
 #include "profile/fold/fold.h"
 
+#include "common/text.h"
 #include "profile/fold/rules.h"
 #include "profile/fold/state_machine.h"
 
@@ -26,6 +27,14 @@ struct fold_stage {
 	VECTOR(const struct mapping *) mappings;
 };
 
+static bool is_interpreter(enum runtime_id runtime, const struct module *module)
+{
+	const char *companion = fold_rules_of(runtime)->companion;
+
+	return module->runtime == runtime ||
+	       (companion && strcmp(text_base_name(module->path), companion) == 0);
+}
+
 static uint8_t role_of(enum runtime_id runtime, const struct site *site)
 {
 	const struct fold_rules *rules = fold_rules_of(runtime);
@@ -36,7 +45,7 @@ static uint8_t role_of(enum runtime_id runtime, const struct site *site)
 	if (fold_patterns_match(rules->helpers, name))
 		return IS_HELPER;
 	if (site->module->kind == MODULE_NATIVE)
-		return site->module->runtime == runtime ? IS_INTERPRETER : 0;
+		return is_interpreter(runtime, site->module) ? IS_INTERPRETER : 0;
 	if (site->module->runtime == runtime || fold_patterns_match(rules->interpreted, name))
 		return IS_MANAGED | IS_INTERPRETED;
 	return site->symbol ? IS_MANAGED : 0;

@@ -49,7 +49,7 @@ static const struct fold_rules rules[RUNTIME_ID_COUNT] = {
 	[RUNTIME_ID_NODE] = { .helpers = v8_helpers },
 	[RUNTIME_ID_PYTHON] = { FOLD_WHOLE_FILE, .interpreted = python_trampolines },
 	[RUNTIME_ID_RUBY] = { FOLD_WHOLE_FILE, .helpers = ruby_helpers },
-	[RUNTIME_ID_PHP] = { FOLD_WHOLE_FILE, .helpers = php_helpers },
+	[RUNTIME_ID_PHP] = { FOLD_WHOLE_FILE, .companion = "opcache.so", .helpers = php_helpers },
 	[RUNTIME_ID_PERL] = { FOLD_WHOLE_FILE },
 };
 

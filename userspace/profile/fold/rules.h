@@ -15,6 +15,8 @@ enum interpreter_fold {
 /* The lists are of fnmatch() patterns. Each is NULL or ends in NULL. */
 struct fold_rules {
 	enum interpreter_fold interpreter;
+	/* The base name of a library that counts as part of the interpreter, or NULL. */
+	const char *companion;
 	/* Names from a perf map or a jitdump that stand for interpreted frames. */
 	const char *const *interpreted;
 	/* Functions that are folded into the managed frame that has called them. */

@@ -55,8 +55,9 @@ bool pattern_find_code(struct memory *memory, uint64_t address, struct runtime_c
 	uint64_t page = address & ~(uint64_t)(UNWIND_PAGE_SIZE - 1);
 	struct extent bounds = { 0, UINT64_MAX };
 
-	for (uint64_t i = 0; ARCH_HOST == ARCH_X86_64 && i < MAX_PATTERN_PAGES && !bounds.start;
-	     i++) {
+	if (ARCH_HOST == ARCH_ARM64)
+		return false;
+	for (uint64_t i = 0; i < MAX_PATTERN_PAGES && !bounds.start; i++) {
 		if (!narrow_to_pattern(memory, page - i * UNWIND_PAGE_SIZE, address, &bounds))
 			return false;
 	}

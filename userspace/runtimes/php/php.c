@@ -79,13 +79,13 @@ static uint32_t machine_kind(const struct runtime_image *image)
 	return 0;
 }
 
-/* r15 or x28, and r13 or x21, by their places in pt_regs. */
+/* x28 or r15, and x21 or r13, by their places in pt_regs. */
 static int instruction_register(uint32_t kind)
 {
 	if (kind == MACHINE_HYBRID)
-		return ARCH_HOST == ARCH_X86_64 ? 0 : 28;
+		return ARCH_HOST == ARCH_ARM64 ? 28 : 0;
 	if (kind == MACHINE_TAIL_CALL)
-		return ARCH_HOST == ARCH_X86_64 ? 2 : 21;
+		return ARCH_HOST == ARCH_ARM64 ? 21 : 2;
 	return PHP_NO_REGISTER;
 }
 

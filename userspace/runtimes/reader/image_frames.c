@@ -56,7 +56,7 @@ struct extent image_cold_part(const struct runtime_image *image, struct extent f
 	cleanup_free uint8_t *code = malloc(size + 1);
 	int32_t distance;
 
-	if (ARCH_HOST != ARCH_X86_64 || !code || !body.kind || body.cfa_offset == 8)
+	if (ARCH_HOST == ARCH_ARM64 || !code || !body.kind || body.cfa_offset == 8)
 		return (struct extent){};
 	size = image_read(image, function.start, code, size);
 	for (size_t at = 2, tried = 0; at + sizeof(distance) <= size && tried < MAX_JUMPS_TRIED;
