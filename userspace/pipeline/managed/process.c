@@ -78,6 +78,11 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 	process->retry_time = clock_now() + RETRY_INTERVAL;
 	int denial = target_open_memory(target);
 
+	if (denial && process->reader->is_seldom_needed) {
+		process->retry_time = UINT64_MAX;
+		process->has_own_names = true;
+		return NULL;
+	}
 	if (denial == ESRCH || !managed_find_image(process->functions->symbolizer, target->pid,
 						   time, process->address, &image)) {
 		target->reading = READING_FAILED;

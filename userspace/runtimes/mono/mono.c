@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "formats/jit/mono_events.h"
 #include "runtimes/mono/attach/attach.h"
+#include "runtimes/mono/interpreter/reader.h"
 #include "runtimes/mono/launch/launch.h"
 #include "symbolizer/elf/exports.h"
 
@@ -264,6 +265,7 @@ const struct adapter mono_adapter = {
 	.frame_pointers = FRAME_POINTERS_OMITTED,
 	.state_size = sizeof(struct mono_process),
 	.has_events = true,
+	.reader = &mono_interpreter_reader,
 	.configure = mono_configure,
 	.inspect = inspect,
 	.horizon = horizon,

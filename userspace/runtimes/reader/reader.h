@@ -51,6 +51,8 @@ struct stack_reader {
 	bool describes_native_frames;
 	/* The walker emits only witnesses, so a sample that it has not seen lacks no frames. */
 	bool only_witnesses;
+	/* Few of its processes need it, so one whose memory cannot be read counts as complete. */
+	bool is_seldom_needed;
 
 	/*
 	 * Fills in `state` and the walker. The error says why this build cannot be read, and is

@@ -8,6 +8,7 @@
 #include "formats/ecma335/types.h"
 #include "runtimes/mono/attach/accesses.h"
 #include "runtimes/mono/attach/names.h"
+#include "runtimes/reader/references.h"
 
 #define MAX_ACCESSES 32
 #define GETTER_SIZE 32
@@ -66,6 +67,23 @@ static uint64_t find_counter(const struct accesses *accesses)
 	return 0;
 }
 
+/* The address of what a getter reads from a global struct, or 0. */
+static uint64_t find_global_field(struct memory *memory, uint64_t base, const char *getter)
+{
+	uint64_t address = memory_symbol(memory, base, getter);
+	struct references references = {};
+	uint8_t code[GETTER_SIZE];
+
+	if (address && memory_read(memory, address, code, sizeof(code)))
+		references_find(code, sizeof(code), address, &references);
+	for (const struct reference *at = references.items;
+	     at < references.items + references.count; at++) {
+		if (at->is_accessed && !at->slot)
+			return at->offset;
+	}
+	return 0;
+}
+
 struct error *mono_layout_find_globals(struct mono_layout *layout, struct memory *memory,
 				       uint64_t base)
 {
@@ -85,6 +103,8 @@ struct error *mono_layout_find_globals(struct mono_layout *layout, struct memory
 	layout->domain_list_size = next_access(&list, &in_list, ACCESS_LOAD_GLOBAL, 2);
 	layout->domain_list = next_access(&list, &in_list, ACCESS_LOAD_GLOBAL, 8);
 	layout->domains_created = find_counter(&create);
+	layout->object_class = find_global_field(memory, base, "mono_get_object_class");
+	layout->is_interpreting = memory_symbol(memory, base, "mono_use_interpreter");
 	if (!layout->root_domain || !layout->domain_id || !layout->domain_list ||
 	    !layout->domains_created)
 		return error_create("its code does not show where its domains are");
@@ -245,6 +265,32 @@ static bool names_the_wrapper(const struct mono_layout *layout, struct memory *m
 	       strstr((char *)name.data, " (object,intptr,intptr,intptr)");
 }
 
+/* The interpreter compiles no such wrapper. But System.Object has a table of virtual methods. */
+static bool find_fields_from_object(struct mono_layout *layout, struct memory *memory)
+{
+	uint64_t object = memory_u64(memory, layout->object_class);
+
+	if (!find_class_fields(layout, memory, object))
+		return false;
+	for (uint32_t table = layout->class_namespace; table < MAX_CLASS_SIZE; table += 8) {
+		uint64_t method = memory_u64(memory, memory_u64(memory, object + table));
+
+		for (uint32_t offset = 24; offset < MAX_METHOD_SIZE; offset += 8) {
+			uint64_t name = memory_u64(memory, method + offset);
+
+			if (memory_u64(memory, method + offset - 16) != object ||
+			    !(memory_string_equals(memory, name, "ToString") ||
+			      memory_string_equals(memory, name, "Equals")))
+				continue;
+			layout->method_name = offset;
+			layout->method_signature = offset - 8;
+			layout->method_class = offset - 16;
+			return true;
+		}
+	}
+	return false;
+}
+
 static struct error *find_fields(struct mono_layout *layout, struct memory *memory)
 {
 	CLEANUP(vector_deinit) u64_vector owners = {};
@@ -259,6 +305,8 @@ static struct error *find_fields(struct mono_layout *layout, struct memory *memo
 		    names_the_wrapper(layout, memory, *method))
 			return NULL;
 	}
+	if (memory_u32(memory, layout->is_interpreting) && find_fields_from_object(layout, memory))
+		return NULL;
 	return error_create("its methods and classes were not recognised");
 }
 

@@ -25,6 +25,8 @@ struct mono_layout {
 	uint64_t domain_list;
 	uint64_t domain_list_size;
 	uint64_t domains_created;
+	uint64_t object_class;    /* may be 0 */
+	uint64_t is_interpreting; /* may be 0 */
 
 	uint32_t domain_id; /* a serial number, which is never reused, follows it */
 	uint32_t domain_table;
