@@ -75,6 +75,9 @@ sanitize-threads:
 FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) \
 	-name '*.[ch]' -not -path 'tests/fixtures/*')
 TIDY_FLAGS = -std=gnu11 $(INCLUDES) $(CPPFLAGS) -UNDEBUG
+JDK = $(realpath $(dir $(realpath $(shell command -v javac)))..)
+tidy/tests/workloads/java_natives.c: TIDY_FLAGS += -isystem $(JDK)/include -isystem $(JDK)/include/linux
+tidy/tests/workloads/node_addon.c: TIDY_FLAGS += -DSHARED_WORD=4
 
 # The analyzer's budget for each function. Its own default, 225000, takes four times as long.
 ANALYZER_NODES ?= 30000

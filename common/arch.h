@@ -5,12 +5,11 @@ enum arch {
 	ARCH_OTHER,
 	ARCH_X86_64,
 	ARCH_ARM64,
-};
-
 #if defined(__x86_64__)
-#define ARCH_HOST ARCH_X86_64
+	ARCH_HOST = ARCH_X86_64,
 #elif defined(__aarch64__)
-#define ARCH_HOST ARCH_ARM64
+	ARCH_HOST = ARCH_ARM64,
 #else
 #error "mixprof builds for x86-64 and arm64"
 #endif
+};

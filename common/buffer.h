@@ -37,6 +37,7 @@ static inline void buffer_append(struct buffer *buffer, const void *data, size_t
 		buffer->size += size;
 	else if (!buffer_extend(buffer, size))
 		return;
+	assert(buffer->data);
 	memcpy(buffer->data + buffer->size - size, data, size);
 }
 
