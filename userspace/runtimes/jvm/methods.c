@@ -6,7 +6,6 @@
 #define MAX_LINES_SIZE (256 << 10)
 #define LINES_END 0
 #define LINES_ESCAPE 0xff
-#define HASHED_SIZE (WALKER_HASHED_WORDS * sizeof(uint64_t))
 
 void java_method_deinit(struct java_method *method)
 {
@@ -99,10 +98,7 @@ static void read_file(struct java_method *method, const struct hotspot_layout *l
 
 static uint64_t hash_text(uint64_t hash, const struct buffer *text)
 {
-	__u64 words[WALKER_HASHED_WORDS] = {};
-
-	memcpy(words, text->data, min_u64(text->size, HASHED_SIZE));
-	return walker_hash(hash, words);
+	return walker_hash_bytes(hash, text->data, text->size);
 }
 
 bool java_method_read(struct java_method *method, const struct hotspot_layout *layout,

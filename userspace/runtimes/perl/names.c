@@ -37,12 +37,10 @@ static bool append_key(struct memory *memory, uint64_t key, struct buffer *out)
 	    !memory_read(memory, key + PERL_KEY_TEXT, text, length + 2) || text[length])
 		return false;
 	for (uint32_t i = 0; i < length; i++) {
-		if (text[i] < 0x80 || text[length + 1] & PERL_KEY_IS_UTF8) {
+		if (text[length + 1] & PERL_KEY_IS_UTF8)
 			buffer_u8(out, text[i]);
-		} else {
-			buffer_u8(out, 0xc0 | text[i] >> 6);
-			buffer_u8(out, 0x80 | (text[i] & 0x3f));
-		}
+		else
+			text_append_utf8(out, text[i]);
 	}
 	buffer_printf(out, "%s", "");
 	return !out->failed;

@@ -57,4 +57,3 @@ enum php_frame_flag {
 };
 
 /* Of a longer string, only the length and this many last bytes are hashed. */
-#define PHP_HASHED_BYTES (WALKER_HASHED_WORDS * 8)

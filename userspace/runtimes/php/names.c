@@ -20,20 +20,17 @@ struct function {
 
 static bool read_string(struct memory *memory, uint64_t string, char *text, uint64_t *hash)
 {
-	__u64 words[WALKER_HASHED_WORDS] = {};
-
 	text[0] = '\0';
 	if (!string)
 		return true;
 	uint64_t length = memory_u64(memory, string + PHP_STRING_LENGTH);
-	size_t hashed = min_u64(length, PHP_HASHED_BYTES);
+	size_t hashed = min_u64(length, WALKER_HASHED_BYTES);
 
 	if ((memory_u8(memory, string + PHP_STRING_TYPE) & TYPE_MASK) != STRING_TYPE ||
 	    length >= MAX_STRING ||
 	    !memory_read(memory, string + PHP_STRING_TEXT, text, length + 1) || text[length])
 		return false;
-	memcpy(words, text + length - hashed, hashed);
-	*hash = walker_hash(*hash + length, words);
+	*hash = walker_hash_bytes(*hash + length, text + length - hashed, hashed);
 	return true;
 }
 

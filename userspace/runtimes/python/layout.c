@@ -75,7 +75,7 @@ static bool read_table(const struct runtime_image *image, uint32_t minor,
 	return layout->thread.top < LARGEST_OFFSET && frame[0] == frame[4] + sizeof(uint64_t) &&
 	       frame[5] < frame[4] && code[0] < LARGEST_OFFSET && code[9] < code[0] &&
 	       code[5] < code[1] && code[1] < code[3] && code[3] < code[4] && code[4] < code[9] &&
-	       python_fixed_size(layout) <= WALKER_HASHED_WORDS * sizeof(uint64_t);
+	       python_fixed_size(layout) <= WALKER_HASHED_BYTES;
 }
 
 /* A fork of CPython, or a build that traces references, has other sizes. */

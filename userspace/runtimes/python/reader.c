@@ -57,14 +57,11 @@ static struct python_string read_string(const struct python_layout *layout, stru
 				       length * (state & PYTHON_KIND_MASK), state };
 }
 
-static uint64_t hash_memory(struct memory *memory, uint64_t seed, uint64_t address, uint64_t size)
+static uint64_t hash_end(struct memory *memory, uint64_t seed, uint64_t address, uint64_t size)
 {
-	uint64_t words[WALKER_HASHED_WORDS] = {};
-	uint64_t hashed = min_u64(size, sizeof(words));
+	uint64_t hashed = min_u64(size, WALKER_HASHED_BYTES);
 
-	if (hashed)
-		memory_read(memory, address + size - hashed, words, hashed);
-	return walker_hash(seed, (const __u64 *)words);
+	return walker_hash_target(seed, memory, address + size - hashed, hashed);
 }
 
 /* Whether the code object is still the one that the walker met. */
@@ -73,7 +70,7 @@ static bool is_same_code(const struct python_layout *layout, struct memory *memo
 {
 	uint64_t code = frame->method;
 	uint64_t check =
-		hash_memory(memory, 0, code + layout->code.first_line, python_fixed_size(layout));
+		hash_end(memory, 0, code + layout->code.first_line, python_fixed_size(layout));
 
 	if (frame->flags & PYTHON_HASHES_NAMES) {
 		struct python_string name =
@@ -81,8 +78,8 @@ static bool is_same_code(const struct python_layout *layout, struct memory *memo
 		struct python_string file =
 			read_string(layout, memory, memory_u64(memory, code + layout->code.file));
 
-		check ^= hash_memory(memory, PYTHON_NAME_SEED, name.text, name.size) ^
-			 hash_memory(memory, PYTHON_FILE_SEED, file.text, file.size);
+		check ^= hash_end(memory, PYTHON_NAME_SEED, name.text, name.size) ^
+			 hash_end(memory, PYTHON_FILE_SEED, file.text, file.size);
 	}
 	return check == frame->check && !memory->failed;
 }

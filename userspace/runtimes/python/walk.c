@@ -3,7 +3,6 @@
 #include "runtimes/reader/thread_local.h"
 
 #define GETTER "PyGILState_GetThisThreadState"
-#define HASHED_BYTES (WALKER_HASHED_WORDS * sizeof(uint64_t))
 #define FIRST_SHIM_OWNER 3
 #define MAX_EMPTY_CALLS 256
 #define POINTER_TAGS 3
@@ -127,8 +126,8 @@ static void hash_string(const struct python_layout *layout, uint8_t into, uint64
 		      AND(WORD, WORD, VALUE(PYTHON_KIND_MASK)),
 		      MULTIPLY(SIZE, SIZE, REGISTER(WORD)),
 		      SET(OBJECT, AT(OBJECT, layout->wide_header - layout->ascii_header)),
-		      LABEL(is_ascii), IF_BELOW(SIZE, VALUE(HASHED_BYTES), is_short),
-		      ADD(OBJECT, OBJECT, AT(SIZE, -HASHED_BYTES)), LABEL(is_short),
+		      LABEL(is_ascii), IF_BELOW(SIZE, VALUE(WALKER_HASHED_BYTES), is_short),
+		      ADD(OBJECT, OBJECT, AT(SIZE, -WALKER_HASHED_BYTES)), LABEL(is_short),
 		      TRY_HASH(into, SIZE, AT(OBJECT, layout->ascii_header), HAS_CHECK));
 }
 

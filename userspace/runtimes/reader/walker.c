@@ -11,6 +11,24 @@ void walker_append(struct walker *walker, const struct walker_operation *operati
 	}
 }
 
+uint64_t walker_hash_bytes(uint64_t hash, const void *bytes, size_t size)
+{
+	__u64 words[WALKER_HASHED_WORDS] = {};
+
+	if (size)
+		memcpy(words, bytes, min_u64(size, sizeof(words)));
+	return walker_hash(hash, words);
+}
+
+uint64_t walker_hash_target(uint64_t hash, struct memory *memory, uint64_t address, size_t size)
+{
+	__u64 words[WALKER_HASHED_WORDS] = {};
+
+	if (size)
+		memory_read(memory, address, words, min_u64(size, sizeof(words)));
+	return walker_hash(hash, words);
+}
+
 uint32_t walker_new_label(struct walker *walker)
 {
 	return WALKER_LABELS - ++walker->new_label_count;

@@ -15,6 +15,9 @@
 
 #include "bpf/abi/walker.h"
 #include "common/macros.h"
+#include "target/memory.h"
+
+#define WALKER_HASHED_BYTES (WALKER_HASHED_WORDS * sizeof(uint64_t))
 
 enum walker_label {
 	DONE = 1,
@@ -79,6 +82,9 @@ struct walker {
 	} while (0)
 
 void walker_append(struct walker *walker, const struct walker_operation *operations, size_t count);
+/* What HASH makes of these bytes in the kernel. Both take only as many as it would. */
+uint64_t walker_hash_bytes(uint64_t hash, const void *bytes, size_t size);
+uint64_t walker_hash_target(uint64_t hash, struct memory *memory, uint64_t address, size_t size);
 /* A label that no other has. They count down from the last, and a reader's own count up. */
 uint32_t walker_new_label(struct walker *walker);
 /* Turns labels into indices. Call it once, after the last append. */

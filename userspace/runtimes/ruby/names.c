@@ -99,14 +99,6 @@ static bool append_label(const struct ruby_heap *heap, uint64_t body, uint64_t e
 	return true;
 }
 
-static uint64_t hash_bytes(struct memory *memory, uint64_t hash, uint64_t address, size_t size)
-{
-	__u64 words[WALKER_HASHED_WORDS] = {};
-
-	memory_read(memory, address, words, size);
-	return walker_hash(hash, words);
-}
-
 /* Whether the frame's addresses still hold what they held at the sample. */
 static bool is_unchanged(const struct ruby_heap *heap, const struct managed_frame *frame)
 {
@@ -119,16 +111,17 @@ static bool is_unchanged(const struct ruby_heap *heap, const struct managed_fram
 	    (code && !ruby_has_type(heap, code, TYPE_CODE)))
 		return false;
 	if (entry)
-		hash = hash_bytes(memory, hash,
-				  memory_u64(memory, entry + ENTRY_DEFINITION) + DEFINITION_NAME,
-				  DEFINITION_SIZE - DEFINITION_NAME);
+		hash = walker_hash_target(hash, memory,
+					  memory_u64(memory, entry + ENTRY_DEFINITION) +
+						  DEFINITION_NAME,
+					  DEFINITION_SIZE - DEFINITION_NAME);
 	if (code) {
 		uint64_t body = memory_u64(memory, code + CODE_BODY);
 
-		hash = hash_bytes(memory, hash, body + BODY_PATH, BODY_LOCATION_SIZE);
-		hash = hash_bytes(memory, hash,
-				  memory_u64(memory, body + BODY_LABEL) + STRING_LENGTH,
-				  OBJECT_SIZE - STRING_LENGTH);
+		hash = walker_hash_target(hash, memory, body + BODY_PATH, BODY_LOCATION_SIZE);
+		hash = walker_hash_target(hash, memory,
+					  memory_u64(memory, body + BODY_LABEL) + STRING_LENGTH,
+					  OBJECT_SIZE - STRING_LENGTH);
 	}
 	return (code || entry) && frame->method == (code | hash << ADDRESS_BITS) &&
 	       frame->check == (entry | (hash & ~ADDRESS_MASK));

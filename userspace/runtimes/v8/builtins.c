@@ -36,11 +36,6 @@ struct search {
 	bool has_sizes;
 };
 
-static bool holds(struct extent extent, uint64_t address)
-{
-	return address >= extent.start && address < extent.end;
-}
-
 /* The length of a row of extents in words, or 0. Each row starts with an offset and a size. */
 static size_t probe_extents(const struct search *search, uint64_t data)
 {
@@ -79,11 +74,11 @@ static size_t find_blob(struct search *search)
 	if (!words || !memory_read(search->memory, variables.start, words, count * sizeof(*words)))
 		return 0;
 	for (size_t i = 0; i < count; i++) {
-		if (!holds(search->text, words[i]) || words[i] % CODE_ALIGNMENT)
+		if (!extent_holds(search->text, words[i]) || words[i] % CODE_ALIGNMENT)
 			continue;
 		for (size_t j = i - min_u64(i, NEIGHBOURS); j < min_u64(i + NEIGHBOURS, count);
 		     j++) {
-			size_t stride = holds(search->constants, words[j])
+			size_t stride = extent_holds(search->constants, words[j])
 						? probe_extents(search, words[j])
 						: 0;
 
@@ -99,7 +94,7 @@ static size_t find_blob(struct search *search)
 
 static bool is_row(const struct search *search, const struct builtin_row *row)
 {
-	return holds(search->constants, row->name) && row->kind < 16;
+	return extent_holds(search->constants, row->name) && row->kind < 16;
 }
 
 static void scan_for_rows(struct search *search, const uint8_t *bytes, size_t size,
@@ -262,7 +257,7 @@ uint64_t v8_blob_at(struct v8_builtins *builtins, struct memory *memory, uint64_
 {
 	uint8_t bytes[sizeof(builtins->first_bytes)];
 
-	if (holds(builtins->blob, address))
+	if (extent_holds(builtins->blob, address))
 		return builtins->blob.start;
 	for (uint64_t *copy = builtins->copies; copy < builtins->copies + V8_BLOB_COPIES; copy++) {
 		if (!*copy || address - *copy >= builtins->blob.end - builtins->blob.start)

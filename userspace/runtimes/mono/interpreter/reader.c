@@ -10,8 +10,9 @@
 #define FRAME_CALLER 0
 #define FRAME_METHOD 8 /* the interpreter's, which starts with Mono's */
 /*
- * Mono 6.12 runs many calls in one evaluator. It orders their frames by this word: an address in the
- * evaluator's native frame, or the caller's word less 1. In 6.8 it is an even address on the heap.
+ * Mono 6.12 runs many calls in one evaluator. It orders their frames by this word: an address in
+ * the evaluator's native frame, or the caller's word less 1. In 6.8 it is an even address on the
+ * heap.
  */
 #define FRAME_RANK 40
 #define MAX_NATIVE_FRAME (64 << 10)
@@ -114,16 +115,14 @@ static bool describe(const void *state, struct memory *memory, const struct mana
 {
 	const struct mono_layout *layout = state;
 	CLEANUP(buffer_deinit) struct buffer name = {};
-	__u64 words[WALKER_HASHED_WORDS] = {};
 	bool is_dynamic;
 
 	if (!mono_name_method(layout, memory, frame->method, &name, &is_dynamic))
 		return false;
 	/* A dynamic method may have been freed since the sample. */
-	memory_read(memory, memory_u64(memory, frame->method + layout->method_name), words,
-		    HASHED_NAME);
-	if (walker_hash(memory_u64(memory, frame->method + layout->method_class), words) !=
-	    frame->check)
+	if (walker_hash_target(memory_u64(memory, frame->method + layout->method_class), memory,
+			       memory_u64(memory, frame->method + layout->method_name),
+			       HASHED_NAME) != frame->check)
 		return false;
 	frame_names_add(names, (char *)name.data, "", 0);
 	return true;
