@@ -20,6 +20,7 @@
 #define WALKER_FRAMES 1024        /* that it may emit */
 #define WALKER_NATIVE_FRAMES 2048 /* whose positions are kept */
 #define WALKER_HASHED_WORDS 16
+#define WALKER_HASHED_BYTES (WALKER_HASHED_WORDS * sizeof(__u64))
 #define WALKER_KEPT_BLOCK 2048  /* the most bytes that one operation keeps */
 #define WALKER_KEPT_SPACE 32768 /* and one sample */
 #define WALKER_SEEN_FRAMES 32768

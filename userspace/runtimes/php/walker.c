@@ -71,7 +71,7 @@ static void hash_string(struct walker *walker, uint8_t string)
 		IF_BELOW(SIZE, VALUE(WALKER_HASHED_BYTES), is_short),
 		ADD(TEMPORARY, string, AT(SIZE, -WALKER_HASHED_BYTES)),
 	LABEL(is_short),
-		{ WALK_HASH, WALKER_CHECK, SIZE, AT(TEMPORARY, PHP_STRING_TEXT), .jump = UNREAD },
+		TRY_HASH(WALKER_CHECK, SIZE, AT(TEMPORARY, PHP_STRING_TEXT), UNREAD),
 	LABEL(end));
 	/* clang-format on */
 }

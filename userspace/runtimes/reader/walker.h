@@ -17,8 +17,6 @@
 #include "common/macros.h"
 #include "target/memory.h"
 
-#define WALKER_HASHED_BYTES (WALKER_HASHED_WORDS * sizeof(uint64_t))
-
 enum walker_label {
 	DONE = 1,
 	FAIL,

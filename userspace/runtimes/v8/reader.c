@@ -70,9 +70,7 @@ static bool holds_code(const void *state, const struct mapping *mapping)
 
 static bool holds_address(const void *state, uint64_t address)
 {
-	const struct extent *blob = &((const struct v8 *)state)->tables->builtins.blob;
-
-	return address >= blob->start && address < blob->end;
+	return extent_holds(((const struct v8 *)state)->tables->builtins.blob, address);
 }
 
 /* Code is checked once a round, so that takes one read: of its header and first instructions. */
