@@ -6,6 +6,8 @@ import os
 import re
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ import passive
 import pyroscope
 import services
 from agents import Cgroup, agent
+from conditions import THOROUGH
 from harness import (MIXPROF, WORKLOADS, assert_share, background, build_mono, mixprof,
                      mixprof_stacks, perf_stacks, summary, wait_until)
 from services import RUNTIMES
@@ -111,6 +114,36 @@ def test_a_launched_runtime_is_named(runtime):
     assert "--no-inject" not in log
     assert_share(mixprof_stacks(), lambda stack: services.is_right(runtime, stack), 0.95,
                  among=lambda stack: services.leaf_name(runtime) in stack[-1])
+
+
+# Node, Python and Ruby have such a test of their own.
+@pytest.mark.parametrize("runtime", RUNTIMES if THOROUGH else ["java", "dotnet", "php", "perl"])
+def test_processes_that_live_200_ms_are_named_once_their_runtime_has_been_seen(runtime):
+    def run_for(seconds):
+        """At least half of that time is in its own code, however slowly it starts."""
+        process = cgroup.start(*services.command(runtime), is_announced=True)
+        ready[process.pid] = time.monotonic()
+        end = max(seconds, attaching.cpu_seconds(process.pid) + seconds / 2)
+        wait_until(lambda: attaching.cpu_seconds(process.pid) >= end)
+        process.kill()
+        process.wait()
+
+    ready = {}
+    services.command(runtime)
+    with Cgroup() as cgroup, background(MIXPROF, "record", "-G", cgroup.name) as recorder:
+        wait_until(lambda: Path("perf.data").exists() and Path("perf.data").stat().st_size)
+        run_for(0.4)
+        ready.clear()
+        for _ in range(3):
+            run_for(0.2)
+        recorder.send_signal(signal.SIGINT)
+        assert recorder.wait(timeout=60) == 0
+    stacks = collections.Counter()
+    for pid, start in ready.items():
+        flags = ("--pid", pid, "--time", f"{start:.6f},")
+        busiest = summary("perf.data", *flags, "--sort", "tid")["rows"][0]["tid"]
+        stacks.update(mixprof_stacks("perf.data", *flags, "--tid", busiest))
+    assert_share(stacks, lambda stack: services.leaf_name(runtime) in ";".join(stack), 0.9)
 
 
 @pytest.mark.sanitized
