@@ -77,11 +77,13 @@ static bool could_block(struct target *target, uint64_t address, size_t size)
 	return false;
 }
 
-static bool read_directly(const struct memory *memory, uint64_t address, void *out, size_t size)
+static bool read_directly(struct memory *memory, uint64_t address, void *out, size_t size)
 {
 	struct target *target = memory->target;
 
-	return address >= MEMORY_PAGE_SIZE && address <= INT64_MAX && !target_open_memory(target) &&
+	memory->cost += 1 + size / MEMORY_PAGE_SIZE;
+	return !memory_is_over_limit(memory) && address >= MEMORY_PAGE_SIZE &&
+	       address <= INT64_MAX && !target_open_memory(target) &&
 	       !could_block(target, address, size) &&
 	       pread(target->memory_fd, out, size, address) == (ssize_t)size;
 }

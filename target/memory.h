@@ -18,7 +18,16 @@ struct memory {
 	struct cached_page *pages; /* while caching */
 	/* A run of struct kept_block. What lies within one is read from it, even after the exit. */
 	struct cursor kept;
+	/* Reads fail beyond this cost, if it is not 0. A system call costs 1, and so does a page.
+	 */
+	uint32_t cost_limit;
+	uint64_t cost;
 };
+
+static inline bool memory_is_over_limit(const struct memory *memory)
+{
+	return memory->cost_limit && memory->cost > memory->cost_limit;
+}
 
 /* Keeps the pages that are read from now on, for following many pointers to settled data. */
 void memory_start_caching(struct memory *memory);

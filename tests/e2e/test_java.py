@@ -153,6 +153,12 @@ def test_a_stripped_jvm_in_a_container_is_read_and_never_asked():
     assert_main_thread(CHAIN)
 
 
+def test_a_jvm_that_python_hosts_is_read():
+    passive.sample("/usr/bin/python3", WORKLOADS / "java_host.py",
+                   home(NEWEST) / "lib/server/libjvm.so", classes(), seconds=0.4)
+    assert_main_thread(CHAIN)
+
+
 def in_unknown_build(jdk):
     """A command's prefix, under which one field in the JVM's tables has another name."""
     library = home(jdk) / "lib/server/libjvm.so"
@@ -191,9 +197,10 @@ def test_an_unknown_build_that_will_not_attach_is_not_signalled():
 
 @pytest.mark.sanitized
 def test_junk_in_place_of_its_tables_gives_no_names():
-    passive.sample(*java(NEWEST, "damaged"), seconds=0.3)
-    assert_share(passive.managed_stacks(), lambda stack: not any("(" in name and "." in name
-                                                               for name in stack), 1)
+    log = passive.sample(*java(NEWEST, "damaged"), seconds=0.3)
+    assert log.count("tables are damaged") == 1, log
+    assert_share(passive.managed_stacks(),
+                 lambda stack: not any("(" in name and "." in name for name in stack), 1)
 
 
 def test_without_bpf_the_chain_is_read_from_stack_copies():

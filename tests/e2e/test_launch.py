@@ -78,10 +78,10 @@ def test_a_python_that_would_ignore_the_setting_does_not_get_it():
     assert not changed_variables(result.stdout) and NOTICE not in result.stderr
 
 
-def test_a_jdk_of_an_unknown_version_gets_its_settings_with_a_notice():
+def test_a_jdk_that_is_too_old_to_read_gets_its_settings_with_a_notice():
     Path("bin").mkdir()
     shutil.copy("/usr/bin/env", "bin/java")
-    Path("release").write_text('IMPLEMENTOR="Someone"\nJAVA_VERSION="99.0.1"\n')
+    Path("release").write_text('IMPLEMENTOR="Someone"\nJAVA_VERSION="1.8.0_402"\n')
     result = mixprof("record", "--", "bin/java")
     assert changed_variables(result.stdout) == {"JAVA_TOOL_OPTIONS"}
     assert "setting JAVA_TOOL_OPTIONS for java, as this build's" in result.stderr

@@ -7,7 +7,8 @@ static bool is_announced(const struct managed_process *process, const struct eve
 {
 	struct loaded_code code;
 
-	return symbolizer_find_code(process->functions->symbolizer, event->pid, event->time,
+	return !range_map_find(&process->code, address) &&
+	       symbolizer_find_code(process->functions->symbolizer, event->pid, event->time,
 				    address, 0, &code) &&
 	       text_starts_with(code.info.name, process->reader->repeated_prefix ?: "");
 }
@@ -28,6 +29,15 @@ static bool is_generated(const struct managed_process *process, const struct eve
 								event->pid, event->time, address);
 
 	return mapping && mapping->module->kind == MODULE_JIT;
+}
+
+bool has_generated_frames(const struct managed_process *process, const struct event *event)
+{
+	for (uint32_t i = event->sample.kernel_depth; i < event->sample.depth; i++) {
+		if (is_generated(process, event, event->sample.addresses[i]))
+			return true;
+	}
+	return false;
 }
 
 void drop_repeated_frames(const struct managed_process *process, struct event *event,

@@ -153,7 +153,7 @@ static bool needs_witnesses(const struct managed_process *process, const struct 
 static bool ask_for_code(struct code_search *search, uint64_t address, struct runtime_code *code)
 {
 	struct managed_process *process = search->process;
-	struct memory memory = { process->target };
+	struct memory memory = managed_process_memory(process, (struct cursor){});
 
 	code->rules.end = MAX_CODE_SIZE;
 	share_begin_work(&process->target->share);
@@ -162,17 +162,15 @@ static bool ask_for_code(struct code_search *search, uint64_t address, struct ru
 						    search->event->time, code);
 
 	share_end_work(&process->target->share);
-	return is_found && is_sound(code, address);
+	return is_found && !memory_is_over_limit(&memory) && is_sound(code, address);
 }
 
 static bool ask_for_freed_code(struct code_search *search, const struct managed_frame *witness,
 			       struct runtime_code *code)
 {
 	struct managed_process *process = search->process;
-	struct memory memory = {
-		process->target,
-		.kept = cursor_over(search->witnesses->kept, search->witnesses->kept_size),
-	};
+	struct memory memory = managed_process_memory(
+		process, cursor_over(search->witnesses->kept, search->witnesses->kept_size));
 
 	if (!process->reader->code->find_freed || !memory.kept.size)
 		return false;
@@ -182,7 +180,7 @@ static bool ask_for_freed_code(struct code_search *search, const struct managed_
 	bool is_found = process->reader->code->find_freed(process->state, &memory, witness, code);
 
 	share_end_work(&process->target->share);
-	return is_found && is_sound(code, witness->method) &&
+	return is_found && !memory_is_over_limit(&memory) && is_sound(code, witness->method) &&
 	       code->identity.check == witness->check;
 }
 

@@ -2,7 +2,12 @@
 
 #include <errno.h>
 
-#define RETRY_INTERVAL (2 * MILLISECOND)
+#define MIN_RETRY_INTERVAL (2 * MILLISECOND)
+#define MAX_RETRY_INTERVAL (250 * MILLISECOND)
+/* A runtime that has run generated code for this long is not starting, but unknown. */
+#define START_TIME SECOND
+/* About 50 ms of small reads, or 128 MiB of large ones. */
+#define MAX_QUESTION_COST 32768
 #define MAX_KNOWN_FRAMES 65536
 #define KNOWN_FRAME_SIZE 96
 
@@ -44,6 +49,11 @@ void managed_process_destroy(struct managed_process *process)
 	free(process);
 }
 
+struct memory managed_process_memory(const struct managed_process *process, struct cursor kept)
+{
+	return (struct memory){ process->target, .kept = kept, .cost_limit = MAX_QUESTION_COST };
+}
+
 bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,
 			struct runtime_image *image)
 {
@@ -67,6 +77,54 @@ bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, u
 	return false;
 }
 
+static void give_up(struct managed_process *process, enum managed_lack lack)
+{
+	process->target->reading = READING_FAILED;
+	process->retry_time = UINT64_MAX;
+	process->lack = lack;
+}
+
+/* A program may load a runtime long before it starts it, so looks get further apart. */
+static void plan_retry(struct managed_process *process)
+{
+	uint64_t now = clock_now();
+
+	process->first_open_time = process->first_open_time ?: now;
+	/* The stream runs behind, and an earlier look has seen all up to its own time. */
+	process->retry_time =
+		now + min_u64(MIN_RETRY_INTERVAL + (now - process->first_open_time) / 16,
+			      MAX_RETRY_INTERVAL);
+}
+
+static bool is_file_pending(const struct managed_process *process, uint64_t time)
+{
+	const struct mapping *mapping = symbolizer_find_mapping(
+		process->functions->symbolizer, process->target->pid, time, process->address);
+
+	return mapping && mapping->module->unnamed_cause == UNNAMED_NOT_READ;
+}
+
+/* Consumes `error`. */
+static void note_failure(struct managed_process *process, struct target_error *error, uint64_t time)
+{
+	bool is_denied = error->code == EACCES || error->code == EPERM;
+	bool is_overdue = process->generated_time && time > process->generated_time + START_TIME;
+	bool may_pass = error->code == ENOMEM || (error->code == EAGAIN && !is_overdue);
+
+	if (may_pass || !process->image || !target_is_alive(process->target)) {
+		target_error_destroy(error);
+		return;
+	}
+	if (error->code == EAGAIN) {
+		target_error_destroy(error);
+		error = target_error_create(
+			0, "its %s functions are not shown, as its runtime's tables were not found",
+			process->functions->runtime);
+	}
+	give_up(process, is_denied ? LACK_NO_ACCESS : LACK_UNKNOWN_BUILD);
+	target_report(process->target, error);
+}
+
 struct error *managed_process_open(struct managed_process *process, uint64_t time)
 {
 	struct target *target = process->target;
@@ -74,10 +132,11 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 
 	if (time < process->retry_time || !share_has_time(&target->share))
 		return NULL;
-	/* The stream runs behind, and an earlier look has seen all up to its own time. */
-	process->retry_time = clock_now() + RETRY_INTERVAL;
+	plan_retry(process);
 	int denial = target_open_memory(target);
 
+	if (denial == EMFILE || denial == ENFILE || denial == ENOMEM)
+		return NULL;
 	if (denial && process->reader->is_seldom_needed) {
 		process->retry_time = UINT64_MAX;
 		process->has_own_names = true;
@@ -85,9 +144,8 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 	}
 	if (denial == ESRCH || !managed_find_image(process->functions->symbolizer, target->pid,
 						   time, process->address, &image)) {
-		target->reading = READING_FAILED;
-		process->retry_time = UINT64_MAX;
-		process->lack = target_is_alive(target) ? LACK_NO_ACCESS : LACK_EXITED;
+		if (denial == ESRCH || !is_file_pending(process, time))
+			give_up(process, target_is_alive(target) ? LACK_NO_ACCESS : LACK_EXITED);
 		return NULL;
 	}
 	cleanup_free struct walker *walker = calloc(1, sizeof(*walker));
@@ -107,19 +165,14 @@ struct error *managed_process_open(struct managed_process *process, uint64_t tim
 					       walker);
 
 	share_end_work(&target->share);
-	if (!error) {
-		target->reading = READING_WORKS;
-		walker_link(walker);
-		walker->bias = image.bias;
-		process->walker = take(walker);
-	} else if (error->code == EAGAIN || !process->image || !target_is_alive(target)) {
-		target_error_destroy(error);
-	} else {
-		target->reading = READING_FAILED;
-		process->retry_time = UINT64_MAX;
-		process->lack = denial ? LACK_NO_ACCESS : LACK_UNKNOWN_BUILD;
-		target_report(target, error);
+	if (error) {
+		note_failure(process, error, time);
+		return NULL;
 	}
+	target->reading = READING_WORKS;
+	walker_link(walker);
+	walker->bias = image.bias;
+	process->walker = take(walker);
 	return NULL;
 }
 
@@ -132,7 +185,7 @@ struct error *managed_process_inherit(struct managed_process *process, const str
 	process->target->reading = READING_WORKS;
 	process->lack = LACK_NEW_PROCESS;
 	memcpy(process->state, state, process->reader->state_size);
-	if (bias != walker->bias)
+	if (process->reader->move)
 		process->reader->move(process->state, bias - walker->bias);
 	return NULL;
 }
@@ -160,11 +213,11 @@ static bool describe(struct managed_process *process, const struct managed_frame
 	process->names.variant = NULL;
 	share_begin_work(share);
 
-	struct memory memory = { process->target, .kept = process->kept };
+	struct memory memory = managed_process_memory(process, process->kept);
 	bool is_named = process->reader->describe(process->state, &memory, frame, &process->names);
 
 	share_end_work(share);
-	return is_named && !process->names.text.failed;
+	return is_named && !memory_is_over_limit(&memory) && !process->names.text.failed;
 }
 
 static size_t frame_key_size(const struct managed_process *process)

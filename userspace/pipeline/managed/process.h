@@ -9,14 +9,16 @@
 struct managed_process {
 	const struct stack_reader *reader;
 	struct function_table *functions;
-	struct target *target;  /* referenced */
-	uint64_t image;         /* as in its samples; 0 until the first */
-	uint64_t address;       /* of some of the runtime's own code */
-	uint64_t retry_time;    /* while the runtime is starting; UINT64_MAX if it cannot be read */
-	struct walker *walker;  /* NULL until the reader has opened it */
-	uint32_t serial;        /* of the walker in the kernel, or 0 */
-	enum managed_lack lack; /* why it has no walker, or none in the kernel */
-	bool has_own_names;     /* a perf map or a jitdump has named some of its frames */
+	struct target *target; /* referenced */
+	uint64_t image;        /* as in its samples; 0 until the first */
+	uint64_t address;      /* of some of the runtime's own code */
+	uint64_t retry_time;   /* while the runtime is starting; UINT64_MAX if it cannot be read */
+	uint64_t first_open_time;
+	uint64_t generated_time; /* of its first sample in generated code, until it has a walker */
+	struct walker *walker;   /* NULL until the reader has opened it */
+	uint32_t serial;         /* of the walker in the kernel, or 0 */
+	enum managed_lack lack;  /* why it has no walker, or none in the kernel */
+	bool has_own_names;      /* a perf map or a jitdump has named some of its frames */
 
 	uint64_t module_id;    /* of the function table's module that `known` is about */
 	struct hash_map known; /* by frame: where in `addresses` its own are, and how many */
@@ -37,6 +39,9 @@ struct managed_process *managed_process_create(const struct stack_reader *reader
 					       struct target *target, uint64_t address);
 void managed_process_destroy(struct managed_process *process);
 
+/* For one question to its reader, which no junk in the process can make slow to answer. */
+struct memory managed_process_memory(const struct managed_process *process, struct cursor kept);
+
 /* The file whose code lies at `address`. It holds until the symbolizer's next change. */
 bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,
 			struct runtime_image *image);
@@ -46,8 +51,7 @@ bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, u
  * the process's first sample, a failure is neither reported nor final.
  */
 struct error *managed_process_open(struct managed_process *process, uint64_t time);
-/* Does the same without looking, from another process with the same image, which it has at `bias`.
- */
+/* Does the same without looking, from another process's image, which this one has at `bias`. */
 struct error *managed_process_inherit(struct managed_process *process, const struct walker *walker,
 				      const void *state, uint64_t bias);
 

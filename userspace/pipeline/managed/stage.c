@@ -160,13 +160,28 @@ static uint64_t find_entry_point(struct managed_stage *stage, const struct event
 	return 0;
 }
 
+/* Java, .NET and Node: without a reader, even their native stacks are cut. */
+static bool needs_its_reader(const struct adapter *adapter)
+{
+	return !adapter->may_be_replaced && !adapter->reader->is_seldom_needed;
+}
+
+/* A process has one reader. An interpreter's gives way to that of a runtime which it hosts. */
+static bool may_take_process(struct managed_stage *stage, int pid, const struct adapter *adapter)
+{
+	const struct managed_process *present = hash_map_get(&stage->processes, pid);
+
+	return !present || (needs_its_reader(adapter) &&
+			    adapters[present->functions - stage->functions]->may_be_replaced);
+}
+
 /* The stacks of a hot JIT loop may never reach the runtime's own code. */
 static struct error *recognize_mapping(struct managed_stage *stage, const struct event *event)
 {
 	for (size_t i = 0; i < adapter_count; i++) {
 		if (!adapters[i]->reader || !adapters[i]->recognize ||
 		    !adapters[i]->recognize(&event->mapping) ||
-		    hash_map_get(&stage->processes, event->pid))
+		    !may_take_process(stage, event->pid, adapters[i]))
 			continue;
 		struct symbolizer *symbolizer = stage->options.symbolizer;
 		uint64_t address = event->mapping.start;
@@ -179,9 +194,15 @@ static struct error *recognize_mapping(struct managed_stage *stage, const struct
 			mapping = symbolizer_find_mapping(symbolizer, event->pid, event->time,
 							  address);
 		}
-		if (mapping && mapping->module->kind == MODULE_NATIVE &&
-		    adapter_of_mapping(stage, event->pid, mapping) == i)
-			TRY(open_early(stage, add_process(stage, event, i, address), event->time));
+		if (!mapping || mapping->module->kind != MODULE_NATIVE)
+			continue;
+		/* A file that is still being fetched is judged by its name. */
+		if (adapter_of_mapping(stage, event->pid, mapping) != i &&
+		    !(mapping->module->unnamed_cause == UNNAMED_NOT_READ &&
+		      needs_its_reader(adapters[i])))
+			continue;
+		forget_process(stage, event->pid);
+		TRY(open_early(stage, add_process(stage, event, i, address), event->time));
 	}
 	return NULL;
 }
@@ -264,6 +285,9 @@ static struct error *open_process(struct managed_stage *stage, struct managed_pr
 	process->image = event->sample.image;
 	if (process->walker)
 		return NULL;
+	if (process->reader->code && !process->generated_time &&
+	    has_generated_frames(process, event))
+		process->generated_time = event->time;
 	TRY(managed_process_open(process, event->time));
 	if (process->walker)
 		install_walker(stage, process);
@@ -435,7 +459,7 @@ static struct error *managed_consume(struct sink *sink, struct event *event)
 		stage->heap.target = NULL;
 	else if (event->kind == EVENT_FORK)
 		TRY(note_fork(stage, event));
-	else if (event->kind == EVENT_NAME && event->name.is_exec)
+	else if (event->kind == EVENT_NAME && (event->name.is_exec || event->name.is_rescan))
 		forget_process(stage, event->pid);
 	else if (event->kind == EVENT_EXIT && event->tid == event->pid)
 		note_exit(stage, event);

@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "runtimes/adapter.h"
 #include "runtimes/jvm/attach.h"
+#include "runtimes/jvm/layout.h"
 #include "runtimes/jvm/reader.h"
 #include "symbolizer/elf/file.h"
 
@@ -18,8 +19,6 @@
 
 #define VERSION_KEY "JAVA_VERSION=\""
 #define MAX_RELEASE_SIZE (64 << 10)
-#define OLDEST_READ_VERSION 11
-#define NEWEST_READ_VERSION 25
 
 /* Writing the map holds up compilation, so a larger one is asked for less often. */
 #define BASE_INTERVAL SECOND
@@ -62,8 +61,7 @@ static enum launched_build inspect(const char *path, const struct elf_file *file
 		return strcmp(name, "java") == 0 ? BUILD_READABLE : BUILD_OF_ANOTHER;
 	long major = strtol(version + strlen(VERSION_KEY), NULL, 10);
 
-	return major >= OLDEST_READ_VERSION && major <= NEWEST_READ_VERSION ? BUILD_READABLE
-									    : BUILD_UNKNOWN;
+	return major >= HOTSPOT_OLDEST_VERSION ? BUILD_READABLE : BUILD_UNKNOWN;
 }
 
 static bool recognize(const struct mapping_info *mapping)

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#define OLDEST_VERSION 11
 #define MAX_ROWS 8192
 #define MAX_NAME 64
 
@@ -205,10 +204,10 @@ struct target_error *hotspot_layout_read(struct hotspot_layout *layout,
 
 	const char *missing = find_missing(layout);
 
-	if (layout->version && layout->version < OLDEST_VERSION)
+	if (layout->version && layout->version < HOTSPOT_OLDEST_VERSION)
 		return target_error_create(
 			0, "its Java methods are not shown, as that takes JDK %d or later",
-			OLDEST_VERSION);
+			HOTSPOT_OLDEST_VERSION);
 	if (missing)
 		return target_error_create(0,
 					   "its Java methods are not shown, as this build of "

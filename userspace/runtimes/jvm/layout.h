@@ -7,6 +7,7 @@
 #include "runtimes/reader/image.h"
 #include "target/memory.h"
 
+#define HOTSPOT_OLDEST_VERSION 11
 /* No structure that is read is larger, so every offset is below this. */
 #define HOTSPOT_MAX_STRUCT 1024
 /* The value of a field that this build lacks. */

@@ -6,6 +6,8 @@
 #include "runtimes/jvm/scopes.h"
 
 #define MAX_STUB_NAME 128
+/* Fewer in a row can be blobs that were being made or freed. */
+#define FAILURES_OF_DAMAGE 32
 /* Of the frames that the kernel has unwound, whose code is known already, and of those beyond. */
 #define NEAR_WITNESSES 12
 #define FAR_WITNESSES 128
@@ -23,6 +25,7 @@ struct hotspot {
 	struct code_heaps heaps;
 	uint64_t queue; /* of the interpreter's pieces */
 	uint64_t interpreter;
+	uint32_t failures; /* to read a blob of code, since the last success */
 };
 
 enum {
@@ -224,17 +227,13 @@ static bool is_present(void *state, struct memory *memory, const struct code_ide
 	       blob.check == identity->check;
 }
 
-static bool find_code(void *state, struct memory *memory, uint64_t address, uint64_t time,
+static bool read_code(struct hotspot *jvm, struct memory *memory, uint64_t start, uint64_t address,
 		      struct runtime_code *code)
 {
-	const struct hotspot *jvm = state;
 	const struct hotspot_layout *layout = &jvm->layout;
-	uint64_t start = code_heaps_find(&jvm->heaps, layout, memory, address);
 	struct blob blob;
 
-	(void)time;
-	if (!start || !blob_read(&blob, layout, memory, start) ||
-	    address - blob.code_start >= blob.code_size)
+	if (!blob_read(&blob, layout, memory, start) || address - blob.code_start >= blob.code_size)
 		return false;
 	code->identity = (struct code_identity){ start, blob.check };
 	if (jvm->interpreter - blob.code_start < blob.code_size) {
@@ -248,7 +247,24 @@ static bool find_code(void *state, struct memory *memory, uint64_t address, uint
 	code->size = blob.code_size;
 	/* The blob may have been freed while it was read. */
 	return (blob.method ? find_method : find_stubs)(jvm, memory, &blob, code) &&
-	       is_present(state, memory, &code->identity);
+	       is_present(jvm, memory, &code->identity);
+}
+
+static bool find_code(void *state, struct memory *memory, uint64_t address, uint64_t time,
+		      struct runtime_code *code)
+{
+	struct hotspot *jvm = state;
+	uint64_t start = code_heaps_find(&jvm->heaps, &jvm->layout, memory, address);
+
+	(void)time;
+	if (!start)
+		return false;
+	jvm->failures = read_code(jvm, memory, start, address, code) ? 0 : jvm->failures + 1;
+	if (jvm->failures == FAILURES_OF_DAMAGE)
+		target_report(memory->target,
+			      target_error_create(0, "some of its Java methods are unnamed, as the "
+						     "runtime's tables are damaged"));
+	return !jvm->failures;
 }
 
 static bool describe_compiled(const struct hotspot *jvm, struct memory *memory,
