@@ -140,7 +140,7 @@ const struct flag sampling_flags[] = {
 	{ "-t, --tid LIST", "these threads", parse_ids, AT(sampler.selection.tids) },
 	{ "-G, --cgroup PATH", "this cgroup, and those under it", parse_cgroup,
 	  AT(sampler.selection.cgroup) },
-	{ "--attach", "ask any sampled runtime for its methods, as -p and -t do", flag_true,
+	{ "--attach", "ask runtimes for events and unreadable methods, as -p does", flag_true,
 	  AT(attaches) },
 	{ NULL, "How:" },
 	{ "-e, --event LIST", "events, as in perf; see 'mixprof list' (default: cycles)",
