@@ -43,8 +43,9 @@ def attach(pid, seconds, *selection):
     """Records into perf.data while `pid` uses that much CPU time. Returns the recorder's log."""
     output = Path("perf.data")
     output.unlink(missing_ok=True)
-    with background(MIXPROF, "record", *(selection or ("-p", pid)), stderr=subprocess.PIPE,
-                    text=True) as recorder:
+    # How soon a recorder learns a process must not depend on what other tests are running.
+    with background("nice", "-n", -15, MIXPROF, "record", *(selection or ("-p", pid)),
+                    stderr=subprocess.PIPE, text=True) as recorder:
         wait_until(lambda: recorder.poll() or output.exists() and output.stat().st_size)
         end = cpu_seconds(pid) + seconds
         wait_until(lambda: recorder.poll() or cpu_seconds(pid) >= end)

@@ -46,9 +46,10 @@ class HandMade:
         units = () if kind is None else (1, kind, unit)
         self.entry(STREAM, 0, 0, 0, 1, "x86_64", "host", "6.1", 1, 0, flags, *units)
         self.record(EVENT_UPDATE, struct.pack("<QQ", 2, 1) + fields(name))
-        self.entry(MODULE, 1, role, module_kind, cause, "/app", len(build_id), build_id, "/app", 0)
+        self.entry(MODULE, 1, role, module_kind, cause, "/app", len(build_id), build_id, "/app", 0,
+                   0)
         for index, function in enumerate(FUNCTIONS):
-            self.entry(SYMBOL, 1, 16 * index, 16, function, "", 0)
+            self.entry(SYMBOL, 1, 16 * index, 16, function, "", 0, 0)
         self.side_band(COMM, struct.pack("<II", PID, PID) + fields("app"))
         self.side_band(MMAP2, struct.pack("<IIQQQ24xII", PID, PID, BASE, 4096, 0, 5, 2)
                        + fields("/app"), module=1)

@@ -40,10 +40,10 @@ def record(*commands, **options):
 
 
 def leaves_under(stacks, caller):
-    """What `caller` called, apart from its clock."""
+    """What `caller` called, apart from its clock and the parsing of its argument."""
     leaves = collections.Counter()
     for stack, count in stacks.items():
-        if caller in stack[:-1] and not any("clock_gettime" in frame for frame in stack):
+        if caller in stack[:-1] and not re.search("clock_gettime|strtol", ";".join(stack)):
             leaves[stack[stack.index(caller) + 1:][:1]] += count
     return leaves
 
@@ -181,8 +181,9 @@ def test_frameless_code_in_a_map_keeps_its_callers_up_to_the_exit(commands, unwi
 
 def test_workers_with_one_shortfall_get_one_notice():
     script = 'for i in 1 2 3; do "$0" -c "sum(range(3000000))"; done'
-    log = mixprof(*RECORD, "--no-inject", "--", "sh", "-c", script, "/usr/bin/python3").stderr
-    assert log.count("not Python functions") == 1
+    log = mixprof(*RECORD, "--inject", "python", "--", "sh", "-c", script,
+                  "/usr/bin/python3").stderr
+    assert log.count("it wrote no perf map") == 1, log
 
 
 def test_a_program_that_only_links_python_gets_no_notice_about_it():

@@ -109,7 +109,8 @@ def test_a_kept_trace_follows_no_planted_link_and_goes_to_the_sudo_user():
 def test_no_folder_is_made_in_another_users_tmpdir(owner):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chown(folder, owner, owner)
-        listing = mixprof("record", "ls", folder, env={**os.environ, "TMPDIR": folder}).stdout
+        listing = mixprof("record", "--inject", "mono", "ls", folder,
+                          env={**os.environ, "TMPDIR": folder}).stdout
     assert ("mixprof-" in listing) == (owner == 0)
 
 

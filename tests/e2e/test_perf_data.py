@@ -122,7 +122,8 @@ def addr2line_chains(binary, offsets):
     return chains
 
 
-@pytest.mark.parametrize("mode", ["fp", "dwarf"])
+# It has no frame pointers, so the kernel would take any pointer to a function for a caller.
+@pytest.mark.parametrize("mode", ["fp,1", "dwarf"])
 def test_lines_and_inlines_in_perf_recordings_agree_with_addr2line(mode):
     """The program is mixprof itself, which inlines a great deal."""
     run(build_native("many_stacks.c"), "input.data", 30000, 10000)

@@ -80,7 +80,8 @@ def test_each_selection_names_every_runtime_in_its_container(machine, selection)
 
 
 def test_top_gives_self_time_to_each_runtimes_own_function(machine):
-    table = mixprof("top", "-G", machine.cgroup.name, "--duration", 3, "-d", 1, "--zero").stdout
+    table = mixprof("top", "-G", machine.cgroup.name, "-F", 3999, "--duration", 3, "-d", 1,
+                    "--zero").stdout
     last = table.rpartition("Self")[2]
     hottest = re.findall(r"\[[.j]\] (.*)", last)[:len(RUNTIMES)]
     assert all(re.search("leaf|Work:Spin", name) for name in hottest), last
