@@ -101,7 +101,7 @@ static void read_nmethod(struct blob *blob, const struct hotspot_layout *layout,
 bool blob_read(struct blob *blob, const struct hotspot_layout *layout, struct memory *memory,
 	       uint64_t address)
 {
-	uint8_t bytes[2 * HOTSPOT_MAX_STRUCT];
+	uint8_t bytes[2 * HOTSPOT_MAX_STRUCT] = {};
 	struct cursor block = cursor_over(bytes, layout->block.size_of);
 	struct cursor header = cursor_over(bytes + block.size, layout->nmethod.size_of);
 
