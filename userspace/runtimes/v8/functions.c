@@ -26,6 +26,7 @@ struct script {
 struct v8_function {
 	const struct script *script;
 	uint32_t end;
+	bool is_fully_read;
 	char name[];
 };
 
@@ -47,6 +48,7 @@ void v8_functions_deinit(struct v8_functions *table)
 		vector_deinit(&((struct script *)entry->pointer)->line_starts);
 	hash_map_free_all(&table->scripts);
 	hash_map_free_all(&table->functions);
+	hash_map_deinit(&table->fully_read);
 	if (table->memory)
 		share_return_memory(table->share, table->memory);
 	table->memory = 0;
@@ -111,8 +113,11 @@ static void read_lines(struct v8_functions *table, const struct v8_heap *sampled
 		       int32_t id, struct script *script)
 {
 	/* A sample keeps no source, so the script must still be there. */
-	const struct v8_heap heap = { sampled->layout, &(struct memory){ sampled->memory->target },
-				      sampled->maps };
+	struct memory live = *sampled->memory;
+	const struct v8_heap heap = { sampled->layout, &live, sampled->maps };
+
+	live.kept = (struct cursor){};
+
 	uint64_t source = v8_field(&heap, object, heap.layout->script_source);
 	struct line_scan scan = { script };
 
@@ -122,6 +127,7 @@ static void read_lines(struct v8_functions *table, const struct v8_heap *sampled
 	    !is_script(&heap, object, id) ||
 	    !take_memory(table, &heap, script->line_starts.capacity * sizeof(uint32_t)))
 		vector_deinit(&script->line_starts);
+	sampled->memory->cost = live.cost;
 }
 
 /* Adds a new entry, whose last member is `name`. NULL if there is no room. */
@@ -261,6 +267,7 @@ const struct v8_function *v8_function_find(struct v8_functions *table, const str
 	    v8_function_key(heap, shared) != function_key)
 		return NULL;
 	struct place place = place_of(script, extent[0]);
+	bool is_fully_read = name.size && script->line_starts.count;
 
 	buffer_printf(&name, "%s %s", name.size ? "" : "(anonymous)",
 		      *script->name ? script->name : "<anonymous>");
@@ -273,7 +280,24 @@ const struct v8_function *v8_function_find(struct v8_functions *table, const str
 	if (function) {
 		function->script = script;
 		function->end = extent[1];
+		function->is_fully_read = is_fully_read;
 	}
+	return function;
+}
+
+const struct v8_function *v8_function_best_reading(struct v8_functions *table,
+						   const struct v8_heap *heap,
+						   const struct v8_function *function,
+						   uint64_t function_key, uint32_t script_length)
+{
+	const uint64_t key[] = { function_key, script_length };
+	struct hash_entry *known = hash_map_find_bytes(&table->fully_read, key, sizeof(key));
+
+	if (!function || !function->is_fully_read)
+		return known ? known->pointer : function;
+	if (!known && script_length && take_memory(table, heap, ENTRY_OVERHEAD) &&
+	    (known = hash_map_insert_bytes(&table->fully_read, key, sizeof(key))))
+		known->pointer = (void *)function;
 	return function;
 }
 

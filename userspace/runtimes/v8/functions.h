@@ -21,7 +21,8 @@ struct v8_function;
 struct v8_functions {
 	struct hash_map functions;
 	struct hash_map scripts;
-	struct share *share; /* that `memory` was taken from */
+	struct hash_map fully_read; /* some of `functions`, by key and script length */
+	struct share *share;        /* that `memory` was taken from */
 	size_t memory;
 };
 
@@ -34,6 +35,15 @@ uint64_t v8_function_key(const struct v8_heap *heap, uint64_t shared);
 /* NULL unless the function at `shared` has this key, or had it when it was first found. */
 const struct v8_function *v8_function_find(struct v8_functions *table, const struct v8_heap *heap,
 					   uint64_t shared, uint64_t key);
+/*
+ * A function that the collector is moving can be read only in part, or not at all. This gives an
+ * earlier, whole reading in place of such a `function`. Isolates number their scripts alike, so it
+ * takes the script's length to tell theirs apart.
+ */
+const struct v8_function *v8_function_best_reading(struct v8_functions *table,
+						   const struct v8_heap *heap,
+						   const struct v8_function *function, uint64_t key,
+						   uint32_t script_length);
 /* Such as "total /app/cart.js:3:15". */
 const char *v8_function_name(const struct v8_function *function);
 /* `position` counts characters from the start of the script, or is V8_NO_POSITION. */

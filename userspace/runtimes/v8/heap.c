@@ -23,7 +23,6 @@ enum {
 };
 
 enum {
-	STRING_LENGTH = 12,
 	STRING_FIRST = 16,  /* the characters, the first part or the parent */
 	STRING_SECOND = 24, /* the second part, the offset in the parent or the external text */
 };
@@ -81,11 +80,15 @@ uint16_t v8_type(const struct v8_heap *heap, uint64_t object)
 		return maps->types[slot];
 	if (!read_field(heap, map - V8_TAG + V8_MAP_TYPE, &type, sizeof(type)))
 		return V8_NO_TYPE;
-	/* Only the map of all maps is its own map. */
+	/* Only the map of all maps is its own map. A sample keeps no more of a map than its type.
+	 */
 	uint64_t meta_map = v8_field(heap, map, 0);
 
-	if (type < FIRST_MOVABLE_TYPE && v8_is_object(meta_map) &&
-	    v8_field(heap, meta_map, 0) == meta_map) {
+	if (!meta_map)
+		return type;
+	if (!v8_is_object(meta_map) || v8_field(heap, meta_map, 0) != meta_map)
+		return V8_NO_TYPE;
+	if (type < FIRST_MOVABLE_TYPE) {
 		maps->addresses[slot] = map;
 		maps->types[slot] = type;
 	}
@@ -138,6 +141,14 @@ static bool visit_characters(const struct v8_heap *heap, uint16_t type, struct s
 	return true;
 }
 
+/* A part may have moved since the sample kept its parent, and left its place to another string. */
+static bool has_its_parts(const struct v8_heap *heap, uint64_t string)
+{
+	return v8_field32(heap, v8_field(heap, string, STRING_FIRST), V8_STRING_LENGTH) +
+		       v8_field32(heap, v8_field(heap, string, STRING_SECOND), V8_STRING_LENGTH) ==
+	       v8_field32(heap, string, V8_STRING_LENGTH);
+}
+
 /* Puts the parts that `part` is made of on a stack, the first on top. Returns how many. */
 static int split(const struct v8_heap *heap, uint16_t type, struct string_part part,
 		 struct string_part *out)
@@ -149,7 +160,7 @@ static int split(const struct v8_heap *heap, uint16_t type, struct string_part p
 	if ((type & REPRESENTATION_MASK) == SLICED)
 		first.start += v8_integer(heap, part.string, STRING_SECOND);
 	if ((type & REPRESENTATION_MASK) == CONCATENATED) {
-		uint32_t length = v8_field32(heap, first.string, STRING_LENGTH);
+		uint32_t length = v8_field32(heap, first.string, V8_STRING_LENGTH);
 		uint32_t skipped = min_u64(part.start, length);
 
 		first.count = min_u64(part.count, length - skipped);
@@ -171,15 +182,16 @@ bool v8_visit_string(const struct v8_heap *heap, uint64_t string, uint32_t limit
 	struct string_part parts[MAX_STRING_PARTS + 1];
 	int count = 1;
 
-	parts[0] = (struct string_part){ string, 0,
-					 min_u64(v8_field32(heap, string, STRING_LENGTH), limit) };
+	parts[0] =
+		(struct string_part){ string, 0,
+				      min_u64(v8_field32(heap, string, V8_STRING_LENGTH), limit) };
 	for (int step = 0; count && step < MAX_STRING_PARTS; step++) {
 		struct string_part part = parts[--count];
 		uint16_t type = v8_type(heap, part.string);
 
 		if (type >= FIRST_NON_STRING ||
 		    (uint64_t)part.start + part.count >
-			    v8_field32(heap, part.string, STRING_LENGTH))
+			    v8_field32(heap, part.string, V8_STRING_LENGTH))
 			return false;
 		switch (type & REPRESENTATION_MASK) {
 		case SEQUENTIAL:
@@ -188,6 +200,9 @@ bool v8_visit_string(const struct v8_heap *heap, uint64_t string, uint32_t limit
 				return false;
 			break;
 		case CONCATENATED:
+			if (!has_its_parts(heap, part.string))
+				return false;
+			/* fallthrough */
 		case SLICED:
 		case THIN:
 			count += split(heap, type, part, &parts[count]);

@@ -14,6 +14,7 @@
 #define V8_MAP_TYPE 12    /* where a map has the type of its objects */
 #define V8_ARRAY_LENGTH 8 /* for arrays of words and of bytes */
 #define V8_ARRAY_DATA 16
+#define V8_STRING_LENGTH 12
 #define V8_SHARED_DATA 8 /* where a SharedFunctionInfo has its bytecode or baseline code */
 #define V8_NO_TYPE UINT16_MAX
 #define V8_CACHED_MAPS 128

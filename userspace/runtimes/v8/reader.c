@@ -264,8 +264,8 @@ static bool describe(const void *state, struct memory *memory, const struct mana
 {
 	const struct v8 *v8 = state;
 	const struct v8_heap sampled = { &v8->layout, memory, &v8->tables->maps };
-	const struct v8_heap heap = { &v8->layout, &(struct memory){ memory->target },
-				      &v8->tables->maps, &(struct v8_lines){} };
+	struct memory live = { memory->target, .cost_limit = memory->cost_limit };
+	const struct v8_heap heap = { &v8->layout, &live, &v8->tables->maps, &(struct v8_lines){} };
 
 	v8_functions_trim(&v8->tables->functions);
 	if (frame->flags & MANAGED_IS_COMPILED)
@@ -273,6 +273,8 @@ static bool describe(const void *state, struct memory *memory, const struct mana
 	const struct v8_function *function =
 		v8_function_find(&v8->tables->functions, &sampled, frame->method, frame->check);
 
+	function = v8_function_best_reading(&v8->tables->functions, &heap, function, frame->check,
+					    frame->flags / V8_FRAME_LENGTH_UNIT);
 	return function && describe_frame(v8, &heap, frame, function, names);
 }
 

@@ -207,6 +207,7 @@ static void find_position(struct walker *walker, const struct v8_layout *layout)
 void v8_write_walker(struct walker *walker, const struct v8_layout *layout)
 {
 	uint32_t is_late = walker_new_label(walker);
+	uint32_t has_flags = walker_new_label(walker);
 
 	choose_frame(walker);
 	identify_function(walker, layout);
@@ -219,6 +220,11 @@ void v8_write_walker(struct walker *walker, const struct v8_layout *layout)
 		IF_EQUAL(WALKER_THREAD_POINTER, VALUE(0), is_late),
 		SET(FLAGS, VALUE(V8_FRAME_IS_PROVEN)),
 	LABEL(is_late),
+		TRY_LOAD(8, OBJECT, FIELD(SCRIPT, layout->script_source), has_flags),
+		TRY_LOAD(4, OBJECT, FIELD(OBJECT, V8_STRING_LENGTH), has_flags),
+		MULTIPLY(OBJECT, OBJECT, VALUE(V8_FRAME_LENGTH_UNIT)),
+		ADD(FLAGS, FLAGS, REGISTER(OBJECT)),
+	LABEL(has_flags),
 		SET(WALKER_ANCHOR, REGISTER(FRAME)),
 		EMIT(REGISTER(FLAGS)),
 		GO_TO(NEXT_FRAME));
