@@ -98,8 +98,8 @@ static struct module_entry *module_for(struct module_table *table, const struct 
 		mapping->start = info->offset;
 	mapping->offset = mapping->start;
 
-	struct file_identity identity = { .build_id = fields.build_id, .inode = mapping->start };
-	struct module_entry *entry = module_for_file(table, &fields, &identity, 0);
+	struct wanted_file mapped = { .identity = { fields.build_id, .inode = mapping->start } };
+	struct module_entry *entry = module_for_file(table, &fields, &mapped);
 
 	if (!entry || entry->kernel.data)
 		return entry;

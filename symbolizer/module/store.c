@@ -164,9 +164,11 @@ static uint64_t file_key(const struct module *fields, const struct file_identity
 	return hash_combine(key, file_identity_hash(identity)) | 1;
 }
 
-static bool is_same_file(const struct module_table *table, const struct module_entry *entry,
-			 const struct module *fields, const struct file_identity *identity)
+static bool is_same_file(struct module_table *table, const struct module_entry *entry,
+			 const struct module *fields, const struct wanted_file *mapped)
 {
+	const struct file_identity *identity = &mapped->identity;
+
 	if (entry->module.kind != fields->kind || strcmp(entry->path, fields->path) != 0 ||
 	    !file_identity_equals(&entry->identity, identity))
 		return false;
@@ -175,18 +177,24 @@ static bool is_same_file(const struct module_table *table, const struct module_e
 	/* Names from this file must not reach frames of one that was gone before it was read. */
 	if (entry->failures && table->search.options->is_live)
 		return false;
-	/* With nothing holding the inode, it may have gone to a new file. */
-	return entry->file ? !elf_file_has_changed(entry->file)
-			   : entry->references || !entry->was_opened;
+	if (entry->file)
+		return !elf_file_has_changed(entry->file);
+	if (!entry->was_opened)
+		return true;
+	/* The kernel reports no munmap(), so a mapping does not prove that the inode is held. */
+	if (table->search.options->is_live && entry->path[0] == '/')
+		return search_has_version(&table->search, mapped, entry->version);
+	return entry->references;
 }
 
 struct module_entry *module_for_file(struct module_table *table, const struct module *fields,
-				     const struct file_identity *identity, uint64_t time)
+				     const struct wanted_file *mapped)
 {
+	const struct file_identity *identity = &mapped->identity;
 	uint64_t key = file_key(fields, identity);
 	struct module_entry *entry = hash_map_get(&table->files, key);
 
-	if (entry && !is_same_file(table, entry, fields, identity))
+	if (entry && !is_same_file(table, entry, fields, mapped))
 		unlist(table, take(entry));
 	if (!entry) {
 		entry = module_create(table, fields);
@@ -196,7 +204,7 @@ struct module_entry *module_for_file(struct module_table *table, const struct mo
 		entry->identity = *identity;
 		entry->module.inode = identity->inode;
 	}
-	entry->mapped_time = time;
+	entry->mapped_time = mapped->mapped_time;
 	if (table->search.options->is_live)
 		entry->failures = 0;
 	return entry;
@@ -313,6 +321,9 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 		module_renew_scope(table, entry);
 	entry->failures = 0;
 	entry->has_failed = false;
+	if (!entry->was_opened)
+		entry->version = (struct file_version){ entry->file->original.st_size,
+							entry->file->original.st_ctim };
 	entry->was_opened = true;
 	if (!entry->module.build_id.size && !entry->is_defined)
 		entry->module.build_id = entry->file->build_id;

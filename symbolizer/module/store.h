@@ -21,6 +21,7 @@ struct module_entry {
 	uint64_t mapped_time;
 	bool is_defined; /* by a reader */
 	bool was_opened;
+	struct file_version version; /* when it was first opened */
 	struct range_map defined_symbols;
 	struct range_map unnamed_functions; /* those that a reader defined or that were asked for */
 	struct unnamed_sites unnamed;
@@ -88,7 +89,7 @@ void module_table_limit_files(struct module_table *table);
 /* These give a module with no references, which lasts at least until the next trim, or NULL. */
 struct module_entry *module_create(struct module_table *table, const struct module *fields);
 struct module_entry *module_for_file(struct module_table *table, const struct module *fields,
-				     const struct file_identity *identity, uint64_t time);
+				     const struct wanted_file *mapped);
 
 /* Whether the file is not open, and the process `pid` might lead to it. */
 bool module_is_worth_opening(const struct module_table *table, const struct module_entry *entry,

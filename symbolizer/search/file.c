@@ -116,6 +116,27 @@ bool search_path_may_stall(struct file_search *search, const char *path)
 	return root && !target_stat(search->self, root, path, &status) && errno == EREMOTE;
 }
 
+static bool has_version(struct target *target, struct root *root, const char *path,
+			struct file_version version)
+{
+	struct statx now;
+
+	return target_stat(target, root, path, &now) && now.stx_size == version.size &&
+	       now.stx_ctime.tv_sec == version.change_time.tv_sec &&
+	       now.stx_ctime.tv_nsec == version.change_time.tv_nsec;
+}
+
+bool search_has_version(struct file_search *search, const struct wanted_file *wanted,
+			struct file_version version)
+{
+	struct root *root = search_root(search, wanted->identity.root_id);
+	char link[MAPPING_LINK_SIZE];
+
+	mapping_link(wanted->mapping_start, wanted->mapping_end, link);
+	return (root && has_version(search->self, root, wanted->path, version)) ||
+	       (wanted->target && has_version(wanted->target, NULL, link, version));
+}
+
 struct elf_file *keep_if_build(struct elf_file *file, const struct build_id *id)
 {
 	if (file && build_id_matches(&file->build_id, id))

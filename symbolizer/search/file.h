@@ -51,6 +51,9 @@ struct elf_file *search_shared_debug_file(struct file_search *search, const stru
 struct elf_file *search_servers(struct file_search *search, enum debuginfod_kind kind,
 				const struct build_id *id);
 
+/* Whether a live process's file still has this version. False if that cannot be seen. */
+bool search_has_version(struct file_search *search, const struct wanted_file *wanted,
+			struct file_version version);
 /* Whether using this path in our own root could block, as on FUSE or NFS. */
 bool search_path_may_stall(struct file_search *search, const char *path);
 

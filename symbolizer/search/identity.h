@@ -27,6 +27,12 @@ struct file_identity {
 	uint64_t root_id; /* 0 unless live; a root brings debug files of its own */
 };
 
+/* Tells apart the contents that one inode has had. */
+struct file_version {
+	uint64_t size;
+	struct timespec change_time;
+};
+
 /* `target` is NULL unless live. Call it early, as the process may be gone by its first lookup. */
 struct file_identity file_identity_of(struct target *target, const struct mapping_info *mapping);
 /* Whether a candidate can be the file, its build-id aside. `mapped_time` is 0 unless live. */

@@ -128,8 +128,13 @@ static bool is_anonymous(const struct mapping_info *info)
 static struct module_entry *file_module(struct space_table *table, struct address_space *space,
 					uint64_t time, const struct mapping_info *info)
 {
-	struct file_identity identity = file_identity_of(space->target, info);
 	char path[PATH_MAX];
+	struct wanted_file mapped = { .path = path,
+				      .identity = file_identity_of(space->target, info),
+				      .target = space->target,
+				      .mapping_start = info->start,
+				      .mapping_end = info->start + info->size,
+				      .mapped_time = time };
 	struct module fields = { .kind = MODULE_NATIVE, .path = path, .build_id = info->build_id };
 
 	snprintf(path, sizeof(path), "%s", info->path ?: "");
@@ -139,7 +144,7 @@ static struct module_entry *file_module(struct space_table *table, struct addres
 	if (strcmp(path, VDSO_PATH) == 0 && info->start <= UINT32_MAX &&
 	    table->modules->search.options->is_live)
 		fields.path = "[vdso32]";
-	return module_for_file(table->modules, &fields, &identity, time);
+	return module_for_file(table->modules, &fields, &mapped);
 }
 
 bool space_describe_mapping(struct space_table *table, struct address_space *space, uint64_t time,

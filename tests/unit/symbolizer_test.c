@@ -180,6 +180,26 @@ TEST(tables_past_the_budget_are_dropped_and_come_back)
 	}
 }
 
+TEST(a_closed_file_keeps_its_module_only_until_it_is_rewritten)
+{
+	struct symbolizer_options options = { .is_live = true, .memory_budget = 1 };
+	OWNED(symbolizer) symbolizer = symbolizer_with(options);
+	CLEANUP(program_deinit) struct program program;
+
+	program_init(&program);
+	REQUIRE_OK(symbolizer_map(symbolizer, GONE, 0, &program.mapping));
+	uint64_t first = symbolizer_site(symbolizer, GONE, 1, program.function)->module->id;
+
+	symbolizer_trim(symbolizer);
+	symbolizer_trim(symbolizer);
+	REQUIRE_OK(symbolizer_map(symbolizer, GONE, 0, &program.mapping));
+	CU_ASSERT_EQUAL(symbolizer_find_mapping(symbolizer, GONE, 1, BASE)->module->id, first);
+	usleep(20000); /* file times advance by ticks */
+	REQUIRE(pwrite(program.fd, "new", 3, program.mapping.size - 3) == 3);
+	REQUIRE_OK(symbolizer_map(symbolizer, GONE, 0, &program.mapping));
+	CU_ASSERT_NOT_EQUAL(symbolizer_find_mapping(symbolizer, GONE, 1, BASE)->module->id, first);
+}
+
 TEST(nothing_is_kept_of_processes_that_have_gone)
 {
 	OWNED(symbolizer) symbolizer = symbolizer_with(live);
