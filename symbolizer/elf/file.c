@@ -135,13 +135,12 @@ static uint64_t cost_of(const struct elf_file *file, const char *name, const GEl
 {
 	uint64_t size = min_u64(elf_file_section_size(file, name, header), MAX_TABLE_SIZE + 1);
 
-	if (header->sh_type == SHT_SYMTAB || header->sh_type == SHT_DYNSYM)
-		return size;
+	/* These are found by name, whatever type they claim. */
 	if (strcmp(name, ".gnu_debugdata") == 0)
 		return size * MINI_DEBUG_RATIO;
-	/* The section and an index of it. */
-	return strcmp(name, ".debug_frame") == 0 || strcmp(name, ".zdebug_frame") == 0 ? 2 * size
-										       : 0;
+	if (strcmp(name, ".debug_frame") == 0 || strcmp(name, ".zdebug_frame") == 0)
+		return 2 * size; /* with an index of it */
+	return header->sh_type == SHT_SYMTAB || header->sh_type == SHT_DYNSYM ? size : 0;
 }
 
 const char *elf_file_admit(struct elf_file *file, struct allowance *allowance)

@@ -24,6 +24,7 @@ FREQUENCY = 499
 HEALTHY_SECONDS = 1
 # The agent's default cap.
 MEMORY_CAP = 384 << 20
+PROGBITS = 1
 
 # `command` runs until it is killed. `warning` is a pattern for the one notice about its process,
 # or None if there must be none.
@@ -36,6 +37,20 @@ def until_it_has_run(pid, ticks):
             f"[ $t -lt {ticks} ] || break; sleep 0.1; done")
 
 
+def record_with_peak_memory(*command):
+    recorder = subprocess.Popen(["timeout", "-s", "KILL", "200", MIXPROF, "record", "-e",
+                                 "cpu-clock", "-F", str(FREQUENCY), "--", *command])
+    _, status, usage = os.wait4(recorder.pid, 0)
+    recorder.returncode = os.waitstatus_to_exitcode(status)
+    assert recorder.returncode == 0
+    return usage.ru_maxrss << 10
+
+
+def assert_within_memory_cap(peak_memory):
+    # A sanitizer's own memory would be counted too.
+    assert peak_memory < MEMORY_CAP or MIXPROF.parent.name != "build"
+
+
 def record_beside_healthy(odd_ones):
     """Returns the pid of the healthy process, those of the odd ones, and mixprof's peak memory."""
     lines = [f"nice {shlex.join(map(str, odd.command))} >/dev/null & echo $! >>odd.pids"
@@ -46,13 +61,9 @@ def record_beside_healthy(odd_ones):
               "kill -9 $(cat odd.pids)", "wait"]
     Path("odd.pids").touch()
     Path("script").write_text("\n".join(lines) + "\n")
-    recorder = subprocess.Popen(["timeout", "-s", "KILL", "200", MIXPROF, "record", "-e",
-                                 "cpu-clock", "-F", str(FREQUENCY), "--", "sh", "script"])
-    _, status, usage = os.wait4(recorder.pid, 0)
-    recorder.returncode = os.waitstatus_to_exitcode(status)
-    assert recorder.returncode == 0
+    peak_memory = record_with_peak_memory("sh", "script")
     return (int(Path("healthy.pid").read_text()),
-            [int(pid) for pid in Path("odd.pids").read_text().split()], usage.ru_maxrss << 10)
+            [int(pid) for pid in Path("odd.pids").read_text().split()], peak_memory)
 
 
 def assert_only_their_own_samples_suffer(odd_ones):
@@ -62,8 +73,7 @@ def assert_only_their_own_samples_suffer(odd_ones):
     own = summary("perf.data", "--pid", healthy)
     assert own["samples"] >= 0.9 * FREQUENCY * HEALTHY_SECONDS
     assert_share(mixprof_stacks("perf.data", "--pid", healthy), is_whole_and_named, 0.98)
-    # A sanitizer's own memory would be counted too.
-    assert peak_memory < MEMORY_CAP or MIXPROF.parent.name != "build"
+    assert_within_memory_cap(peak_memory)
 
     def notices_about(pid):
         return [notice for notice in whole["notices"] if f"(pid {pid})" in notice]
@@ -84,13 +94,15 @@ def copy_of_steady(path, *flags):
     return Path(shutil.copy(build_native("steady.c", *flags), path)).resolve()
 
 
-def replace_section(path, name, contents, flags=0, size=None):
+def replace_section(path, name, contents, flags=0, size=None, kind=None):
     """Appends the contents, and points the section at them. The rest of `size` is a hole."""
     index = re.search(rf"\[ *(\d+)\] {name} ", run("readelf", "-SW", path).stdout)[1]
     image = bytearray(path.read_bytes())
     header = struct.unpack_from("Q", image, 40)[0] + 64 * int(index)
     image += bytes(-len(image) % 8)
     struct.pack_into("4Q", image, header + 8, flags, 0, len(image), size or len(contents))
+    if kind:
+        struct.pack_into("I", image, header + 4, kind)
     path.write_bytes(image + contents)
     os.truncate(path, len(image) + (size or len(contents)))
 
@@ -207,6 +219,13 @@ def test_all_odd_processes_at_once():
     with contextlib.ExitStack() as stack:
         assert_only_their_own_samples_suffer(
             [odd for case in CASES for odd in stack.enter_context(case())])
+
+
+def test_a_huge_table_of_names_of_another_type_is_not_loaded():
+    program = copy_of_steady("long-names", "-g", "-fno-asynchronous-unwind-tables")
+    replace_section(program, ".dynstr", b"", size=450 << 20, kind=PROGBITS)
+    assert_within_memory_cap(record_with_peak_memory(program, "0.2"))
+    assert_share(mixprof_stacks(), is_whole_and_named, 0.8)
 
 
 RECORD = ("record", "-e", "cpu-clock", "-F", FREQUENCY)

@@ -2,6 +2,8 @@
 
 #include "common/text.h"
 
+#define MAX_NAMES_SIZE (4 << 20)
+
 static void destroy_file(void *data)
 {
 	struct native_file *file = data;
@@ -16,6 +18,7 @@ static void destroy_file(void *data)
 	free(file);
 }
 
+/* Only for sections that elf_file_admit() has charged. */
 static struct cfi_section read_section(const struct elf_file *elf, const char *name)
 {
 	GElf_Shdr header;
@@ -46,7 +49,7 @@ static struct cfi_section open_range(const struct native_file *file, const struc
 		size = min_u64(size, segment->size - offset);
 		offset += segment->offset;
 		if (elf->fd >= 0) {
-			*source = lazy_bytes_create(elf->fd, offset, size);
+			*source = lazy_bytes_create(elf->fd, offset, size, elf->share.allowance);
 			if (*source)
 				return (struct cfi_section){ (*source)->data, size, address,
 							     *source };
@@ -104,10 +107,11 @@ const struct cfi_table *native_file_table(struct native_file *file, const struct
 		       (struct cfi_section){}, true);
 	if (kind == TABLE_DEBUG_FRAME && table->count) {
 		static const char symbol[] = "mono_aot_file_info";
-		struct cfi_section names = read_section(elf, ".dynstr");
+		CLEANUP(buffer_deinit) struct buffer names = {};
 
 		file->is_mono_image =
-			names.data && memmem(names.data, names.size, symbol, sizeof(symbol));
+			elf_file_read_section(elf, ".dynstr", MAX_NAMES_SIZE, &names) &&
+			memmem(names.data, names.size, symbol, sizeof(symbol));
 	}
 	return table;
 }

@@ -7,7 +7,8 @@
 
 #define BLOCK_SIZE 4096
 
-struct lazy_bytes *lazy_bytes_create(int fd, uint64_t offset, uint64_t size)
+struct lazy_bytes *lazy_bytes_create(int fd, uint64_t offset, uint64_t size,
+				     struct allowance *allowance)
 {
 	struct stat status;
 
@@ -28,30 +29,38 @@ struct lazy_bytes *lazy_bytes_create(int fd, uint64_t offset, uint64_t size)
 	madvise(bytes->data, size, MADV_NOHUGEPAGE);
 	bytes->size = size;
 	bytes->fd = fd;
+	bytes->share.allowance = allowance;
 	bytes->file_offset = offset;
 	return bytes;
 }
 
 void lazy_bytes_destroy(struct lazy_bytes *bytes)
 {
-	if (bytes)
-		munmap(bytes->data, bytes->size);
+	if (!bytes)
+		return;
+	share_return_memory(&bytes->share, bytes->share.memory_used);
+	munmap(bytes->data, bytes->size);
 	free(bytes);
 }
 
-void lazy_bytes_fetch(struct lazy_bytes *bytes, uint64_t position, uint64_t size)
+bool lazy_bytes_fetch(struct lazy_bytes *bytes, uint64_t position, uint64_t size)
 {
 	if (!bytes || position >= bytes->size)
-		return;
+		return true;
 
 	uint64_t end = position + min_u64(size, bytes->size - position);
 
 	for (uint64_t at = position - position % BLOCK_SIZE; at < end; at += BLOCK_SIZE) {
-		bool *is_fetched = &bytes->is_fetched[at / BLOCK_SIZE];
-
-		if (!*is_fetched)
-			*is_fetched = pread(bytes->fd, bytes->data + at,
-					    min_u64(BLOCK_SIZE, bytes->size - at),
-					    bytes->file_offset + at) >= 0;
+		if (bytes->is_fetched[at / BLOCK_SIZE])
+			continue;
+		if (!share_take_memory(&bytes->share, BLOCK_SIZE))
+			return false;
+		if (pread(bytes->fd, bytes->data + at, min_u64(BLOCK_SIZE, bytes->size - at),
+			  bytes->file_offset + at) < 0) {
+			share_return_memory(&bytes->share, BLOCK_SIZE);
+			return false;
+		}
+		bytes->is_fetched[at / BLOCK_SIZE] = true;
 	}
+	return true;
 }

@@ -78,9 +78,9 @@ static bool read_entry(const struct cfi_table *table, uint64_t position, struct 
 
 	entry->body = cursor_slice(&cursor, size);
 	entry->next_position = cursor.position;
-	if (size > LARGEST_FDE)
+	if (size > LARGEST_FDE ||
+	    !lazy_bytes_fetch(table->frames.source, id_position, entry->body.size))
 		entry->body = (struct cursor){ .failed = true };
-	lazy_bytes_fetch(table->frames.source, id_position, entry->body.size);
 
 	uint64_t id = is_wide ? cursor_u64(&entry->body) : cursor_u32(&entry->body);
 
