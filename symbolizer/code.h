@@ -101,8 +101,12 @@ struct mapping_info {
 	uint32_t device_minor;
 	uint64_t inode;
 	bool is_private;       /* false if unknown */
+	bool is_doubtful;      /* it retires what was there, but its own time is unknown */
 	struct module *module; /* set by a reader that defined the module itself, else NULL */
 };
+
+/* Doubtful mappings are found only at this time. */
+#define DOUBTFUL_TIME UINT64_MAX
 
 struct mapping {
 	uint64_t id; /* changes whenever the range or its contents do; never 0 */

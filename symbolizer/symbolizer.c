@@ -86,6 +86,14 @@ struct error *symbolizer_exec(struct symbolizer *symbolizer, int pid, uint64_t t
 	return NULL;
 }
 
+struct error *symbolizer_doubt_mappings(struct symbolizer *symbolizer, int pid)
+{
+	struct address_space *space = space_change(&symbolizer->spaces, pid);
+
+	TRY_ALLOC(space && space_doubt_mappings(&symbolizer->spaces, space));
+	return NULL;
+}
+
 void symbolizer_exit(struct symbolizer *symbolizer, int pid)
 {
 	space_remove(&symbolizer->spaces, pid);
@@ -106,7 +114,7 @@ struct error *symbolizer_map(struct symbolizer *symbolizer, int pid, uint64_t ti
 	TRY_ALLOC(space);
 	module_table_limit_files(&symbolizer->modules);
 	TRY_ALLOC(mapping.module || space_describe_mapping(spaces, space, time, info, &mapping));
-	return space_map(spaces, space, time, &mapping);
+	return space_map(spaces, space, time, &mapping, info->is_doubtful);
 }
 
 struct error *symbolizer_map_running_kernel(struct symbolizer *symbolizer)
@@ -137,7 +145,7 @@ struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint6
 	TRY(code_table_load(&space->code, time, space->code_lost_time, code,
 			    module_table_new_id(modules)));
 
-	const struct mapping *mapping = space_find_mapping(space, UINT64_MAX, code->start);
+	const struct mapping *mapping = space_find_mapping(space, DOUBTFUL_TIME - 1, code->start);
 	const struct module *shared = &modules->jit->module;
 	struct symbol symbol = code_symbol(code);
 

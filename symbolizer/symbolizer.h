@@ -28,6 +28,8 @@ DEFINE_OWNED(symbolizer)
 struct error *symbolizer_fork(struct symbolizer *symbolizer, int parent, int pid, uint64_t time);
 /* Empties the address space: an exec, or a fresh start after changes were missed. */
 struct error *symbolizer_exec(struct symbolizer *symbolizer, int pid, uint64_t time);
+/* Makes each mapping doubtful until it is reported again. Announced code stays. */
+struct error *symbolizer_doubt_mappings(struct symbolizer *symbolizer, int pid);
 /* Frees all that belongs to the process. */
 void symbolizer_exit(struct symbolizer *symbolizer, int pid);
 /* Anonymous and memfd memory belongs to the JIT module, and keeps the code announced in it. */

@@ -122,7 +122,7 @@ struct error *kernel_map(struct kernel *kernel, uint64_t time, const struct mapp
 
 	TRY_ALLOC(space && entry);
 	mapping.module = &entry->module;
-	return space_map(kernel->spaces, space, time, &mapping);
+	return space_map(kernel->spaces, space, time, &mapping, false);
 }
 
 /* Where to read the symbols of the kernel that was sampled. */

@@ -178,8 +178,21 @@ static bool add_mapping(struct space_table *table, struct address_space *space,
 	return range_map_assign(&space->mappings, start, end, &entry->shared);
 }
 
-static bool has_same_contents(const struct mapping *a, const struct mapping *b)
+bool space_doubt_mappings(struct space_table *table, struct address_space *space)
 {
+	range_map_for_each(piece, &space->mappings, 0, UINT64_MAX) {
+		struct mapping_entry model = { .time = DOUBTFUL_TIME,
+					       .mapping = mapping_of(&piece)->mapping };
+
+		if (!add_mapping(table, space, &model, piece.start, piece.end))
+			return false;
+	}
+	return true;
+}
+
+static bool has_same_contents(const struct mapping_entry *old, const struct mapping *b)
+{
+	const struct mapping *a = &old->mapping;
 	const struct module_entry *left = module_entry_of(a->module);
 	const struct module_entry *right = module_entry_of(b->module);
 	/* One file may have been reported once by its inode and once by its build-id. */
@@ -187,22 +200,28 @@ static bool has_same_contents(const struct mapping *a, const struct mapping *b)
 		left == right || (strcmp(left->path, right->path) == 0 &&
 				  !left->identity.build_id.size != !right->identity.build_id.size);
 
+	/* /proc can give a file another path or device than the kernel's record did. */
+	is_same_file |= old->time == DOUBTFUL_TIME && a->module->inode &&
+			a->module->inode == b->module->inode;
 	return is_same_file && a->start - a->offset == b->start - b->offset;
 }
 
 struct error *space_map(struct space_table *table, struct address_space *space, uint64_t time,
-			const struct mapping *mapping)
+			const struct mapping *mapping, bool is_doubtful)
 {
+	struct mapping_entry added = { .time = is_doubtful ? DOUBTFUL_TIME : time,
+				       .mapping = *mapping };
 	uint64_t start = mapping->start;
 	uint64_t end = mapping->end;
 
 	range_map_for_each(piece, &space->mappings, start, end) {
 		const struct mapping_entry old = *mapping_of(&piece);
-		bool is_same = has_same_contents(&old.mapping, mapping);
+		bool is_same = has_same_contents(&old, mapping);
 
 		/* Runtimes that flip page protections report the same memory over and over. */
 		if (is_same && piece.start <= start && piece.end >= end &&
-		    old.mapping.module == mapping->module)
+		    old.mapping.module == mapping->module &&
+		    (old.time != DOUBTFUL_TIME || is_doubtful))
 			return NULL;
 		if (!is_same && code_table_unload(&space->code, time, max_u64(start, piece.start),
 						  min_u64(end, piece.end)))
@@ -213,9 +232,7 @@ struct error *space_map(struct space_table *table, struct address_space *space, 
 			TRY_ALLOC(add_mapping(table, space, &old, end, piece.end));
 	}
 	space->change_id = module_table_new_id(table->modules);
-	TRY_ALLOC(add_mapping(table, space,
-			      &(struct mapping_entry){ .time = time, .mapping = *mapping }, start,
-			      end));
+	TRY_ALLOC(add_mapping(table, space, &added, start, end));
 	return NULL;
 }
 

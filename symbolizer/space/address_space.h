@@ -43,7 +43,9 @@ void space_remove(struct space_table *table, int pid);
 bool space_describe_mapping(struct space_table *table, struct address_space *space, uint64_t time,
 			    const struct mapping_info *info, struct mapping *mapping);
 struct error *space_map(struct space_table *table, struct address_space *space, uint64_t time,
-			const struct mapping *mapping);
+			const struct mapping *mapping, bool is_doubtful);
+/* False if memory ran out. */
+bool space_doubt_mappings(struct space_table *table, struct address_space *space);
 /* NULL if nothing was mapped there by `time`. It holds until the space changes. */
 const struct mapping *space_find_mapping(const struct address_space *space, uint64_t time,
 					 uint64_t address);

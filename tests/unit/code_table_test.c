@@ -220,6 +220,23 @@ TEST(a_child_inherits_code_and_its_sites_outlive_it)
 	CU_ASSERT_STRING_EQUAL(site->module->path, "[jit]");
 }
 
+TEST(code_outlives_doubt_about_its_mapping_but_not_another_file)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+	struct mapping_info file = { 0x2000, 0x1000, .path = "/no/such", .is_doubtful = true };
+
+	LOAD(10, 0x1000, 0x100, "A");
+	LOAD(10, 0x2000, 0x100, "B");
+	REQUIRE_OK(symbolizer_doubt_mappings(symbolizer, PID));
+	CU_ASSERT_PTR_NULL(symbolizer_find_mapping(symbolizer, PID, 20, 0x1000));
+	map_path(symbolizer, PID, 20, 0x1000, 0x1000, "//anon");
+	REQUIRE_OK(symbolizer_map(symbolizer, PID, 20, &file));
+	CU_ASSERT_PTR_NOT_NULL(symbolizer_find_mapping(symbolizer, PID, 20, 0x1000));
+	CU_ASSERT_PTR_NULL(symbolizer_find_mapping(symbolizer, PID, 20, 0x2000));
+	ASSERT_NAME(21, 0x1000, "A");
+	ASSERT_NAME(21, 0x2000, "");
+}
+
 TEST(a_full_site_table_starts_a_new_generation)
 {
 	struct symbolizer_options options = { .memory_budget = 64 << 10 };
