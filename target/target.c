@@ -202,6 +202,7 @@ static bool read_stat(struct target *target, struct procfs_stat *stat)
 	if (target->first_time && ticks_to_time(stat->start_ticks) > target->first_time)
 		return false;
 	target->start_ticks = stat->start_ticks;
+	target->seen_stack_start = stat->stack_start;
 	target->birth_time = ticks_to_time(stat->start_ticks);
 	return true;
 }
@@ -212,6 +213,18 @@ bool target_is_alive(struct target *target)
 
 	/* The main thread is a zombie from its own exit until that of the last thread. */
 	return read_stat(target, &stat) && (!strchr("ZX", stat.state) || stat.thread_count > 1);
+}
+
+bool target_has_same_stack(struct target *target)
+{
+	struct procfs_stat stat;
+
+	if (!read_stat(target, &stat))
+		return false;
+	uint64_t seen = target->seen_stack_start;
+
+	target->seen_stack_start = stat.stack_start ?: seen;
+	return !seen || seen == target->seen_stack_start;
 }
 
 struct root *target_root(struct target *target)

@@ -51,7 +51,8 @@ struct target {
 	bool has_sought_identity;
 	struct root *root;
 	uint64_t start_ticks;
-	uint64_t stack_start;
+	uint64_t stack_start;      /* when its memory was opened */
+	uint64_t seen_stack_start; /* when it was first seen, or last found to have execed */
 	int memory_fd;
 	int page_map_fd;
 	uint64_t memory_round;  /* when they were last used */
@@ -99,6 +100,8 @@ void targets_start_round(struct targets *targets);
 
 /* False once the process has exited or its pid has a new owner, in real time. Reads /proc. */
 bool target_is_alive(struct target *target);
+/* The same, and false once for each exec that has moved its stack. */
+bool target_has_same_stack(struct target *target);
 /*
  * Its root folder, borrowed. A process that is gone gets that of its nearest known ancestor, and
  * else NULL, never ours. The first call decides, so make it early.

@@ -23,6 +23,14 @@ struct gap {
 	uint64_t end;
 };
 
+/* What /proc showed of a process at `time`. */
+struct snapshot {
+	int pid;
+	uint64_t time;
+	mapping_vector mappings;
+	mapping_vector moved;
+};
+
 struct proc_scan {
 	struct sink sink;
 	const struct selection *selection;
@@ -30,7 +38,7 @@ struct proc_scan {
 	struct symbolizer *symbolizer;
 	VECTOR(struct gap) gaps; /* that the stream has not left yet, in order */
 	bool is_in_gap;
-	int_vector partly_described; /* until the gap ends */
+	VECTOR(struct snapshot) snapshots; /* whose time the stream has not reached, in order */
 	bool has_reported_gap;
 	bool has_procfs;
 	bool has_reported_denial;
@@ -66,11 +74,28 @@ static void mark_described(struct proc_scan *scan, int pid, bool is_described)
 	pid_set_put(&scan->outdated, pid, false);
 }
 
+static void mark_outdated(struct proc_scan *scan, int pid)
+{
+	pid_set_put(&scan->described, pid, false);
+	pid_set_put(&scan->outdated, pid, true);
+}
+
+static void snapshot_deinit(struct snapshot *snapshot)
+{
+	mappings_deinit(&snapshot->mappings);
+	mappings_deinit(&snapshot->moved);
+}
+
 /* After a fork or exec. In a gap, the records of its next mappings may be missing. */
 static void mark_started(struct proc_scan *scan, int pid, bool is_described)
 {
-	mark_described(scan, pid, is_described && !scan->is_in_gap);
-	pid_set_put(&scan->outdated, pid, is_described && scan->is_in_gap);
+	mark_described(scan, pid, is_described);
+	if (is_described && scan->is_in_gap)
+		mark_outdated(scan, pid);
+	vector_for_each(snapshot, &scan->snapshots) {
+		if (snapshot->pid == pid)
+			snapshot_deinit(snapshot);
+	}
 }
 
 /* Brings the table of targets up to date, so that later stages find it so. */
@@ -92,43 +117,50 @@ static struct error *pass_on(struct proc_scan *scan, struct event *event)
 	return NULL;
 }
 
-static bool is_unchanged(const struct proc_scan *scan, int pid, uint64_t time,
-			 const struct procfs_mapping *line)
+static bool is_anonymous(const struct mapping_info *mapping)
 {
-	const struct mapping *old =
-		symbolizer_find_mapping(scan->symbolizer, pid, time, line->start);
-
-	if (!old || old->module->kind == MODULE_JIT)
-		return old && mapping_kind_of(line->path) == MAPPING_ANONYMOUS;
-	return text_starts_with(line->path, old->module->path) &&
-	       (!old->module->inode || old->module->inode == line->inode) &&
-	       old->start - old->offset == line->start - line->offset;
+	return mapping_kind_of(mapping->path ?: "") == MAPPING_ANONYMOUS;
 }
 
-/* Nobody knows when in a gap a mapping changed, so until it ends only the others are used. */
-static struct error *read_mappings(struct proc_scan *scan, const struct event *event,
-				   struct procfs_maps *maps, mapping_vector *out)
+static bool is_unchanged(const struct proc_scan *scan, int pid, uint64_t time,
+			 const struct mapping_info *mapping)
 {
-	bool is_partial = false;
+	const struct mapping *old =
+		symbolizer_find_mapping(scan->symbolizer, pid, time, mapping->start);
 
-	for (struct procfs_mapping line; procfs_maps_next(maps, &line);) {
-		if (scan->is_in_gap && !is_unchanged(scan, event->pid, event->time, &line)) {
-			is_partial = true;
-			continue;
-		}
-		TRY_ALLOC(mappings_add(out, &line));
+	if (!old || old->module->kind == MODULE_JIT)
+		return old && is_anonymous(mapping);
+	return text_starts_with(mapping->path ?: "", old->module->path) &&
+	       (!old->module->inode || old->module->inode == mapping->inode) &&
+	       old->start - old->offset == mapping->start - mapping->offset;
+}
+
+/* An exec moves the vDSO, or without address randomization mostly the stack. */
+static struct error *check_program(struct proc_scan *scan, const struct snapshot *snapshot,
+				   uint64_t time, bool *is_same)
+{
+	struct target *target = targets_acquire(scan->targets, snapshot->pid, time);
+
+	TRY_ALLOC(target);
+	bool has_same_stack = target_has_same_stack(target);
+
+	target_release(target);
+	vector_for_each(mapping, &snapshot->mappings) {
+		if (strcmp(mapping->path, "[vdso]") == 0)
+			*is_same = has_same_stack &&
+				   is_unchanged(scan, snapshot->pid, DOUBTFUL_TIME, mapping);
 	}
-	TRY_ALLOC(!is_partial || vector_push(&scan->partly_described, event->pid));
 	return NULL;
 }
 
 static struct error *send_name(struct proc_scan *scan, struct event event, int tid,
-			       const char *name)
+			       const char *name, bool is_same_program)
 {
 	event.kind = EVENT_NAME;
 	event.tid = tid;
 	event.name.text = name;
 	event.name.is_rescan = tid == event.pid;
+	event.name.keeps_code = event.name.is_rescan && is_same_program;
 	return pass_on(scan, &event);
 }
 
@@ -145,7 +177,7 @@ static struct error *forget_outdated(struct proc_scan *scan, struct event event)
 	memcpy(name, target->name, sizeof(name));
 	target_release(target);
 	mark_described(scan, event.pid, true);
-	return send_name(scan, event, event.pid, name);
+	return send_name(scan, event, event.pid, name, false);
 }
 
 static struct error *report_unreadable(struct proc_scan *scan, const struct event *event, int code)
@@ -179,6 +211,7 @@ static struct error *send_mapping(struct proc_scan *scan, struct event *event,
 			TRY(sink_consume(scan->sink.next, event));
 		is_sent = true;
 		event->mapping = *piece;
+		event->mapping.is_doubtful = whole.is_doubtful;
 		TRY(sink_consume(scan->sink.next, event));
 	}
 	return is_sent ? NULL : sink_consume(scan->sink.next, event);
@@ -196,17 +229,17 @@ static struct error *find_moved_text(struct proc_scan *scan, const struct event 
 	return error;
 }
 
-static bool is_anonymous(const struct mapping_info *mapping)
-{
-	return mapping_kind_of(mapping->path ?: "") == MAPPING_ANONYMOUS;
-}
-
 /* The whole list of mappings is worth reading only if anonymous memory has replaced a file. */
 static struct error *note_mapping(struct proc_scan *scan, struct event *event)
 {
 	CLEANUP(mappings_deinit) mapping_vector moved = {};
-	const struct mapping_info *mapping = &event->mapping;
+	struct mapping_info *mapping = &event->mapping;
 
+	/* A lost record may replace it. /proc settles that, at the next sample or by a snapshot. */
+	if (scan->is_in_gap && !pid_set_has(&scan->described, event->pid))
+		mark_outdated(scan, event->pid);
+	else if (scan->is_in_gap && !is_anonymous(mapping))
+		mapping->is_doubtful = !is_unchanged(scan, event->pid, event->time, mapping);
 	for (uint64_t half = 0; half <= 2 && scan->has_procfs && is_anonymous(mapping); half++) {
 		const struct mapping *old =
 			symbolizer_find_mapping(scan->symbolizer, event->pid, event->time,
@@ -220,6 +253,41 @@ static struct error *note_mapping(struct proc_scan *scan, struct event *event)
 	return send_mapping(scan, event, &moved);
 }
 
+/*
+ * /proc is ahead of the stream. After a gap, nobody knows since when a mapping that has changed is
+ * there, so it is doubtful until the stream reaches the snapshot's time.
+ */
+static struct error *read_mappings(struct proc_scan *scan, struct procfs_maps *maps, uint64_t time,
+				   bool follows_gap, struct snapshot *out)
+{
+	for (struct procfs_mapping line; procfs_maps_next(maps, &line);)
+		TRY_ALLOC(mappings_add(&out->mappings, &line));
+	vector_for_each(mapping, &out->mappings)
+		mapping->is_doubtful = follows_gap && !is_unchanged(scan, out->pid, time, mapping);
+	return NULL;
+}
+
+static struct error *send_due_snapshots(struct proc_scan *scan, uint64_t time)
+{
+	while (scan->snapshots.count && time >= scan->snapshots.items[0].time) {
+		CLEANUP(snapshot_deinit) struct snapshot due = scan->snapshots.items[0];
+		struct event event = { EVENT_MAPPING, due.pid, due.pid, UNKNOWN_CPU, due.time };
+
+		memmove(scan->snapshots.items, scan->snapshots.items + 1,
+			--scan->snapshots.count * sizeof(due));
+		vector_for_each(mapping, &due.mappings) {
+			if (is_unchanged(scan, due.pid, due.time, mapping))
+				continue;
+			event.mapping = *mapping;
+			event.mapping.is_doubtful = false;
+			TRY(send_mapping(scan, &event, &due.moved));
+			if (scan->is_in_gap)
+				mark_outdated(scan, due.pid);
+		}
+	}
+	return NULL;
+}
+
 /* Unless the stream has described the process, sends its threads' names and its code mappings. */
 static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 {
@@ -227,10 +295,12 @@ static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 		return NULL;
 
 	struct event event = { .pid = pid, .tid = pid, .cpu = UNKNOWN_CPU, .time = time };
-	CLEANUP(mappings_deinit) mapping_vector mappings = {};
-	CLEANUP(mappings_deinit) mapping_vector moved = {};
+	CLEANUP(snapshot_deinit) struct snapshot snapshot = { pid, clock_now() };
 	CLEANUP(vector_deinit) int_vector tids = {};
 	OWNED(error) error = scan->has_procfs ? procfs_list_threads(pid, &tids) : NULL;
+	bool is_outdated = pid_set_has(&scan->outdated, pid);
+	bool follows_gap = is_outdated || scan->has_reported_gap;
+	bool is_same_program = false;
 	int live_thread = 0;
 	char name[64];
 
@@ -247,31 +317,37 @@ static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 	struct procfs_maps maps = procfs_maps_open(live_thread, true);
 	int code = maps.file ? 0 : errno;
 
-	error = read_mappings(scan, &event, &maps, &mappings);
+	error = read_mappings(scan, &maps, time, follows_gap, &snapshot);
 	procfs_maps_close(&maps);
 	TRY(take(error));
 	TRY(report_unreadable(scan, &event, code));
 	if (code && code != EACCES && code != EPERM)
 		return forget_outdated(scan, event);
+	if (is_outdated)
+		TRY(check_program(scan, &snapshot, time, &is_same_program));
 	mark_described(scan, pid, true);
 	/* The leader comes first in the list. */
 	vector_for_each(tid, &tids) {
 		if (file_read_line(name, sizeof(name), "/proc/%d/task/%d/comm", pid, *tid))
-			TRY(send_name(scan, event, *tid, name));
+			TRY(send_name(scan, event, *tid, name, is_same_program));
 	}
 	event.kind = EVENT_EXIT;
 	if (live_thread != pid)
 		TRY(sink_consume(scan->sink.next, &event));
 	event.kind = EVENT_MAPPING;
-	vector_for_each(mapping, &mappings) {
+	vector_for_each(mapping, &snapshot.mappings) {
 		if (is_anonymous(mapping)) {
-			TRY(find_moved_text(scan, &event, live_thread, &moved));
+			TRY(find_moved_text(scan, &event, live_thread, &snapshot.moved));
 			break;
 		}
 	}
-	vector_for_each(mapping, &mappings) {
+	vector_for_each(mapping, &snapshot.mappings) {
 		event.mapping = *mapping;
-		TRY(send_mapping(scan, &event, &moved));
+		TRY(send_mapping(scan, &event, &snapshot.moved));
+	}
+	if (follows_gap) {
+		TRY_ALLOC(vector_push(&scan->snapshots, snapshot));
+		snapshot = (struct snapshot){};
 	}
 	return NULL;
 }
@@ -294,9 +370,6 @@ static struct error *follow_gaps(struct proc_scan *scan, uint64_t time)
 		scan->is_in_gap = time <= scan->gaps.items[0].end;
 		if (scan->is_in_gap)
 			break;
-		vector_for_each(pid, &scan->partly_described)
-			pid_set_put(&scan->described, *pid, false);
-		scan->partly_described.count = 0;
 		memmove(scan->gaps.items, scan->gaps.items + 1,
 			--scan->gaps.count * sizeof(struct gap));
 	}
@@ -344,6 +417,11 @@ static struct error *note_fork(struct proc_scan *scan, const struct event *event
 		TRY(describe(scan, parent, event->time));
 	pid_set_put(&scan->selected, event->pid, is_wanted);
 	mark_started(scan, event->pid, is_wanted && pid_set_has(&scan->described, parent));
+	/* It inherits the doubts of its parent, but not the snapshot that ends them. */
+	vector_for_each(snapshot, &scan->snapshots) {
+		if (is_wanted && snapshot->pid == parent && snapshot->mappings.count)
+			mark_outdated(scan, event->pid);
+	}
 	return NULL;
 }
 
@@ -355,6 +433,7 @@ static struct error *proc_scan_consume(struct sink *sink, struct event *event)
 	if (event->kind == EVENT_GAP)
 		return add_gap(scan, event);
 	TRY(follow_gaps(scan, event->time));
+	TRY(send_due_snapshots(scan, event->time));
 	switch (event->kind) {
 	case EVENT_SAMPLE:
 		TRY(describe(scan, event->pid, event->time));
@@ -414,7 +493,9 @@ static void proc_scan_destroy(struct sink *sink)
 
 	hash_map_deinit(&scan->named_cgroups);
 	vector_deinit(&scan->gaps);
-	vector_deinit(&scan->partly_described);
+	vector_for_each(snapshot, &scan->snapshots)
+		snapshot_deinit(snapshot);
+	vector_deinit(&scan->snapshots);
 	free(scan);
 }
 

@@ -4,8 +4,9 @@
  * first sample, from /proc if need be. It tells the table of targets of each fork, exec, exit and
  * round.
  *
- * While records may be lost, a process keeps only the mappings that /proc still shows unchanged, or
- * none if it is gone. Afterwards it is described afresh.
+ * Once records may be lost, a process keeps only the mappings that /proc still shows unchanged, or
+ * none if it is gone. It gets the others when the stream reaches the time of that reading. Its
+ * announced code stays, unless it may be another program by then.
  */
 #pragma once
 

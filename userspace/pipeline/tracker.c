@@ -149,6 +149,8 @@ static struct error *track_name(struct tracker *tracker, const struct event *eve
 		return NULL;
 	/* When another thread execs, it takes over the id of the leader, which has just exited. */
 	thread->exit_time = 0;
+	if (event->name.keeps_code)
+		return symbolizer_doubt_mappings(tracker->symbolizer, event->pid);
 	process->image = ++tracker->images;
 	process->runtime = RUNTIME_ID_NONE;
 	return symbolizer_exec(tracker->symbolizer, event->pid, event->time);

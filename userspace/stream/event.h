@@ -146,7 +146,7 @@ struct sample {
 	const char *thread_name;
 	const char *process_name;
 	const char *cgroup;
-	uint64_t image; /* changes when the pid execs or is reused */
+	uint64_t image; /* changes when the pid execs or is reused, or may have in a gap */
 	/* Set by the namer. A filter may lower `depth` after it, and then the rest does not count.
 	 */
 	struct stack stack;
@@ -253,7 +253,8 @@ struct event {
 		struct {
 			const char *text;
 			bool is_exec;
-			bool is_rescan; /* the same program is described afresh, from /proc */
+			bool is_rescan;  /* the process is described afresh, from /proc */
+			bool keeps_code; /* and is known to run the same program */
 		} name;
 		struct mapping_info mapping;
 		struct code_info code;

@@ -89,9 +89,12 @@ static void restart_adapter(struct code_source *source, uint64_t time)
 	struct merged_process *process = owner_of(source);
 
 	(void)time;
-	process->base.repeat_time = process->base.newest_event_time;
 	process->base.start_time = 0;
 	process->has_sent_traits = false;
+	/* One that is gone cannot be asked again, and its last words may be on their way. */
+	if (!runtime_is_alive(&process->base))
+		return;
+	process->base.repeat_time = process->base.newest_event_time;
 	open_adapter(process);
 }
 

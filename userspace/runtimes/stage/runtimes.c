@@ -236,7 +236,8 @@ static struct error *consume_name(struct runtimes *runtimes, struct merged_proce
 				      false));
 	TRY(sink_consume(runtimes->stage.next, event));
 	/* The symbolizer has now forgotten the process's code. */
-	if (process && (event->name.is_rescan || (is_exec && is_made_up(runtimes, event))))
+	if (process && !event->name.keeps_code &&
+	    (event->name.is_rescan || (is_exec && is_made_up(runtimes, event))))
 		merge_restart(process, event->time);
 	return NULL;
 }
