@@ -130,6 +130,24 @@ TEST(a_symbol_filter_waits_for_late_names)
 	ASSERT_HAS(text(&fixture), "(25.00% of all)");
 }
 
+TEST(an_async_method_is_found_by_its_raw_name)
+{
+	char *wanted = "Cart.<Pay>d__5:MoveNext";
+	struct filter filter = { .symbols = { &wanted, 1, 1 } };
+	CLEANUP(fixture_deinit) struct fixture fixture = { .options.filter = &filter };
+
+	REQUIRE_OK(start(&fixture, &fake_clock, 1));
+	REQUIRE_OK(add(&fixture, "main|jit:Cart.<Pay>d__5:MoveNext ()", 1));
+	REQUIRE_OK(add(&fixture, "main|jit:Cart:Pay (int)", 2));
+	REQUIRE_OK(add(&fixture, "main|jit:Cart.<Payment>d__6:MoveNext ()", 4));
+	REQUIRE_OK(sink_finish(fixture.stream.sink));
+	CU_ASSERT_STRING_EQUAL(folded(&fixture), "app;main;Cart:Pay 1\n");
+	fixture.export.text.row_filter = &filter;
+	ASSERT_HAS(text(&fixture), "Cart:Pay");
+	fixture.export.text = (struct text_options){ .layout = TEXT_CALLERS, .function = wanted };
+	ASSERT_HAS(text(&fixture), "main");
+}
+
 TEST(tiers_merge_unless_asked_for)
 {
 	for (int apart = 0; apart <= 1; apart++) {

@@ -107,7 +107,7 @@ bool function_name_matches(const char *name, const char *wanted)
 	if (is_python && !text_starts_with(wanted, "py::"))
 		name += strlen("py::");
 	if (!text_starts_with(name, wanted))
-		return false;
+		return state_machine_is_shown_as(wanted, name);
 	const char *rest = name + strlen(wanted);
 
 	for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {

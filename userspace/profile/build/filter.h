@@ -53,7 +53,10 @@ enum verdict filter_apply(const struct filter *filter, const struct stream_info 
 			  struct event *event);
 bool filter_allows_module(const struct filter *filter, const char *path);
 bool filter_allows_symbol(const struct filter *filter, const char *name);
-/* Whether `wanted` is the function's name, or that name without its parameters, tier and file. */
+/*
+ * Whether `wanted` is the function's name, that name without its parameters, tier and file, or the
+ * raw name of the state machine that it shows.
+ */
 bool function_name_matches(const char *name, const char *wanted);
 
 /* A stage that passes on what the filter keeps. It borrows the filter. */

@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 
-#define STEP_METHOD ":MoveNext ()"
+#define STEP_METHOD ":MoveNext"
 
 struct source_name {
 	int type_length; /* of the declaring type, which starts the name */
@@ -25,10 +25,9 @@ static bool parse(const char *name, struct source_name *out)
 	const char *close = NULL;
 	int depth = 0;
 
-	if (!text_ends_with(name, STEP_METHOD))
+	if (!text_ends_with(name, STEP_METHOD " ()") && !text_ends_with(name, STEP_METHOD))
 		return false;
-	for (const char *at = name, *end = name + strlen(name) - strlen(STEP_METHOD); at < end;
-	     at++) {
+	for (const char *at = name, *end = strrchr(name, ':'); at < end; at++) {
 		if (depth == 0 && strchr("./+", *at)) {
 			open = at[1] == '<' ? at + 1 : NULL;
 			close = NULL;
@@ -53,6 +52,18 @@ const char *state_machine_source_name(const char *name, struct buffer *out)
 	buffer_printf(out, "%.*s:%.*s", source.type_length, name, source.method_length,
 		      source.method);
 	return out->failed ? name : (const char *)out->data;
+}
+
+bool state_machine_is_shown_as(const char *name, const char *shown)
+{
+	struct source_name source;
+
+	if (!parse(name, &source) || strncmp(shown, name, source.type_length) != 0)
+		return false;
+	shown += source.type_length;
+	if (*shown++ != ':' || strncmp(shown, source.method, source.method_length) != 0)
+		return false;
+	return !shown[source.method_length] || text_starts_with(shown + source.method_length, " [");
 }
 
 bool state_machine_is_started_by(const char *name, const char *caller)

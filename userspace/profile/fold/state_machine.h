@@ -10,6 +10,8 @@
 
 /* `name` itself, unless it is a state machine's. Then the result replaces what `out` held. */
 const char *state_machine_source_name(const char *name, struct buffer *out);
+/* Whether `shown` is that result, with or without a tier. */
+bool state_machine_is_shown_as(const char *name, const char *shown);
 /* Whether `caller` is the method in the source, which only starts the state machine. */
 bool state_machine_is_started_by(const char *name, const char *caller);
 
