@@ -143,7 +143,7 @@ static uint64_t cost_of(const struct elf_file *file, const char *name, const GEl
 	return header->sh_type == SHT_SYMTAB || header->sh_type == SHT_DYNSYM ? size : 0;
 }
 
-const char *elf_file_admit(struct elf_file *file, struct allowance *allowance)
+const char *elf_file_admit(struct elf_file *file, struct allowance *allowance, size_t room)
 {
 	const char *refused = NULL;
 	GElf_Shdr header;
@@ -157,7 +157,8 @@ const char *elf_file_admit(struct elf_file *file, struct allowance *allowance)
 		const char *name = elf_strptr(file->elf, names, header.sh_name) ?: "symbols";
 		uint64_t cost = cost_of(file, name, &header);
 
-		if (cost && (cost > MAX_TABLE_SIZE || !share_take_memory(&file->share, cost))) {
+		if (cost && (cost > MAX_TABLE_SIZE || cost > room - file->share.memory_used ||
+			     !share_take_memory(&file->share, cost))) {
 			hide_section(section, &header);
 			refused = name;
 		}

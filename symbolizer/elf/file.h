@@ -50,10 +50,10 @@ DEFINE_OWNED(elf_file)
 
 /*
  * Reserves memory for the tables that will be loaded from the file, until it is destroyed. A table
- * that does not fit, or needs over 1 GiB, counts as absent from then on. Returns the name of one
- * such, or NULL. `allowance` may be NULL.
+ * that does not fit the allowance or `room`, or needs over 1 GiB, counts as absent from then on.
+ * Returns the name of one such, or NULL. `allowance` may be NULL.
  */
-const char *elf_file_admit(struct elf_file *file, struct allowance *allowance);
+const char *elf_file_admit(struct elf_file *file, struct allowance *allowance, size_t room);
 /* A second handle, whose loaded sections its caller can change and free with elf_end(). */
 Elf *elf_file_begin(const struct elf_file *file);
 /* Whether its contents may differ from when it was opened. */

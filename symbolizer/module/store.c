@@ -238,13 +238,31 @@ bool module_is_worth_opening(const struct module_table *table, const struct modu
 				    entry->failures < MAX_FAILURES && entry->failed_pid != pid);
 }
 
+static size_t admitted_memory(const struct elf_file *file)
+{
+	return file ? file->share.memory_used : 0;
+}
+
+/* Files outlive processes and have shares of their own, but one process may bring in only half. */
+static size_t room_for(const struct module_table *table, const struct allowance *allowance, int pid)
+{
+	size_t room = allowance->memory_limit / 2;
+
+	vector_for_each(entry, &table->open) {
+		if ((*entry)->opener_pid == pid)
+			room -= min_u64(room, admitted_memory((*entry)->file) +
+						      admitted_memory((*entry)->debug));
+	}
+	return room;
+}
+
 static void admit(struct module_table *table, const struct wanted_file *wanted,
 		  struct elf_file *file)
 {
 	const struct symbolizer_options *options = table->search.options;
-	const char *refused =
-		file ? elf_file_admit(file, options->targets ? &options->targets->allowance : NULL)
-		     : NULL;
+	struct allowance *allowance = options->targets ? &options->targets->allowance : NULL;
+	size_t room = allowance ? room_for(table, allowance, wanted->pid) : SIZE_MAX;
+	const char *refused = file ? elf_file_admit(file, allowance, room) : NULL;
 
 	if (!refused)
 		return;
@@ -325,6 +343,7 @@ bool module_open(struct module_table *table, struct module_entry *entry, struct 
 		entry->version = (struct file_version){ entry->file->original.st_size,
 							entry->file->original.st_ctim };
 	entry->was_opened = true;
+	entry->opener_pid = wanted.pid;
 	if (!entry->module.build_id.size && !entry->is_defined)
 		entry->module.build_id = entry->file->build_id;
 	admit(table, &wanted, entry->file);

@@ -30,6 +30,7 @@ struct module_entry {
 
 	/* Loaded on demand. */
 	uint64_t pending_round; /* in which its file system last said "not yet" */
+	int opener_pid;         /* whose half of the allowance its open files count against */
 	int failed_pid;
 	uint8_t failures; /* since it was last mapped */
 	bool has_failed;  /* since it was last open */

@@ -200,6 +200,32 @@ TEST(a_closed_file_keeps_its_module_only_until_it_is_rewritten)
 	CU_ASSERT_NOT_EQUAL(symbolizer_find_mapping(symbolizer, GONE, 1, BASE)->module->id, first);
 }
 
+/* Whether a process gets names from a new copy of this program. */
+static bool gets_names(struct symbolizer *symbolizer, int pid)
+{
+	CLEANUP(program_deinit) struct program program;
+
+	program_init(&program);
+	error_destroy(symbolizer_map(symbolizer, pid, 0, &program.mapping));
+	return *name_at(symbolizer, pid, 1, program.function);
+}
+
+TEST(the_files_of_one_process_leave_memory_for_those_of_another)
+{
+	OWNED(targets) targets = NULL;
+
+	REQUIRE_OK(targets_create(0, &targets));
+	OWNED(symbolizer)
+	symbolizer =
+		symbolizer_with((struct symbolizer_options){ .is_live = true, .targets = targets });
+
+	REQUIRE(gets_names(symbolizer, GONE));
+	targets->allowance.memory_limit = 4 * targets->allowance.memory_used;
+	CU_ASSERT(gets_names(symbolizer, GONE));
+	CU_ASSERT_FALSE(gets_names(symbolizer, GONE));
+	CU_ASSERT(gets_names(symbolizer, GONE + 1));
+}
+
 TEST(nothing_is_kept_of_processes_that_have_gone)
 {
 	OWNED(symbolizer) symbolizer = symbolizer_with(live);
