@@ -21,7 +21,6 @@
 #define SIGINT_GRACE (200 * MILLISECOND)
 #define HURRY_TIME (10 * SECOND)
 #define LONGEST_WAIT (250 * MILLISECOND)
-/* How long the agent holds samples for names. A kill then loses under 2 seconds in all. */
 
 struct session {
 	struct session_options options;
