@@ -19,6 +19,7 @@
 #define WAITING_PER_ROUND (25 * MILLISECOND)
 #define FOLLOW_INTERVAL (20 * MILLISECOND)
 #define GROWTH_STEP (256 << 10)
+#define COMPARED_SIZE 64
 /* How long a result is kept for whoever asks again. */
 #define FAILURE_LIFE SECOND
 #define COPY_LIFE (5 * SECOND)
@@ -94,13 +95,23 @@ static int append_rest(const struct copy *copy, int original, uint64_t *size)
 	return 0;
 }
 
-static bool is_still_there(const struct copy *copy, uint64_t size)
+/* A file that is written anew can outgrow its old size between two looks. */
+static bool has_same_end(const struct copy *copy, int original, uint64_t size)
+{
+	char ends[2][COMPARED_SIZE];
+	ssize_t count = min_u64(size, COMPARED_SIZE);
+
+	return pread(original, ends[0], count, size - count) == count &&
+	       pread(copy->fd, ends[1], count, size - count) == count &&
+	       memcmp(ends[0], ends[1], count) == 0;
+}
+
+static bool is_still_there(const struct copy *copy)
 {
 	struct stat now;
 	cleanup_close int fd = find_original(&copy->request, &now);
 
-	return fd < 0 ||
-	       (now.st_ino == copy->progress->status.st_ino && (uint64_t)now.st_size >= size);
+	return fd < 0 || now.st_ino == copy->progress->status.st_ino;
 }
 
 static void run_helper(const struct copy *copy, int parent)
@@ -129,8 +140,8 @@ static void run_helper(const struct copy *copy, int parent)
 					 ? errno
 					 : append_rest(copy, original, &size);
 	progress->is_ready = true;
-	while (!progress->code && request->rules.may_grow && is_still_there(copy, size) &&
-	       !append_rest(copy, original, &size))
+	while (!progress->code && request->rules.may_grow && is_still_there(copy) &&
+	       has_same_end(copy, original, size) && !append_rest(copy, original, &size))
 		pause_for(FOLLOW_INTERVAL);
 }
 
@@ -190,8 +201,14 @@ static void serve(struct copy *copy)
 		else
 			progress->granted_size = wanted;
 	}
-	if (copy->helper && waitpid(copy->helper, NULL, WNOHANG | __WCLONE) != 0)
+	if (copy->helper && waitpid(copy->helper, NULL, WNOHANG | __WCLONE) != 0) {
 		copy->helper = 0;
+		fcntl(copy->fd, F_ADD_SEALS, F_SEAL_GROW);
+		/* Whoever asks again gets a new copy, or hears that there is no room for one. */
+		if (copy->request.rules.may_grow && progress->is_ready && !progress->code &&
+		    !copy->is_too_large)
+			copy->is_current = false;
+	}
 	if (!copy->expiry && (progress->is_ready || copy->is_too_large || !copy->helper))
 		copy->expiry = clock_now() +
 			       (progress->is_ready && !progress->code ? COPY_LIFE : FAILURE_LIFE);
@@ -282,7 +299,7 @@ static int start_copy(struct copier *copier, struct allowance *allowance,
 	copy->is_current = true;
 	copy->progress = mmap(NULL, sizeof(*copy->progress), PROT_READ | PROT_WRITE,
 			      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	copy->fd = memfd_create("mixprof-copy", MFD_CLOEXEC);
+	copy->fd = memfd_create("mixprof-copy", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (copy->progress == MAP_FAILED || copy->fd < 0 ||
 	    !vector_reserve(&copier->copies, copier->copies.count + 1) || !start_helper(copy))
 		return errno ?: ENOMEM;
@@ -335,4 +352,11 @@ int copier_open(struct copier *copier, struct allowance *allowance,
 		copy->expiry = 1;
 	}
 	return 0;
+}
+
+bool copier_has_stopped(int fd)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+
+	return seals > 0 && seals & F_SEAL_GROW;
 }

@@ -36,3 +36,5 @@ void copier_start_round(struct copier *copier);
  */
 int copier_open(struct copier *copier, struct allowance *allowance,
 		const struct copy_request *request, int *fd, struct stat *status);
+/* Whether a copy no longer follows its original, which was rewritten, replaced or is too large. */
+bool copier_has_stopped(int fd);

@@ -33,7 +33,8 @@ class Server:
 
     def attributes(self, node):
         status = self.nodes[node].stat()
-        return struct.pack("6Q10I", node, status.st_size, 0, *[int(status.st_mtime)] * 3, 0, 0, 0,
+        seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
+        return struct.pack("6Q10I", node, status.st_size, 0, *[seconds] * 3, *[nanoseconds] * 3,
                            status.st_mode, 1, 0, 0, 0, 4096, 0)
 
     def answer(self, operation, node, body):

@@ -273,3 +273,17 @@ def test_a_file_system_that_answers_late_gives_names_from_then_on():
     stacks = mixprof_stacks("perf.data", "--comm", "program")
     assert_share(stacks, is_whole_and_named, 0.4)
     assert len(summary()["notices"]) == 1
+
+
+def test_a_map_on_a_fuse_mount_is_followed_after_it_is_rewritten():
+    Path("served").mkdir()
+    write = "sed -n 's/-.* r.xp .* 0 *$/ 100 {}/p' /proc/$$/maps >served/perf-$$.map"
+    Path("script").write_text(
+        f"exec 9<{build_native('tiny_jit.c')}; mount --bind mount /tmp\n"
+        "touch served/perf-$$.map\n"
+        f"({until_it_has_run('$$', 5)}; {write.format('old')}\n"
+        f"{until_it_has_run('$$', 70)}; {write.format('rewritten')}) &\n"
+        "exec /proc/self/fd/9 a 0 1400\n")
+    with fuse_server.mounted("served", "mount"):
+        mixprof(*RECORD, "--", "unshare", "-m", "sh", "script")
+    assert {"old", "rewritten"} <= {stack[-1] for stack in mixprof_stacks()}

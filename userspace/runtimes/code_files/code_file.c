@@ -91,15 +91,18 @@ void code_file_search(struct code_file *file, const char *folder, const char *na
 		code_file_adopt(file, &found);
 }
 
-void code_file_follow_replacement(struct code_file *file)
+void code_file_follow_replacement(struct code_file *file, bool awaits_marker)
 {
 	struct found_file found = {};
 	struct stat status;
 
-	/* The copy of a file on FUSE or NFS has no links either, but has another inode. */
-	if (file->tail->fd < 0 || file->has_next || fstat(file->tail->fd, &status) < 0 ||
-	    status.st_nlink || !is_same_inode(&status, &file->status) ||
-	    (uint64_t)status.st_size != file->tail->size ||
+	if (file->tail->fd < 0 || file->has_next || fstat(file->tail->fd, &status) < 0)
+		return;
+	/* The copy of a file on FUSE or NFS has another inode. */
+	bool has_ended = is_same_inode(&status, &file->status) ? !status.st_nlink && !awaits_marker
+							       : copier_has_stopped(file->tail->fd);
+
+	if (!has_ended || (uint64_t)status.st_size != file->tail->size ||
 	    !file->locator->open(file->process, file->path, &found))
 		return;
 	/* After an exit, the name may already be that of the pid's next owner. */

@@ -48,8 +48,11 @@ bool code_file_is_same(const struct code_file *file, const struct found_file *fo
 bool code_file_search_is_due(struct code_file *file);
 /* Looks for FOLDER/NAME, unless the file has been found or `folder` is NULL. */
 void code_file_search(struct code_file *file, const char *folder, const char *name);
-/* A writer may rename a new file into place. Moves to that once the old one has been read. */
-void code_file_follow_replacement(struct code_file *file);
+/*
+ * Once the old file has been read, moves to one that was renamed into its place, unless a marker
+ * will tell of that, or to a new copy of it.
+ */
+void code_file_follow_replacement(struct code_file *file, bool awaits_marker);
 /*
  * Learns what has been written since `now` of the call before. With `restarts_on_touch`, a change
  * that is no plain append, or any change to a stale file, means new contents.

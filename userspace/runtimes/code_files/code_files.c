@@ -179,8 +179,7 @@ static void refresh_dump(struct code_source *source)
 	uint64_t now = clock_now();
 	char name[32];
 
-	if (!files->marked_folder)
-		code_file_follow_replacement(file);
+	code_file_follow_replacement(file, files->marked_folder);
 	if (files->dump.tail.fd < 0) {
 		if (!code_file_search_is_due(file))
 			return;
@@ -410,7 +409,7 @@ static void refresh_map(struct code_source *source)
 	uint64_t now = clock_now();
 	char name[32];
 
-	code_file_follow_replacement(file);
+	code_file_follow_replacement(file, false);
 	if (tail->fd < 0) {
 		if (!code_file_search_is_due(file))
 			return;
