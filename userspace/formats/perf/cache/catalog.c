@@ -166,6 +166,9 @@ static bool needs_generated_file(struct catalog *catalog, const struct module *m
 		return false;
 	if (module->has_unusual_names || module->may_stall || module->has_copied_id)
 		return true;
+	/* It may have been overwritten in place, and perf would trust what is at its path. */
+	if (!module->build_id.size && module->unnamed_cause == UNNAMED_FILE_MISSING)
+		return true;
 	struct hash_entry *inode =
 		module->build_id.size
 			? NULL
