@@ -60,6 +60,7 @@ static struct error *read_symbols(struct mono_aot *aot, Elf *elf,
 {
 	Elf_Scn *section = NULL;
 	GElf_Shdr header = {};
+	GElf_Shdr names;
 	GElf_Sym symbol;
 	uint64_t bias;
 
@@ -68,7 +69,10 @@ static struct error *read_symbols(struct mono_aot *aot, Elf *elf,
 
 	Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
 
-	if (!data || !find_bias(elf, mapping, &bias))
+	/* Compressed names could inflate far beyond the size of the file. */
+	if (!data || !find_bias(elf, mapping, &bias) ||
+	    !gelf_getshdr(elf_getscn(elf, header.sh_link), &names) ||
+	    names.sh_flags & SHF_COMPRESSED)
 		return error_create("the image has no symbols");
 	for (int i = 0; gelf_getsym(data, i, &symbol); i++) {
 		const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
