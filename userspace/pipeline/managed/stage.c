@@ -459,7 +459,8 @@ static struct error *managed_consume(struct sink *sink, struct event *event)
 		stage->heap.target = NULL;
 	else if (event->kind == EVENT_FORK)
 		TRY(note_fork(stage, event));
-	else if (event->kind == EVENT_NAME && (event->name.is_exec || event->name.is_rescan))
+	else if (event->kind == EVENT_NAME &&
+		 (event->name.is_exec || (event->name.is_rescan && !event->name.keeps_code)))
 		forget_process(stage, event->pid);
 	else if (event->kind == EVENT_EXIT && event->tid == event->pid)
 		note_exit(stage, event);
