@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from agents import Cgroup
-from conditions import is_expected_skip, needs
+from conditions import THOROUGH, is_expected_skip, needs
 
 SANITIZER_REPORTS = pytest.StashKey()
+
+collect_ignore = [] if THOROUGH else ["test_arm64_runtimes.py"]
 
 
 def pytest_configure(config):

@@ -27,7 +27,8 @@ MODES = {
     "interpreted": ("-Xint",),
     "c1": (*EAGER, *APART, "-XX:TieredStopAtLevel=1"),
     "c2": (*EAGER, *APART, "-XX:-TieredCompilation"),
-    "inlined": EAGER,
+    # Under the serial collector, which a small machine gets, the loop has no safepoint.
+    "inlined": (*EAGER, "-XX:+UseG1GC"),
 }
 
 every_jdk = pytest.mark.parametrize("jdk", JDKS)
