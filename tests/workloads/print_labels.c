@@ -21,9 +21,9 @@ int main(int argc, char **argv)
 					   .events = "cpu-clock",
 					   .labels = (const char *[]){ "env=test", NULL } };
 	struct mixprof_session *session = NULL;
-	struct mixprof_error *error = argc == 2
-					      ? mixprof_read(argv[1], &callbacks, NULL)
-					      : mixprof_session_open(&options, &callbacks, &session);
+	struct mixprof_error *error =
+		argc == 2 ? mixprof_read(argv[1], &callbacks, NULL)
+			  : mixprof_session_open(&options, &callbacks, &session);
 
 	while (session && !error && !mixprof_session_is_over(session))
 		error = mixprof_session_poll(session);
