@@ -11,6 +11,8 @@
 /* Where runtime.m has `curg`: from Go 1.25 on, and before. It starts with `g0`. */
 #define GO_CURRENT_OFFSET 184
 #define GO_OLD_CURRENT_OFFSET 192
+/* Go's own is the nearest to the thread pointer, unless the program's C code has some too. */
+#define GO_THREAD_LOCALS_TRIED 16
 
 /* The start of runtime.g, which stands for a goroutine or for a system stack. */
 struct go_g {
@@ -63,11 +65,17 @@ __noinline int read_go_thread(__u64 g, __u64 sp, struct go_thread *out)
 }
 
 /* Go code keeps its runtime.g in a register. Other code leaves only the thread-local copy. */
-static __always_inline bool find_go_thread(__u64 g, __u64 sp, struct go_thread *out)
+__noinline int find_go_thread(__u64 g, __u64 sp, struct go_thread *out)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 pointer = THREAD_POINTER(task->thread);
 
-	return read_go_thread(g, sp, out) ||
-	       read_go_thread(go_read_word(THREAD_POINTER(task->thread) + GO_THREAD_LOCAL_OFFSET),
-			      sp, out);
+	if (read_go_thread(g, sp, out))
+		return true;
+	for (__s64 word = 0; word < GO_THREAD_LOCALS_TRIED; word++) {
+		g = go_read_word(pointer + THREAD_LOCAL_OFFSET(word));
+		if (g && read_go_thread(g, sp, out))
+			return true;
+	}
+	return false;
 }

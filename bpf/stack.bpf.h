@@ -261,11 +261,14 @@ __noinline int plan_go_copy(const struct go_thread *thread, struct copy_plan *pl
 	__u64 first_size = plan->top - plan->sp + RED_ZONE_SIZE;
 	__u64 room = plan->limit - (first_size < plan->limit / 2 ? first_size : plan->limit / 2);
 
-	/* A call to the vDSO saves none, and the goroutine's frames are at the top of its stack. */
-	if (!plan->other_start && other_top == thread->goroutine.top) {
+	/* A call to the vDSO leaves it zero or stale, so take as much of the stack's top as fits.
+	 */
+	if (other_top == thread->goroutine.top) {
 		__u64 size = other_top - thread->goroutine.bottom;
+		__u64 start = other_top - (size < room ? size : room & ~7ULL);
 
-		plan->other_start = other_top - (size < room ? size : room & ~7ULL);
+		if (!plan->other_start || start < plan->other_start)
+			plan->other_start = start;
 	}
 	plan->other_size = other_top - plan->other_start;
 	if (plan->other_size > room)

@@ -18,9 +18,9 @@
 
 #define RED_ZONE_SIZE 0
 
-/* Where Go keeps the current goroutine: in x28, and with cgo in a program's first thread-local. */
+/* Where Go keeps the current goroutine: in x28, and with cgo in a thread-local of the program. */
 #define REGISTER_GOROUTINE 28
-#define GO_THREAD_LOCAL_OFFSET 16
+#define THREAD_LOCAL_OFFSET(word) (16 + 8 * (word))
 
 /* Code lies below 2^48 unless a process asks otherwise. Signatures use the bits above. */
 #define USER_ADDRESS_MASK ((1ULL << 48) - 1)

@@ -17,9 +17,9 @@
 /* A leaf may keep saved registers this far below the stack pointer. */
 #define RED_ZONE_SIZE 128
 
-/* Where Go keeps the current goroutine: in r14, and in a program's last thread-local. */
+/* Where Go keeps the current goroutine: in r14, and in a thread-local of the program. */
 #define REGISTER_GOROUTINE 1
-#define GO_THREAD_LOCAL_OFFSET (-8)
+#define THREAD_LOCAL_OFFSET(word) (-8 - 8 * (word))
 
 #define USER_ADDRESS_MASK (~0ULL)
 
