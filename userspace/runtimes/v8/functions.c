@@ -26,7 +26,7 @@ struct script {
 struct v8_function {
 	const struct script *script;
 	uint32_t end;
-	bool is_fully_read;
+	uint8_t quality; /* 2 for a name, and 1 for lines */
 	char name[];
 };
 
@@ -48,7 +48,7 @@ void v8_functions_deinit(struct v8_functions *table)
 		vector_deinit(&((struct script *)entry->pointer)->line_starts);
 	hash_map_free_all(&table->scripts);
 	hash_map_free_all(&table->functions);
-	hash_map_deinit(&table->fully_read);
+	hash_map_deinit(&table->best);
 	if (table->memory)
 		share_return_memory(table->share, table->memory);
 	table->memory = 0;
@@ -267,7 +267,7 @@ const struct v8_function *v8_function_find(struct v8_functions *table, const str
 	    v8_function_key(heap, shared) != function_key)
 		return NULL;
 	struct place place = place_of(script, extent[0]);
-	bool is_fully_read = name.size && script->line_starts.count;
+	uint8_t quality = 2 * (name.size != 0) + (script->line_starts.count != 0);
 
 	buffer_printf(&name, "%s %s", name.size ? "" : "(anonymous)",
 		      *script->name ? script->name : "<anonymous>");
@@ -280,7 +280,7 @@ const struct v8_function *v8_function_find(struct v8_functions *table, const str
 	if (function) {
 		function->script = script;
 		function->end = extent[1];
-		function->is_fully_read = is_fully_read;
+		function->quality = quality;
 	}
 	return function;
 }
@@ -291,12 +291,14 @@ const struct v8_function *v8_function_best_reading(struct v8_functions *table,
 						   uint64_t function_key, uint32_t script_length)
 {
 	const uint64_t key[] = { function_key, script_length };
-	struct hash_entry *known = hash_map_find_bytes(&table->fully_read, key, sizeof(key));
+	struct hash_entry *known = hash_map_find_bytes(&table->best, key, sizeof(key));
+	const struct v8_function *best = known ? known->pointer : NULL;
 
-	if (!function || !function->is_fully_read)
-		return known ? known->pointer : function;
-	if (!known && script_length && take_memory(table, heap, ENTRY_OVERHEAD) &&
-	    (known = hash_map_insert_bytes(&table->fully_read, key, sizeof(key))))
+	if (!function || (best && best->quality > function->quality))
+		return best;
+	if (!known && script_length && take_memory(table, heap, ENTRY_OVERHEAD))
+		known = hash_map_insert_bytes(&table->best, key, sizeof(key));
+	if (known)
 		known->pointer = (void *)function;
 	return function;
 }

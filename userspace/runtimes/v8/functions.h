@@ -21,8 +21,8 @@ struct v8_function;
 struct v8_functions {
 	struct hash_map functions;
 	struct hash_map scripts;
-	struct hash_map fully_read; /* some of `functions`, by key and script length */
-	struct share *share;        /* that `memory` was taken from */
+	struct hash_map best; /* some of `functions`, by key and script length */
+	struct share *share;  /* that `memory` was taken from */
 	size_t memory;
 };
 
@@ -37,7 +37,7 @@ const struct v8_function *v8_function_find(struct v8_functions *table, const str
 					   uint64_t shared, uint64_t key);
 /*
  * A function that the collector is moving can be read only in part, or not at all. This gives an
- * earlier, whole reading in place of such a `function`. Isolates number their scripts alike, so it
+ * earlier, fuller reading in place of such a `function`. Isolates number their scripts alike, so it
  * takes the script's length to tell theirs apart.
  */
 const struct v8_function *v8_function_best_reading(struct v8_functions *table,
