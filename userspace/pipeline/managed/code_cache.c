@@ -146,7 +146,7 @@ static bool needs_witnesses(const struct managed_process *process, const struct 
 {
 	const struct managed_stack *managed = event->sample.managed;
 
-	return process->reader->code && process->reader->code->expects_witnesses && managed &&
+	return process->frees_code && process->reader->code->expects_witnesses && managed &&
 	       managed->serial == process->serial && clock_now() > event->time + SHORT_WAIT;
 }
 
@@ -209,6 +209,8 @@ static struct error *look_again(struct code_search *search, uint64_t address,
 	}
 	bool is_found = ask_for_code(search, address, &code);
 
+	search->process->frees_code |=
+		was_present || (witness && (!is_found || code.identity.check != witness->check));
 	if (witness && (!is_found || code.identity.check != witness->check) &&
 	    ask_for_freed_code(search, witness, &freed))
 		return load(search, &freed, search->event->time);
@@ -283,6 +285,8 @@ static struct error *compare_with_witness(struct code_search *search,
 
 	if (!known || known->presence == CODE_PERMANENT)
 		return NULL;
+	search->process->frees_code |=
+		known->presence != CODE_UNKNOWN && known->identity.check != witness->check;
 	if (known->presence == CODE_UNKNOWN || known->identity.check != witness->check)
 		return unload(search, known);
 	known->checked_time = max_u64(known->checked_time, search->event->time);

@@ -18,6 +18,7 @@ struct managed_process {
 	struct walker *walker;   /* NULL until the reader has opened it */
 	uint32_t serial;         /* of the walker in the kernel, or 0 */
 	enum managed_lack lack;  /* why it has no walker, or none in the kernel */
+	bool frees_code;         /* some that was found has gone since */
 	bool has_own_names;      /* a perf map or a jitdump has named some of its frames */
 
 	uint64_t module_id;    /* of the function table's module that `known` is about */

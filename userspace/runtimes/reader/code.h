@@ -71,8 +71,9 @@ struct code_reader {
 	bool (*is_present)(void *state, struct memory *memory,
 			   const struct code_identity *identity);
 	/*
-	 * The walker has a witness for nearly every frame. So when a sample has waited long, the
-	 * few frames without one are named only if earlier samples have shown the same code.
+	 * The walker has a witness for nearly every frame. So once the process has freed code, the
+	 * few frames without one in a late sample are named only if earlier samples have shown
+	 * them.
 	 */
 	bool expects_witnesses;
 };
