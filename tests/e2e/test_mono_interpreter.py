@@ -7,8 +7,7 @@ import pytest
 
 import installed
 import passive
-from harness import (TRUNCATED, assert_share, build_mono, mixprof, mixprof_stacks, perf_samples,
-                     run)
+from harness import TRUNCATED, assert_share, build_mono, mixprof_stacks, perf_samples, run
 from known_stacks import SCENARIOS, assert_known_stacks, program_method
 from mono_files import large_source
 
@@ -65,8 +64,9 @@ def test_without_bpf_6_8_is_read_from_stack_copies():
 @pytest.mark.sanitized
 @every_mono
 def test_the_compiler_is_whole_and_named(version):
-    mixprof("record", *FAST, "--", *interpreter(version), "/usr/lib/mono/4.5/mcs.exe",
-            "-target:library", large_source(100))
+    passive.sample("sh", "-c", 'echo ready; exec "$@"', "-", *interpreter(version),
+                   "/usr/lib/mono/4.5/mcs.exe", "-target:library", large_source(3000), seconds=1.5,
+                   flags=FAST)
     stacks = collections.Counter(sample.stack for sample in perf_samples())
     assert_share(stacks, lambda stack: TRUNCATED not in stack, 0.98)
     assert_share(stacks, lambda stack: any(re.match(r"Mono\.CSharp\.Driver:Main", name)

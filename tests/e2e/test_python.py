@@ -148,7 +148,7 @@ def test_old_and_new_workers_of_a_forking_server_are_whole(name):
     with Cgroup() as cgroup:
         server = cgroup.start(python(name), SCRIPT, "prefork", is_announced=True)
         children = Path(f"/proc/{server.pid}/task/{server.pid}/children")
-        attach(int(children.read_text().split()[0]), 0.3, "-G", cgroup.name)
+        attach(int(children.read_text().split()[0]), 1.2, "-G", cgroup.name)
         server.kill()
         wait_until(lambda: not (cgroup.path / "cgroup.procs").read_text())
     samples = [sample for sample in perf_samples() if sample.pid != server.pid]

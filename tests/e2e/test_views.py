@@ -80,12 +80,14 @@ def test_each_selection_names_every_runtime_in_its_container(machine, selection)
 
 
 def test_top_gives_self_time_to_each_runtimes_own_function(machine):
-    table = mixprof("top", "-G", machine.cgroup.name, "-F", 3999, "--duration", 3, "-d", 1,
-                    "--zero").stdout
-    last = table.rpartition("Self")[2]
-    hottest = re.findall(r"\[[.j]\] (.*)", last)[:len(RUNTIMES)]
-    assert all(re.search("leaf|Work:Spin", name) for name in hottest), last
-    assert len(hottest) == len(RUNTIMES), last
+    table = mixprof("top", "-G", machine.cgroup.name, "--duration", 3, "-d", 1, "--zero").stdout
+    # The very last table may be of a few milliseconds.
+    last = table.split("Self")[-2]
+    hottest = re.findall(r"([\d.]+)% +[\d.]+% .*\[[.j]\] (.*)", last)[:len(RUNTIMES) - 1]
+    assert len(hottest) == len(RUNTIMES) - 1, last
+    # Mono and .NET run one program, and share its row.
+    assert "Work:Spin" in hottest[0][1] and float(hottest[0][0]) > 1.4 * float(hottest[1][0]), last
+    assert all("leaf" in name for _, name in hottest[1:]), last
 
 
 def test_the_agent_records_and_pushes_every_runtime(machine):
