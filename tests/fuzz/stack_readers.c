@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "runtimes/adapter.h"
 #include "runtimes/reader/reader.h"
+#include "symbolizer/symbolizer.h"
 #include "target/procfs.h"
 #include "tests/fuzz/support.h"
 
@@ -77,6 +78,7 @@ struct input {
 
 static struct subject subjects[RUNTIME_ID_COUNT];
 static size_t subject_count;
+static struct symbolizer *symbolizer;
 
 static struct run {
 	struct input input;
@@ -227,7 +229,8 @@ static void find_code(const struct subject *subject, void *state, uint64_t addre
 	const struct code_reader *reader = subject->reader->code;
 	struct runtime_code code = {};
 
-	if (reader->find(state, &(struct memory){ subject->target }, address, clock_now(), &code)) {
+	if (symbolizer_find_mapping(symbolizer, subject->image.pid, clock_now(), address) &&
+	    reader->find(state, &(struct memory){ subject->target }, address, clock_now(), &code)) {
 		fuzz_touch(code.name.data, code.name.size);
 		run.named++;
 		if (reader->is_present && !code.is_permanent)
@@ -322,8 +325,12 @@ static void find_runtime(struct subject *subject, int pid)
 {
 	CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(pid, true);
 
-	for (struct procfs_mapping code; !subject->reader && procfs_maps_next(&maps, &code);) {
-		OWNED(elf_file) file = elf_file_open(code.path);
+	for (struct procfs_mapping code; procfs_maps_next(&maps, &code);) {
+		fuzz_require(
+			symbolizer_map(symbolizer, pid, 0,
+				       &(struct mapping_info){ code.start, code.end - code.start,
+							       code.offset, code.path }));
+		OWNED(elf_file) file = subject->reader ? NULL : elf_file_open(code.path);
 		enum runtime_id runtime = file ? adapters_runtime_of_file(file) : RUNTIME_ID_NONE;
 		uint64_t middle = (code.end - code.start) / 2;
 		const struct adapter *adapter;
@@ -333,7 +340,8 @@ static void find_runtime(struct subject *subject, int pid)
 			continue;
 		fuzz_require(adapters_find(runtime_id_name(runtime), &adapter));
 		subject->reader = adapter->reader;
-		subject->image = (struct runtime_image){ take(file), code.start + middle - linked };
+		subject->image = (struct runtime_image){ take(file), code.start + middle - linked,
+							 symbolizer, pid, clock_now() };
 	}
 }
 
@@ -354,6 +362,7 @@ static void add_subject(struct targets *targets, int pid)
 	read_process(subject);
 	fprintf(stderr, "%s: %zu names from %u reads\n", subject->reader->markers[0], run.named,
 		run.reads);
+	assert(run.named);
 	subject->opening_reads = run.opening_reads;
 	subject->reads = run.reads;
 	subject_count++;
@@ -367,6 +376,8 @@ static void start_subjects(void)
 
 	elf_version(EV_CURRENT);
 	fuzz_require(targets_create(0, &targets));
+	fuzz_require(symbolizer_create(
+		&(struct symbolizer_options){ .is_live = true, .targets = targets }, &symbolizer));
 	pids = popen("exec /usr/bin/python3 -B tests/e2e/services.py", "re"); /* NOLINT */
 	while (pids && fgets(line, sizeof(line), pids) && strtol(line, NULL, 10))
 		add_subject(targets, (int)strtol(line, NULL, 10));
