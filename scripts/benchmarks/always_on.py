@@ -78,7 +78,7 @@ def agent_on_runtimes(rounds: int) -> Iterator[Line]:
             process.stdout.readline()
             pids[runtime] = process.pid
         shares, megabytes = watch_agent(rounds)
-    counts = []
+    counts: list[tuple[int, int, str]] = []
     for runtime, pid in pids.items():
         stacks = mixprof_stacks("profiles", "--pid", pid)
         right = sum(count for stack, count in stacks.items() if services.is_right(runtime, stack))

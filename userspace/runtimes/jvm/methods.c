@@ -107,7 +107,7 @@ bool java_method_read(struct java_method *method, const struct hotspot_layout *l
 	CLEANUP(buffer_deinit) struct buffer class_name = {};
 	CLEANUP(buffer_deinit) struct buffer name = {};
 	CLEANUP(buffer_deinit) struct buffer signature = {};
-	uint8_t bytes[HOTSPOT_MAX_STRUCT];
+	uint8_t bytes[HOTSPOT_MAX_STRUCT] = {};
 	struct cursor header = cursor_over(bytes, layout->const_method.size_of);
 	uint64_t const_method = memory_u64(memory, address + layout->method.const_method);
 

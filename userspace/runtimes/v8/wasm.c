@@ -59,7 +59,7 @@ static bool find_node(struct memory *memory, uint64_t tree, uint64_t key, struct
 {
 	uint64_t next = memory_u64(memory, tree + offsetof(struct tree_node, parent));
 	bool is_found = false;
-	struct tree_node node;
+	struct tree_node node = {};
 
 	for (int depth = 0; next; depth++) {
 		if (depth == MAX_TREE_DEPTH || !memory_read(memory, next, &node, sizeof(node)))
@@ -114,7 +114,7 @@ static bool find_in_module(const struct v8_heap *heap, uint64_t module, uint64_t
 			   struct v8_wasm_code *out)
 {
 	uint64_t words[MODULE_WORDS];
-	struct tree_node node;
+	struct tree_node node = {};
 
 	if (!memory_read(heap->memory, module, words, sizeof(words)))
 		return false;
@@ -134,7 +134,7 @@ static bool find_in_module(const struct v8_heap *heap, uint64_t module, uint64_t
 static bool find_in_spaces(const struct v8_heap *heap, uint64_t tree, uint64_t address,
 			   struct v8_wasm_code *out)
 {
-	struct tree_node node;
+	struct tree_node node = {};
 
 	return find_node(heap->memory, tree, address, &node) && address < node.values[0] &&
 	       is_pointer(node.values[1]) && find_in_module(heap, node.values[1], address, out);
