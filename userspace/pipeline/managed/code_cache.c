@@ -17,9 +17,11 @@ struct known_code {
 	uint8_t presence;
 	bool is_described;
 	bool is_short_lived;
+	bool needs_earlier_look;
 	uint64_t start;
 	uint64_t size;
 	struct code_identity identity;
+	uint64_t found_time;
 	uint64_t checked_time; /* samples up to this time need no other look */
 };
 
@@ -119,9 +121,11 @@ static struct error *load(struct code_search *search, struct runtime_code *code,
 				.presence = code->is_permanent ? CODE_PERMANENT : CODE_PRESENT,
 				.is_described = code->is_described,
 				.is_short_lived = code->is_short_lived,
+				.needs_earlier_look = code->needs_earlier_look,
 				.start = code->start,
 				.size = code->size,
 				.identity = code->identity,
+				.found_time = found_time,
 				.checked_time = code->is_permanent ? UINT64_MAX : found_time,
 			});
 }
@@ -324,9 +328,11 @@ void code_cache_note_change(struct managed_process *process, const struct event 
 	}
 }
 
-struct error *code_cache_describe_frames(struct managed_process *process, struct sample *sample,
+struct error *code_cache_describe_frames(struct managed_process *process, struct event *event,
 					 u64_vector *out)
 {
+	struct sample *sample = &event->sample;
+
 	if (!range_map_count(&process->code))
 		return NULL;
 	TRY(managed_process_begin_stack(process, (struct cursor){}));
@@ -336,7 +342,8 @@ struct error *code_cache_describe_frames(struct managed_process *process, struct
 		const struct known_code *known = known_at(process, address);
 		size_t first = out->count;
 
-		if (!known || !known->is_described) {
+		if (!known || !known->is_described ||
+		    (known->needs_earlier_look && event->time < known->found_time)) {
 			TRY_ALLOC(vector_push(out, address));
 			continue;
 		}

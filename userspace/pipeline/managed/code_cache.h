@@ -25,7 +25,7 @@ struct error *code_search_start(struct code_search *search);
 /* For a load or an unload that comes from another source. */
 void code_cache_note_change(struct managed_process *process, const struct event *event);
 /* Replaces the frames of described code. The sample's addresses may then be those in `out`. */
-struct error *code_cache_describe_frames(struct managed_process *process, struct sample *sample,
+struct error *code_cache_describe_frames(struct managed_process *process, struct event *event,
 					 u64_vector *out);
 
 /*

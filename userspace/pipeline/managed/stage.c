@@ -410,7 +410,7 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 		TRY(merge_frames(process, &managed, sample, &stage->addresses));
 		drop_repeated_frames(process, event, &stage->addresses);
 	}
-	TRY(code_cache_describe_frames(process, sample, &stage->described));
+	TRY(code_cache_describe_frames(process, event, &stage->described));
 	if (sample->depth - sample->kernel_depth > stage->options.max_stack) {
 		sample->depth = sample->kernel_depth + stage->options.max_stack;
 		sample->truncation = TRUNCATION_DEPTH;

@@ -45,6 +45,8 @@ struct runtime_code {
 	 * the identity, with the offset as the position. If that fails, `name` is shown.
 	 */
 	bool is_described;
+	/* Samples from before it was found get only `name`, as other code may have been there. */
+	bool needs_earlier_look;
 };
 
 static inline void runtime_code_deinit(struct runtime_code *code)

@@ -303,11 +303,6 @@ const struct v8_function *v8_function_best_reading(struct v8_functions *table,
 	return function;
 }
 
-const char *v8_function_name(const struct v8_function *function)
-{
-	return function->name;
-}
-
 void v8_function_add_frame(const struct v8_function *function, uint32_t position,
 			   struct frame_names *names)
 {

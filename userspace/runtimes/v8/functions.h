@@ -44,8 +44,9 @@ const struct v8_function *v8_function_best_reading(struct v8_functions *table,
 						   const struct v8_heap *heap,
 						   const struct v8_function *function, uint64_t key,
 						   uint32_t script_length);
-/* Such as "total /app/cart.js:3:15". */
-const char *v8_function_name(const struct v8_function *function);
-/* `position` counts characters from the start of the script, or is V8_NO_POSITION. */
+/*
+ * Its name is such as "total /app/cart.js:3:15". `position` counts characters from the start of the
+ * script, or is V8_NO_POSITION.
+ */
 void v8_function_add_frame(const struct v8_function *function, uint32_t position,
 			   struct frame_names *names);

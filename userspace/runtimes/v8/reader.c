@@ -121,12 +121,12 @@ static bool found_heap_code(struct v8 *v8, const struct v8_heap *heap, const str
 	out->size = code->size;
 	out->identity = identify(heap, code->start);
 	out->is_described = function;
-	out->variant = function ? tiers[code->kind] : NULL;
+	out->needs_earlier_look = true;
 	if (code->kind == V8_CODE_REGEXP)
 		v8_note_entry_from_c(out);
 	if (code->kind == V8_CODE_BASELINE)
 		v8_add_baseline_rules(heap->memory, out);
-	buffer_printf(&out->name, "%s", function ? v8_function_name(function) : names[code->kind]);
+	buffer_printf(&out->name, "%s", names[code->kind]);
 	return true;
 }
 
