@@ -73,6 +73,7 @@ static void read_nmethod(struct blob *blob, const struct hotspot_layout *layout,
 	blob->check += hotspot_field(header, layout->nmethod.compile_id, 4);
 	blob->method = hotspot_field(header, layout->nmethod.method, 8);
 	blob->tier = level < ARRAY_SIZE(tiers) ? tiers[level] : NULL;
+	blob->stubs = blob->address + hotspot_field(header, layout->nmethod.stub_offset, 4);
 	blob->osr_entry = hotspot_field(header, layout->nmethod.osr_entry, 8);
 	if (layout->nmethod.immutable_data == HOTSPOT_ABSENT) {
 		blob->verified_entry = hotspot_field(header, layout->nmethod.verified_entry, 8);

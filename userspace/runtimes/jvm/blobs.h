@@ -30,6 +30,7 @@ struct blob {
 	const char *tier; /* NULL for the wrapper of a native method */
 	uint64_t verified_entry;
 	uint64_t osr_entry;
+	uint64_t stubs; /* they follow the method's own code */
 	struct extent pc_descs;
 	uint64_t scopes;
 	uint64_t metadata;

@@ -49,6 +49,7 @@ static const struct wanted wanted[] = {
 	{ "nmethod", "_method", MEMBER(nmethod.method) },
 	{ "CompiledMethod", "_method", MEMBER(nmethod.method) },
 	{ "nmethod", "_compile_id", MEMBER(nmethod.compile_id) },
+	{ "nmethod", "_stub_offset", MEMBER(nmethod.stub_offset), true },
 	{ "nmethod", "_comp_level", MEMBER(nmethod.level), true },
 	{ "nmethod", "_osr_entry_point", MEMBER(nmethod.osr_entry) },
 	{ "nmethod", "_scopes_pcs_offset", MEMBER(nmethod.pcs_offset) },

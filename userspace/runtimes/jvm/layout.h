@@ -45,7 +45,7 @@ struct hotspot_layout {
 	struct {
 		uint64_t method, compile_id, level, osr_entry, pcs_offset, metadata_offset, size_of;
 		uint64_t verified_entry, scopes_begin, dependencies_offset; /* until JDK 22 */
-		uint64_t verified_offset, immutable_data, scopes_offset;
+		uint64_t verified_offset, immutable_data, scopes_offset, stub_offset;
 	} nmethod;
 	struct {
 		uint64_t pc, scope, size_of;

@@ -10,6 +10,8 @@
 #define LONGEST_INSTRUCTION 15
 #define SHORTEST_CALL 3
 #define LONGEST_CALL 5
+#define LOAD_RBX 0xbb48
+#define LOAD_RBX_SIZE 10
 
 /* A place for which the scope is recorded. */
 struct point {
@@ -118,6 +120,17 @@ static uint32_t find_scope(struct search *search, uint32_t offset)
 	return 0;
 }
 
+/* A method calls an interpreted one through a stub of its own: mov rbx, METHOD; jmp ADAPTER. */
+static bool is_in_call_stub(const struct blob *blob, struct memory *memory, uint32_t offset)
+{
+	uint64_t address = blob->code_start + offset;
+
+	return ARCH_HOST == ARCH_X86_64 && blob->stubs > blob->code_start &&
+	       address >= blob->stubs &&
+	       (memory_u16(memory, address) == LOAD_RBX ||
+		memory_u16(memory, address - LOAD_RBX_SIZE) == LOAD_RBX);
+}
+
 static bool add_method(const struct search *search, uint64_t address, uint32_t bytecode,
 		       struct frame_names *names)
 {
@@ -161,6 +174,9 @@ bool scopes_describe(const struct blob *blob, const struct hotspot_layout *layou
 	uint64_t size = blob->pc_descs.end - blob->pc_descs.start;
 	cleanup_free uint8_t *pc_descs = size && size <= MAX_PC_DESCS_SIZE ? malloc(size) : NULL;
 
+	/* The caller's frame stands for the method already. */
+	if (is_in_call_stub(blob, memory, offset))
+		return true;
 	if (offset < blob->frame_complete)
 		return add_method(&search, blob->method, 0, names);
 	if (pc_descs && memory_read(memory, blob->pc_descs.start, pc_descs, size))
