@@ -126,7 +126,8 @@ def dotnet(rounds: int) -> Iterator[Line]:
 
 def start_up(rounds: int) -> Iterator[Line]:
     def wall(*record: object) -> Callable[[], float]:
-        return lambda: time_command(*record, "--", "true").wall * 1000
+        # At a lower rate it may get no sample, and then no symbols are read.
+        return lambda: time_command(*record, "-F", 9999, "--", "true").wall * 1000
 
     times = in_turn(4 * rounds, {
         "mixprof": wall(MIXPROF, "record"),
@@ -142,7 +143,7 @@ def start_up(rounds: int) -> Iterator[Line]:
     is_named = any("do_syscall_64" in stack or "el0_svc" in stack for stack in stacks)
     ours = times.pop("mixprof")
     for peer, theirs in times.items():
-        yield Line("`record -- true`, wall time", "ms", ours,
+        yield Line("`record -F 9999 -- true`, wall time", "ms", ours,
                    Check(is_named, "kernel named" if is_named else "no kernel names"), peer, theirs,
                    1 / 2)
 
@@ -155,8 +156,7 @@ def every_cpu_busy(rounds: int) -> Iterator[Line]:
         for _ in range(min(rounds, 3)):
             run(*MIXPROF_RECORD, "-a", "-F", 20000, "--duration", 30)
             reports.append(summary())
-    samples = min(report["samples"] for report in reports)
-    yield Line(f"Samples lost, of {samples:,}: every CPU busy, 30 s at 20 kHz", "",
+    yield Line("Samples lost: every CPU busy, 30 s at 20 kHz", "",
                [report["lost"] for report in reports], check_whole(), at_most=0)
 
 
