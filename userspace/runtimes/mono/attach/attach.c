@@ -219,8 +219,10 @@ static struct error *learn_layout(struct mono_attachment *attachment)
 		return mono_table_create(&attachment->layout, &attachment->memory,
 					 process->start_time, &attachment->table);
 	attachment->layout_deadline = attachment->layout_deadline ?: clock_now() + LAYOUT_TIMEOUT;
+	bool may_be_starting = clock_now() < process->target->birth_time + LAYOUT_TIMEOUT;
+
 	if (clock_now() < attachment->layout_deadline &&
-	    (!process->is_stopping || process->has_exited)) {
+	    (!process->is_stopping || process->has_exited || may_be_starting)) {
 		error_destroy(error);
 		return NULL;
 	}

@@ -195,14 +195,22 @@ static uint32_t find_string_field(struct memory *memory, uint64_t object, const 
 	return 0;
 }
 
+/* All of the word counts, as one byte of a pointer can look like the kind. */
+static bool is_object_type(struct memory *memory, uint64_t type)
+{
+	uint64_t flags_mask = UINT64_C(0xff) << 8 * (MONO_TYPE_FLAGS - 8);
+
+	return (memory_u64(memory, type + 8) & ~flags_mask) == (uint64_t)ELEMENT_OBJECT
+								       << 8 * (MONO_TYPE_KIND - 8);
+}
+
 /* A class holds its by-reference and by-value types side by side. They differ in one bit. */
 static bool find_class_type(struct mono_layout *layout, struct memory *memory, uint64_t object)
 {
 	for (uint32_t offset = layout->class_namespace + 24; offset < MAX_CLASS_SIZE; offset += 8) {
 		uint64_t type = object + offset;
 
-		if (memory_u8(memory, type - 16 + MONO_TYPE_KIND) == ELEMENT_OBJECT &&
-		    memory_u8(memory, type + MONO_TYPE_KIND) == ELEMENT_OBJECT) {
+		if (is_object_type(memory, type - 16) && is_object_type(memory, type)) {
 			layout->class_type = offset;
 			layout->type_by_reference = memory_u8(memory, type - 16 + MONO_TYPE_FLAGS) ^
 						    memory_u8(memory, type + MONO_TYPE_FLAGS);
