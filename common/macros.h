@@ -33,3 +33,21 @@ static inline uint64_t align_up(uint64_t value, uint64_t alignment)
 {
 	return (value + alignment - 1) & ~(alignment - 1);
 }
+
+/*
+ * A binary search: the first `index` from `low` up to `high` for which `is_before` is false, or
+ * else the larger of the two. That expression must hold for a leading run of indices and for no
+ * others.
+ */
+#define partition_point(index, low, high, is_before)                                               \
+	({                                                                                         \
+		size_t low_ = (low);                                                               \
+		for (size_t high_ = (high); low_ < high_;) {                                       \
+			size_t index = low_ + (high_ - low_) / 2;                                  \
+			if (is_before)                                                             \
+				low_ = (index) + 1;                                                \
+			else                                                                       \
+				high_ = (index);                                                   \
+		}                                                                                  \
+		low_;                                                                              \
+	})

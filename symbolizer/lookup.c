@@ -189,16 +189,9 @@ const struct site *symbolizer_site(struct symbolizer *symbolizer, int pid, uint6
 
 static struct source_frame announced_line(const struct symbol *symbol, uint64_t offset)
 {
-	size_t low = 0;
+	size_t low = partition_point(i, 0, symbol->line_count,
+				     symbol->lines[i].offset <= offset - symbol->offset);
 
-	for (size_t high = symbol->line_count; low < high;) {
-		size_t middle = (low + high) / 2;
-
-		if (symbol->lines[middle].offset <= offset - symbol->offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	/* The prologue counts as part of the first line. */
 	const struct code_line *line = &symbol->lines[low ? low - 1 : 0];
 	uint32_t number = line->line == LINE_IS_OFFSET ? offset - symbol->offset : line->line;

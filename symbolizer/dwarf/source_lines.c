@@ -58,16 +58,8 @@ static void sort_spans(span_vector *spans)
 
 static bool find_span(Dwarf *dwarf, const span_vector *spans, uint64_t address, Dwarf_Die *die)
 {
-	size_t low = 0;
+	size_t low = partition_point(i, 0, spans->count, spans->items[i].start <= address);
 
-	for (size_t high = spans->count; low < high;) {
-		size_t middle = (low + high) / 2;
-
-		if (spans->items[middle].start <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	for (size_t tried = 0; low-- && tried < MAX_DEPTH; tried++) {
 		if (address < spans->items[low].end)
 			return dwarf_offdie(dwarf, spans->items[low].die, die);

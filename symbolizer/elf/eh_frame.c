@@ -109,16 +109,9 @@ static void read_index(const struct elf_file *file, uint64_t section_address,
 
 static struct extent search_index(const struct eh_frame_index *index, uint64_t address)
 {
-	size_t low = 0;
+	size_t low = partition_point(i, 0, index->functions.count,
+				     index->functions.items[i].start <= address);
 
-	for (size_t high = index->functions.count; low < high;) {
-		size_t middle = (low + high) / 2;
-
-		if (index->functions.items[middle].start <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	return low ? index->functions.items[low - 1] : (struct extent){};
 }
 

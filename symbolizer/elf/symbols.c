@@ -285,17 +285,8 @@ size_t elf_symbols_memory(const struct elf_symbols *symbols)
 /* How many entries start at or below `address`. */
 static size_t count_up_to(const struct elf_symbols *symbols, uint64_t address)
 {
-	size_t low = 0;
-
-	for (size_t high = symbols->entries.count; low < high;) {
-		size_t middle = (low + high) / 2;
-
-		if (symbols->entries.items[middle].address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return partition_point(i, 0, symbols->entries.count,
+			       symbols->entries.items[i].address <= address);
 }
 
 /*

@@ -157,19 +157,13 @@ const char *kernel_table_find(struct kernel_table *table, uint64_t address, stru
 {
 	struct kernel_symbol *symbols = table->symbols.items;
 	size_t count = table->symbols.count;
-	size_t next = 0;
 
 	if (table->is_unsorted)
 		qsort(symbols, count, sizeof(*symbols), compare_symbols);
 	table->is_unsorted = false;
-	for (size_t high = count; next < high;) {
-		size_t middle = (next + high) / 2;
 
-		if (symbols[middle].address <= address)
-			next = middle + 1;
-		else
-			high = middle;
-	}
+	size_t next = partition_point(i, 0, count, symbols[i].address <= address);
+
 	if (!next || !symbols[next - 1].is_code || table->names.failed)
 		return NULL;
 	extent->start = symbols[next - 1].address;

@@ -35,17 +35,8 @@ void span_list_add(struct span_list *list, uint64_t start, uint64_t end, struct 
 void span_list_copy(struct span_list *list, const span_vector *spans, uint64_t origin,
 		    uint64_t start, uint64_t end)
 {
-	size_t low = 0;
-	size_t high = spans->count;
+	size_t low = partition_point(i, 0, spans->count, spans->items[i].end <= start - origin);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (spans->items[middle].end <= start - origin)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	for (; low < spans->count && start < end; low++) {
 		const struct span *span = &spans->items[low];
 		uint64_t from = origin + max_u64(span->start, start - origin);

@@ -268,18 +268,8 @@ struct cursor metadata_blob(const struct metadata *metadata, uint32_t index, str
 uint32_t metadata_lower_bound(const struct metadata *metadata, enum metadata_table table,
 			      unsigned int column, uint32_t value)
 {
-	uint32_t low = 1;
-	uint32_t high = metadata->tables[table].count + 1;
-
-	while (low < high) {
-		uint32_t middle = low + (high - low) / 2;
-
-		if (metadata_cell(metadata, table, middle, column) < value)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return partition_point(row, 1, metadata->tables[table].count + 1,
+			       metadata_cell(metadata, table, row, column) < value);
 }
 
 static uint32_t find_nesting(const struct metadata *metadata, uint32_t type)

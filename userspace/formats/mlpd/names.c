@@ -82,16 +82,9 @@ static const struct mlpd_code *find_method(const struct mlpd_names *names, uint6
 {
 	const struct mlpd_code *methods = names->log->methods.items;
 	const struct mlpd_code *best = NULL;
-	size_t after = 0;
+	size_t after =
+		partition_point(i, 0, names->log->methods.count, methods[i].start <= address);
 
-	for (size_t end = names->log->methods.count; after < end;) {
-		size_t middle = after + (end - after) / 2;
-
-		if (methods[middle].start <= address)
-			after = middle + 1;
-		else
-			end = middle;
-	}
 	for (size_t i = after; i-- > 0 && after - i <= MAX_CANDIDATES &&
 			       address - methods[i].start < names->largest_method;) {
 		if (address - methods[i].start < methods[i].size &&

@@ -41,16 +41,8 @@ static struct point point_at(const struct search *search, size_t index)
 static struct point point_after(const struct search *search, uint32_t offset)
 {
 	size_t count = search->pc_descs.size / search->layout->pc_desc.size_of;
-	size_t low = 1, high = count;
+	size_t low = partition_point(i, 1, count, point_at(search, i).offset <= offset);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (point_at(search, middle).offset <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	for (; low < count; low++) {
 		if (point_at(search, low).scope)
 			return point_at(search, low);

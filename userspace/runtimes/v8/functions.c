@@ -174,18 +174,11 @@ static const struct script *find_script(struct v8_functions *table, const struct
 static struct place place_of(const struct script *script, uint32_t position)
 {
 	const uint32_t *starts = script->line_starts.items;
-	size_t low = 0;
 
 	if (!starts)
 		return (struct place){};
-	for (size_t high = script->line_starts.count; high - low > 1;) {
-		size_t middle = low + (high - low) / 2;
+	size_t low = partition_point(i, 1, script->line_starts.count, starts[i] <= position) - 1;
 
-		if (starts[middle] <= position)
-			low = middle;
-		else
-			high = middle;
-	}
 	return (struct place){ (int64_t)low + 1 + script->line_offset,
 			       (int64_t)position - starts[low] + 1 +
 				       (low ? 0 : script->column_offset) };

@@ -262,17 +262,9 @@ bool cfi_table_get(const struct cfi_table *table, size_t rank, struct cfi_functi
 bool cfi_table_find(const struct cfi_table *table, uint64_t address, struct cfi_function *out,
 		    uint64_t *gap_start, uint64_t *gap_end)
 {
-	size_t above = 0;
-	size_t high = table->count;
+	size_t above =
+		partition_point(i, 0, table->count, entry_of_rank(table, i).start <= address);
 
-	while (above < high) {
-		size_t middle = above + (high - above) / 2;
-
-		if (entry_of_rank(table, middle).start <= address)
-			above = middle + 1;
-		else
-			high = middle;
-	}
 	/* An empty FDE may share its address with the real one. */
 	for (size_t back = 1; back <= 2 && back <= above; back++) {
 		if (!cfi_table_get(table, above - back, out) || out->start > address)

@@ -5,17 +5,7 @@
 /* The index of the first range that ends after `address`. */
 static size_t search(const struct perf_ranges *ranges, uint64_t address)
 {
-	size_t low = 0;
-
-	for (size_t high = ranges->ranges.count; low < high;) {
-		size_t middle = low + (high - low) / 2;
-
-		if (ranges->ranges.items[middle].end <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return partition_point(i, 0, ranges->ranges.count, ranges->ranges.items[i].end <= address);
 }
 
 static bool holds(const struct perf_ranges *ranges, size_t index, uint64_t address)

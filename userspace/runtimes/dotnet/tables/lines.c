@@ -126,16 +126,8 @@ void method_lines_deinit(struct method_lines *lines)
 
 const struct sequence_point *method_lines_find(const struct method_lines *lines, uint32_t il_offset)
 {
-	size_t low = 0;
-	size_t high = il_offset >= IL_FIRST_SPECIAL ? 0 : lines->points.count;
+	size_t count = il_offset >= IL_FIRST_SPECIAL ? 0 : lines->points.count;
+	size_t next = partition_point(i, 1, count, lines->points.items[i].il_offset <= il_offset);
 
-	while (low + 1 < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (lines->points.items[middle].il_offset <= il_offset)
-			low = middle;
-		else
-			high = middle;
-	}
-	return &lines->points.items[low];
+	return &lines->points.items[next - 1];
 }

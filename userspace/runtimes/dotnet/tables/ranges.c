@@ -197,18 +197,8 @@ static uint64_t method_at_entry(struct clr_process *clr, uint64_t image_info, ui
 /* How many functions start at or before `offset`. */
 static uint64_t count_up_to(const struct function_table *table, uint64_t offset)
 {
-	uint64_t low = 0;
-	uint64_t high = table->entries.size / FUNCTION_ENTRY_SIZE;
-
-	while (low < high) {
-		uint64_t middle = low + (high - low) / 2;
-
-		if (function_at(table, middle).start <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return partition_point(i, 0, table->entries.size / FUNCTION_ENTRY_SIZE,
+			       function_at(table, i).start <= offset);
 }
 
 /* Identical records are stored once, and the others say how far back that is. */
