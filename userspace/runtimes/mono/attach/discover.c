@@ -195,13 +195,12 @@ static uint32_t find_string_field(struct memory *memory, uint64_t object, const 
 	return 0;
 }
 
-/* All of the word counts, as one byte of a pointer can look like the kind. */
+/* One byte of a pointer can look like the kind, so the attributes and padding must be zero too. */
 static bool is_object_type(struct memory *memory, uint64_t type)
 {
-	uint64_t flags_mask = UINT64_C(0xff) << 8 * (MONO_TYPE_FLAGS - 8);
-
-	return (memory_u64(memory, type + 8) & ~flags_mask) == (uint64_t)ELEMENT_OBJECT
-								       << 8 * (MONO_TYPE_KIND - 8);
+	return !memory_u16(memory, type + MONO_TYPE_KIND - 2) &&
+	       memory_u8(memory, type + MONO_TYPE_KIND) == ELEMENT_OBJECT &&
+	       !memory_u32(memory, type + MONO_TYPE_FLAGS + 1);
 }
 
 /* A class holds its by-reference and by-value types side by side. They differ in one bit. */
