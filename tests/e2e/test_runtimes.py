@@ -1,7 +1,6 @@
 """The JVM, Node and Python, launched and attached, and what a recording leaves behind."""
 
 import contextlib
-import functools
 import os
 import re
 import subprocess
@@ -12,8 +11,9 @@ import pytest
 
 import attaching
 import installed
-from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, assert_share, background,
-                     both_views, mixprof, perf_samples, run)
+from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views, mixprof,
+                     perf_samples, run)
+from services import java_program
 
 RECORD = ("record", "-e", "cpu-clock")
 INJECT = (*RECORD, "--inject", "node,python")
@@ -23,15 +23,6 @@ NODE = ("node", "--no-turbo-inlining")
 NATIVE_STACK = "--interpreted-frames-native-stack"
 SCRIPT = WORKLOADS / "known_stacks.js"
 PYTHON_SCRIPT = WORKLOADS / "known_stacks.py"
-
-
-@functools.lru_cache(maxsize=None)
-def java_program():
-    source = WORKLOADS / "KnownStacks.java"
-    folder = _built_path(source, "javac").parent
-    run("javac", "-d", folder, source)
-    return ("-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,KnownStacks::*",
-            "-Xbatch", "-cp", folder, "KnownStacks")
 
 
 def with_pid(*command):
