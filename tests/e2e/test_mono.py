@@ -89,8 +89,10 @@ def test_the_compilers_stacks_reach_main():
 @pytest.mark.parametrize("mode, unwind", [
     ("domains", "bpf"), ("domains", "copy"), ("dynamic", "bpf")])
 def test_reused_addresses_get_the_name_of_their_time(mode, unwind):
-    record("--unwind", unwind, "--", "mono", build_mono("Churn.cs"), mode, 100 if THOROUGH else 8,
-           "500", env=hook_environment("slack=1000000000"))
+    # At the usual rate, a short stall fills the queue with deep copies, which are then shortened.
+    rate, generations = (999, 16) if unwind == "copy" else (3999, 8)
+    mixprof("record", "-F", rate, "--unwind", unwind, "--", "mono", build_mono("Churn.cs"), mode,
+            100 if THOROUGH else generations, "500", env=hook_environment("slack=1000000000"))
     right, wrong = judge_generations()
     print(f"{right} right, {wrong} wrong")
     assert right > 300 and wrong <= right / 1000
