@@ -20,13 +20,39 @@ static bool inflate_zstd(struct dwarf_file *file, Elf_Scn *section, GElf_Shdr *h
 	if (!data || !bytes || data->d_size < prefix ||
 	    ZSTD_decompress(bytes, size, (char *)data->d_buf + prefix, data->d_size - prefix) !=
 		    size ||
-	    !vector_push(&file->inflated, bytes))
+	    !vector_push(&file->section_copies, bytes))
 		return false;
 	data->d_buf = take(bytes);
 	data->d_size = size;
 	data->d_type = ELF_T_BYTE;
 	header->sh_flags &= ~(uint64_t)SHF_COMPRESSED;
 	return gelf_update_shdr(section, header);
+}
+
+/*
+ * libdw 0.188 checks that a string starts inside its section, but not that it ends there. A section
+ * that can end in a string therefore gets a zero behind it, unless it ends in one.
+ */
+static bool terminate_strings(struct dwarf_file *file, Elf_Scn *section, const char *name)
+{
+	GElf_Shdr header;
+
+	if (!gelf_getshdr(section, &header))
+		return false;
+	if (header.sh_flags & SHF_COMPRESSED)
+		elf_compress(section, 0, 0);
+	else if (strstr(name, ".zdebug"))
+		elf_compress_gnu(section, 0, 0);
+	Elf_Data *data = elf_getdata(section, NULL);
+
+	if (!data || !data->d_buf || !data->d_size || !((char *)data->d_buf)[data->d_size - 1])
+		return true;
+	cleanup_free char *bytes = calloc(1, data->d_size + 1);
+
+	if (!bytes || !vector_push(&file->section_copies, bytes))
+		return false;
+	data->d_buf = memcpy(take(bytes), data->d_buf, data->d_size);
+	return true;
 }
 
 static bool prepare_sections(struct dwarf_file *file)
@@ -61,6 +87,9 @@ static bool prepare_sections(struct dwarf_file *file)
 		file->memory += size;
 		if (gelf_getchdr(section, &packing) && packing.ch_type == COMPRESSED_BY_ZSTD &&
 		    !inflate_zstd(file, section, &header, packing.ch_size))
+			return false;
+		if ((strstr(name, "_str") || strstr(name, "_info") || strstr(name, "_types")) &&
+		    !terminate_strings(file, section, name))
 			return false;
 	}
 	return true;
@@ -161,9 +190,9 @@ void dwarf_file_destroy(struct dwarf_file *file)
 	share_return_memory(&file->share, file->share.memory_used);
 	dwarf_end(file->dwarf);
 	elf_end(file->elf);
-	vector_for_each(bytes, &file->inflated)
+	vector_for_each(bytes, &file->section_copies)
 		free(*bytes);
-	vector_deinit(&file->inflated);
+	vector_deinit(&file->section_copies);
 	dwarf_file_destroy(file->shared);
 	elf_file_destroy(file->shared_file);
 	free(file);

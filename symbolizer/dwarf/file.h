@@ -12,7 +12,7 @@ struct dwarf_file {
 
 	struct share share;
 	Elf *elf;
-	VECTOR(void *) inflated;
+	VECTOR(void *) section_copies;
 	struct elf_file *shared_file; /* what dwz moved out of it */
 	struct dwarf_file *shared;
 };
