@@ -24,20 +24,10 @@ struct go_g {
 	__u64 saved_pc;
 };
 
-/* 0 if it is unreadable. A null pointer is common, and not worth a page fault. */
-static __always_inline __u64 go_read_word(__u64 address)
-{
-	__u64 word = 0;
-
-	if (address - UNWIND_LOWEST_ADDRESS < 1ULL << 56)
-		bpf_probe_read_user(&word, sizeof(word), (void *)address);
-	return word;
-}
-
 /* Reads the stack of the runtime.g in a field of `m`, if it points back at `m`. */
 static __always_inline bool go_read_stack(__u64 m, __u64 offset, struct go_stack *out)
 {
-	__u64 address = go_read_word(m + offset);
+	__u64 address = read_user_word(m + offset);
 	struct go_g g;
 
 	if (!address || bpf_probe_read_user(&g, sizeof(g), (void *)address) || g.m != m)
@@ -49,7 +39,7 @@ static __always_inline bool go_read_stack(__u64 m, __u64 offset, struct go_stack
 /* Zeroes `out` unless `g` is a runtime.g of the thread that has `sp` in one of its stacks. */
 __noinline int read_go_thread(__u64 g, __u64 sp, struct go_thread *out)
 {
-	__u64 m = go_read_word(g + __builtin_offsetof(struct go_g, m));
+	__u64 m = read_user_word(g + __builtin_offsetof(struct go_g, m));
 
 	if (!out)
 		return false;
@@ -73,7 +63,7 @@ __noinline int find_go_thread(__u64 g, __u64 sp, struct go_thread *out)
 	if (read_go_thread(g, sp, out))
 		return true;
 	for (__s64 word = 0; word < GO_THREAD_LOCALS_TRIED; word++) {
-		g = go_read_word(pointer + THREAD_LOCAL_OFFSET(word));
+		g = read_user_word(pointer + THREAD_LOCAL_OFFSET(word));
 		if (g && read_go_thread(g, sp, out))
 			return true;
 	}

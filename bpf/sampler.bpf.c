@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The programs that run in the kernel. They select tasks, and write samples to the rings. */
-#include "bpf/managed.bpf.h"
+#include "bpf/probe.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* A bit for each of FUTEX_WAIT, FUTEX_LOCK_PI, FUTEX_WAIT_BITSET and FUTEX_LOCK_PI2. */
+#define FUTEX_WAITS (1 << 0 | 1 << 6 | 1 << 9 | 1 << 13)
 
 /* The kernel's struct bpf_perf_event_data. Its UAPI header would be wrong in a cross build. */
 struct overflow_context {
@@ -15,43 +18,11 @@ struct counts {
 	__u64 values[SAMPLER_READ_COUNTERS];
 };
 
-/* User space sets the size of each map that declares none. */
-
 struct {
 	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
 	__type(key, __u32);
 	__type(value, __u32);
-} rings SEC(".maps"), read_counters SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(map_flags, BPF_F_MMAPABLE);
-	__type(key, __u32);
-	__type(value, struct sampler_cpu);
-} cpus SEC(".maps");
-
-/* An overflow can interrupt the scheduler hook, so with --off-cpu each CPU has two. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__type(key, __u32);
-	__type(value, struct workspace);
-} workspaces SEC(".maps");
-
-/* A bit for each id. Unlike a hash map it cannot fill up, and needs no hook at exit. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(map_flags, BPF_F_MMAPABLE);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct sampler_marks);
-} marked SEC(".maps"), blocked SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, __u32);
-} cgroup SEC(".maps");
+} read_counters SEC(".maps");
 
 /* What each thread counted between its last sample and leaving a CPU. */
 struct {
@@ -60,47 +31,6 @@ struct {
 	__type(key, __u32);
 	__type(value, struct counts);
 } unsampled SEC(".maps");
-
-static __always_inline __u64 *mark_word(void *map, __u64 id)
-{
-	struct sampler_marks *marks = bpf_map_lookup_elem(map, &(__u32){ 0 });
-
-	OPAQUE(id);
-	return marks ? &marks->words[id % SAMPLER_PID_LIMIT / 64] : NULL;
-}
-
-static __always_inline bool is_marked(void *map, __u32 id)
-{
-	const __u64 *word = mark_word(map, id);
-
-	return word && (*word >> id % 64 & 1);
-}
-
-/*
- * Some BPF JITs lack atomic OR and AND. Only this CPU changes this bit, so adding or subtracting it
- * is equivalent.
- */
-static __always_inline void set_mark(void *map, __u32 id, bool wanted)
-{
-	__u64 *word = mark_word(map, id);
-	__u64 bit = 1ULL << id % 64;
-
-	if (word && !!(*word & bit) != wanted)
-		__sync_fetch_and_add(word, wanted ? bit : -bit);
-}
-
-static __always_inline bool is_selected(struct task_struct *task, struct task_ids ids)
-{
-	/* The idle task, or one outside the profiler's pid namespace. */
-	if (!ids.pid || !ids.tid)
-		return false;
-	if (config.filter == FILTER_NONE)
-		return true;
-	/* Skip the command until it execs. Test only its leader: new threads keep this flag. */
-	if (ids.tid == config.launched_pid && (task->flags & PF_FORKNOEXEC))
-		return false;
-	return is_marked(&marked, config.filter == FILTER_THREADS ? ids.tid : ids.pid);
-}
 
 /* What the counter in `slot` counted on this CPU since it was last asked. */
 static __always_inline __u64 take_count(struct sampler_cpu *cpu, __u32 cpu_number, __u64 slot,
@@ -142,73 +72,6 @@ static __always_inline void append_group(struct workspace *work, struct sampler_
 	}
 }
 
-static __always_inline struct workspace *begin_record(__u32 cpu_number, bool is_scheduler,
-						      struct task_ids ids, __u32 counter)
-{
-	__u32 index = config.has_off_cpu ? cpu_number * 2 + is_scheduler : cpu_number;
-	struct workspace *work = bpf_map_lookup_elem(&workspaces, &index);
-
-	if (!work)
-		return NULL;
-	work->header = (struct record_header){
-		.time = bpf_ktime_get_ns(),
-		.cgroup_id = bpf_get_current_cgroup_id(),
-		.pid = ids.pid,
-		.tid = ids.tid,
-		.cpu = cpu_number,
-		.counter = counter,
-	};
-	work->size = sizeof(work->header);
-	return work;
-}
-
-static __always_inline void append_kernel_stack(void *context, struct workspace *work)
-{
-	long size = bpf_get_stack(context, record_end(work), SAMPLER_KERNEL_FRAMES * 8, 0);
-
-	if (size > 0) {
-		work->header.kernel_depth = size / 8;
-		work->size += size;
-	}
-}
-
-static __always_inline bool output(void *context, struct workspace *work)
-{
-	__u64 size = work->size;
-
-	OPAQUE(size);
-	return bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, work->record,
-				     size % RECORD_SPACE) == 0;
-}
-
-static __always_inline bool finish_sample(void *context, struct workspace *work,
-					  struct sampler_cpu *cpu, struct task_struct *task)
-{
-	struct record_copy *copy = NULL;
-
-	__sync_fetch_and_add(&cpu->selected, 1);
-	/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a dead case in the macro */
-	if ((task->flags & PF_EXITING) || BPF_CORE_READ_BITFIELD(task, in_execve))
-		work->header.flags |= RECORD_IN_EXEC_OR_EXIT;
-	walk_user_stack(work, task);
-	if (work->header.address_space)
-		append_managed_frames(work, task);
-	if (work->header.end == END_COPY)
-		copy = append_copy(work, task, cpu->copy_limit);
-	if (output(context, work))
-		return true;
-	/* The ring is nearly full. Try again without the copy, for a truncated stack. */
-	if (copy && copy->size) {
-		work->size -= copy->size;
-		work->header.flags |= RECORD_SHORTENED;
-		copy->size = copy->other_size = 0;
-		if (output(context, work))
-			return true;
-	}
-	__sync_fetch_and_add(&cpu->lost, 1);
-	return false;
-}
-
 /* Returning 0 keeps the kernel from writing a sample of its own. */
 SEC("perf_event")
 int on_overflow(struct overflow_context *context)
@@ -221,7 +84,7 @@ int on_overflow(struct overflow_context *context)
 	__u32 cpu_number = bpf_get_smp_processor_id();
 	__u64 counter = bpf_get_attach_cookie(context) % SAMPLER_COUNTERS;
 	struct sampler_cpu *cpu = bpf_map_lookup_elem(&cpus, &cpu_number);
-	struct workspace *work = begin_record(cpu_number, false, ids, counter);
+	struct workspace *work = begin_record(cpu_number, OVERFLOW_WORKSPACE, ids, counter);
 
 	if (!cpu || !work)
 		return 0;
@@ -232,7 +95,7 @@ int on_overflow(struct overflow_context *context)
 		append_group(work, cpu, &config.counters[counter]);
 	if (config.counters[counter].wants_kernel_stack && (__s64)work->header.address < 0)
 		append_kernel_stack(context, work);
-	finish_sample(context, work, cpu, task);
+	finish_sample(context, work, cpu, task, false);
 	return 0;
 }
 
@@ -273,25 +136,20 @@ static __always_inline void credit_counts(struct sampler_cpu *cpu, __u32 cpu_num
 	}
 }
 
-static __always_inline void report_wake_up(void *context, __u32 cpu_number, struct task_ids ids)
+/* The futex that a task is about to wait on, or 0. */
+static __always_inline __u64 awaited_futex(struct task_struct *task)
 {
-	if (!is_marked(&blocked, ids.tid))
-		return;
-	set_mark(&blocked, ids.tid, false);
+	const __u64 *registers = (const __u64 *)bpf_task_pt_regs(task);
+	__u64 operation = 0;
+	__u64 address = 0;
+	__s32 number = 0;
 
-	struct record_header header = {
-		.time = bpf_ktime_get_ns(),
-		.pid = ids.pid,
-		.tid = ids.tid,
-		.cpu = cpu_number,
-		.counter = config.off_cpu_counter,
-		.flags = RECORD_WAKE_UP,
-	};
-	struct sampler_cpu *cpu = bpf_map_lookup_elem(&cpus, &cpu_number);
-
-	if (bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, &header, sizeof(header)) &&
-	    cpu)
-		__sync_fetch_and_add(&cpu->lost, 1);
+	bpf_probe_read_kernel(&number, sizeof(number), &registers[REGISTER_SYSTEM_CALL]);
+	if (number != SYSTEM_CALL_FUTEX)
+		return 0;
+	bpf_probe_read_kernel(&address, sizeof(address), &registers[REGISTER_ARGUMENT_1]);
+	bpf_probe_read_kernel(&operation, sizeof(operation), &registers[REGISTER_ARGUMENT_2]);
+	return FUTEX_WAITS >> (operation & 0x1f) & 1 ? address : 0;
 }
 
 SEC("tp_btf/sched_switch")
@@ -305,25 +163,43 @@ int on_switch(__u64 *arguments)
 
 	if (!cpu)
 		return 0;
-	bool is_wanted = cpu->is_sampled && is_selected(task, ids) &&
-			 (!config.has_cgroup || bpf_current_task_under_cgroup(&cgroup, 0) == 1);
+	bool is_wanted = is_wanted_now(cpu, task, ids);
 
 	if (config.read_count)
 		credit_counts(cpu, cpu_number, is_wanted ? ids.tid : 0, task->flags & PF_EXITING);
-	if (!config.has_off_cpu)
+	if (!config.has_waits)
 		return 0;
-	report_wake_up(arguments, cpu_number, task_ids((struct task_struct *)arguments[2]));
+	struct task_ids next = task_ids((struct task_struct *)arguments[2]);
 
+	if (is_marked(&blocked, next.tid)) {
+		set_mark(&blocked, next.tid, false);
+		output_note(arguments, next, RECORD_WAKE_UP, 0);
+	}
 	/* A kernel thread that waits for work is not holding anyone up. */
 	if (!is_wanted || is_preempted || !task->__state ||
 	    (task->flags & (PF_EXITING | PF_KTHREAD)))
 		return 0;
-	struct workspace *work = begin_record(cpu_number, true, ids, config.off_cpu_counter);
+	__u64 futex = config.lock_counter == NO_SAMPLER_COUNTER ? 0 : awaited_futex(task);
+
+	if (!futex && !config.has_off_cpu)
+		return 0;
+	struct workspace *work =
+		begin_record(cpu_number, SCHEDULER_WORKSPACE, ids, config.wait_counter);
 
 	if (!work)
 		return 0;
-	append_kernel_stack(arguments, work);
-	if (finish_sample(arguments, work, cpu, task))
+	work->header.flags = RECORD_BLOCKS;
+	work->header.data_address = futex;
+	if (config.has_off_cpu)
+		append_kernel_stack(arguments, work);
+	if (finish_sample(arguments, work, cpu, task, false))
 		set_mark(&blocked, ids.tid, true);
+	return 0;
+}
+
+SEC("uprobe")
+int on_probe(__u64 *registers)
+{
+	run_probe(registers, bpf_get_attach_cookie(registers));
 	return 0;
 }

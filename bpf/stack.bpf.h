@@ -20,6 +20,7 @@ struct unwind_memory {
 
 /* Too large for the BPF stack or a per-CPU map, so it is a plain array indexed by CPU. */
 struct workspace {
+	__u64 claims; /* by probes, which can be preempted */
 	struct unwind_state state;
 	struct unwind_memory window;
 	__u64 registers[PT_REGS_WORDS];
@@ -28,6 +29,7 @@ struct workspace {
 	__u32 size;       /* of the record so far */
 	__u32 user_start; /* where its user frames are */
 	bool needs_all_registers;
+	bool has_returned;
 	struct walker_machine machine;
 	__u64 line_starts[LINE_COUNT];
 	__u8 lines[LINE_COUNT * LINE_SIZE + sizeof(__u64)];
@@ -284,7 +286,7 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 
 	__builtin_memcpy(copy->registers, work->registers, sizeof(copy->registers));
 	copy->has_all_registers = work->header.user_depth == 0;
-	copy->is_interrupted = true;
+	copy->is_interrupted = !work->has_returned;
 	if (!copy->has_all_registers) {
 		copy->registers[REGISTER_LINK] = work->state.link;
 		copy->registers[REGISTER_PC] = work->state.pc;
@@ -317,8 +319,10 @@ static __always_inline struct record_copy *append_copy(struct workspace *work,
 	return copy;
 }
 
-/* Appends the user frames, and sets the header's `end`. */
-static __always_inline void walk_user_stack(struct workspace *work, struct task_struct *task)
+/* Appends the user frames, and sets the header's `end`. With `has_returned`, the pc follows a call.
+ */
+static __always_inline void walk_user_stack(struct workspace *work, struct task_struct *task,
+					    bool has_returned)
 {
 	struct walk walk = { work, bpf_map_lookup_elem(&rules, &(__u32){ 0 }) };
 	const __u64 *registers = work->registers;
@@ -343,8 +347,9 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 		.fp = registers[REGISTER_FP],
 		.link = registers[REGISTER_LINK],
 		.address_mask = USER_ADDRESS_MASK,
-		.is_interrupted = true,
+		.is_interrupted = !has_returned,
 	};
+	work->has_returned = has_returned;
 	work->window.start = 1; /* matches no window */
 	work->header.address_space = task_address_space(task);
 	__u64 group = cache_eviction_group(work->header.address_space);

@@ -155,3 +155,13 @@ static __always_inline __u64 task_stack_top(struct task_struct *task, __u64 sp)
 		return thread_top;
 	return main_top >= sp ? main_top : ~0ULL;
 }
+
+/* 0 if it is unreadable. A null pointer is common, and not worth a page fault. */
+static __always_inline __u64 read_user_word(__u64 address)
+{
+	__u64 word = 0;
+
+	if (address - UNWIND_LOWEST_ADDRESS < 1ULL << 56)
+		bpf_probe_read_user(&word, sizeof(word), (void *)address);
+	return word;
+}

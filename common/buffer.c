@@ -59,6 +59,13 @@ void buffer_uleb128(struct buffer *buffer, uint64_t value)
 	buffer_u8(buffer, value);
 }
 
+void buffer_sleb128(struct buffer *buffer, int64_t value)
+{
+	for (; value < -0x40 || value >= 0x40; value >>= 7)
+		buffer_u8(buffer, 0x80 | (value & 0x7f));
+	buffer_u8(buffer, value & 0x7f);
+}
+
 void buffer_align(struct buffer *buffer, size_t alignment)
 {
 	size_t padding = align_up(buffer->size, alignment) - buffer->size;

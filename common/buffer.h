@@ -24,6 +24,7 @@ void buffer_string(struct buffer *buffer, const char *text);
 /* Appends text, and keeps a NUL after it that `size` does not count. */
 void buffer_printf(struct buffer *buffer, const char *format, ...) printf_like(2);
 void buffer_uleb128(struct buffer *buffer, uint64_t value);
+void buffer_sleb128(struct buffer *buffer, int64_t value);
 /* Appends zeros up to a multiple of `alignment`, a power of two. */
 void buffer_align(struct buffer *buffer, size_t alignment);
 /* Drops the first `size` bytes. */

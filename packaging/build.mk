@@ -22,7 +22,7 @@ $(MANUAL): packaging/mixprof.1.in packaging/manual $(HELP_FROM)
 
 install: all $(MANUAL)
 	install -Dm755 -t "$(DESTDIR)$(BINDIR)" $(BUILD)/mixprof
-	install -Dm644 -t "$(DESTDIR)$(HOOKDIR)" $(BUILD)/libmono-profiler-mixprof.so
+	install -Dm644 -t "$(DESTDIR)$(HOOKDIR)" $(HOOKS)
 	install -Dm644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/libmixprof.so.1
 	ln -sf libmixprof.so.1 "$(DESTDIR)$(LIBDIR)/libmixprof.so"
 	install -Dm644 -t "$(DESTDIR)$(INCLUDEDIR)" userspace/include/mixprof.h

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bpf/abi/go_thread.h"
+#include "bpf/abi/probe.h"
 #include "bpf/abi/unwind_rule.h"
 #include "bpf/abi/walker.h"
 
@@ -19,6 +20,16 @@
 #define SAMPLER_PID_LIMIT (1 << 22) /* the kernel's PID_MAX_LIMIT */
 /* A ring record's size is 16 bits, and the kernel adds a header. */
 #define SAMPLER_RECORD_LIMIT (65536 - 64)
+
+#define NO_SAMPLER_COUNTER 0xff
+
+/* Each CPU's workspaces. One that is not needed is left out only at the end. */
+enum {
+	OVERFLOW_WORKSPACE,
+	SCHEDULER_WORKSPACE,
+	FIRST_PROBE_WORKSPACE,
+	WORKSPACE_COUNT = FIRST_PROBE_WORKSPACE + 4,
+};
 
 enum sampler_filter {
 	FILTER_NONE,
@@ -40,9 +51,15 @@ struct sampler_config {
 	__u32 launched_pid;  /* ignored until it execs */
 	__u32 max_stack;
 	__u32 read_count;
-	__u32 off_cpu_counter;
+	__u32 workspace_count; /* of each CPU */
+	__u64 allocation_period;
+	__u8 allocation_counter; /* these three may be NO_SAMPLER_COUNTER */
+	__u8 lock_counter;
+	__u8 exception_counter;
+	__u8 wait_counter; /* that of off-CPU time, or else that of locks */
+	bool has_waits;    /* of any kind, or only for futexes */
 	bool has_off_cpu;
-	bool has_cgroup; /* for the scheduler hook; perf events filter by themselves */
+	bool has_cgroup; /* perf events filter by themselves */
 	bool follows_frame_pointers;
 	struct sampler_counter counters[SAMPLER_COUNTERS];
 };
@@ -77,11 +94,14 @@ enum record_flag {
 	RECORD_WAKE_UP = 1 << 2,   /* not a sample: a blocked thread runs again */
 	RECORD_IN_EXEC_OR_EXIT = 1 << 3,
 	RECORD_HAS_MANAGED = 1 << 4,
+	RECORD_BLOCKS = 1 << 5, /* a wait begins; the data address is a futex, or 0 */
+	RECORD_FREE = 1 << 6,   /* not a sample: the allocation at the data address is gone */
+	RECORD_HAS_DETAIL = 1 << 7,
 };
 
 /*
- * Followed by the group's counts, the kernel frames and the user frames, then perhaps a
- * record_managed, then perhaps a record_copy.
+ * Followed by a record_detail or the group's counts, the kernel frames and the user frames, then
+ * perhaps a record_managed, then perhaps a record_copy.
  */
 struct record_header {
 	__u64 time;

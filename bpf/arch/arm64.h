@@ -8,6 +8,18 @@
 #define REGISTER_SP 31
 #define REGISTER_PC 32
 
+#define REGISTER_RESULT 0
+#define REGISTER_ARGUMENT_1 0
+#define REGISTER_ARGUMENT_2 1
+#define REGISTER_ARGUMENT_3 2
+#define REGISTER_ARGUMENT_4 3
+#define REGISTER_ARGUMENT_5 4
+#define RETURN_ADDRESS_SIZE 0 /* on the stack, as a function starts */
+
+/* Its number, or -1 in an interrupt or a fault. The kernel's struct pt_regs goes on to hold it. */
+#define REGISTER_SYSTEM_CALL 35
+#define SYSTEM_CALL_FUTEX 98
+
 /* Index 33 is PSTATE, and 0x10 is PSR_MODE32_BIT. */
 #define REGISTERS_ARE_32_BIT(registers) (((registers)[33] & 0x10) != 0)
 

@@ -8,6 +8,17 @@
 #define REGISTER_PC 16
 #define REGISTER_SP 19
 
+#define REGISTER_RESULT 10
+#define REGISTER_ARGUMENT_1 14
+#define REGISTER_ARGUMENT_2 13
+#define REGISTER_ARGUMENT_3 12
+#define REGISTER_ARGUMENT_4 11
+#define REGISTER_ARGUMENT_5 9
+#define RETURN_ADDRESS_SIZE 8 /* on the stack, as a function starts */
+
+#define REGISTER_SYSTEM_CALL 15 /* its number, or -1 in an interrupt or a fault */
+#define SYSTEM_CALL_FUTEX 202
+
 /* Index 17 is the code segment, and 0x23 is __USER32_CS. */
 #define REGISTERS_ARE_32_BIT(registers) (((registers)[17] & 0xffff) == 0x23)
 

@@ -332,3 +332,14 @@ bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
 	}
 	return false;
 }
+
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset)
+{
+	vector_for_each(segment, &file->segments) {
+		if (address >= segment->address && address - segment->address < segment->size) {
+			*offset = segment->offset + (address - segment->address);
+			return true;
+		}
+	}
+	return false;
+}

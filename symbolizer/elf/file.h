@@ -76,3 +76,5 @@ bool elf_file_has_dwarf(const struct elf_file *file);
 
 /* The link-time address of the code at a file offset. */
 bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
+/* The other way round. */
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset);

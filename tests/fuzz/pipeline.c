@@ -93,7 +93,7 @@ static void read_sample(struct script *script, struct event *event)
 		.copy = traits & 4 ? &script->copy : NULL,
 		.flags = (traits & 4 ? 0 : SAMPLE_UNWOUND_IN_KERNEL) |
 			 (traits & 8 ? SAMPLE_IN_EXEC_OR_EXIT : 0) |
-			 (traits & 16 && traits & 1 ? SAMPLE_WAKE_UP : 0),
+			 (traits & 1 ? (traits & 16 ? SAMPLE_WAKE_UP : SAMPLE_BLOCKS) : 0),
 		.addresses = script->addresses,
 	};
 	sample->depth = sample->cached_depth = choose(script, MAX_DEPTH + 1);
@@ -236,7 +236,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.is_live = true,
 		.targets = targets,
 		.rule_cache = cache,
-		.has_off_cpu = true,
+		.has_waits = true,
 	};
 
 	fuzz_require(pipeline_init(&pipeline, &options, profile_sink(profile)));

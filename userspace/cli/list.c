@@ -14,6 +14,7 @@ static const struct {
 } kinds[CATALOG_KIND_COUNT] = {
 	[CATALOG_HARDWARE] = { "Hardware events", { "hw", "hardware" } },
 	[CATALOG_SOFTWARE] = { "Software events", { "sw", "software" } },
+	[CATALOG_CALL] = { "What programs do", { "program", "calls" } },
 	[CATALOG_CACHE] = { "Cache events", { "cache", "hwcache" } },
 	[CATALOG_SYSFS] = { "Events that the kernel names", { "pmu", "sysfs" } },
 	[CATALOG_LIBPFM] = { "Events that the CPU's maker names", { "pfm", "libpfm4" } },

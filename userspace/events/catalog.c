@@ -28,6 +28,12 @@ static struct error *visit_generic(const struct visitor *visitor)
 
 		TRY(visitor->visit(&entry, visitor->context));
 	}
+	for (size_t i = 0; i < call_event_count; i++) {
+		struct catalog_entry entry = { CATALOG_CALL, call_events[i].name,
+					       .description = call_events[i].description };
+
+		TRY(visitor->visit(&entry, visitor->context));
+	}
 	for (unsigned position = 0; cache_event_next(&position, &cache);) {
 		struct catalog_entry entry = {
 			.kind = CATALOG_CACHE,

@@ -21,6 +21,7 @@ struct parser {
 	struct counter_list *list;
 	struct pmu_table pmus;
 	const char *next;
+	bool is_in_group;
 };
 
 void counter_list_deinit(struct counter_list *list)
@@ -258,6 +259,37 @@ static const char *event_label(struct parser *parser, const struct event_text *e
 	return intern_copy(&parser->list->strings, label);
 }
 
+static struct error *add_call_event(struct parser *parser, const struct event_text *event,
+				    enum counter_kind kind)
+{
+	struct counter_list *list = parser->list;
+	struct counter_info counters[MAX_COUNTERS_OF_KIND];
+	size_t count = counters_of_kind(kind, list->requests.count, counters);
+
+	if (parser->is_in_group)
+		return error_create("it cannot be part of a group");
+	if (event->terms.count || event->label || *event->modifiers || strchr(event->name, ':'))
+		return error_create(
+			"it takes no modifiers or terms, other than the period of alloc");
+	vector_for_each(term, &event->rate_terms) {
+		TRY(set_rate(&counters[0].attr, term));
+		if (kind != COUNTER_ALLOCATION || counters[0].attr.freq)
+			return error_create(
+				kind == COUNTER_ALLOCATION
+					? "its rate is a period in bytes, not a frequency"
+					: "every one is recorded, so it takes no rate");
+	}
+	vector_for_each(request, &list->requests) {
+		if (request->info.kind == kind)
+			return error_create("it is given twice");
+	}
+	if (list->requests.count + count > MAX_COUNTERS)
+		return error_create("a recording has at most %d events", MAX_COUNTERS);
+	for (size_t i = 0; i < count; i++)
+		TRY_ALLOC(vector_push(&list->requests, (struct counter_request){ counters[i] }));
+	return NULL;
+}
+
 static struct error *add_event(struct parser *parser, const char *text, uint32_t leader)
 {
 	CLEANUP(event_text_deinit) struct event_text event = {};
@@ -265,12 +297,24 @@ static struct error *add_event(struct parser *parser, const char *text, uint32_t
 	struct counter_list *list = parser->list;
 	OWNED(error) error = split_event(&event, text);
 
+	char name[LONGEST_EVENT + 1];
+
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(text, ":/"), text);
+	const struct call_event *call = call_event_find(name);
+
+	/* "lock:contention_begin" is a tracepoint. */
+	if (call && text[strlen(name)] == ':' &&
+	    event.name[strlen(name) + strspn(event.name + strlen(name), ":" MODIFIERS)])
+		call = NULL;
 	if (!error)
-		error = encode_event(parser, &event, &request);
+		error = call ? add_call_event(parser, &event, call->kind)
+			     : encode_event(parser, &event, &request);
 	if (error && error->code == ENOENT)
 		return catalog_unknown_event(&parser->pmus, event.name);
 	if (error)
 		return error_wrap(take(error), "bad event '%s'", text);
+	if (call)
+		return NULL;
 	if (list->requests.count == MAX_COUNTERS)
 		return error_create("a recording has at most %d events", MAX_COUNTERS);
 
@@ -338,6 +382,7 @@ static struct error *parse_item(struct parser *parser)
 	bool is_group = skip(parser, '{');
 	bool is_read = false;
 
+	parser->is_in_group = is_group;
 	do
 		TRY(parse_event(parser, leader));
 	while (is_group && skip(parser, ','));

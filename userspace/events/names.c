@@ -49,6 +49,22 @@ static bool is_spelled(const char *spelling, const char *name)
 	return spelling && strcasecmp(spelling, name) == 0;
 }
 
+const struct call_event call_events[] = {
+	{ "alloc", COUNTER_ALLOCATION, "allocated bytes and objects, by type" },
+	{ "lock", COUNTER_LOCK, "time spent waiting for contended locks" },
+	{ "exception", COUNTER_EXCEPTION, "exceptions thrown, by type" },
+};
+const size_t call_event_count = ARRAY_SIZE(call_events);
+
+const struct call_event *call_event_find(const char *name)
+{
+	for (size_t i = 0; i < call_event_count; i++) {
+		if (strcasecmp(call_events[i].name, name) == 0)
+			return &call_events[i];
+	}
+	return NULL;
+}
+
 const struct generic_event *generic_event_find(const char *name)
 {
 	for (size_t i = 0; i < generic_event_count; i++) {

@@ -1,7 +1,7 @@
 /* The event names that mean the same on every machine. */
 #pragma once
 
-#include "common/macros.h"
+#include "stream/counter.h"
 
 struct generic_event {
 	const char *name;
@@ -17,6 +17,19 @@ extern const size_t generic_event_count;
 
 /* By any of its spellings, in either case. NULL if there is none. */
 const struct generic_event *generic_event_find(const char *name);
+
+/* What a program does, as against what the kernel or the CPU counts. */
+struct call_event {
+	const char *name;
+	enum counter_kind kind;
+	const char *description;
+};
+
+extern const struct call_event call_events[];
+extern const size_t call_event_count;
+
+/* NULL if there is none. */
+const struct call_event *call_event_find(const char *name);
 
 struct cache_event {
 	char name[32];

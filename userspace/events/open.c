@@ -66,6 +66,8 @@ int counter_probe(const struct counter_request *request)
 {
 	struct counter_request copy = *request;
 
+	if (request->info.kind != COUNTER_PERF_EVENT)
+		return 0;
 	if (!copy.info.attr.sample_period)
 		copy.info.attr.sample_period = PROBE_PERIOD;
 	return counter_relax(&copy, true, copy.info.attr.precise_ip);

@@ -3,5 +3,5 @@
 
 #include "stream/sink.h"
 
-/* Every sample gets `labels`, whose bytes are borrowed. */
+/* Every sample gets `labels`, whose bytes are borrowed. Its own take precedence. */
 struct error *labeller_create(struct label_set labels, struct sink *next, struct sink **out);

@@ -20,7 +20,9 @@ struct wait {
 struct off_cpu {
 	struct sink sink;
 	struct symbolizer *symbolizer;
-	uint32_t counter;
+	const struct stream_info *info;
+	uint32_t counter; /* this and the next are past the last if the stream has none */
+	uint32_t lock_counter;
 	struct hash_map waits; /* by tid */
 	uint64_t now;
 	uint64_t last_report;
@@ -75,7 +77,17 @@ static struct error *report_wait(struct off_cpu *stage, struct wait *wait)
 		return NULL;
 	event.sample.period = stage->now - event.time;
 	event.time = wait->event.time = stage->now;
-	return sink_consume(stage->sink.next, &event);
+	event.sample.flags &= ~SAMPLE_BLOCKS;
+
+	struct event for_lock = event;
+
+	event.sample.data_address = 0;
+	if (event.sample.counter == stage->counter)
+		TRY(sink_consume(stage->sink.next, &event));
+	for_lock.sample.counter = stage->lock_counter;
+	if (!for_lock.sample.data_address || stage->lock_counter == stage->info->counter_count)
+		return NULL;
+	return sink_consume(stage->sink.next, &for_lock);
 }
 
 static struct error *report_waits(struct off_cpu *stage)
@@ -90,9 +102,9 @@ static struct error *off_cpu_begin(struct sink *sink, const struct stream_info *
 {
 	struct off_cpu *stage = container_of(sink, struct off_cpu, sink);
 
-	while (stage->counter < info->counter_count &&
-	       info->counters[stage->counter].kind != COUNTER_OFF_CPU)
-		stage->counter++;
+	stage->info = info;
+	stage->counter = counter_find(info->counters, info->counter_count, COUNTER_OFF_CPU);
+	stage->lock_counter = counter_find(info->counters, info->counter_count, COUNTER_LOCK);
 	return NULL;
 }
 
@@ -107,17 +119,26 @@ static struct error *off_cpu_consume(struct sink *sink, struct event *event)
 		TRY(report_waits(stage));
 	if (event->kind != EVENT_SAMPLE && event->kind != EVENT_EXIT)
 		return sink_consume(sink->next, event);
-	/* A thread may be sampled in the kernel just after the record that says it blocks. */
-	if (event->kind == EVENT_SAMPLE && event->sample.counter != stage->counter &&
-	    (event->sample.flags & SAMPLE_IN_KERNEL_MODE))
+
+	const struct sample *sample = &event->sample;
+	bool is_switch =
+		event->kind == EVENT_SAMPLE && sample->flags & (SAMPLE_BLOCKS | SAMPLE_WAKE_UP);
+
+	/*
+	 * A thread may be sampled in the kernel just after the record that says it blocks. And a
+	 * runtime's own samples are only roughly in order.
+	 */
+	if (event->kind == EVENT_SAMPLE && !is_switch &&
+	    (sample->flags & SAMPLE_IN_KERNEL_MODE ||
+	     stage->info->counters[sample->counter].kind != COUNTER_PERF_EVENT))
 		return sink_consume(sink->next, event);
 
 	/* If a waiting thread does anything but wake, its wake-up was lost. Drop that wait. */
 	cleanup_free struct wait *wait = hash_map_remove(&stage->waits, event->tid);
 
-	if (event->kind == EVENT_EXIT || event->sample.counter != stage->counter)
+	if (!is_switch)
 		return sink_consume(sink->next, event);
-	if (!(event->sample.flags & SAMPLE_WAKE_UP))
+	if (sample->flags & SAMPLE_BLOCKS)
 		return begin_wait(stage, event);
 	return wait ? report_wait(stage, wait) : NULL;
 }

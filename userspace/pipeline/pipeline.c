@@ -1,5 +1,6 @@
 #include "pipeline/pipeline.h"
 
+#include "pipeline/calls/stage.h"
 #include "pipeline/labeller.h"
 #include "pipeline/managed/stage.h"
 #include "pipeline/namer.h"
@@ -51,6 +52,9 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 
 	unwinder->targets = options->is_live ? options->targets : NULL;
 	TRY(append(pipeline, &stage, tracker_create(symbolizer, options->is_live, NULL, &stage)));
+	if (options->prober)
+		TRY(append(pipeline, &stage,
+			   prober_create(options->prober, symbolizer, NULL, &stage)));
 	if (options->targets) {
 		managed.unwinder = unwinder;
 		TRY(adopt(pipeline, &managed_stage,
@@ -67,9 +71,10 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	TRY(append(pipeline, &stage,
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));
-	if (options->has_off_cpu)
+	if (options->has_waits)
 		TRY(append(pipeline, &stage, off_cpu_stage_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
+	TRY(append(pipeline, &stage, calls_stage_create(options->targets, NULL, &stage)));
 	if (options->labels.size)
 		TRY(append(pipeline, &stage, labeller_create(options->labels, NULL, &stage)));
 	if (options->targets)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bpf/abi/rule_cache.h"
+#include "pipeline/calls/prober.h"
 #include "stream/sink.h"
 #include "unwind/unwinder.h"
 
@@ -19,8 +20,9 @@ struct pipeline_options {
 	struct rule_cache *rule_cache; /* NULL without BPF */
 	struct walker_table *walkers;  /* likewise */
 	uint32_t page_misses;          /* as in struct tuning */
-	bool has_off_cpu;
-	struct label_set labels; /* for every sample */
+	bool has_waits;
+	const struct prober_options *prober; /* or NULL */
+	struct label_set labels;             /* for every sample */
 };
 
 /* A zeroed pipeline is empty. */

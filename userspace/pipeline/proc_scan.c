@@ -385,6 +385,7 @@ static struct error *follow_gaps(struct proc_scan *scan, uint64_t time)
 static struct error *name_cgroup(struct proc_scan *scan, const struct event *sample)
 {
 	uint64_t id = sample->sample.cgroup_id;
+	uint64_t present_id;
 	char path[PATH_MAX];
 
 	if (sample->time > scan->cgroups_expire) {
@@ -392,7 +393,8 @@ static struct error *name_cgroup(struct proc_scan *scan, const struct event *sam
 		scan->cgroups_expire = sample->time + CGROUP_MEMORY;
 	}
 	if (!id || !scan->has_procfs || hash_map_find(&scan->named_cgroups, id) ||
-	    !cgroup_path_of(scan->unified_mount, sample->tid, id, path))
+	    !cgroup_of(scan->unified_mount, sample->tid, &present_id, path) ||
+	    (present_id && present_id != id))
 		return NULL;
 	TRY_ALLOC(hash_map_insert(&scan->named_cgroups, id));
 

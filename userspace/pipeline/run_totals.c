@@ -33,8 +33,13 @@ static struct error *totals_consume(struct sink *sink, struct event *event)
 {
 	struct run_totals *totals = container_of(sink, struct run_totals, sink);
 
-	if (event->kind == EVENT_SAMPLE && event->sample.counter < totals->count)
-		totals->sampled[event->sample.counter] += event->sample.period;
+	const struct sample *sample = &event->sample;
+
+	for (uint32_t i = 0; event->kind == EVENT_SAMPLE && i < (sample->group_size ?: 1) &&
+			     sample->counter + i < totals->count;
+	     i++)
+		totals->sampled[sample->counter + i] +=
+			i ? sample->group_periods[i] : sample->period;
 	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_COUNTED &&
 	    event->tally.counter < totals->count)
 		totals->counted[event->tally.counter] += event->tally.amount;

@@ -36,6 +36,14 @@ static struct event pack_event(struct packer *packer, struct event event)
 		event.runtime.name = pack_string(packer, event.runtime.name);
 		event.runtime.detail =
 			pack(packer, event.runtime.detail, event.runtime.detail_size);
+	} else if (event.kind == EVENT_SAMPLE) {
+		struct sample *sample = &event.sample;
+
+		sample->addresses =
+			pack(packer, sample->addresses, sample->depth * sizeof(uint64_t));
+		sample->group_periods =
+			pack(packer, sample->group_periods, sample->group_size * sizeof(uint64_t));
+		sample->labels.bytes = pack(packer, sample->labels.bytes, sample->labels.size);
 	}
 	return event;
 }

@@ -1,4 +1,4 @@
-/* Copies of code and runtime events, earliest first, then as pushed. A zeroed queue is empty. */
+/* Copies of what adapters emit, earliest first, then as pushed. A zeroed queue is empty. */
 #pragma once
 
 #include "common/vector.h"

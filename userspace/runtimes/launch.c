@@ -62,6 +62,9 @@ void launch_deinit(struct launch *launch)
 		free(*variable);
 	vector_for_each(name, &launch->touched)
 		free(*name);
+	vector_for_each(path, &launch->hooks)
+		free(*path);
+	vector_deinit(&launch->hooks);
 	vector_deinit(&launch->variables);
 	vector_deinit(&launch->touched);
 	vector_deinit(&launch->command);

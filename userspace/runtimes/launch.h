@@ -16,6 +16,7 @@ struct launch {
 	VECTOR(char *) touched;   /* the names that adapters set, or found already right */
 	/* Borrowed words, then a NULL. Empty unless an adapter added options. */
 	VECTOR(char *) command;
+	VECTOR(char *) hooks; /* the paths of those that the command is to load */
 	char *folder;
 	bool lacks_folder;
 };

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "runtimes/command_programs.h"
+#include "runtimes/hook_file.h"
 #include "runtimes/reader/reader.h"
 
 #define MAX_FILES 64
@@ -115,5 +116,5 @@ struct error *launch_configure(struct launch *launch, struct adapter_session *se
 		else if (is_named && reason)
 			TRY(configure_and_tell(adapter, &sessions[i], launch, reason));
 	}
-	return NULL;
+	return native_hook_configure(launch, options);
 }

@@ -18,6 +18,7 @@ struct runtime_context {
 	struct runtimes_options options;
 	const struct stream_info *info;
 	bool has_monotonic_times;
+	uint64_t round_time; /* of the last round that went down the stream */
 	struct launch launch;
 	struct hash_map advice_counts; /* by cause */
 	struct hash_map advice_given;  /* by the process's name and the text */
@@ -58,6 +59,8 @@ struct runtime_process {
 	uint64_t delivered_time;    /* of the last sample that went down the stream */
 	uint64_t newest_event_time; /* of the runtime events emitted */
 	uint64_t repeat_time;       /* that, when the adapter last started afresh */
+	bool has_sought_cgroup;
+	uint64_t cgroup_id; /* for the samples that it emits */
 	size_t files_memory;
 	size_t charged_memory;
 	uint32_t step_count;
@@ -69,10 +72,11 @@ struct runtime_process {
 };
 
 /*
- * Queues a code load without lines or unwind data, a code unload or a runtime event, in any order.
- * Each is delivered when the stream reaches its time, or next if it already has. Ties go to the
- * jitdump and the map, and then in order of queueing. `pid` and `cpu` are filled in, and `tid` if
- * it is 0. rewrite() does not see these. An event that does not fit in memory is counted as lost.
+ * Queues a code load without lines or unwind data, a code unload, a runtime event or a sample with
+ * its whole stack, in any order. Each is delivered when the stream reaches its time, or next if it
+ * already has. Ties go to the jitdump and the map, and then in order of queueing. `pid` and `cpu`
+ * are filled in, and `tid` if it is 0. rewrite() does not see these. An event that does not fit in
+ * memory is counted as lost.
  */
 void runtime_emit(struct runtime_process *process, const struct event *event);
 /* Call this before each small step of work. If it is false, leave the rest for the next round. */

@@ -100,7 +100,7 @@ struct error *cgroup_list_processes(const char *name, int_vector *pids)
 	return NULL;
 }
 
-bool cgroup_path_of(const char *unified_mount, int pid, uint64_t id, char path[PATH_MAX])
+bool cgroup_of(const char *unified_mount, int pid, uint64_t *id, char path[PATH_MAX])
 {
 	char line[2 * PATH_MAX];
 	struct stat status;
@@ -112,10 +112,13 @@ bool cgroup_path_of(const char *unified_mount, int pid, uint64_t id, char path[P
 		if (!text_starts_with(line, "0::"))
 			continue;
 		snprintf(path, PATH_MAX, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
-		/* A cgroup's id is its inode. A cgroup namespace may hide its folder. */
+		/* A cgroup's id is its inode. */
 		snprintf(line, sizeof(line), "%s%s", unified_mount, path);
-		return !unified_mount[0] || text_starts_with(path, "/..") ||
-		       stat(line, &status) != 0 || status.st_ino == id;
+		bool is_hidden = !unified_mount[0] || text_starts_with(path, "/..") ||
+				 stat(line, &status) != 0;
+
+		*id = is_hidden ? 0 : status.st_ino;
+		return true;
 	}
 	return false;
 }

@@ -12,5 +12,5 @@ struct error *cgroup_open(const char *name, int *fd);
 struct error *cgroup_list_processes(const char *name, int_vector *pids);
 /* Where the version 2 hierarchy, whose ids samples carry, is mounted. "" if it is not. */
 void cgroup_find_unified_mount(char mount[PATH_MAX]);
-/* The path of the cgroup `id`, if the process is still in it. */
-bool cgroup_path_of(const char *unified_mount, int pid, uint64_t id, char path[PATH_MAX]);
+/* The process's cgroup now. The id is 0 if a cgroup namespace hides its folder. */
+bool cgroup_of(const char *unified_mount, int pid, uint64_t *id, char path[PATH_MAX]);

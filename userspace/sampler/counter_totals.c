@@ -34,7 +34,8 @@ void counter_totals_apply(struct counter_totals *totals, struct event *event,
 		totals->lost += event->tally.amount;
 	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_THROTTLED)
 		totals->has_throttled_group |= plan_counter(plan, event->tally.counter)->is_read;
-	if (event->kind != EVENT_SAMPLE || sample->counter >= plan->counters.requests.count)
+	if (event->kind != EVENT_SAMPLE || sample->counter >= plan->counters.requests.count ||
+	    !counter_samples(plan, sample->counter))
 		return;
 
 	const struct perf_event_attr *attr = &plan_counter(plan, sample->counter)->attr;
@@ -135,7 +136,7 @@ struct error *counter_totals_send_counters(struct counter_totals *totals, uint64
 
 		if (uses_pmu(&info->attr) && is_comparable)
 			TRY(send_times(totals, i, readings[i], time, sink));
-		if (info->is_read)
+		if (counter_is_read(info))
 			TRY(send_count(totals, i, readings[i].count, time, sink));
 		lost += readings[i].lost;
 	}

@@ -130,17 +130,16 @@ struct error *cpu_events_create(const struct plan *plan, struct program *program
 	vector_for_each(tid, &threads->watched)
 		TRY(open_side_band(events, *tid));
 
-	bool is_sampled = !cpus->count || int_vector_has(cpus, cpu);
-
-	/* A thread that blocked on one CPU may wake on any other. */
-	if (is_sampled || plan->options->wants_off_cpu) {
+	events->is_sampled = !cpus->count || int_vector_has(cpus, cpu);
+	/* A thread that blocked or allocated on one CPU may wake or free on any other. */
+	if (events->is_sampled || plan->options->wants_off_cpu || plan_has_calls(plan)) {
 		TRY(open_ring(events, &events->samples,
 			      program ? RING_BPF_SAMPLES : RING_KERNEL_SAMPLES,
 			      plan->sample_ring_size));
 		if (program)
 			TRY(program_add_ring(program, cpu, events->samples.fd));
 	}
-	for (size_t i = 0; i < threads->sampled.count && is_sampled; i++)
+	for (size_t i = 0; i < threads->sampled.count && events->is_sampled; i++)
 		TRY(open_counters(events, threads->sampled.items[i]));
 	*out = take(events);
 	return NULL;
@@ -167,7 +166,7 @@ void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling)
 {
 	if (events->program)
 		program_set_sampling(events->program, events->cpu,
-				     is_sampling && events->counters.count);
+				     is_sampling && events->is_sampled);
 	vector_for_each(open, &events->counters) {
 		if (plan_counter(events->plan, open->counter)->leader == open->counter)
 			ioctl(open->fd,

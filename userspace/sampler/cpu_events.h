@@ -15,6 +15,7 @@ struct cpu_events {
 	const struct plan *plan;
 	struct program *program; /* NULL without BPF */
 	int cpu;
+	bool is_sampled;
 	struct ring samples;
 	struct ring side_band;
 	int_vector side_band_fds;

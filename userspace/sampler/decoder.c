@@ -16,7 +16,7 @@ void decoder_init(struct decoder *decoder, const struct event_set *events)
 		const struct counter_info *info = plan_counter(events->plan, i);
 
 		decoder->attrs[i] = plan_counter_attr(events->plan, i);
-		decoder->group_sizes[info->leader] += info->is_read;
+		decoder->group_sizes[info->leader] += counter_is_read(info);
 	}
 }
 
@@ -216,6 +216,15 @@ static void read_managed(struct decoder *decoder, struct cursor *cursor, struct 
 	sample->managed = &decoder->managed;
 }
 
+static void read_detail(struct cursor *cursor, struct sample *sample)
+{
+	const struct record_detail *detail = cursor_bytes(cursor, sizeof(*detail));
+	const char *text = detail ? cursor_bytes(cursor, align_up(detail->text_size, 8)) : NULL;
+
+	cursor->failed |= text && detail->text_size && text[detail->text_size - 1];
+	sample->detail = detail;
+}
+
 static enum truncation truncation_of(const struct record_header *header)
 {
 	static const enum truncation causes[END_COUNT] = {
@@ -235,6 +244,7 @@ static uint32_t flags_of(const struct record_header *header)
 	return (is_in_kernel ? SAMPLE_IN_KERNEL_MODE : 0) |
 	       (header->flags & RECORD_GUESSED ? SAMPLE_GUESSED : 0) |
 	       (header->flags & RECORD_IN_EXEC_OR_EXIT ? SAMPLE_IN_EXEC_OR_EXIT : 0) |
+	       (header->flags & RECORD_BLOCKS ? SAMPLE_BLOCKS : 0) |
 	       (header->flags & RECORD_WAKE_UP ? SAMPLE_WAKE_UP : 0) |
 	       (header->end == END_COPY ? 0 : SAMPLE_UNWOUND_IN_KERNEL);
 }
@@ -259,6 +269,11 @@ static bool decode_bpf_record(struct decoder *decoder, const struct batch_record
 	event->tid = header->tid;
 	event->cpu = header->cpu;
 	event->time = header->time;
+	if (header->flags & RECORD_FREE) {
+		event->kind = EVENT_FREE;
+		event->freed_address = header->data_address;
+		return true;
+	}
 	sample->counter = header->counter;
 	sample->flags = flags_of(header);
 	sample->period = header->period;
@@ -267,8 +282,11 @@ static bool decode_bpf_record(struct decoder *decoder, const struct batch_record
 	sample->truncation = truncation_of(header);
 	if (attr->precise_ip)
 		sample->precise_address = header->address;
-	if (attr->sample_type & PERF_SAMPLE_ADDR)
+	if (attr->sample_type & PERF_SAMPLE_ADDR ||
+	    header->flags & (RECORD_BLOCKS | RECORD_HAS_DETAIL))
 		sample->data_address = header->data_address;
+	if (header->flags & RECORD_HAS_DETAIL)
+		read_detail(&cursor, sample);
 	if (members) {
 		cursor_copy(&cursor, decoder->group_periods, members * sizeof(uint64_t));
 		set_group(decoder, sample, members);

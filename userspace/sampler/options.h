@@ -33,6 +33,8 @@ static inline bool selection_has_tasks(const struct selection *selection)
 /* How a live session trades memory and wake-ups against delay. */
 struct tuning {
 	size_t queue_limit; /* before what each CPU adds */
+	/* The same for events such as throws, which can come in bursts at any rate. */
+	size_t burst_queue_limit;
 	uint64_t side_band_ring_size;
 	int short_interval_ms; /* as in drain_options */
 	int long_interval_ms;
@@ -62,6 +64,7 @@ static inline const struct tuning *sampler_tuning(const struct sampler_options *
 {
 	static const struct tuning short_run = {
 		.queue_limit = 32 << 20,
+		.burst_queue_limit = 256 << 20,
 		.side_band_ring_size = 512 << 10,
 		.short_interval_ms = 10,
 		.long_interval_ms = 50,

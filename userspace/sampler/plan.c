@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "bpf/abi/byte_sampler.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "events/record.h"
@@ -38,6 +39,15 @@ const struct counter_encoding *plan_encoding(const struct counter_request *reque
 		error_destroy(cpu_list_parse(encoding->cpus, &cpus));
 		if (int_vector_has(&cpus, cpu))
 			return encoding;
+	}
+	return NULL;
+}
+
+const struct counter_info *plan_find(const struct plan *plan, enum counter_kind kind)
+{
+	vector_for_each(request, &plan->counters.requests) {
+		if (request->info.kind == kind)
+			return &request->info;
 	}
 	return NULL;
 }
@@ -202,6 +212,14 @@ static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *i
 	struct perf_event_attr *attr = &request->info.attr;
 	bool is_member = !counter_samples(plan, counter);
 
+	if (request->info.kind != COUNTER_PERF_EVENT) {
+		if (!attr->sample_period)
+			attr->sample_period =
+				request->info.unit == UNIT_BYTES
+					? plan->options->period ?: DEFAULT_ALLOCATION_PERIOD
+					: 1;
+		return NULL;
+	}
 	set_rate(plan, request, is_member);
 	if (request->wants_best_precision)
 		attr->precise_ip = 3;
@@ -306,7 +324,7 @@ void plan_deinit(struct plan *plan)
 /* Samples a second on a busy CPU. A counter with a fixed period could be doing anything. */
 static uint64_t expected_rate(const struct plan *plan)
 {
-	uint64_t rate = plan->options->wants_off_cpu ? 4000 : 0;
+	uint64_t rate = plan->options->wants_off_cpu || plan_has_calls(plan) ? 4000 : 0;
 
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
 		const struct perf_event_attr *attr = &plan->counters.requests.items[i].info.attr;

@@ -63,12 +63,34 @@ static inline const struct counter_info *plan_counter(const struct plan *plan, u
 	return &plan->counters.requests.items[counter].info;
 }
 
+/* The first counter of the kind, or NULL. */
+const struct counter_info *plan_find(const struct plan *plan, enum counter_kind kind);
+
+/* Whether the scheduler hook reports threads that block. */
+static inline bool plan_has_waits(const struct plan *plan)
+{
+	return plan->options->wants_off_cpu || plan_find(plan, COUNTER_LOCK);
+}
+
+/* Whether programs report calls, through probes or through their runtimes. */
+static inline bool plan_has_calls(const struct plan *plan)
+{
+	return plan_find(plan, COUNTER_ALLOCATION) || plan_find(plan, COUNTER_LOCK) ||
+	       plan_find(plan, COUNTER_EXCEPTION);
+}
+
+/* Whether it is a perf event in a group that is read together. */
+static inline bool counter_is_read(const struct counter_info *info)
+{
+	return info->is_read && info->kind == COUNTER_PERF_EVENT;
+}
+
 /* Whether it overflows, rather than being read when its group's leader does. */
 static inline bool counter_samples(const struct plan *plan, uint32_t counter)
 {
 	const struct counter_info *info = plan_counter(plan, counter);
 
-	return !info->is_read || info->leader == counter;
+	return info->kind == COUNTER_PERF_EVENT && (!info->is_read || info->leader == counter);
 }
 
 /* The fixed period, or 0 if the kernel adjusts it. It turns a clock's frequency into a period. */

@@ -11,6 +11,7 @@
 #define PREFETCH_DISTANCE 16 /* records */
 #define PREFETCH_SIZE 448    /* a header and about 40 frames, at any alignment */
 #define FIRST_UPKEEP (50 * MILLISECOND)
+#define CALLS_NEED_BPF "without BPF, only .NET reports its allocations, locks and exceptions: "
 
 struct sampler {
 	struct plan plan;
@@ -53,7 +54,7 @@ static void warn_about_groups(const struct plan *plan)
 	bool has_groups = false;
 
 	vector_for_each(request, &plan->counters.requests)
-		has_groups |= request->info.is_read;
+		has_groups |= counter_is_read(&request->info);
 	if (!has_groups || plan->uses_bpf)
 		return;
 	if (plan->is_cpu_wide)
@@ -73,6 +74,8 @@ static struct error *choose_back_end(struct sampler *sampler)
 
 	if (options->unwind == UNWIND_COPY && options->wants_off_cpu)
 		return error_create("--off-cpu needs BPF, which --unwind copy turns off");
+	if (options->unwind == UNWIND_COPY && plan_has_calls(&sampler->plan))
+		log_warning(options->logger, CALLS_NEED_BPF "--unwind copy turns it off");
 	if (options->unwind == UNWIND_COPY)
 		return open_back_end(sampler, false);
 
@@ -87,9 +90,11 @@ static struct error *choose_back_end(struct sampler *sampler)
 				    failure->message);
 	close_back_end(sampler);
 	TRY(open_back_end(sampler, false));
-	if (options->unwind == UNWIND_AUTO)
+	if (options->unwind == UNWIND_AUTO && !plan_has_calls(&sampler->plan))
 		log_warning(options->logger, "unwinding from stack copies, without BPF: %s",
 			    failure->message);
+	if (plan_has_calls(&sampler->plan))
+		log_warning(options->logger, CALLS_NEED_BPF "%s", failure->message);
 	return NULL;
 }
 
@@ -103,7 +108,9 @@ static struct error *start_drain(struct sampler *sampler)
 	const struct plan *plan = &sampler->plan;
 	const struct tuning *tuning = sampler_tuning(plan->options);
 
-	sampler->queue_limit = tuning->queue_limit + QUEUE_PER_CPU * sampler->events.cpus.count;
+	sampler->queue_limit =
+		max_u64(tuning->queue_limit, plan_has_calls(plan) ? tuning->burst_queue_limit : 0) +
+		QUEUE_PER_CPU * sampler->events.cpus.count;
 
 	struct drain_options options = {
 		.queue_limit = sampler->queue_limit,
@@ -194,6 +201,11 @@ struct rule_cache *sampler_rule_cache(struct sampler *sampler)
 struct walker_table *sampler_walker_table(struct sampler *sampler)
 {
 	return sampler_rule_cache(sampler) ? program_walker_table(sampler->program) : NULL;
+}
+
+struct program *sampler_program(struct sampler *sampler)
+{
+	return sampler->program;
 }
 
 uint64_t sampler_time(const struct sampler *sampler)

@@ -8,6 +8,7 @@
 #include "sampler/options.h"
 #include "stream/sink.h"
 
+struct program;
 struct sampler;
 
 /* Opens everything, so that whatever can fail does so here. `options` is borrowed. */
@@ -20,6 +21,8 @@ const struct counter_info *sampler_counters(const struct sampler *sampler, uint3
 /* NULL unless the kernel side unwinds with rules. */
 struct rule_cache *sampler_rule_cache(struct sampler *sampler);
 struct walker_table *sampler_walker_table(struct sampler *sampler);
+/* For setting probes. NULL without BPF. */
+struct program *sampler_program(struct sampler *sampler);
 
 /* No event that is still to come is earlier than this. */
 uint64_t sampler_time(const struct sampler *sampler);

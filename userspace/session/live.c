@@ -107,6 +107,10 @@ static struct error *create_runtimes(struct session *session)
 		.targets = session->targets,
 		.may_attach = options->attaches || selection_has_tasks(selection) ||
 			      (selects_command(options) && !options->keeps_environment),
+		.may_probe = options->attaches || selection_has_tasks(selection) ||
+			     selection->cgroup || selects_command(options),
+		.delay = options->delay,
+		.threads = &selection->tids,
 		.attach_limit = options->attach_limit,
 		.wants_lines = options->wants_lines,
 		.nettrace_path = options->nettrace_path,
@@ -190,6 +194,9 @@ struct error *session_create(const struct session_options *options, struct sessi
 	if (options->command)
 		TRY(fork_command(session));
 	TRY(sampler_create(&session->options.sampler, &session->sampler));
+	session->info.counters = sampler_counters(session->sampler, &session->info.counter_count);
+	runtimes_use_counters(session->runtimes, session->info.counters,
+			      session->info.counter_count, sampler_program(session->sampler));
 	if (options->command)
 		TRY(prepare_command(session));
 	for (size_t i = 0; i < options->sampler.selection.pids.count && !options->command; i++)
@@ -222,6 +229,10 @@ void session_destroy(struct session *session)
 static struct error *build_pipeline(struct session *session, struct sink *sink)
 {
 	const struct sampler_options *sampler = &session->options.sampler;
+	const struct runtime_context *context = runtimes_context(session->runtimes);
+	struct prober_options prober = { sampler_program(session->sampler), &context->options,
+					 &context->launch, session->options.command,
+					 sampler->selection.launched_pid };
 	struct pipeline_options options = {
 		.symbolizer = session->symbolizer,
 		.max_stack = sampler->max_stack,
@@ -230,7 +241,9 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.walkers = sampler_walker_table(session->sampler),
-		.has_off_cpu = sampler->wants_off_cpu,
+		.has_waits =
+			sampler->wants_off_cpu || runtimes_counter(&context->options, COUNTER_LOCK),
+		.prober = prober.program && runtimes_want_calls(&context->options) ? &prober : NULL,
 		.labels = { session->options.labels.data, session->options.labels.size },
 	};
 

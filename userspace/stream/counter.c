@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/hash.h"
+
 /* A PMU's own events have no portable encoding, so only their names say what they count. */
 static enum counter_role named_role(const char *name)
 {
@@ -75,6 +77,47 @@ void counter_classify(struct counter_info *counter)
 	if (type == PERF_TYPE_SOFTWARE &&
 	    (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK))
 		counter->unit = UNIT_NANOSECONDS;
+}
+
+size_t counters_of_kind(enum counter_kind kind, uint32_t index, struct counter_info *out)
+{
+	static const struct counter_info all[] = {
+		{ "alloc",
+		  { .sample_type = PERF_SAMPLE_ADDR },
+		  .is_read = true,
+		  .kind = COUNTER_ALLOCATION,
+		  .unit = UNIT_BYTES },
+		{ "alloc-objects", .is_read = true, .kind = COUNTER_ALLOCATION },
+		{ "lock", .kind = COUNTER_LOCK, .unit = UNIT_NANOSECONDS },
+		{ "exception", .kind = COUNTER_EXCEPTION },
+	};
+	size_t count = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(all); i++) {
+		if (all[i].kind != kind)
+			continue;
+		out[count] = all[i];
+		out[count].attr.type = PERF_TYPE_SOFTWARE;
+		out[count].attr.config = PERF_COUNT_SW_BPF_OUTPUT;
+		out[count++].leader = index;
+	}
+	return count;
+}
+
+uint32_t counter_find(const struct counter_info *counters, uint32_t count, enum counter_kind kind)
+{
+	uint32_t index = 0;
+
+	while (index < count && counters[index].kind != kind)
+		index++;
+	return index;
+}
+
+uint64_t allocation_objects(uint64_t bytes, uint64_t size, uint64_t time)
+{
+	if (!size || size >= bytes)
+		return 1;
+	return bytes / size + (hash_unseeded(time, size) % size < bytes % size);
 }
 
 const char *counter_kind_name(enum counter_kind kind)

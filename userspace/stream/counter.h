@@ -51,6 +51,31 @@ struct counter_info {
 	enum counter_role role;
 };
 
+/* The labels that samples of allocations, locks and exceptions have. */
+#define TYPE_LABEL "type"
+#define LOCK_LABEL "lock"
+
+/* Whether the program's own calls make the samples, which is so for those three kinds. */
+static inline bool counter_kind_is_call(enum counter_kind kind)
+{
+	return kind >= COUNTER_ALLOCATION && kind <= COUNTER_EXCEPTION;
+}
+
+#define MAX_COUNTERS_OF_KIND 2
+
+/*
+ * Describes the counters of one of those kinds, for the place `index` on, and returns how many.
+ * Allocations are a group of two: bytes, then objects.
+ */
+size_t counters_of_kind(enum counter_kind kind, uint32_t index, struct counter_info *out);
+/* The index of the first counter of the kind, or else `count`. */
+uint32_t counter_find(const struct counter_info *counters, uint32_t count, enum counter_kind kind);
+/*
+ * The objects that a sample of one of `size` bytes stands for, if it stands for `bytes`. The time
+ * decides which way to round, so that sums have no bias.
+ */
+uint64_t allocation_objects(uint64_t bytes, uint64_t size, uint64_t time);
+
 /* Sets the unit and the role of a perf event from its attr and its name. */
 void counter_classify(struct counter_info *counter);
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "bpf/abi/probe.h"
 #include "bpf/abi/walker.h"
 #include "common/arch.h"
 #include "stream/counter.h"
@@ -90,7 +91,9 @@ enum sample_flag {
 	SAMPLE_LACKS_MANAGED = 1 << 5, /* it shows only the native frames of a runtime */
 	/* Recordings store the low 8 bits. These only pass from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
-	SAMPLE_WAKE_UP = 1 << 17, /* on the off-CPU counter: a blocked thread runs again */
+	SAMPLE_WAKE_UP = 1 << 17, /* a blocked thread runs again */
+	SAMPLE_BLOCKS =
+		1 << 18, /* a thread starts to wait, for the futex at its data address if any */
 };
 
 /* Why a sample has SAMPLE_LACKS_MANAGED. Recordings store these numbers, in 3 bits. */
@@ -117,8 +120,9 @@ struct sample {
 	 */
 	const uint64_t *group_periods;
 	uint32_t group_size;
-	uint64_t data_address;
-	uint64_t cgroup_id; /* 0 if unknown */
+	uint64_t
+		data_address; /* for an allocation, what EVENT_FREE will say; 0 if none will come */
+	uint64_t cgroup_id;   /* 0 if unknown */
 	struct label_set labels;
 	enum runtime_id runtime; /* of its process */
 	enum managed_lack lack;
@@ -141,6 +145,7 @@ struct sample {
 	uint64_t address_space;   /* the key into the rule cache */
 	uint32_t cached_depth;    /* the addresses that it found by itself */
 	uint64_t precise_address; /* to replace the first address once the stack is unwound */
+	const struct record_detail *detail; /* of a probe, followed by its text */
 
 	/* Set by the tracker. Names are never NULL after it, but `cgroup` may be. */
 	const char *thread_name;
@@ -201,6 +206,7 @@ enum runtime_event_kind {
 	RUNTIME_CLASS_UNLOAD = 14,
 	RUNTIME_HEAP_SIZE = 15, /* `value` is bytes */
 	RUNTIME_AOT_LOAD = 16,  /* as RUNTIME_JIT, for the first use of a precompiled method */
+	RUNTIME_COUNTER = 17,   /* the present `value` of the runtime's own counter `name` */
 	RUNTIME_EVENT_KIND_COUNT,
 };
 
@@ -232,6 +238,7 @@ enum event_kind {
 	/* Task and mapping records from its time to `gap_end` may be lost. Comes early, to
 	 * proc_scan. */
 	EVENT_GAP,
+	EVENT_FREE, /* a sampled allocation was freed or collected */
 };
 
 struct event {
@@ -272,5 +279,6 @@ struct event {
 		struct tally tally;
 		const char *notice;
 		uint64_t gap_end;
+		uint64_t freed_address;
 	};
 };

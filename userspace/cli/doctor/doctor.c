@@ -288,7 +288,7 @@ static void check_limits(struct doctor *doctor)
 static void check_libraries(struct doctor *doctor)
 {
 	char hook[PATH_MAX];
-	bool has_hook = mono_find_hook(hook);
+	bool has_hook = hook_file_find(MONO_HOOK_FILE, hook);
 	OWNED(libpfm) library = NULL;
 	OWNED(error) no_libpfm = libpfm_create(&library);
 

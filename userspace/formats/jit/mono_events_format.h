@@ -7,6 +7,8 @@
 #include <stdint.h>
 
 #define MONO_EVENTS_FILE "mixprof-%d.events"
+/* Beside it, `mixprof heap` listens for the hook to send a heap shot. */
+#define MONO_HEAP_SOCKET "mixprof-%d.heap"
 #define MONO_EVENTS_MAGIC "MIXPROFM"
 #define MONO_EVENTS_VERSION 1
 #define MONO_EVENTS_MAX_RECORD 32768

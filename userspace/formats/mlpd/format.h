@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include <stdint.h>
+#include "common/buffer.h"
+#include "common/clock.h"
 
 #define MLPD_MAGIC 0x4d505a01
 #define MLPD_BUFFER_MAGIC 0x4d504c01
@@ -13,6 +14,9 @@
 #define MLPD_NEWEST_VERSION 17
 /* The last in which a sample says what was counted. */
 #define MLPD_TYPED_VERSION 13
+/* The first with vtables and with the addresses of roots. */
+#define MLPD_VTABLE_VERSION 15
+#define MLPD_OBJECT_SHIFT 3 /* an object's address is stored without its lowest bits */
 
 /* The profiler arguments of the files that we write, and the root of their cut stacks. */
 #define MLPD_OUR_ARGUMENTS "mixprof"
@@ -29,17 +33,29 @@ struct mlpd_buffer_header {
 };
 
 enum mlpd_event {
+	MLPD_ALLOCATION = 0x00,
 	MLPD_METADATA_NAME = 0x02,
+	MLPD_THROW = 0x04,
+	MLPD_MONITOR = 0x05,
+	MLPD_HEAP_START = 0x06,
 	MLPD_SAMPLE = 0x07,
+	MLPD_ALLOCATION_WITH_STACK = 0x10,
 	MLPD_GC = 0x11,
+	MLPD_HEAP_END = 0x16,
 	MLPD_NATIVE_SYMBOL = 0x17,
 	MLPD_HELPER_CODE = 0x18,
 	MLPD_HEAP_SIZE = 0x21,
 	MLPD_METADATA_LOAD = 0x22,
+	MLPD_HEAP_OBJECT = 0x26,
+	MLPD_HEAP_ROOTS = 0x36,
 	MLPD_COUNTER_NAMES = 0x37,
 	MLPD_METADATA_UNLOAD = 0x42,
 	MLPD_METHOD = 0x43,
+	MLPD_HEAP_ROOT_RANGE = 0x46,
 	MLPD_COUNTER_VALUES = 0x47,
+	MLPD_HEAP_ROOT_RANGE_END = 0x56,
+	MLPD_THROW_WITH_STACK = 0x84,
+	MLPD_MONITOR_WITH_STACK = 0x85,
 };
 
 enum mlpd_metadata {
@@ -68,3 +84,50 @@ enum mlpd_sample_type {
 	MLPD_BRANCHES,
 	MLPD_BRANCH_MISSES,
 };
+
+enum mlpd_monitor_step {
+	MLPD_MONITOR_CONTENDED = 1,
+	MLPD_MONITOR_ACQUIRED,
+	MLPD_MONITOR_FAILED,
+};
+
+/* Mono's own number for the roots that are a class's static fields. */
+#define MONO_ROOT_STATIC 3
+
+/* The flags of a counter, as in Mono. The detail of a RUNTIME_COUNTER holds them, in 32 bits. */
+#define MLPD_COUNTER_TYPE_MASK 0xf
+#define MLPD_COUNTER_SECTION_MASK 0x00ffff00
+#define MLPD_COUNTER_UNIT_MASK 0x0f000000
+#define MLPD_COUNTER_VARIANCE_MASK 0xf0000000
+
+enum mlpd_counter_type {
+	MLPD_COUNTER_INT,
+	MLPD_COUNTER_UNSIGNED,
+	MLPD_COUNTER_WORD,
+	MLPD_COUNTER_LONG,
+	MLPD_COUNTER_UNSIGNED_LONG,
+	MLPD_COUNTER_DOUBLE,
+	MLPD_COUNTER_STRING,
+	MLPD_COUNTER_INTERVAL,
+};
+
+static inline void mlpd_write_header_string(struct buffer *out, const char *text)
+{
+	buffer_u32(out, strlen(text) + 1);
+	buffer_string(out, text);
+}
+
+/* Inline, as the hook has it too. `wall_time` may be 0. */
+static inline void mlpd_write_header(struct buffer *out, uint8_t version, uint64_t wall_time,
+				     int pid, const char *machine)
+{
+	buffer_u32(out, MLPD_MAGIC);
+	buffer_append(out, (uint8_t[]){ 1, 1, version, sizeof(uint64_t) }, 4);
+	buffer_u64(out, wall_time / MILLISECOND);
+	buffer_u64(out, 0); /* the timer's cost, and flags */
+	buffer_u32(out, pid);
+	buffer_u16(out, 0); /* a port */
+	mlpd_write_header_string(out, MLPD_OUR_ARGUMENTS);
+	mlpd_write_header_string(out, machine);
+	mlpd_write_header_string(out, "linux");
+}

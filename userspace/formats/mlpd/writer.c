@@ -41,13 +41,6 @@ static void writer_deinit(struct mlpd_writer *writer)
 	hash_map_deinit(&writer->threads);
 }
 
-static void add_signed(struct buffer *out, int64_t value)
-{
-	for (; value < -0x40 || value >= 0x40; value >>= 7)
-		buffer_u8(out, 0x80 | (value & 0x7f));
-	buffer_u8(out, value & 0x7f);
-}
-
 static void flush_buffer(struct mlpd_writer *writer)
 {
 	writer->header.size = writer->events.size;
@@ -80,7 +73,7 @@ static void add_method_pointer(struct mlpd_writer *writer, uint32_t function)
 {
 	uint64_t pointer = (function + UINT64_C(1)) * sizeof(uint32_t);
 
-	add_signed(&writer->events, (int64_t)(pointer - writer->method));
+	buffer_sleb128(&writer->events, (int64_t)(pointer - writer->method));
 	writer->method = pointer;
 }
 
@@ -92,7 +85,7 @@ static bool is_managed(const struct profile *profile, uint32_t function)
 
 static void add_code(struct mlpd_writer *writer, uint64_t address, const char *name)
 {
-	add_signed(&writer->events, (int64_t)address);
+	buffer_sleb128(&writer->events, (int64_t)address);
 	buffer_uleb128(&writer->events, address ? METHOD_SIZE : 0);
 	buffer_string(&writer->events, name);
 }
@@ -147,7 +140,7 @@ static struct error *name_thread(struct mlpd_writer *writer, const struct profil
 	TRY_ALLOC(!name.failed);
 	begin_event(writer, MLPD_METADATA_NAME, time);
 	buffer_u8(&writer->events, MLPD_THREAD);
-	add_signed(&writer->events, context->tid);
+	buffer_sleb128(&writer->events, context->tid);
 	buffer_string(&writer->events, (char *)name.data);
 	return NULL;
 }
@@ -160,9 +153,9 @@ static void add_sample(struct mlpd_writer *writer, struct profile_stack stack, i
 
 	begin_event(writer, MLPD_SAMPLE, time);
 	buffer_u8(&writer->events, writer->type);
-	add_signed(&writer->events, tid);
+	buffer_sleb128(&writer->events, tid);
 	buffer_uleb128(&writer->events, 1);
-	add_signed(&writer->events, (int64_t)address_of(leaf));
+	buffer_sleb128(&writer->events, (int64_t)address_of(leaf));
 	buffer_uleb128(&writer->events, stack.depth - first);
 	for (size_t i = first; i < stack.depth; i++)
 		add_method_pointer(writer, profile_stack_function(writer->profile, stack, i));
@@ -203,27 +196,14 @@ static void add_pause(struct mlpd_writer *writer, const struct gc_pause *pause)
 	}
 }
 
-static void add_header_string(struct buffer *header, const char *text)
-{
-	buffer_u32(header, strlen(text) + 1);
-	buffer_string(header, text);
-}
-
 static struct error *write_header(const struct mlpd_writer *writer)
 {
 	const struct profile *profile = writer->profile;
 	CLEANUP(buffer_deinit) struct buffer header = {};
 	int pid = profile->contexts.values.count ? profile_context(profile, 0)->pid : 0;
 
-	buffer_u32(&header, MLPD_MAGIC);
-	buffer_append(&header, (uint8_t[]){ 1, 1, MLPD_TYPED_VERSION, sizeof(uint64_t) }, 4);
-	buffer_u64(&header, profile->has_wall_time ? writer->origin / MILLISECOND : 0);
-	buffer_u64(&header, 0); /* the timer's cost, and flags */
-	buffer_u32(&header, pid > 0 ? pid : 0);
-	buffer_u16(&header, 0); /* a port */
-	add_header_string(&header, MLPD_OUR_ARGUMENTS);
-	add_header_string(&header, profile_string(profile, profile->machine));
-	add_header_string(&header, "linux");
+	mlpd_write_header(&header, MLPD_TYPED_VERSION, profile->has_wall_time ? writer->origin : 0,
+			  pid > 0 ? pid : 0, profile_string(profile, profile->machine));
 	TRY_ALLOC(!header.failed);
 	fwrite(header.data, 1, header.size, writer->out);
 	return NULL;

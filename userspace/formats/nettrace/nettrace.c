@@ -224,6 +224,7 @@ static struct error *handle_metadata(struct nettrace_parser *parser,
 		[NETTRACE_RUNDOWN] = (NETTRACE_RUNTIME_NAME "Rundown"),
 		[NETTRACE_SAMPLER] = "Microsoft-DotNETCore-SampleProfiler",
 		[NETTRACE_EVENTPIPE] = "Microsoft-DotNETCore-EventPipe",
+		[NETTRACE_MONO_PROFILER] = "Microsoft-DotNETRuntimeMonoProfiler",
 	};
 	uint32_t metadata_id = cursor_u32(&payload);
 	const char *name = nettrace_read_string(&payload, &parser->text);
@@ -265,6 +266,7 @@ static struct error *handle_event(struct nettrace_parser *parser, const struct b
 		.id = (uint32_t)type->number,
 		.time = to_nanoseconds(parser, header->ticks),
 		.thread = header->thread,
+		.pointer_size = parser->header.pointer_size,
 		.payload = payload,
 	};
 	if (stack && (uint32_t)stack->number)

@@ -15,6 +15,7 @@ enum nettrace_provider {
 	NETTRACE_RUNDOWN,
 	NETTRACE_SAMPLER,
 	NETTRACE_EVENTPIPE,
+	NETTRACE_MONO_PROFILER,
 };
 
 #define NETTRACE_RUNTIME_NAME "Microsoft-Windows-DotNETRuntime"
@@ -34,9 +35,17 @@ struct nettrace_event {
 	uint32_t id;
 	uint64_t time;
 	uint64_t thread;
+	uint32_t pointer_size;
 	struct cursor payload;
 	struct cursor stack; /* addresses of `pointer_size` bytes, leaf first */
 };
+
+/* From its payload or its stack. */
+static inline uint64_t nettrace_read_pointer(const struct nettrace_event *event,
+					     struct cursor *cursor)
+{
+	return event->pointer_size == 4 ? cursor_u32(cursor) : cursor_u64(cursor);
+}
 
 /* The event is borrowed, and may be changed. An error ends the parse. */
 typedef struct error *nettrace_handler(void *context, struct nettrace_event *event);

@@ -7,12 +7,13 @@
 #include "common/clock.h"
 #include "common/hash_map.h"
 #include "common/intern.h"
+#include "formats/file_counters.h"
+#include "formats/nettrace/calls.h"
 #include "formats/nettrace/clr.h"
 #include "formats/reader.h"
 
 #define THREAD_SAMPLE 0
 #define PROCESS_INFO 1
-#define RUNTIME_MAX_STACK 100 /* EventPipe drops the frames nearest the root beyond this */
 #define MAX_SAMPLES 100000000
 #define MAX_OTHER_EVENTS 10000000
 #define CHUNK_SIZE (256 << 10)
@@ -23,6 +24,11 @@ struct stored_sample {
 	uint64_t time;
 	int thread;
 	uint32_t stack;
+	/* A sample of a thread has no period yet, and no labels. */
+	uint64_t periods[MAX_COUNTERS_OF_KIND];
+	uint32_t labels; /* in `names` */
+	uint8_t counter;
+	uint8_t truncation;
 };
 
 struct stored_event {
@@ -34,6 +40,8 @@ struct trace {
 	struct sink sink; /* takes what the decoder makes */
 	struct nettrace_parser *parser;
 	struct clr_decoder *decoder;
+	struct clr_calls calls;
+	struct file_counters counters;
 	VECTOR(struct stored_sample) samples;
 	VECTOR(struct stored_event) events;
 	struct intern_table stacks;
@@ -48,6 +56,7 @@ static void trace_deinit(struct trace *trace)
 {
 	nettrace_parser_destroy(trace->parser);
 	clr_decoder_destroy(trace->decoder);
+	clr_calls_deinit(&trace->calls);
 	vector_deinit(&trace->samples);
 	vector_deinit(&trace->events);
 	intern_table_deinit(&trace->stacks);
@@ -57,10 +66,34 @@ static void trace_deinit(struct trace *trace)
 	buffer_deinit(&trace->command);
 }
 
+static struct error *store_sample(struct trace *trace, const struct event *event)
+{
+	const struct sample *sample = &event->sample;
+	struct stored_sample stored = {
+		.time = event->time,
+		.thread = event->tid,
+		.stack =
+			intern(&trace->stacks, sample->addresses, sample->depth * sizeof(uint64_t)),
+		.periods = { sample->period, sample->group_size ? sample->group_periods[1] : 0 },
+		.labels = intern(&trace->names, sample->labels.bytes ?: "", sample->labels.size),
+		.counter = sample->counter,
+		.truncation = sample->truncation,
+	};
+
+	if (trace->samples.count == MAX_SAMPLES)
+		return error_create("more than %d samples", MAX_SAMPLES);
+	TRY_ALLOC(stored.stack != INTERN_FAILED && stored.labels != INTERN_FAILED &&
+		  vector_push(&trace->samples, stored));
+	trace->counters.is_used[sample->counter] = true;
+	return NULL;
+}
+
 static struct error *store_event(struct sink *sink, struct event *event)
 {
 	struct trace *trace = container_of(sink, struct trace, sink);
 
+	if (event->kind == EVENT_SAMPLE)
+		return store_sample(trace, event);
 	if (event->kind == EVENT_CODE_LOAD) {
 		/* The rundown has this method with its size. */
 		if (!event->code.size)
@@ -77,28 +110,12 @@ static struct error *store_event(struct sink *sink, struct event *event)
 	return NULL;
 }
 
-static struct error *store_sample(struct trace *trace, struct nettrace_event *event)
+static struct error *store_thread_sample(struct trace *trace, struct nettrace_event *source)
 {
-	uint32_t pointer_size = nettrace_parser_header(trace->parser)->pointer_size;
-	size_t depth = min_u64(event->stack.size / pointer_size, LARGEST_MAX_STACK);
+	struct event event = { .tid = (int)(source->thread & INT32_MAX), .time = source->time };
 
-	if (trace->samples.count == MAX_SAMPLES)
-		return error_create("more than %d samples", MAX_SAMPLES);
-	TRY_ALLOC(vector_reserve(&trace->addresses, depth + 1));
-	for (size_t i = 0; i < depth; i++) {
-		uint64_t address =
-			pointer_size == 4 ? cursor_u32(&event->stack) : cursor_u64(&event->stack);
-
-		trace->addresses.items[i] = address - (i > 0);
-	}
-	struct stored_sample sample = {
-		.time = event->time,
-		.thread = (int)(event->thread & INT32_MAX),
-		.stack = intern(&trace->stacks, trace->addresses.items, depth * sizeof(uint64_t)),
-	};
-
-	TRY_ALLOC(sample.stack != INTERN_FAILED && vector_push(&trace->samples, sample));
-	return NULL;
+	TRY(nettrace_read_stack(source, &trace->addresses, &event.sample));
+	return store_sample(trace, &event);
 }
 
 /* The program's file name, from a command line of Linux or of Windows. */
@@ -125,10 +142,10 @@ static struct error *handle_event(void *context, struct nettrace_event *event)
 	struct trace *trace = context;
 
 	if (event->provider == NETTRACE_SAMPLER && event->id == THREAD_SAMPLE)
-		return store_sample(trace, event);
+		return store_thread_sample(trace, event);
 	if (event->provider == NETTRACE_EVENTPIPE && event->id == PROCESS_INFO)
 		return name_process(trace, &event->payload);
-	return clr_decoder_add(trace->decoder, event);
+	return clr_calls_add(&trace->calls, event) ?: clr_decoder_add(trace->decoder, event);
 }
 
 static struct error *parse_file(struct trace *trace, struct reader_input *input)
@@ -203,11 +220,23 @@ static struct error *send_process(const struct trace *trace, int pid, uint64_t t
 }
 
 /* The sampler falls well short of its stated rate, so a period is the time that really passed. */
+static uint64_t take_period(const struct trace *trace, uint64_t *last_time, uint64_t time)
+{
+	uint64_t period = time - *last_time;
+
+	if (!*last_time || !period || period > LONGEST_PERIOD)
+		period = nettrace_parser_header(trace->parser)->sample_interval ?: MILLISECOND;
+	*last_time = time;
+	return period;
+}
+
 static struct error *send_sample(struct trace *trace, const struct stored_sample *sample,
 				 struct sink *sink)
 {
 	const struct nettrace_header *header = nettrace_parser_header(trace->parser);
 	const struct interned *stack = &trace->stacks.values.items[sample->stack];
+	const struct interned *labels = &trace->names.values.items[sample->labels];
+	bool is_new = !hash_map_find(&trace->threads, sample->thread);
 	struct hash_entry *last = hash_map_insert(&trace->threads, sample->thread);
 	struct event event = {
 		.pid = header->pid,
@@ -217,26 +246,23 @@ static struct error *send_sample(struct trace *trace, const struct stored_sample
 	};
 
 	TRY_ALLOC(last);
-	uint64_t period = sample->time - last->number;
-
-	if (!last->number && sample->thread != header->pid) {
+	if (is_new && sample->thread != header->pid) {
 		struct event birth = event;
 
 		birth.kind = EVENT_FORK;
 		birth.fork.parent_pid = birth.fork.parent_tid = header->pid;
 		TRY(sink_consume(sink, &birth));
 	}
-	if (!last->number || !period || period > LONGEST_PERIOD)
-		period = header->sample_interval ?: MILLISECOND;
-	last->number = sample->time;
 	event.kind = EVENT_SAMPLE;
 	event.sample = (struct sample){
-		.period = period,
+		.labels = { labels->data, labels->size },
 		.addresses = stack->data,
 		.depth = stack->size / sizeof(uint64_t),
+		.truncation = sample->truncation,
 	};
-	if (event.sample.depth == RUNTIME_MAX_STACK || event.sample.depth == LARGEST_MAX_STACK)
-		event.sample.truncation = TRUNCATION_DEPTH;
+	file_counters_weigh(&trace->counters, sample->counter, sample->periods, &event.sample);
+	if (!event.sample.period)
+		event.sample.period = take_period(trace, &last->number, sample->time);
 	return sink_consume(sink, &event);
 }
 
@@ -278,6 +304,9 @@ static struct error *read_nettrace(struct reader_input *input, struct sink *sink
 
 	TRY(nettrace_parser_create(handle_event, &trace, &trace.parser));
 	TRY(clr_decoder_create(&trace.sink, &trace.decoder));
+	file_counters_init(&trace.counters);
+	trace.calls = (struct clr_calls){ &trace.sink, trace.counters.all,
+					  ARRAY_SIZE(trace.counters.all) };
 	TRY(gather(&trace, input));
 
 	const struct nettrace_header *header = nettrace_parser_header(trace.parser);
@@ -290,8 +319,8 @@ static struct error *read_nettrace(struct reader_input *input, struct sink *sink
 		.unit = UNIT_NANOSECONDS,
 	};
 	const struct stream_info info = {
-		.counters = &counter,
-		.counter_count = 1,
+		.counters = trace.counters.used,
+		.counter_count = file_counters_settle(&trace.counters, &counter),
 		.cpu_count = header->cpu_count,
 		.anchor_time = header->wall_time ? header->time : 0,
 		.anchor_wall_time = header->wall_time,

@@ -21,6 +21,7 @@ enum stored_event {
 	STORED_TALLY = 0,
 	STORED_NOTICE = 1,
 	STORED_RUNTIME = 2,
+	STORED_FREE = 3,
 };
 
 struct buffer *record_begin(struct record_buffer *records, uint32_t type, uint16_t misc)
@@ -324,6 +325,9 @@ void extension_write_event(struct record_buffer *records, const struct event *ev
 	} else if (event->kind == EVENT_NOTICE) {
 		buffer_uleb128(out, STORED_NOTICE);
 		write_text(out, event->notice, TEXT_LIMIT);
+	} else if (event->kind == EVENT_FREE) {
+		buffer_uleb128(out, STORED_FREE);
+		buffer_uleb128(out, event->freed_address);
 	} else {
 		uint32_t detail_size = min_u64(event->runtime.detail_size, DETAIL_LIMIT);
 
@@ -355,6 +359,10 @@ bool extension_read_event(struct cursor *fields, struct event *event)
 	case STORED_NOTICE:
 		event->kind = EVENT_NOTICE;
 		event->notice = cursor_string(fields);
+		return true;
+	case STORED_FREE:
+		event->kind = EVENT_FREE;
+		event->freed_address = cursor_uleb128(fields);
 		return true;
 	case STORED_RUNTIME:
 		event->kind = EVENT_RUNTIME;

@@ -97,7 +97,7 @@ void extension_write_symbol(struct record_buffer *records, uint32_t module,
 			    const struct symbol *symbol);
 void extension_write_unnamed_function(struct record_buffer *records, uint32_t module,
 				      uint64_t offset, uint64_t size);
-/* For tallies, notices and runtime events. */
+/* For tallies, notices, frees and runtime events. */
 void extension_write_event(struct record_buffer *records, const struct event *event);
 /* Returns the number of a set, and defines it if it is new. Returns 0 for an empty set. */
 uint32_t extension_write_labels(struct record_buffer *records, struct recorded_labels *labels,

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#define MAX_TYPE_NAMES 4096
 #define MIN_RETRY_INTERVAL (2 * MILLISECOND)
 #define MAX_RETRY_INTERVAL (250 * MILLISECOND)
 /* A runtime that has run generated code for this long is not starting, but unknown. */
@@ -46,6 +47,7 @@ void managed_process_destroy(struct managed_process *process)
 	buffer_deinit(&process->names.text);
 	target_release(process->target);
 	free(process->walker);
+	hash_map_free_all(&process->type_names);
 	free(process);
 }
 
@@ -123,6 +125,26 @@ static void note_failure(struct managed_process *process, struct target_error *e
 	}
 	give_up(process, is_denied ? LACK_NO_ACCESS : LACK_UNKNOWN_BUILD);
 	target_report(process->target, error);
+}
+
+/* A type's address can be reused, so an earlier answer serves only once the process is gone. */
+const char *managed_process_type_name(struct managed_process *process, uint64_t type)
+{
+	struct memory memory = managed_process_memory(process, (struct cursor){});
+	CLEANUP(buffer_deinit) struct buffer name = {};
+
+	if (process->type_names.count == MAX_TYPE_NAMES)
+		hash_map_free_all(&process->type_names);
+	struct hash_entry *known = hash_map_insert(&process->type_names, type);
+
+	if (!known || !process->walker || !process->reader->name_type)
+		return "";
+	if (process->reader->name_type(process->state, &memory, type, &name) &&
+	    name.size <= MAX_MANAGED_NAME) {
+		free(known->pointer);
+		known->pointer = strdup((const char *)name.data);
+	}
+	return known->pointer ?: "";
 }
 
 struct error *managed_process_open(struct managed_process *process, uint64_t time)

@@ -24,7 +24,8 @@ struct managed_process {
 	uint64_t module_id;    /* of the function table's module that `known` is about */
 	struct hash_map known; /* by frame: where in `addresses` its own are, and how many */
 	u64_vector addresses;
-	size_t memory; /* taken from the target's share */
+	size_t memory;              /* taken from the target's share */
+	struct hash_map type_names; /* by address, as last read */
 	struct frame_names names;
 	struct range_map code;   /* code_cache.c's */
 	uint32_t executable;     /* its key, once executables.c has looked at it */
@@ -42,6 +43,9 @@ void managed_process_destroy(struct managed_process *process);
 
 /* For one question to its reader, which no junk in the process can make slow to answer. */
 struct memory managed_process_memory(const struct managed_process *process, struct cursor kept);
+
+/* The name of a type that a probe has seen, or the empty string. It holds until the next call. */
+const char *managed_process_type_name(struct managed_process *process, uint64_t type);
 
 /* The file whose code lies at `address`. It holds until the symbolizer's next change. */
 bool managed_find_image(struct symbolizer *symbolizer, int pid, uint64_t time, uint64_t address,

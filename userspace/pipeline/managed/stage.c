@@ -21,6 +21,7 @@ struct managed_stage {
 	managed_frame_vector frames;
 	u64_vector addresses;
 	u64_vector described;
+	struct buffer labels;
 	struct memory heap; /* its target is the last whose stack copy was walked, or NULL */
 };
 
@@ -389,6 +390,16 @@ static struct error *adopt_sample(struct managed_stage *stage, struct event *eve
 	return NULL;
 }
 
+static struct error *label_type(struct managed_stage *stage, struct managed_process *process,
+				struct sample *sample)
+{
+	const char *name = managed_process_type_name(process, sample->detail->type);
+
+	TRY(label_set_put(&stage->labels, (struct label){ TYPE_LABEL, name }));
+	sample->labels = (struct label_set){ stage->labels.data, stage->labels.size };
+	return NULL;
+}
+
 static struct error *add_frames(struct managed_stage *stage, struct event *event)
 {
 	struct sample *sample = &event->sample;
@@ -401,6 +412,8 @@ static struct error *add_frames(struct managed_stage *stage, struct event *event
 		return NULL;
 	sample->runtime = runtime_id_find(process->functions->runtime);
 	TRY(open_process(stage, process, event));
+	if (sample->detail && sample->detail->type && sample->detail->action != PROBE_THROW)
+		TRY(label_type(stage, process, sample));
 	if (!process->walker || !gather_frames(stage, process, event, &managed) ||
 	    (!managed.count && (!managed.is_whole || has_evaluator(process, sample)))) {
 		note_lack(process, event);
@@ -514,6 +527,7 @@ static void managed_destroy(struct sink *sink)
 	vector_deinit(&stage->frames);
 	vector_deinit(&stage->addresses);
 	vector_deinit(&stage->described);
+	buffer_deinit(&stage->labels);
 	memory_stop_caching(&stage->heap);
 	free(stage->functions);
 	free(stage);

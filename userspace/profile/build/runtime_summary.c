@@ -84,6 +84,7 @@ const char *runtime_event_kind_name(enum runtime_event_kind kind)
 		[RUNTIME_CLASS_UNLOAD] = "class_unload",
 		[RUNTIME_HEAP_SIZE] = "heap_size",
 		[RUNTIME_AOT_LOAD] = "aot_load",
+		[RUNTIME_COUNTER] = "counter",
 	};
 
 	return kind < RUNTIME_EVENT_KIND_COUNT && names[kind] ? names[kind] : "other";

@@ -14,6 +14,7 @@
 
 #include "common/output_file.h"
 #include "common/text.h"
+#include "formats/nettrace/calls.h"
 #include "formats/nettrace/clr.h"
 #include "formats/nettrace/names.h"
 #include "runtimes/adapter.h"
@@ -47,6 +48,7 @@ struct coreclr {
 	struct link_status status;
 	struct channel_reader readers[CHANNEL_COUNT];
 	struct clr_decoder *decoder;
+	struct clr_calls calls;
 	struct precompiled precompiled;
 	struct code_heap heap;
 	bool is_listed;
@@ -67,8 +69,7 @@ static struct error *need_session(struct adapter_session *session, struct corecl
 		cleanup_free struct coreclr_session *state = calloc(1, sizeof(*state));
 
 		TRY_ALLOC(state);
-		TRY(hub_create(session->options->nettrace_path,
-			       &session->options->targets->allowance, &state->hub));
+		TRY(hub_create(session->options, &state->hub));
 		session->state = take(state);
 	}
 	*out = session->state;
@@ -182,6 +183,14 @@ static struct error *emit(struct sink *sink, struct event *event)
 	return NULL;
 }
 
+static struct error *decode_call(void *context, struct nettrace_event *event)
+{
+	struct coreclr *self = context;
+
+	event->time -= self->process->target->clock_offset;
+	return clr_calls_add(&self->calls, event);
+}
+
 static struct error *decode(void *context, struct nettrace_event *event)
 {
 	struct coreclr *self = context;
@@ -237,12 +246,15 @@ static struct error *open_process(struct runtime_process *process)
 
 	self->process = self->precompiled.process = process;
 	self->sink = SINK(NULL, .consume = emit);
+	self->calls = (struct clr_calls){ &self->sink, process->session->options->counters,
+					  process->session->options->counter_count };
 	self->trace_fd = -1;
 	TRY(need_session(process->session, &session));
 	TRY(clr_decoder_create(&self->sink, &self->decoder));
 	for (int kind = 0; kind < CHANNEL_COUNT; kind++)
 		if (kind != CHANNEL_KEPT)
-			TRY(nettrace_parser_create(decode, self, &self->readers[kind].parser));
+			TRY(nettrace_parser_create(kind == CHANNEL_CALLS ? decode_call : decode,
+						   self, &self->readers[kind].parser));
 
 	self->disabling_variable = find_disabling_variable(process);
 	self->may_attach = process->is_launched || process->may_attach;
@@ -321,7 +333,17 @@ static struct target_error *explain_shortfall(struct coreclr *self)
 	struct runtime_process *process = self->process;
 	const struct link_status *status = &self->status;
 
-	if (!process->is_sampled || process->has_fault)
+	bool wants_calls = runtimes_want_calls(process->session->options) && self->may_attach;
+
+	if (wants_calls && (self->disabling_variable || status->failure == LINK_NO_SOCKET))
+		return target_error_create(0,
+					   "its allocations, locks and exceptions are missing: %s; "
+					   "start it with %s=1 and a writable TMPDIR",
+					   self->disabling_variable
+						   ? "diagnostics are turned off"
+						   : "its diagnostics socket cannot be reached",
+					   self->disabling_variable ?: "DOTNET_EnableDiagnostics");
+	if (!(process->is_sampled || wants_calls) || process->has_fault)
 		return NULL;
 	if (status->failure == LINK_NO_ANSWER)
 		return target_error_create(
@@ -571,6 +593,7 @@ static void close_process(struct runtime_process *process)
 		nettrace_parser_destroy(self->readers[kind].parser);
 	}
 	clr_decoder_destroy(self->decoder);
+	clr_calls_deinit(&self->calls);
 	precompiled_deinit(&self->precompiled);
 	code_heap_deinit(&self->heap);
 	close_pointer(&self->trace_fd);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "common/clock.h"
 #include "common/thread.h"
 #include "common/vector.h"
 #include "runtimes/dotnet/ipc.h"
@@ -36,8 +37,7 @@ enum {
 };
 
 struct hub {
-	bool keeps_traces;
-	struct allowance *allowance;
+	const struct runtimes_options *recording;
 	bool is_listening;
 	pthread_t thread;
 	int quit_fd;
@@ -60,8 +60,7 @@ static struct error *add_link(struct hub *hub, struct link_options options, stru
 	if (running >= HUB_MAX_LINKS)
 		return error_create("%d .NET processes are being followed already", HUB_MAX_LINKS);
 	TRY_ALLOC(vector_reserve(&hub->entries, hub->entries.count + 1));
-	options.keeps_trace = hub->keeps_traces;
-	options.allowance = hub->allowance;
+	options.recording = hub->recording;
 	options.folder = take_fd(&folder);
 	TRY(link_create(&options, &entry.link));
 	entry.expiry = entry.created_at + UNCLAIMED_LIFETIME;
@@ -249,11 +248,10 @@ uint64_t hub_horizon(struct hub *hub)
 	return horizon;
 }
 
-struct error *hub_create(bool keeps_traces, struct allowance *allowance, struct hub **out)
+struct error *hub_create(const struct runtimes_options *recording, struct hub **out)
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
-	(*out)->keeps_traces = keeps_traces;
-	(*out)->allowance = allowance;
+	(*out)->recording = recording;
 	pthread_mutex_init(&(*out)->lock, NULL);
 	return NULL;
 }

@@ -13,8 +13,8 @@
 
 struct hub;
 
-/* What the links have received is charged to `allowance`. */
-struct error *hub_create(bool keeps_traces, struct allowance *allowance, struct hub **out);
+/* `recording` is borrowed. What the links have received is charged to its allowance. */
+struct error *hub_create(const struct runtimes_options *recording, struct hub **out);
 void hub_destroy(struct hub *hub);
 
 /* Opens the port, which any user who can reach `path` may connect to. */

@@ -63,7 +63,7 @@ void ipc_write_start(struct buffer *message, const struct ipc_session *session, 
 	buffer_u32(message, FORMAT_NETTRACE);
 	if (is_modern) {
 		buffer_u64(message, session->rundown_keywords);
-		buffer_u8(message, false); /* no stacks */
+		buffer_u8(message, session->wants_stacks);
 	} else {
 		buffer_u8(message, session->rundown_keywords != 0);
 	}

@@ -15,8 +15,9 @@ struct ipc_session {
 	const char *provider;
 	uint64_t keywords;
 	uint32_t level;
-	uint32_t buffer_megabytes;   /* a cap: the runtime allocates as events wait */
-	uint64_t rundown_keywords;   /* 0 for no rundown at the end */
+	uint32_t buffer_megabytes; /* a cap: the runtime allocates as events wait */
+	uint64_t rundown_keywords; /* 0 for no rundown at the end */
+	bool wants_stacks;
 	const uint32_t *only_events; /* ends in 0; NULL for all that the keywords select */
 };
 

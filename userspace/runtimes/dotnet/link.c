@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 
 #include "common/thread.h"
+#include "formats/nettrace/calls.h"
 #include "formats/nettrace/clr.h"
-
 #include "runtimes/dotnet/ipc.h"
 #include "runtimes/dotnet/tables/reader.h"
 #include "runtimes/runtime_process.h"
@@ -27,6 +27,9 @@
 #define KEYWORD_GC 0x1
 #define KEYWORD_LOADER 0x8
 #define KEYWORD_JIT 0x10
+#define KEYWORD_CONTENTION 0x4000
+#define KEYWORD_EXCEPTIONS 0x8000
+#define KEYWORD_ALLOCATION_SAMPLES UINT64_C(0x80000000000)
 #define KEYWORD_READY_TO_RUN UINT64_C(0x2000000000)
 #define KEYWORDS_FOR_PGO UINT64_C(0x1f000080018)
 #define RUNDOWN_OF_METHODS 0x138
@@ -49,6 +52,13 @@ static const struct ipc_session sessions[CHANNEL_COUNT] = {
 				  .keywords = KEYWORD_GC,
 				  .level = LEVEL_INFORMATION,
 				  .buffer_megabytes = 16 },
+	[CHANNEL_CALLS] = { .provider = NETTRACE_RUNTIME_NAME,
+			    .level = LEVEL_VERBOSE,
+			    .buffer_megabytes = 256,
+			    .wants_stacks = true,
+			    .only_events =
+				    (const uint32_t[]){ ALLOCATION_SAMPLED, EXCEPTION_THROWN,
+							CONTENTION_START, CONTENTION_STOP, 0 } },
 	[CHANNEL_KEPT] = { .provider = NETTRACE_RUNTIME_NAME,
 			   .keywords = KEYWORDS_FOR_PGO,
 			   .level = LEVEL_VERBOSE,
@@ -269,6 +279,17 @@ static bool receive(struct link *link, int fd, uint8_t *data, size_t size)
 	return true;
 }
 
+/* Before .NET 10, the only allocations are the collector's ticks. */
+static uint64_t call_keywords(const struct link *link)
+{
+	const struct runtimes_options *recording = link->options.recording;
+	uint64_t allocations = link->is_old_runtime ? KEYWORD_GC : KEYWORD_ALLOCATION_SAMPLES;
+
+	return (runtimes_counter(recording, COUNTER_ALLOCATION) ? allocations : 0) |
+	       (runtimes_counter(recording, COUNTER_LOCK) ? KEYWORD_CONTENTION : 0) |
+	       (runtimes_counter(recording, COUNTER_EXCEPTION) ? KEYWORD_EXCEPTIONS : 0);
+}
+
 static bool start_session(struct link *link, enum channel_kind kind)
 {
 	CLEANUP(buffer_deinit) struct buffer message = {};
@@ -281,6 +302,8 @@ static bool start_session(struct link *link, enum channel_kind kind)
 
 		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
 			session.keywords |= KEYWORD_GC;
+		if (kind == CHANNEL_CALLS)
+			session.keywords = call_keywords(link);
 		ipc_write_start(&message, &session, !link->is_old_runtime);
 		cleanup_close int fd = send_command(link, &message);
 
@@ -415,10 +438,12 @@ static void follow_process(struct link *link)
 	link->quiet_since = clock_now();
 	bool has_older_methods = read_start_up_stage(link->options.pid) != STAGE_NO_MANAGED_CODE;
 
+	if (call_keywords(link))
+		start_session(link, CHANNEL_CALLS);
 	hold_code(link);
 	if (link->is_old_runtime)
 		start_session(link, CHANNEL_COLLECTIONS);
-	if (link->options.keeps_trace)
+	if (link->options.recording->nettrace_path)
 		start_session(link, CHANNEL_KEPT);
 	if (!has_older_methods)
 		end_rundown(link, RUNDOWN_SKIPPED);
@@ -475,7 +500,7 @@ struct error *link_create(const struct link_options *options, struct link **out)
 	TRY_ALLOC(link);
 	*link = (struct link){
 		.options = *options,
-		.share.allowance = options->allowance,
+		.share.allowance = &options->recording->targets->allowance,
 		.created_at = clock_now(),
 		.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
 		.lock = PTHREAD_MUTEX_INITIALIZER,

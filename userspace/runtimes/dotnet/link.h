@@ -9,7 +9,7 @@
 
 #include "common/buffer.h"
 #include "common/error.h"
-#include "target/allowance.h"
+#include "runtimes/options.h"
 
 /* The runtime sends its events every 100 ms, from a thread that may have to wait its turn. */
 #define LINK_LATENCY (200 * MILLISECOND)
@@ -18,6 +18,7 @@
 enum channel_kind {
 	CHANNEL_METHODS,
 	CHANNEL_COLLECTIONS,
+	CHANNEL_CALLS,   /* allocations, contention and exceptions */
 	CHANNEL_KEPT,    /* the trace for the user */
 	CHANNEL_RUNDOWN, /* lists the methods that are older than the others */
 	CHANNEL_COUNT,
@@ -54,8 +55,7 @@ struct link_options {
 	int inner_pid;
 	int folder; /* holds the runtime's socket; the link closes it. -1 to await link_offer(). */
 	uint64_t since; /* the stream waits here for the names of existing methods */
-	struct allowance *allowance;
-	bool keeps_trace;
+	const struct runtimes_options *recording;
 	bool is_established; /* the process is older than the recording */
 };
 

@@ -101,6 +101,21 @@ static uint64_t hash_text(uint64_t hash, const struct buffer *text)
 	return walker_hash_bytes(hash, text->data, text->size);
 }
 
+bool java_class_name(const struct hotspot_layout *layout, struct memory *memory, uint64_t class,
+		     struct buffer *out)
+{
+	CLEANUP(buffer_deinit) struct buffer raw = {};
+
+	if (!read_symbol(layout, memory, memory_u64(memory, class + layout->klass.name), &raw))
+		return false;
+	if (raw.data[0] != '[')
+		append_class(out, (char *)raw.data, raw.size);
+	else if (!append_type(out, (char *)raw.data))
+		return false;
+	buffer_u8(out, 0);
+	return !out->failed;
+}
+
 bool java_method_read(struct java_method *method, const struct hotspot_layout *layout,
 		      struct memory *memory, uint64_t address)
 {

@@ -20,6 +20,9 @@ void java_method_deinit(struct java_method *method);
 /* False unless `address` holds a Method whose parts are all well formed. */
 bool java_method_read(struct java_method *method, const struct hotspot_layout *layout,
 		      struct memory *memory, uint64_t address);
+/* Appends a name such as "java.lang.String[]", and its NUL. */
+bool java_class_name(const struct hotspot_layout *layout, struct memory *memory, uint64_t class,
+		     struct buffer *out);
 void java_method_add_frame(const struct java_method *method, const struct hotspot_layout *layout,
 			   struct memory *memory, uint32_t bytecode, struct frame_names *names);
 

@@ -301,6 +301,11 @@ static bool describe(const void *state, struct memory *memory, const struct mana
 	return true;
 }
 
+static bool name_type(const void *state, struct memory *memory, uint64_t type, struct buffer *out)
+{
+	return java_class_name(&((const struct hotspot *)state)->layout, memory, type, out);
+}
+
 const struct stack_reader jvm_reader = {
 	.markers = (const char *const[]){ "gHotSpotVMStructs", NULL },
 	.state_size = sizeof(struct hotspot),
@@ -309,5 +314,6 @@ const struct stack_reader jvm_reader = {
 	.code = &(const struct code_reader){ .find = find_code,
 					     .is_present = is_present,
 					     .expects_witnesses = true },
+	.name_type = name_type,
 	.describe = describe,
 };

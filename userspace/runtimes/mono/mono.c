@@ -203,7 +203,7 @@ static struct target_error *explain_missing_hook(struct runtime_process *process
 		return target_error_create(
 			0, "the Mono hook's files are missing, so there are no runtime "
 			   "events; set MIXPROF_MONO=folder=PATH to a writable folder");
-	if (!mono_find_hook(hook))
+	if (!hook_file_find(MONO_HOOK_FILE, hook))
 		return target_error_create(0, "Mono runs without the hook, so there are no runtime "
 					      "events; install " MONO_HOOK_FILE
 					      " beside mixprof or in ../lib/mixprof");

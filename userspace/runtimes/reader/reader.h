@@ -81,6 +81,9 @@ struct stack_reader {
 	/* Whether an evaluator with these callers only goes on with an outer one's call. Optional.
 	 */
 	bool (*resumes_call)(const void *state, const uint64_t *callers, uint32_t count);
+	/* Appends the name of the type that a probe on the runtime has seen. Optional. */
+	bool (*name_type)(const void *state, struct memory *memory, uint64_t type,
+			  struct buffer *out);
 	/*
 	 * False leaves the frame unnamed, and adding no name hides it. The answer is kept for all
 	 * frames with the same method, check, position and flags.

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "runtimes/code_files/code_files.h"
+#include "sampler/cgroup.h"
 
 /* No architecture gives user space more: x86-64 has 56 bits with five levels, and arm64 52. */
 #define USER_SPACE_END (UINT64_C(1) << 56)
@@ -148,6 +149,48 @@ static void charge_unwind_data(struct merged_process *process, struct code_info 
 					  "memory, so some stacks may be truncated"));
 }
 
+static struct error *find_cgroup(struct merged_process *process)
+{
+	struct runtime_process *base = &process->base;
+	char mount[PATH_MAX];
+	char path[PATH_MAX];
+	struct event event = { .kind = EVENT_CGROUP, .cpu = UNKNOWN_CPU, .time = base->time };
+
+	base->has_sought_cgroup = true;
+	cgroup_find_unified_mount(mount);
+	if (!cgroup_of(mount, base->target->pid, &base->cgroup_id, path) || !base->cgroup_id)
+		return NULL;
+	event.cgroup.id = base->cgroup_id;
+	event.cgroup.path = path;
+	return sink_consume(process->stage->next, &event);
+}
+
+static bool is_selected(const struct runtime_process *base, const struct event *event)
+{
+	const struct runtimes_options *options = &base->context->options;
+
+	return event->time >= base->session->start_time + options->delay &&
+	       (!options->threads || !options->threads->count ||
+		int_vector_has(options->threads, event->tid));
+}
+
+/* Makes a runtime's own sample look like the kernel's, which are never late. */
+static struct error *complete_sample(struct merged_process *process, struct event *event)
+{
+	struct runtime_process *base = &process->base;
+
+	if (!base->has_sought_cgroup)
+		TRY(find_cgroup(process));
+	event->time =
+		max_u64(event->time, max_u64(base->delivered_time, base->context->round_time));
+	event->sample.cgroup_id = base->cgroup_id;
+	if (!base->is_sampled)
+		base->first_sample_time = event->time;
+	base->is_sampled = true;
+	base->sample_time = base->delivered_time = event->time;
+	return NULL;
+}
+
 /* The one way in which a source's event enters the stream. */
 static struct error *send_event(struct merged_process *process, struct event *event)
 {
@@ -167,6 +210,10 @@ static struct error *send_event(struct merged_process *process, struct event *ev
 		return NULL;
 	if (event->kind == EVENT_CODE_LOAD)
 		charge_unwind_data(process, &event->code);
+	if (event->kind == EVENT_SAMPLE && !is_selected(&process->base, event))
+		return NULL;
+	if (event->kind == EVENT_SAMPLE)
+		TRY(complete_sample(process, event));
 	event->pid = process->base.target->pid;
 	event->tid = event->tid ?: event->pid;
 	event->cpu = UNKNOWN_CPU;

@@ -343,6 +343,7 @@ static struct error *consume_round(struct runtimes *runtimes, uint64_t time)
 	vector_for_each(process, &done)
 		TRY(remove_process(runtimes, *process));
 	runtimes->round++;
+	runtimes->context.round_time = time;
 	return NULL;
 }
 
@@ -500,6 +501,28 @@ void runtimes_destroy(struct runtimes *runtimes)
 	hash_map_deinit(&runtimes->context.advice_counts);
 	hash_map_deinit(&runtimes->context.advice_given);
 	free(runtimes);
+}
+
+void runtimes_use_counters(struct runtimes *runtimes, const struct counter_info *counters,
+			   uint32_t count, bool has_probes)
+{
+	struct runtimes_options *options = &runtimes->context.options;
+
+	options->counters = counters;
+	options->counter_count = count;
+	options->has_probes = has_probes;
+	/* To ask for these events is to ask for what it takes to get them. */
+	options->may_attach |= options->may_probe && runtimes_want_calls(options);
+	if (!options->may_probe && runtimes_want_calls(options))
+		log_warning(options->logger, "without --attach, the whole machine gives only its "
+					     "waits on futexes: other "
+					     "locks, allocations and exceptions take probes, which "
+					     "slow their processes");
+}
+
+const struct runtime_context *runtimes_context(const struct runtimes *runtimes)
+{
+	return &runtimes->context;
 }
 
 struct sink *runtimes_stage(struct runtimes *runtimes)

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "common/file.h"
-#include "runtimes/options.h"
+#include "runtimes/runtime_process.h"
 #include "stream/sink.h"
 
 struct runtimes;
@@ -19,6 +19,12 @@ struct error *runtimes_create(const struct runtimes_options *options, struct sin
 			      struct runtimes **out);
 void runtimes_destroy(struct runtimes *runtimes);
 DEFINE_OWNED(runtimes)
+
+/* Says what a live recording samples, before any launch. `counters` is borrowed. */
+void runtimes_use_counters(struct runtimes *runtimes, const struct counter_info *counters,
+			   uint32_t count, bool has_probes);
+/* Its options, and its launch, which is empty until runtimes_launch_environment(). */
+const struct runtime_context *runtimes_context(const struct runtimes *runtimes);
 
 /* Owned by `runtimes`. */
 struct sink *runtimes_stage(struct runtimes *runtimes);

@@ -77,7 +77,7 @@ static struct error *configure_counters(struct program *program, const struct pl
 		const struct counter_info *info = &plan->counters.requests.items[i].info;
 
 		config->counters[i].wants_kernel_stack = !info->attr.exclude_kernel;
-		if (!info->is_read)
+		if (!counter_is_read(info))
 			continue;
 		if (config->read_count == SAMPLER_READ_COUNTERS)
 			return error_create("groups with :S may hold %d events in all",
@@ -88,6 +88,25 @@ static struct error *configure_counters(struct program *program, const struct pl
 		program->read_slots[i] = config->read_count++;
 	}
 	return NULL;
+}
+
+static uint8_t index_of_kind(const struct plan *plan, enum counter_kind kind)
+{
+	return plan_find(plan, kind) ? plan_find(plan, kind)->leader : NO_SAMPLER_COUNTER;
+}
+
+static void configure_calls(const struct plan *plan, struct sampler_config *config)
+{
+	const struct counter_info *allocations = plan_find(plan, COUNTER_ALLOCATION);
+
+	config->allocation_counter = index_of_kind(plan, COUNTER_ALLOCATION);
+	config->allocation_period = allocations ? allocations->attr.sample_period : 1;
+	config->lock_counter = index_of_kind(plan, COUNTER_LOCK);
+	config->exception_counter = index_of_kind(plan, COUNTER_EXCEPTION);
+	if (config->has_waits)
+		config->wait_counter =
+			config->has_off_cpu ? plan->counters.requests.count : config->lock_counter;
+	config->workspace_count = plan_has_calls(plan) ? WORKSPACE_COUNT : 1 + config->has_waits;
 }
 
 static struct error *configure(struct program *program, const struct plan *plan)
@@ -105,7 +124,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 							   : FILTER_NONE,
 		.launched_pid = selection->launched_pid,
 		.max_stack = plan->max_stack,
-		.off_cpu_counter = plan->counters.requests.count,
+		.has_waits = plan_has_waits(plan),
 		.has_off_cpu = options->wants_off_cpu,
 		.has_cgroup = plan->cgroup_fd >= 0,
 		.follows_frame_pointers = options->unwind == UNWIND_FRAME_POINTERS,
@@ -116,20 +135,25 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	if (namespace.st_ino != INITIAL_PID_NAMESPACE)
 		config->pid_namespace = namespace.st_ino;
 	TRY(configure_counters(program, plan, config));
+	configure_calls(plan, config);
 
-	bool needs_switches = config->read_count || config->has_off_cpu;
+	bool needs_switches = config->read_count || config->has_waits;
+	bool has_allocations = config->allocation_counter != NO_SAMPLER_COUNTER;
 	uint32_t cpus = program->cpu_count;
 
-	config->has_cgroup &= needs_switches;
+	config->has_cgroup &= needs_switches || plan_has_calls(plan);
+	bpf_program__set_autoload(skeleton->progs.on_probe, plan_has_calls(plan));
 	bpf_program__set_autoload(skeleton->progs.on_fork, config->filter != FILTER_NONE);
 	bpf_program__set_autoload(skeleton->progs.on_switch, needs_switches);
 	bpf_map__set_max_entries(skeleton->maps.rings, cpus);
 	bpf_map__set_max_entries(skeleton->maps.cpus, cpus);
-	bpf_map__set_max_entries(skeleton->maps.workspaces, cpus * (1 + config->has_off_cpu));
+	bpf_map__set_max_entries(skeleton->maps.workspaces, cpus * config->workspace_count);
 	bpf_map__set_max_entries(skeleton->maps.read_counters, cpus * SAMPLER_READ_COUNTERS);
 	/* The verifier never reaches the code that uses a map left out here. */
 	bpf_map__set_autocreate(skeleton->maps.marked, config->filter != FILTER_NONE);
-	bpf_map__set_autocreate(skeleton->maps.blocked, config->has_off_cpu);
+	bpf_map__set_autocreate(skeleton->maps.blocked, config->has_waits);
+	bpf_map__set_autocreate(skeleton->maps.allocating, has_allocations);
+	bpf_map__set_autocreate(skeleton->maps.blocks, has_allocations);
 	bpf_map__set_autocreate(skeleton->maps.cgroup, config->has_cgroup);
 	bpf_map__set_autocreate(skeleton->maps.unsampled, config->read_count);
 	return NULL;
@@ -259,14 +283,25 @@ struct error *program_add_read_counter(struct program *program, int cpu, uint32_
 	return NULL;
 }
 
+/* libbpf's own attach would also enable the event. */
+static struct error *link_to(const struct bpf_program *handler, uint64_t cookie, int fd,
+			     int *link_fd)
+{
+	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cookie);
+
+	*link_fd = bpf_link_create(bpf_program__fd(handler), fd, BPF_PERF_EVENT, &options);
+	return *link_fd < 0 ? error_from_errno(errno, "cannot attach BPF to a perf event") : NULL;
+}
+
 struct error *program_attach(struct program *program, uint32_t counter, int fd, int *link_fd)
 {
-	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = counter);
+	return link_to(program->skeleton->progs.on_overflow, counter, fd, link_fd);
+}
 
-	/* libbpf's own attach would also enable the event. */
-	*link_fd = bpf_link_create(bpf_program__fd(program->skeleton->progs.on_overflow), fd,
-				   BPF_PERF_EVENT, &options);
-	return *link_fd < 0 ? error_from_errno(errno, "cannot attach BPF to a perf event") : NULL;
+struct error *program_attach_probe(struct program *program, enum probe_action action, int fd,
+				   int *link_fd)
+{
+	return link_to(program->skeleton->progs.on_probe, action, fd, link_fd);
 }
 
 void program_set_sampling(struct program *program, int cpu, bool is_sampling)

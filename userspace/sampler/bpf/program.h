@@ -17,7 +17,10 @@ struct error *program_add_ring(struct program *program, int cpu, int ring_fd);
 struct error *program_add_read_counter(struct program *program, int cpu, uint32_t counter, int fd);
 /* Handles the overflows of the perf event `fd` until `link_fd` is closed. */
 struct error *program_attach(struct program *program, uint32_t counter, int fd, int *link_fd);
-/* Whether the scheduler hook reports on this CPU. */
+/* The same for a uprobe. */
+struct error *program_attach_probe(struct program *program, enum probe_action action, int fd,
+				   int *link_fd);
+/* Whether the scheduler hook and the probes report on this CPU. */
 void program_set_sampling(struct program *program, int cpu, bool is_sampling);
 /* Any thread may call this. */
 void program_limit_copies(struct program *program, uint32_t limit);

@@ -202,6 +202,7 @@ static struct error *add_event(struct writer *writer, const struct event *event)
 		return NULL;
 	case EVENT_NOTICE:
 	case EVENT_RUNTIME:
+	case EVENT_FREE:
 		extension_write_event(&writer->batch.records, event);
 		return NULL;
 	case EVENT_ROUND:

@@ -1,14 +1,8 @@
 /* Gets the hook into the Mono processes of a command. */
 #pragma once
 
-#include <limits.h>
-
 #include "runtimes/adapter.h"
-
-#define MONO_HOOK_FILE "libmono-profiler-mixprof.so"
-
-/* Looks beside the running mixprof, then in ../lib/mixprof. */
-bool mono_find_hook(char path[PATH_MAX]);
+#include "runtimes/hook_file.h"
 
 /* The adapter's configure(). */
 struct error *mono_configure(struct adapter_session *session, struct launch *launch);

@@ -1,4 +1,4 @@
-#include "hook/output.h"
+#include "hook/mono/output.h"
 
 #include <errno.h>
 #include <fcntl.h>

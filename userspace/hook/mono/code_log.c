@@ -1,4 +1,4 @@
-#include "hook/code_log.h"
+#include "hook/mono/code_log.h"
 
 #include <elf.h>
 #include <pthread.h>
@@ -10,8 +10,8 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "formats/jit/jitdump_format.h"
-#include "hook/output.h"
-#include "hook/thread_id.h"
+#include "hook/mono/output.h"
+#include "hook/mono/thread_id.h"
 
 #define MAX_FILE_SIZE (UINT64_C(1) << 30)
 #define MAX_PENDING (8 << 20)

@@ -5,11 +5,11 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "hook/callbacks.h"
-#include "hook/code_log.h"
-#include "hook/describe.h"
-#include "hook/event_ring.h"
-#include "hook/writer.h"
+#include "hook/mono/callbacks.h"
+#include "hook/mono/code_log.h"
+#include "hook/mono/describe.h"
+#include "hook/mono/event_ring.h"
+#include "hook/mono/writer.h"
 #include "stream/event.h"
 
 #define MAX_NESTED_COMPILATIONS 32

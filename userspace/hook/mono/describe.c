@@ -1,11 +1,11 @@
-#include "hook/describe.h"
+#include "hook/mono/describe.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "formats/ecma335/types.h"
 #include "formats/jit/mono_method_detail.h"
-#include "hook/code_log.h"
+#include "hook/mono/code_log.h"
 
 #define MAX_NESTING 16
 #define HIDDEN_LINE 0xfeefee

@@ -9,13 +9,18 @@
 typedef struct MonoAppContext MonoAppContext;
 typedef struct MonoAssembly MonoAssembly;
 typedef struct MonoClass MonoClass;
+typedef struct MonoClassField MonoClassField;
+typedef struct MonoCounter MonoCounter;
 typedef struct MonoDebugMethodInfo MonoDebugMethodInfo;
 typedef struct MonoDomain MonoDomain;
 typedef struct MonoImage MonoImage;
 typedef struct MonoJitInfo MonoJitInfo;
 typedef struct MonoMethod MonoMethod;
 typedef struct MonoMethodSignature MonoMethodSignature;
+typedef struct MonoObject MonoObject;
+typedef struct MonoThread MonoThread;
 typedef struct MonoType MonoType;
+typedef struct MonoVTable MonoVTable;
 
 typedef struct {
 	int32_t id;
@@ -53,8 +58,10 @@ typedef struct {
 
 enum mono_gc_event {
 	MONO_GC_EVENT_END = 5,
+	MONO_GC_EVENT_PRE_START_WORLD = 8,
 	MONO_GC_EVENT_POST_START_WORLD = 9,
 	MONO_GC_EVENT_PRE_STOP_WORLD_LOCKED = 10,
+	MONO_GC_EVENT_POST_START_WORLD_UNLOCKED = 11,
 };
 
 enum mono_code_buffer {
@@ -75,6 +82,34 @@ enum mono_code_buffer {
 	X(void, free, void *)                                                                      \
 	X(char *, pmip, const void *)                                                              \
 	X(int64_t, gc_get_heap_size, void)                                                         \
+	X(int32_t, profiler_enable_allocations, void)                                              \
+	X(void, profiler_set_gc_allocation_callback, void *, void *)                               \
+	X(void, profiler_set_gc_roots_callback, void *, void *)                                    \
+	X(void, gc_collect, int)                                                                   \
+	X(int, gc_max_generation, void)                                                            \
+	X(int, gc_walk_heap, int, void *, void *)                                                  \
+	X(uint32_t, gchandle_new_weakref, MonoObject *, int32_t)                                   \
+	X(MonoObject *, gchandle_get_target, uint32_t)                                             \
+	X(void, gchandle_free, uint32_t)                                                           \
+	X(MonoClass *, object_get_class, MonoObject *)                                             \
+	X(unsigned int, object_get_size, MonoObject *)                                             \
+	X(char *, type_get_name, MonoType *)                                                       \
+	X(MonoClass *, vtable_class, MonoVTable *)                                                 \
+	X(MonoDomain *, vtable_domain, MonoVTable *)                                               \
+	X(MonoClassField *, class_get_fields, MonoClass *, void **)                                \
+	X(uint32_t, field_get_flags, MonoClassField *)                                             \
+	X(uint32_t, field_get_offset, MonoClassField *)                                            \
+	X(const char *, field_get_name, MonoClassField *)                                          \
+	X(MonoThread *, thread_attach, MonoDomain *)                                               \
+	X(void, thread_detach, MonoThread *)                                                       \
+	X(void, counters_foreach, void *, void *)                                                  \
+	X(int, counters_sample, MonoCounter *, void *, int)                                        \
+	X(const char *, counter_get_name, MonoCounter *)                                           \
+	X(int, counter_get_type, MonoCounter *)                                                    \
+	X(int, counter_get_section, MonoCounter *)                                                 \
+	X(int, counter_get_unit, MonoCounter *)                                                    \
+	X(int, counter_get_variance, MonoCounter *)                                                \
+	X(MonoDomain *, get_root_domain, void)                                                     \
 	X(MonoDomain *, domain_get, void)                                                          \
 	X(int32_t, domain_get_id, MonoDomain *)                                                    \
 	X(const char *, domain_get_friendly_name, MonoDomain *)                                    \

@@ -1,4 +1,4 @@
-#include "hook/event_ring.h"
+#include "hook/mono/event_ring.h"
 
 #include <linux/futex.h>
 #include <stdatomic.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "hook/thread_id.h"
+#include "hook/mono/thread_id.h"
 
 #define RING_SIZE (2 << 20)
 #define WAKE_LEVEL (RING_SIZE / 8)

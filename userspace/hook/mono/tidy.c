@@ -1,4 +1,4 @@
-#include "hook/tidy.h"
+#include "hook/mono/tidy.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "formats/jit/mono_events_format.h"
-#include "hook/code_log.h"
+#include "hook/mono/code_log.h"
 
 /* Long enough for a recorder to finish reading the files of a process that has exited. */
 #define GRACE_SECONDS 60

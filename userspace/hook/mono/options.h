@@ -6,10 +6,11 @@
 #include "common/macros.h"
 
 struct options {
-	char folder[PATH_MAX]; /* folder=PATH */
-	uint64_t slack;        /* slack=BYTES: how much stale data each file may hold */
-	bool wants_lines;      /* lines */
-	bool tidies;           /* tidy: remove the files of processes that have ended */
+	char folder[PATH_MAX];      /* folder=PATH */
+	uint64_t slack;             /* slack=BYTES: how much stale data each file may hold */
+	uint64_t allocation_period; /* alloc=BYTES */
+	bool wants_lines;           /* lines */
+	bool tidies;                /* tidy: remove the files of processes that have ended */
 };
 
 /* `description` is what followed "--profile=", or NULL. The environment overrides it. */

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hook/callbacks.h"
-#include "hook/mono_api.h"
-#include "hook/writer.h"
-
-#define exported __attribute__((visibility("default")))
+#include "hook/mono/callbacks.h"
+#include "hook/mono/heap_shot.h"
+#include "hook/mono/mono_api.h"
+#include "hook/mono/writer.h"
+#include "hook/probes.h"
 
 exported void mono_profiler_init_mixprof(const char *description);
 
@@ -31,6 +31,8 @@ static void install(const void *caller, const char *description)
 
 	code_callbacks_subscribe(profiler, &options);
 	runtime_callbacks_subscribe(profiler);
+	call_callbacks_subscribe(profiler, &options);
+	heap_shot_subscribe(profiler);
 }
 
 void mono_profiler_init_mixprof(const char *description)

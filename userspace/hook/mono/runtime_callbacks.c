@@ -4,11 +4,12 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "hook/callbacks.h"
-#include "hook/describe.h"
-#include "hook/event_ring.h"
-#include "hook/thread_id.h"
-#include "hook/writer.h"
+#include "hook/mono/callbacks.h"
+#include "hook/mono/describe.h"
+#include "hook/mono/event_ring.h"
+#include "hook/mono/heap_shot.h"
+#include "hook/mono/thread_id.h"
+#include "hook/mono/writer.h"
 #include "stream/event.h"
 
 #define MAX_REMEMBERED_BYTES (1 << 20) /* of class names, for each image */
@@ -74,6 +75,7 @@ static void on_gc_event(void *profiler, enum mono_gc_event event, uint32_t gener
 {
 	(void)profiler;
 	(void)is_serial;
+	heap_shot_note_collection(event, generation);
 	if (event == MONO_GC_EVENT_PRE_STOP_WORLD_LOCKED) {
 		pause_state.start_time = clock_now();
 		pause_state.end_time = 0;
@@ -85,6 +87,8 @@ static void on_gc_event(void *profiler, enum mono_gc_event event, uint32_t gener
 		/* SGen ends a collection inside its pause, and Boehm after it. */
 		if (pause_state.end_time)
 			report_pause();
+	} else if (event == MONO_GC_EVENT_POST_START_WORLD_UNLOCKED && !is_shutting_down) {
+		report_collected_objects();
 	}
 }
 
@@ -122,6 +126,7 @@ static void on_domain_name(void *profiler, MonoDomain *domain, const char *name)
 static void on_domain_unloading(void *profiler, MonoDomain *domain)
 {
 	(void)profiler;
+	heap_shot_note_domain_unloading();
 	report(RUNTIME_DOMAIN_UNLOAD, mono.domain_get_id(domain),
 	       mono.domain_get_friendly_name(domain));
 }
@@ -239,6 +244,7 @@ static void on_shutdown_begin(void *profiler)
 	(void)profiler;
 	writer_watch_heap(false);
 	is_shutting_down = true;
+	heap_shot_shut_down();
 	/* A host may end with _exit(), which runs no destructor. */
 	writer_flush();
 }

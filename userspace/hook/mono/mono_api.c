@@ -1,4 +1,4 @@
-#include "hook/mono_api.h"
+#include "hook/mono/mono_api.h"
 
 #include <dlfcn.h>
 #include <link.h>

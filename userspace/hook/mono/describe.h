@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "hook/mono_api.h"
+#include "hook/mono/mono_api.h"
 
 #define MAX_CLASS_NAME 512
 

@@ -1,4 +1,4 @@
-#include "hook/writer.h"
+#include "hook/mono/writer.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -7,16 +7,22 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "hook/code_log.h"
-#include "hook/event_ring.h"
-#include "hook/mono_api.h"
-#include "hook/output.h"
-#include "hook/tidy.h"
+#include "hook/mono/callbacks.h"
+#include "hook/mono/code_log.h"
+#include "hook/mono/counters.h"
+#include "hook/mono/event_ring.h"
+#include "hook/mono/heap_shot.h"
+#include "hook/mono/mono_api.h"
+#include "hook/mono/output.h"
+#include "hook/mono/tidy.h"
 #include "stream/event.h"
 
 /* A recorder runs a little behind, and must open each file before the next replaces it. */
 #define MIN_FILE_LIFE (5 * SECOND)
 #define TIDY_INTERVAL (600 * SECOND)
+#define LISTENING_INTERVAL (200 * MILLISECOND) /* for a recorder's probe, and for `mixprof heap`   \
+						*/
+#define SECONDS_BETWEEN_ALL_COUNTERS 10
 #define RETRY_MICROSECONDS 200000
 
 enum writer_state {
@@ -30,7 +36,7 @@ static struct {
 	_Atomic bool watches_heap;
 	struct options options;
 
-	pthread_mutex_t lock; /* for the rest; Mono's threads take it only at exit */
+	pthread_mutex_t lock; /* for the rest; Mono's threads take it only at start and exit */
 	char folder[PATH_MAX];
 	struct output events;
 	struct mono_events_header header;
@@ -139,7 +145,7 @@ static bool renew_files(const struct code_log_status *code)
 	return access(writer.folder, F_OK) == 0;
 }
 
-static void report_heap_size(void)
+static void report_state(bool has_all_counters)
 {
 	struct mono_record record = { .type = MONO_RECORD_RUNTIME, .kind = RUNTIME_HEAP_SIZE };
 
@@ -148,6 +154,15 @@ static void report_heap_size(void)
 	record.tid = getpid();
 	record.value = mono.gc_get_heap_size();
 	event_ring_add(record, NULL, NULL);
+	report_counters(has_all_counters);
+}
+
+static void listen_for_requests(void)
+{
+	if (!writer.watches_heap)
+		return;
+	follow_allocation_probe();
+	heap_shot_poll(writer.folder);
 }
 
 static void stop(void)
@@ -161,6 +176,7 @@ static void *run(void *unused)
 {
 	uint64_t next_second = clock_now() + SECOND;
 	uint64_t next_tidy = 0;
+	uint64_t next_listening = 0;
 
 	pthread_setname_np(pthread_self(), "mixprof-hook");
 	while (writer.state == WRITER_RUNNING) {
@@ -168,12 +184,16 @@ static void *run(void *unused)
 			tidy_folder(writer.options.folder);
 			next_tidy = clock_now() + TIDY_INTERVAL;
 		}
-		event_ring_wait(next_second);
+		event_ring_wait(min_u64(next_second, next_listening));
+		pthread_mutex_lock(&writer.lock);
+		if (clock_now() >= next_listening) {
+			listen_for_requests();
+			next_listening = clock_now() + LISTENING_INTERVAL;
+		}
 		if (clock_now() >= next_second) {
-			report_heap_size();
+			report_state(next_second / SECOND % SECONDS_BETWEEN_ALL_COUNTERS == 0);
 			next_second = max_u64(next_second + SECOND, clock_now() + SECOND / 2);
 		}
-		pthread_mutex_lock(&writer.lock);
 		struct code_log_status code = flush_files();
 		bool is_stuck = writer.events.error;
 
@@ -242,9 +262,11 @@ bool writer_is_running(void)
 void writer_watch_heap(bool is_watched)
 {
 	/* A program that lives less than a second gets a first and a last size. */
+	pthread_mutex_lock(&writer.lock);
 	writer.watches_heap = true;
-	report_heap_size();
+	report_state(false);
 	writer.watches_heap = is_watched;
+	pthread_mutex_unlock(&writer.lock);
 }
 
 __attribute__((destructor)) void writer_flush(void)
