@@ -59,3 +59,24 @@ void text_append_utf8(struct buffer *text, uint32_t code_point)
 	while (trailing--)
 		buffer_u8(text, 0x80 | (code_point >> 6 * trailing & 0x3f));
 }
+
+const char *text_read_utf16(struct cursor *cursor, struct buffer *text)
+{
+	text->size = 0;
+	for (uint32_t unit; (unit = cursor_u16(cursor));) {
+		if (unit >= 0xd800 && unit < 0xe000) {
+			struct cursor ahead = *cursor;
+			uint32_t low = cursor_u16(&ahead);
+
+			if (unit < 0xdc00 && low >= 0xdc00 && low < 0xe000) {
+				unit = 0x10000 + ((unit & 0x3ff) << 10 | (low & 0x3ff));
+				*cursor = ahead;
+			} else {
+				unit = 0xfffd;
+			}
+		}
+		text_append_utf8(text, unit);
+	}
+	buffer_u8(text, 0);
+	return text->failed ? "" : (const char *)text->data;
+}

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/buffer.h"
+#include "common/cursor.h"
 
 static inline bool text_starts_with(const char *text, const char *prefix)
 {
@@ -29,6 +30,8 @@ static inline const char *text_base_name(const char *path)
 size_t text_decode_utf8(const char *text, uint32_t *code_point);
 /* Appends one character, and no NUL. */
 void text_append_utf8(struct buffer *text, uint32_t code_point);
+/* Reads a NUL-terminated UTF-16 string into `text` as UTF-8, and returns it. Never NULL. */
+const char *text_read_utf16(struct cursor *cursor, struct buffer *text);
 
 /*
  * Appends `text` as valid UTF-8 that is safe on a terminal: control characters and invalid bytes

@@ -203,3 +203,14 @@ enum mapping_kind mapping_kind_of(const char *path)
 		return MAPPING_SHARED_MEMORY;
 	return path[0] ? MAPPING_FILE : MAPPING_ANONYMOUS;
 }
+
+const char *procfs_find_variable(const struct buffer *environment, const char *name)
+{
+	const char *end = (const char *)environment->data + environment->size;
+
+	for (const char *at = (const char *)environment->data; at < end; at += strlen(at) + 1) {
+		if (text_starts_with(at, name) && at[strlen(name)] == '=')
+			return at + strlen(name) + 1;
+	}
+	return NULL;
+}

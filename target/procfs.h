@@ -14,6 +14,8 @@ struct error *procfs_list_processes(int_vector *pids);
 struct error *procfs_list_threads(int pid, int_vector *tids);
 /* Replaces `contents` with /proc/PID/NAME, of at most 2 MiB, and an uncounted NUL. Sets errno. */
 bool procfs_read(int pid, const char *name, struct buffer *contents);
+/* The value of a variable in the contents of "environ", or NULL. */
+const char *procfs_find_variable(const struct buffer *environment, const char *name);
 
 struct procfs_stat {
 	char state;

@@ -184,7 +184,7 @@ TEST(strings_become_utf8)
 	CLEANUP(buffer_deinit) struct buffer text = {};
 	struct cursor cursor = cursor_over(units, sizeof(units));
 
-	CU_ASSERT_STRING_EQUAL(nettrace_read_string(&cursor, &text), "aö€\U0001f600\ufffdb");
+	CU_ASSERT_STRING_EQUAL(text_read_utf16(&cursor, &text), "aö€\U0001f600\ufffdb");
 }
 
 /* Writes what the decoder makes as "load@TIME " and "gc GENERATION for DURATION@TIME ". */

@@ -5,8 +5,9 @@
 #include "common/version.h"
 
 static const struct command *const commands[] = {
-	&record_command, &report_command, &script_command, &diff_command,    &top_command,
-	&agent_command,  &list_command,   &env_command,    &symbols_command, &doctor_command,
+	&record_command, &report_command,  &script_command, &diff_command,
+	&top_command,    &heap_command,    &agent_command,  &list_command,
+	&env_command,    &symbols_command, &doctor_command,
 };
 
 static void print_usage(FILE *out)

@@ -29,17 +29,5 @@ struct error *catalog_visit(struct pmu_table *pmus, const char *other_model,
 			    struct error *(*visit)(const struct catalog_entry *, void *),
 			    void *context);
 
-/* Finds, among the names that it is shown, the one that a mistyped word most likely meant. */
-struct suggestion {
-	const char *word;
-	char best[128]; /* empty while nothing is close */
-	unsigned distance;
-};
-
-void suggestion_consider(struct suggestion *suggestion, const char *name);
-/* Adds "; did you mean ...?" or else "; `otherwise`" to the error, which it consumes. */
-struct error *suggestion_append(const struct suggestion *suggestion, struct error *error,
-				const char *otherwise);
-
 /* Says that `name` is no event here, and what was probably meant. */
 struct error *catalog_unknown_event(struct pmu_table *pmus, const char *name);

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <errno.h>
 
+#include "common/suggestion.h"
 #include "common/text.h"
-#include "events/catalog.h"
 #include "events/names.h"
 #include "events/pfm.h"
 

@@ -23,6 +23,7 @@ struct text_options {
 	const char *separator; /* between the columns of a table in place of padding, or NULL */
 	double percent_limit;
 	unsigned stack_count; /* how many of the hottest stacks follow the table */
+	unsigned row_limit;   /* or 0 */
 	unsigned width;       /* of the terminal, or 0 for no limit */
 	bool has_color;
 	bool hides_totals;

@@ -73,7 +73,7 @@ static struct error *write_lines(const struct view *const *views, size_t sides, 
 static struct error *write_folded(const struct view *view, const struct export_options *options,
 				  FILE *out)
 {
-	if (view->column_count > 1)
+	if (view_has_other_events(view))
 		log_warning(options->logger,
 			    "folded stacks hold one event, here %s; -e picks another",
 			    view->columns[0].name);

@@ -10,6 +10,7 @@
 
 #include "common/file.h"
 
+#define FEED_SIZE (256 << 10)
 #define COPY_SIZE 65536
 #define LARGEST_COPY (UINT64_C(16) << 30)
 /* Deflate stops at 1,032 to 1, which takes a file of one repeated byte. */
@@ -19,6 +20,7 @@
 
 static const struct reader *const readers[] = {
 	&perf_data_reader,
+	&gcdump_reader, /* before the next, whose oldest form starts the same way */
 	&nettrace_reader,
 	&mlpd_reader,
 };
@@ -184,7 +186,27 @@ struct error *reader_open(const char *path, struct reader_input *input,
 			return replace_with_copy(input, false);
 		return NULL;
 	}
-	return error_create(
-		"%s is not a recording: it starts like no perf.data, .nettrace or .mlpd file",
-		input->path);
+	return error_create("%s is not a recording: it starts like no perf.data, .nettrace, .mlpd "
+			    "or .gcdump file",
+			    input->path);
+}
+
+struct error *reader_feed(struct reader_input *input,
+			  struct error *(*feed)(void *context, const void *bytes, size_t size),
+			  void *context)
+{
+	cleanup_free uint8_t *chunk = malloc(FEED_SIZE);
+	uint64_t done = input->head_size;
+
+	TRY_ALLOC(chunk);
+	TRY(feed(context, input->head, input->head_size));
+	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(input->fd, chunk, FEED_SIZE)));) {
+		if (size < 0)
+			return error_from_errno(errno, "cannot read it");
+		TRY(feed(context, chunk, size));
+		done += size;
+		if (input->progress)
+			input->progress(input->progress_context, done, input->size);
+	}
+	return NULL;
 }

@@ -1,6 +1,7 @@
 /* What every reader of a file format is given, and must provide. */
 #pragma once
 
+#include "profile/heap/graph.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 
@@ -22,21 +23,49 @@ struct reader_input {
 	bool has_own_names;
 };
 
+/* Which of a file's heap snapshots to read. */
+struct heap_choice {
+	uint32_t wanted; /* counted from 1, or 0 for the last */
+	uint32_t count;  /* of those that have begun so far */
+};
+
+static inline bool heap_choice_is_current(const struct heap_choice *choice)
+{
+	return !choice->wanted || choice->wanted == choice->count;
+}
+
+/* Counts one that begins, and returns whether to gather it in place of any earlier one. */
+static inline bool heap_choice_takes_next(struct heap_choice *choice)
+{
+	choice->count++;
+	return heap_choice_is_current(choice);
+}
+
+static inline bool heap_choice_was_met(const struct heap_choice *choice)
+{
+	return choice->count >= max_u64(choice->wanted, 1);
+}
+
 struct reader {
 	const char *name;
 	bool (*recognizes)(const uint8_t *head, size_t size);
 	/* May be NULL. If it says so, a pipe is first copied to a temporary file. */
 	bool (*needs_seeking)(const uint8_t *head, size_t size);
 	/*
-	 * Sends the whole file to `sink`, from begin() to finish(). Damage after the header is a
-	 * warning that names the offset, and what is whole is still delivered.
+	 * May be NULL. Sends the whole file to `sink`, from begin() to finish(). Damage after the
+	 * header is a warning that names the offset, and what is whole is still delivered.
 	 */
 	struct error *(*read)(struct reader_input *input, struct sink *sink);
+	/* May be NULL. Damage is an error, or else the graph's shortfall. Errors leave out the
+	 * path. */
+	struct error *(*read_heap)(struct reader_input *input, struct heap_choice *choice,
+				   struct heap_graph *graph);
 };
 
 extern const struct reader perf_data_reader;
 extern const struct reader nettrace_reader;
 extern const struct reader mlpd_reader;
+extern const struct reader gcdump_reader;
 
 /*
  * Opens `path`, or standard input for "-", and tells its format, looking through gzip. Fills in the
@@ -45,3 +74,7 @@ extern const struct reader mlpd_reader;
  */
 struct error *reader_open(const char *path, struct reader_input *input,
 			  const struct reader **reader);
+/* Passes the whole input to `feed` in pieces, and shows the progress. */
+struct error *reader_feed(struct reader_input *input,
+			  struct error *(*feed)(void *context, const void *bytes, size_t size),
+			  void *context);

@@ -180,22 +180,11 @@ static bool read_strings(struct runtime_process *process, const char *name, stru
 	       strings->size;
 }
 
-static const char *find_variable(const struct buffer *environment, const char *name)
-{
-	const char *end = (const char *)environment->data + environment->size;
-
-	for (const char *at = (const char *)environment->data; at < end; at += strlen(at) + 1) {
-		if (text_starts_with(at, name) && at[strlen(name)] == '=')
-			return at + strlen(name) + 1;
-	}
-	return NULL;
-}
-
 char *runtime_getenv(struct runtime_process *process, const char *name)
 {
 	CLEANUP(buffer_deinit) struct buffer environment = {};
 	const char *value = read_strings(process, "environ", &environment)
-				    ? find_variable(&environment, name)
+				    ? procfs_find_variable(&environment, name)
 				    : NULL;
 
 	return value ? strdup(value) : NULL;
@@ -226,7 +215,7 @@ bool runtime_has_only_our_setting(struct runtime_process *process, const char *v
 		return false;
 
 	const char *value = read_strings(process, "environ", &environment)
-				    ? find_variable(&environment, variable)
+				    ? procfs_find_variable(&environment, variable)
 				    : launch_get(launch, variable);
 	const char *found = value ? strstr(value, ours) : NULL;
 

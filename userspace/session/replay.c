@@ -54,6 +54,9 @@ struct error *replay_create(const struct replay_options *options, struct replay 
 		.progress_context = options->progress_context,
 	};
 	TRY(reader_open(options->path, &replay->input, &replay->reader));
+	if (!replay->reader->read)
+		return error_create("%s is a heap snapshot; open it with 'mixprof heap -i'",
+				    replay->input.path);
 	TRY(symbolizer_create(&symbolizer_options, &replay->symbolizer));
 	replay->input.symbolizer = replay->symbolizer;
 	*out = take(replay);

@@ -74,13 +74,16 @@ static struct error *spool_part(void *context, const struct buffer *gzipped, siz
 	return spool_add(upload->push->spool, (const char *)query.data, gzipped);
 }
 
-/* Pyroscope files "cpu" where Grafana looks for CPU time, and allows few characters in a type. */
+/* Pyroscope files "cpu" and "alloc_space" where Grafana looks for them, and allows few characters
+ * in a type. */
 static void rename_column(struct column *column, bool *has_cpu)
 {
 	bool is_cpu = column->kind == COUNTER_PERF_EVENT && column->unit == UNIT_NANOSECONDS;
 
 	if (column->kind == COUNTER_OFF_CPU || (is_cpu && !*has_cpu))
 		snprintf(column->name, sizeof(column->name), "%s", is_cpu ? "cpu" : "off_cpu");
+	if (column->kind == COUNTER_ALLOCATION && column->unit == UNIT_BYTES)
+		snprintf(column->name, sizeof(column->name), "alloc_space");
 	*has_cpu |= is_cpu;
 	for (char *letter = column->name; *letter; letter++)
 		*letter = isalnum((unsigned char)*letter) ? *letter : '_';

@@ -86,7 +86,7 @@ static struct error *parse_times(const struct flag_use *use)
 	return report_parse_time_ranges(use->text, (struct interval){}, &request->filter.times);
 }
 
-static struct error *parse_format(const struct flag_use *use)
+struct error *report_parse_format(const struct flag_use *use)
 {
 	return exporter_find(use->text, use->field);
 }
@@ -164,6 +164,8 @@ const struct flag report_filter_flags[] = {
 	{ "--container IDS", "or their starts", parse_names, AT(filter.containers) },
 	{ "--label KEY=VALUE", "samples with this label; may be repeated", parse_label,
 	  AT(filter) },
+	{ "--live", "the sampled allocations that were never freed, with their age", flag_true,
+	  AT(shows_only_live) },
 	{ "--time START,STOP", "in seconds as script prints them, or such as 10%-50%",
 	  parse_times },
 	{ "--since WHEN", "such as 10m, 03:12 or 2026-01-31T03:12:00Z", report_parse_moment,
@@ -183,8 +185,8 @@ const struct flag report_weight_flags[] = {
 
 const struct flag report_export_flags[] = {
 	{ "--format FORMAT",
-	  "text, json, folded, script, pprof, speedscope, html, mlpd\nor aotprofile", parse_format,
-	  AT(exporter) },
+	  "text, json, folded, script, pprof, speedscope, html, mlpd\nor aotprofile",
+	  report_parse_format, AT(exporter) },
 	{ NULL, "AOT profiles (default: all the methods that ran):" },
 	{ "--first SECONDS", "only those that each process loaded this early", flag_duration,
 	  AT(options.aot.first_time) },
@@ -206,7 +208,7 @@ const struct flag report_script_flags[] = {
 };
 
 const struct flag report_diff_flags[] = {
-	{ "--format FORMAT", "text, json, folded or html", parse_format, AT(exporter) },
+	{ "--format FORMAT", "text, json, folded or html", report_parse_format, AT(exporter) },
 	{ "--baseline-since WHEN", "the window to compare with", report_parse_moment,
 	  AT(baseline.since) },
 	{ "--baseline-until WHEN", "(default for one folder: the same length, just before)",

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "formats/text/header.h"
+#include "profile/build/live.h"
 #include "profile/fold/fold.h"
 #include "session/replay.h"
 #include "store/recordings.h"
@@ -154,25 +155,48 @@ static struct error *widen_span(struct sink *sink, struct event *event)
 	return NULL;
 }
 
+static bool is_pipe(const char *path)
+{
+	struct stat status;
+
+	return strcmp(path, "-") == 0 || (stat(path, &status) == 0 && S_ISFIFO(status.st_mode));
+}
+
 /* Shares of a recording's time take a first pass, to find its ends. */
 static struct error *resolve_time_shares(struct report_request *request, const char *path)
 {
 	struct span_finder finder = { SINK(NULL, .consume = widen_span), .span.first = UINT64_MAX };
-	struct stat status;
 
 	if (!request->time_ranges || !strchr(request->time_ranges, '%'))
 		return NULL;
-	if (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && S_ISFIFO(status.st_mode)))
+	if (is_pipe(path))
 		return error_create("--time with percentages needs a file, not a pipe");
 	TRY(read_path(&(struct reading){ request, &finder.sink, .is_silent = true }, path));
 	finder.span.first = min_u64(finder.span.first, finder.span.last);
 	return report_parse_time_ranges(request->time_ranges, finder.span, &request->filter.times);
 }
 
+static struct error *read_chosen(struct reading reading, const char *path)
+{
+	CLEANUP(live_allocations_deinit) struct live_allocations live = {};
+	struct report_request *request = reading.request;
+
+	TRY(resolve_time_shares(request, path));
+	if (!request->shows_only_live)
+		return read_path(&reading, path);
+	if (is_pipe(path))
+		return error_create(
+			"--live reads the recording twice, so it needs a file, not a pipe");
+	TRY(read_path(
+		&(struct reading){ request, live_allocations_watch(&live), .is_silent = true },
+		path));
+	TRY(live_allocations_choose(&live, reading.sink, &reading.sink));
+	return read_path(&reading, path);
+}
+
 struct error *report_replay(struct report_request *request, const char *path, struct sink *sink)
 {
-	TRY(resolve_time_shares(request, path));
-	return read_path(&(struct reading){ .request = request, .sink = sink }, path);
+	return read_chosen((struct reading){ .request = request, .sink = sink }, path);
 }
 
 struct error *report_load_profile(struct report_request *request, const char *path,
@@ -185,10 +209,9 @@ struct error *report_load_profile(struct report_request *request, const char *pa
 	};
 	OWNED(profile) profile = NULL;
 
-	TRY(resolve_time_shares(request, path));
 	TRY(profile_create(&options, &profile));
-	TRY(read_path(&(struct reading){ request, profile_sink(profile), .profile = profile },
-		      path));
+	TRY(read_chosen((struct reading){ request, profile_sink(profile), .profile = profile },
+			path));
 	*out = take(profile);
 	return NULL;
 }

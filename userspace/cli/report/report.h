@@ -31,6 +31,7 @@ struct report_request {
 	enum header_use header;
 	FILE *header_out; /* where each recording's header goes as it is read, or NULL */
 	bool is_quiet;
+	bool shows_only_live;
 
 	/* What the flags said, where the meaning depends on other flags. */
 	enum {
@@ -62,6 +63,8 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 /* Completes the options of the text format, once all flags are read. */
 struct error *report_settle_text(struct report_request *request);
 
+/* Stores a pointer to an exporter. */
+struct error *report_parse_format(const struct flag_use *use);
 /* A time ago such as "10m", a local time such as "03:12" or "2026-01-31 03:12", or "@SECONDS". */
 struct error *report_parse_moment(const struct flag_use *use);
 /* perf's --time. Percentages are of `span`. */

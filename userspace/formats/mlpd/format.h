@@ -7,6 +7,7 @@
 
 #include "common/buffer.h"
 #include "common/clock.h"
+#include "common/cursor.h"
 
 #define MLPD_MAGIC 0x4d505a01
 #define MLPD_BUFFER_MAGIC 0x4d504c01
@@ -31,6 +32,12 @@ struct mlpd_buffer_header {
 	uint64_t thread;
 	uint64_t method_base;
 };
+
+static inline uint64_t mlpd_read_object(const struct mlpd_buffer_header *header,
+					struct cursor *fields)
+{
+	return (header->object_base + cursor_sleb128(fields)) << MLPD_OBJECT_SHIFT;
+}
 
 enum mlpd_event {
 	MLPD_ALLOCATION = 0x00,
@@ -97,8 +104,7 @@ enum mlpd_monitor_step {
 /* The flags of a counter, as in Mono. The detail of a RUNTIME_COUNTER holds them, in 32 bits. */
 #define MLPD_COUNTER_TYPE_MASK 0xf
 #define MLPD_COUNTER_SECTION_MASK 0x00ffff00
-#define MLPD_COUNTER_UNIT_MASK 0x0f000000
-#define MLPD_COUNTER_VARIANCE_MASK 0xf0000000
+#define MLPD_SECTION_WITH_NAME (1 << 15)
 
 enum mlpd_counter_type {
 	MLPD_COUNTER_INT,

@@ -3,9 +3,8 @@
 #define MAX_SAMPLES 100000000
 #define MAX_OTHER_EVENTS 10000000
 #define HELPER_WITH_NAME 5
-#define SECTION_WITH_NAME (1 << 15)
-#define COUNTER_DOUBLE 5
-#define COUNTER_STRING 6
+/* An exception is mostly made just before it is thrown. */
+#define ALLOCATIONS_SEARCHED 64
 
 /*
  * The events that are only stepped over. Fields are b for a byte, n for a number, m for a method, s
@@ -17,18 +16,15 @@ static const struct skipped_event {
 	uint8_t last_version;
 	const char *fields;
 } skipped_events[] = {
-	{ 0x00, 13, 17, "nnn" },                          /* allocations */
-	{ 0x10, 13, 17, "nnnM" },  { 0x13, 13, 17, "m" }, /* calls and returns */
+	{ 0x13, 13, 17, "m" }, /* calls and returns */
 	{ 0x23, 13, 17, "m" },     { 0x33, 13, 17, "m" },
 	{ 0x31, 13, 17, "N" },   /* moved objects */
 	{ 0x41, 13, 17, "nnn" }, /* GC handles */
 	{ 0x51, 13, 17, "nn" },    { 0x61, 13, 17, "nnnM" },
 	{ 0x71, 13, 17, "nnM" },   { 0x81, 13, 17, "" }, /* finalizers */
 	{ 0x91, 13, 17, "" },      { 0xa1, 13, 17, "n" },
-	{ 0xb1, 13, 17, "n" },     { 0x04, 13, 17, "n" }, /* exceptions */
-	{ 0x84, 13, 17, "nM" },    { 0x14, 13, 13, "bnm" },
-	{ 0x14, 14, 17, "bnmn" },  { 0x05, 14, 17, "bn" }, /* locks */
-	{ 0x85, 14, 17, "bnM" },   { 0x06, 13, 17, "" },   /* heap snapshots */
+	{ 0xb1, 13, 17, "n" },     { 0x14, 13, 13, "bnm" }, /* exception handlers */
+	{ 0x14, 14, 17, "bnmn" },  { 0x06, 13, 17, "" },    /* heap shots, unless they are wanted */
 	{ 0x16, 13, 17, "" },      { 0x26, 13, 15, "nnnP" },
 	{ 0x26, 16, 17, "nnnbP" }, { 0x36, 15, 17, "P" },
 	{ 0x46, 15, 17, "nnbns" }, { 0x56, 15, 17, "n" },
@@ -51,7 +47,31 @@ void mlpd_log_deinit(struct mlpd_log *log)
 	vector_deinit(&log->events);
 	intern_table_deinit(&log->stacks);
 	intern_table_deinit(&log->names);
+	hash_map_deinit(&log->class_names);
+	hash_map_deinit(&log->vtables);
+	hash_map_deinit(&log->waits);
 	vector_deinit(&log->frames);
+}
+
+const char *mlpd_type_name(const void *context, uint64_t type)
+{
+	const struct mlpd_log *log = context;
+	const struct hash_entry *vtable = hash_map_find(&log->vtables, type);
+	const struct hash_entry *name =
+		hash_map_find(&log->class_names, vtable ? vtable->number : type);
+
+	return name ? intern_get(&log->names, name->number) : NULL;
+}
+
+static struct error *store(struct hash_map *map, uint64_t key, uint64_t value)
+{
+	if (map->count == MAX_OTHER_EVENTS)
+		return error_create("more than %d classes or threads", MAX_OTHER_EVENTS);
+	struct hash_entry *entry = hash_map_insert(map, key);
+
+	TRY_ALLOC(entry);
+	entry->number = value;
+	return NULL;
 }
 
 static uint64_t read_pointer(struct decoder *decoder)
@@ -118,7 +138,7 @@ static void skip_counter_names(struct decoder *decoder)
 	struct cursor *cursor = decoder->cursor;
 
 	for (uint64_t left = cursor_uleb128(cursor); left && !cursor->failed; left--) {
-		skip_fields(decoder, cursor_uleb128(cursor) == SECTION_WITH_NAME ? "ss" : "s");
+		skip_fields(decoder, cursor_uleb128(cursor) == MLPD_SECTION_WITH_NAME ? "ss" : "s");
 		skip_fields(decoder, decoder->log->version < 15 ? "bbbn" : "nnnn");
 	}
 }
@@ -130,9 +150,9 @@ static void skip_counter_values(struct decoder *decoder)
 	while (cursor_uleb128(cursor)) {
 		uint64_t type = cursor_uleb128(cursor);
 
-		if (type == COUNTER_DOUBLE)
+		if (type == MLPD_COUNTER_DOUBLE)
 			cursor_u64(cursor);
-		else if (type != COUNTER_STRING)
+		else if (type != MLPD_COUNTER_STRING)
 			cursor_uleb128(cursor);
 		else if (cursor_u8(cursor))
 			cursor_string(cursor);
@@ -161,6 +181,8 @@ static struct error *add_gc_step(struct decoder *decoder)
 
 	event.gc_step = cursor_u8(decoder->cursor);
 	event.runtime.value = cursor_u8(decoder->cursor);
+	if (event.gc_step == MLPD_GC_WORLD_RUNS && decoder->log->heap)
+		mlpd_heap_note_world_runs(decoder->log->heap, &decoder->state);
 	if (event.gc_step != MLPD_GC_END && event.gc_step != MLPD_GC_WORLD_RUNS &&
 	    event.gc_step != MLPD_GC_WORLD_STOPS)
 		return NULL;
@@ -191,13 +213,19 @@ static struct error *add_metadata(struct decoder *decoder, uint8_t type)
 
 	if (kind < MLPD_CLASS || kind >= MLPD_VTABLE) {
 		cursor->failed |= kind != MLPD_VTABLE;
-		skip_fields(decoder, "nn");
-		return NULL;
+		read_pointer(decoder); /* the domain */
+		return store(&decoder->log->vtables, pointer, read_pointer(decoder));
 	}
 	if (kind == MLPD_CLASS || kind == MLPD_CONTEXT || (kind == MLPD_ASSEMBLY && version > 13))
 		read_pointer(decoder);
 	if (kind <= MLPD_ASSEMBLY || (kind != MLPD_CONTEXT && type == MLPD_METADATA_NAME))
 		event.runtime.name = cursor_string(cursor);
+	if (kind == MLPD_CLASS) {
+		uint32_t name = intern_string(&decoder->log->names, event.runtime.name);
+
+		TRY_ALLOC(name != INTERN_FAILED);
+		TRY(store(&decoder->log->class_names, pointer, name));
+	}
 	/* An image's unload has no MVID, whatever mprof-report expects. */
 	if (kind == MLPD_IMAGE && type == MLPD_METADATA_LOAD && version >= 16)
 		cursor_string(cursor);
@@ -229,9 +257,41 @@ static struct error *add_code(struct decoder *decoder, uint64_t pointer, mlpd_co
 									    .name = code.name } });
 }
 
+static struct error *read_stack(struct decoder *decoder)
+{
+	u64_vector *frames = &decoder->log->frames;
+	struct cursor *cursor = decoder->cursor;
+
+	TRY_ALLOC(vector_reserve(frames, LARGEST_MAX_STACK));
+	for (uint64_t i = 0, count = cursor_uleb128(cursor); i < count && !cursor->failed; i++) {
+		uint64_t method = read_method(decoder);
+
+		if (i < LARGEST_MAX_STACK)
+			frames->items[frames->count++] = method;
+	}
+	return NULL;
+}
+
+/* Its stack is in the log's `frames`. */
+static struct error *store_sample(struct decoder *decoder, struct mlpd_sample sample)
+{
+	struct mlpd_log *log = decoder->log;
+
+	if (decoder->cursor->failed || log->heap)
+		return NULL;
+	if (log->samples.count == MAX_SAMPLES)
+		return error_create("more than %d samples", MAX_SAMPLES);
+	sample.time = decoder->state.time;
+	sample.stack = intern(&log->stacks, log->frames.items ?: &sample.time,
+			      log->frames.count * sizeof(uint64_t));
+	TRY_ALLOC(sample.stack != INTERN_FAILED && vector_push(&log->samples, sample));
+	log->counters.is_used[sample.counter] = true;
+	return NULL;
+}
+
 static struct error *add_sample(struct decoder *decoder)
 {
-	struct mlpd_sample sample = { .time = decoder->state.time };
+	struct mlpd_sample sample = { .period = 1 };
 	struct cursor *cursor = decoder->cursor;
 	struct mlpd_log *log = decoder->log;
 	uint8_t type = log->version <= MLPD_TYPED_VERSION ? cursor_u8(cursor) : MLPD_UNKNOWN_TYPE;
@@ -243,22 +303,75 @@ static struct error *add_sample(struct decoder *decoder)
 
 		sample.address = i ? sample.address : address;
 	}
-	log->frames.count = 0;
-	TRY_ALLOC(vector_reserve(&log->frames, LARGEST_MAX_STACK));
-	for (uint64_t i = 0, count = cursor_uleb128(cursor); i < count && !cursor->failed; i++) {
-		uint64_t method = read_method(decoder);
+	TRY(read_stack(decoder));
+	if (!cursor->failed)
+		log->sample_type = type;
+	return store_sample(decoder, sample);
+}
 
-		if (i < LARGEST_MAX_STACK)
-			log->frames.items[log->frames.count++] = method;
+/* Unlike a sample's, its stack is written root first. */
+static struct error *read_call_stack(struct decoder *decoder, bool has_stack)
+{
+	u64_vector *frames = &decoder->log->frames;
+
+	if (has_stack)
+		TRY(read_stack(decoder));
+	for (size_t i = 0; i < frames->count / 2; i++) {
+		uint64_t outer = frames->items[i];
+
+		frames->items[i] = frames->items[frames->count - 1 - i];
+		frames->items[frames->count - 1 - i] = outer;
 	}
-	if (cursor->failed)
+	return NULL;
+}
+
+static struct error *add_allocation(struct decoder *decoder, bool has_stack)
+{
+	struct mlpd_sample sample = { .thread = decoder->state.thread,
+				      .counter = FILE_ALLOCATIONS };
+
+	sample.type = read_pointer(decoder);
+	sample.address = mlpd_read_object(&decoder->state, decoder->cursor);
+	sample.period = cursor_uleb128(decoder->cursor);
+	return read_call_stack(decoder, has_stack) ?: store_sample(decoder, sample);
+}
+
+/* A throw names only its object, so its type is known only if allocations were logged too. */
+static struct error *add_throw(struct decoder *decoder, bool has_stack)
+{
+	const struct mlpd_log *log = decoder->log;
+	struct mlpd_sample sample = { .thread = decoder->state.thread,
+				      .counter = FILE_EXCEPTIONS,
+				      .period = 1 };
+
+	sample.address = mlpd_read_object(&decoder->state, decoder->cursor);
+	for (size_t i = log->samples.count;
+	     i-- && log->samples.count - i <= ALLOCATIONS_SEARCHED && !sample.type;)
+		sample.type = log->samples.items[i].address == sample.address
+				      ? log->samples.items[i].type
+				      : 0;
+	return read_call_stack(decoder, has_stack) ?: store_sample(decoder, sample);
+}
+
+static struct error *add_monitor_step(struct decoder *decoder, bool has_stack)
+{
+	struct mlpd_log *log = decoder->log;
+	struct mlpd_sample sample = { .thread = decoder->state.thread, .counter = FILE_LOCKS };
+	uint8_t step = cursor_u8(decoder->cursor);
+	struct hash_entry *wait = hash_map_find(&log->waits, sample.thread);
+
+	decoder->cursor->failed |= log->version <= MLPD_TYPED_VERSION;
+	sample.address = mlpd_read_object(&decoder->state, decoder->cursor);
+	TRY(read_call_stack(decoder, has_stack));
+	if (decoder->cursor->failed || log->heap)
 		return NULL;
-	if (log->samples.count == MAX_SAMPLES)
-		return error_create("more than %d samples", MAX_SAMPLES);
-	log->sample_type = type;
-	sample.stack =
-		intern(&log->stacks, log->frames.items, log->frames.count * sizeof(uint64_t));
-	TRY_ALLOC(sample.stack != INTERN_FAILED && vector_push(&log->samples, sample));
+	if (step == MLPD_MONITOR_CONTENDED)
+		return store(&log->waits, sample.thread, log->samples.count)
+			       ?: store_sample(decoder, sample);
+	if (wait && decoder->state.time > log->samples.items[wait->number].time)
+		log->samples.items[wait->number].period =
+			decoder->state.time - log->samples.items[wait->number].time;
+	hash_map_remove_entry(&log->waits, wait);
 	return NULL;
 }
 
@@ -267,7 +380,21 @@ static struct error *decode_event(struct decoder *decoder)
 	uint8_t type = cursor_u8(decoder->cursor);
 
 	decoder->state.time += cursor_uleb128(decoder->cursor);
+	decoder->log->frames.count = 0;
+	if (decoder->log->heap && (type & 0xf) == MLPD_HEAP_START &&
+	    type <= MLPD_HEAP_ROOT_RANGE_END)
+		return mlpd_heap_add(decoder->log->heap, type, decoder->log->version,
+				     &decoder->state, decoder->cursor);
 	switch (type) {
+	case MLPD_ALLOCATION:
+	case MLPD_ALLOCATION_WITH_STACK:
+		return add_allocation(decoder, type == MLPD_ALLOCATION_WITH_STACK);
+	case MLPD_THROW:
+	case MLPD_THROW_WITH_STACK:
+		return add_throw(decoder, type == MLPD_THROW_WITH_STACK);
+	case MLPD_MONITOR:
+	case MLPD_MONITOR_WITH_STACK:
+		return add_monitor_step(decoder, type == MLPD_MONITOR_WITH_STACK);
 	case MLPD_SAMPLE:
 		return add_sample(decoder);
 	case MLPD_METHOD:

@@ -4,8 +4,8 @@
 #include "common/cursor.h"
 #include "common/error.h"
 #include "common/intern.h"
-#include "formats/mlpd/format.h"
-#include "stream/event.h"
+#include "formats/file_counters.h"
+#include "formats/mlpd/heap.h"
 
 /* A method, or a native function, which has no pointer. */
 struct mlpd_code {
@@ -19,8 +19,11 @@ struct mlpd_code {
 struct mlpd_sample {
 	uint64_t time;
 	uint64_t thread;
-	uint64_t address;
-	uint32_t stack; /* in `stacks`: method pointers, leaf first */
+	uint64_t address; /* of the code; for the other counters, of the object */
+	uint32_t stack;   /* in `stacks`: method pointers, leaf first */
+	enum file_counter counter;
+	uint64_t period; /* 0 for a wait that has not ended */
+	uint64_t type;   /* for mlpd_type_name(), or 0 */
 };
 
 struct mlpd_runtime_event {
@@ -42,10 +45,17 @@ struct mlpd_log {
 	VECTOR(struct mlpd_runtime_event) events;
 	struct intern_table stacks;
 	struct intern_table names;
-	u64_vector frames; /* scratch */
+	struct file_counters counters;
+	struct hash_map class_names; /* -> an id in `names` */
+	struct hash_map vtables;     /* -> a class */
+	struct hash_map waits;       /* a thread -> an index into `samples` */
+	struct mlpd_heap *heap;      /* borrowed; if it is set, there are no samples */
+	u64_vector frames;           /* scratch */
 };
 
 void mlpd_log_deinit(struct mlpd_log *log);
+/* By a vtable, or before there were those, a class. `log` is a struct mlpd_log. NULL if unknown. */
+const char *mlpd_type_name(const void *log, uint64_t type);
 
 /*
  * Adds the events of one buffer. At one that is cut off, damaged or unknown, `events` is left

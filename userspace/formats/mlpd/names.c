@@ -98,7 +98,9 @@ struct error *mlpd_names_stack(const struct mlpd_names *names, const struct mlpd
 			       u64_vector *addresses)
 {
 	const struct interned *stack = &names->log->stacks.values.items[sample->stack];
-	const struct mlpd_code *leaf = find_method(names, sample->address, sample->time);
+	bool has_leaf = sample->counter == FILE_SAMPLES;
+	const struct mlpd_code *leaf =
+		has_leaf ? find_method(names, sample->address, sample->time) : NULL;
 	const struct mlpd_code *methods = names->log->methods.items;
 	const uint64_t *pointers = stack->data;
 	size_t depth = stack->size / sizeof(*pointers);
@@ -106,7 +108,7 @@ struct error *mlpd_names_stack(const struct mlpd_names *names, const struct mlpd
 	TRY_ALLOC(vector_reserve(addresses, depth + 1));
 	addresses->items[0] = leaf ? MLPD_METHOD_BASE + (leaf - methods)
 				   : min_u64(sample->address, MLPD_METHOD_BASE - 1);
-	addresses->count = 1;
+	addresses->count = has_leaf;
 	for (size_t i = 0; i < depth; i++) {
 		const struct hash_entry *entry = hash_map_find(&names->by_pointer, pointers[i]);
 		size_t index = entry ? entry->number : names->log->methods.count;

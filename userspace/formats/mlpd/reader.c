@@ -20,6 +20,7 @@ struct file {
 	struct buffer window; /* the file from `offset` on */
 	uint64_t offset;
 	size_t position;
+	char damage[128]; /* the first, or empty */
 
 	int pid;
 	uint64_t start_time; /* 0 if the file does not say */
@@ -31,6 +32,7 @@ struct file {
 	struct mlpd_names names;
 	struct hash_map threads; /* pthread_t -> the id that we give it */
 	u64_vector addresses;
+	struct buffer labels;
 	struct sink *sink;
 
 	uint64_t pause_start;
@@ -45,6 +47,7 @@ static void file_deinit(struct file *file)
 	mlpd_names_deinit(&file->names);
 	hash_map_deinit(&file->threads);
 	vector_deinit(&file->addresses);
+	buffer_deinit(&file->labels);
 }
 
 /* Gives the next `size` bytes, or as many as the file has, without stepping over them. */
@@ -119,8 +122,11 @@ static struct error *read_header(struct file *file)
 			     : NULL;
 }
 
-static void warn(const struct file *file, const char *problem, size_t position, const char *outcome)
+static void warn(struct file *file, const char *problem, size_t position, const char *outcome)
 {
+	if (!*file->damage)
+		snprintf(file->damage, sizeof(file->damage), "the file is %s at offset %" PRIu64,
+			 problem, file->offset + file->position + position);
 	log_warning(file->input->logger, "%s is %s at offset %" PRIu64 "; %s", file->input->path,
 		    problem, file->offset + file->position + position, outcome);
 }
@@ -228,19 +234,42 @@ static bool is_truncation_mark(const struct file *file, uint64_t address)
 	       strcmp(file->log.methods.items[index].name, MLPD_TRUNCATED) == 0;
 }
 
+static struct error *label_sample(struct file *file, const struct mlpd_sample *stored,
+				  struct sample *sample)
+{
+	const char *type = stored->type ? mlpd_type_name(&file->log, stored->type) : NULL;
+	char lock[32];
+
+	file->labels.size = 0;
+	snprintf(lock, sizeof(lock), "0x%" PRIx64, stored->address);
+	if (stored->counter == FILE_LOCKS)
+		TRY(label_set_put(&file->labels, (struct label){ LOCK_LABEL, lock }));
+	/* A name that is too long for a label is left out. */
+	if (type)
+		error_destroy(label_set_put(&file->labels, (struct label){ TYPE_LABEL, type }));
+	sample->labels = (struct label_set){ file->labels.data, file->labels.size };
+	return NULL;
+}
+
 static struct error *send_sample(struct file *file, const struct mlpd_sample *stored)
 {
 	size_t frames = file->log.stacks.values.items[stored->stack].size / sizeof(uint64_t);
-	struct event event = { .kind = EVENT_SAMPLE, .time = stored->time, .sample.period = 1 };
+	struct event event = { .kind = EVENT_SAMPLE, .time = stored->time };
 	struct sample *sample = &event.sample;
+	uint64_t periods[] = { stored->period, 1 };
 
+	if (!stored->period)
+		return NULL;
+	file_counters_weigh(&file->log.counters, stored->counter, periods, sample);
+	TRY(label_sample(file, stored, sample));
 	TRY(find_thread(file, stored->thread, &event));
 	TRY(mlpd_names_stack(&file->names, stored, &file->addresses));
 	sample->addresses = file->addresses.items;
 	sample->depth = min_u64(file->addresses.count, LARGEST_MAX_STACK);
 	if (frames >= file->max_frames) {
 		sample->truncation = TRUNCATION_DEPTH;
-	} else if (is_truncation_mark(file, sample->addresses[sample->depth - 1])) {
+	} else if (sample->depth &&
+		   is_truncation_mark(file, sample->addresses[sample->depth - 1])) {
 		sample->truncation = TRUNCATION_NO_RULE;
 		sample->depth--;
 	}
@@ -331,6 +360,8 @@ static struct error *explain_samples(const struct file *file)
 {
 	if (file->is_ours)
 		return NULL;
+	if (file->log.samples.count && !file->log.counters.is_used[FILE_SAMPLES])
+		return NULL;
 	if (!file->log.samples.count)
 		return sink_notice(file->sink, file->start_time, 0,
 				   "the log has no samples; Mono takes them with "
@@ -359,6 +390,8 @@ static const char *name_counter(enum mlpd_sample_type type)
 static struct error *read_mlpd(struct reader_input *input, struct sink *sink)
 {
 	CLEANUP(file_deinit) struct file file = { .input = input, .sink = sink };
+
+	file_counters_init(&file.log.counters);
 	struct error *error = read_header(&file) ?: read_buffers(&file);
 
 	if (error)
@@ -373,8 +406,8 @@ static struct error *read_mlpd(struct reader_input *input, struct sink *sink)
 			  .sample_type = PERF_SAMPLE_CALLCHAIN },
 	};
 	const struct stream_info info = {
-		.counters = &counter,
-		.counter_count = 1,
+		.counters = file.log.counters.used,
+		.counter_count = file_counters_settle(&file.log.counters, &counter),
 		.anchor_time = file.wall_time ? file.start_time : 0,
 		.anchor_wall_time = file.wall_time,
 	};
@@ -385,6 +418,29 @@ static struct error *read_mlpd(struct reader_input *input, struct sink *sink)
 	TRY(explain_samples(&file));
 	TRY(send_in_order(&file));
 	return sink_finish(sink);
+}
+
+static struct error *read_heap(struct reader_input *input, struct heap_choice *choice,
+			       struct heap_graph *graph)
+{
+	CLEANUP(mlpd_heap_deinit) struct mlpd_heap heap = { choice };
+	struct reader_input quiet = *input;
+	CLEANUP(file_deinit) struct file file = { .input = &quiet, .log.heap = &heap };
+
+	quiet.logger = NULL;
+	TRY(read_header(&file));
+	TRY(read_buffers(&file));
+	if (*file.damage && !heap_choice_was_met(choice) && !file.is_ours)
+		return error_create("%s", file.damage);
+	/* The names of its classes may be anywhere in the file. */
+	if (*file.damage)
+		heap_graph_note_shortfall(&heap.builder.graph, "%s", file.damage);
+	heap.builder.graph.pid = file.pid;
+	if (file.wall_time)
+		heap.builder.graph.wall_time =
+			file.wall_time + (file.is_ours ? 0 : heap.start_time - file.start_time);
+	return mlpd_heap_finish(&heap, &(struct heap_type_namer){ mlpd_type_name, &file.log },
+				graph);
 }
 
 static bool recognizes(const uint8_t *head, size_t size)
@@ -398,4 +454,5 @@ const struct reader mlpd_reader = {
 	.name = "mlpd",
 	.recognizes = recognizes,
 	.read = read_mlpd,
+	.read_heap = read_heap,
 };

@@ -196,6 +196,43 @@ static void add_pause(struct mlpd_writer *writer, const struct gc_pause *pause)
 	}
 }
 
+static void add_counter_value(struct buffer *out, const struct runtime_counter *counter)
+{
+	enum mlpd_counter_type type = counter->flags & MLPD_COUNTER_TYPE_MASK;
+
+	buffer_u8(out, type);
+	if (type == MLPD_COUNTER_DOUBLE)
+		buffer_u64(out, counter->value);
+	else if (type == MLPD_COUNTER_UNSIGNED || type == MLPD_COUNTER_UNSIGNED_LONG)
+		buffer_uleb128(out, counter->value);
+	else
+		buffer_sleb128(out, (int64_t)counter->value);
+}
+
+/* This version has a byte for a counter's unit and one for its variance, which neither fits. */
+static void add_counter(struct mlpd_writer *writer, uint32_t id)
+{
+	const struct runtime_summary *runtime = &writer->profile->runtime;
+	const struct runtime_counter *counter = &runtime->counters.items[id];
+	uint32_t section = counter->flags & MLPD_COUNTER_SECTION_MASK;
+	uint32_t type = counter->flags & MLPD_COUNTER_TYPE_MASK;
+	struct buffer *out = &writer->events;
+
+	if (section == MLPD_SECTION_WITH_NAME || type == MLPD_COUNTER_STRING ||
+	    type > MLPD_COUNTER_INTERVAL)
+		return;
+	begin_event(writer, MLPD_COUNTER_NAMES, writer->origin);
+	buffer_uleb128(out, 1);
+	buffer_uleb128(out, section);
+	buffer_string(out, intern_get(&runtime->counter_names, id));
+	buffer_append(out, (uint8_t[]){ type, 0, 0 }, 3);
+	buffer_uleb128(out, id + 1);
+	begin_event(writer, MLPD_COUNTER_VALUES, writer->profile->last_time);
+	buffer_uleb128(out, id + 1);
+	add_counter_value(out, counter);
+	buffer_uleb128(out, 0);
+}
+
 static struct error *write_header(const struct mlpd_writer *writer)
 {
 	const struct profile *profile = writer->profile;
@@ -250,7 +287,7 @@ static struct error *write_mlpd(const struct view *view, const struct export_opt
 		.time = FIRST_TIME,
 	};
 
-	if (view->column_count > 1)
+	if (view_has_other_events(view))
 		log_warning(options->logger,
 			    "an mlpd file holds one event, here %s; -e picks another",
 			    view->columns[0].name);
@@ -264,6 +301,8 @@ static struct error *write_mlpd(const struct view *view, const struct export_opt
 		TRY(add_slice(&writer, slice));
 	vector_for_each(pause, &profile->runtime.pauses)
 		add_pause(&writer, pause);
+	for (uint32_t id = 0; id < profile->runtime.counters.count; id++)
+		add_counter(&writer, id);
 	if (profile->runtime.peak_heap_size) {
 		begin_event(&writer, MLPD_HEAP_SIZE, profile->last_time);
 		buffer_uleb128(&writer.events, profile->runtime.peak_heap_size);

@@ -98,7 +98,7 @@ static struct error *add_tick(struct clr_calls *calls, struct nettrace_event *ev
 	if (cursor_remaining(payload)) {
 		bytes = cursor_u64(payload);
 		nettrace_read_pointer(event, payload);
-		TRY(put_label(calls, TYPE_LABEL, nettrace_read_string(payload, &calls->text)));
+		TRY(put_label(calls, TYPE_LABEL, text_read_utf16(payload, &calls->text)));
 		cursor_u32(payload); /* the heap */
 	}
 	if (cursor_remaining(payload) >= event->pointer_size + sizeof(size)) {
@@ -117,7 +117,7 @@ static struct error *add_allocation(struct clr_calls *calls, struct nettrace_eve
 	cursor_bytes(payload,
 		     sizeof(uint32_t) + sizeof(uint16_t)); /* the heap's kind, the runtime */
 	nettrace_read_pointer(event, payload);
-	TRY(put_label(calls, TYPE_LABEL, nettrace_read_string(payload, &calls->text)));
+	TRY(put_label(calls, TYPE_LABEL, text_read_utf16(payload, &calls->text)));
 	nettrace_read_pointer(event, payload);
 
 	uint64_t size = min_u64(cursor_u64(payload), INT64_MAX / 2);
@@ -129,8 +129,7 @@ static struct error *add_allocation(struct clr_calls *calls, struct nettrace_eve
 static struct error *add_throw(struct clr_calls *calls, struct nettrace_event *event)
 {
 	if (cursor_remaining(&event->payload))
-		TRY(put_label(calls, TYPE_LABEL,
-			      nettrace_read_string(&event->payload, &calls->text)));
+		TRY(put_label(calls, TYPE_LABEL, text_read_utf16(&event->payload, &calls->text)));
 	return send(calls, event, COUNTER_EXCEPTION, &(uint64_t){ 1 });
 }
 

@@ -71,9 +71,9 @@ struct clr_decoder {
 
 static const char *read_method_name(struct clr_decoder *decoder, struct cursor *payload)
 {
-	const char *type = nettrace_read_string(payload, &decoder->parts[0]);
-	const char *name = nettrace_read_string(payload, &decoder->parts[1]);
-	const char *signature = nettrace_read_string(payload, &decoder->parts[2]);
+	const char *type = text_read_utf16(payload, &decoder->parts[0]);
+	const char *name = text_read_utf16(payload, &decoder->parts[1]);
+	const char *signature = text_read_utf16(payload, &decoder->parts[2]);
 
 	return clr_name_from_parts(type, name, signature, &decoder->name);
 }
@@ -223,7 +223,7 @@ static const char *read_module(struct clr_decoder *decoder, struct cursor *paylo
 	*module = cursor_u64(payload);
 	*assembly = cursor_u64(payload);
 	cursor_u64(payload); /* flags, and a reserved field */
-	return nettrace_read_string(payload, &decoder->name);
+	return text_read_utf16(payload, &decoder->name);
 }
 
 static struct error *load_module(struct clr_decoder *decoder, struct nettrace_event *event)
@@ -268,7 +268,7 @@ static const char *read_assembly(struct clr_decoder *decoder, struct cursor *pay
 	cursor_u64(payload); /* the domain */
 	cursor_u64(payload); /* the binding */
 	*is_collectible = cursor_u32(payload) & ASSEMBLY_IS_COLLECTIBLE;
-	const char *name = nettrace_read_string(payload, &decoder->name);
+	const char *name = text_read_utf16(payload, &decoder->name);
 	char *version = strstr(name, ", Version=");
 
 	if (version)
@@ -320,7 +320,7 @@ static struct error *load_domain(struct clr_decoder *decoder, struct nettrace_ev
 {
 	cursor_u64(&event->payload); /* the id */
 	cursor_u32(&event->payload); /* flags */
-	const char *name = nettrace_read_string(&event->payload, &decoder->name);
+	const char *name = text_read_utf16(&event->payload, &decoder->name);
 
 	return report(decoder, event,
 		      (struct runtime_event){ .kind = RUNTIME_DOMAIN_LOAD, .name = name });

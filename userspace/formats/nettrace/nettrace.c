@@ -87,27 +87,6 @@ bool nettrace_recognizes(const uint8_t *head, size_t size)
 	       starts_with(head, size, SERIALIZER, LENGTH(SERIALIZER));
 }
 
-const char *nettrace_read_string(struct cursor *cursor, struct buffer *text)
-{
-	text->size = 0;
-	for (uint32_t unit; (unit = cursor_u16(cursor));) {
-		if (unit >= 0xd800 && unit < 0xe000) {
-			struct cursor ahead = *cursor;
-			uint32_t low = cursor_u16(&ahead);
-
-			if (unit < 0xdc00 && low >= 0xdc00 && low < 0xe000) {
-				unit = 0x10000 + ((unit & 0x3ff) << 10 | (low & 0x3ff));
-				*cursor = ahead;
-			} else {
-				unit = 0xfffd;
-			}
-		}
-		text_append_utf8(text, unit);
-	}
-	buffer_u8(text, 0);
-	return text->failed ? "" : (const char *)text->data;
-}
-
 static struct error *with_code(int code, struct error *error)
 {
 	if (error->code != ENOMEM)
@@ -227,7 +206,7 @@ static struct error *handle_metadata(struct nettrace_parser *parser,
 		[NETTRACE_MONO_PROFILER] = "Microsoft-DotNETRuntimeMonoProfiler",
 	};
 	uint32_t metadata_id = cursor_u32(&payload);
-	const char *name = nettrace_read_string(&payload, &parser->text);
+	const char *name = text_read_utf16(&payload, &parser->text);
 	uint32_t event_id = cursor_u32(&payload);
 	uint64_t provider = ARRAY_SIZE(names) - 1;
 

@@ -5,9 +5,8 @@
  */
 #pragma once
 
-#include "common/buffer.h"
-#include "common/cursor.h"
 #include "common/error.h"
+#include "common/text.h"
 
 enum nettrace_provider {
 	NETTRACE_OTHER,
@@ -74,6 +73,3 @@ uint64_t nettrace_parser_take_lost(struct nettrace_parser *parser);
 
 /* True also for the older and newer formats, so that they can be refused by name. */
 bool nettrace_recognizes(const uint8_t *head, size_t size);
-
-/* Reads a NUL-terminated UTF-16 string into `text` as UTF-8, and returns it. Never NULL. */
-const char *nettrace_read_string(struct cursor *cursor, struct buffer *text);

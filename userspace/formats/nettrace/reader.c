@@ -10,13 +10,12 @@
 #include "formats/file_counters.h"
 #include "formats/nettrace/calls.h"
 #include "formats/nettrace/clr.h"
-#include "formats/reader.h"
+#include "formats/nettrace/heap.h"
 
 #define THREAD_SAMPLE 0
 #define PROCESS_INFO 1
 #define MAX_SAMPLES 100000000
 #define MAX_OTHER_EVENTS 10000000
-#define CHUNK_SIZE (256 << 10)
 /* A longer gap between a thread's samples is time that it spent with no managed frame. */
 #define LONGEST_PERIOD SECOND
 
@@ -121,7 +120,7 @@ static struct error *store_thread_sample(struct trace *trace, struct nettrace_ev
 /* The program's file name, from a command line of Linux or of Windows. */
 static struct error *name_process(struct trace *trace, struct cursor *payload)
 {
-	const char *line = nettrace_read_string(payload, &trace->command);
+	const char *line = text_read_utf16(payload, &trace->command);
 	bool is_quoted = line[0] == '"';
 	const char *end = strchrnul(line + is_quoted, is_quoted ? '"' : ' ');
 	const char *start = end;
@@ -148,27 +147,15 @@ static struct error *handle_event(void *context, struct nettrace_event *event)
 	return clr_calls_add(&trace->calls, event) ?: clr_decoder_add(trace->decoder, event);
 }
 
-static struct error *parse_file(struct trace *trace, struct reader_input *input)
+static struct error *feed(void *parser, const void *bytes, size_t size)
 {
-	cleanup_free uint8_t *chunk = malloc(CHUNK_SIZE);
-	uint64_t done = input->head_size;
-
-	TRY_ALLOC(chunk);
-	TRY(nettrace_parser_feed(trace->parser, input->head, input->head_size));
-	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(input->fd, chunk, CHUNK_SIZE)));) {
-		if (size < 0)
-			return error_from_errno(errno, "cannot read it");
-		TRY(nettrace_parser_feed(trace->parser, chunk, size));
-		done += size;
-		if (input->progress)
-			input->progress(input->progress_context, done, input->size);
-	}
-	return nettrace_parser_finish(trace->parser);
+	return nettrace_parser_feed(parser, bytes, size);
 }
 
 static struct error *gather(struct trace *trace, struct reader_input *input)
 {
-	struct error *error = parse_file(trace, input);
+	struct error *error =
+		reader_feed(input, feed, trace->parser) ?: nettrace_parser_finish(trace->parser);
 	bool has_more;
 
 	if (error && (error->code != EBADMSG || !nettrace_parser_header(trace->parser)))
@@ -336,4 +323,5 @@ const struct reader nettrace_reader = {
 	.name = "nettrace",
 	.recognizes = nettrace_recognizes,
 	.read = read_nettrace,
+	.read_heap = nettrace_read_heap,
 };

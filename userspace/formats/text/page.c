@@ -210,7 +210,9 @@ void page_total_period(struct page *page, const struct column *column)
 
 	page_print(page, STYLE_PLAIN, ", %s%s",
 		   format_period(column->unit, column->amount.period).text,
-		   nouns[column->unit] ?: "");
+		   column->kind == COUNTER_ALLOCATION && column->unit == UNIT_OCCURRENCES
+			   ? " objects"
+			   : nouns[column->unit] ?: "");
 }
 
 struct short_text format_weight(const struct view *view, uint64_t weight)

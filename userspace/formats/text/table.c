@@ -2,6 +2,7 @@
 
 #define GAP 2
 #define PERCENT_WIDTH 7
+#define AMOUNT_WIDTH 11
 /* On a terminal, other keys shrink to the first width until the last key has the second. */
 #define LEAST_KEY_WIDTH 8
 #define LEAST_LAST_KEY_WIDTH 32
@@ -13,6 +14,7 @@ enum figure_kind {
 	FIGURE_TOTAL,
 	FIGURE_SAMPLES,
 	FIGURE_PERIOD,
+	FIGURE_AMOUNT, /* the period, rounded and with its unit */
 	FIGURE_RATIO,
 };
 
@@ -73,6 +75,13 @@ static struct error *choose_figures(struct table_layout *layout, const struct vi
 			       is_single ? "Self" : "", PERCENT_WIDTH));
 		if (has_totals && (i == 0 || options->orders_by_total))
 			TRY(add_figure(layout, FIGURE_TOTAL, i, "", "Total", PERCENT_WIDTH));
+		if (counter_kind_is_call(column->kind) && !layout->separator &&
+		    !options->shows_period)
+			TRY(add_figure(layout, FIGURE_AMOUNT, i, "",
+				       column->unit == UNIT_BYTES         ? "Bytes"
+				       : column->unit == UNIT_NANOSECONDS ? "Time"
+									  : "Count",
+				       AMOUNT_WIDTH));
 		if (options->shows_samples)
 			TRY(add_figure(
 				layout, FIGURE_SAMPLES, i, "", "Samples",
@@ -139,6 +148,9 @@ static void write_figure(struct page *page, const struct view *view, const struc
 		page_percent(
 			page, figure->width,
 			column_percent(&view->columns[figure->index], view_weigh(view, amount)));
+	else if (figure->kind == FIGURE_AMOUNT)
+		page_print(page, STYLE_PLAIN, "%*s", figure->width,
+			   format_period(view->columns[figure->index].unit, amount.period).text);
 	else
 		page_print(page, STYLE_PLAIN, "%*ju", figure->width,
 			   (uintmax_t)(figure->kind == FIGURE_SAMPLES ? amount.samples
@@ -272,7 +284,7 @@ static size_t trim_rows(struct table *table, const struct text_options *options,
 		}
 		if (!has_samples || !is_chosen(view->profile, options->row_filter, row))
 			continue;
-		if (is_large)
+		if (is_large && (!options->row_limit || kept < options->row_limit))
 			table->rows.items[kept++] = *row;
 		else
 			small++;
@@ -309,7 +321,10 @@ struct error *text_write_table(struct page *page, const struct view *view)
 			   dropped, dropped == 1 ? "" : "s");
 		page_end_line(page);
 	}
-	if (small) {
+	if (small && options->row_limit) {
+		page_line(page, STYLE_FAINT, "# %s more; see --sort %s", format_count(small).text,
+			  table_key_name(keys, 0));
+	} else if (small) {
 		page_print(page, STYLE_FAINT, "# %s more below %g%%; see --percent-limit%s",
 			   format_count(small).text, options->percent_limit,
 			   has_totals && !options->orders_by_total ? " and --children" : "");

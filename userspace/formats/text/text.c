@@ -1,5 +1,9 @@
 /* The report for people: totals, then a table or a tree, then what the runtime did. */
 #include "formats/text/page.h"
+#include "profile/build/live.h"
+#include "profile/view/labels.h"
+
+#define LABEL_ROWS 10
 
 static void write_origin(struct page *page, const struct profile *profile, const char *title)
 {
@@ -106,7 +110,7 @@ static void write_event_counts(struct page *page, const struct runtime_summary *
 
 	for (int kind = 0; kind < RUNTIME_EVENT_KIND_COUNT; kind++) {
 		if (!runtime->counts[kind] || kind == RUNTIME_GC || kind == RUNTIME_JIT ||
-		    kind == RUNTIME_HEAP_SIZE)
+		    kind == RUNTIME_HEAP_SIZE || kind == RUNTIME_COUNTER)
 			continue;
 		page_line(page, STYLE_PLAIN, "  %-11s%-16s%8s", label,
 			  runtime_event_kind_name(kind), format_count(runtime->counts[kind]).text);
@@ -134,6 +138,39 @@ static struct error *write_runtime(struct page *page, const struct profile *prof
 	return NULL;
 }
 
+static bool has_label(const struct profile *profile, const char *key)
+{
+	for (size_t i = 0; i < profile->contexts.values.count; i++) {
+		if (*label_set_find(profile_label_set(profile, profile_context(profile, i)->labels),
+				    key)
+			     .text)
+			return true;
+	}
+	return false;
+}
+
+/* Where it was asked is half of the answer. What was allocated, locked or thrown is the rest. */
+static struct error *write_label_tables(struct page *page, const struct view *view)
+{
+	static const char *const keys[] = { TYPE_LABEL, LOCK_LABEL, AGE_LABEL };
+	const struct text_options *usual = page->options;
+	struct text_options options = *usual;
+	struct error *error = NULL;
+
+	if (usual->keys.count || usual->separator || !counter_kind_is_call(view->columns[0].kind))
+		return NULL;
+	options.row_limit = LABEL_ROWS;
+	options.row_filter = NULL;
+	page->options = &options;
+	for (size_t i = 0; i < ARRAY_SIZE(keys) && !error; i++) {
+		if (has_label(view->profile, keys[i]))
+			error = table_keys_parse(keys[i], &options.keys)
+					?: text_write_table(page, view);
+	}
+	page->options = usual;
+	return error;
+}
+
 static struct error *write_text(const struct view *view, const struct export_options *options,
 				FILE *out)
 {
@@ -145,6 +182,7 @@ static struct error *write_text(const struct view *view, const struct export_opt
 		TRY(text_write_trees(&page, view));
 	} else {
 		TRY(text_write_table(&page, view));
+		TRY(write_label_tables(&page, view));
 		TRY(text_write_hot_stacks(&page, view));
 	}
 	if (view->profile->runtime.events && !options->text.separator)
@@ -155,6 +193,7 @@ static struct error *write_text(const struct view *view, const struct export_opt
 const struct exporter text_exporter = {
 	.name = "text",
 	.extensions = (const char *const[]){ ".txt", NULL },
+	.detail = DETAIL_LABELS,
 	.write = write_text,
 	.write_difference = text_write_difference,
 };

@@ -253,7 +253,6 @@ static void send_header(struct shot *shot)
 
 static void take_shot(struct shot *shot)
 {
-	send_header(shot);
 	shooter = pthread_self();
 	current = shot;
 	mono.profiler_set_gc_roots_callback(shots.profiler, on_roots);
@@ -285,11 +284,17 @@ static void *run_shot(void *argument)
 		mmap(NULL, set_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (shot.classes != MAP_FAILED && buffer_extend(&shot.events, 2 * FLUSH_SIZE) &&
 	    !shots.is_shutting_down && may_use_classes(&shot)) {
-		MonoThread *thread = mono.thread_attach(mono.get_root_domain());
-
 		shot.events.size = 0;
-		take_shot(&shot);
-		mono.thread_detach(thread);
+		send_header(&shot);
+		/* Boehm has no generations, and cannot walk its heap. */
+		MonoThread *thread = mono.gc_max_generation()
+					     ? mono.thread_attach(mono.get_root_domain())
+					     : NULL;
+
+		if (thread) {
+			take_shot(&shot);
+			mono.thread_detach(thread);
+		}
 	}
 	if (shot.classes != MAP_FAILED)
 		munmap(shot.classes, set_size);

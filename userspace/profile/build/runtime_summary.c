@@ -3,6 +3,8 @@
 void runtime_summary_deinit(struct runtime_summary *summary)
 {
 	vector_deinit(&summary->pauses);
+	intern_table_deinit(&summary->counter_names);
+	vector_deinit(&summary->counters);
 }
 
 static struct error *add_pause(struct runtime_summary *summary, struct gc_pause pause)
@@ -11,6 +13,25 @@ static struct error *add_pause(struct runtime_summary *summary, struct gc_pause 
 	summary->longest_pause = max_u64(summary->longest_pause, pause.duration);
 	if (summary->pauses.count < MAX_KEPT_PAUSES)
 		TRY_ALLOC(vector_push(&summary->pauses, pause));
+	return NULL;
+}
+
+static struct error *set_counter(struct runtime_summary *summary, const struct runtime_event *event)
+{
+	struct runtime_counter counter = { .value = event->value };
+	size_t count = summary->counters.count;
+
+	if (event->detail_size < sizeof(counter.flags) ||
+	    (count == MAX_RUNTIME_COUNTERS && intern_find(&summary->counter_names, event->name,
+							  strlen(event->name)) == INTERN_FAILED))
+		return NULL;
+	memcpy(&counter.flags, event->detail, sizeof(counter.flags));
+	TRY_ALLOC(vector_reserve(&summary->counters, count + 1));
+	uint32_t id = intern_string(&summary->counter_names, event->name);
+
+	TRY_ALLOC(id != INTERN_FAILED);
+	summary->counters.items[id] = counter;
+	summary->counters.count += id == count;
 	return NULL;
 }
 
@@ -26,6 +47,8 @@ struct error *runtime_summary_add(struct runtime_summary *summary, int pid, uint
 		return add_pause(summary,
 				 (struct gc_pause){ time, event->duration, pid,
 						    min_u64(event->value, GC_GENERATIONS - 1) });
+	if (event->kind == RUNTIME_COUNTER)
+		return set_counter(summary, event);
 	if (event->kind == RUNTIME_JIT)
 		summary->compiled_bytes += event->value;
 	if (event->kind == RUNTIME_HEAP_SIZE) {

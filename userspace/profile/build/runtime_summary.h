@@ -2,11 +2,12 @@
 #pragma once
 
 #include "common/error.h"
-#include "common/vector.h"
+#include "common/intern.h"
 #include "stream/event.h"
 
 /* Later pauses count in every figure but the percentiles. */
 #define MAX_KEPT_PAUSES (1024 * 1024)
+#define MAX_RUNTIME_COUNTERS 4096
 #define GC_GENERATIONS 3
 
 struct gc_pause {
@@ -14,6 +15,12 @@ struct gc_pause {
 	uint64_t duration;
 	int pid;
 	uint32_t generation;
+};
+
+/* One of a runtime's own counters. */
+struct runtime_counter {
+	uint32_t flags; /* as the runtime describes it */
+	uint64_t value; /* the last, of whichever process */
 };
 
 struct runtime_summary {
@@ -28,6 +35,8 @@ struct runtime_summary {
 	int heap_pid;
 	uint64_t peak_heap_size;
 	uint64_t last_heap_size;
+	struct intern_table counter_names;
+	VECTOR(struct runtime_counter) counters; /* for each of those */
 };
 
 void runtime_summary_deinit(struct runtime_summary *summary);

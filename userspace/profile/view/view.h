@@ -113,6 +113,14 @@ static inline uint64_t view_entry_weight(const struct view *view, const struct c
 	return view_weigh(view, view_amount(view, column, entry->event, entry->amount));
 }
 
+/* Whether a format with one weight leaves an event out. Objects only go with allocated bytes. */
+static inline bool view_has_other_events(const struct view *view)
+{
+	return view->column_count >
+	       1U + (view->column_count > 1 && view->columns[0].kind == COUNTER_ALLOCATION &&
+		     view->columns[1].kind == COUNTER_ALLOCATION);
+}
+
 static inline double column_percent(const struct column *column, uint64_t weight)
 {
 	return column->whole ? 100 * (double)weight / (double)column->whole : 0;
