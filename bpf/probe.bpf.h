@@ -19,8 +19,17 @@ struct probe_sample {
 	bool has_returned;
 };
 
+/* The start of a call. */
+struct call {
+	__u64 pc;
+	__u64 sp;
+	__u64 return_address;
+	__u64 size;
+};
+
 struct allocating_thread {
 	struct byte_sampler sampler;
+	struct call last_new; /* its sp is 0 unless the last call was to an operator new */
 	/* The rest is about the outermost allocating call that is under way. */
 	__u64 sp; /* as it started, or 0 if there is none */
 	__u64 weight;
@@ -159,6 +168,30 @@ static __always_inline __u64 requested_size(void *context, enum probe_action act
 	}
 }
 
+/* No probe says when an operator new ends. It may jump to another, or call aligned_alloc(). */
+static __always_inline bool continues_new(struct allocating_thread *thread, const __u64 *registers,
+					  enum probe_action action, __u64 size)
+{
+	struct call *last = &thread->last_new;
+	__u64 sp = registers[REGISTER_SP];
+
+	if (action != PROBE_NEW) {
+		bool is_called = action == PROBE_MEMALIGN && size == last->size && sp < last->sp;
+
+		last->sp = 0;
+		return is_called;
+	}
+	struct call call = { registers[REGISTER_PC], sp,
+			     RETURN_ADDRESS_SIZE ? read_user_word(sp) : registers[REGISTER_LINK],
+			     size };
+	bool is_jump = call.pc != last->pc && call.sp == last->sp && call.size == last->size &&
+		       call.return_address == last->return_address;
+
+	*last = call;
+	last->sp = is_jump ? 0 : sp;
+	return is_jump;
+}
+
 /* Functions that allocate call each other, so only the outermost call counts. */
 static __always_inline void enter_allocator(__u64 *registers, enum probe_action action,
 					    const __u64 *arguments, struct probe_sample *sample)
@@ -169,6 +202,9 @@ static __always_inline void enter_allocator(__u64 *registers, enum probe_action 
 	if (!thread || sp <= thread->sp)
 		return;
 	__u64 bytes = requested_size(registers, action, arguments);
+
+	if (continues_new(thread, registers, action, bytes))
+		return;
 	__u64 size = action == PROBE_JAVA_BUFFER ? arguments[3] : bytes;
 	__u64 weight = byte_sampler_weigh(&thread->sampler, size, bytes, config.allocation_period,
 					  bpf_get_prandom_u32());

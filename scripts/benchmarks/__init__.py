@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from . import always_on, reading, recording
+from . import always_on, memory, reading, recording
 from .table import Line
 
 ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
@@ -14,6 +14,9 @@ ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "memory": recording.memory_on_templates,
     "replay": recording.simulated_cpus,
     "crowds": recording.crowds,
+    "alloc": memory.allocations,
+    "kill": memory.after_a_kill,
+    "heap": memory.heap,
     "report": reading.folded_report,
     "page": reading.flame_graph,
     "agent": always_on.agent,

@@ -12,7 +12,7 @@ HOOK = MIXPROF.parent / "libmono-profiler-mixprof.so"
 MCS = Path("/usr/lib/mono/4.5/mcs.exe")
 KINDS = ("gc jit thread_start thread_end thread_name domain_load domain_unload context_load "
          "context_unload assembly_load assembly_unload image_load image_unload class_load "
-         "class_unload heap_size aot_load").split()
+         "class_unload heap_size aot_load counter").split()
 
 Load = collections.namedtuple("Load", "time pid start size name code lines")
 Event = collections.namedtuple("Event", "kind tid time extent value name detail")

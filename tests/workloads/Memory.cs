@@ -74,6 +74,7 @@ namespace Shop
                 catalog.Add(new Kept());
                 chain = new Kept { Next = chain };
             }
+            GC.Collect();
         }
 
         static void Main(string[] arguments)

@@ -111,6 +111,7 @@ static struct error *analyse(const struct settings *settings, struct snapshot *s
 	CLEANUP(heap_tree_deinit) struct heap_tree tree = {};
 	CLEANUP(vector_deinit) heap_path_vector paths = {};
 
+	TRY(heap_graph_credit_statics(&snapshot->graph));
 	TRY(heap_tree_of_dominators(&tree, &snapshot->graph));
 	if (shows_types(settings))
 		return heap_types_init(&snapshot->types, &snapshot->graph, &tree);

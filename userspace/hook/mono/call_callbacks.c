@@ -138,7 +138,7 @@ void call_callbacks_subscribe(void *profiler, const struct options *options)
 	mono_api_subscribe(profiler, "monitor_failed", on_contention_end);
 	allocations.period = options->allocation_period;
 	/* Mono allows this only as it starts. Until there is a callback it costs one test. */
-	if (mono.profiler_enable_allocations())
+	if (allocations.period && mono.profiler_enable_allocations())
 		allocations.profiler = profiler;
 	follow_allocation_probe();
 }

@@ -25,8 +25,7 @@ static void parse(struct options *options, const char *text)
 			snprintf(options->folder, sizeof(options->folder), "%s", folder);
 		else if (slack && !slack[strspn(slack, "0123456789")])
 			options->slack = strtoull(slack, NULL, 10);
-		else if (period && !period[strspn(period, "0123456789")] &&
-			 strtoull(period, NULL, 10))
+		else if (period && !period[strspn(period, "0123456789")])
 			options->allocation_period = strtoull(period, NULL, 10);
 		else if (strcmp(item, "lines") == 0)
 			options->wants_lines = true;

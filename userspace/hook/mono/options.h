@@ -8,7 +8,7 @@
 struct options {
 	char folder[PATH_MAX];      /* folder=PATH */
 	uint64_t slack;             /* slack=BYTES: how much stale data each file may hold */
-	uint64_t allocation_period; /* alloc=BYTES */
+	uint64_t allocation_period; /* alloc=BYTES; with 0, allocations can never be sampled */
 	bool wants_lines;           /* lines */
 	bool tidies;                /* tidy: remove the files of processes that have ended */
 };

@@ -9,19 +9,38 @@
 __thread struct hook_thread this_thread __attribute__((tls_model("initial-exec")));
 uint64_t sampling_period;
 
-/* A library that was loaded with RTLD_LOCAL may bring a C++ runtime that only it can see. */
-static void *find_near(const void *caller, const char *name)
+static bool is_in_hook(const void *address)
+{
+	Dl_info ours;
+	Dl_info theirs;
+
+	return dladdr(is_in_hook, &ours) && dladdr(address, &theirs) &&
+	       ours.dli_fbase == theirs.dli_fbase;
+}
+
+static void *open_file_of(const void *address)
 {
 	Dl_info place;
-	void *library =
-		dladdr(caller, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-	void *function = library ? dlsym(library, name) : NULL;
 
-	/* The function is kept for good, so its file must stay. The caller's may go. */
-	if (function && dladdr(function, &place))
-		dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-	if (library)
-		dlclose(library);
+	return dladdr(address, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
+/*
+ * A library that was loaded with RTLD_LOCAL may bring a C++ runtime that only it can see. The first
+ * such stays open and serves all, since a caller is unknown where one operator jumps to another.
+ */
+static void *find_near(const void *caller, const char *name)
+{
+	static void *_Atomic runtime;
+	void *function = runtime ? dlsym(runtime, name) : NULL;
+	void *library = function || is_in_hook(caller) ? NULL : open_file_of(caller);
+
+	if (!library)
+		return function;
+	function = dlsym(library, name);
+	if (function)
+		runtime = open_file_of(function);
+	dlclose(library);
 	return function;
 }
 
@@ -42,22 +61,18 @@ void *find_next_slowly(void *_Atomic *known, const char *name, const void *calle
 	return function;
 }
 
-static bool is_in_hook(const void *address)
-{
-	Dl_info ours;
-	Dl_info theirs;
-
-	return dladdr(is_in_hook, &ours) && dladdr(address, &theirs) &&
-	       ours.dli_fbase == theirs.dli_fbase;
-}
-
 /* A program that brings its own malloc() gets probes on that, which see operator new too. */
 __attribute__((constructor)) static void start(void)
 {
 	const char *text = getenv("MIXPROF_ALLOC");
 
-	if (text && is_in_hook(dlsym(RTLD_DEFAULT, "free")))
-		sampling_period = strtoull(text, NULL, 10);
+	/* An address would not tell, as a program can have a stub that stands for the function. */
+	sampling_period = UINT64_MAX;
+	void *volatile trial = malloc(1);
+
+	free(trial);
+	sampling_period = text && this_thread.sampler.random ? strtoull(text, NULL, 10) : 0;
+	this_thread.sampler = (struct byte_sampler){};
 }
 
 void sample_slowly(const void *block, size_t size, const char *type)

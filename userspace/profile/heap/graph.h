@@ -44,6 +44,11 @@ void heap_graph_note_shortfall(struct heap_graph *graph, const char *format, ...
 /* Appends a node whose edges are the last `edges`, up to `end_of_edges`. Fails past the limits. */
 struct error *heap_graph_add_node(struct heap_graph *graph, uint64_t address,
 				  struct heap_node node);
+/*
+ * .NET keeps static fields in arrays that are roots too, so that no field would retain anything.
+ * This removes those arrays' references to what the fields hold.
+ */
+struct error *heap_graph_credit_statics(struct heap_graph *graph);
 
 static inline uint32_t heap_first_edge(const struct heap_graph *graph, uint32_t node)
 {

@@ -20,6 +20,7 @@ struct mono_process {
 	bool has_code;        /* the stream has shown memory for compiled code */
 	uint64_t hook_time;   /* when /proc, which is ahead of the stream, first showed the hook */
 	bool may_read_memory; /* no hook will name its code */
+	bool has_checked_hook;
 	bool has_sought_events;
 	bool is_following; /* `events` is open */
 	struct mono_events events;
@@ -245,6 +246,26 @@ static struct target_error *decide_on_memory(struct runtime_process *process)
 	return phase == MONO_PHASE_GONE && !mono->has_code ? NULL : explain_missing_hook(process);
 }
 
+/* Without the hook there may be no samples at all, so this does not wait for one. */
+static void check_hook_for_calls(struct runtime_process *process)
+{
+	struct mono_process *mono = process->state;
+
+	if (mono->has_hook || mono->has_checked_hook || !process->may_attach ||
+	    !runtimes_want_calls(process->session->options))
+		return;
+	enum mono_phase phase = mono_attachment_phase(mono->attachment);
+
+	mono->has_checked_hook = phase != MONO_PHASE_STARTING;
+	if (mono->has_checked_hook && phase != MONO_PHASE_HOOKED && phase != MONO_PHASE_GONE)
+		runtime_advise(
+			process,
+			target_error_create(
+				0, "Mono runs without the hook, so its objects, monitors and "
+				   "exceptions are missing; start it with the settings that "
+				   "`mixprof env` prints, or record with --inject mono"));
+}
+
 static struct error *poll_process(struct runtime_process *process)
 {
 	struct mono_process *mono = process->state;
@@ -253,6 +274,7 @@ static struct error *poll_process(struct runtime_process *process)
 		check_events(process, start_following(process));
 	if (mono->is_following)
 		check_events(process, read_events(process));
+	check_hook_for_calls(process);
 	if (!process->is_sampled || (process->jitdump_path && !mono->may_read_memory))
 		return NULL;
 	if (!mono->may_read_memory)

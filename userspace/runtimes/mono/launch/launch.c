@@ -20,12 +20,9 @@ static struct error *set_hook_options(const struct adapter_session *session, str
 		snprintf(item, sizeof(item), "folder=%s", folder);
 		TRY(launch_append(launch, "MIXPROF_MONO", ',', item));
 	}
-	uint64_t period = runtimes_allocation_period(session->options);
-
-	if (period && session->options->has_probes) {
-		snprintf(item, sizeof(item), "alloc=%" PRIu64, period);
-		TRY(launch_append(launch, "MIXPROF_MONO", ',', item));
-	}
+	snprintf(item, sizeof(item), "alloc=%" PRIu64,
+		 session->options->has_probes ? runtimes_allocation_period(session->options) : 0);
+	TRY(launch_append(launch, "MIXPROF_MONO", ',', item));
 	return session->options->wants_lines ? launch_append(launch, "MIXPROF_MONO", ',', "lines")
 					     : NULL;
 }
