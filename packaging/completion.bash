@@ -27,6 +27,7 @@ _mixprof() {
 	case $command:$previous in
 	env:--format) _mixprof_offer "plain shell systemd" ;;
 	diff:--format) _mixprof_offer "text json folded html" ;;
+	heap:--format) _mixprof_offer "text json folded pprof speedscope html" ;;
 	*:--format) _mixprof_offer "text json folded script pprof speedscope html mlpd aotprofile" ;;
 	*:--unwind) _mixprof_offer "auto bpf copy fp" ;;
 	*:--weight) _mixprof_offer "period samples" ;;
@@ -38,7 +39,7 @@ _mixprof() {
 		;;
 	*:-p | *:--pid) _mixprof_offer_item "$(cd /proc && echo [0-9]*)" ;;
 	*:-e | *:--event)
-		_mixprof_offer_item "$("$program" list --open hw sw cache 2>/dev/null |
+		_mixprof_offer_item "$("$program" list --open hw sw program cache 2>/dev/null |
 			sed -n 's/^  \([a-zA-Z][^ ]*\).*/\1/p')"
 		;;
 	*)

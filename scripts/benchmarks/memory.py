@@ -27,10 +27,12 @@ def seconds_of(command: Sequence[object], *launcher: object) -> float:
 
 
 def allocations(rounds: int) -> Iterator[Line]:
+    # heaptrack fails on a long command line.
+    Path("references").write_text("\n".join(installed.csc_references(10)))
     commands = {
         "`sqlite3`": ("sqlite3", ":memory:", f"{QUERY} limit 600000"),
         "Roslyn": (*installed.csc(), "-nologo", "-target:library", "-optimize+",
-                   *installed.csc_references(10), mono_files.large_source(1000)),
+                   "@references", mono_files.large_source(1000)),
     }
     for name, command in commands.items():
         times = in_turn(4 * rounds, {"mixprof": lambda: seconds_of(command, *RECORD_ALLOCATIONS),

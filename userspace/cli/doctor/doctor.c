@@ -285,17 +285,26 @@ static void check_limits(struct doctor *doctor)
 		suggest_sysctl("perf_event_max_sample_rate", 10000);
 }
 
+static void check_hook(struct doctor *doctor, const char *title, const char *file)
+{
+	char path[PATH_MAX];
+
+	if (hook_file_find(file, path)) {
+		doctor_say(doctor, VERDICT_OK, title, "%s", path);
+		return;
+	}
+	doctor_say(doctor, VERDICT_LIMITED, title, "%s is neither beside mixprof nor installed",
+		   file);
+	suggest("make && %smake install", sudo());
+}
+
 static void check_libraries(struct doctor *doctor)
 {
-	char hook[PATH_MAX];
-	bool has_hook = hook_file_find(MONO_HOOK_FILE, hook);
 	OWNED(libpfm) library = NULL;
 	OWNED(error) no_libpfm = libpfm_create(&library);
 
-	doctor_say(doctor, has_hook ? VERDICT_OK : VERDICT_LIMITED, "Mono hook", "%s",
-		   has_hook ? hook : MONO_HOOK_FILE " is neither beside mixprof nor installed");
-	if (!has_hook)
-		suggest("make && %smake install", sudo());
+	check_hook(doctor, "Mono hook", MONO_HOOK_FILE);
+	check_hook(doctor, "malloc hook", NATIVE_HOOK_FILE);
 	doctor_say(doctor, no_libpfm ? VERDICT_LIMITED : VERDICT_OK, "libpfm4", "%s",
 		   no_libpfm ? no_libpfm->message : "the CPU maker's event names are known");
 	if (no_libpfm)
@@ -344,7 +353,7 @@ const struct command doctor_command = {
 	.name = "doctor",
 	.summary = "check this machine, and say how to fix what is missing",
 	.usage = "usage: mixprof doctor [--self-test]\n\n"
-		 "Checks the PMU, privileges, BPF, limits and the Mono hook, and prints the\n"
+		 "Checks the PMU, privileges, BPF, limits and the hooks, and prints the\n"
 		 "command that fixes each problem. It changes nothing. The status is 1 if a check\n"
 		 "FAILED.\n\n",
 	.flags = { flags },

@@ -3,6 +3,5 @@
 
 #include <stdbool.h>
 
-/* Reports those that have changed since the last call, or all that are not 0. One thread at a time.
- */
+/* Reports those that have changed, or all that are not 0. One thread at a time. */
 void report_counters(bool reports_all);

@@ -20,8 +20,8 @@
 /* A recorder runs a little behind, and must open each file before the next replaces it. */
 #define MIN_FILE_LIFE (5 * SECOND)
 #define TIDY_INTERVAL (600 * SECOND)
-#define LISTENING_INTERVAL (200 * MILLISECOND) /* for a recorder's probe, and for `mixprof heap`   \
-						*/
+/* How often it looks for a recorder's probe, and for `mixprof heap`. */
+#define LISTENING_INTERVAL (200 * MILLISECOND)
 #define SECONDS_BETWEEN_ALL_COUNTERS 10
 #define RETRY_MICROSECONDS 200000
 
