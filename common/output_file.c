@@ -237,7 +237,9 @@ struct error *output_file_create(struct output_file *file, const char *path, uns
 {
 	CLEANUP(walk_deinit) struct walk walk = { path, user };
 
-	*file = (struct output_file){ .path = path, .fd = -1, .folder = -1 };
+	*file = (struct output_file){
+		.path = path, .fd = -1, .folder = -1, .keeps_old = flags & OUTPUT_KEEPS_OLD
+	};
 	TRY(walk_path(&walk));
 	if (walk.entry >= 0 && (walk.is_descriptor || !S_ISREG(walk.status.st_mode)))
 		return open_stream(file, &walk);
@@ -251,6 +253,12 @@ struct error *output_file_create(struct output_file *file, const char *path, uns
 
 struct error *output_file_commit(struct output_file *file)
 {
+	char old[sizeof(file->name) + sizeof(".old")];
+
+	snprintf(old, sizeof(old), "%s.old", file->name);
+	if (*file->temporary && file->keeps_old &&
+	    renameat(file->folder, file->name, file->folder, old) != 0 && errno != ENOENT)
+		return cannot_write(file->path, errno);
 	if (*file->temporary &&
 	    renameat(file->folder, file->temporary, file->folder, file->name) != 0)
 		return cannot_write(file->path, errno);

@@ -23,6 +23,7 @@ struct output_file {
 	const char *path; /* borrowed */
 	int fd;
 	bool is_stream; /* a FIFO, a device or an inherited descriptor, so do not seek */
+	bool keeps_old;
 	int folder;
 	char name[NAME_MAX + 1];
 	char temporary[32]; /* its name in `folder` while it is staged, or empty */

@@ -60,6 +60,18 @@ void text_append_utf8(struct buffer *text, uint32_t code_point)
 		buffer_u8(text, 0x80 | (code_point >> 6 * trailing & 0x3f));
 }
 
+void text_append_utf16(struct buffer *out, const char *text)
+{
+	for (size_t length; *text; text += length ?: 1) {
+		uint32_t point;
+
+		length = text_decode_utf8(text, &point);
+		if (length == 4)
+			buffer_u16(out, 0xd800 | (point - 0x10000) >> 10);
+		buffer_u16(out, !length ? 0xfffd : length == 4 ? 0xdc00 | (point & 0x3ff) : point);
+	}
+}
+
 const char *text_read_utf16(struct cursor *cursor, struct buffer *text)
 {
 	text->size = 0;

@@ -75,7 +75,7 @@ struct symbol {
 	const char *variant; /* a JIT tier such as "Tier1", or NULL */
 	const struct code_line *lines;
 	uint32_t line_count;
-	enum runtime_id runtime; /* of a function in a native file, which only Go's tables tell */
+	enum runtime_id runtime; /* of a function in a native file, if that is Go or NativeAOT */
 };
 
 static inline uint64_t symbol_end(const struct symbol *symbol)

@@ -233,6 +233,38 @@ size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct site
 	return inlined + 1;
 }
 
+bool symbolizer_name_variable(struct symbolizer *symbolizer, int pid, uint64_t time,
+			      uint64_t address, struct buffer *name)
+{
+	struct address_space *space = space_at(symbolizer, pid, time);
+	const struct mapping *code = NULL;
+	uint64_t code_address;
+
+	if (!space)
+		return false;
+	range_map_for_each(piece, &space->mappings, address - min_u64(address, INT32_MAX),
+			   address) {
+		const struct mapping *mapping = space_find_mapping(space, time, piece.start);
+
+		code = mapping && mapping->module->kind == MODULE_NATIVE ? mapping : code;
+	}
+	struct module_entry *entry = code ? module_entry_of(code->module) : NULL;
+
+	if (!entry || is_unverified(symbolizer, entry) ||
+	    !space_open_module(&symbolizer->spaces, space, entry))
+		return false;
+	/* A mapping starts at a page, and its segment perhaps later. */
+	vector_for_each(segment, &entry->file->segments) {
+		if (segment->offset < code->offset + (code->end - code->start) &&
+		    segment->offset + segment->size > code->offset) {
+			code_address = segment->address - segment->offset + code->offset;
+			return module_name_variable(&symbolizer->modules, entry,
+						    address - code->start + code_address, name);
+		}
+	}
+	return false;
+}
+
 uint64_t symbolizer_change_id(const struct symbolizer *symbolizer, int pid)
 {
 	const struct address_space *space = space_find(&symbolizer->spaces, pid);

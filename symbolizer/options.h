@@ -17,4 +17,7 @@ struct symbolizer_options {
 	size_t code_budget;         /* for the names of JIT code, which cannot; 0 for the default */
 	/* Says which runtime a file implements. May be NULL. */
 	enum runtime_id (*runtime_of_file)(const struct elf_file *file);
+	/* Gives announced or defined code a better name, or returns NULL. May be NULL. */
+	const char *(*rename)(const void *context, const char *name);
+	const void *rename_context;
 };

@@ -132,13 +132,22 @@ struct error *symbolizer_set_traits(struct symbolizer *symbolizer, int pid,
 	return NULL;
 }
 
-struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
-				   const struct code_info *code)
+static const char *better_name(const struct symbolizer_options *options, const char *name)
 {
+	return (name && options->rename ? options->rename(options->rename_context, name) : NULL)
+		       ?: name;
+}
+
+struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
+				   const struct code_info *announced)
+{
+	struct code_info renamed = *announced;
+	const struct code_info *code = &renamed;
 	struct module_table *modules = &symbolizer->modules;
 	struct address_space *space = space_change(&symbolizer->spaces, pid);
 
 	TRY_ALLOC(space);
+	renamed.name = better_name(&symbolizer->options, code->name);
 	if (!code->name || !code->size || code->size > UINT32_MAX ||
 	    code->size > UINT64_MAX - code->start)
 		return NULL;
@@ -241,9 +250,11 @@ struct error *symbolizer_define_symbol(struct symbolizer *symbolizer, struct mod
 				       const struct symbol *fields)
 {
 	struct module_entry *entry = module_entry_of(module);
+	struct symbol symbol = *fields;
 
-	TRY_ALLOC(module_define_symbol(&symbolizer->modules, entry, fields));
-	late_names_add(&symbolizer->late_code, &symbolizer->modules, entry, fields, true);
+	symbol.name = better_name(&symbolizer->options, symbol.name);
+	TRY_ALLOC(module_define_symbol(&symbolizer->modules, entry, &symbol));
+	late_names_add(&symbolizer->late_code, &symbolizer->modules, entry, &symbol, true);
 	return NULL;
 }
 

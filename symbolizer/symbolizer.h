@@ -13,6 +13,7 @@
 
 #include <libelf.h>
 
+#include "common/buffer.h"
 #include "symbolizer/module/site_table.h"
 #include "symbolizer/options.h"
 
@@ -83,6 +84,13 @@ const struct site *symbolizer_site(struct symbolizer *symbolizer, int pid, uint6
 /* Inlined calls at a site, innermost first, then the site's own line. Returns at least 1. */
 size_t symbolizer_source_frames(struct symbolizer *symbolizer, const struct site *site,
 				struct source_frame *out, size_t capacity);
+
+/*
+ * Appends the name of the global variable at `address`, or of the NativeAOT type whose method table
+ * is there. It must lie after its file's code.
+ */
+bool symbolizer_name_variable(struct symbolizer *symbolizer, int pid, uint64_t time,
+			      uint64_t address, struct buffer *name);
 
 /* For unwinders. Results hold until the next change. */
 

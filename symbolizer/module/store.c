@@ -23,6 +23,8 @@ static void unload(struct module_table *table, struct module_entry *entry)
 	go_lines_destroy(take(entry->go_lines));
 	eh_frame_index_deinit(&entry->eh_frame);
 	elf_symbols_destroy(take(entry->elf_symbols));
+	elf_variables_deinit(&entry->variables);
+	free(take(entry->aot));
 	elf_file_destroy(take(entry->debug));
 	elf_file_destroy(take(entry->file));
 	entry->has_asked_servers = false;
@@ -78,6 +80,7 @@ void module_table_deinit(struct module_table *table)
 static size_t loaded_memory(const struct module_entry *entry)
 {
 	return entry->symbol_memory + entry->unwind_memory +
+	       elf_variables_memory(&entry->variables) +
 	       entry->eh_frame.functions.capacity * sizeof(struct extent) +
 	       (entry->elf_symbols ? elf_symbols_memory(entry->elf_symbols) : 0) +
 	       (entry->go_lines ? entry->go_lines->memory : 0) +

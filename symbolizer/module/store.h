@@ -7,7 +7,9 @@
 #include "common/hash_map.h"
 #include "symbolizer/elf/eh_frame.h"
 #include "symbolizer/elf/go_lines.h"
+#include "symbolizer/elf/native_aot.h"
 #include "symbolizer/elf/symbols.h"
+#include "symbolizer/elf/variables.h"
 #include "symbolizer/module/unnamed_sites.h"
 #include "symbolizer/search/file.h"
 
@@ -39,9 +41,11 @@ struct module_entry {
 	struct elf_file *file;
 	struct elf_file *debug;
 	struct elf_symbols *elf_symbols;
-	struct go_table go; /* this and the next are read with `elf_symbols` */
+	struct go_table go;     /* this and the next two are read with `elf_symbols` */
+	struct native_aot *aot; /* or NULL */
 	struct extent plt_bounds;
 	struct eh_frame_index eh_frame;
+	struct elf_variables variables;
 	struct source_lines *lines;
 	struct go_lines *go_lines;
 	struct hash_map symbols; /* those that were asked for */
@@ -119,6 +123,9 @@ uint32_t module_function_offset(struct module_entry *entry, uint64_t offset, boo
 /* The symbol that the file of an open module gives an offset. */
 const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset);
+/* Appends the name of the variable at a link-time address of an open module. */
+bool module_name_variable(struct module_table *table, struct module_entry *entry, uint64_t address,
+			  struct buffer *name);
 /* The module's symbol for a range of offsets, which is made if need be unless `name` is NULL. */
 const struct symbol *module_keep_symbol(struct module_table *table, struct module_entry *entry,
 					uint64_t offset, uint64_t size, const char *name);

@@ -1,6 +1,7 @@
 /* The half of store.h that turns an offset into a symbol and into source lines. */
 #include "common/hash.h"
 #include "symbolizer/dwarf/source_lines.h"
+#include "symbolizer/elf/demangle.h"
 #include "symbolizer/elf/plt.h"
 #include "symbolizer/module/store.h"
 
@@ -58,14 +59,19 @@ const struct symbol *module_defined_symbol(const struct module_entry *entry, uin
 	return range ? symbol_of(range) : NULL;
 }
 
-/* A Go program may hold C code too. */
+/* A Go or NativeAOT program holds C code too. */
 static enum runtime_id runtime_at(const struct module_entry *entry, uint64_t offset)
 {
 	uint64_t address;
-	bool is_go = entry->go.function_count && elf_file_address(entry->file, offset, &address) &&
-		     go_table_find(&entry->go, address, &(struct go_function){});
 
-	return is_go ? RUNTIME_ID_GO : RUNTIME_ID_NONE;
+	if ((!entry->go.function_count && !entry->aot) ||
+	    !elf_file_address(entry->file, offset, &address))
+		return RUNTIME_ID_NONE;
+	if (entry->aot)
+		return native_aot_is_managed(entry->aot, address) ? RUNTIME_ID_DOTNET
+								  : RUNTIME_ID_NONE;
+	return go_table_find(&entry->go, address, &(struct go_function){}) ? RUNTIME_ID_GO
+									   : RUNTIME_ID_NONE;
 }
 
 bool module_define_unnamed_function(struct module_entry *entry, uint64_t offset, uint64_t size)
@@ -132,6 +138,7 @@ static bool load_symbols(struct module_table *table, struct module_entry *entry)
 	entry->elf_symbols = elf_symbols_create(entry->file, entry->debug);
 	if (!entry->elf_symbols)
 		return false;
+	entry->aot = native_aot_create(entry->file, entry->debug);
 	entry->module.has_unusual_names =
 		elf_symbols_use_mini_debug(entry->elf_symbols) ||
 		(entry->go.function_count && !elf_symbols_have_locals(entry->elf_symbols));
@@ -149,6 +156,22 @@ static const struct symbol *go_symbol(struct module_table *table, struct module_
 		return NULL;
 	return module_keep_symbol(table, entry, offset - (address - function.start),
 				  function.end - function.start, (const char *)name.data);
+}
+
+/* Keeps only the managed ones among a function's aliases, if it has any. */
+static void respell_methods(const struct native_aot *aot, struct buffer *name)
+{
+	cleanup_free char *aliases = strdup((const char *)name->data);
+	CLEANUP(buffer_deinit) struct buffer method = {};
+	size_t count = 0;
+
+	for (char *rest = aliases, *alias; (alias = strsep(&rest, " |"));) {
+		method.size = 0;
+		if (!native_aot_name_method(aot, alias, &method) || method.failed)
+			continue;
+		name->size = count ? name->size : 0;
+		buffer_printf(name, "%s%s", count++ ? " | " : "", (const char *)method.data);
+	}
 }
 
 const struct symbol *module_file_symbol(struct module_table *table, struct module_entry *entry,
@@ -171,10 +194,27 @@ const struct symbol *module_file_symbol(struct module_table *table, struct modul
 
 	if (known)
 		return known;
-	if (is_stub ? plt_name(entry->file, entry->elf_symbols, extent, &name)
-		    : elf_symbols_name(entry->elf_symbols, extent, &name))
-		return module_keep_symbol(table, entry, start, size, (const char *)name.data);
-	return NULL;
+	if (!(is_stub ? plt_name(entry->file, entry->elf_symbols, extent, &name)
+		      : elf_symbols_name(entry->elf_symbols, extent, &name)))
+		return NULL;
+	if (native_aot_is_managed(entry->aot, address))
+		respell_methods(entry->aot, &name);
+	return module_keep_symbol(table, entry, start, size,
+				  name.failed ? NULL : (const char *)name.data);
+}
+
+bool module_name_variable(struct module_table *table, struct module_entry *entry, uint64_t address,
+			  struct buffer *name)
+{
+	if (!load_symbols(table, entry))
+		return false;
+	elf_variables_load(&entry->variables, entry->file, entry->debug);
+
+	const char *symbol = elf_variables_find(&entry->variables, address);
+
+	if (symbol && !(entry->aot && native_aot_name_type(entry->aot, symbol, name)))
+		demangle(name, symbol);
+	return symbol && !name->failed;
 }
 
 size_t module_source_frames(struct module_table *table, struct module_entry *entry, uint64_t offset,

@@ -14,7 +14,8 @@ from pathlib import Path
 FLAGS = (
     "--headless", "--remote-debugging-pipe", "--no-sandbox", "--no-first-run", "--disable-gpu",
     "--disable-dev-shm-usage", "--disable-background-networking", "--disable-component-update",
-    "--disable-extensions", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--disable-extensions", "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 PATIENCE = 120
 CONTROL, SHIFT = 2, 8

@@ -48,7 +48,7 @@ CONDITIONS = {
     "kptr_restrict below 2": lambda: _setting("kptr_restrict") < 2,
     "a git checkout": lambda: (Path(__file__).resolve().parents[2] / ".git").exists(),
     "MIXPROF_SAMPLES": lambda: bool(os.environ.get("MIXPROF_SAMPLES")),
-    "dotnet-gcdump": lambda: bool(shutil.which("dotnet-gcdump")),
+    "MIXPROF_DOTNET_TOOLS": lambda: bool(os.environ.get("MIXPROF_DOTNET_TOOLS")),
     "micromamba": lambda: bool(shutil.which("micromamba")),
 }
 

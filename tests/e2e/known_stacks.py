@@ -56,6 +56,7 @@ DOTNET = {
     # A catch block is a funclet, which the exception dispatcher calls on top of the thrower.
     ("Exceptions.Throw", "Exceptions.Run"): r".+",
 }
+NATIVE_AOT = {**DOTNET, ("Exceptions.Throw", "Exceptions.Run"): r"RhpThrowEx;.+CatchFunclet"}
 
 PROGRAM_METHOD = re.compile(r"Known\.([A-Z]\w*)(?:[`<\[][^:]*?)?[:.]+([A-Z]\w*)(?:$|[ (<\[])")
 THREAD_ROOT = re.compile(

@@ -405,3 +405,31 @@ def test_without_bpf_dotnet_still_reports_and_the_rest_is_said_to_be_missing():
     log = mixprof("record", "--unwind", "copy", "-e", "alloc", *managed("dotnet10"), "split").stderr
     assert "without BPF, only .NET" in log
     assert_split(("SmallObjects", "Shop.Small"), ("LargeArrays", "System.Byte[]"), 800e6)
+
+
+def test_a_plug_in_may_jump_to_new():
+    Path("p.cpp").write_text('extern "C" char *make() { return new char[100]; }')
+    run("g++", "-O2", "-shared", "-fPIC", "p.cpp", "-o", "p.so")
+    record("alloc", ["/usr/bin/python3", "-c", "import ctypes; ctypes.CDLL('./p.so').make()"])
+
+
+def test_the_hook_leaves_the_loader_alone():
+    Path("p.c").write_text("""#include <pthread.h>\n#include <stdlib.h>
+        static void *work(void *block) { posix_memalign(&block, 64, 64); return block; }
+        __attribute__((constructor)) static void start(void)
+        { pthread_t thread; pthread_create(&thread, 0, work, 0); pthread_join(thread, 0); }""")
+    Path("a.c").write_text("""#include <dlfcn.h>\n#include <stdlib.h>
+        int main(void) { dlopen("./p.so", RTLD_NOW); dlopen("absent", RTLD_NOW);
+                         return !aligned_alloc(64, 64) || !dlerror(); }""")
+    run("gcc", "-shared", "-fPIC", "p.c", "-o", "p.so")
+    run("gcc", "a.c")
+    mixprof("record", "-e", "alloc", "./a.out", timeout=30)
+
+
+def test_a_program_that_sets_its_title_is_not_probed_as_well():
+    assert "probing" not in record("alloc", ["perl", "-e", "$0 = 'x' x 9999; sleep 1"])[1]
+
+
+def test_boehm_runs_on_while_its_allocations_are_sampled():
+    mixprof("record", "-e", "alloc", *managed("monoboehm"), "split", timeout=60)
+    assert "Shop.Small" in mixprof("report", "--sort", "type").stdout

@@ -1,4 +1,4 @@
-"""Takes and reads heap snapshots, and compares them with what the programs hold and other tools say."""
+"""Takes and reads heap snapshots, and compares them with the truth and with other tools."""
 
 import collections
 import gzip
@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import dotnet_tools
 import installed
 from attaching import running
 from harness import (MIXPROF, background, build_mono, build_native, mixprof, parse_folded,
@@ -122,10 +123,11 @@ def test_a_public_file_survives_being_written_and_read(name, size):
     assert heap("copy.gcdump") == snapshot
 
 
-@pytest.mark.needs("dotnet-gcdump")
 def test_dotnet_gcdump_and_mixprof_agree():
+    tool = dotnet_tools.path("dotnet-gcdump")
+
     def report(path):
-        text = run("dotnet-gcdump", "report", path).stdout.replace(",", "")
+        text = run(tool, "report", path).stdout.replace(",", "")
         assert re.search(r" 32 +100000  Shop.Kept\s", text)
         return [int(number) for number in re.findall(r"(\d+)  GC Heap", text)]
 
@@ -133,7 +135,7 @@ def test_dotnet_gcdump_and_mixprof_agree():
         # The first session with the runtime makes it allocate for its events.
         for _ in range(3):
             ours = heap("-p", process.pid, "-o", "ours.gcdump")
-        run("dotnet-gcdump", "collect", "-p", process.pid, "-o", "theirs.gcdump")
+        run(tool, "collect", "-p", process.pid, "-o", "theirs.gcdump")
         assert_ends_normally(process)
     assert report("ours.gcdump") == [ours["bytes"], ours["objects"] + ours["roots"]]
     theirs = heap("theirs.gcdump")
@@ -261,3 +263,16 @@ def test_what_has_no_snapshot_says_why():
     assert "did you mean 'Shop.Cart'" in refusal("a.nettrace", "--paths", "Shop.Card")
     mixprof("heap", "a.nettrace", "-o", "a.gcdump")
     assert "mixprof heap -i" in mixprof("report", "-i", "a.gcdump", check=False).stderr
+
+
+def test_nested_collections_keep_their_owner_in_paths_and_stacks():
+    Path("a.cs").write_text("""using System; using System.Collections;
+        class Leak { } class Owner { public ArrayList Items = new ArrayList { new Leak() }; }
+        class P { static ArrayList owners = new ArrayList { new Owner() };
+                  static void Main() { GC.KeepAlive(owners); GC.Collect(); } }""")
+    run("mcs", "a.cs")
+    run("mono", "--profile=log:heapshot,output=a.mlpd", "a.exe")
+    steps = ["Leak", "System.Object[]", "System.Collections.ArrayList", "Owner"]
+    assert heap("a.mlpd", "--snapshot", 1, "--paths", "Leak")["paths"][0]["steps"][:4] == steps
+    folded = mixprof("heap", "a.mlpd", "--snapshot", 1, "--format", "folded").stdout
+    assert ";".join(reversed(steps)) + " " in folded

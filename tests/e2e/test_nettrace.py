@@ -54,10 +54,10 @@ def test_netperf_is_refused_by_name():
     assert result.returncode == 1 and "NetPerf" in result.stderr
 
 
-def test_version_6_is_refused_by_name():
-    Path("new.nettrace").write_bytes(b"Nettrace\0\0\0\0\6\0\0\0\0\0\0\0" + bytes(64))
+def test_a_later_version_is_refused_by_name():
+    Path("new.nettrace").write_bytes(b"Nettrace\0\0\0\0\7\0\0\0\0\0\0\0" + bytes(64))
     result = mixprof("report", "-i", "new.nettrace", check=False)
-    assert result.returncode == 1 and "version 6" in result.stderr
+    assert result.returncode == 1 and "version 7" in result.stderr
 
 
 def test_a_cut_trace_gives_what_is_whole():

@@ -187,3 +187,22 @@ void fuzz_report(const struct reader *reader, const uint8_t *data, size_t size)
 	error_destroy(report(path, crc32(0, data, size), out));
 	fclose(out);
 }
+
+size_t fuzz_aot_profile(const struct exporter *exporter, const struct runtime_event *events,
+			size_t count)
+{
+	const struct export_options options = { .title = "" };
+	cleanup_free char *bytes = NULL;
+	OWNED(sink) sink = NULL;
+	size_t size;
+	FILE *out = open_memstream(&bytes, &size);
+
+	fuzz_require(exporter->create_sink(&options, out, &sink));
+	fuzz_require(sink_begin(sink, &(struct stream_info){}));
+	for (size_t i = 0; i < count; i++)
+		fuzz_require(
+			sink_consume(sink, &(struct event){ EVENT_RUNTIME, .runtime = events[i] }));
+	error_destroy(exporter->complete(sink));
+	fclose(out);
+	return size;
+}

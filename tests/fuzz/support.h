@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "formats/exporter.h"
 #include "formats/reader.h"
 #include "runtimes/runtime_process.h"
 #include "unwind/arch/architecture.h"
@@ -48,3 +49,6 @@ void fuzz_check_spans(const struct span_list *list);
 
 /* Takes a file that `reader` recognizes through the whole pipeline, and out in some format. */
 void fuzz_report(const struct reader *reader, const uint8_t *data, size_t size);
+/* Sends the events to the exporter of an AOT profile, and returns the size of what it wrote. */
+size_t fuzz_aot_profile(const struct exporter *exporter, const struct runtime_event *events,
+			size_t count);

@@ -168,14 +168,14 @@ TEST(damage_anywhere_is_survived)
 
 TEST(other_versions_are_refused_by_name)
 {
-	static const char version_6[32] = "Nettrace\0\0\0\0\6";
+	static const char version_7[32] = "Nettrace\0\0\0\0\7";
 	CLEANUP(buffer_deinit) struct buffer trace = {};
 	struct tally_of_events seen;
 
 	write_trace(&trace, 7);
 	ASSERT_FAILS(parse(trace.data, trace.size, &seen), "version 7");
 	ASSERT_FAILS(parse(trace.data + 8, trace.size - 8, &seen), "NetPerf");
-	ASSERT_FAILS(parse(version_6, sizeof(version_6), &seen), "version 6");
+	ASSERT_FAILS(parse(version_7, sizeof(version_7), &seen), "version 7");
 }
 
 TEST(strings_become_utf8)

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/sampling.h"
 #include "common/clock.h"
+#include "common/listener.h"
 #include "runtimes/stage/attach_limit.h"
 
 #define KIBIBYTE UINT64_C(1024)
@@ -67,7 +68,7 @@ static struct error *parse_attach_pattern(const struct flag_use *use)
 
 static struct error *parse_address(const struct flag_use *use)
 {
-	return metrics_server_check_address(use->text) ?: flag_text(use);
+	return listener_check_address(use->name, use->text) ?: flag_text(use);
 }
 
 static struct error *parse_service(const struct flag_use *use)
@@ -153,8 +154,8 @@ static struct error *complete_options(struct request *request)
 		return error_create("--interval takes at least 250ms");
 	if (options->push.http.url)
 		TRY(http_check_options(&options->push.http));
-	else if (flags_given(push_flags))
-		return error_create("%s needs --push", flags_given(push_flags));
+	else if (flags_given(push_flags, NULL))
+		return error_create("%s needs --push", flags_given(push_flags, NULL));
 	options->push.interval = min_u64(options->rotation.interval, LONGEST_PUSH_INTERVAL);
 	options->budget.cpu_window = min_u64(options->rotation.interval, LONGEST_CPU_WINDOW);
 	if (!session->sampler.frequency && !session->sampler.period)

@@ -278,10 +278,11 @@ struct error *flags_parse(int argc, char **argv, void *settings)
 	return NULL;
 }
 
-const char *flags_given(const struct flag *table)
+const char *flags_given(const struct flag *table, const char *except)
 {
 	for (size_t i = 0; i < known_count; i++) {
-		if (known[i].table == table && known[i].is_given)
+		if (known[i].table == table && known[i].is_given &&
+		    strcmp(name_of(&known[i]), except ?: "") != 0)
 			return name_of(&known[i]);
 	}
 	return NULL;

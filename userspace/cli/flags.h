@@ -74,8 +74,8 @@ void command_print_help(const struct command *command);
 
 /* Leaves `optind` at the operands. Exits after --help. Every error is a usage error. */
 struct error *flags_parse(int argc, char **argv, void *settings);
-/* The name of a flag of `table` that was given, or NULL. */
-const char *flags_given(const struct flag *table);
+/* The name of a flag of `table` that was given, other than `except`, or NULL. */
+const char *flags_given(const struct flag *table, const char *except);
 /* Fails if there is an operand at `optind`. */
 struct error *flags_check_end(int argc, char **argv);
 /* Prints and consumes the error, and points at the command's --help. Returns EXIT_USAGE. */

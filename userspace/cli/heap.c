@@ -1,7 +1,9 @@
 #include <limits.h>
 
 #include "cli/commands.h"
+#include "cli/listening.h"
 #include "cli/report/report.h"
+#include "common/clock.h"
 #include "common/suggestion.h"
 #include "common/text.h"
 #include "formats/gcdump/writer.h"
@@ -14,6 +16,8 @@
 struct settings {
 	struct report_request request;
 	int pid;
+	struct listening listening;
+	uint64_t delay;
 	const char *earlier;
 	const char *type;
 	const char *snapshot_path; /* where -o names a .gcdump */
@@ -43,6 +47,9 @@ static const struct flag flags[] = {
 	  flag_number, AT(pid), 1, INT_MAX },
 	{ "-i, --input FILE", "a .gcdump, or a .nettrace or .mlpd with a snapshot", flag_text,
 	  AT(request.input) },
+	LISTENING_FLAGS(struct settings),
+	{ "--after SECONDS", "let that runtime run this long first (default: 2)", flag_duration,
+	  AT(delay) },
 	{ "-o, --output FILE",
 	  "save the snapshot as FILE.gcdump, or the report in the format\nthat FILE's extension "
 	  "implies",
@@ -99,9 +106,11 @@ static struct error *parse_flags(struct settings *settings, int argc, char **arg
 	if (!request->input && optind < argc)
 		request->input = argv[optind++];
 	TRY(flags_check_end(argc, argv));
-	if (!settings->pid == !request->input)
-		return error_create("name either a process with -p or a snapshot with -i");
-	if (settings->pid && settings->number)
+	TRY(listening_check(&settings->listening));
+	if (!!settings->pid + !!request->input + !!settings->listening.address != 1)
+		return error_create(
+			"name either a process with -p or --listen-runtime, or a snapshot with -i");
+	if (!request->input && settings->number)
 		return error_create("--snapshot picks one from a file");
 	return settle_output(settings);
 }
@@ -145,11 +154,17 @@ static struct error *load(const struct settings *settings, struct snapshot *snap
 {
 	struct heap_graph *graph = &snapshot->graph;
 
-	if (!settings->pid) {
+	if (settings->request.input) {
 		snprintf(snapshot->title, sizeof(snapshot->title), "%s", settings->request.input);
 		return heap_read(settings->request.input, settings->number, &cli_logger, graph);
 	}
-	TRY(heap_take(settings->pid, settings->buffer_size, &cli_logger, graph));
+	if (settings->pid) {
+		TRY(heap_take(settings->pid, settings->buffer_size, &cli_logger, graph));
+	} else {
+		struct port_options port = listening_start(&settings->listening);
+
+		TRY(heap_take_remote(&port, settings->delay, settings->buffer_size, graph));
+	}
 	snprintf(snapshot->title, sizeof(snapshot->title), "%s (pid %d)", graph->process,
 		 graph->pid);
 	if (graph->pause)
@@ -207,13 +222,23 @@ static struct error *find_paths(const struct snapshot *snapshot, const char *wan
 	TRY(find_type(&snapshot->types, wanted, &type));
 	TRY(heap_tree_of_shortest_paths(&tree, &snapshot->graph));
 	TRY(heap_paths_of_tree(paths, &snapshot->graph, &tree));
-	*unrooted_count = type->now.objects;
+	uint64_t rooted_count = 0;
+
+	for (size_t i = 0; i < tree.count; i++) {
+		const struct heap_node *node = &snapshot->graph.nodes.items[tree.nodes[i]];
+
+		rooted_count += heap_type_name(&snapshot->graph, node->type) == type->name &&
+				heap_node_is_object(&snapshot->graph, tree.nodes[i]);
+	}
+	*unrooted_count = type->now.objects - rooted_count;
 	for (uint32_t i = 0; i < paths->count; i++) {
 		if (paths->items[i].name != type->name)
 			continue;
 		TRY_ALLOC(vector_push(chosen, i));
-		*unrooted_count -= paths->items[i].objects;
+		rooted_count -= paths->items[i].objects;
 	}
+	paths->items[HEAP_OVERFLOW_PATH].objects = rooted_count;
+	TRY_ALLOC(!rooted_count || vector_push(chosen, HEAP_OVERFLOW_PATH));
 	vector_sort_with(chosen, compare_paths, paths->items);
 	return NULL;
 }
@@ -301,6 +326,7 @@ static int run(int argc, char **argv)
 {
 	struct settings settings = { .request.options = { .logger = &cli_logger,
 							  .text.percent_limit = -1 },
+				     .delay = 2 * SECOND,
 				     .buffer_size = DEFAULT_BUFFER_SIZE };
 	struct error *error = parse_flags(&settings, argc, argv);
 

@@ -2,12 +2,14 @@
 #include <inttypes.h>
 
 #include "cli/commands.h"
+#include "cli/listening.h"
 #include "cli/sampling.h"
 #include "common/clock.h"
 #include "common/output_file.h"
 #include "formats/perf/write/writer.h"
 #include "pipeline/run_totals.h"
 #include "profile/fold/fold.h"
+#include "session/remote.h"
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
 #define DEFAULT_COMPRESSION 3
@@ -15,6 +17,7 @@
 struct recording {
 	struct sampling sampling;
 	struct perf_data_writer_options file;
+	struct listening listening;
 	bool is_quiet;
 };
 
@@ -47,23 +50,46 @@ static const struct flag output_flags[] = {
 	{},
 };
 
+static const struct flag remote_flags[] = {
+	{ NULL, "A runtime elsewhere, which samples itself:" },
+	LISTENING_FLAGS(struct recording),
+	{},
+};
+
+static struct error *check_remote(const struct session_options *options)
+{
+	const char *flag =
+		flags_given(sampling_flags, "--duration") ?: flags_given(recording_flags, NULL);
+
+	if (flag || options->command)
+		return error_create(
+			"--listen-runtime takes the runtime's own events, so it cannot be "
+			"used with %s",
+			flag ?: "a command");
+	return NULL;
+}
+
 static struct error *parse_options(struct recording *recording, int argc, char **argv)
 {
 	TRY(sampling_parse_flags(&recording->sampling, argc, argv));
+	TRY(listening_check(&recording->listening));
+	if (recording->listening.address)
+		TRY(check_remote(&recording->sampling.options));
 	recording->sampling.options.prints_to_stderr = strcmp(recording->file.path, "-") == 0;
 	if (recording->sampling.options.prints_to_stderr && isatty(STDOUT_FILENO))
 		return error_create("-o - writes binary data; pipe it or redirect it");
 	return NULL;
 }
 
-static struct error *open_output(struct perf_data_writer_options *file, struct output_file *output)
+static struct error *open_output(struct perf_data_writer_options *file, unsigned int flags,
+				 struct output_file *output)
 {
 	file->fd = STDOUT_FILENO;
 	file->is_pipe = true;
 	if (strcmp(file->path, "-") == 0)
 		return NULL;
 	OWNED(error)
-	error = output_file_create(output, file->path, OUTPUT_PRIVATE | OUTPUT_KEEPS_OLD,
+	error = output_file_create(output, file->path, OUTPUT_PRIVATE | OUTPUT_KEEPS_OLD | flags,
 				   cli_invoking_user());
 
 	/* The other errors have a remedy already. */
@@ -111,6 +137,21 @@ static void print_totals(const struct sink *totals)
 		fwrite(text.data, 1, text.size, stderr);
 }
 
+static struct error *trace_remote_runtime(const struct recording *recording, struct sink *sink)
+{
+	const struct session_options *options = &recording->sampling.options;
+	CLEANUP(output_file_deinit) struct output_file kept = {};
+
+	if (options->nettrace_path)
+		TRY(output_file_create(&kept, options->nettrace_path, OUTPUT_PRIVATE,
+				       options->sudo_user));
+	return remote_record(
+		&(struct remote_trace_options){ listening_start(&recording->listening),
+						options->duration,
+						options->nettrace_path ? kept.fd : -1 },
+		(struct label_set){ options->labels.data, options->labels.size }, sink);
+}
+
 static struct error *record(struct recording *recording, int *status)
 {
 	CLEANUP(quality_deinit) struct quality quality = {};
@@ -121,8 +162,9 @@ static struct error *record(struct recording *recording, int *status)
 	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
-	TRY(session_create(&recording->sampling.options, &session));
-	TRY(open_output(&recording->file, &output));
+	if (!recording->listening.address)
+		TRY(session_create(&recording->sampling.options, &session));
+	TRY(open_output(&recording->file, session ? 0 : OUTPUT_STAGED, &output));
 	sampling_catch_signals();
 	sampling_raise_priority();
 	recording->file.build_id_cache = cli_build_id_cache();
@@ -133,8 +175,11 @@ static struct error *record(struct recording *recording, int *status)
 	TRY(quality_stage_create(&quality, NULL, &counter));
 	TRY(fold_stage_create(counter, &fold));
 	writer->next = fold;
-	TRY(session_start(session, totals));
-	TRY(sample_until_done(session, recording, &quality, writer));
+	TRY(session ? session_start(session, totals)
+			      ?: sample_until_done(session, recording, &quality, writer)
+		    : trace_remote_runtime(recording, totals));
+	if (!session)
+		TRY(output_file_commit(&output));
 	cli_progress_clear();
 	if (!recording->is_quiet) {
 		log_warning(&cli_logger, "wrote %.2f MiB to %s", mebibytes_written(writer),
@@ -142,7 +187,7 @@ static struct error *record(struct recording *recording, int *status)
 		print_totals(totals);
 		cli_print_quality(&quality);
 	}
-	*status = session_exit_status(session);
+	*status = session ? session_exit_status(session) : EXIT_SUCCESS;
 	return NULL;
 }
 
@@ -167,6 +212,6 @@ const struct command record_command = {
 		 "Samples until CMD exits, the selected tasks exit, or Ctrl-C. Exits with CMD's "
 		 "status.\n",
 	.run = run,
-	.flags = { sampling_flags, recording_flags, output_flags },
+	.flags = { sampling_flags, recording_flags, output_flags, remote_flags },
 	.runs_program = true,
 };

@@ -36,6 +36,7 @@ struct text_options {
 struct aot_options {
 	uint64_t first_time; /* those loaded this soon after their process's first, or 0 */
 	double coverage;     /* the hottest that have this percentage of the samples, or 0 */
+	name_vector assembly_folders;
 };
 
 struct export_options {
@@ -72,6 +73,8 @@ struct exporter {
 	struct error *(*create_sink)(const struct export_options *options, FILE *out,
 				     struct sink **sink);
 	bool takes_several_streams; /* the sink can begin again after it has finished */
+	/* For such a sink that merges its streams: writes the result. May be NULL. */
+	struct error *(*complete)(struct sink *sink);
 };
 
 extern const struct exporter text_exporter;
@@ -82,6 +85,7 @@ extern const struct exporter pprof_exporter;
 extern const struct exporter speedscope_exporter;
 extern const struct exporter mlpd_exporter;
 extern const struct exporter aot_profile_exporter;
+extern const struct exporter mibc_exporter;
 extern const struct exporter html_exporter;
 
 extern const struct exporter *const exporters[];

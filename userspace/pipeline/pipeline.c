@@ -74,7 +74,8 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	if (options->has_waits)
 		TRY(append(pipeline, &stage, off_cpu_stage_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
-	TRY(append(pipeline, &stage, calls_stage_create(options->targets, NULL, &stage)));
+	TRY(append(pipeline, &stage,
+		   calls_stage_create(options->targets, symbolizer, NULL, &stage)));
 	if (options->labels.size)
 		TRY(append(pipeline, &stage, labeller_create(options->labels, NULL, &stage)));
 	if (options->targets)

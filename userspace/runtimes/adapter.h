@@ -56,6 +56,8 @@ struct adapter {
 
 	/* Asked for each executable mapping of a process until some adapter says yes. */
 	bool (*recognize)(const struct mapping_info *mapping);
+	/* Asked of a live process's executable, but only in a recording that may attach. */
+	bool (*recognize_program)(const struct elf_file *file);
 	/* Edits a method from a jitdump or a map. New text goes in `scratch`, which starts empty.
 	 */
 	void (*rewrite)(struct runtime_process *process, struct code_info *code,

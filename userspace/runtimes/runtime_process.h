@@ -34,10 +34,11 @@ struct runtime_process {
 	uint64_t birth_time; /* files older than this are not its own; 0 if unknown */
 	uint64_t time;       /* how far the stream has come */
 	uint64_t first_sample_time;
-	uint64_t sample_time; /* of its latest sample */
-	bool is_launched;     /* it descends from the command that we launched with our settings */
-	bool is_fork;         /* it has not execed since its parent made it */
-	bool may_attach;      /* the recording may, and its limit allows this process */
+	uint64_t sample_time;  /* of its latest sample */
+	bool is_launched;      /* it descends from the command that we launched with our settings */
+	bool is_fork;          /* it has not execed since its parent made it */
+	bool may_attach;       /* the recording may, and its limit allows this process */
+	bool is_ahead_of_time; /* its program is the runtime, and no code is generated */
 	bool is_sampled;
 	bool has_exited;
 	bool is_stopping;

@@ -43,6 +43,10 @@ struct error *replay_create(const struct replay_options *options, struct replay 
 		.kallsyms = options->kallsyms,
 		.build_id_cache = options->build_id_cache,
 		.runtime_of_file = adapters_runtime_of_file,
+		.rename = options->wasm_names && options->wasm_names->offsets.count
+				  ? wasm_names_find
+				  : NULL,
+		.rename_context = options->wasm_names,
 	};
 	OWNED(replay) replay = calloc(1, sizeof(*replay));
 

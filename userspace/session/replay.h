@@ -1,6 +1,7 @@
 /* Sends a file of any supported format through the pipeline, so that `sink` sees named samples. */
 #pragma once
 
+#include "formats/wasm_names.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 
@@ -12,6 +13,7 @@ struct replay_options {
 	const char *symfs;
 	const char *kallsyms;
 	const char *build_id_cache;
+	const struct wasm_names *wasm_names; /* or NULL */
 	void (*progress)(void *context, uint64_t done, uint64_t size);
 	void *progress_context;
 };

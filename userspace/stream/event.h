@@ -207,6 +207,8 @@ enum runtime_event_kind {
 	RUNTIME_HEAP_SIZE = 15, /* `value` is bytes */
 	RUNTIME_AOT_LOAD = 16,  /* as RUNTIME_JIT, for the first use of a precompiled method */
 	RUNTIME_COUNTER = 17,   /* the present `value` of the runtime's own counter `name` */
+	RUNTIME_LISTED =
+		18, /* a method or an image that a runtime had loaded at some earlier time */
 	RUNTIME_EVENT_KIND_COUNT,
 };
 

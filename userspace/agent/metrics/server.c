@@ -1,17 +1,16 @@
 #include "agent/metrics/server.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
+#include "common/listener.h"
 #include "common/text.h"
 #include "common/thread.h"
 
 #define MAX_CLIENTS 16
 #define MAX_REQUEST 8192
-#define HOST_SIZE 256
-#define PORT_SIZE 6
 #define PAUSE_AFTER_FAILURE_MS 100
 
 enum {
@@ -27,7 +26,7 @@ struct metrics_server {
 	size_t next_slot; /* slots are reused in turn, which disconnects an idle client */
 	pthread_t thread;
 	bool has_thread;
-	char url[HOST_SIZE + 32];
+	char url[LISTENER_ADDRESS_SIZE + 32];
 };
 
 static void hang_up(struct metrics_server *server, size_t slot)
@@ -121,91 +120,18 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-static struct error *split_address(const char *address, char host[HOST_SIZE], const char **port)
-{
-	const char *colon = strrchr(address, ':');
-	bool has_brackets = address[0] == '[' && colon && colon[-1] == ']';
-
-	*port = colon ? colon + 1 : address;
-	if (colon)
-		snprintf(host, HOST_SIZE, "%.*s", (int)(colon - address) - 2 * has_brackets,
-			 address + has_brackets);
-	else
-		snprintf(host, HOST_SIZE, "127.0.0.1");
-	if (!**port || (*port)[strspn(*port, "0123456789")] ||
-	    strtoul(*port, NULL, 10) > UINT16_MAX || (!has_brackets && strpbrk(host, ":[]/")))
-		return error_create("--listen takes PORT, HOST:PORT or [IPV6]:PORT, not '%s'",
-				    address);
-	return NULL;
-}
-
-struct error *metrics_server_check_address(const char *address)
-{
-	char host[HOST_SIZE];
-	const char *port;
-
-	return split_address(address, host, &port);
-}
-
-/* -1, with errno set, on failure. */
-static int listen_at(const struct addrinfo *place)
-{
-	cleanup_close int fd =
-		socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) != 0 ||
-	    bind(fd, place->ai_addr, place->ai_addrlen) != 0 || listen(fd, SOMAXCONN) != 0)
-		return -1;
-	return take_fd(&fd);
-}
-
-static struct error *open_listener(const char *address, int *fd)
-{
-	struct addrinfo hints = { .ai_flags = AI_PASSIVE | AI_NUMERICSERV,
-				  .ai_socktype = SOCK_STREAM };
-	struct addrinfo *places;
-	char host[HOST_SIZE];
-	const char *port;
-
-	TRY(split_address(address, host, &port));
-	int code = getaddrinfo(*host ? host : NULL, port, &hints, &places);
-
-	if (code)
-		return error_create("cannot listen on %s: %s", address, gai_strerror(code));
-	*fd = listen_at(places);
-	code = errno;
-	freeaddrinfo(places);
-	if (*fd < 0)
-		return error_create("cannot listen on %s: %s; choose another with --listen",
-				    address, strerror(code));
-	return NULL;
-}
-
-static void find_url(struct metrics_server *server)
-{
-	struct sockaddr_storage place = {};
-	socklen_t size = sizeof(place);
-	char host[HOST_SIZE] = "";
-	char port[PORT_SIZE] = "";
-
-	if (getsockname(server->polled[POLLED_LISTENER].fd, (struct sockaddr *)&place, &size) == 0)
-		getnameinfo((struct sockaddr *)&place, size, host, sizeof(host), port, sizeof(port),
-			    NI_NUMERICHOST | NI_NUMERICSERV);
-	snprintf(server->url, sizeof(server->url),
-		 strchr(host, ':') ? "http://[%s]:%s/metrics" : "http://%s:%s/metrics", host, port);
-}
-
 struct error *metrics_server_create(const char *address, struct metrics *metrics,
 				    struct metrics_server **out)
 {
 	OWNED(metrics_server) server = calloc(1, sizeof(*server));
+	char bound[LISTENER_ADDRESS_SIZE];
 
 	TRY_ALLOC(server);
 	server->metrics = metrics;
 	for (size_t i = 0; i < POLLED_COUNT; i++)
 		server->polled[i] = (struct pollfd){ .fd = -1, .events = POLLIN };
-	TRY(open_listener(address, &server->polled[POLLED_LISTENER].fd));
-	find_url(server);
+	TRY(listener_open("--listen", address, &server->polled[POLLED_LISTENER].fd, bound));
+	snprintf(server->url, sizeof(server->url), "http://%s/metrics", bound);
 	server->polled[POLLED_STOP].fd = eventfd(0, EFD_CLOEXEC);
 
 	int code = server->polled[POLLED_STOP].fd < 0

@@ -7,7 +7,6 @@
 struct metrics_server;
 
 /* `address` is HOST:PORT, [IPV6]:PORT, :PORT for every interface, or PORT for loopback. */
-struct error *metrics_server_check_address(const char *address);
 /* `metrics` is borrowed. */
 struct error *metrics_server_create(const char *address, struct metrics *metrics,
 				    struct metrics_server **out);

@@ -1,9 +1,11 @@
 /* The flags of report, script and diff, other than those of the text format. */
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 
 #include "cli/report/report.h"
+#include "common/directory.h"
 #include "common/text.h"
 
 #define MAX_LIST_FILE_SIZE (1024 * 1024)
@@ -112,16 +114,42 @@ static struct error *parse_coverage(const struct flag_use *use)
 	return *(double *)use->field ? NULL : error_create("--cover 0 would list nothing");
 }
 
+static struct error *parse_input(const struct flag_use *use)
+{
+	struct report_request *request = use->field;
+
+	request->input = use->text;
+	return add_name(&request->inputs, use->text, strlen(use->text));
+}
+
+static struct error *parse_folder(const struct flag_use *use)
+{
+	CLEANUP(directory_close) DIR *folder = directory_open(AT_FDCWD, use->text);
+
+	return folder ? add_name(use->field, use->text, strlen(use->text))
+		      : error_from_errno(errno, "cannot read the folder %s", use->text);
+}
+
+static struct error *parse_wasm_names(const struct flag_use *use)
+{
+	if (((struct wasm_names *)use->field)->offsets.count)
+		return error_create("%s takes one file, since frames do not tell their module",
+				    use->name);
+	return wasm_names_load(use->field, use->text);
+}
+
 #define AT REQUEST_FIELD
 
 const struct flag report_input_flags[] = {
-	{ "-i, --input PATH", "a recording, a folder of them, or - (default: perf.data)", flag_text,
-	  AT(input) },
+	{ "-i, --input PATH", "a recording, a folder of them, or - (default: perf.data)",
+	  parse_input },
 	{ "--symfs DIR", "look for binaries and debug files under DIR", flag_text, AT(symfs) },
 	{ "--kallsyms FILE", "the /proc/kallsyms of the machine that perf recorded",
 	  parse_readable_path, AT(kallsyms) },
 	{ "--buildid-dir DIR", "perf's build-id cache (default: ~/.debug)", flag_text,
 	  AT(build_id_cache) },
+	{ "--wasm-names FILE", "name WebAssembly frames from a module, or a .symbols file",
+	  parse_wasm_names, AT(wasm_names) },
 	{ "--inline", "show inlined calls as frames", add_detail, .lowest = DETAIL_INLINES },
 	{ "--no-inline", NULL, flag_true, AT(refuses_inlines) },
 	{ "--tiers", "show a method's JIT tiers apart", add_detail, .lowest = DETAIL_TIERS },
@@ -185,13 +213,15 @@ const struct flag report_weight_flags[] = {
 
 const struct flag report_export_flags[] = {
 	{ "--format FORMAT",
-	  "text, json, folded, script, pprof, speedscope, html, mlpd\nor aotprofile",
+	  "text, json, folded, script, pprof, speedscope, html, mlpd,\naotprofile or mibc",
 	  report_parse_format, AT(exporter) },
-	{ NULL, "AOT profiles (default: all the methods that ran):" },
+	{ NULL, "AOT profiles, of one input or several (default: all the methods that ran):" },
 	{ "--first SECONDS", "only those that each process loaded this early", flag_duration,
 	  AT(options.aot.first_time) },
 	{ "--cover PERCENT", "only the hottest, up to this share of the managed samples",
 	  parse_coverage, AT(options.aot.coverage) },
+	{ "--assemblies DIR", "for mibc, also look for assemblies there; may be repeated",
+	  parse_folder, AT(options.aot.assembly_folders) },
 	{},
 };
 
@@ -261,10 +291,9 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	if (request->header && request->exporter != &script_exporter &&
 	    request->exporter != &text_exporter)
 		return error_create("--header is for the text and script formats");
-	if ((options->aot.first_time || options->aot.coverage) &&
-	    request->exporter != &aot_profile_exporter)
+	if ((options->aot.first_time || options->aot.coverage) && !request->exporter->complete)
 		return error_create(
-			"--first and --cover choose the methods of --format aotprofile");
+			"--first and --cover choose the methods of --format aotprofile or mibc");
 	if (request->exporter == &script_exporter) {
 		options->script_fields = request->fields;
 		options->hides_stacks |= request->has_short_g;
@@ -283,4 +312,7 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 void report_request_deinit(struct report_request *request)
 {
 	filter_deinit(&request->filter);
+	name_vector_deinit(&request->inputs);
+	name_vector_deinit(&request->options.aot.assembly_folders);
+	wasm_names_deinit(&request->wasm_names);
 }

@@ -60,6 +60,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.symfs = request->symfs,
 		.kallsyms = request->kallsyms,
 		.build_id_cache = request->build_id_cache,
+		.wasm_names = &request->wasm_names,
 		.progress = show_progress,
 		.progress_context = reading,
 	};

@@ -14,7 +14,13 @@ static struct error *stream(struct report_request *request, struct output *outpu
 	TRY(request->exporter->create_sink(&request->options, output->file, &writer));
 	TRY(quality_stage_create(&quality, writer, &counter));
 	TRY(filter_stage_create(&request->filter, counter, &filter));
-	TRY(report_replay(request, request->input, filter));
+	if (request->exporter->complete) {
+		vector_for_each(input, &request->inputs)
+			TRY(report_replay(request, *input, filter));
+		TRY(request->exporter->complete(writer));
+	} else {
+		TRY(report_replay(request, request->input, filter));
+	}
 	TRY(table_keys_check(&request->options.text.keys, &request->filter));
 	TRY(output_commit(output));
 	if (!request->is_quiet)
@@ -80,7 +86,9 @@ static struct error *report(struct report_request *request)
 	CLEANUP(output_deinit) struct output output = {};
 
 	request->options.title = request->input;
-	TRY(output_open(&output, request, (const char *[]){ request->input, NULL }));
+	TRY_ALLOC(vector_reserve(&request->inputs, request->inputs.count + 1));
+	request->inputs.items[request->inputs.count] = NULL;
+	TRY(output_open(&output, request, (const char *const *)request->inputs.items));
 	request->header_out = request->header ? output.file : NULL;
 	if (request->header == HEADER_ONLY) {
 		TRY(report_replay(request, request->input, NULL));
@@ -88,6 +96,16 @@ static struct error *report(struct report_request *request)
 	}
 	return request->exporter->create_sink ? stream(request, &output)
 					      : aggregate(request, &output);
+}
+
+static struct error *take_operands(struct report_request *request, int argc, char **argv)
+{
+	while (!request->input || (request->exporter->complete && optind < argc)) {
+		request->input = optind < argc ? argv[optind++] : "perf.data";
+		TRY_ALLOC(vector_push(&request->inputs, strdup(request->input)) &&
+			  request->inputs.items[request->inputs.count - 1]);
+	}
+	return flags_check_end(argc, argv);
 }
 
 static int report_run(int argc, char **argv, const char *format)
@@ -99,9 +117,7 @@ static int report_run(int argc, char **argv, const char *format)
 		return command_usage_error(error);
 	if (request.baseline.since || request.baseline.until)
 		return command_usage_error(error_create("only diff has a baseline"));
-	if (!request.input)
-		request.input = optind < argc ? argv[optind++] : "perf.data";
-	error = flags_check_end(argc, argv);
+	error = take_operands(&request, argc, argv);
 	if (error)
 		return command_usage_error(error);
 	error = report(&request);

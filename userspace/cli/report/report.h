@@ -4,6 +4,7 @@
 #include "cli/flags.h"
 #include "common/output_file.h"
 #include "formats/exporter.h"
+#include "formats/wasm_names.h"
 
 /* Wall time, or 0 for an open end. */
 struct time_span {
@@ -18,7 +19,8 @@ enum header_use {
 };
 
 struct report_request {
-	const char *input; /* NULL if no -i was given */
+	const char *input;  /* NULL if no -i was given */
+	name_vector inputs; /* every -i, for a format that merges them */
 	const char *output;
 	const char *symfs;
 	const char *kallsyms;
@@ -26,6 +28,7 @@ struct report_request {
 	const char *time_ranges; /* --time, which may need a look at the input */
 	const struct exporter *exporter;
 	struct export_options options;
+	struct wasm_names wasm_names;
 	struct filter filter;
 	struct time_span baseline;
 	enum header_use header;

@@ -10,7 +10,6 @@
 #define METHOD_IS_PLATFORM_CALL 0x2000
 
 /* Columns. */
-#define PARAMETER_OWNER 2
 #define PARAMETER_NAME 3
 
 struct mono_assembly {
@@ -237,8 +236,7 @@ bool mono_assembly_name_method(const struct mono_assembly *assembly, uint32_t me
 	const struct metadata *metadata = &assembly->metadata;
 	uint32_t row = method + 1;
 	/* Each class lists the first of its methods. */
-	uint32_t class =
-		metadata_lower_bound(metadata, TABLE_TYPE_DEF, TYPE_DEF_METHODS, row + 1) - 1;
+	uint32_t class = metadata_type_of_method(metadata, row);
 	struct speller speller = { metadata, name, class << 1, row << 1 | 1, false };
 
 	name->size = 0;

@@ -6,18 +6,24 @@
 
 #include "common/error.h"
 #include "formats/ecma335/byte_source.h"
+#include "formats/ecma335/schema.h"
 
-#define METADATA_TABLE_COUNT 0x32 /* as far as the last that is of use */
-#define METADATA_MAX_COLUMNS 9
+#define METADATA_SIGNATURE 0x424a5342
 #define METADATA_MAX_STRING 1024
 
 enum metadata_table {
+	TABLE_MODULE = 0x00,
 	TABLE_TYPE_REF = 0x01,
 	TABLE_TYPE_DEF = 0x02,
 	TABLE_METHOD_POINTER = 0x05,
 	TABLE_METHOD = 0x06,
+	TABLE_MEMBER_REF = 0x0a,
+	TABLE_TYPE_SPEC = 0x1b,
+	TABLE_ASSEMBLY = 0x20,
+	TABLE_ASSEMBLY_REF = 0x23,
 	TABLE_NESTED_CLASS = 0x29,
 	TABLE_GENERIC_PARAMETER = 0x2a,
+	TABLE_METHOD_SPEC = 0x2b,
 	TABLE_DOCUMENT = 0x30,
 	TABLE_METHOD_DEBUG = 0x31,
 };
@@ -26,10 +32,14 @@ enum metadata_table {
 enum metadata_column {
 	TYPE_NAME = 1,
 	TYPE_NAMESPACE = 2,
+	TYPE_DEF_BASE = 3,
 	TYPE_DEF_METHODS = 5,
 	METHOD_FLAGS = 2,
 	METHOD_NAME = 3,
 	METHOD_SIGNATURE = 4,
+	ASSEMBLY_NAME = 5,
+	ASSEMBLY_REF_NAME = 4,
+	PARAMETER_OWNER = 2,
 };
 
 struct metadata {
@@ -42,9 +52,15 @@ struct metadata {
 		uint32_t start;
 		uint32_t count;
 		uint8_t size;
-		uint8_t column_starts[METADATA_MAX_COLUMNS + 1];
-	} tables[METADATA_TABLE_COUNT];
+		uint8_t column_starts[SCHEMA_MAX_COLUMNS + 1];
+	} tables[SCHEMA_TABLE_COUNT];
 };
+
+/* 0 if the token is of another table. */
+static inline uint32_t metadata_token_row(uint32_t token, enum metadata_table table)
+{
+	return token >> 24 == table ? token & 0xffffff : 0;
+}
 
 /* `root` starts with the metadata's signature. */
 bool metadata_parse(struct metadata *metadata, const struct byte_source *root);
@@ -65,6 +81,12 @@ int32_t metadata_signed_number(struct cursor *blob);
 /* In a table sorted by `column`, the first row whose cell is `value` or more. */
 uint32_t metadata_lower_bound(const struct metadata *metadata, enum metadata_table table,
 			      unsigned int column, uint32_t value);
+/* The row of the type that has the method in this row. */
+static inline uint32_t metadata_type_of_method(const struct metadata *metadata, uint32_t row)
+{
+	return metadata_lower_bound(metadata, TABLE_TYPE_DEF, TYPE_DEF_METHODS, row + 1) - 1;
+}
+
 /* The row, in the same table of types, of the type that encloses this one, or 0. */
 uint32_t metadata_outer_type(const struct metadata *metadata, enum metadata_table table,
 			     uint32_t row);

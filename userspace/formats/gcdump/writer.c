@@ -39,24 +39,13 @@ static void flush(struct writer *writer, size_t least)
 /* `text` may be NULL. */
 static void add_string(struct buffer *out, const char *text)
 {
-	size_t start = out->size;
-	uint32_t count = text ? 0 : UINT32_MAX;
+	CLEANUP(buffer_deinit) struct buffer units = {};
 
-	buffer_u32(out, 0);
-	for (; text && *text; count++) {
-		uint32_t letter;
-		size_t length = text_decode_utf8(text, &letter);
-
-		text += length ?: 1;
-		if (length && letter >= 0x10000) {
-			text_append_utf8(out, 0xd800 | (letter - 0x10000) >> 10);
-			letter = 0xdc00 | (letter & 0x3ff);
-			count++;
-		}
-		text_append_utf8(out, length ? letter : 0xfffd);
-	}
-	if (!out->failed)
-		memcpy(out->data + start, &count, sizeof(count));
+	text_append_utf16(&units, text ?: "");
+	buffer_u32(out, text ? units.size / sizeof(uint16_t) : UINT32_MAX);
+	for (struct cursor rest = cursor_over(units.data, units.size); cursor_remaining(&rest);)
+		text_append_utf8(out, cursor_u16(&rest));
+	out->failed |= units.failed;
 }
 
 static void begin_object(struct buffer *out, const char *type, uint32_t version,

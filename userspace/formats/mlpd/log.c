@@ -16,18 +16,15 @@ static const struct skipped_event {
 	uint8_t last_version;
 	const char *fields;
 } skipped_events[] = {
-	{ 0x13, 13, 17, "m" }, /* calls and returns */
-	{ 0x23, 13, 17, "m" },     { 0x33, 13, 17, "m" },
 	{ 0x31, 13, 17, "N" },   /* moved objects */
 	{ 0x41, 13, 17, "nnn" }, /* GC handles */
-	{ 0x51, 13, 17, "nn" },    { 0x61, 13, 17, "nnnM" },
-	{ 0x71, 13, 17, "nnM" },   { 0x81, 13, 17, "" }, /* finalizers */
-	{ 0x91, 13, 17, "" },      { 0xa1, 13, 17, "n" },
-	{ 0xb1, 13, 17, "n" },     { 0x14, 13, 13, "bnm" }, /* exception handlers */
-	{ 0x14, 14, 17, "bnmn" },  { 0x06, 13, 17, "" },    /* heap shots, unless they are wanted */
-	{ 0x16, 13, 17, "" },      { 0x26, 13, 15, "nnnP" },
-	{ 0x26, 16, 17, "nnnbP" }, { 0x36, 15, 17, "P" },
-	{ 0x46, 15, 17, "nnbns" }, { 0x56, 15, 17, "n" },
+	{ 0x51, 13, 17, "nn" },   { 0x61, 13, 17, "nnnM" },  { 0x71, 13, 17, "nnM" },
+	{ 0x81, 13, 17, "" }, /* finalizers */
+	{ 0x91, 13, 17, "" },     { 0xa1, 13, 17, "n" },     { 0xb1, 13, 17, "n" },
+	{ 0x14, 13, 13, "bnm" },                        /* exception handlers */
+	{ 0x14, 14, 17, "bnmn" }, { 0x06, 13, 17, "" }, /* heap shots, unless they are wanted */
+	{ 0x16, 13, 17, "" },     { 0x26, 13, 15, "nnnP" },  { 0x26, 16, 17, "nnnbP" },
+	{ 0x36, 15, 17, "P" },    { 0x46, 15, 17, "nnbns" }, { 0x56, 15, 17, "n" },
 	{ 0x27, 13, 15, "nnns" }, /* native libraries */
 	{ 0x0a, 13, 17, "b" },    /* synchronisation points */
 	{ 0x1a, 16, 17, "s" },    /* the runtime's AOT id */
@@ -50,6 +47,7 @@ void mlpd_log_deinit(struct mlpd_log *log)
 	hash_map_deinit(&log->class_names);
 	hash_map_deinit(&log->vtables);
 	hash_map_deinit(&log->waits);
+	mlpd_calls_deinit(&log->calls);
 	vector_deinit(&log->frames);
 }
 
@@ -76,12 +74,14 @@ static struct error *store(struct hash_map *map, uint64_t key, uint64_t value)
 
 static uint64_t read_pointer(struct decoder *decoder)
 {
-	return decoder->state.pointer_base + cursor_sleb128(decoder->cursor);
+	return (decoder->state.pointer_base + cursor_sleb128(decoder->cursor)) &
+	       decoder->log->pointer_mask;
 }
 
 static uint64_t read_method(struct decoder *decoder)
 {
-	return decoder->state.method_base += cursor_sleb128(decoder->cursor);
+	return (decoder->state.method_base += cursor_sleb128(decoder->cursor)) &
+	       decoder->log->pointer_mask;
 }
 
 static void skip_fields(struct decoder *decoder, const char *fields);
@@ -281,6 +281,11 @@ static struct error *store_sample(struct decoder *decoder, struct mlpd_sample sa
 		return NULL;
 	if (log->samples.count == MAX_SAMPLES)
 		return error_create("more than %d samples", MAX_SAMPLES);
+	/* A log of calls leaves out the stacks of other events. */
+	if (!log->frames.count && sample.counter != FILE_SAMPLES) {
+		TRY(mlpd_calls_stack(&log->calls, sample.thread, &log->frames));
+		sample.is_from_calls = true;
+	}
 	sample.time = decoder->state.time;
 	sample.stack = intern(&log->stacks, log->frames.items ?: &sample.time,
 			      log->frames.count * sizeof(uint64_t));
@@ -375,6 +380,32 @@ static struct error *add_monitor_step(struct decoder *decoder, bool has_stack)
 	return NULL;
 }
 
+/* Makes one sample for each stack that has run since the last time. */
+static struct error *store_call_times(struct decoder *decoder)
+{
+	struct mlpd_log *log = decoder->log;
+	struct decoder whole = { log, &(struct cursor){}, decoder->state };
+	struct mlpd_sample sample = { .thread = decoder->state.thread,
+				      .counter = FILE_CALL_TIME,
+				      .is_from_calls = true };
+
+	while (log->calls.timed.count) {
+		TRY(mlpd_calls_take(&log->calls, &log->frames, &sample.period));
+		TRY(store_sample(&whole, sample));
+	}
+	return NULL;
+}
+
+static struct error *add_call_step(struct decoder *decoder, bool enters)
+{
+	uint64_t method = read_method(decoder);
+
+	if (decoder->cursor->failed || decoder->log->heap)
+		return NULL;
+	return mlpd_calls_add(&decoder->log->calls, decoder->state.thread, decoder->state.time,
+			      method, enters);
+}
+
 static struct error *decode_event(struct decoder *decoder)
 {
 	uint8_t type = cursor_u8(decoder->cursor);
@@ -395,6 +426,10 @@ static struct error *decode_event(struct decoder *decoder)
 	case MLPD_MONITOR:
 	case MLPD_MONITOR_WITH_STACK:
 		return add_monitor_step(decoder, type == MLPD_MONITOR_WITH_STACK);
+	case MLPD_ENTER:
+	case MLPD_LEAVE:
+	case MLPD_LEAVE_BY_THROW:
+		return add_call_step(decoder, type == MLPD_ENTER);
 	case MLPD_SAMPLE:
 		return add_sample(decoder);
 	case MLPD_METHOD:
@@ -436,5 +471,5 @@ struct error *mlpd_log_add(struct mlpd_log *log, const struct mlpd_buffer_header
 		if (events->failed)
 			events->position = start;
 	}
-	return NULL;
+	return store_call_times(&decoder);
 }

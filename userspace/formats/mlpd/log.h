@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/intern.h"
 #include "formats/file_counters.h"
+#include "formats/mlpd/calls.h"
 #include "formats/mlpd/heap.h"
 
 /* A method, or a native function, which has no pointer. */
@@ -22,8 +23,9 @@ struct mlpd_sample {
 	uint64_t address; /* of the code; for the other counters, of the object */
 	uint32_t stack;   /* in `stacks`: method pointers, leaf first */
 	enum file_counter counter;
-	uint64_t period; /* 0 for a wait that has not ended */
-	uint64_t type;   /* for mlpd_type_name(), or 0 */
+	bool is_from_calls; /* its stack is that of the methods that were entered */
+	uint64_t period;    /* 0 for a wait that has not ended */
+	uint64_t type;      /* for mlpd_type_name(), or 0 */
 };
 
 struct mlpd_runtime_event {
@@ -38,6 +40,7 @@ typedef VECTOR(struct mlpd_code) mlpd_code_vector;
 
 struct mlpd_log {
 	uint8_t version;
+	uint64_t pointer_mask; /* differences between pointers wrap around at their size */
 	enum mlpd_sample_type sample_type;
 	mlpd_code_vector methods;
 	mlpd_code_vector functions;
@@ -49,8 +52,9 @@ struct mlpd_log {
 	struct hash_map class_names; /* -> an id in `names` */
 	struct hash_map vtables;     /* -> a class */
 	struct hash_map waits;       /* a thread -> an index into `samples` */
-	struct mlpd_heap *heap;      /* borrowed; if it is set, there are no samples */
-	u64_vector frames;           /* scratch */
+	struct mlpd_calls calls;
+	struct mlpd_heap *heap; /* borrowed; if it is set, there are no samples */
+	u64_vector frames;      /* scratch */
 };
 
 void mlpd_log_deinit(struct mlpd_log *log);

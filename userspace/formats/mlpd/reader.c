@@ -107,7 +107,7 @@ static struct error *read_header(struct file *file)
 		return error_create("it has mlpd data version %u, and mixprof reads %d to %d; use "
 				    "the mprof-report of the Mono that wrote it",
 				    file->log.version, MLPD_OLDEST_VERSION, MLPD_NEWEST_VERSION);
-	cursor_u8(&header); /* the size of a pointer */
+	file->log.pointer_mask = cursor_u8(&header) == sizeof(uint32_t) ? UINT32_MAX : UINT64_MAX;
 	file->wall_time = cursor_u64(&header) * MILLISECOND;
 	file->start_time = major >= 3 ? cursor_u64(&header) : 0;
 	cursor_u64(&header); /* the timer's cost, and flags */
@@ -266,7 +266,7 @@ static struct error *send_sample(struct file *file, const struct mlpd_sample *st
 	TRY(mlpd_names_stack(&file->names, stored, &file->addresses));
 	sample->addresses = file->addresses.items;
 	sample->depth = min_u64(file->addresses.count, LARGEST_MAX_STACK);
-	if (frames >= file->max_frames) {
+	if (frames >= (stored->is_from_calls ? LARGEST_MAX_STACK : file->max_frames)) {
 		sample->truncation = TRUNCATION_DEPTH;
 	} else if (sample->depth &&
 		   is_truncation_mark(file, sample->addresses[sample->depth - 1])) {

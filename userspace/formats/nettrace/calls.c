@@ -18,6 +18,8 @@ struct wait {
 void clr_calls_deinit(struct clr_calls *calls)
 {
 	hash_map_free_all(&calls->waits);
+	hash_map_deinit(&calls->mono_types);
+	intern_table_deinit(&calls->names);
 	vector_deinit(&calls->addresses);
 	buffer_deinit(&calls->text);
 	buffer_deinit(&calls->labels);
@@ -29,13 +31,15 @@ struct error *nettrace_read_stack(struct nettrace_event *event, u64_vector *addr
 	size_t depth = min_u64(event->stack.size / event->pointer_size, LARGEST_MAX_STACK);
 
 	TRY_ALLOC(vector_reserve(addresses, depth + 1));
-	/* Only the sampler stops a thread in the middle of a method, and not at a call. */
+	/* Only a sampler stops a thread in the middle of a method, and not at a call. */
 	for (size_t i = 0; i < depth; i++)
 		addresses->items[i] = nettrace_read_pointer(event, &event->stack) -
-				      (i > 0 || event->provider != NETTRACE_SAMPLER);
+				      (i > 0 || (event->provider != NETTRACE_SAMPLER &&
+						 event->provider != NETTRACE_UNIVERSAL_EVENTS));
 	sample->addresses = addresses->items;
 	sample->depth = depth;
-	if (depth == RUNTIME_MAX_STACK || depth == LARGEST_MAX_STACK)
+	if ((depth == RUNTIME_MAX_STACK && event->provider != NETTRACE_UNIVERSAL_EVENTS) ||
+	    depth == LARGEST_MAX_STACK)
 		sample->truncation = TRUNCATION_DEPTH;
 	return NULL;
 }
@@ -73,6 +77,17 @@ static struct error *send(struct clr_calls *calls, struct nettrace_event *source
 	return sink_consume(calls->sink, &event);
 }
 
+/* NativeAOT gives only the address of the type's method table, which a later stage names. */
+static struct error *read_type(struct clr_calls *calls, struct nettrace_event *event)
+{
+	uint64_t type = nettrace_read_pointer(event, &event->payload);
+	const char *name = text_read_utf16(&event->payload, &calls->text);
+	char address[32];
+
+	snprintf(address, sizeof(address), "0x%" PRIx64, type);
+	return put_label(calls, TYPE_LABEL, *name && strcmp(name, "NULL") != 0 ? name : address);
+}
+
 /* The runtime samples about every 100 KB, whatever the period. */
 static struct error *send_allocation(struct clr_calls *calls, struct nettrace_event *event,
 				     uint64_t size, uint64_t bytes)
@@ -97,8 +112,7 @@ static struct error *add_tick(struct clr_calls *calls, struct nettrace_event *ev
 		     sizeof(uint32_t) + sizeof(uint16_t)); /* the heap's kind, the runtime */
 	if (cursor_remaining(payload)) {
 		bytes = cursor_u64(payload);
-		nettrace_read_pointer(event, payload);
-		TRY(put_label(calls, TYPE_LABEL, text_read_utf16(payload, &calls->text)));
+		TRY(read_type(calls, event));
 		cursor_u32(payload); /* the heap */
 	}
 	if (cursor_remaining(payload) >= event->pointer_size + sizeof(size)) {
@@ -116,8 +130,7 @@ static struct error *add_allocation(struct clr_calls *calls, struct nettrace_eve
 	calls->has_unbiased_samples = true;
 	cursor_bytes(payload,
 		     sizeof(uint32_t) + sizeof(uint16_t)); /* the heap's kind, the runtime */
-	nettrace_read_pointer(event, payload);
-	TRY(put_label(calls, TYPE_LABEL, text_read_utf16(payload, &calls->text)));
+	TRY(read_type(calls, event));
 	nettrace_read_pointer(event, payload);
 
 	uint64_t size = min_u64(cursor_u64(payload), INT64_MAX / 2);
@@ -164,6 +177,39 @@ static struct error *end_wait(struct clr_calls *calls, struct nettrace_event *ev
 	return send(calls, event, COUNTER_LOCK, &(uint64_t){ event->time - wait->time });
 }
 
+static struct error *name_mono_type(struct clr_calls *calls, uint64_t type, uint32_t name)
+{
+	struct hash_entry *entry = hash_map_insert(&calls->mono_types, type);
+
+	TRY_ALLOC(entry && name != INTERN_FAILED);
+	entry->number = name;
+	return NULL;
+}
+
+static struct error *add_mono_event(struct clr_calls *calls, struct nettrace_event *event)
+{
+	struct cursor *payload = &event->payload;
+	uint64_t type = cursor_u64(payload);
+	const struct hash_entry *known = hash_map_find(
+		&calls->mono_types, event->id == MONO_VTABLE_LOAD ? cursor_u64(payload) : type);
+
+	if (event->id == MONO_VTABLE_LOAD && known)
+		return name_mono_type(calls, type, known->number);
+	if (event->id == MONO_CLASS_LOAD || event->id == MONO_VTABLE_NAME) {
+		/* The module, and before it a vtable's class. */
+		cursor_array(payload, 1 + (event->id == MONO_VTABLE_NAME), sizeof(uint64_t));
+		return name_mono_type(
+			calls, type,
+			intern_string(&calls->names, text_read_utf16(payload, &calls->text)));
+	}
+	if (event->id != MONO_ALLOCATION || !counter_of(calls, COUNTER_ALLOCATION))
+		return NULL;
+	if (known)
+		TRY(put_label(calls, TYPE_LABEL, intern_get(&calls->names, known->number)));
+	nettrace_read_pointer(event, payload); /* the object */
+	return send(calls, event, COUNTER_ALLOCATION, (uint64_t[]){ cursor_u64(payload), 1 });
+}
+
 struct error *clr_calls_add(struct clr_calls *calls, struct nettrace_event *event)
 {
 	static const struct {
@@ -178,10 +224,12 @@ struct error *clr_calls_add(struct clr_calls *calls, struct nettrace_event *even
 		{ CONTENTION_STOP, COUNTER_LOCK, end_wait },
 	};
 
+	calls->labels.size = 0;
+	if (event->provider == NETTRACE_MONO_PROFILER)
+		return add_mono_event(calls, event);
 	if (event->provider != NETTRACE_RUNTIME ||
 	    (event->id == ALLOCATION_TICK && calls->has_unbiased_samples))
 		return NULL;
-	calls->labels.size = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++) {
 		if (event->id == handlers[i].id && counter_of(calls, handlers[i].kind))
 			return handlers[i].add(calls, event);

@@ -1,5 +1,5 @@
 /*
- * Turns CoreCLR's events of allocations, contention and exceptions into samples, which go to a sink
+ * Turns .NET's events of allocations, contention and exceptions into samples, which go to a sink
  * without a pid. Their stacks are the runtime's own, so they hold only managed frames.
  */
 #pragma once
@@ -18,6 +18,14 @@ enum call_event_id {
 	ALLOCATION_SAMPLED = 303, /* from .NET 10 on */
 };
 
+/* Of the provider Microsoft-DotNETRuntimeMonoProfiler. */
+enum mono_call_event_id {
+	MONO_CLASS_LOAD = 16,
+	MONO_VTABLE_LOAD = 19,
+	MONO_ALLOCATION = 39,
+	MONO_VTABLE_NAME = 63,
+};
+
 /* Set the first three fields, and zero the rest. */
 struct clr_calls {
 	struct sink *sink;
@@ -27,7 +35,9 @@ struct clr_calls {
 
 	bool has_unbiased_samples; /* so the ticks that come beside them are left out */
 	struct byte_sampler sampler;
-	struct hash_map waits; /* by thread */
+	struct hash_map waits;      /* by thread */
+	struct hash_map mono_types; /* a class or a vtable -> an id in `names` */
+	struct intern_table names;
 	u64_vector addresses;
 	struct buffer text;
 	struct buffer labels;

@@ -2,6 +2,7 @@
 
 #include "common/hash_map.h"
 #include "common/intern.h"
+#include "formats/nettrace/details.h"
 #include "formats/nettrace/gc.h"
 #include "formats/nettrace/names.h"
 
@@ -28,9 +29,23 @@ enum rundown_event_id {
 };
 
 const uint32_t clr_decoded_events[] = {
-	GC_START,      GC_END,          GC_RESTART_END,   GC_HEAP_STATS,      GC_SUSPEND_BEGIN,
-	METHOD_LOAD,   METHOD_UNLOAD,   METHOD_JIT_START, MODULE_LOAD,        MODULE_UNLOAD,
-	ASSEMBLY_LOAD, ASSEMBLY_UNLOAD, DOMAIN_LOAD,      READY_TO_RUN_ENTRY, 0,
+	GC_START,
+	GC_END,
+	GC_RESTART_END,
+	GC_HEAP_STATS,
+	GC_SUSPEND_BEGIN,
+	METHOD_LOAD,
+	METHOD_UNLOAD,
+	METHOD_JIT_START,
+	MODULE_LOAD,
+	MODULE_UNLOAD,
+	ASSEMBLY_LOAD,
+	ASSEMBLY_UNLOAD,
+	DOMAIN_LOAD,
+	READY_TO_RUN_ENTRY,
+	BULK_TYPE,
+	METHOD_DETAILS,
+	0,
 };
 
 #define METHOD_IS_DYNAMIC 0x1
@@ -47,11 +62,13 @@ struct method {
 	uint32_t size;
 	uint32_t flags;
 	const char *name;
+	struct cursor detail;
 };
 
 struct clr_decoder {
 	struct sink *sink;
 	struct gc_tracker collections;
+	struct clr_details details;
 	struct hash_map compilations; /* thread and method -> when it started */
 	struct hash_map modules;      /* module -> assembly */
 	struct hash_map collectibles; /* assembly -> a u64_vector of its methods' addresses */
@@ -69,24 +86,29 @@ struct clr_decoder {
 	struct buffer name;
 };
 
-static const char *read_method_name(struct clr_decoder *decoder, struct cursor *payload)
+static void read_method_name(struct clr_decoder *decoder, struct cursor *payload, uint32_t token,
+			     struct method *method)
 {
 	const char *type = text_read_utf16(payload, &decoder->parts[0]);
 	const char *name = text_read_utf16(payload, &decoder->parts[1]);
 	const char *signature = text_read_utf16(payload, &decoder->parts[2]);
 
-	return clr_name_from_parts(type, name, signature, &decoder->name);
+	method->name = clr_name_from_parts(type, name, signature, &decoder->name);
+	if (!(method->flags & (METHOD_IS_DYNAMIC | METHOD_IS_HELPER)))
+		method->detail = clr_details_of_method(&decoder->details, method->id,
+						       method->module, token, type);
 }
 
 static bool read_method(struct clr_decoder *decoder, struct cursor *payload, struct method *method)
 {
-	method->id = cursor_u64(payload);
+	*method = (struct method){ .id = cursor_u64(payload) };
 	method->module = cursor_u64(payload);
 	method->start = cursor_u64(payload);
 	method->size = cursor_u32(payload);
-	cursor_u32(payload); /* the token */
+	uint32_t token = cursor_u32(payload);
+
 	method->flags = cursor_u32(payload);
-	method->name = read_method_name(decoder, payload);
+	read_method_name(decoder, payload, token, method);
 	return !payload->failed && method->size && method->start + method->size > method->start;
 }
 
@@ -151,6 +173,13 @@ static struct error *report(struct clr_decoder *decoder, const struct nettrace_e
 	return source->payload.failed ? NULL : sink_consume(decoder->sink, &event);
 }
 
+static struct runtime_event describe(enum runtime_event_kind kind, const char *name,
+				     struct cursor detail)
+{
+	return (struct runtime_event){ kind, .name = name, .detail = detail.data,
+				       .detail_size = detail.size };
+}
+
 static struct error *start_compilation(struct clr_decoder *decoder, struct nettrace_event *event)
 {
 	uint64_t key[] = { event->thread, cursor_u64(&event->payload) };
@@ -180,19 +209,19 @@ static struct error *load_method(struct clr_decoder *decoder, struct nettrace_ev
 	uint64_t key[] = { event->thread, method.id };
 	struct hash_entry *started = hash_map_find_bytes(&decoder->compilations, key, sizeof(key));
 	uint64_t duration = started ? event->time - min_u64(started->number, event->time) : 0;
+	struct runtime_event compilation = describe(RUNTIME_JIT, method.name, method.detail);
 
 	hash_map_remove_entry(&decoder->compilations, started);
-	return report(decoder, event,
-		      (struct runtime_event){ .kind = RUNTIME_JIT,
-					      .duration = duration,
-					      .value = method.size,
-					      .name = method.name });
+	compilation.duration = duration;
+	compilation.value = method.size;
+	return report(decoder, event, compilation);
 }
 
 static struct error *list_method(struct clr_decoder *decoder, struct method method)
 {
 	if (decoder->is_listing_over)
 		return NULL;
+	method.detail = (struct cursor){};
 	decoder->listed_name_bytes += strlen(method.name);
 	TRY_ALLOC(method.name = intern_copy(&decoder->listed_names, method.name));
 	TRY_ALLOC(vector_push(&decoder->listed, method));
@@ -212,9 +241,12 @@ static struct error *enter_ready_to_run(struct clr_decoder *decoder, struct nett
 {
 	struct method method = { .id = cursor_u64(&event->payload) };
 
-	method.name = read_method_name(decoder, &event->payload);
+	read_method_name(decoder, &event->payload, 0, &method);
 	method.start = cursor_u64(&event->payload);
-	return method.start ? announce(decoder, &method, event->time, false) : NULL;
+	if (!method.start)
+		return NULL;
+	TRY(announce(decoder, &method, event->time, false));
+	return report(decoder, event, describe(RUNTIME_AOT_LOAD, method.name, method.detail));
 }
 
 static const char *read_module(struct clr_decoder *decoder, struct cursor *payload,
@@ -235,10 +267,10 @@ static struct error *load_module(struct clr_decoder *decoder, struct nettrace_ev
 
 	TRY_ALLOC(entry);
 	entry->number = assembly;
-	if (event->provider == NETTRACE_RUNDOWN)
-		return NULL;
-	return report(decoder, event,
-		      (struct runtime_event){ .kind = RUNTIME_IMAGE_LOAD, .name = path });
+	return report(
+		decoder, event,
+		describe(event->provider == NETTRACE_RUNDOWN ? RUNTIME_LISTED : RUNTIME_IMAGE_LOAD,
+			 path, clr_details_of_module(&decoder->details, module)));
 }
 
 /* At exit the runtime reports everything as unloaded, though its code still runs. */
@@ -329,6 +361,9 @@ static struct error *load_domain(struct clr_decoder *decoder, struct nettrace_ev
 static struct error *add_runtime_event(struct clr_decoder *decoder, struct nettrace_event *event)
 {
 	switch (event->id) {
+	case BULK_TYPE:
+	case METHOD_DETAILS:
+		return clr_details_add(&decoder->details, event);
 	case METHOD_JIT_START:
 		return start_compilation(decoder, event);
 	case METHOD_LOAD:
@@ -359,8 +394,10 @@ static struct error *add_rundown_event(struct clr_decoder *decoder, struct nettr
 	switch (event->id) {
 	case METHOD_AT_START:
 	case METHOD_AT_END:
-		return read_method(decoder, &event->payload, &method) ? list_method(decoder, method)
-								      : NULL;
+		if (!read_method(decoder, &event->payload, &method))
+			return NULL;
+		TRY(list_method(decoder, method));
+		return report(decoder, event, describe(RUNTIME_LISTED, method.name, method.detail));
 	case MODULE_AT_START:
 	case MODULE_AT_END:
 		return load_module(decoder, event);
@@ -428,7 +465,7 @@ size_t clr_decoder_memory(const struct clr_decoder *decoder)
 			 decoder->watched.capacity + decoder->collectible_count;
 
 	return entries * sizeof(struct hash_entry) + decoder->listed_name_bytes +
-	       decoder->listed.capacity * sizeof(struct method) +
+	       decoder->details.memory + decoder->listed.capacity * sizeof(struct method) +
 	       decoder->collections.steps.capacity * sizeof(struct gc_step);
 }
 
@@ -445,6 +482,7 @@ void clr_decoder_destroy(struct clr_decoder *decoder)
 		return;
 	end_listing(decoder);
 	gc_tracker_deinit(&decoder->collections);
+	clr_details_deinit(&decoder->details);
 	hash_map_deinit(&decoder->compilations);
 	hash_map_deinit(&decoder->modules);
 	hash_map_for_each(entry, &decoder->collectibles)

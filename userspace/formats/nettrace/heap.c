@@ -4,12 +4,13 @@
 #include <inttypes.h>
 
 #include "common/text.h"
+#include "formats/nettrace/calls.h"
+#include "formats/nettrace/details.h"
 #include "formats/nettrace/gc.h"
 #include "profile/heap/mono_roots.h"
 
 /* From the runtime's manifest, ClrEtwAll.man. */
 enum heap_event_id {
-	BULK_TYPE = 15,
 	BULK_ROOT = 16,
 	BULK_DEPENDENT_HANDLE = 17,
 	BULK_NODE = 18,
@@ -24,7 +25,6 @@ enum mono_event_id {
 	MONO_HEAP_START = 51,
 	MONO_HEAP_END = 52,
 	MONO_OBJECT = 53,
-	MONO_VTABLE_NAME = 63,
 };
 
 #define ROOT_IS_WEAK 0x2
@@ -54,6 +54,7 @@ struct clr_heap {
 	struct intern_table names;
 	struct buffer text;
 	struct error *damage;
+	const struct heap_type_namer *other_names; /* or NULL */
 };
 
 static void snapshot_deinit(struct snapshot *snapshot)
@@ -107,6 +108,8 @@ static const char *type_name(const void *context, uint64_t type)
 	const struct clr_heap *heap = context;
 	const struct hash_entry *entry = hash_map_find(&heap->type_names, type);
 
+	if (!entry && heap->other_names)
+		return heap->other_names->name(heap->other_names->context, type);
 	return entry ? intern_get(&heap->names, entry->number) : NULL;
 }
 
@@ -115,15 +118,10 @@ static struct error *add_types(struct clr_heap *heap, struct cursor *payload)
 	uint32_t count = cursor_u32(payload);
 
 	for (cursor_u16(payload); count && !payload->failed; count--) {
-		uint64_t type = cursor_u64(payload);
+		struct clr_type type = clr_type_read(payload, &heap->text);
 
-		/* The module, the token, flags and the kind of element. */
-		cursor_bytes(payload, sizeof(uint64_t) + 2 * sizeof(uint32_t) + sizeof(uint8_t));
-		const char *name = text_read_utf16(payload, &heap->text);
-
-		cursor_array(payload, cursor_u32(payload), sizeof(uint64_t)); /* type arguments */
-		if (*name && !payload->failed)
-			TRY(name_type(heap, type, name));
+		if (*type.name && !payload->failed)
+			TRY(name_type(heap, type.id, type.name));
 	}
 	return NULL;
 }
@@ -379,12 +377,14 @@ static uint64_t find_pause(const struct clr_heap *heap)
 	return start && end != UINT64_MAX && end > start ? end - start : 0;
 }
 
-struct error *clr_heap_finish(struct clr_heap *heap, struct heap_graph *graph)
+struct error *clr_heap_finish(struct clr_heap *heap, const struct heap_type_namer *other_names,
+			      struct heap_graph *graph)
 {
 	struct snapshot *snapshot = &heap->snapshot;
 	struct heap_graph *built = &snapshot->builder.graph;
 	struct heap_type_namer namer = { type_name, heap };
 
+	heap->other_names = other_names;
 	TRY(keep_damage(heap, nettrace_parser_finish(heap->parser)));
 
 	const struct nettrace_header *header = nettrace_parser_header(heap->parser);
@@ -421,5 +421,5 @@ struct error *nettrace_read_heap(struct reader_input *input, struct heap_choice 
 
 	TRY(clr_heap_create(choice, &heap));
 	TRY(reader_feed(input, feed, heap));
-	return clr_heap_finish(heap, graph);
+	return clr_heap_finish(heap, NULL, graph);
 }

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "common/cleanup.h"
+
 struct span {
 	const char *start;
 	const char *end;
@@ -164,10 +166,8 @@ static void append_type(struct buffer *out, struct span *text)
 }
 
 /* Parameters or type arguments. The latter come in square brackets after a declaring type. */
-static void append_types(struct buffer *out, struct span text)
+static void append_types(struct buffer *out, struct span text, char previous)
 {
-	char previous = ',';
-
 	while (text.start < text.end) {
 		char character = *text.start;
 		bool starts_type = strchr(",<[ ", previous);
@@ -214,13 +214,13 @@ static void append_method(struct buffer *out, struct span type, struct span meth
 	out->size = 0;
 	if (type.start < type.end) {
 		append_name(out, &type, true);
-		append_types(out, type);
+		append_types(out, type, '`');
 		append(out, ":");
 	}
 	buffer_append(out, method.start, method.end - method.start);
 	if (parameters.start) {
 		append(out, " (");
-		append_types(out, parameters);
+		append_types(out, parameters, ',');
 		append(out, ")");
 	}
 	buffer_u8(out, 0);
@@ -234,7 +234,19 @@ static struct span span_of(const char *text)
 const char *clr_name_from_parts(const char *type, const char *method, const char *signature,
 				struct buffer *out)
 {
-	append_method(out, span_of(type), span_of(method), find_parameters(signature));
+	struct span parameters = find_parameters(signature);
+	/* MonoVM has its own spelling, with no space after the result's type. */
+	bool is_of_mono =
+		parameters.start && parameters.start > signature + 1 && parameters.start[-2] != ' ';
+	CLEANUP(buffer_deinit) struct buffer respelled = {};
+
+	append_method(out, span_of(type), span_of(method),
+		      is_of_mono ? (struct span){} : parameters);
+	if (is_of_mono && !out->failed) {
+		out->size--;
+		buffer_printf(out, " %s",
+			      clr_name_from_mono(parameters.start - 1, &respelled) ?: "");
+	}
 	return out->failed ? "" : (const char *)out->data;
 }
 

@@ -1,25 +1,20 @@
 #include "formats/nettrace/nettrace.h"
 
 #include <errno.h>
-#include <inttypes.h>
 
-#include "common/clock.h"
-#include "common/hash_map.h"
-#include "common/text.h"
-#include "common/vector.h"
+#include "formats/nettrace/blocks.h"
 
 #define MAGIC "Nettrace"
 #define SERIALIZER "\x14\0\0\0!FastSerialization.1"
 #define LENGTH(literal) (sizeof(literal) - 1)
 
-#define NEWEST_VERSION 5
+#define NEWEST_VERSION 6
+#define NEWEST_OBJECT_VERSION 5
 #define NEWEST_BLOCK_VERSION 2
 #define TRACE_OBJECT_SIZE 48
 #define MAX_TYPE_NAME 64
-/* The runtime writes blocks of 100 KB, and a sequence point after each 10 MB of events. */
+/* The runtime writes blocks of 100 KB. */
 #define MAX_BLOCK_SIZE (64 << 20)
-#define MAX_STACK_BYTES (256 << 20)
-#define MAX_TABLE_SIZE (1 << 22)
 
 enum tag {
 	TAG_END_OF_STREAM = 1,
@@ -28,52 +23,19 @@ enum tag {
 	TAG_END = 6,
 };
 
-/* The fields that a compressed header holds. The others repeat those of the event before. */
-enum header_field {
-	HAS_METADATA_ID = 1 << 0,
-	HAS_SEQUENCE = 1 << 1,
-	HAS_THREAD = 1 << 2,
-	HAS_STACK_ID = 1 << 3,
-	HAS_ACTIVITY = 1 << 4,
-	HAS_RELATED_ACTIVITY = 1 << 5,
-	HAS_PAYLOAD_SIZE = 1 << 7,
-};
-
-#define BLOCK_IS_COMPRESSED 1
-#define GUID_SIZE UINT64_C(16)
-
-struct blob_header {
-	uint32_t metadata_id;
-	uint32_t sequence;
-	uint32_t stack_id;
-	uint32_t payload_size;
-	uint64_t writing_thread;
-	uint64_t thread;
-	uint64_t ticks;
-};
-
 enum parser_state {
 	EXPECTING_MAGIC,
 	EXPECTING_TRACE,
 	EXPECTING_BLOCK,
+	BETWEEN_TRACES,
 	ENDED,
 };
 
 struct nettrace_parser {
-	nettrace_handler *handler;
-	void *context;
 	enum parser_state state;
 	struct buffer input;
-	uint64_t offset; /* in the stream, of the object being parsed */
-
-	struct nettrace_header header;
-	uint64_t ticks_per_second;
-	struct hash_map types;     /* metadata id -> provider << 32 | event id */
-	struct hash_map sequences; /* writing thread -> its last sequence number */
-	struct hash_map stacks;    /* id -> position << 32 | size, in `stack_bytes` */
-	struct buffer stack_bytes;
-	struct buffer text;
-	uint64_t lost;
+	uint64_t trace_start; /* in the stream */
+	struct nettrace_blocks blocks;
 };
 
 static bool starts_with(const void *data, size_t size, const char *prefix, size_t prefix_size)
@@ -87,258 +49,54 @@ bool nettrace_recognizes(const uint8_t *head, size_t size)
 	       starts_with(head, size, SERIALIZER, LENGTH(SERIALIZER));
 }
 
-static struct error *with_code(int code, struct error *error)
+static struct error *refuse(struct error *error)
 {
-	if (error->code != ENOMEM)
-		error->code = code;
+	error->code = error->code ?: ENOTSUP;
 	return error;
-}
-
-static struct error *damaged(const struct nettrace_parser *parser, const char *what)
-{
-	return with_code(EBADMSG, error_create("%s at offset %" PRIu64, what, parser->offset));
 }
 
 static struct error *unsupported(uint32_t version)
 {
-	return with_code(ENOTSUP, error_create("nettrace version %u is not supported; versions 4 "
-					       "and 5 are, as `dotnet-trace collect` writes them",
-					       version));
+	return refuse(error_create("nettrace version %u is not supported; versions 4 to %d are",
+				   version, NEWEST_VERSION));
 }
 
-static uint64_t to_nanoseconds(const struct nettrace_parser *parser, uint64_t ticks)
+/* Of a block that is cut off, only what is whole counts. */
+static struct error *add_block(struct nettrace_parser *parser, enum nettrace_block kind,
+			       struct cursor block, bool is_whole)
 {
-	if (parser->ticks_per_second == SECOND)
-		return ticks;
-	return (__uint128_t)ticks * SECOND / parser->ticks_per_second;
+	if ((parser->state == EXPECTING_TRACE) != (kind == BLOCK_TRACE))
+		return nettrace_damaged(&parser->blocks, "no trace description, or a second one,");
+	if (kind == BLOCK_TRACE && !is_whole)
+		return NULL;
+	TRY(nettrace_blocks_add(&parser->blocks, kind, &block));
+	parser->state = kind == BLOCK_END && is_whole ? BETWEEN_TRACES : EXPECTING_BLOCK;
+	return block.failed && is_whole
+		       ? nettrace_damaged(&parser->blocks, "an entry that overruns the block")
+		       : NULL;
 }
 
-static struct error *parse_trace(struct nettrace_parser *parser, struct cursor *body)
-{
-	struct nettrace_header *header = &parser->header;
-	struct tm date = {};
-
-	date.tm_year = cursor_u16(body) - 1900;
-	date.tm_mon = cursor_u16(body) - 1;
-	cursor_u16(body); /* the day of the week */
-	date.tm_mday = cursor_u16(body);
-	date.tm_hour = cursor_u16(body);
-	date.tm_min = cursor_u16(body);
-	date.tm_sec = cursor_u16(body);
-	uint64_t milliseconds = cursor_u16(body);
-	uint64_t ticks = cursor_u64(body);
-	uint64_t ticks_per_second = cursor_u64(body);
-	time_t seconds = timegm(&date);
-
-	header->pointer_size = cursor_u32(body);
-	header->pid = (int)(cursor_u32(body) & INT32_MAX);
-	header->cpu_count = cursor_u32(body);
-	header->sample_interval = cursor_u32(body);
-	if (!ticks_per_second || (header->pointer_size != 4 && header->pointer_size != 8))
-		return damaged(parser, "an invalid clock rate or pointer size");
-	parser->ticks_per_second = ticks_per_second;
-	header->time = to_nanoseconds(parser, ticks);
-	header->wall_time = seconds > 0 ? seconds * SECOND + milliseconds * MILLISECOND : 0;
-	parser->state = EXPECTING_BLOCK;
-	return NULL;
-}
-
-static void read_compressed_header(struct cursor *block, struct blob_header *header)
-{
-	uint8_t fields = cursor_u8(block);
-
-	if (fields & HAS_METADATA_ID)
-		header->metadata_id = cursor_uleb128(block);
-	if (fields & HAS_SEQUENCE) {
-		header->sequence += cursor_uleb128(block);
-		header->writing_thread = cursor_uleb128(block);
-		cursor_uleb128(block); /* the processor */
-	}
-	header->sequence += header->metadata_id != 0;
-	if (fields & HAS_THREAD)
-		header->thread = cursor_uleb128(block);
-	if (fields & HAS_STACK_ID)
-		header->stack_id = cursor_uleb128(block);
-	header->ticks += cursor_uleb128(block);
-	if (fields & HAS_ACTIVITY)
-		cursor_bytes(block, GUID_SIZE);
-	if (fields & HAS_RELATED_ACTIVITY)
-		cursor_bytes(block, GUID_SIZE);
-	if (fields & HAS_PAYLOAD_SIZE)
-		header->payload_size = cursor_uleb128(block);
-}
-
-static void read_plain_header(struct cursor *block, struct blob_header *header)
-{
-	cursor_u32(block); /* the size, which the payload's implies */
-	header->metadata_id = cursor_u32(block) & INT32_MAX;
-	header->sequence = cursor_u32(block);
-	header->thread = cursor_u64(block);
-	header->writing_thread = cursor_u64(block);
-	cursor_u32(block); /* the processor */
-	header->stack_id = cursor_u32(block);
-	header->ticks = cursor_u64(block);
-	cursor_bytes(block, 2 * GUID_SIZE);
-	header->payload_size = cursor_u32(block);
-}
-
-static struct error *store(struct nettrace_parser *parser, struct hash_map *table, uint64_t key,
-			   uint64_t value)
-{
-	if (table->count >= MAX_TABLE_SIZE)
-		return damaged(parser, "more than 4 million event types, threads or stacks");
-	struct hash_entry *entry = hash_map_insert(table, key);
-
-	TRY_ALLOC(entry);
-	entry->number = value;
-	return NULL;
-}
-
-/* What follows the event's id describes its fields, which the runtime's own events leave out. */
-static struct error *handle_metadata(struct nettrace_parser *parser,
-				     const struct blob_header *header, struct cursor payload)
+static enum nettrace_block kind_of_object(const char *type)
 {
 	static const char *const names[] = {
-		[NETTRACE_RUNTIME] = NETTRACE_RUNTIME_NAME,
-		[NETTRACE_RUNDOWN] = (NETTRACE_RUNTIME_NAME "Rundown"),
-		[NETTRACE_SAMPLER] = "Microsoft-DotNETCore-SampleProfiler",
-		[NETTRACE_EVENTPIPE] = "Microsoft-DotNETCore-EventPipe",
-		[NETTRACE_MONO_PROFILER] = "Microsoft-DotNETRuntimeMonoProfiler",
+		[BLOCK_EVENTS] = "EventBlock",
+		[BLOCK_TYPES] = "MetadataBlock",
+		[BLOCK_SEQUENCE_POINT] = "SPBlock",
+		[BLOCK_STACKS] = "StackBlock",
 	};
-	uint32_t metadata_id = cursor_u32(&payload);
-	const char *name = text_read_utf16(&payload, &parser->text);
-	uint32_t event_id = cursor_u32(&payload);
-	uint64_t provider = ARRAY_SIZE(names) - 1;
+	enum nettrace_block kind = BLOCK_EVENTS;
 
-	(void)header;
-	if (payload.failed)
-		return damaged(parser, "an invalid event description in the block");
-	while (provider != NETTRACE_OTHER && strcmp(name, names[provider]) != 0)
-		provider--;
-	return store(parser, &parser->types, metadata_id, provider << 32 | event_id);
+	while (kind < ARRAY_SIZE(names) && strcmp(type, names[kind]) != 0)
+		kind++;
+	return kind < ARRAY_SIZE(names) ? kind : UINT8_MAX;
 }
 
-/* A thread numbers the events that it tries to write, so a gap counts those that were dropped. */
-static struct error *check_sequence(struct nettrace_parser *parser, uint64_t thread,
-				    uint32_t before, uint32_t after)
-{
-	const struct hash_entry *last = hash_map_find(&parser->sequences, thread);
-	int32_t gap = (int32_t)(before - (last ? (uint32_t)last->number : 0));
-
-	if (gap > 0)
-		parser->lost += gap;
-	return store(parser, &parser->sequences, thread, after);
-}
-
-static struct error *handle_event(struct nettrace_parser *parser, const struct blob_header *header,
-				  struct cursor payload)
-{
-	const struct hash_entry *type = hash_map_find(&parser->types, header->metadata_id);
-	const struct hash_entry *stack = hash_map_find(&parser->stacks, header->stack_id);
-
-	if (!type)
-		return damaged(parser, "an event of an undefined type in the block");
-	TRY(check_sequence(parser, header->writing_thread, header->sequence - 1, header->sequence));
-
-	struct nettrace_event event = {
-		.provider = type->number >> 32,
-		.id = (uint32_t)type->number,
-		.time = to_nanoseconds(parser, header->ticks),
-		.thread = header->thread,
-		.pointer_size = parser->header.pointer_size,
-		.payload = payload,
-	};
-	if (stack && (uint32_t)stack->number)
-		event.stack = cursor_over(parser->stack_bytes.data + (stack->number >> 32),
-					  (uint32_t)stack->number);
-	return parser->handler(parser->context, &event);
-}
-
-typedef struct error *blob_handler(struct nettrace_parser *parser, const struct blob_header *header,
-				   struct cursor payload);
-
-static struct error *parse_blobs(struct nettrace_parser *parser, struct cursor *block,
-				 blob_handler *handle)
-{
-	uint16_t header_size = cursor_u16(block);
-	bool is_compressed = cursor_u16(block) & BLOCK_IS_COMPRESSED;
-	struct blob_header header = {};
-
-	cursor_seek(block, header_size);
-	while (cursor_remaining(block)) {
-		if (is_compressed)
-			read_compressed_header(block, &header);
-		else
-			read_plain_header(block, &header);
-		struct cursor payload = cursor_slice(block, header.payload_size);
-
-		if (block->failed)
-			break;
-		TRY(handle(parser, &header, payload));
-		if (!is_compressed)
-			cursor_seek(block, min_u64(align_up(block->position, 4), block->size));
-	}
-	return NULL;
-}
-
-static struct error *parse_stacks(struct nettrace_parser *parser, struct cursor *block)
-{
-	uint32_t id = cursor_u32(block);
-
-	for (uint32_t count = cursor_u32(block); count; count--) {
-		uint32_t size = cursor_u32(block);
-		const void *addresses = cursor_bytes(block, size);
-
-		if (block->failed)
-			break;
-		if (parser->stack_bytes.size + size > MAX_STACK_BYTES)
-			return damaged(parser, "over 256 MB of stacks without a sequence point");
-		TRY(store(parser, &parser->stacks, id++, parser->stack_bytes.size << 32 | size));
-		buffer_append(&parser->stack_bytes, addresses, size);
-		TRY_ALLOC(!parser->stack_bytes.failed);
-	}
-	return NULL;
-}
-
-static struct error *parse_sequence_point(struct nettrace_parser *parser, struct cursor *block)
-{
-	hash_map_deinit(&parser->stacks);
-	parser->stack_bytes.size = 0;
-	cursor_u64(block); /* the time */
-	for (uint32_t count = cursor_u32(block); count; count--) {
-		uint64_t thread = cursor_u64(block);
-		uint32_t sequence = cursor_u32(block);
-		const struct hash_entry *last = hash_map_find(&parser->sequences, thread);
-
-		if (block->failed)
-			break;
-		/* A sequence point gives only a lower bound on each thread's number. */
-		if (!last || (int32_t)(sequence - (uint32_t)last->number) > 0)
-			TRY(check_sequence(parser, thread, sequence, sequence));
-	}
-	return NULL;
-}
-
-static struct error *parse_block(struct nettrace_parser *parser, const char *type,
-				 struct cursor *block)
-{
-	if (strcmp(type, "EventBlock") == 0)
-		return parse_blobs(parser, block, handle_event);
-	if (strcmp(type, "MetadataBlock") == 0)
-		return parse_blobs(parser, block, handle_metadata);
-	if (strcmp(type, "StackBlock") == 0)
-		return parse_stacks(parser, block);
-	if (strcmp(type, "SPBlock") == 0)
-		return parse_sequence_point(parser, block);
-	return NULL;
-}
-
-/* parse_magic() and parse_object() leave `input` failed if they need more of it. */
+/* These three leave `input` failed if they need more of it. */
 static struct error *parse_magic(struct nettrace_parser *parser, struct cursor *input)
 {
 	if (starts_with(input->data, input->size, SERIALIZER, LENGTH(SERIALIZER)))
-		return with_code(ENOTSUP, error_create("this is the NetPerf format of .NET Core 2, "
-						       "which is not supported; nettrace is"));
+		return refuse(error_create("this is the NetPerf format of .NET Core 2, "
+					   "which is not supported; nettrace is"));
 	struct cursor start = cursor_slice(input, LENGTH(MAGIC SERIALIZER));
 
 	if (input->failed)
@@ -348,10 +106,29 @@ static struct error *parse_magic(struct nettrace_parser *parser, struct cursor *
 		return NULL;
 	}
 	/* From version 6 on, a zero and the version follow the magic. */
-	if (memcmp(cursor_bytes(&start, LENGTH(MAGIC)), MAGIC, LENGTH(MAGIC)) == 0 &&
-	    cursor_u32(&start) == 0)
-		return unsupported(cursor_u32(&start));
-	return damaged(parser, "no nettrace header");
+	if (memcmp(cursor_bytes(&start, LENGTH(MAGIC)), MAGIC, LENGTH(MAGIC)) != 0 ||
+	    cursor_u32(&start) != 0)
+		return nettrace_damaged(&parser->blocks, "no nettrace header");
+	uint32_t version = cursor_u32(&start);
+
+	cursor_u32(&start); /* the minor version, which breaks nothing */
+	cursor_seek(input, start.position);
+	parser->state = EXPECTING_TRACE;
+	parser->blocks.has_tables = true;
+	return version == NEWEST_VERSION ? NULL : unsupported(version);
+}
+
+static struct error *parse_block(struct nettrace_parser *parser, struct cursor *input, bool is_cut)
+{
+	uint32_t header = cursor_u32(input);
+	uint32_t size = header & 0xffffff;
+	bool is_whole = size <= cursor_remaining(input);
+	struct cursor block = cursor_slice(input, min_u64(size, cursor_remaining(input)));
+
+	input->failed |= !is_whole;
+	if (block.failed || (!is_whole && !is_cut))
+		return NULL;
+	return add_block(parser, header >> 24, block, is_whole);
 }
 
 static struct error *parse_object(struct nettrace_parser *parser, struct cursor *input, bool is_cut)
@@ -360,7 +137,7 @@ static struct error *parse_object(struct nettrace_parser *parser, struct cursor 
 	uint8_t tag = cursor_u8(input);
 
 	if (tag == TAG_END_OF_STREAM && parser->state == EXPECTING_BLOCK) {
-		parser->state = ENDED;
+		parser->state = BETWEEN_TRACES;
 		return NULL;
 	}
 	bool is_valid = tag == TAG_BEGIN;
@@ -372,7 +149,7 @@ static struct error *parse_object(struct nettrace_parser *parser, struct cursor 
 	uint32_t type_size = cursor_u32(input);
 
 	if (!input->failed && (!is_valid || type_size >= sizeof(type)))
-		return damaged(parser, "an invalid block header");
+		return nettrace_damaged(&parser->blocks, "an invalid block header");
 	cursor_copy(input, type, input->failed ? 0 : type_size);
 	cursor_u8(input); /* the end of the type */
 	if (input->failed)
@@ -380,29 +157,29 @@ static struct error *parse_object(struct nettrace_parser *parser, struct cursor 
 
 	if (parser->state == EXPECTING_TRACE) {
 		if (strcmp(type, "Trace") != 0)
-			return damaged(parser, "no trace description");
-		if (version < 4 || oldest_reader > NEWEST_VERSION)
+			return nettrace_damaged(&parser->blocks, "no trace description");
+		if (version < 4 || oldest_reader > NEWEST_OBJECT_VERSION)
 			return unsupported(version);
 		struct cursor body = cursor_slice(input, TRACE_OBJECT_SIZE + 1);
 
-		return input->failed ? NULL : parse_trace(parser, &body);
+		return input->failed ? NULL : add_block(parser, BLOCK_TRACE, body, true);
 	}
 
 	uint32_t size = cursor_u32(input);
 
 	if (oldest_reader > NEWEST_BLOCK_VERSION || size > MAX_BLOCK_SIZE)
-		return damaged(parser, "a block of an unknown version or of over 64 MB");
-	cursor_bytes(input, -(parser->offset + input->position) % 4);
+		return nettrace_damaged(&parser->blocks,
+					"a block of an unknown version or of over 64 MB");
+	cursor_bytes(input, -(parser->blocks.offset - parser->trace_start + input->position) % 4);
 	struct cursor block =
 		cursor_slice(input, is_cut ? min_u64(size, cursor_remaining(input)) : size);
 
 	tag = cursor_u8(input);
 	if (input->failed)
-		return is_cut ? parse_block(parser, type, &block) : NULL;
+		return is_cut ? add_block(parser, kind_of_object(type), block, false) : NULL;
 	if (tag != TAG_END)
-		return damaged(parser, "a block of the wrong size");
-	TRY(parse_block(parser, type, &block));
-	return block.failed ? damaged(parser, "an entry that overruns the block") : NULL;
+		return nettrace_damaged(&parser->blocks, "a block of the wrong size");
+	return add_block(parser, kind_of_object(type), block, true);
 }
 
 static struct error *parse_input(struct nettrace_parser *parser, bool is_cut)
@@ -414,12 +191,19 @@ static struct error *parse_input(struct nettrace_parser *parser, bool is_cut)
 		struct cursor input =
 			cursor_over(parser->input.data + done, parser->input.size - done);
 
+		if (parser->state == BETWEEN_TRACES) {
+			parser->state = input.data[0] == MAGIC[0] ? EXPECTING_MAGIC : ENDED;
+			parser->trace_start = parser->blocks.offset;
+			nettrace_blocks_restart(&parser->blocks);
+			continue;
+		}
 		error = parser->state == EXPECTING_MAGIC ? parse_magic(parser, &input)
+			: parser->blocks.has_tables      ? parse_block(parser, &input, is_cut)
 							 : parse_object(parser, &input, is_cut);
 		if (input.failed)
 			break;
 		done += input.position;
-		parser->offset += input.position;
+		parser->blocks.offset += input.position;
 	}
 	buffer_consume(&parser->input, done);
 	if (error)
@@ -439,32 +223,33 @@ struct error *nettrace_parser_feed(struct nettrace_parser *parser, const void *d
 struct error *nettrace_parser_finish(struct nettrace_parser *parser)
 {
 	TRY(parse_input(parser, true));
-	if (parser->state == ENDED)
+	if (nettrace_parser_has_ended(parser))
 		return NULL;
 	parser->state = ENDED;
-	parser->offset += parser->input.size;
-	return damaged(parser, "the trace is cut off");
+	parser->blocks.offset += parser->input.size;
+	return nettrace_damaged(&parser->blocks, "the trace is cut off");
 }
 
 const struct nettrace_header *nettrace_parser_header(const struct nettrace_parser *parser)
 {
-	return parser->ticks_per_second ? &parser->header : NULL;
+	return parser->blocks.ticks_per_second ? &parser->blocks.header : NULL;
 }
 
 size_t nettrace_parser_memory(const struct nettrace_parser *parser)
 {
-	if (!parser)
-		return 0;
-	return parser->input.capacity + parser->stack_bytes.capacity +
-	       (parser->types.capacity + parser->sequences.capacity + parser->stacks.capacity) *
-		       sizeof(struct hash_entry);
+	return parser ? parser->input.capacity + nettrace_blocks_memory(&parser->blocks) : 0;
+}
+
+bool nettrace_parser_has_ended(const struct nettrace_parser *parser)
+{
+	return parser->state >= BETWEEN_TRACES;
 }
 
 uint64_t nettrace_parser_take_lost(struct nettrace_parser *parser)
 {
-	uint64_t lost = parser->lost;
+	uint64_t lost = parser->blocks.lost;
 
-	parser->lost = 0;
+	parser->blocks.lost = 0;
 	return lost;
 }
 
@@ -472,8 +257,8 @@ struct error *nettrace_parser_create(nettrace_handler *handler, void *context,
 				     struct nettrace_parser **out)
 {
 	TRY_ALLOC(*out = calloc(1, sizeof(**out)));
-	(*out)->handler = handler;
-	(*out)->context = context;
+	(*out)->blocks.handler = handler;
+	(*out)->blocks.context = context;
 	return NULL;
 }
 
@@ -482,10 +267,6 @@ void nettrace_parser_destroy(struct nettrace_parser *parser)
 	if (!parser)
 		return;
 	buffer_deinit(&parser->input);
-	hash_map_deinit(&parser->types);
-	hash_map_deinit(&parser->sequences);
-	hash_map_deinit(&parser->stacks);
-	buffer_deinit(&parser->stack_bytes);
-	buffer_deinit(&parser->text);
+	nettrace_blocks_deinit(&parser->blocks);
 	free(parser);
 }

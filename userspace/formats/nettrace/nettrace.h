@@ -1,53 +1,11 @@
 /*
- * An incremental parser for EventPipe's nettrace format, versions 4 and 5. It takes a file or a
+ * An incremental parser for EventPipe's nettrace format, versions 4 to 6. It takes a file or a
  * live stream in pieces of any size, and hands out events in the order written, which is time order
  * only within one thread. It holds one block, and the stacks since the last sequence point.
  */
 #pragma once
 
-#include "common/error.h"
-#include "common/text.h"
-
-enum nettrace_provider {
-	NETTRACE_OTHER,
-	NETTRACE_RUNTIME,
-	NETTRACE_RUNDOWN,
-	NETTRACE_SAMPLER,
-	NETTRACE_EVENTPIPE,
-	NETTRACE_MONO_PROFILER,
-};
-
-#define NETTRACE_RUNTIME_NAME "Microsoft-Windows-DotNETRuntime"
-
-/* Times are nanoseconds on the traced machine's monotonic clock. */
-struct nettrace_header {
-	uint64_t time;
-	uint64_t wall_time; /* the same instant, since 1970 */
-	uint64_t sample_interval;
-	int pid;
-	uint32_t cpu_count;
-	uint32_t pointer_size;
-};
-
-struct nettrace_event {
-	enum nettrace_provider provider;
-	uint32_t id;
-	uint64_t time;
-	uint64_t thread;
-	uint32_t pointer_size;
-	struct cursor payload;
-	struct cursor stack; /* addresses of `pointer_size` bytes, leaf first */
-};
-
-/* From its payload or its stack. */
-static inline uint64_t nettrace_read_pointer(const struct nettrace_event *event,
-					     struct cursor *cursor)
-{
-	return event->pointer_size == 4 ? cursor_u32(cursor) : cursor_u64(cursor);
-}
-
-/* The event is borrowed, and may be changed. An error ends the parse. */
-typedef struct error *nettrace_handler(void *context, struct nettrace_event *event);
+#include "formats/nettrace/event.h"
 
 struct nettrace_parser;
 
@@ -64,6 +22,8 @@ struct error *nettrace_parser_feed(struct nettrace_parser *parser, const void *d
 /* The input has ended. If it was cut, hands out the whole events and fails with EBADMSG. */
 struct error *nettrace_parser_finish(struct nettrace_parser *parser);
 
+/* Whether it is at the end of a trace, or past an error. Another trace may follow the first. */
+bool nettrace_parser_has_ended(const struct nettrace_parser *parser);
 /* NULL until it has been parsed, which is before the first event. */
 const struct nettrace_header *nettrace_parser_header(const struct nettrace_parser *parser);
 /* An estimate of the bytes that it holds. 0 for NULL. */

@@ -110,7 +110,7 @@ static void write_event_counts(struct page *page, const struct runtime_summary *
 
 	for (int kind = 0; kind < RUNTIME_EVENT_KIND_COUNT; kind++) {
 		if (!runtime->counts[kind] || kind == RUNTIME_GC || kind == RUNTIME_JIT ||
-		    kind == RUNTIME_HEAP_SIZE || kind == RUNTIME_COUNTER)
+		    kind == RUNTIME_HEAP_SIZE || kind == RUNTIME_COUNTER || kind == RUNTIME_LISTED)
 			continue;
 		page_line(page, STYLE_PLAIN, "  %-11s%-16s%8s", label,
 			  runtime_event_kind_name(kind), format_count(runtime->counts[kind]).text);

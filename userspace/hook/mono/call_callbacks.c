@@ -35,7 +35,9 @@ static char *type_name_of(MonoObject *object)
 
 static struct sampled_object *watch(MonoObject *object)
 {
-	struct sampled_object *sampled = malloc(sizeof(*sampled));
+	/* Boehm, which has one generation, tells of a collection while it holds the handles' lock.
+	 */
+	struct sampled_object *sampled = mono.gc_max_generation() ? malloc(sizeof(*sampled)) : NULL;
 
 	if (!sampled)
 		return NULL;

@@ -2,12 +2,20 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 
 __thread struct hook_thread this_thread __attribute__((tls_model("initial-exec")));
 uint64_t sampling_period;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker defines them */
+extern struct next_function __start_next_functions[] __attribute__((visibility("hidden")));
+extern struct next_function __stop_next_functions[] __attribute__((visibility("hidden")));
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static bool is_in_hook(const void *address)
 {
@@ -18,47 +26,80 @@ static bool is_in_hook(const void *address)
 	       ours.dli_fbase == theirs.dli_fbase;
 }
 
-static void *open_file_of(const void *address)
-{
-	Dl_info place;
+struct library_search {
+	size_t skipped;
+	char path[PATH_MAX];
+};
 
-	return dladdr(address, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+static int copy_path(struct dl_phdr_info *library, size_t size, void *context)
+{
+	struct library_search *search = context;
+
+	(void)size;
+	return !search->skipped-- &&
+	       snprintf(search->path, PATH_MAX, "%s", library->dlpi_name) >= 0;
+}
+
+/* NULL unless the library is loaded and knows the function. It then stays open. */
+static void *open_if_it_has(const char *path, const char *name)
+{
+	void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+	void *function = library ? dlsym(library, name) : NULL;
+
+	if (function && !is_in_hook(function))
+		return library;
+	if (library)
+		dlclose(library);
+	return NULL;
+}
+
+/* A library that was loaded with RTLD_LOCAL may bring a C++ runtime that only it can see. */
+static void *find_hidden_runtime(const char *name)
+{
+	void *library =
+		open_if_it_has("libstdc++.so.6", name) ?: open_if_it_has("libc++.so.1", name);
+	struct library_search search;
+
+	/* The loader must not be called while it lists its libraries. */
+	for (size_t i = 0; !library && (search.skipped = i, dl_iterate_phdr(copy_path, &search));
+	     i++)
+		library = open_if_it_has(search.path, name);
+	return library;
 }
 
 /*
- * A library that was loaded with RTLD_LOCAL may bring a C++ runtime that only it can see. The first
- * such stays open and serves all, since a caller is unknown where one operator jumps to another.
+ * A lookup takes the loader's lock and clears dlerror(), so one in the middle of a program can hang
+ * or break it. All are therefore made together.
  */
-static void *find_near(const void *caller, const char *name)
+static void find_all_in(void *library)
 {
-	static void *_Atomic runtime;
-	void *function = runtime ? dlsym(runtime, name) : NULL;
-	void *library = function || is_in_hook(caller) ? NULL : open_file_of(caller);
-
-	if (!library)
-		return function;
-	function = dlsym(library, name);
-	if (function)
-		runtime = open_file_of(function);
-	dlclose(library);
-	return function;
+	for (struct next_function *next = __start_next_functions; next < __stop_next_functions;
+	     next++) {
+		this_thread.is_looking_up = true;
+		next->address = next->address ?: dlsym(library, next->name);
+		this_thread.is_looking_up = false;
+	}
+	dlerror();
 }
 
-void *find_next_slowly(void *_Atomic *known, const char *name, const void *caller)
+void *find_next_slowly(struct next_function *function)
 {
-	/* The loader calls only C's functions, and copes if those fail. */
-	bool is_for_c = name[0] != '_';
+	bool is_for_c = function->name[0] != '_';
 	int saved_errno = errno;
 
-	if (is_for_c && this_thread.is_looking_up)
+	/* The loader calls only C's functions, and copes if those fail. */
+	if (this_thread.is_looking_up)
 		return NULL;
-	this_thread.is_looking_up = is_for_c;
-	void *function = dlsym(RTLD_NEXT, name);
-
+	this_thread.is_looking_up = true;
+	function->address = dlsym(RTLD_NEXT, function->name);
 	this_thread.is_looking_up = false;
-	*known = function = function ?: find_near(caller, name);
+
+	void *runtime = function->address || is_for_c ? NULL : find_hidden_runtime(function->name);
+
+	if (runtime)
+		find_all_in(runtime);
 	errno = saved_errno;
-	return function;
+	return function->address;
 }
 
 /* A program that brings its own malloc() gets probes on that, which see operator new too. */
@@ -71,7 +112,10 @@ __attribute__((constructor)) static void start(void)
 	void *volatile trial = malloc(1);
 
 	free(trial);
-	sampling_period = text && this_thread.sampler.random ? strtoull(text, NULL, 10) : 0;
+	bool is_called = this_thread.sampler.random;
+
+	find_all_in(RTLD_NEXT);
+	sampling_period = text && is_called ? strtoull(text, NULL, 10) : 0;
 	this_thread.sampler = (struct byte_sampler){};
 }
 

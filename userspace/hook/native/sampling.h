@@ -17,17 +17,22 @@ extern __thread struct hook_thread this_thread __attribute__((tls_model("initial
 /* 0 until the first allocation, and for good if allocations are not sampled. */
 extern uint64_t sampling_period;
 
-/*
- * The function of this name that the caller at `caller` would have got without the hook, which is
- * kept in `*known`. NULL if there is none, or if the lookup itself is what calls.
- */
-void *find_next_slowly(void *_Atomic *known, const char *name, const void *caller);
+/* The function that the program would have called without the hook. */
+struct next_function {
+	void *_Atomic address;
+	const char *name;
+};
 
+/* NULL if there is none, or if the lookup itself is what calls. */
+void *find_next_slowly(struct next_function *function);
+
+/* The linker gathers them, so that all can be looked up as the program starts. */
 #define NEXT(type, name)                                                                           \
 	({                                                                                         \
-		static void *_Atomic known_;                                                       \
-		(type)(atomic_load_explicit(&known_, memory_order_relaxed)                         \
-			       ?: find_next_slowly(&known_, name, __builtin_return_address(0)));   \
+		static struct next_function next_                                                  \
+			__attribute__((section("next_functions"), aligned(16))) = { NULL, name };  \
+		(type)(atomic_load_explicit(&next_.address, memory_order_relaxed)                  \
+			       ?: find_next_slowly(&next_));                                       \
 	})
 
 void sample_slowly(const void *block, size_t size, const char *type);

@@ -225,16 +225,31 @@ static bool is_program_of(struct target *target, const struct elf_file *file)
 	       makedev(status.stx_dev_major, status.stx_dev_minor) == file->original.st_dev;
 }
 
+static bool maps_file(int pid, const char *path)
+{
+	CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(pid, true);
+
+	for (struct procfs_mapping mapping; procfs_maps_next(&maps, &mapping);) {
+		if (strcmp(text_base_name(mapping.path), text_base_name(path)) == 0)
+			return true;
+	}
+	return false;
+}
+
 /* The stream cannot tell, as musl's C library is mapped before any preloaded file. */
 static bool has_native_hook(const struct prober *prober, struct target *target)
 {
 	CLEANUP(buffer_deinit) struct buffer environment = {};
 
 	vector_for_each(path, &prober->options.launch->hooks) {
-		/* Nothing is left to probe in a process that has no environment to read. */
+		/*
+		 * Nothing is left to probe in a process that has no environment to read. One that
+		 * sets its title overwrites it, but has mapped the hook by then.
+		 */
 		if (text_ends_with(*path, NATIVE_HOOK_FILE))
 			return !target_read_proc(target, "environ", &environment) ||
-			       memmem(environment.data, environment.size, *path, strlen(*path));
+			       memmem(environment.data, environment.size, *path, strlen(*path)) ||
+			       maps_file(target->pid, *path);
 	}
 	return false;
 }

@@ -15,6 +15,7 @@ static const struct role_patterns by_file[] = {
 	{ CALL_MACHINERY | CALL_HOOK, PATTERNS(NATIVE_HOOK_FILE "*", MONO_HOOK_FILE "*") },
 	{ CALL_C_LIBRARY | CALL_ALLOCATOR,
 	  PATTERNS("libc.so*", "libc-2.*", "libpthread*", "ld-musl-*", "ld-linux*") },
+	{ CALL_AWAITS, PATTERNS("libgomp*") },
 	{ CALL_ALLOCATOR, PATTERNS("libjemalloc*", "libtcmalloc*", "libmimalloc*") },
 };
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/text.h"
 #include "pipeline/calls/functions.h"
 #include "pipeline/calls/roles.h"
 #include "symbolizer/elf/demangle.h"
@@ -14,6 +15,7 @@
 struct calls_stage {
 	struct sink sink;
 	struct targets *targets;
+	struct symbolizer *symbolizer;
 	const struct stream_info *info;
 	struct id_memo site_roles;
 	unsigned int roles[JUDGED_FRAMES]; /* of the first frames of the sample at hand */
@@ -176,6 +178,17 @@ static const char *type_of(struct calls_stage *stage, const struct event *event)
 		       : label_set_find(event->sample.labels, TYPE_LABEL).text;
 }
 
+static struct error *name_type_at(struct calls_stage *stage, const struct event *event,
+				  const char *address)
+{
+	stage->type.size = 0;
+	if (!symbolizer_name_variable(stage->symbolizer, event->pid, event->time,
+				      strtoull(address, NULL, 16), &stage->type))
+		return NULL;
+	return label_set_put(&stage->labels,
+			     (struct label){ TYPE_LABEL, (const char *)stage->type.data });
+}
+
 static bool is_native_type(const char *type)
 {
 	return strcmp(type, probe_type_name(PROBE_MALLOC)) == 0 ||
@@ -217,6 +230,8 @@ static struct error *finish_call(struct calls_stage *stage, struct event event,
 		TRY(label_set_put(&stage->labels, (struct label){ TYPE_LABEL, type }));
 		if (kind == COUNTER_LOCK)
 			TRY(put_address(stage, sample->data_address));
+	} else if (stage->targets && text_starts_with(type, "0x")) {
+		TRY(name_type_at(stage, &event, type));
 	}
 	if (sample->detail && kind == COUNTER_ALLOCATION) {
 		stage->periods[0] = sample->period;
@@ -262,11 +277,12 @@ static void destroy(struct sink *sink)
 	free(stage);
 }
 
-struct error *calls_stage_create(struct targets *targets, struct sink *next, struct sink **out)
+struct error *calls_stage_create(struct targets *targets, struct symbolizer *symbolizer,
+				 struct sink *next, struct sink **out)
 {
-	struct calls_stage stage = {
-		SINK(next, .begin = begin, .consume = consume, .destroy = destroy), targets
-	};
+	struct calls_stage stage = { SINK(next, .begin = begin, .consume = consume,
+					  .destroy = destroy),
+				     targets, symbolizer };
 
 	return sink_create(&stage, sizeof(stage), out);
 }

@@ -7,7 +7,9 @@
 #pragma once
 
 #include "stream/sink.h"
+#include "symbolizer/symbolizer.h"
 #include "target/target.h"
 
 /* `targets` is borrowed. It is NULL in a replay, in which this stage only shortens stacks. */
-struct error *calls_stage_create(struct targets *targets, struct sink *next, struct sink **out);
+struct error *calls_stage_create(struct targets *targets, struct symbolizer *symbolizer,
+				 struct sink *next, struct sink **out);

@@ -7,7 +7,7 @@
 #include "profile/build/container.h"
 #include "profile/fold/state_machine.h"
 
-static void free_names(name_vector *names)
+void name_vector_deinit(name_vector *names)
 {
 	vector_for_each(name, names)
 		free(*name);
@@ -16,13 +16,13 @@ static void free_names(name_vector *names)
 
 void filter_deinit(struct filter *filter)
 {
-	free_names(&filter->comms);
-	free_names(&filter->modules);
-	free_names(&filter->symbols);
-	free_names(&filter->cgroups);
-	free_names(&filter->containers);
-	free_names(&filter->processes);
-	free_names(&filter->labels);
+	name_vector_deinit(&filter->comms);
+	name_vector_deinit(&filter->modules);
+	name_vector_deinit(&filter->symbols);
+	name_vector_deinit(&filter->cgroups);
+	name_vector_deinit(&filter->containers);
+	name_vector_deinit(&filter->processes);
+	name_vector_deinit(&filter->labels);
 	vector_deinit(&filter->pids);
 	vector_deinit(&filter->tids);
 	vector_deinit(&filter->cpus);

@@ -13,6 +13,9 @@ struct interval {
 typedef VECTOR(struct interval) interval_vector;
 typedef VECTOR(char *) name_vector;
 
+/* Frees the names too. */
+void name_vector_deinit(name_vector *names);
+
 /* An empty list allows anything, so a zeroed filter keeps all. It owns its lists and names. */
 struct filter {
 	name_vector comms;      /* the thread's name or the process's */

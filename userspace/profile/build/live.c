@@ -12,6 +12,7 @@ static struct live_allocations *live_of(struct sink *sink)
 void live_allocations_deinit(struct live_allocations *live)
 {
 	hash_map_deinit(&live->times);
+	hash_map_deinit(&live->exit_times);
 	buffer_deinit(&live->labels);
 }
 
@@ -42,6 +43,12 @@ static struct error *watch(struct sink *sink, struct event *event)
 
 	if (is_free || event->kind == EVENT_SAMPLE || event->kind == EVENT_TALLY)
 		live->end_time = max_u64(live->end_time, wall_time_of(live, event));
+	if (event->kind == EVENT_EXIT && event->pid == event->tid) {
+		struct hash_entry *exit = hash_map_insert(&live->exit_times, event->pid);
+
+		TRY_ALLOC(exit);
+		exit->number = wall_time_of(live, event);
+	}
 	if (!is_free && !is_allocation(live, event))
 		return NULL;
 	uint64_t key[] = { event->pid,
@@ -92,14 +99,18 @@ static struct error *choose(struct sink *sink, struct event *event)
 		return sink_consume(sink->next, event);
 	uint64_t key[] = { event->pid, event->sample.data_address };
 	const struct hash_entry *entry = hash_map_find_bytes(&live->times, key, sizeof(key));
+	const struct hash_entry *exit = hash_map_find(&live->exit_times, event->pid);
 	struct event aged = *event;
 
 	if (!is_allocation(live, event) || !entry || entry->number != wall_time_of(live, event))
 		return NULL;
 	live->labels.size = 0;
 	buffer_append(&live->labels, event->sample.labels.bytes, event->sample.labels.size);
-	TRY(label_set_put(&live->labels,
-			  (struct label){ AGE_LABEL, name_age(live->end_time - entry->number) }));
+	TRY(label_set_put(
+		&live->labels,
+		(struct label){ AGE_LABEL, exit && exit->number >= entry->number
+						   ? "at exit"
+						   : name_age(live->end_time - entry->number) }));
 	aged.sample.labels = (struct label_set){ live->labels.data, live->labels.size };
 	return sink_consume(sink->next, &aged);
 }
@@ -111,12 +122,12 @@ static struct error *tell_of_unfollowed(struct sink *sink)
 	live_of(sink)->unfollowed_count = 0;
 	if (!count)
 		return NULL;
-	return sink_notice(sink->next, 0, 0,
-			   "%" PRIu64
-			   " sampled allocations are left out, as nothing tells when they go, "
-			   "which is so for the objects of .NET and Java; for .NET, compare two "
-			   "snapshots with 'mixprof heap --diff'",
-			   count);
+	return sink_notice(
+		sink->next, 0, 0,
+		"%" PRIu64 " sampled allocations are left out, as nothing tells when they go, "
+		"which is so for .NET, Java and Mono's Boehm, and past 262,144 blocks of "
+		"attached processes; for .NET, use 'mixprof heap --diff'",
+		count);
 }
 
 struct error *live_allocations_choose(struct live_allocations *live, struct sink *next,

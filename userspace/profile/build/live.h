@@ -13,7 +13,8 @@
 struct live_allocations {
 	struct sink sink;
 	const struct stream_info *info;
-	struct hash_map times; /* by pid and address */
+	struct hash_map times;      /* by pid and address */
+	struct hash_map exit_times; /* by pid */
 	uint64_t end_time;
 	uint64_t unfollowed_count; /* of the samples for which no free can come */
 	bool has_allocations;

@@ -108,6 +108,7 @@ const char *runtime_event_kind_name(enum runtime_event_kind kind)
 		[RUNTIME_HEAP_SIZE] = "heap_size",
 		[RUNTIME_AOT_LOAD] = "aot_load",
 		[RUNTIME_COUNTER] = "counter",
+		[RUNTIME_LISTED] = "listed",
 	};
 
 	return kind < RUNTIME_EVENT_KIND_COUNT && names[kind] ? names[kind] : "other";

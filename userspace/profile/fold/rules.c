@@ -34,12 +34,12 @@ static const char *const clr_async_plumbing[] = {
 	"System.Threading.ExecutionContext:Run*",
 	"System.Threading.Tasks.AwaitTaskContinuation:*",
 	"System.Threading.Tasks.Sources.ManualResetValueTaskSourceCore*",
-	"System.Threading.Tasks.Task:FinishContinuations *",
-	"System.Threading.Tasks.Task:FinishStageThree *",
-	"System.Threading.Tasks.Task:RunContinuations *",
-	"System.Threading.Tasks.Task:RunOrQueueCompletionAction *",
-	"System.Threading.Tasks.Task:TrySetResult *",
-	"System.Threading.Tasks.Task[<`]*:TrySetResult *",
+	"System.Threading.Tasks.Task:FinishContinuations*",
+	"System.Threading.Tasks.Task:FinishStageThree*",
+	"System.Threading.Tasks.Task:RunContinuations*",
+	"System.Threading.Tasks.Task:RunOrQueueCompletionAction*",
+	"System.Threading.Tasks.Task:TrySetResult*",
+	"System.Threading.Tasks.Task[<`]*:TrySetResult*",
 	NULL,
 };
 

@@ -15,12 +15,13 @@ bool state_machine_is_shown_as(const char *name, const char *shown);
 /* Whether `caller` is the method in the source, which only starts the state machine. */
 bool state_machine_is_started_by(const char *name, const char *caller);
 
-/* The same for a site that has a symbol. Native code keeps its name. */
+/* The same for a site that has a symbol. Code that is not managed keeps its name. */
 static inline const char *site_source_name(const struct site *site, struct buffer *out)
 {
 	const char *name = site->symbol->name;
 
-	return site->module && site->module->kind == MODULE_JIT
+	return (site->module && site->module->kind == MODULE_JIT) ||
+			       site->symbol->runtime == RUNTIME_ID_DOTNET
 		       ? state_machine_source_name(name, out)
 		       : name;
 }

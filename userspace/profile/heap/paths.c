@@ -2,22 +2,41 @@
 
 #include "common/hash_map.h"
 
-#define OVERFLOW_PATH 1
+#define MAX_APPEARANCES 4 /* of a type in a path, as a tree's branches need not repeat exactly */
+
+/* Whether the steps after `earlier`, up to `from`, are the same as those that led to it. */
+static bool repeats(const struct heap_path *paths, uint32_t earlier, uint32_t from)
+{
+	for (uint32_t before = paths[earlier].parent; from != earlier;
+	     from = paths[from].parent, before = paths[before].parent) {
+		if (paths[from].name != paths[before].name)
+			return false;
+	}
+	return true;
+}
 
 static uint32_t find_step(heap_path_vector *paths, uint32_t from, const char *name)
 {
 	struct heap_path step = { name, from, paths->items[from].length + 1 };
+	uint32_t latest = 0;
+	int appearances = 0;
 
-	if (from == OVERFLOW_PATH)
+	if (from == HEAP_OVERFLOW_PATH)
 		return from;
 	for (uint32_t earlier = from; earlier; earlier = paths->items[earlier].parent) {
-		if (paths->items[earlier].name == name)
+		if (paths->items[earlier].name != name)
+			continue;
+		if (repeats(paths->items, earlier, from))
 			return earlier;
+		latest = latest ?: earlier;
+		appearances++;
 	}
+	if (appearances == MAX_APPEARANCES)
+		return latest;
 	return step.length <= HEAP_MAX_PATH_LENGTH && paths->count < HEAP_MAX_PATHS &&
 			       vector_push(paths, step)
 		       ? paths->count - 1
-		       : OVERFLOW_PATH;
+		       : HEAP_OVERFLOW_PATH;
 }
 
 struct error *heap_paths_of_tree(heap_path_vector *paths, const struct heap_graph *graph,

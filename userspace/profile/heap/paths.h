@@ -1,6 +1,6 @@
 /*
- * A tree of objects, summed by the types on the way to each from the root. A type that comes again
- * leads back to its first place, so that a list of a million nodes is one step and not a million.
+ * A tree of objects, summed by the types on the way to each from the root. Steps that repeat lead
+ * back to their first round, so that a list of a million nodes is one step and not a million.
  */
 #pragma once
 
@@ -19,7 +19,9 @@ struct heap_path {
 
 typedef VECTOR(struct heap_path) heap_path_vector;
 
-/* Objects past the limits above go to a path of their own, whose name says so. */
+/* The objects past the limits above end at this one. */
+#define HEAP_OVERFLOW_PATH 1
+
 struct error *heap_paths_of_tree(heap_path_vector *paths, const struct heap_graph *graph,
 				 const struct heap_tree *tree);
 /*

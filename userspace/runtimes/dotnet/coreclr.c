@@ -20,13 +20,16 @@
 #include "runtimes/adapter.h"
 #include "runtimes/dotnet/heap.h"
 #include "runtimes/dotnet/hub.h"
+#include "runtimes/dotnet/ipc.h"
 #include "runtimes/dotnet/precompiled.h"
 #include "runtimes/dotnet/tables/reader.h"
 #include "symbolizer/elf/exports.h"
+#include "symbolizer/elf/native_aot.h"
 
 #define FEED_SIZE (32 << 10)
 #define LISTED_PER_STEP 256
 #define RECOGNITION_TIME (100 * MILLISECOND)
+#define NO_STACK_ADDRESS 0x1000 /* nothing is mapped this low */
 #define UNNAMED "managed frames are unnamed: "
 
 struct coreclr_session {
@@ -105,14 +108,15 @@ static struct error *configure(struct adapter_session *session, struct launch *l
 	return launch_append(launch, "DOTNET_DiagnosticPorts", ';', port);
 }
 
-/* The muxer, a single-file program, or the launcher that the SDK puts beside an assembly. */
+/* The muxer, a single-file or NativeAOT program, or the launcher beside an assembly. */
 static enum launched_build inspect(const char *path, const struct elf_file *file)
 {
 	char assembly[PATH_MAX];
 	bool has_assembly = snprintf(assembly, sizeof(assembly), "%s.dll", path) < PATH_MAX &&
 			    access(assembly, F_OK) == 0;
 	bool starts_runtime = has_assembly || strcmp(text_base_name(path), "dotnet") == 0 ||
-			      elf_file_export(file, "DotNetRuntimeInfo", &(Elf64_Sym){});
+			      elf_file_export(file, "DotNetRuntimeInfo", &(Elf64_Sym){}) ||
+			      native_aot_is_program(file);
 
 	return file->elf && starts_runtime ? BUILD_READABLE : BUILD_OF_ANOTHER;
 }
@@ -165,6 +169,7 @@ static void rewrite(struct runtime_process *process, struct code_info *code, str
 
 static struct error *emit(struct sink *sink, struct event *event)
 {
+	static const uint64_t no_stack = NO_STACK_ADDRESS;
 	struct coreclr *self = container_of(sink, struct coreclr, sink);
 	struct runtime_process *process = self->process;
 
@@ -179,6 +184,10 @@ static struct error *emit(struct sink *sink, struct event *event)
 		TRY_ALLOC(code_heap_note_method(&self->heap, event->code.start, event->code.size));
 	if (event->kind == EVENT_CODE_UNLOAD)
 		TRY_ALLOC(code_heap_note_method(&self->heap, event->unload.start, 0));
+	if (event->kind == EVENT_SAMPLE && process->is_ahead_of_time) {
+		event->sample.addresses = &no_stack;
+		event->sample.depth = 1;
+	}
 	runtime_emit(process, event);
 	return NULL;
 }
@@ -256,6 +265,10 @@ static struct error *open_process(struct runtime_process *process)
 			TRY(nettrace_parser_create(kind == CHANNEL_CALLS ? decode_call : decode,
 						   self, &self->readers[kind].parser));
 
+	if (process->is_ahead_of_time)
+		runtime_emit(process, &(struct event){ EVENT_CODE_LOAD, .time = process->time,
+						       .code = { NO_STACK_ADDRESS, 1,
+								 "[NativeAOT tells no stack]" } });
 	self->disabling_variable = find_disabling_variable(process);
 	self->may_attach = process->is_launched || process->may_attach;
 	if (!self->disabling_variable && self->may_attach)
@@ -317,6 +330,8 @@ static bool is_unreadable(const struct runtime_process *process)
 {
 	enum target_reading reading = process->target->reading;
 
+	if (process->is_ahead_of_time)
+		return false;
 	return reading == READING_FAILED ||
 	       (reading != READING_WORKS && process->is_sampled &&
 		process->sample_time > process->first_sample_time + RECOGNITION_TIME);
@@ -335,6 +350,8 @@ static struct target_error *explain_shortfall(struct coreclr *self)
 
 	bool wants_calls = runtimes_want_calls(process->session->options) && self->may_attach;
 
+	if (process->is_ahead_of_time && status->failure == LINK_NO_SOCKET)
+		return target_error_create(0, "runtime events are missing: " IPC_ADVICE_FOR_AOT);
 	if (wants_calls && (self->disabling_variable || status->failure == LINK_NO_SOCKET))
 		return target_error_create(0,
 					   "its allocations, locks and exceptions are missing: %s; "
@@ -564,7 +581,8 @@ static struct error *poll_process(struct runtime_process *process)
 		self->link = hub_claim(hub_of(process->session), process->target->pid,
 				       process->start_time);
 	process->is_busy = false;
-	if (self->link && (process->target->reading == READING_WORKS || is_unreadable(process)))
+	if (self->link && (process->target->reading == READING_WORKS || process->is_ahead_of_time ||
+			   is_unreadable(process)))
 		link_decide_rundown(self->link, is_unreadable(process));
 	if (self->link)
 		TRY(read_sessions(self));
@@ -611,6 +629,7 @@ const struct adapter coreclr_adapter = {
 	.horizon = horizon,
 	.close_session = close_session,
 	.recognize = recognize,
+	.recognize_program = native_aot_is_program,
 	.rewrite = rewrite,
 	.open = open_process,
 	.observe = observe,

@@ -19,6 +19,7 @@ enum command {
 	STOP_TRACING = 0x0102,
 	COLLECT_TRACING_2 = 0x0302,
 	COLLECT_TRACING_5 = 0x0602,
+	RESUME_RUNTIME = 0x0104,
 	REPLY_OK = 0x00ff,
 };
 
@@ -52,10 +53,24 @@ static void write_filter(struct buffer *message, const uint32_t *only_events)
 		buffer_u32(message, only_events[i]);
 }
 
+static void write_provider(struct buffer *message, const struct ipc_provider *provider)
+{
+	size_t units = strlen(provider->name) + 1;
+
+	buffer_u64(message, provider->keywords);
+	buffer_u32(message, provider->level);
+	buffer_u32(message, units);
+	for (size_t i = 0; i < units; i++)
+		buffer_u16(message, provider->name[i]);
+	buffer_u32(message, 0); /* no arguments */
+}
+
 void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern)
 {
-	size_t units = strlen(session->provider) + 1;
+	size_t count = 0;
 
+	while (count < IPC_MAX_PROVIDERS && session->providers[count].name)
+		count++;
 	write_header(message, is_modern ? COLLECT_TRACING_5 : COLLECT_TRACING_2);
 	if (is_modern)
 		buffer_u32(message, SESSION_STREAMING);
@@ -67,15 +82,18 @@ void ipc_write_start(struct buffer *message, const struct ipc_session *session, 
 	} else {
 		buffer_u8(message, session->rundown_keywords != 0);
 	}
-	buffer_u32(message, 1); /* one provider */
-	buffer_u64(message, session->keywords);
-	buffer_u32(message, session->level);
-	buffer_u32(message, units);
-	for (size_t i = 0; i < units; i++)
-		buffer_u16(message, session->provider[i]);
-	buffer_u32(message, 0); /* no arguments */
-	if (is_modern)
-		write_filter(message, session->only_events);
+	buffer_u32(message, count);
+	for (size_t i = 0; i < count; i++) {
+		write_provider(message, &session->providers[i]);
+		if (is_modern)
+			write_filter(message, session->only_events);
+	}
+	write_size(message);
+}
+
+void ipc_write_resume(struct buffer *message)
+{
+	write_header(message, RESUME_RUNTIME);
 	write_size(message);
 }
 

@@ -11,10 +11,37 @@
 #define IPC_REPLY_MAX_SIZE 28
 #define IPC_UNKNOWN_COMMAND 0x80131385
 
+#define IPC_ADVICE_FOR_AOT                                                                         \
+	"this NativeAOT program has no diagnostics socket; build it with "                         \
+	"<EventSourceSupport>true</EventSourceSupport>"
+
+/* Of the runtime's provider, from its manifest, ClrEtwAll.man. */
+#define KEYWORD_GC 0x1
+#define KEYWORD_CONTENTION 0x4000
+#define KEYWORD_EXCEPTIONS 0x8000
+#define KEYWORD_ALLOCATION_SAMPLES UINT64_C(0x80000000000)
+/* The loader, the JIT, ReadyToRun methods, and the details and types of methods. */
+#define KEYWORDS_FOR_METHODS UINT64_C(0x6000080018)
+#define KEYWORDS_FOR_PGO UINT64_C(0x1f000080018)
+/* Collections, types and their names, the heap's objects, and a collection at once. */
+#define KEYWORDS_FOR_HEAP 0x1980001
+#define RUNDOWN_OF_METHODS 0x138
+#define RUNDOWN_OF_EVERYTHING 0x80020139
+
+#define IPC_MAX_PROVIDERS 3
+
+enum ipc_level {
+	LEVEL_CRITICAL = 1,
+	LEVEL_INFORMATION = 4,
+	LEVEL_VERBOSE = 5,
+};
+
 struct ipc_session {
-	const char *provider;
-	uint64_t keywords;
-	uint32_t level;
+	struct ipc_provider {
+		const char *name; /* NULL after the last */
+		uint64_t keywords;
+		enum ipc_level level;
+	} providers[IPC_MAX_PROVIDERS];
 	uint32_t buffer_megabytes; /* a cap: the runtime allocates as events wait */
 	uint64_t rundown_keywords; /* 0 for no rundown at the end */
 	bool wants_stacks;
@@ -27,6 +54,7 @@ struct ipc_session {
  */
 void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern);
 void ipc_write_stop(struct buffer *message, uint64_t session_id);
+void ipc_write_resume(struct buffer *message);
 
 /* The whole size of the reply that starts with this header, or 0 if it is not a valid one. */
 size_t ipc_reply_size(const uint8_t header[IPC_REPLY_HEADER_SIZE]);

@@ -24,48 +24,27 @@
 #define QUIET_TIME (400 * MILLISECOND)
 #define LONGEST_WAIT_FOR_QUIET (2 * SECOND)
 
-#define KEYWORD_GC 0x1
-#define KEYWORD_LOADER 0x8
-#define KEYWORD_JIT 0x10
-#define KEYWORD_CONTENTION 0x4000
-#define KEYWORD_EXCEPTIONS 0x8000
-#define KEYWORD_ALLOCATION_SAMPLES UINT64_C(0x80000000000)
-#define KEYWORD_READY_TO_RUN UINT64_C(0x2000000000)
-#define KEYWORDS_FOR_PGO UINT64_C(0x1f000080018)
-#define RUNDOWN_OF_METHODS 0x138
-#define RUNDOWN_OF_EVERYTHING 0x80020139
-#define LEVEL_INFORMATION 4
-#define LEVEL_VERBOSE 5
-
 /*
  * Methods have names only at the verbose level, where the collector adds an event for each 100 KB
  * allocated. A runtime that cannot filter those out needs a second session for collections. A
  * rundown comes only at a session's end, so one is started just to be stopped.
  */
 static const struct ipc_session sessions[CHANNEL_COUNT] = {
-	[CHANNEL_METHODS] = { .provider = NETTRACE_RUNTIME_NAME,
-			      .keywords = KEYWORD_LOADER | KEYWORD_JIT | KEYWORD_READY_TO_RUN,
-			      .level = LEVEL_VERBOSE,
+	[CHANNEL_METHODS] = { { { NETTRACE_RUNTIME_NAME, KEYWORDS_FOR_METHODS, LEVEL_VERBOSE } },
 			      .buffer_megabytes = 64,
 			      .only_events = clr_decoded_events },
-	[CHANNEL_COLLECTIONS] = { .provider = NETTRACE_RUNTIME_NAME,
-				  .keywords = KEYWORD_GC,
-				  .level = LEVEL_INFORMATION,
+	[CHANNEL_COLLECTIONS] = { { { NETTRACE_RUNTIME_NAME, KEYWORD_GC, LEVEL_INFORMATION } },
 				  .buffer_megabytes = 16 },
-	[CHANNEL_CALLS] = { .provider = NETTRACE_RUNTIME_NAME,
-			    .level = LEVEL_VERBOSE,
+	[CHANNEL_CALLS] = { { { NETTRACE_RUNTIME_NAME, 0, LEVEL_VERBOSE } },
 			    .buffer_megabytes = 256,
 			    .wants_stacks = true,
 			    .only_events =
 				    (const uint32_t[]){ ALLOCATION_SAMPLED, EXCEPTION_THROWN,
 							CONTENTION_START, CONTENTION_STOP, 0 } },
-	[CHANNEL_KEPT] = { .provider = NETTRACE_RUNTIME_NAME,
-			   .keywords = KEYWORDS_FOR_PGO,
-			   .level = LEVEL_VERBOSE,
+	[CHANNEL_KEPT] = { { { NETTRACE_RUNTIME_NAME, KEYWORDS_FOR_PGO, LEVEL_VERBOSE } },
 			   .buffer_megabytes = 256,
 			   .rundown_keywords = RUNDOWN_OF_EVERYTHING },
-	[CHANNEL_RUNDOWN] = { .provider = "mixprof",
-			      .level = LEVEL_INFORMATION,
+	[CHANNEL_RUNDOWN] = { { { "mixprof", 0, LEVEL_INFORMATION } },
 			      .buffer_megabytes = 256,
 			      .rundown_keywords = RUNDOWN_OF_METHODS },
 };
@@ -301,9 +280,9 @@ static bool start_session(struct link *link, enum channel_kind kind)
 		struct ipc_session session = sessions[kind];
 
 		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
-			session.keywords |= KEYWORD_GC;
+			session.providers[0].keywords |= KEYWORD_GC;
 		if (kind == CHANNEL_CALLS)
-			session.keywords = call_keywords(link);
+			session.providers[0].keywords = call_keywords(link);
 		ipc_write_start(&message, &session, !link->is_old_runtime);
 		cleanup_close int fd = send_command(link, &message);
 

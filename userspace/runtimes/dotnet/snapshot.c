@@ -2,121 +2,92 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <poll.h>
-#include <sys/socket.h>
 
-#include "common/clock.h"
 #include "formats/nettrace/heap.h"
-#include "runtimes/dotnet/ipc.h"
 #include "target/open.h"
 
-/* Collections, types and their names, the heap's objects, and a collection at once. */
-#define SNAPSHOT_KEYWORDS 0x1980001
-#define LEVEL_CRITICAL 1
-#define LEVEL_VERBOSE 5
-#define ANSWER_SECONDS 5
 /* The answer that starts a snapshot comes only after the whole heap has been listed. */
 #define LISTING_SECONDS 600
 #define QUIET_SECONDS 2
 
-struct client {
+struct local_client {
+	struct client client;
 	struct target *target;
 	int folder;
 	char folder_path[PATH_MAX];
+	bool is_ahead_of_time;
 };
 
-static bool await_input(int fd, int seconds)
-{
-	return TEMP_FAILURE_RETRY(poll(&(struct pollfd){ fd, POLLIN }, 1, seconds * 1000)) > 0;
-}
-
-static struct error *receive(int fd, uint8_t *data, size_t size, int seconds)
-{
-	for (ssize_t count; size; data += count, size -= count) {
-		if (!await_input(fd, seconds))
-			return error_create(
-				"it did not answer in %d seconds; check that it is not stopped",
-				seconds);
-		count = read(fd, data, size);
-		if (count <= 0)
-			return error_create("it closed the connection, so it has probably exited");
-	}
-	return NULL;
-}
-
-static struct error *send_command(const struct client *client, const struct buffer *message,
-				  int *out)
-{
-	cleanup_close int fd =
-		ipc_connect(client->folder, client->target->pid, client->target->inner_pid);
-
-	TRY_ALLOC(!message->failed);
-	if (fd == -ENOENT)
-		return error_create("it has no diagnostics socket in %s; start it with "
-				    "DOTNET_EnableDiagnostics=1 and a writable TMPDIR",
-				    client->folder_path);
-	if (fd < 0 || send(fd, message->data, message->size, MSG_NOSIGNAL) < 0)
-		return error_from_errno(fd < 0 ? -fd : errno,
-					"cannot use its diagnostics socket in %s",
-					client->folder_path);
-	*out = take_fd(&fd);
-	return NULL;
-}
-
-static struct error *start_session(const struct client *client, const struct ipc_session *session,
-				   int seconds, int *fd, uint64_t *id)
-{
-	CLEANUP(buffer_deinit) struct buffer message = {};
-	uint8_t reply[IPC_REPLY_MAX_SIZE];
-
-	ipc_write_start(&message, session, false);
-	TRY(send_command(client, &message, fd));
-	TRY(receive(*fd, reply, IPC_REPLY_HEADER_SIZE, seconds));
-
-	size_t size = ipc_reply_size(reply);
-
-	if (size)
-		TRY(receive(*fd, reply + IPC_REPLY_HEADER_SIZE, size - IPC_REPLY_HEADER_SIZE,
-			    seconds));
-	if (!size || !ipc_read_reply(reply, size, id))
-		return error_create("it refused an EventPipe session; it allows 64 at a time");
-	return NULL;
-}
-
 /* Stops the session once the snapshot has ended or nothing more comes. `heap` may be NULL. */
-static struct error *read_session(const struct client *client, int fd, uint64_t id,
-				  struct clr_heap *heap)
+static struct error *run_session(struct client *client, const struct ipc_session *request,
+				 struct clr_heap *heap)
 {
-	CLEANUP(buffer_deinit) struct buffer message = {};
-	cleanup_close int stop_fd = -1;
+	CLEANUP(client_session_deinit) struct client_session session = NO_CLIENT_SESSION;
 	uint8_t chunk[64 << 10];
 
-	ipc_write_stop(&message, id);
-	for (;;) {
-		if (stop_fd < 0 &&
-		    (!heap || clr_heap_has_ended(heap) || !await_input(fd, QUIET_SECONDS)))
-			error_destroy(send_command(client, &message, &stop_fd));
+	TRY(client_start(client, request, heap ? LISTING_SECONDS : CLIENT_ANSWER_SECONDS,
+			 &session));
+	for (bool is_stopping = false, is_quiet = false;;) {
+		if (!is_stopping && (is_stopping = !heap || is_quiet || clr_heap_has_ended(heap)))
+			error_destroy(client_stop(client, &session));
 
-		ssize_t size = await_input(fd, ANSWER_SECONDS) ? read(fd, chunk, sizeof(chunk)) : 0;
+		ssize_t size =
+			client_read(session.fd, chunk, sizeof(chunk),
+				    1000 * (is_stopping ? CLIENT_ANSWER_SECONDS : QUIET_SECONDS));
 
-		if (size <= 0)
+		is_quiet = size < 0;
+		if (!size || (is_quiet && is_stopping))
 			return NULL;
-		if (heap)
+		if (heap && !is_quiet)
 			TRY(clr_heap_feed(heap, chunk, size));
 	}
 }
 
-static struct error *run_session(const struct client *client, const struct ipc_session *session,
-				 struct clr_heap *heap)
+static struct error *take_snapshot(struct client *client, uint64_t buffer_size,
+				   const struct heap_type_namer *aot_types,
+				   struct heap_graph *graph)
 {
-	cleanup_close int fd = -1;
-	uint64_t id = 0;
+	/* The runtime names a type only once, until a session without types has come and gone. */
+	static const struct ipc_session reset = { { { "mixprof", 0, LEVEL_CRITICAL } }, 1 };
+	struct ipc_session snapshot = {
+		{ { NETTRACE_RUNTIME_NAME, KEYWORDS_FOR_HEAP, LEVEL_VERBOSE } },
+		min_u64(buffer_size >> 20, UINT32_MAX),
+	};
+	struct heap_choice first = { 1 };
+	OWNED(clr_heap) heap = NULL;
 
-	TRY(start_session(client, session, heap ? LISTING_SECONDS : ANSWER_SECONDS, &fd, &id));
-	return read_session(client, fd, id, heap);
+	TRY(clr_heap_create(&first, &heap));
+	TRY(run_session(client, &reset, NULL));
+	TRY(run_session(client, &snapshot, heap));
+	TRY(clr_heap_finish(heap, aot_types, graph));
+	return graph->nodes.count
+		       ? NULL
+		       : error_create("it sent no snapshot, as happens while it starts or exits");
 }
 
-static struct error *open_folder(struct client *client)
+struct error *dotnet_take_snapshot_over(struct client *client, uint64_t buffer_size,
+					struct heap_graph *graph)
+{
+	return take_snapshot(client, buffer_size, NULL, graph);
+}
+
+static struct error *connect_locally(struct client *client, int *fd)
+{
+	struct local_client *local = container_of(client, struct local_client, client);
+
+	*fd = ipc_connect(local->folder, local->target->pid, local->target->inner_pid);
+	if (*fd == -ENOENT && local->is_ahead_of_time)
+		return error_create(IPC_ADVICE_FOR_AOT);
+	if (*fd == -ENOENT)
+		return error_create("it has no diagnostics socket in %s; start it with "
+				    "DOTNET_EnableDiagnostics=1 and a writable TMPDIR",
+				    local->folder_path);
+	return *fd < 0 ? error_from_errno(-*fd, "cannot use its diagnostics socket in %s",
+					  local->folder_path)
+		       : NULL;
+}
+
+static struct error *open_folder(struct local_client *client)
 {
 	CLEANUP(buffer_deinit) struct buffer environment = {};
 	const char *folder = target_read_proc(client->target, "environ", &environment)
@@ -132,25 +103,13 @@ static struct error *open_folder(struct client *client)
 }
 
 struct error *dotnet_take_snapshot(struct target *target, uint64_t buffer_size,
+				   const struct heap_type_namer *aot_types,
 				   struct heap_graph *graph)
 {
-	/* The runtime names each type only once, until a session without types has come and gone.
-	 */
-	static const struct ipc_session reset = { "mixprof", 0, LEVEL_CRITICAL, 1 };
-	struct ipc_session snapshot = { NETTRACE_RUNTIME_NAME, SNAPSHOT_KEYWORDS, LEVEL_VERBOSE,
-					min_u64(buffer_size >> 20, UINT32_MAX) };
-	struct client client = { target, -1 };
-	struct heap_choice first = { 1 };
-	OWNED(clr_heap) heap = NULL;
+	struct local_client local = { { connect_locally }, target, -1, "", aot_types };
 
-	TRY(open_folder(&client));
-	cleanup_close int folder = client.folder;
+	TRY(open_folder(&local));
+	cleanup_close int folder = local.folder;
 
-	TRY(clr_heap_create(&first, &heap));
-	TRY(run_session(&client, &reset, NULL));
-	TRY(run_session(&client, &snapshot, heap));
-	TRY(clr_heap_finish(heap, graph));
-	return graph->nodes.count
-		       ? NULL
-		       : error_create("it sent no snapshot, as happens while it starts or exits");
+	return take_snapshot(&local.client, buffer_size, aot_types, graph);
 }

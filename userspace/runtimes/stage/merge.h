@@ -20,6 +20,7 @@ struct merged_process {
 	struct runtime_process base;
 	const struct sink *stage; /* events go to its `next` */
 	bool has_jit;             /* it has memory that JIT code could run from, or a runtime */
+	bool is_program_known;
 	bool is_identified;
 	uint64_t exit_time; /* of its main thread, or 0 */
 	uint64_t round;     /* in which its sources were last refreshed; 0 forces a refresh */

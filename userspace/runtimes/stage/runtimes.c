@@ -9,6 +9,7 @@
 #include "runtimes/launch_policy.h"
 #include "runtimes/stage/attach_limit.h"
 #include "runtimes/stage/merge.h"
+#include "symbolizer/elf/file.h"
 
 /*
  * How long a process is kept after its exit: the stream may still hold samples of it, its adapter
@@ -242,6 +243,29 @@ static struct error *consume_name(struct runtimes *runtimes, struct merged_proce
 	return NULL;
 }
 
+/* The first file that a process maps is its program. */
+static struct error *recognize_program(struct runtimes *runtimes, struct merged_process *process,
+				       const struct mapping_info *mapping)
+{
+	struct target_file opened = { -1 };
+
+	if (process->is_program_known || mapping_kind_of(mapping->path) != MAPPING_FILE)
+		return NULL;
+	process->is_program_known = true;
+	if (process->base.adapter || !runtimes->is_live || !runtimes->context.options.may_attach)
+		return NULL;
+	target_error_destroy(target_open(process->base.target, mapping->path, NULL, &opened));
+	OWNED(elf_file) file = elf_file_from_fd(opened.fd);
+
+	for (size_t i = 0; file && i < adapter_count; i++) {
+		if (adapters[i]->recognize_program && adapters[i]->recognize_program(file)) {
+			process->base.is_ahead_of_time = true;
+			return adopt(runtimes, process, i);
+		}
+	}
+	return NULL;
+}
+
 static struct error *recognize(struct runtimes *runtimes, struct merged_process *process,
 			       const struct mapping_info *mapping)
 {
@@ -268,6 +292,7 @@ static struct error *consume_mapping(struct runtimes *runtimes, struct merged_pr
 	if (process->base.is_sampled)
 		TRY(merge_advance(process, runtimes->round, event->time));
 	TRY(recognize(runtimes, process, &event->mapping));
+	TRY(recognize_program(runtimes, process, &event->mapping));
 	if (is_marker || mapping_kind_of(event->mapping.path) != MAPPING_FILE) {
 		process->has_jit = true;
 		identify(runtimes, process);

@@ -1,6 +1,7 @@
 #include "runtimes/v8/wasm.h"
 
 #include "common/clock.h"
+#include "formats/wasm_names.h"
 #include "runtimes/v8/positions.h"
 
 #define SEARCH_INTERVAL (SECOND / 4)
@@ -11,13 +12,9 @@
 #define MAX_TREE_DEPTH 48
 #define MAX_NEW_CODE 16384
 #define MAX_MODULE_SIZE (1 << 30)
-#define MAX_SECTIONS 256
 #define MAX_NAMES_SIZE (16 << 20)
 #define MAX_FUNCTIONS 1000000
 #define MAX_TABLE_SIZE (1 << 20)
-#define WASM_HEADER "\0asm\1\0\0"
-#define NAME_SECTION "\4name"
-#define FUNCTION_NAMES 1
 #define MAX_LEB128 5
 
 /* A node of libstdc++'s std::map. The map holds a header, whose parent is the root. */
@@ -218,42 +215,21 @@ static struct cursor read_module(struct memory *memory, struct bytes module, uin
 			   memory_read(memory, module.start + offset, space, size) ? size : 0);
 }
 
-/* Finds the section or subsection with this id and prefix, and narrows `range` to what follows. */
-static bool find_section(struct memory *memory, struct bytes module, uint8_t id, const char *prefix,
-			 struct extent *range)
+static bool read_memory(const void *memory, uint64_t address, void *out, size_t size)
 {
-	uint8_t space[1 + MAX_LEB128 + sizeof(NAME_SECTION)];
-	uint64_t at = range->start;
-
-	for (int i = 0; i < MAX_SECTIONS && at < range->end; i++) {
-		struct cursor head = read_module(memory, module, at, space, sizeof(space));
-		uint8_t found_id = cursor_u8(&head);
-		uint64_t size = (uint32_t)cursor_uleb128(&head);
-		uint64_t start = at + head.position;
-
-		if (head.failed)
-			return false;
-		const void *text = cursor_bytes(&head, strlen(prefix));
-
-		at = start + size;
-		if (found_id == id && text && size >= strlen(prefix) &&
-		    memcmp(text, prefix, strlen(prefix)) == 0) {
-			*range = (struct extent){ start + strlen(prefix), at };
-			return true;
-		}
-	}
-	return false;
+	return memory_read((struct memory *)memory, address, out, size);
 }
 
 static void index_names(struct v8_wasm *wasm, struct memory *memory, struct bytes module)
 {
-	struct extent range = { sizeof(WASM_HEADER), module.size };
+	struct byte_source list = wasm_function_names(
+		&(struct byte_source){ read_memory, memory, module.start, module.size });
+	struct extent range = { list.start - module.start, list.start - module.start + list.size };
 
 	wasm->named_bytes = module.start;
 	wasm->named_size = module.size;
 	wasm->name_offsets.count = 0;
-	if (!find_section(memory, module, 0, NAME_SECTION, &range) ||
-	    !find_section(memory, module, FUNCTION_NAMES, "", &range))
+	if (!list.size)
 		return;
 	size_t size = min_u64(range.end - range.start, MAX_NAMES_SIZE);
 	cleanup_free uint8_t *space = malloc(size + 1);

@@ -1,7 +1,7 @@
-#include "formats/aot/records.h"
-
+/* Writes the profile for `mono --aot=profile=FILE`, from the details of the hook's events. */
 #include "common/buffer.h"
 #include "common/cursor.h"
+#include "formats/aot/chooser.h"
 #include "formats/ecma335/types.h"
 #include "formats/jit/mono_method_detail.h"
 
@@ -129,14 +129,21 @@ static void write_record(const struct interned *record, uint32_t id, FILE *out)
 	fwrite((const uint8_t *)record->data + 1, 1, record->size - 1, out);
 }
 
-struct error *aot_records_write(const struct interned *details, size_t count, FILE *out,
-				size_t *damaged)
+static struct error *write_profile(const described_vector *methods, const described_vector *images,
+				   const struct export_options *options, FILE *out, size_t total)
 {
 	CLEANUP(records_deinit) struct records records = {};
+	size_t count = 0;
 
-	*damaged = 0;
-	for (size_t i = 0; i < count; i++)
-		*damaged += !read_method(&records, &details[i]);
+	(void)images;
+	vector_for_each(method, methods)
+		count += read_method(&records, &method->detail);
+	if (count < methods->count)
+		log_warning(options->logger,
+			    "leaving out %zu methods whose descriptions are damaged",
+			    methods->count - count);
+	log_warning(options->logger,
+		    "the AOT profile lists %zu of the %zu methods that Mono loaded", count, total);
 	TRY_ALLOC(!records.is_out_of_memory);
 	fputs(MAGIC, out);
 	fwrite(&(uint32_t){ VERSION }, sizeof(uint32_t), 1, out);
@@ -145,3 +152,26 @@ struct error *aot_records_write(const struct interned *details, size_t count, FI
 	write_record(&(struct interned){ &(uint8_t){ RECORD_END }, 1, 0 }, 0, out);
 	return NULL;
 }
+
+static struct error *create_sink(const struct export_options *options, FILE *out,
+				 struct sink **sink)
+{
+	static const struct aot_format format = {
+		"Mono", MONO_DETAIL_TAG,
+		.remedy = "no methods from the Mono hook, which an AOT profile needs; make it with "
+			  "`mixprof record -- mono PROGRAM`",
+		.write = write_profile
+	};
+
+	return aot_chooser_create(&format, options, out, sink);
+}
+
+const struct exporter aot_profile_exporter = {
+	.name = "aotprofile",
+	.extensions = (const char *const[]){ ".aotprofile", ".aotprof", NULL },
+	.is_binary = true,
+	.detail = DETAIL_RAW_FRAMES,
+	.create_sink = create_sink,
+	.takes_several_streams = true,
+	.complete = aot_chooser_complete,
+};

@@ -1,0 +1,32 @@
+/*
+ * The diagnostic port for a .NET runtime that connects to us: from a browser, a phone or another
+ * container. It serves the first runtime that greets it. A caller that is refused gets one warning
+ * for each cause, and ends nothing. One thread calls these functions.
+ */
+#pragma once
+
+#include "common/log.h"
+#include "runtimes/dotnet/client.h"
+
+/* All pointers are borrowed. */
+struct port_options {
+	const struct logger *logger;
+	const char *address; /* "ws://HOST:PORT/PATH", "tcp://HOST:PORT" or a socket's path */
+	const char *const *origins; /* as for websocket_accept() */
+	bool (*is_interrupted)(void);
+};
+
+struct port;
+
+struct error *port_check_address(const char *address);
+
+/* Says what to set in the runtime, and waits for it to connect. */
+struct error *port_create(const struct port_options *options, struct port **out);
+void port_destroy(struct port *port);
+DEFINE_OWNED(port)
+
+struct client *port_client(struct port *port);
+/* Takes the calls that have come. Call it several times a second. */
+void port_serve(struct port *port);
+/* Why a connection of the runtime was dropped after its greeting, or NULL. */
+const char *port_fault(struct port *port);
