@@ -33,6 +33,8 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	symbolizer->options.is_live = options->is_live;
 	symbolizer->options.targets = options->targets;
 	symbolizer->options.runtime_of_file = options->runtime_of_file;
+	symbolizer->options.rename = options->rename;
+	symbolizer->options.rename_context = options->rename_context;
 	symbolizer->options.memory_budget = options->memory_budget ?: limits->memory_budget;
 	TRY_ALLOC(copy_option(&symbolizer->options.symfs, options->symfs));
 	TRY_ALLOC(copy_option(&symbolizer->options.kallsyms, options->kallsyms));
