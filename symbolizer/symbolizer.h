@@ -40,7 +40,7 @@ struct error *symbolizer_set_traits(struct symbolizer *symbolizer, int pid,
 				    const struct process_traits *traits);
 
 struct error *symbolizer_load_code(struct symbolizer *symbolizer, int pid, uint64_t time,
-				   const struct code_info *code);
+				   const struct code_info *announced);
 /*
  * Call it after a run of loads or definitions, and before any lookup. Gives `receiver` a named copy
  * of each awaiting site that the new code covers. The late names of one module never overlap.

@@ -170,12 +170,15 @@ static void skip_assembly(const struct native_aot *aot, struct span *name)
 {
 	bool is_framework = starts(*name, "S_P_") || starts(*name, "System_");
 	const char *first_end = find(*name, "_");
-	size_t length = first_end - name->start + 1;
+	bool is_like_own = *aot->assembly && starts(*name, aot->assembly);
 
 	if (skip(name, "S_P_CoreLib_"))
 		return;
 	for (struct span rest = { first_end, name->end }; skip(&rest, "_");
 	     rest.start = find(rest, "_")) {
+		/* The program's own namespaces can be anything, so only a whole repeat counts. */
+		size_t length = (is_like_own ? rest.start : first_end + 1) - name->start;
+
 		if (((size_t)(rest.end - rest.start) > length &&
 		     memcmp(rest.start, name->start, length) == 0) ||
 		    (is_framework && (starts(rest, "System_") || starts(rest, "Internal_") ||

@@ -20,7 +20,7 @@ from harness import (MIXPROF, background, build_mono, build_native, mixprof, par
                      public_sample, run, wait_until)
 from mono_files import hook_environment
 from nettrace_files import utf16, version_4
-from test_calls import MANAGED, managed, step
+from test_calls import MANAGED, attached, managed, step
 
 
 def heap(*flags, status=0):
@@ -276,3 +276,10 @@ def test_nested_collections_keep_their_owner_in_paths_and_stacks():
     assert heap("a.mlpd", "--snapshot", 1, "--paths", "Leak")["paths"][0]["steps"][:4] == steps
     folded = mixprof("heap", "a.mlpd", "--snapshot", 1, "--format", "folded").stdout
     assert ";".join(reversed(steps)) + " " in folded
+
+
+def test_snapshots_keep_their_names_while_the_process_is_recorded():
+    with holding("dotnet10", 1000) as process, attached("cpu-clock", process):
+        snapshots = [heap("-p", process.pid) for _ in range(3)]
+        assert_ends_normally(process)
+    assert all(amounts(snapshot)["Shop.Kept"][0] == 1000 for snapshot in snapshots)

@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import socket
+import signal
 import subprocess
 import threading
 import time
@@ -163,6 +164,20 @@ def test_tcp_and_a_sockets_path(address):
         assert recorder.wait(60) == 0
     assert_known_methods()
     assert Path("port").exists() == (address != "port")
+
+
+def test_a_second_interruption_ends_the_wait_for_a_stopped_runtime():
+    with listening("record", "port") as (recorder, value), \
+            background(*known_stacks("plain"), stdout=subprocess.DEVNULL,
+                       env=dict(os.environ, DOTNET_DiagnosticPorts=value)) as runtime:
+        assert "has connected" in recorder.stderr.readline()
+        wait_until(lambda: "System.Private.CoreLib" in Path(f"/proc/{runtime.pid}/maps").read_text())
+        recorder.send_signal(signal.SIGINT)
+        runtime.send_signal(signal.SIGSTOP)
+        recorder.send_signal(signal.SIGTERM)
+        assert recorder.wait(60) == 0 and "was interrupted" in recorder.stderr.read()
+        runtime.kill()
+    assert Path("perf.data").exists()
 
 
 def connect(url, origin="http://localhost:5000"):

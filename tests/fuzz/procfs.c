@@ -55,7 +55,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		      procfs_read_status(FUZZ_ABSENT_PID, &status) << 1 |
 		      (procfs_clock_offset(FUZZ_ABSENT_PID) != 0) << 2 | read_maps(false) << 3 |
 		      read_maps(true) << 4;
-	if (cgroup_path_of("", FUZZ_ABSENT_PID, 1, cgroup))
+	if (cgroup_of("", FUZZ_ABSENT_PID, &(uint64_t){ 0 }, cgroup))
 		fuzz_touch_text(cgroup);
 	if (understood == 0x1f)
 		fuzz_reached();

@@ -9,6 +9,8 @@ TEST(methods_get_their_csharp_names)
 {
 	static const char *const cases[][2] = {
 		{ "shop_Known_Work__Spin", "Known.Work:Spin" },
+		{ "shop_Acme_shop_Cart__Add", "Acme.shop.Cart:Add" },
+		{ "shop_Core_shop_Core_Cart__Add", "shop.Core.Cart:Add" },
 		{ "shop_Program___Main__", "Program:<Main>$" },
 		{ "shop_Cart___ctor_0", "Cart:.ctor_0" },
 		{ "shop_Cart__get_Total", "Cart:get_Total" },

@@ -220,6 +220,7 @@ static struct error *find_paths(const struct snapshot *snapshot, const char *wan
 	const struct heap_type *type;
 
 	TRY(find_type(&snapshot->types, wanted, &type));
+	assert(type);
 	TRY(heap_tree_of_shortest_paths(&tree, &snapshot->graph));
 	TRY(heap_paths_of_tree(paths, &snapshot->graph, &tree));
 	uint64_t rooted_count = 0;
@@ -281,8 +282,23 @@ static struct error *write_stacks(const struct settings *settings, const struct 
 	return settings->request.exporter->write_difference(&views[1], &views[0], &options, out);
 }
 
+static void warn_of_unnamed_types(const struct heap_graph *graph)
+{
+	size_t count = 0;
+
+	for (uint32_t type = 0; type < graph->types.values.count; type++)
+		count += text_starts_with(heap_type_name(graph, type), HEAP_UNNAMED_TYPE_PREFIX);
+	if (count)
+		log_warning(&cli_logger,
+			    "%zu types have no name; .NET names a type for only one snapshot while "
+			    "a trace has type events on, as 'mixprof record COMMAND' does and "
+			    "'record -p' does not",
+			    count);
+}
+
 static struct error *check_whole(const struct snapshot *snapshot)
 {
+	warn_of_unnamed_types(&snapshot->graph);
 	if (!*snapshot->graph.shortfall)
 		return NULL;
 	return error_create("the snapshot of %s is incomplete: %s%s", snapshot->title,

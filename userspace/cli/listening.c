@@ -37,5 +37,5 @@ struct port_options listening_start(const struct listening *listening)
 {
 	sampling_catch_signals();
 	return (struct port_options){ &cli_logger, listening->address, listening->origins,
-				      sampling_is_interrupted };
+				      sampling_interruptions };
 }

@@ -13,7 +13,7 @@
 #define LARGEST_RING (UINT64_C(1) << 30)
 #define FOREGROUND_NICENESS (-5)
 
-static volatile sig_atomic_t is_interrupted;
+static volatile sig_atomic_t interruptions;
 
 void sampling_deinit(struct sampling *sampling)
 {
@@ -217,7 +217,7 @@ struct error *sampling_parse_flags(struct sampling *sampling, int argc, char **a
 static void note_interruption(int number)
 {
 	(void)number;
-	is_interrupted = true;
+	interruptions++;
 }
 
 void sampling_catch_signals(void)
@@ -245,5 +245,10 @@ void sampling_raise_priority(void)
 
 bool sampling_is_interrupted(void)
 {
-	return is_interrupted;
+	return interruptions;
+}
+
+int sampling_interruptions(void)
+{
+	return interruptions;
 }

@@ -23,6 +23,7 @@ void sampling_deinit(struct sampling *sampling);
 /* From here on SIGINT, SIGTERM and SIGHUP only ask for a stop. Call it after session_create(). */
 void sampling_catch_signals(void);
 bool sampling_is_interrupted(void);
+int sampling_interruptions(void);
 /*
  * Lets this thread keep up on an overloaded machine, if it may and the user has not chosen a
  * niceness. Call it after session_create(), or the command would inherit it.

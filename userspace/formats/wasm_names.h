@@ -20,4 +20,4 @@ struct wasm_names {
 struct error *wasm_names_load(struct wasm_names *names, const char *path);
 void wasm_names_deinit(struct wasm_names *names);
 /* For a frame such as "wasm-function[7]" or "$func7"; else NULL. `names` is a struct wasm_names. */
-const char *wasm_names_find(const void *names, const char *frame);
+const char *wasm_names_find(const void *context, const char *frame);

@@ -139,8 +139,9 @@ struct error *heap_take_remote(const struct port_options *options, uint64_t dela
 	OWNED(error) error = client_resume(port_client(port));
 
 	for (uint64_t end = clock_now() + delay;
-	     !error && clock_now() < end && !options->is_interrupted(); port_serve(port))
+	     !error && clock_now() < end && !options->interruptions(); port_serve(port))
 		nanosleep(&(struct timespec){ .tv_nsec = 20 * MILLISECOND }, NULL);
+	port_begin_last_step(port);
 	error = error ?: dotnet_take_snapshot_over(port_client(port), buffer_size, graph);
 	snprintf(graph->process, sizeof(graph->process), "dotnet");
 	return error ? error_create("cannot get the runtime's heap: %s",

@@ -5,6 +5,7 @@
 
 #include "common/directory.h"
 #include "common/text.h"
+#include "formats/ecma335/pdb.h"
 
 #define MAX_FILES 4096
 #define MAX_NESTING 16
@@ -25,6 +26,16 @@ struct error *assemblies_add_folder(struct assemblies *set, const char *path, si
 {
 	TRY_ALLOC(intern(&set->folders, path, length) != INTERN_FAILED);
 	return NULL;
+}
+
+static void read_build(struct known_assembly *assembly, int fd)
+{
+	struct byte_source file = byte_source_of_file(&fd, lseek(fd, 0, SEEK_END));
+	struct pdb_reference reference;
+	struct pe_image image;
+
+	if (pe_image_parse(&image, &file, false) && pdb_find_reference(&image, &reference))
+		memcpy(assembly->build, reference.id, sizeof(assembly->build));
 }
 
 static struct error *load(struct assemblies *set, const char *path,
@@ -53,23 +64,42 @@ static struct error *load(struct assemblies *set, const char *path,
 			assembly->name, sizeof(assembly->name), "%s",
 			metadata_text(&assembly->metadata, TABLE_ASSEMBLY, 1, ASSEMBLY_NAME, name));
 	if (*assembly->name)
+		read_build(assembly, fd);
+	if (*assembly->name)
 		*out = entry->pointer = take(assembly);
 	else
 		buffer_deinit(&assembly->storage);
 	return NULL;
 }
 
+static struct error *load_build(struct assemblies *set, const char *path, const uint8_t *build,
+				const struct known_assembly **out, bool *is_rebuilt)
+{
+	static const uint8_t unknown[CLR_GUID_SIZE];
+
+	TRY(load(set, path, out));
+	if (*out && memcmp(build, unknown, CLR_GUID_SIZE) != 0 &&
+	    memcmp((*out)->build, unknown, CLR_GUID_SIZE) != 0 &&
+	    memcmp((*out)->build, build, CLR_GUID_SIZE) != 0) {
+		*is_rebuilt = true;
+		*out = NULL;
+	}
+	return NULL;
+}
+
 struct error *assemblies_open(struct assemblies *set, const char *path,
-			      const struct known_assembly **out)
+			      const uint8_t build[CLR_GUID_SIZE], const struct known_assembly **out,
+			      bool *is_rebuilt)
 {
 	const char *name = text_base_name(strrchr(path, '\\') ? strrchr(path, '\\') + 1 : path);
 	char other[PATH_MAX];
 
-	TRY(load(set, path, out));
+	*is_rebuilt = false;
+	TRY(load_build(set, path, build, out, is_rebuilt));
 	for (size_t i = 0; !*out && i < set->folders.values.count; i++) {
 		snprintf(other, sizeof(other), "%s/%s", (const char *)intern_get(&set->folders, i),
 			 name);
-		TRY(load(set, other, out));
+		TRY(load_build(set, other, build, out, is_rebuilt));
 	}
 	return NULL;
 }

@@ -5,11 +5,13 @@
 #include "common/hash_map.h"
 #include "common/intern.h"
 #include "formats/ecma335/metadata.h"
+#include "formats/nettrace/details.h"
 
 struct known_assembly {
 	struct metadata metadata;
 	struct buffer storage;
 	char name[METADATA_MAX_STRING];
+	uint8_t build[CLR_GUID_SIZE]; /* its PDB's GUID, or zeros */
 };
 
 struct type_definition {
@@ -28,9 +30,13 @@ struct assemblies {
 void assemblies_deinit(struct assemblies *set);
 struct error *assemblies_add_folder(struct assemblies *set, const char *path, size_t length);
 
-/* At that path or else by its file name in the folders. Sets NULL if it is in neither. */
+/*
+ * At that path or else by its file name in the folders. Sets NULL if neither has that build, and
+ * `is_rebuilt` if one has another.
+ */
 struct error *assemblies_open(struct assemblies *set, const char *path,
-			      const struct known_assembly **out);
+			      const uint8_t build[CLR_GUID_SIZE], const struct known_assembly **out,
+			      bool *is_rebuilt);
 /* Opens every .dll in the folders, and indexes the types of all that are open. Only once. */
 struct error *assemblies_read_folders(struct assemblies *set);
 /*

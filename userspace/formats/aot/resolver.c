@@ -59,6 +59,8 @@ static struct type_definition owner_of(const struct known_assembly *assembly, ui
 					 metadata_type_of_method(&assembly->metadata, method) };
 }
 
+static const struct known_assembly other_build;
+
 /* Whether the row has the method and the type of a name such as "Shop.Box<int>:Add (T0)". */
 static bool has_name(const struct known_assembly *assembly, uint32_t row, const char *name)
 {
@@ -105,9 +107,17 @@ struct error *resolver_add_images(struct resolver *resolver, const described_vec
 	vector_for_each(image, images) {
 		struct cursor detail = detail_of(image);
 		const struct known_assembly *assembly;
+		uint64_t id = cursor_uleb128(&detail);
+		uint8_t build[CLR_GUID_SIZE] = {};
+		bool is_rebuilt;
 
-		TRY(assemblies_open(&resolver->assemblies, image->name, &assembly));
-		TRY(add_module(resolver, image->process, cursor_uleb128(&detail), assembly));
+		cursor_copy(&detail, build, sizeof(build));
+		TRY(assemblies_open(&resolver->assemblies, image->name, build, &assembly,
+				    &is_rebuilt));
+
+		if (!assembly && is_rebuilt)
+			assembly = &other_build;
+		TRY(add_module(resolver, image->process, id, assembly));
 		if (!assembly && !*resolver->missing && strchr(image->name, '.'))
 			snprintf(resolver->missing, sizeof(resolver->missing), "%s", image->name);
 	}
@@ -164,8 +174,8 @@ static bool write_class(struct search *search, struct type_definition type, uint
 {
 	size_t start = out->size;
 
-	if (!type.assembly)
-		return fail(search, LACKS_ASSEMBLY);
+	if (!type.assembly || type.assembly == &other_build)
+		return fail(search, type.assembly ? OF_ANOTHER_BUILD : LACKS_ASSEMBLY);
 	if (!type.row || type.row > type.assembly->metadata.tables[TABLE_TYPE_DEF].count ||
 	    type_definition_arity(type) != arity)
 		return fail(search, arity ? OF_ANOTHER_BUILD : LACKS_ARGUMENTS);
@@ -216,8 +226,8 @@ static uint32_t find_described(struct search *search)
 	struct type_definition type = read_definition(search);
 	uint64_t arity = cursor_uleb128(detail);
 
-	if (!type.assembly)
-		return fail(search, LACKS_ASSEMBLY);
+	if (!type.assembly || type.assembly == &other_build)
+		return fail(search, type.assembly ? OF_ANOTHER_BUILD : LACKS_ASSEMBLY);
 	join_group(search, type.assembly->name);
 	if (!write_types(search, arity, &owner_arguments, 0))
 		return 0;

@@ -203,7 +203,7 @@ struct error *gcdump_write(const struct heap_graph *graph, FILE *out)
 		writer.has_shortfall &=
 			!text_starts_with(heap_type_name(graph, type), HEAP_SHORTFALL_PREFIX);
 	TRY_ALLOC(writer.usual_sizes =
-			  calloc(graph->types.values.count, sizeof(*writer.usual_sizes)));
+			  calloc(graph->types.values.count + 1, sizeof(*writer.usual_sizes)));
 	vector_for_each(node, &graph->nodes) {
 		if (node->size > INT32_MAX)
 			return error_create("a .gcdump cannot hold an object of 2 GiB or more");

@@ -17,13 +17,13 @@ struct mlpd_calls {
 
 void mlpd_calls_deinit(struct mlpd_calls *calls);
 
-/* Each thread's events come in order. */
-struct error *mlpd_calls_add(struct mlpd_calls *calls, uint64_t thread, uint64_t time,
-			     uint64_t method, bool enters);
+/* `id` is a thread's, and its events come in order. */
+struct error *mlpd_calls_add(struct mlpd_calls *calls, uint64_t id, uint64_t time, uint64_t method,
+			     bool enters);
 
 /* These two replace `frames` with method pointers, leaf first. */
 
 /* Takes one of the `timed` stacks, with its time since it was last taken. */
 struct error *mlpd_calls_take(struct mlpd_calls *calls, u64_vector *frames, uint64_t *time);
 /* Where a thread is now. */
-struct error *mlpd_calls_stack(const struct mlpd_calls *calls, uint64_t thread, u64_vector *frames);
+struct error *mlpd_calls_stack(const struct mlpd_calls *calls, uint64_t id, u64_vector *frames);

@@ -1,5 +1,9 @@
 #include "formats/mlpd/log.h"
 
+#include "common/clock.h"
+
+#define MAX_FRAMES 32000000
+#define CALL_TIME_STEP (10 * MILLISECOND)
 #define MAX_SAMPLES 100000000
 #define MAX_OTHER_EVENTS 10000000
 #define HELPER_WITH_NAME 5
@@ -287,11 +291,16 @@ static struct error *store_sample(struct decoder *decoder, struct mlpd_sample sa
 		sample.is_from_calls = true;
 	}
 	sample.time = decoder->state.time;
+	size_t known_stacks = log->stacks.values.count;
+
 	sample.stack = intern(&log->stacks, log->frames.items ?: &sample.time,
 			      log->frames.count * sizeof(uint64_t));
 	TRY_ALLOC(sample.stack != INTERN_FAILED && vector_push(&log->samples, sample));
 	log->counters.is_used[sample.counter] = true;
-	return NULL;
+	log->frame_count += sample.stack == known_stacks ? log->frames.count : 0;
+	return log->frame_count <= MAX_FRAMES
+		       ? NULL
+		       : error_create("more than %d frames in its different stacks", MAX_FRAMES);
 }
 
 static struct error *add_sample(struct decoder *decoder)
@@ -389,6 +398,7 @@ static struct error *store_call_times(struct decoder *decoder)
 				      .counter = FILE_CALL_TIME,
 				      .is_from_calls = true };
 
+	log->calls_stored_at = decoder->state.time;
 	while (log->calls.timed.count) {
 		TRY(mlpd_calls_take(&log->calls, &log->frames, &sample.period));
 		TRY(store_sample(&whole, sample));
@@ -402,8 +412,11 @@ static struct error *add_call_step(struct decoder *decoder, bool enters)
 
 	if (decoder->cursor->failed || decoder->log->heap)
 		return NULL;
-	return mlpd_calls_add(&decoder->log->calls, decoder->state.thread, decoder->state.time,
-			      method, enters);
+	TRY(mlpd_calls_add(&decoder->log->calls, decoder->state.thread, decoder->state.time, method,
+			   enters));
+	return decoder->state.time - decoder->log->calls_stored_at < CALL_TIME_STEP
+		       ? NULL
+		       : store_call_times(decoder);
 }
 
 static struct error *decode_event(struct decoder *decoder)

@@ -53,13 +53,15 @@ struct mlpd_log {
 	struct hash_map vtables;     /* -> a class */
 	struct hash_map waits;       /* a thread -> an index into `samples` */
 	struct mlpd_calls calls;
+	uint64_t calls_stored_at;
+	size_t frame_count;     /* in `stacks` */
 	struct mlpd_heap *heap; /* borrowed; if it is set, there are no samples */
 	u64_vector frames;      /* scratch */
 };
 
 void mlpd_log_deinit(struct mlpd_log *log);
 /* By a vtable, or before there were those, a class. `log` is a struct mlpd_log. NULL if unknown. */
-const char *mlpd_type_name(const void *log, uint64_t type);
+const char *mlpd_type_name(const void *context, uint64_t type);
 
 /*
  * Adds the events of one buffer. At one that is cut off, damaged or unknown, `events` is left

@@ -270,7 +270,7 @@ static struct error *load_module(struct clr_decoder *decoder, struct nettrace_ev
 	return report(
 		decoder, event,
 		describe(event->provider == NETTRACE_RUNDOWN ? RUNTIME_LISTED : RUNTIME_IMAGE_LOAD,
-			 path, clr_details_of_module(&decoder->details, module)));
+			 path, clr_details_of_module(&decoder->details, module, event->payload)));
 }
 
 /* At exit the runtime reports everything as unloaded, though its code still runs. */

@@ -200,12 +200,18 @@ struct cursor clr_details_of_method(struct clr_details *details, uint64_t id, ui
 	return cursor_over(out->data, is_known ? out->size : 0);
 }
 
-struct cursor clr_details_of_module(struct clr_details *details, uint64_t module)
+struct cursor clr_details_of_module(struct clr_details *details, uint64_t module,
+				    struct cursor rest)
 {
 	struct buffer *out = &details->scratch;
+	uint8_t guid[CLR_GUID_SIZE] = {};
 
+	text_read_utf16(&rest, out); /* the native image's path */
+	cursor_u16(&rest);           /* the runtime's instance */
+	cursor_copy(&rest, guid, sizeof(guid));
 	out->size = 0;
 	buffer_u8(out, CLR_MODULE_TAG);
 	buffer_uleb128(out, module);
+	buffer_append(out, guid, sizeof(guid));
 	return cursor_over(out->data, out->failed ? 0 : out->size);
 }

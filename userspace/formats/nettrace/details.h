@@ -3,7 +3,7 @@
  * find a method again in its assembly. Numbers are ULEB128, and names end in NUL.
  *
  *   detail = u8 CLR_METHOD_TAG, type, the method's row, types
- *          | u8 CLR_MODULE_TAG, module                    the event's name is the module's path
+ *          | u8 CLR_MODULE_TAG, module, its PDB's GUID    the event's name is the module's path
  *   types  = count, type...                               generic arguments
  *   type   = u8 ELEMENT_CLASS, module, row, types         row 0 is whichever declares the method
  *          | u8 CLR_NAMED_TYPE, name, types               such as "Shop.Box`1+Item"
@@ -20,6 +20,7 @@
 
 #define CLR_METHOD_TAG 'C'
 #define CLR_MODULE_TAG 'I'
+#define CLR_GUID_SIZE 16
 #define CLR_NAMED_TYPE 0xff
 #define CLR_DETAIL_MAX_DEPTH 16
 #define CLR_DETAIL_MAX_SIZE 16384
@@ -61,4 +62,6 @@ struct error *clr_details_add(struct clr_details *details, struct nettrace_event
  */
 struct cursor clr_details_of_method(struct clr_details *details, uint64_t id, uint64_t module,
 				    uint32_t token, const char *type);
-struct cursor clr_details_of_module(struct clr_details *details, uint64_t module);
+/* `rest` is what follows the first path in a module's event. */
+struct cursor clr_details_of_module(struct clr_details *details, uint64_t module,
+				    struct cursor rest);

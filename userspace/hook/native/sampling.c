@@ -67,6 +67,13 @@ static void *find_hidden_runtime(const char *name)
 	return library;
 }
 
+/* Another thread may have found it elsewhere in the meantime. */
+static void note_address(struct next_function *function, void *address)
+{
+	if (address)
+		function->address = address;
+}
+
 /*
  * A lookup takes the loader's lock and clears dlerror(), so one in the middle of a program can hang
  * or break it. All are therefore made together.
@@ -76,7 +83,7 @@ static void find_all_in(void *library)
 	for (struct next_function *next = __start_next_functions; next < __stop_next_functions;
 	     next++) {
 		this_thread.is_looking_up = true;
-		next->address = next->address ?: dlsym(library, next->name);
+		note_address(next, next->address ?: dlsym(library, next->name));
 		this_thread.is_looking_up = false;
 	}
 	dlerror();
@@ -91,7 +98,7 @@ void *find_next_slowly(struct next_function *function)
 	if (this_thread.is_looking_up)
 		return NULL;
 	this_thread.is_looking_up = true;
-	function->address = dlsym(RTLD_NEXT, function->name);
+	note_address(function, dlsym(RTLD_NEXT, function->name));
 	this_thread.is_looking_up = false;
 
 	void *runtime = function->address || is_for_c ? NULL : find_hidden_runtime(function->name);

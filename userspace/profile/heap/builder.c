@@ -188,7 +188,8 @@ static struct error *name_types(struct heap_builder *builder, const struct heap_
 		const char *name = namer->name(namer->context, type->key);
 		char number[40];
 
-		snprintf(number, sizeof(number), "[type 0x%" PRIx64 "]", type->key);
+		snprintf(number, sizeof(number), HEAP_UNNAMED_TYPE_PREFIX "%" PRIx64 "]",
+			 type->key);
 		type->number = intern_string(&graph->types, name ?: number);
 		TRY_ALLOC(type->number != INTERN_FAILED);
 	}

@@ -17,6 +17,7 @@
 #define HEAP_STATIC_PREFIX "[static var "
 /* A root with this and the shortfall as its name, so that no viewer takes the graph for whole. */
 #define HEAP_SHORTFALL_PREFIX "[incomplete: "
+#define HEAP_UNNAMED_TYPE_PREFIX "[type 0x"
 
 struct heap_node {
 	uint64_t size;

@@ -25,7 +25,7 @@ static struct error *add_retained(struct heap_type *rows, const struct heap_grap
 	cleanup_free uint32_t *descendants = calloc(tree->count, sizeof(*descendants));
 	cleanup_free uint32_t *next_free = calloc(tree->count, sizeof(*next_free));
 	cleanup_free uint32_t *preorder = calloc(tree->count, sizeof(*preorder));
-	cleanup_free uint32_t *run_ends = calloc(graph->types.values.count, sizeof(*run_ends));
+	cleanup_free uint32_t *run_ends = calloc(graph->types.values.count + 1, sizeof(*run_ends));
 
 	TRY_ALLOC(retained && descendants && next_free && preorder && run_ends);
 	for (uint32_t place = tree->count; place--;) {

@@ -4,6 +4,10 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "common/clock.h"
+
+#define WAIT_MILLISECONDS 20
+
 void client_session_deinit(struct client_session *session)
 {
 	close_pointer(&session->fd);
@@ -19,10 +23,22 @@ ssize_t client_read(int fd, void *data, size_t size, int milliseconds)
 	return count < 0 && errno != EAGAIN ? 0 : count;
 }
 
-static struct error *receive(int fd, uint8_t *data, size_t size, int seconds)
+struct error *client_wait(struct client *client, int fd, int seconds)
+{
+	for (uint64_t end = clock_now() + seconds * SECOND;
+	     clock_now() < end &&
+	     poll(&(struct pollfd){ fd, POLLIN }, 1, WAIT_MILLISECONDS) <= 0;) {
+		if (client->while_waiting)
+			TRY(client->while_waiting(client));
+	}
+	return NULL;
+}
+
+static struct error *receive(struct client *client, int fd, uint8_t *data, size_t size, int seconds)
 {
 	for (ssize_t count; size; data += count, size -= count) {
-		count = client_read(fd, data, size, seconds * 1000);
+		TRY(client_wait(client, fd, seconds));
+		count = client_read(fd, data, size, 0);
 		if (count < 0)
 			return error_create(
 				"it did not answer in %d seconds; check that it is not stopped",
@@ -50,14 +66,14 @@ struct error *client_start(struct client *client, const struct ipc_session *requ
 
 	ipc_write_start(&message, request, false);
 	TRY(send_command(client, &message, &session->fd));
-	TRY(receive(session->fd, reply, IPC_REPLY_HEADER_SIZE, seconds));
+	TRY(receive(client, session->fd, reply, IPC_REPLY_HEADER_SIZE, seconds));
 
 	size_t size = ipc_reply_size(reply);
 
 	if (!size)
 		return error_create("its answer is not one of .NET's diagnostics protocol");
-	TRY(receive(session->fd, reply + IPC_REPLY_HEADER_SIZE, size - IPC_REPLY_HEADER_SIZE,
-		    seconds));
+	TRY(receive(client, session->fd, reply + IPC_REPLY_HEADER_SIZE,
+		    size - IPC_REPLY_HEADER_SIZE, seconds));
 	if (!ipc_read_reply(reply, size, &session->id))
 		return error_create("it refused an EventPipe session; it allows 64 at a time");
 	return NULL;
@@ -79,5 +95,5 @@ struct error *client_resume(struct client *client)
 
 	ipc_write_resume(&message);
 	TRY(send_command(client, &message, &fd));
-	return receive(fd, reply, sizeof(reply), CLIENT_ANSWER_SECONDS);
+	return receive(client, fd, reply, sizeof(reply), CLIENT_ANSWER_SECONDS);
 }

@@ -10,6 +10,8 @@
 struct client {
 	/* Gives a connection for one command. */
 	struct error *(*connect)(struct client *client, int *fd);
+	/* Runs several times a second in each wait, which an error ends. May be NULL. */
+	struct error *(*while_waiting)(struct client *client);
 };
 
 /* An EventPipe session. Closing its stream ends it too. */
@@ -30,5 +32,7 @@ struct error *client_stop(struct client *client, struct client_session *session)
 /* Lets a runtime go on that waits for a tool as it starts. */
 struct error *client_resume(struct client *client);
 
+/* Waits for up to `seconds` until `fd` can be read. */
+struct error *client_wait(struct client *client, int fd, int seconds);
 /* Waits for up to `milliseconds`. Returns 0 at the end of the stream, and -1 if nothing came. */
 ssize_t client_read(int fd, void *data, size_t size, int milliseconds);

@@ -20,8 +20,13 @@
 #define KEYWORD_CONTENTION 0x4000
 #define KEYWORD_EXCEPTIONS 0x8000
 #define KEYWORD_ALLOCATION_SAMPLES UINT64_C(0x80000000000)
-/* The loader, the JIT, ReadyToRun methods, and the details and types of methods. */
-#define KEYWORDS_FOR_METHODS UINT64_C(0x6000080018)
+/* The loader, the JIT and ReadyToRun methods. */
+#define KEYWORDS_FOR_METHODS UINT64_C(0x2000000018)
+/*
+ * The type arguments of methods. While any session has these, the runtime names a type for only one
+ * heap snapshot, whoever takes it.
+ */
+#define KEYWORDS_FOR_GENERICS UINT64_C(0x4000080000)
 #define KEYWORDS_FOR_PGO UINT64_C(0x1f000080018)
 /* Collections, types and their names, the heap's objects, and a collection at once. */
 #define KEYWORDS_FOR_HEAP 0x1980001
@@ -42,10 +47,10 @@ struct ipc_session {
 		uint64_t keywords;
 		enum ipc_level level;
 	} providers[IPC_MAX_PROVIDERS];
-	uint32_t buffer_megabytes; /* a cap: the runtime allocates as events wait */
-	uint64_t rundown_keywords; /* 0 for no rundown at the end */
-	bool wants_stacks;
+	uint64_t buffer_megabytes;   /* a cap: the runtime allocates as events wait */
+	uint64_t rundown_keywords;   /* 0 for no rundown at the end */
 	const uint32_t *only_events; /* ends in 0; NULL for all that the keywords select */
+	bool wants_stacks;
 };
 
 /*

@@ -281,6 +281,9 @@ static bool start_session(struct link *link, enum channel_kind kind)
 
 		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
 			session.providers[0].keywords |= KEYWORD_GC;
+		if (kind == CHANNEL_METHODS && link->options.recording->command &&
+		    !link->options.is_established)
+			session.providers[0].keywords |= KEYWORDS_FOR_GENERICS;
 		if (kind == CHANNEL_CALLS)
 			session.providers[0].keywords = call_keywords(link);
 		ipc_write_start(&message, &session, !link->is_old_runtime);

@@ -31,9 +31,9 @@ static struct error *run_session(struct client *client, const struct ipc_session
 		if (!is_stopping && (is_stopping = !heap || is_quiet || clr_heap_has_ended(heap)))
 			error_destroy(client_stop(client, &session));
 
-		ssize_t size =
-			client_read(session.fd, chunk, sizeof(chunk),
-				    1000 * (is_stopping ? CLIENT_ANSWER_SECONDS : QUIET_SECONDS));
+		TRY(client_wait(client, session.fd,
+				is_stopping ? CLIENT_ANSWER_SECONDS : QUIET_SECONDS));
+		ssize_t size = client_read(session.fd, chunk, sizeof(chunk), 0);
 
 		is_quiet = size < 0;
 		if (!size || (is_quiet && is_stopping))

@@ -43,6 +43,9 @@ struct port {
 	uint64_t identity; /* 0 until a runtime has connected */
 	struct intern_table warnings;
 	struct error *fault;
+	int allowed_interruptions;
+	struct error *(*background)(void *context);
+	void *background_context;
 };
 
 static bool is_websocket(const char *address)
@@ -82,7 +85,11 @@ static struct error *listen_on_path(struct port *port, const char *path)
 	snprintf(place.sun_path, sizeof(place.sun_path), "%s", path);
 	port->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (bind(port->listener, (struct sockaddr *)&place, sizeof(place)) != 0)
-		return error_from_errno(errno, "cannot listen on %s", path);
+		return errno == EADDRINUSE
+			       ? error_create("cannot listen on %s, which exists; remove it if an "
+					      "earlier run left it, or give another path",
+					      path)
+			       : error_from_errno(errno, "cannot listen on %s", path);
 	port->socket_path = path;
 	cleanup_free char *whole_path = realpath(path, NULL);
 
@@ -247,6 +254,26 @@ static struct caller *await_runtime(struct port *port)
 	return NULL;
 }
 
+static struct error *while_waiting(struct client *client)
+{
+	struct port *port = container_of(client, struct port, client);
+
+	if (port->options.interruptions() > port->allowed_interruptions)
+		return error_create("the wait for it was interrupted");
+	return port->background ? port->background(port->background_context) : NULL;
+}
+
+void port_begin_last_step(struct port *port)
+{
+	port->allowed_interruptions = min_u64(port->options.interruptions(), 1);
+}
+
+void port_set_background(struct port *port, struct error *(*work)(void *context), void *context)
+{
+	port->background = work;
+	port->background_context = context;
+}
+
 static struct error *take_connection(struct client *client, int *fd)
 {
 	struct port *port = container_of(client, struct port, client);
@@ -254,6 +281,7 @@ static struct error *take_connection(struct client *client, int *fd)
 	struct caller *caller;
 
 	while (!(caller = await_runtime(port))) {
+		TRY(while_waiting(client));
 		if (clock_now() > deadline)
 			return error_create("it did not connect again in %d seconds",
 					    CLIENT_ANSWER_SECONDS);
@@ -267,14 +295,15 @@ struct error *port_create(const struct port_options *options, struct port **out)
 	OWNED(port) port = calloc(1, sizeof(*port));
 
 	TRY_ALLOC(port);
-	port->client.connect = take_connection;
+	port->client = (struct client){ take_connection, while_waiting };
+	port->allowed_interruptions = 1;
 	port->options = *options;
 	port->listener = -1;
 	for (size_t i = 0; i < MAX_CALLERS; i++)
 		port->callers[i] = (struct caller){ port, -1, .web_fd = -1, .relay_fd = -1 };
 	TRY(start_listening(port));
 	while (!await_runtime(port)) {
-		if (options->is_interrupted())
+		if (options->interruptions())
 			return error_create("no runtime connected to %s", options->address);
 	}
 	*out = take(port);

@@ -24,6 +24,7 @@ struct stream {
 	uint64_t size;
 	uint64_t heard_at;
 	bool has_mono_allocations;
+	struct error *error; /* from a read during a wait for another stream */
 };
 
 static void stream_deinit(struct stream *stream)
@@ -31,6 +32,7 @@ static void stream_deinit(struct stream *stream)
 	client_session_deinit(&stream->session);
 	nettrace_parser_destroy(stream->parser);
 	fclose_pointer(&stream->file);
+	error_destroy(stream->error);
 }
 
 static struct error *note_event(void *context, struct nettrace_event *event)
@@ -51,10 +53,10 @@ static struct error *start(struct port *port, const struct ipc_session *request,
 }
 
 /* Takes what arrives in a short wait. */
-static struct error *receive(struct stream *stream)
+static struct error *receive(struct stream *stream, int milliseconds)
 {
 	uint8_t chunk[64 << 10];
-	ssize_t size = client_read(stream->session.fd, chunk, sizeof(chunk), READ_MILLISECONDS);
+	ssize_t size = client_read(stream->session.fd, chunk, sizeof(chunk), milliseconds);
 
 	if (size <= 0)
 		return size ? NULL
@@ -79,31 +81,52 @@ static struct error *receive_the_rest(struct port *port, struct stream *stream)
 	if (!nettrace_parser_has_ended(stream->parser))
 		TRY(client_stop(port_client(port), &stream->session));
 	for (stream->heard_at = clock_now(); !nettrace_parser_has_ended(stream->parser);) {
-		TRY(receive(stream));
+		TRY(port_client(port)->while_waiting(port_client(port)));
+		TRY(receive(stream, READ_MILLISECONDS));
 		if (clock_now() - stream->heard_at > RUNDOWN_SECONDS * SECOND)
 			return error_create("it fell silent for %d seconds", RUNDOWN_SECONDS);
 	}
 	return NULL;
 }
 
+/* A runtime that exits answers nothing until it has written its whole rundown. */
+static struct error *receive_waiting(void *context)
+{
+	struct stream *events = context;
+	uint64_t end = clock_now() + READ_MILLISECONDS * MILLISECOND;
+
+	for (uint64_t size = ~events->size;
+	     size != events->size && clock_now() < end && !events->error;) {
+		if (nettrace_parser_has_ended(events->parser))
+			return error_create("its trace has ended");
+		size = events->size;
+		events->error = receive(events, 1);
+	}
+	return events->error ? error_create("its trace has failed") : NULL;
+}
+
 /*
  * A browser's runtime does not wait for us, and one that goes away sends no rundown. So the names
  * of what came before the trace are fetched early. Only a heap dump names Mono's older types.
  */
-static void list_names(struct port *port, bool with_types, struct stream *names)
+static void list_names(struct port *port, struct stream *events, struct stream *names)
 {
+	bool with_types = events->has_mono_allocations;
 	struct ipc_session request = {
 		{ { NETTRACE_MONO_PROFILER_NAME, with_types ? MONO_KEYWORDS_FOR_HEAP_TYPES : 0,
 		    with_types ? LEVEL_INFORMATION : LEVEL_CRITICAL } },
 		256,
 		RUNDOWN_OF_METHODS,
 	};
+
+	port_set_background(port, receive_waiting, events);
 	OWNED(error) error = start(port, &request, names);
 
 	/* Mono dumps its heap once it is back in its event loop. */
 	for (uint64_t end = clock_now() + LISTING_DELAY; !error && with_types && clock_now() < end;)
-		error = receive(names);
+		error = receive_waiting(events) ?: receive(names, READ_MILLISECONDS);
 	error = error ?: receive_the_rest(port, names);
+	port_set_background(port, NULL, NULL);
 	if (error && names->file)
 		fclose(take(names->file));
 }
@@ -115,15 +138,20 @@ static struct error *follow(const struct remote_trace_options *options, struct p
 	uint64_t end = options->duration ? clock_now() + options->duration : UINT64_MAX;
 
 	TRY(client_resume(port_client(port)));
-	while (clock_now() < end && !options->port.is_interrupted() &&
+	while (clock_now() < end && !options->port.interruptions() &&
 	       !nettrace_parser_has_ended(events->parser)) {
-		TRY(receive(events));
+		TRY(receive(events, READ_MILLISECONDS));
 		port_serve(port);
 		if (clock_now() >= listing_time) {
-			list_names(port, events->has_mono_allocations, names);
+			list_names(port, events, names);
+			TRY(take(events->error));
 			listing_time = UINT64_MAX;
 		}
 	}
+	port_begin_last_step(port);
+	if (!nettrace_parser_has_ended(events->parser))
+		log_warning(options->port.logger,
+			    "waiting for its methods' names; Ctrl-C keeps what has arrived");
 	return receive_the_rest(port, events);
 }
 
@@ -145,7 +173,8 @@ struct error *remote_trace(const struct remote_trace_options *options, FILE **ou
 {
 	static const struct ipc_session request = {
 		{ { NETTRACE_RUNTIME_NAME,
-		    KEYWORDS_FOR_METHODS | KEYWORD_GC | KEYWORD_CONTENTION | KEYWORD_EXCEPTIONS,
+		    KEYWORDS_FOR_METHODS | KEYWORDS_FOR_GENERICS | KEYWORD_GC | KEYWORD_CONTENTION |
+			    KEYWORD_EXCEPTIONS,
 		    LEVEL_VERBOSE },
 		  { NETTRACE_SAMPLER_NAME, 0, LEVEL_INFORMATION },
 		  { NETTRACE_MONO_PROFILER_NAME, MONO_KEYWORDS_FOR_ALLOCATIONS,
