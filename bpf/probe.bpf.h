@@ -45,7 +45,7 @@ struct block_key {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 16384);
+	
 	__type(key, __u32);
 	__type(value, struct allocating_thread);
 } allocating SEC(".maps");
@@ -76,6 +76,24 @@ static __always_inline __u32 claim_workspace(__u32 cpu_number)
 	return 0;
 }
 
+/* NULL, with the sample counted as lost, if no workspace is free. */
+static __always_inline struct workspace *begin_claimed_record(struct sampler_cpu *cpu, __u32 cpu_number, struct task_ids ids, __u32 counter)
+{
+	__u32 slot = claim_workspace(cpu_number);
+	struct workspace *work = slot ? begin_record(cpu_number, slot, ids, counter) : NULL;
+
+	if (!work) {
+		__sync_fetch_and_add(&cpu->selected, 1);
+		__sync_fetch_and_add(&cpu->lost, 1);
+	}
+	return work;
+}
+
+static __always_inline void release_workspace(struct workspace *work)
+{
+	__sync_fetch_and_add(&work->claims, -1);
+}
+
 static __always_inline void append_detail(struct workspace *work, const struct probe_sample *sample)
 {
 	struct record_detail *detail = (void *)&work->record[sizeof(work->header)];
@@ -98,19 +116,15 @@ static __always_inline void take_probe_sample(void *context, const struct probe_
 
 	if (!cpu || !is_wanted_now(cpu, task, ids))
 		return;
-	__u32 slot = claim_workspace(cpu_number);
-	struct workspace *work = slot ? begin_record(cpu_number, slot, ids, sample->counter) : NULL;
+	struct workspace *work = begin_claimed_record(cpu, cpu_number, ids, sample->counter);
 
-	if (!work) {
-		__sync_fetch_and_add(&cpu->selected, 1);
-		__sync_fetch_and_add(&cpu->lost, 1);
-		return;
-	}
-	work->header.period = sample->period;
+if (!work)
+return;
+work->header.period = sample->period;
 	work->header.data_address = sample->address;
 	append_detail(work, sample);
 	finish_sample(context, work, cpu, task, sample->has_returned);
-	__sync_fetch_and_add(&work->claims, -1);
+release_workspace(work);
 }
 
 static __always_inline struct block_key block_key(__u64 address)

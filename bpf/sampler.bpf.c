@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The programs that run in the kernel. They select tasks, and write samples to the rings. */
-#include "bpf/probe.bpf.h"
+#include "bpf/trace.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -27,7 +27,7 @@ struct {
 /* What each thread counted between its last sample and leaving a CPU. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 16384);
+	
 	__type(key, __u32);
 	__type(value, struct counts);
 } unsampled SEC(".maps");
@@ -95,7 +95,9 @@ int on_overflow(struct overflow_context *context)
 		append_group(work, cpu, &config.counters[counter]);
 	if (config.counters[counter].wants_kernel_stack && (__s64)work->header.address < 0)
 		append_kernel_stack(context, work);
-	finish_sample(context, work, cpu, task, false);
+if ((__s64)work->header.address < 0 && task_has_user_stack(task) && is_in_kernel_entry(context->registers[REGISTER_SP], bpf_task_pt_regs(task)))
+work->header.end = END_IN_ENTRY;
+finish_sample(context, work, cpu, task, false);
 	return 0;
 }
 
@@ -194,6 +196,22 @@ int on_switch(__u64 *arguments)
 		append_kernel_stack(arguments, work);
 	if (finish_sample(arguments, work, cpu, task, false))
 		set_mark(&blocked, ids.tid, true);
+	return 0;
+}
+
+/* Returning 0 would hide the event from every other tool. */
+SEC("tracepoint")
+int on_tracepoint(void *context)
+{
+	take_trace_sample(context, false);
+	return 1;
+}
+
+/* The kernel has one type of program for kprobes and uprobes. */
+SEC("kprobe")
+int on_traced_function(__u64 *registers)
+{
+	take_trace_sample(registers, true);
 	return 0;
 }
 

@@ -14,6 +14,7 @@
 #define REGISTER_ARGUMENT_3 2
 #define REGISTER_ARGUMENT_4 3
 #define REGISTER_ARGUMENT_5 4
+#define REGISTER_ARGUMENT_6 5
 #define RETURN_ADDRESS_SIZE 0 /* on the stack, as a function starts */
 
 /* Its number, or -1 in an interrupt or a fault. The kernel's struct pt_regs goes on to hold it. */
@@ -22,6 +23,9 @@
 
 /* Index 33 is PSTATE, and 0x10 is PSR_MODE32_BIT. */
 #define REGISTERS_ARE_32_BIT(registers) (((registers)[33] & 0x10) != 0)
+
+/* No interrupt, not even a pseudo-NMI, comes before the user's registers are saved. */
+#define is_in_kernel_entry(sp, saved) ((void)(sp), (void)(saved), 0)
 
 /* Where each register is, in DWARF's order, which ends with the pc. */
 #define REGISTERS_BY_DWARF_NUMBER                                                                  \

@@ -14,6 +14,7 @@
 #define REGISTER_ARGUMENT_3 12
 #define REGISTER_ARGUMENT_4 11
 #define REGISTER_ARGUMENT_5 9
+#define REGISTER_ARGUMENT_6 8
 #define RETURN_ADDRESS_SIZE 8 /* on the stack, as a function starts */
 
 #define REGISTER_SYSTEM_CALL 15 /* its number, or -1 in an interrupt or a fault */
@@ -21,6 +22,18 @@
 
 /* Index 17 is the code segment, and 0x23 is __USER32_CS. */
 #define REGISTERS_ARE_32_BIT(registers) (((registers)[17] & 0xffff) == 0x23)
+
+/*
+ * Whether the kernel, interrupted with this stack pointer, has yet to finish saving the user's
+ * registers at `saved`. Only an NMI can come then. Its entry code is still on the user's stack, on
+ * the CPU's entry stack, or is pushing them (arch/x86/entry/entry_64.S).
+ */
+static inline _Bool is_in_kernel_entry(unsigned long long sp, unsigned long long saved)
+{
+	const unsigned long long cpu_entry_area = 0xfffffe0000000000;
+
+	return !(sp >> 63) || sp - cpu_entry_area < 1ULL << 39 || (sp > saved && sp <= saved + PT_REGS_WORDS * 8ULL);
+}
 
 /* Where each register is, in DWARF's order, which ends with the pc. */
 #define REGISTERS_BY_DWARF_NUMBER 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16

@@ -10,6 +10,8 @@ enum catalog_kind {
 	CATALOG_CACHE,
 	CATALOG_SYSFS,
 	CATALOG_LIBPFM,
+CATALOG_TRACEPOINT, /* these two are not visited */
+CATALOG_PROBE,
 	CATALOG_KIND_COUNT,
 };
 

@@ -12,16 +12,17 @@
 #include "events/catalog.h"
 #include "events/encode.h"
 #include "events/names.h"
+#include "events/trace/filter.h"
 
-#define MODIFIERS "ukhIGHpPSDe"
 #define SPACES " \t\n"
-#define LONGEST_EVENT 400
+#define LONGEST_EVENT 1000
 
 struct parser {
 	struct counter_list *list;
 	struct pmu_table pmus;
 	const char *next;
 	bool is_in_group;
+uint32_t leader;
 };
 
 void counter_list_deinit(struct counter_list *list)
@@ -83,7 +84,7 @@ static struct error *apply_modifiers(struct counter_request *request, const char
 			break;
 		default:
 			return error_create(
-				"unknown modifier in '%s'; the modifiers are " MODIFIERS,
+				"unknown modifier in '%s'; the modifiers are " COUNTER_MODIFIERS,
 				modifiers);
 		}
 	}
@@ -144,12 +145,22 @@ static bool is_frequency_suffix(const char *slash)
 	return isdigit((unsigned char)slash[1]);
 }
 
+/* How much of an event's text has slashes that start neither terms nor a frequency. */
+static size_t prefix_length(const char *text)
+{
+	if (!text_starts_with(text, "mem:"))
+		return probe_prefix_length(text);
+	size_t length = strcspn(text, "/,{}");
+
+	return length + (text[length] == '/' && is_frequency_suffix(text + length));
+}
+
 static struct error *split_event(struct event_text *event, const char *text)
 {
 	snprintf(event->storage, sizeof(event->storage), "%s", text);
 	event->name = event->storage;
 	event->modifiers = "";
-	char *slash = strchr(event->storage, '/');
+	char *slash = strchr(event->storage + prefix_length(text), '/');
 
 	if (!slash)
 		return NULL;
@@ -185,7 +196,7 @@ static struct error *encode_libpfm(struct parser *parser, struct event_text *eve
 		*modifiers = event->name + strlen(name);
 		if (!error)
 			return NULL;
-		if (!colon || colon[1 + strspn(colon + 1, MODIFIERS)]) {
+		if (!colon || colon[1 + strspn(colon + 1, COUNTER_MODIFIERS)]) {
 			event->name[strlen(name)] = '\0';
 			return take(error);
 		}
@@ -202,6 +213,15 @@ static struct error *unknown_pmu(const struct pmu_table *pmus, const char *name)
 		buffer_printf(&known, "%s %s", pmu == pmus->pmus.items ? "" : ",", pmu->name);
 	TRY_ALLOC(!known.failed);
 	return error_create("this machine has no PMU named '%s'; %s", name, (char *)known.data);
+}
+
+static struct error *apply_settings(struct counter_request *request, const struct event_text *event, const char *modifiers)
+{
+	TRY(apply_modifiers(request, modifiers));
+	TRY(apply_modifiers(request, event->modifiers));
+	vector_for_each(term, &event->rate_terms)
+		TRY(set_rate(&request->info.attr, term));
+	return NULL;
 }
 
 static struct error *encode_event(struct parser *parser, struct event_text *event,
@@ -227,12 +247,8 @@ static struct error *encode_event(struct parser *parser, struct event_text *even
 	if (error)
 		return take(error);
 	if (request->encodings[0].type == PERF_TYPE_TRACEPOINT)
-		return error_create("tracepoints cannot be sampled");
-	TRY(apply_modifiers(request, modifiers));
-	TRY(apply_modifiers(request, event->modifiers));
-	vector_for_each(term, &event->rate_terms)
-		TRY(set_rate(&request->info.attr, term));
-	return NULL;
+return error_create("write a tracepoint as SYSTEM:NAME");
+return apply_settings(request, event, modifiers);
 }
 
 /* The text as it was typed, but with Mono's spellings turned into perf's. */
@@ -290,49 +306,74 @@ static struct error *add_call_event(struct parser *parser, const struct event_te
 	return NULL;
 }
 
-static struct error *add_event(struct parser *parser, const char *text, uint32_t leader)
+static struct error *add_request(struct parser *parser, struct counter_request request)
 {
-	CLEANUP(event_text_deinit) struct event_text event = {};
-	struct counter_request request = { .info.leader = leader };
 	struct counter_list *list = parser->list;
-	OWNED(error) error = split_event(&event, text);
 
-	char name[LONGEST_EVENT + 1];
-
-	snprintf(name, sizeof(name), "%.*s", (int)strcspn(text, ":/"), text);
-	const struct call_event *call = call_event_find(name);
-
-	/* "lock:contention_begin" is a tracepoint. */
-	if (call && text[strlen(name)] == ':' &&
-	    event.name[strlen(name) + strspn(event.name + strlen(name), ":" MODIFIERS)])
-		call = NULL;
-	if (!error)
-		error = call ? add_call_event(parser, &event, call->kind)
-			     : encode_event(parser, &event, &request);
-	if (error && error->code == ENOENT)
-		return catalog_unknown_event(&parser->pmus, event.name);
-	if (error)
-		return error_wrap(take(error), "bad event '%s'", text);
-	if (call)
-		return NULL;
 	if (list->requests.count == MAX_COUNTERS)
 		return error_create("a recording has at most %d events", MAX_COUNTERS);
-
 	for (uint32_t i = 0; i < request.encoding_count; i++) {
 		const char **cpus = &request.encodings[i].cpus;
 
 		if (*cpus)
 			TRY_ALLOC(*cpus = intern_copy(&list->strings, *cpus));
 	}
+	request.info.leader = parser->is_in_group ? parser->leader : list->requests.count;
 	request.info.attr.size = sizeof(request.info.attr);
 	request.info.attr.type = request.encodings[0].type;
 	request.info.attr.config = request.encodings[0].config;
 	request.info.attr.config1 = request.encodings[0].config1;
 	request.info.attr.config2 = request.encodings[0].config2;
-	TRY_ALLOC(request.info.name = event_label(parser, &event, text));
+	TRY_ALLOC(request.info.name);
 	counter_classify(&request.info);
 	TRY_ALLOC(vector_push(&list->requests, request));
 	return NULL;
+}
+
+/* Adds nothing unless it names tracepoints, a probe or a breakpoint. */
+static struct error *add_traced_events(struct parser *parser, struct event_text *event)
+{
+	CLEANUP(vector_deinit) counter_request_vector found = {};
+	struct counter_list *list = parser->list;
+	const char *modifiers;
+
+	TRY(trace_events_find(event->name, list->requests.count, &list->strings, &found, &modifiers));
+	if (found.count && event->terms.count)
+		return error_create("its only terms are period and name");
+	vector_for_each(request, &found) {
+		if (event->label && found.count == 1)
+			request->info.name = intern_copy(&list->strings, event->label);
+		TRY(apply_settings(request, event, modifiers));
+		TRY(add_request(parser, *request));
+	}
+	return NULL;
+}
+
+static struct error *add_event(struct parser *parser, const char *text)
+{
+	CLEANUP(event_text_deinit) struct event_text event = {};
+	struct counter_request request = {};
+	size_t count = parser->list->requests.count;
+	OWNED(error) error = split_event(&event, text) ?: add_traced_events(parser, &event);
+	char name[LONGEST_EVENT + 1];
+
+	if (error)
+		return error_wrap(take(error), "bad event '%s'", text);
+	if (parser->list->requests.count > count)
+		return NULL;
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(text, ":/"), text);
+	const struct call_event *call = call_event_find(name);
+
+	/* "lock:contention_begin" is a tracepoint. */
+	if (call && text[strlen(name)] == ':' && event.name[strlen(name) + strspn(event.name + strlen(name), ":" COUNTER_MODIFIERS)])
+		call = NULL;
+	error = call ? add_call_event(parser, &event, call->kind) : encode_event(parser, &event, &request);
+	if (error && error->code == ENOENT)
+		return trace_events_explain(event.name) ?: catalog_unknown_event(&parser->pmus, event.name);
+	if (error)
+		return error_wrap(take(error), "bad event '%s'", text);
+	request.info.name = event_label(parser, &event, text);
+	return call ? NULL : add_request(parser, request);
 }
 
 static bool skip(struct parser *parser, char character)
@@ -348,11 +389,13 @@ static bool skip(struct parser *parser, char character)
 static struct error *take_word(struct parser *parser, char word[static LONGEST_EVENT + 1])
 {
 	const char *start = parser->next + strspn(parser->next, SPACES);
-	const char *end = start + strcspn(start, "/,{}");
+	const char *end = start + prefix_length(start);
+
+end += strcspn(end, "/,{}" FILTER_MARK);
 
 	if (*end == '/' && !is_frequency_suffix(end))
 		end = strchrnul(end + 1, '/');
-	end += strcspn(end, ",{}");
+	end += strcspn(end, ",{}" FILTER_MARK);
 	parser->next = end;
 	while (end > start && strchr(SPACES, end[-1]))
 		end--;
@@ -362,7 +405,7 @@ static struct error *take_word(struct parser *parser, char word[static LONGEST_E
 	return NULL;
 }
 
-static struct error *parse_event(struct parser *parser, uint32_t leader)
+static struct error *parse_event(struct parser *parser)
 {
 	char text[LONGEST_EVENT + 1] = "";
 
@@ -371,7 +414,35 @@ static struct error *parse_event(struct parser *parser, uint32_t leader)
 		return error_create("a group cannot start inside an event or another group");
 	if (!text[0])
 		return error_create("an event's name is missing");
-	return add_event(parser, text, leader);
+	return add_event(parser, text);
+}
+
+static struct error *parse_filters(struct parser *parser, uint32_t first)
+{
+	struct counter_list *list = parser->list;
+
+	while (skip(parser, *FILTER_MARK)) {
+		int length = strcspn(parser->next, FILTER_MARK);
+
+		for (struct counter_request *request = &list->requests.items[first]; request < list->requests.items + list->requests.count; request++) {
+			CLEANUP(buffer_deinit) struct buffer text = {};
+			OWNED(trace_filter) checked = NULL;
+
+			if (!request->info.trace_format)
+				return error_create("--filter must follow a tracepoint or a probe, not %s", request->info.name);
+			if (request->filter)
+				buffer_printf(&text, "(%s) && (%.*s)", request->filter, length, parser->next);
+			else
+				buffer_printf(&text, "%.*s", length, parser->next);
+			TRY_ALLOC(!text.failed && (request->filter = intern_copy(&list->strings, (const char *)text.data)));
+			struct error *error = trace_filter_create(request->info.trace_format, request->filter, &checked);
+
+			if (error)
+				return error_wrap(error, "bad --filter for %s", request->info.name);
+		}
+		parser->next += length + (parser->next[length] != '\0');
+	}
+	return NULL;
 }
 
 static struct error *parse_item(struct parser *parser)
@@ -383,8 +454,9 @@ static struct error *parse_item(struct parser *parser)
 	bool is_read = false;
 
 	parser->is_in_group = is_group;
+parser->leader = leader;
 	do
-		TRY(parse_event(parser, leader));
+		TRY(parse_event(parser));
 	while (is_group && skip(parser, ','));
 	if (is_group && !skip(parser, '}'))
 		return error_create("a group lacks its closing '}'");
@@ -401,9 +473,8 @@ static struct error *parse_item(struct parser *parser)
 		info->is_read = is_read && list->requests.count - leader > 1;
 		/* The kernel takes these only from a leader. */
 		info->attr.pinned &= i == leader;
-		info->attr.exclusive &= i == leader;
-	}
-	return NULL;
+		info->attr.exclusive &= i == leader; }
+return parse_filters(parser, leader);
 }
 
 static struct error *parse_list(struct parser *parser)

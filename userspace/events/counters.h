@@ -2,11 +2,11 @@
 #pragma once
 
 #include "common/intern.h"
-#include "events/open.h"
+#include "events/traced.h"
 
 /* A zeroed list is empty. The members of a group follow their leader. */
 struct counter_list {
-	VECTOR(struct counter_request) requests;
+	counter_request_vector requests;
 	struct intern_table strings;
 	const char *pmu_folder; /* where the kernel describes its PMUs; NULL for sysfs */
 };
@@ -17,3 +17,6 @@ void counter_list_deinit(struct counter_list *list);
  * suggests a name.
  */
 struct error *counter_list_parse(struct counter_list *list, const char *text);
+
+/* In such a text, this starts a filter for the events of the item before, and ends it. */
+#define FILTER_MARK "\x1f"

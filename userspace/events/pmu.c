@@ -6,9 +6,10 @@
 #include <limits.h>
 
 #include "common/file.h"
+#include "events/kernel.h"
 #include "common/text.h"
 
-#define SYSFS_PMUS "/sys/bus/event_source/devices"
+
 #define SYSFS_LINE 4096
 
 /* Files such as "energy-pkg.scale" describe an event; they are not events. */
@@ -71,7 +72,7 @@ struct error *pmu_table_load(struct pmu_table *table, const char *folder)
 {
 	CLEANUP(vector_deinit) name_vector names = {};
 
-	folder = folder ? folder : SYSFS_PMUS;
+	folder = folder ? folder : kernel_pmu_folder();
 	TRY(add_pmu(table, folder, "cpu_core"));
 	TRY(list_folder(table, folder, ".", &names));
 	vector_for_each(name, &names) {

@@ -8,7 +8,7 @@
 #define CONTEXT_USER_DEFERRED ((uint64_t)-640)
 #define BRANCH_COUNTERS (UINT64_C(1) << 19)
 
-#define BRANCH_ENTRY_SIZE 24
+#define ENTRY_CODE_DEPTH 2
 #define TRAILER_FIELDS                                                                             \
 	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |             \
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
@@ -186,12 +186,14 @@ static void read_callchain(struct perf_record_decoder *decoder, const uint8_t *c
 	sample->kernel_depth = kernel_depth;
 }
 
-static void skip_branches(const struct perf_event_attr *attr, struct cursor *body)
+static void read_branches(const struct perf_event_attr *attr, struct cursor *body, struct sample *sample)
 {
 	uint64_t count = cursor_u64(body);
 
 	optional_u64(body, attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX);
-	cursor_array(body, count, BRANCH_ENTRY_SIZE);
+	body->failed |= body->position % sizeof(uint64_t) != 0;
+	sample->branches = cursor_array(body, count, sizeof(*sample->branches));
+	sample->branch_count = body->failed ? 0 : count;
 	if (attr->branch_sample_type & BRANCH_COUNTERS)
 		cursor_array(body, count, sizeof(uint64_t));
 }
@@ -261,6 +263,18 @@ static void place_leaf(struct perf_record_decoder *decoder, struct sample *sampl
 	addresses[0] = decoder->address;
 }
 
+/* In an NMI in the kernel, perf_get_regs_user() gives -1 for those that a call preserves. */
+static void forget_unsaved_registers(struct stack_copy *copy)
+{
+	const uint64_t unsaved = 1 << 3 | 0xf << 12; /* rbx, and r12 to r15 */
+
+	for (uint64_t rest = unsaved; rest; rest &= rest - 1) {
+		if (copy->registers[__builtin_ctzll(rest)] != UINT64_MAX)
+			return;
+	}
+	copy->known_registers &= ~unsaved;
+}
+
 static void read_user_state(struct perf_record_decoder *decoder, const struct perf_event_attr *attr,
 			    struct cursor *body, struct sample *sample)
 {
@@ -273,12 +287,20 @@ static void read_user_state(struct perf_record_decoder *decoder, const struct pe
 		return;
 	struct cursor stack = read_stack(body);
 
-	/* Keep user frames that the kernel, or the tool that wrote the file, has already found. */
+	/* The kernel withholds them in its entry code. Its own threads have deeper stacks. */
+if (abi == PERF_SAMPLE_REGS_ABI_NONE && decoder->arch == ARCH_X86_64 && sample->flags & SAMPLE_IN_KERNEL_MODE && sample->depth == sample->kernel_depth && sample->depth <= ENTRY_CODE_DEPTH && attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT)
+sample->truncation = TRUNCATION_ENTRY;
+/* Keep user frames that the kernel, or the tool that wrote the file, has already found. */
 	if (abi == PERF_SAMPLE_REGS_ABI_NONE ||
 	    (!stack.size && sample->depth > sample->kernel_depth) ||
 	    !fill_copy(decoder, attr->sample_regs_user, values, stack))
 		return;
-	if (abi == PERF_SAMPLE_REGS_ABI_64) {
+	if (decoder->arch == ARCH_X86_64)
+forget_unsaved_registers(&decoder->copy);
+/* The callchain starts at the pc that goes with them (arch/x86/events/amd/ibs.c). */
+if (decoder->has_mixed_registers && attr->precise_ip && sample->depth > sample->kernel_depth)
+decoder->copy.registers[registers_of(decoder->arch)->pc] = decoder->addresses.items[sample->kernel_depth];
+if (abi == PERF_SAMPLE_REGS_ABI_64) {
 		sample->depth = sample->kernel_depth;
 		sample->copy = &decoder->copy;
 	} else if (sample->depth == sample->kernel_depth) {
@@ -293,8 +315,7 @@ static uint64_t read_cgroup(const struct perf_event_attr *attr, struct cursor *b
 	uint64_t type = attr->sample_type;
 	struct cursor ignored;
 
-	optional_u64(body, type & PERF_SAMPLE_WEIGHT_TYPE);
-	optional_u64(body, type & PERF_SAMPLE_DATA_SRC);
+	
 	optional_u64(body, type & PERF_SAMPLE_TRANSACTION);
 	if (type & PERF_SAMPLE_REGS_INTR)
 		read_registers(body, attr->sample_regs_intr, &ignored);
@@ -339,11 +360,18 @@ static struct error *decode_sample(struct perf_record_decoder *decoder,
 	TRY_ALLOC(vector_reserve(&decoder->addresses, length + 2));
 	sample->addresses = decoder->addresses.items;
 	read_callchain(decoder, chain, length, sample);
-	if (type & PERF_SAMPLE_RAW)
-		cursor_bytes(body, cursor_u32(body));
+	if (type & PERF_SAMPLE_RAW) {
+sample->raw_size = cursor_u32(body);
+sample->raw = cursor_bytes(body, sample->raw_size);
+}
 	if (type & PERF_SAMPLE_BRANCH_STACK)
-		skip_branches(attr, body);
+		read_branches(attr, body, sample);
 	read_user_state(decoder, attr, body, sample);
+sample->weight = optional_u64(body, type & PERF_SAMPLE_WEIGHT_TYPE);
+/* The rest of the struct has latencies of the instruction, not of the access. */
+if (type & PERF_SAMPLE_WEIGHT_STRUCT)
+sample->weight &= UINT32_MAX;
+sample->data_source = optional_u64(body, type & PERF_SAMPLE_DATA_SRC);
 	if (type & PERF_SAMPLE_CGROUP)
 		sample->cgroup_id = read_cgroup(attr, body);
 	decoder->after_cgroup = cursor_remaining(body) >= sizeof(uint32_t) ? cursor_u32(body) : 0;

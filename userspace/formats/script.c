@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "formats/exporter.h"
+#include "formats/trace_printer.h"
 #include "profile/fold/state_machine.h"
 
 #define MAX_INLINE_DEPTH 64
@@ -25,11 +26,13 @@ enum field {
 	FIELD_SYMBOL_OFFSET = 1 << 11,
 	FIELD_MODULE = 1 << 12,
 	FIELD_LINE = 1 << 13,
-	FIELD_TRACE = 1 << 14, /* prints nothing, but flame graph recipes ask for it */
+	FIELD_TRACE = 1 << 14, 
 	FIELD_LABELS = 1 << 15,
+FIELD_BRANCHES = 1 << 16,
+FIELD_WEIGHT = 1 << 17,
 };
 
-#define DEFAULT_FIELDS (FIELD_LINE - 1 - FIELD_PID - FIELD_DATA_ADDRESS - FIELD_CGROUP)
+#define DEFAULT_FIELDS (FIELD_LINE - 1 - FIELD_PID - FIELD_DATA_ADDRESS - FIELD_CGROUP + FIELD_TRACE)
 
 struct script {
 	struct sink sink;
@@ -41,6 +44,7 @@ struct script {
 	int name_width;
 	struct buffer text;
 	struct buffer source_name;
+struct trace_printer *printer; /* or NULL */
 	bool has_late_names;
 	uint64_t time_origin; /* set by the first sample, with --reltime */
 };
@@ -51,7 +55,7 @@ static struct error *parse_fields(const char *text, uint32_t *fields)
 	static const char *const names[] = { "comm",   "pid",     "tid",   "cpu",
 					     "time",   "period",  "event", "addr",
 					     "cgroup", "ip",      "sym",   "symoff",
-					     "dso",    "srcline", "trace", "labels" };
+					     "dso",    "srcline", "trace", "labels", "brstack", "weight" };
 
 	*fields = !text || *text == '+' || *text == '-' ? DEFAULT_FIELDS : 0;
 	while (text && *text) {
@@ -67,7 +71,7 @@ static struct error *parse_fields(const char *text, uint32_t *fields)
 		if (bit == ARRAY_SIZE(names))
 			return error_create(
 				"unknown field '%.*s'; use comm, pid, tid, cpu, time, period, "
-				"event, addr, cgroup, labels, ip, sym, symoff, dso or srcline",
+				"event, addr, cgroup, labels, trace, brstack, weight, ip, sym, symoff, dso or srcline",
 				(int)length, text);
 		*fields = removes ? *fields & ~(1u << bit) : *fields | 1u << bit;
 		text += length + (text[length] != '\0');
@@ -158,15 +162,18 @@ static void append_header(struct script *script, const struct event *event, uint
 		buffer_printf(text, "%5" PRIu64 ".%0*" PRIu64 ": ", time / SECOND, is_fine ? 9 : 6,
 			      time % SECOND / (is_fine ? 1 : 1000));
 	}
-	if (fields & FIELD_PERIOD)
-		buffer_printf(text, "%10" PRIu64 " ",
+	/* As in perf, a trace event shows its period only on request. */
+if (fields & FIELD_PERIOD && (script->options->script_fields || !script->info->counters[counter].trace_format)) buffer_printf(text, "%10" PRIu64 " ",
 			      script->options->view.counts_samples ? 1 : period);
 	if (fields & FIELD_EVENT) {
 		append_padded(text, name ? name : "", script->name_width);
 		append(text, ": ");
 	}
-	if (fields & FIELD_DATA_ADDRESS)
-		append_hex(text, event->sample.data_address, 16);
+	if (script->printer)
+trace_printer_append(script->printer, &event->sample, text);
+if (fields & FIELD_DATA_ADDRESS) append_hex(text, event->sample.data_address, 16);
+if (fields & FIELD_WEIGHT)
+buffer_printf(text, "%16" PRIu64, event->sample.weight);
 	if (fields & FIELD_CGROUP) {
 		append(text, " ");
 		text_append_printable(text,
@@ -275,8 +282,12 @@ static void append_sample(struct script *script, const struct event *event, uint
 				      script->fields & FIELD_SYMBOL ? " [truncated]" : "",
 				      script->fields & FIELD_MODULE ? " ([unknown])" : "");
 	} else if (script->fields & FIELD_ADDRESS && sample->depth) {
-		append_frame(script, sample, 0, false);
-	}
+		append_frame(script, sample, 0, false); }
+for (uint32_t i = 0; script->fields & FIELD_BRANCHES && i < sample->branch_count; i++) {
+const struct perf_branch_entry *branch = &sample->branches[i];
+
+buffer_printf(text, " 0x%llx/0x%llx/%c/%c/%c/%d/ ", branch->from, branch->to, branch->predicted ? 'P' : branch->mispred ? 'M' : '-', branch->in_tx ? 'X' : '-', branch->abort ? 'A' : '-', (int)branch->cycles);
+}
 	append(text, "\n");
 }
 
@@ -298,6 +309,11 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 
 	script->info = info;
 	script->counters = UINT64_MAX;
+trace_printer_destroy(take(script->printer));
+if (script->fields & FIELD_TRACE)
+TRY(trace_printer_create(info, &script->printer));
+if (script->fields == FIELD_TRACE && !script->printer)
+return error_create("-F trace prints the fields of tracepoints and probes, and the recording has neither; for its samples, try -F comm,tid,time,ip,sym");
 	if (view->events)
 		TRY(select_counters(view->events, info->counters, info->counter_count,
 				    &script->counters));
@@ -351,6 +367,7 @@ static void destroy(struct sink *sink)
 
 	buffer_deinit(&script->text);
 	buffer_deinit(&script->source_name);
+trace_printer_destroy(script->printer);
 	free(script);
 }
 

@@ -6,6 +6,7 @@
 
 #include "bpf/abi/rule_cache.h"
 #include "pipeline/calls/prober.h"
+#include "pipeline/details.h"
 #include "stream/sink.h"
 #include "unwind/unwinder.h"
 
@@ -13,6 +14,7 @@
 struct pipeline_options {
 	struct symbolizer *symbolizer;
 	uint32_t max_stack;
+enum sample_detail detail; /* for a replay */
 
 	/* The rest is for live streams. */
 	bool is_live;
@@ -21,6 +23,7 @@ struct pipeline_options {
 	struct walker_table *walkers;  /* likewise */
 	uint32_t page_misses;          /* as in struct tuning */
 	bool has_waits;
+bool keeps_code;
 	const struct prober_options *prober; /* or NULL */
 	struct label_set labels;             /* for every sample */
 };

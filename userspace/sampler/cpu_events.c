@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <sys/ioctl.h>
 
+#include "events/kernel.h"
+
 static struct error *explain(struct cpu_events *events, uint32_t counter, int tid, int code)
 {
 	const struct plan *plan = events->plan;
@@ -79,7 +81,7 @@ static struct error *connect_counter(struct cpu_events *events, struct open_coun
 					     open->fd));
 	if (!counter_samples(plan, open->counter))
 		return NULL;
-	/* With the program attached, all that the event still writes is throttling. */
+	/* With the program attached, it writes only throttling, and samples that bypass BPF. */
 	TRY(redirect(open->fd, &events->side_band));
 	return program_attach(events->program, open->counter, open->fd, &open->link_fd);
 }
@@ -96,7 +98,7 @@ static struct error *open_counters(struct cpu_events *events, int tid)
 
 		if (is_leader)
 			leader_fd = -1;
-		if (!encoding || (!is_leader && leader_fd < 0))
+		if (!encoding || (events->program && request->info.trace_format) || (!is_leader && leader_fd < 0))
 			continue;
 		TRY_ALLOC(vector_reserve(&events->counters, events->counters.count + 1));
 
@@ -106,7 +108,7 @@ static struct error *open_counters(struct cpu_events *events, int tid)
 			return errno == ESRCH ? NULL : explain(events, i, tid, errno);
 		struct open_counter *open = &events->counters.items[events->counters.count++];
 
-		*open = (struct open_counter){ .fd = fd, .link_fd = -1, .counter = i };
+		*open = (struct open_counter){ .fd = fd, .link_fd = -1, .counter = i, .encoding = encoding - request->encodings };
 		TRY(connect_counter(events, open));
 		if (is_leader)
 			leader_fd = fd;
@@ -193,7 +195,7 @@ void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor)
 		uint64_t value = planned_period(attr) * divisor;
 
 		if (!value)
-			value = max_u64(attr->sample_freq / divisor, 1);
+			value = max_u64(min_u64(attr->sample_freq / divisor, kernel_highest_rate()), 1);
 		if (counter_samples(events->plan, open->counter))
 			ioctl(open->fd, PERF_EVENT_IOC_PERIOD, &value);
 	}
@@ -209,10 +211,11 @@ void cpu_events_read(const struct cpu_events *events, struct counter_reading *re
 			continue;
 		ssize_t size = read(open->fd, values, sizeof(values));
 
-		if (size < (ssize_t)(3 * sizeof(*values)))
+		readings[open->counter].has_lost_pmu |= size == 0;
+if (size < (ssize_t)(3 * sizeof(*values)))
 			continue;
-		readings[open->counter].time_enabled += values[1];
-		readings[open->counter].time_running += values[2];
+		readings[open->counter].times[open->encoding].enabled += values[1];
+readings[open->counter].times[open->encoding].running += values[2];
 		if (size == 4 * sizeof(*values))
 			readings[open->counter].lost += values[3];
 		/* Then come a count and an id for each member, in the order of opening. */

@@ -54,7 +54,9 @@ struct sampler_options {
 	uint32_t ring_pages; /* a power of two */
 	uint32_t max_stack;
 	enum unwind_mode unwind;
-	bool wants_data_addresses;
+	uint64_t branch_filter; /* as branch_sample_type */
+bool wants_data_addresses;
+bool wants_weights;
 	bool wants_off_cpu;
 	bool starts_paused;
 	const struct tuning *tuning; /* NULL for that of a short run */

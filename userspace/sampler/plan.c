@@ -6,6 +6,8 @@
 #include "bpf/abi/byte_sampler.h"
 #include "common/clock.h"
 #include "common/file.h"
+#include "events/kernel.h"
+
 #include "events/record.h"
 #include "sampler/cgroup.h"
 #include "sampler/cpu_list.h"
@@ -16,6 +18,8 @@
 /* A record holds 64 KiB. This leaves room for the registers and the kernel's frames. */
 #define LONGEST_COPY (62 * KIB)
 #define KERNEL_FRAMES 127
+#define SMALL_SIDE_BAND (32 * KIB)
+#define AMPLE_SAMPLE_RING (512 * KIB)
 #define SHORTEST_CLOCK_PERIOD 10000 /* the kernel's floor, which it applies silently */
 
 /* The kernel has a feature if it opens an event with these fields. */
@@ -50,6 +54,15 @@ const struct counter_info *plan_find(const struct plan *plan, enum counter_kind 
 			return &request->info;
 	}
 	return NULL;
+}
+
+bool plan_has_traces(const struct plan *plan, bool only_probes)
+{
+	vector_for_each(request, &plan->counters.requests) {
+		if (only_probes ? request->probe : request->info.trace_format != NULL)
+			return true;
+	}
+	return false;
 }
 
 static struct perf_event_attr with_identity(struct perf_event_attr attr)
@@ -103,7 +116,8 @@ uint32_t plan_stack_size(const struct plan *plan)
 {
 	if (plan->uses_bpf || plan->options->unwind == UNWIND_FRAME_POINTERS)
 		return 0;
-	return min_u64(LONGEST_COPY, plan->sample_ring_size / 4);
+	/* Each sample takes all of it in the ring, however short its stack is. */
+return min_u64(LONGEST_COPY, plan->sample_ring_size / 16);
 }
 
 /* Without BPF, the kernel writes the samples. */
@@ -127,7 +141,7 @@ static void request_kernel_samples(const struct plan *plan, bool is_read,
 	attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 	attr->sample_regs_user = perf_record_register_mask(ARCH_HOST);
 	attr->sample_stack_user = plan_stack_size(plan);
-	attr->exclude_callchain_user = 1;
+	attr->exclude_callchain_user = !(plan->has_ibs && attr->precise_ip);
 	attr->sample_max_stack = min_u64(
 		KERNEL_FRAMES, file_read_number("/proc/sys/kernel/perf_event_max_stack", 0));
 }
@@ -139,6 +153,8 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 	struct perf_event_attr attr = with_identity(info->attr);
 
 	attr.disabled = info->leader == counter;
+if (attr.freq)
+attr.sample_freq = min_u64(attr.sample_freq, kernel_highest_rate());
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	if (!plan->is_cpu_wide) {
 		attr.inherit = !selection->tids.count &&
@@ -150,7 +166,8 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 		attr.freq = 0;
 		attr.sample_period = 0;
 		attr.precise_ip = 0;
-	} else if (!plan->uses_bpf) {
+attr.sample_type &= ~PERF_SAMPLE_BRANCH_STACK;
+} else if (!plan->uses_bpf) {
 		request_kernel_samples(plan, info->is_read, &attr);
 		attr.read_format |= info->is_read ? PERF_FORMAT_GROUP | PERF_FORMAT_ID : 0;
 		attr.read_format |=
@@ -168,10 +185,11 @@ static void set_rate(const struct plan *plan, struct counter_request *request, b
 	/* A member that is only read never uses its rate. */
 	const struct logger *logger = is_member ? NULL : options->logger;
 	struct perf_event_attr *attr = &request->info.attr;
-	uint64_t highest = file_read_number("/proc/sys/kernel/perf_event_max_sample_rate", 100000);
+	uint64_t highest = plan->highest_rate;
 
-	if (!attr->sample_period) {
-		attr->freq = !options->period;
+	if (!attr->sample_period && (request->info.trace_format || attr->type == PERF_TYPE_BREAKPOINT))
+attr->sample_period = options->period ?: 1;
+if (!attr->sample_period) { attr->freq = !options->period;
 		attr->sample_period = options->period ?: options->frequency ?: DEFAULT_FREQUENCY;
 	}
 	if (attr->freq && attr->sample_freq > highest) {
@@ -189,8 +207,54 @@ static void set_rate(const struct plan *plan, struct counter_request *request, b
 			    request->info.name, SHORTEST_CLOCK_PERIOD);
 		attr->sample_period = SHORTEST_CLOCK_PERIOD;
 	}
-	if (options->wants_data_addresses)
-		attr->sample_type |= PERF_SAMPLE_ADDR;
+	}
+
+static void choose_fields(const struct plan *plan, struct counter_info *info, bool is_member)
+{
+	const struct sampler_options *options = plan->options;
+	struct perf_event_attr *attr = &info->attr;
+
+	attr->sample_type |= plan->memory_fields | (options->wants_data_addresses ? PERF_SAMPLE_ADDR : 0) | (info->trace_format ? PERF_SAMPLE_RAW : 0);
+	if (options->branch_filter && !is_member) {
+		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
+		attr->branch_sample_type = options->branch_filter;
+	}
+}
+
+static struct error *check_trace(const struct plan *plan, uint32_t counter)
+{
+	const struct counter_info *info = plan_counter(plan, counter);
+
+	if (info->attr.freq)
+		return error_create("%s takes a period, not a frequency", info->name);
+	if (info->leader != counter || (counter + 1 < plan->counters.requests.count && plan_counter(plan, counter + 1)->leader == counter))
+		return error_create("%s cannot be part of a group; list it beside the group", info->name);
+	return NULL;
+}
+
+static void warn_about_encodings(const struct plan *plan, const struct counter_request *asked, const struct counter_request *request)
+{
+	if (request->encoding_count < asked->encoding_count)
+		log_warning(plan->options->logger, "not every kind of core has %s, so it is sampled only on CPUs %s%s", request->info.name, request->encodings[0].cpus ?: "", request->encoding_count > 1 ? " and others" : "");
+}
+
+static void warn_about_precision(const struct plan *plan, const struct counter_request *request, unsigned int asked)
+{
+	if (request->info.attr.precise_ip < asked && !request->wants_best_precision)
+		log_warning(plan->options->logger, "%s opens only at precise level %d here, so samples may skid", request->info.name, (int)request->info.attr.precise_ip);
+}
+
+static void relax_group(struct plan *plan, uint32_t leader)
+{
+	struct counter_request *requests = &plan->counters.requests.items[leader];
+	unsigned int asked = requests->info.attr.precise_ip;
+	size_t count = 1;
+
+	while (leader + count < plan->counters.requests.count && requests[count].info.leader == leader)
+		count++;
+	if (count > 1)
+		counter_relax_group(requests, count);
+	warn_about_precision(plan, requests, asked);
 }
 
 static struct error *mark_user_only(struct plan *plan, struct counter_info *info)
@@ -221,7 +285,11 @@ static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *i
 		return NULL;
 	}
 	set_rate(plan, request, is_member);
-	if (request->wants_best_precision)
+choose_fields(plan, &request->info, is_member);
+
+/* Closing a tracepoint takes tens of milliseconds, so it is not opened just to try. */
+if (request->info.trace_format) return check_trace(plan, counter);
+if (request->wants_best_precision)
 		attr->precise_ip = 3;
 
 	struct counter_request asked = *request;
@@ -229,11 +297,9 @@ static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *i
 
 	if (code)
 		return counter_open_error(&asked, code, false);
-	if (attr->precise_ip < asked.info.attr.precise_ip && !request->wants_best_precision)
-		log_warning(plan->options->logger,
-			    "%s opens only at precise level %d here, so samples may skid",
-			    request->info.name, (int)attr->precise_ip);
-	if (attr->exclude_kernel == asked.info.attr.exclude_kernel)
+	warn_about_encodings(plan, &asked, request);
+warn_about_precision(plan, request, asked.info.attr.precise_ip);
+if (attr->exclude_kernel == asked.info.attr.exclude_kernel)
 		return NULL;
 	*is_user_only = true;
 	return mark_user_only(plan, &request->info);
@@ -248,8 +314,15 @@ static struct error *choose_counters(struct plan *plan, const char *events)
 	if (plan->counters.requests.count + plan->options->wants_off_cpu > MAX_COUNTERS)
 		return error_create("a recording has at most %d events, and --off-cpu is one",
 				    MAX_COUNTERS);
-	for (uint32_t i = 0; i < plan->counters.requests.count; i++)
-		TRY(choose_counter(plan, i, &is_user_only));
+	vector_for_each(request, &plan->counters.requests) {
+bool is_precise = request->info.attr.precise_ip || request->wants_best_precision;
+
+if (plan->options->wants_weights || (plan->options->wants_data_addresses && is_precise))
+plan->memory_fields = PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC;
+}
+for (uint32_t i = 0; i < plan->counters.requests.count; i++) TRY(choose_counter(plan, i, &is_user_only));
+for (uint32_t i = 0; i < plan->counters.requests.count; i++)
+relax_group(plan, i);
 	if (is_user_only)
 		log_warning(
 			plan->options->logger,
@@ -263,7 +336,7 @@ static struct error *choose_default_counter(struct plan *plan)
 {
 	struct error *error = choose_counters(plan, "cycles");
 
-	if (!error || error->code == EACCES || error->code == EPERM)
+	if (!error || plan->options->branch_filter || error->code == EACCES || error->code == EPERM)
 		return error;
 	error_destroy(error);
 	TRY(choose_counters(plan, "cpu-clock"));
@@ -299,13 +372,24 @@ static struct error *check_selection(const struct selection *selection)
 	return NULL;
 }
 
+static bool has_pmu(const char *name)
+{
+	char type[16];
+
+	return file_read_line(type, sizeof(type), "%s/%s/type", kernel_pmu_folder(), name);
+}
+
 struct error *plan_init(struct plan *plan, const struct sampler_options *options)
 {
 	*plan = (struct plan){
 		.options = options,
 		.max_stack = options->max_stack ?: DEFAULT_MAX_STACK,
 		.cgroup_fd = -1,
-	};
+.has_ibs = has_pmu("ibs_op"),
+.highest_rate = kernel_highest_rate(),
+};
+if (procfs_clock_offset(getpid()))
+return error_create("mixprof is in a time namespace, whose clock differs from that of the kernel's samples; run it outside");
 	TRY(check_selection(&options->selection));
 	if (options->selection.cgroup)
 		TRY(cgroup_open(options->selection.cgroup, &plan->cgroup_fd));
@@ -324,7 +408,7 @@ void plan_deinit(struct plan *plan)
 /* Samples a second on a busy CPU. A counter with a fixed period could be doing anything. */
 static uint64_t expected_rate(const struct plan *plan)
 {
-	uint64_t rate = plan->options->wants_off_cpu || plan_has_calls(plan) ? 4000 : 0;
+	uint64_t rate = plan->options->wants_off_cpu || plan_has_calls(plan) || plan_has_traces(plan, false) ? 4000 : 0;
 
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
 		const struct perf_event_attr *attr = &plan->counters.requests.items[i].info.attr;
@@ -362,9 +446,9 @@ void plan_choose_back_end(struct plan *plan, bool uses_bpf)
 
 bool plan_shrink_rings(struct plan *plan)
 {
-	uint64_t *larger = plan->sample_ring_size >= plan->side_band_ring_size * 4
-				   ? &plan->sample_ring_size
-				   : &plan->side_band_ring_size;
+	/* Stack copies need the room more, so the side band gives way first. */
+bool spares_samples = plan->sample_ring_size <= AMPLE_SAMPLE_RING && plan->side_band_ring_size > SMALL_SIDE_BAND;
+uint64_t *larger = plan->sample_ring_size >= plan->side_band_ring_size * 4 && !spares_samples ? &plan->sample_ring_size : &plan->side_band_ring_size;
 
 	if (*larger <= (uint64_t)getpagesize())
 		larger = &plan->sample_ring_size;

@@ -25,6 +25,9 @@ struct plan {
 	uint32_t max_stack;
 	int cgroup_fd; /* or -1 */
 	bool has[FEATURE_COUNT];
+bool has_ibs; /* AMD's PMU for precise events */
+long highest_rate; /* at the start */
+uint64_t memory_fields; /* PERF_SAMPLE_WEIGHT and PERF_SAMPLE_DATA_SRC, or 0 */
 
 	/* Set by plan_choose_back_end(). */
 	bool uses_bpf;
@@ -47,6 +50,7 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 struct perf_event_attr plan_side_band_attr(const struct plan *plan);
 /* For an event whose only use is to own a ring of `size` bytes. */
 struct perf_event_attr plan_ring_attr(bool is_for_bpf, uint64_t size);
+
 
 /* The counter's encoding for this CPU, or NULL if its kind of core lacks it. */
 const struct counter_encoding *plan_encoding(const struct counter_request *request, int cpu);
@@ -79,18 +83,27 @@ static inline bool plan_has_calls(const struct plan *plan)
 	       plan_find(plan, COUNTER_EXCEPTION);
 }
 
+/* Whether any event is a tracepoint or a probe, or with `only_probes` the latter. */
+bool plan_has_traces(const struct plan *plan, bool only_probes);
+
+/* BPF is not shown a sample's branches, latency or data source. */
+static inline bool plan_needs_kernel_samples(const struct plan *plan)
+{
+	return plan->options->branch_filter || plan->memory_fields;
+}
+
 /* Whether it is a perf event in a group that is read together. */
 static inline bool counter_is_read(const struct counter_info *info)
 {
 	return info->is_read && info->kind == COUNTER_PERF_EVENT;
 }
 
-/* Whether it overflows, rather than being read when its group's leader does. */
+/* Whether it overflows, rather than being traced by BPF or read with its group's leader. */
 static inline bool counter_samples(const struct plan *plan, uint32_t counter)
 {
 	const struct counter_info *info = plan_counter(plan, counter);
 
-	return info->kind == COUNTER_PERF_EVENT && (!info->is_read || info->leader == counter);
+	return info->kind == COUNTER_PERF_EVENT && !(plan->uses_bpf && info->trace_format) && (!info->is_read || info->leader == counter);
 }
 
 /* The fixed period, or 0 if the kernel adjusts it. It turns a clock's frequency into a period. */

@@ -1,7 +1,9 @@
 #include "sampler/sampler.h"
 
+#include "events/trace/filter.h"
 #include "sampler/counter_totals.h"
 #include "sampler/decoder.h"
+#include "sampler/tracer.h"
 #include "stream/order.h"
 
 #define QUEUE_PER_CPU (256 << 10)
@@ -16,7 +18,9 @@
 struct sampler {
 	struct plan plan;
 	struct program *program;
-	struct event_set events;
+	struct tracer *tracer; /* NULL unless BPF traces */
+struct trace_filter *filters[MAX_COUNTERS];
+struct event_set events;
 	struct drain *drain;
 	size_t queue_limit;
 	struct decoder decoder;
@@ -36,7 +40,8 @@ struct sampler {
 
 static void close_back_end(struct sampler *sampler)
 {
-	event_set_deinit(&sampler->events);
+	tracer_destroy(take(sampler->tracer));
+event_set_deinit(&sampler->events);
 	drain_destroy(take(sampler->drain));
 	program_destroy(take(sampler->program));
 }
@@ -71,9 +76,15 @@ static void warn_about_groups(const struct plan *plan)
 static struct error *choose_back_end(struct sampler *sampler)
 {
 	const struct sampler_options *options = sampler->plan.options;
+const struct plan *plan = &sampler->plan;
+const char *needs_bpf = options->wants_off_cpu ? "--off-cpu" : plan_has_traces(plan, true) ? "a probe" : NULL;
 
-	if (options->unwind == UNWIND_COPY && options->wants_off_cpu)
-		return error_create("--off-cpu needs BPF, which --unwind copy turns off");
+if (plan_needs_kernel_samples(plan) && (needs_bpf || options->unwind == UNWIND_BPF || plan_has_calls(plan)))
+return error_create("branches and latencies are recorded without BPF, which %s needs", needs_bpf ?: plan_has_calls(plan) ? "an event here" : "--unwind bpf");
+if (plan_needs_kernel_samples(plan))
+return open_back_end(sampler, false);
+if (options->unwind == UNWIND_COPY && needs_bpf)
+return error_create("%s needs BPF, which --unwind copy turns off", needs_bpf);
 	if (options->unwind == UNWIND_COPY && plan_has_calls(&sampler->plan))
 		log_warning(options->logger, CALLS_NEED_BPF "--unwind copy turns it off");
 	if (options->unwind == UNWIND_COPY)
@@ -83,8 +94,8 @@ static struct error *choose_back_end(struct sampler *sampler)
 
 	if (!failure)
 		return NULL;
-	if (options->wants_off_cpu)
-		return error_wrap(take(failure), "--off-cpu needs BPF");
+	if (needs_bpf)
+return error_wrap(take(failure), "%s needs BPF", needs_bpf);
 	if (options->unwind == UNWIND_BPF)
 		return error_create("cannot unwind in the kernel: %s; --unwind copy needs no BPF",
 				    failure->message);
@@ -109,7 +120,7 @@ static struct error *start_drain(struct sampler *sampler)
 	const struct tuning *tuning = sampler_tuning(plan->options);
 
 	sampler->queue_limit =
-		max_u64(tuning->queue_limit, plan_has_calls(plan) ? tuning->burst_queue_limit : 0) +
+		max_u64(tuning->queue_limit, plan_has_calls(plan) || plan_has_traces(plan, false) ? tuning->burst_queue_limit : 0) +
 		QUEUE_PER_CPU * sampler->events.cpus.count;
 
 	struct drain_options options = {
@@ -117,13 +128,26 @@ static struct error *start_drain(struct sampler *sampler)
 		.short_interval_ms = tuning->short_interval_ms,
 		.long_interval_ms = tuning->long_interval_ms,
 		.stack_size = plan_stack_size(plan),
-		.stack_trailer = plan->has[FEATURE_CGROUP_IDS] ? sizeof(uint64_t) : 0,
+		.stack_trailer = (plan->has[FEATURE_CGROUP_IDS] + __builtin_popcountll(plan->memory_fields)) * sizeof(uint64_t),
 		.limit_copies = sampler->program ? limit_copies : NULL,
 		.context = sampler->program,
 	};
 
 	TRY(drain_create(&options, &sampler->drain));
 	return event_set_connect(&sampler->events, sampler->drain);
+}
+
+static struct error *start_tracing(struct sampler *sampler)
+{
+	const counter_request_vector *requests = &sampler->plan.counters.requests;
+
+	for (size_t i = 0; i < requests->count; i++) {
+		if (!requests->items[i].filter)
+			continue;
+		TRY(trace_filter_create(requests->items[i].info.trace_format, requests->items[i].filter, &sampler->filters[i]));
+		sampler->totals.has_filters = true;
+	}
+	return sampler->program && plan_has_traces(&sampler->plan, false) ? tracer_create(&sampler->plan, sampler->program, &sampler->tracer) : NULL;
 }
 
 static void list_counters(struct sampler *sampler)
@@ -155,7 +179,8 @@ struct error *sampler_create(const struct sampler_options *options, struct sampl
 	event_set_raise_limits(&sampler->plan);
 	TRY(choose_back_end(sampler));
 	warn_about_groups(&sampler->plan);
-	TRY(start_drain(sampler));
+	TRY(start_tracing(sampler));
+TRY(start_drain(sampler));
 	decoder_init(&sampler->decoder, &sampler->events);
 	sampler->totals.events = &sampler->events;
 	list_counters(sampler);
@@ -179,7 +204,9 @@ void sampler_destroy(struct sampler *sampler)
 		return;
 	give_back_batches(sampler, UINT64_MAX);
 	close_back_end(sampler);
-	order_queue_deinit(&sampler->order);
+	for (size_t i = 0; i < MAX_COUNTERS; i++)
+trace_filter_destroy(sampler->filters[i]);
+order_queue_deinit(&sampler->order);
 	decoder_deinit(&sampler->decoder);
 	plan_deinit(&sampler->plan);
 	free(sampler);
@@ -300,6 +327,16 @@ static struct error *collect(struct sampler *sampler)
 	return NULL;
 }
 
+static bool is_filtered_out(struct sampler *sampler, const struct event *event)
+{
+	struct trace_filter *filter = event->kind == EVENT_SAMPLE ? sampler->filters[event->sample.counter] : NULL;
+
+	if (!filter || trace_filter_matches(filter, event->sample.raw, event->sample.raw_size))
+		return false;
+	sampler->totals.filtered++;
+	return true;
+}
+
 static struct error *release(struct sampler *sampler, uint64_t until)
 {
 	const struct order_item *items;
@@ -314,8 +351,9 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 			__builtin_prefetch((const char *)items[i + PREFETCH_DISTANCE].record + at,
 					   0, 2);
 		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
-		if (!is_event)
-			continue;
+		if (!is_event || is_filtered_out(sampler, &event)) continue;
+if (sampler->tracer)
+TRY(tracer_follow(sampler->tracer, &event));
 		/* A record is late only if its CPU stalled. Move it to just after the last one. */
 		sampler->time = items[i].time < sampler->time ? sampler->time + 1 : items[i].time;
 		event.time = sampler->time;
@@ -394,6 +432,9 @@ struct error *sampler_stop(struct sampler *sampler)
 		TRY(counter_totals_send_counters(&sampler->totals, sampler->time, false,
 						 sampler->sink));
 	TRY(release(sampler, UINT64_MAX));
+sampler->totals.has_filters = false;
+if (sampler->tracer)
+TRY(tracer_report(sampler->tracer, sampler->time, sampler->sink));
 	TRY(counter_totals_send_counters(&sampler->totals, sampler->time, true, sampler->sink));
 	return end_round(sampler, sampler->drained_time);
 }

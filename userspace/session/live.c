@@ -112,7 +112,7 @@ static struct error *create_runtimes(struct session *session)
 		.delay = options->delay,
 		.threads = &selection->tids,
 		.attach_limit = options->attach_limit,
-		.wants_lines = options->wants_lines,
+		.wants_lines = options->wants_lines || options->keeps_code,
 		.nettrace_path = options->nettrace_path,
 		.sudo_user = options->sudo_user,
 		.command = options->command,
@@ -237,7 +237,8 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.symbolizer = session->symbolizer,
 		.max_stack = sampler->max_stack,
 		.is_live = true,
-		.targets = session->targets,
+.keeps_code = session->options.keeps_code,
+.targets = session->targets,
 		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.walkers = sampler_walker_table(session->sampler),
@@ -405,6 +406,11 @@ struct error *session_finish(struct session *session)
 		TRY(run_round(session, 10));
 	TRY(sampler_stop(session->sampler));
 	return sink_finish(runtimes_stage(session->runtimes));
+}
+
+int session_command_pid(const struct session *session)
+{
+return session->child.pid;
 }
 
 int session_exit_status(const struct session *session)

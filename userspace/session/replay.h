@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/wasm_names.h"
+#include "pipeline/details.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 
@@ -10,7 +11,8 @@ struct replay;
 struct replay_options {
 	const struct logger *logger;
 	const char *path; /* "-" is standard input */
-	const char *symfs;
+	enum sample_detail detail;
+const char *symfs;
 	const char *kallsyms;
 	const char *build_id_cache;
 	const struct wasm_names *wasm_names; /* or NULL */

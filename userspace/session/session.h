@@ -30,6 +30,7 @@ struct session_options {
 	bool attaches;                   /* even to processes that were not selected by id */
 	const char *const *attach_limit; /* see attach_limit.h */
 	bool wants_lines;
+bool keeps_code; /* of the JIT methods that are sampled */
 	const char *nettrace_path;
 	const struct file_owner *sudo_user; /* gets the files that the session makes; or NULL */
 	struct buffer labels;               /* a label set for every sample */
@@ -64,6 +65,8 @@ struct error *session_deliver(struct session *session);
 bool session_is_over(struct session *session);
 /* Stops sampling, ends a command that is still running, delivers the rest and finishes the sink. */
 struct error *session_finish(struct session *session);
+/* It waits for session_start(). 0 if there is none. */
+int session_command_pid(const struct session *session);
 /* The command's, or 0 if there is none or the duration ended it. */
 int session_exit_status(const struct session *session);
 

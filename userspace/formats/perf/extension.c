@@ -4,7 +4,6 @@
 
 #define TEXT_LIMIT 16000
 #define LINES_LIMIT 24000 /* bytes */
-#define DETAIL_LIMIT 16384
 /* No entry is longer. A record takes another only while it has this much room left. */
 #define ENTRY_LIMIT 50000
 #define LABEL_SET_COUNT_LIMIT 65536
@@ -329,7 +328,7 @@ void extension_write_event(struct record_buffer *records, const struct event *ev
 		buffer_uleb128(out, STORED_FREE);
 		buffer_uleb128(out, event->freed_address);
 	} else {
-		uint32_t detail_size = min_u64(event->runtime.detail_size, DETAIL_LIMIT);
+		uint32_t detail_size = min_u64(event->runtime.detail_size, RUNTIME_DETAIL_LIMIT);
 
 		buffer_uleb128(out, STORED_RUNTIME);
 		buffer_uleb128(out, event->runtime.kind);
@@ -372,7 +371,7 @@ bool extension_read_event(struct cursor *fields, struct event *event)
 		event->runtime.name = cursor_string(fields);
 		event->runtime.detail_size = read_below(fields, UINT16_MAX);
 		event->runtime.detail = cursor_bytes(fields, event->runtime.detail_size);
-		if (event->runtime.detail_size > DETAIL_LIMIT)
+		if (event->runtime.detail_size > RUNTIME_DETAIL_LIMIT)
 			event->runtime.detail_size = 0;
 		return true;
 	default:

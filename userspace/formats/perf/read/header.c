@@ -21,6 +21,7 @@ void perf_header_deinit(struct perf_header *header)
 	hash_map_deinit(&header->build_id_by_path);
 	intern_table_deinit(&header->strings);
 	vector_deinit(&header->command_line);
+tracing_data_deinit(&header->tracing);
 }
 
 static bool has_magic(const uint8_t *head, size_t size, const char *magic)
@@ -199,7 +200,7 @@ void perf_header_add_build_id(const struct perf_header *header, struct mapping_i
 
 /* The features that read_feature() uses. Others are not even loaded, as some are large. */
 #define WANTED_FEATURES                                                                            \
-	(1u << PERF_FEATURE_BUILD_ID | 1u << PERF_FEATURE_HOSTNAME |                               \
+	(1u << PERF_FEATURE_TRACING_DATA | 1u << PERF_FEATURE_BUILD_ID | 1u << PERF_FEATURE_HOSTNAME |                               \
 	 1u << PERF_FEATURE_OSRELEASE | 1u << PERF_FEATURE_ARCH | 1u << PERF_FEATURE_NRCPUS |      \
 	 1u << PERF_FEATURE_CMDLINE | 1u << PERF_FEATURE_EVENT_DESC |                              \
 	 1u << PERF_FEATURE_GROUP_DESC | 1u << PERF_FEATURE_CLOCK_DATA)
@@ -208,7 +209,9 @@ static struct error *read_feature(struct perf_header *header, uint64_t feature,
 				  struct cursor *section)
 {
 	switch (feature) {
-	case PERF_FEATURE_BUILD_ID:
+	case PERF_FEATURE_TRACING_DATA:
+return tracing_data_read(&header->tracing, section);
+case PERF_FEATURE_BUILD_ID:
 		return read_build_ids(header, section);
 	case PERF_FEATURE_HOSTNAME:
 		return keep_text(header, read_string(section), &header->info.hostname);
@@ -400,6 +403,14 @@ struct error *perf_header_add_record(struct perf_header *header,
 	return NULL;
 }
 
+struct error *perf_header_add_tracing_data(struct perf_header *header, struct cursor data)
+{
+	if (header->info.counters)
+		return NULL;
+	TRY(tracing_data_read(&header->tracing, &data));
+	return data.failed ? error_create("the formats of its tracepoints are malformed") : NULL;
+}
+
 struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields,
 					   bool *has_late_names)
 {
@@ -442,7 +453,8 @@ static struct error *add_counter(struct perf_header *header, uint32_t index)
 	counter->leader = min_u64(header->counter_by_event[counter->leader], number);
 	counter->is_read |= (counter->attr.sample_type & PERF_SAMPLE_READ) &&
 			    (counter->attr.read_format & PERF_FORMAT_GROUP);
-	if (!counter->name) {
+	tracing_data_describe(&header->tracing, counter);
+if (!counter->name) {
 		CLEANUP(buffer_deinit) struct buffer name = {};
 
 		perf_event_name(&counter->attr, &name);

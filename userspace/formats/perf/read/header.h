@@ -7,6 +7,7 @@
 #include "common/cursor.h"
 #include "common/hash_map.h"
 #include "common/intern.h"
+#include "formats/perf/tracing_data.h"
 #include "formats/reader.h"
 
 #define NO_COUNTER UINT32_MAX
@@ -23,6 +24,7 @@ struct perf_header {
 	struct hash_map event_by_id;
 	struct hash_map build_id_by_path; /* both are ids in `strings` */
 	struct intern_table strings;
+struct tracing_data tracing;
 	VECTOR(const char *) command_line;
 
 	/* Set by perf_header_settle(). The counters leave out events that only carry side-band. */
@@ -41,6 +43,8 @@ struct error *perf_header_read(struct perf_header *header, const struct reader_i
 /* Takes what it can use from a tool's record. */
 struct error *perf_header_add_record(struct perf_header *header,
 				     const struct perf_event_header *record);
+/* Takes what follows a PERF_TOOL_TRACING_DATA record. */
+struct error *perf_header_add_tracing_data(struct perf_header *header, struct cursor data);
 /* Takes mixprof's own description of the stream. */
 struct error *perf_header_add_stream_entry(struct perf_header *header, struct cursor *fields,
 					   bool *has_late_names);

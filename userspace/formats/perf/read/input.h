@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include "common/buffer.h"
+#include "common/cursor.h"
 #include "formats/reader.h"
 
 /* Bytes that have been fetched, of which those before `position` have been used. */
@@ -18,7 +19,8 @@ struct perf_input {
 	uint64_t end;     /* UINT64_MAX to read all that there is */
 	uint64_t offset;  /* of the last record, or of the compressed one that held it */
 	uint64_t to_skip; /* a payload that follows the last record */
-	struct read_window raw;
+	struct cursor tracing_data; /* that of the last record, if it is of that type */
+struct read_window raw;
 	struct read_window unpacked;
 	ZSTD_DCtx *decompressor;
 	ZSTD_inBuffer packed;

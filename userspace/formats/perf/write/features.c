@@ -4,12 +4,14 @@
 
 #include "common/version.h"
 #include "formats/perf/extension.h"
+#include "formats/perf/tracing_data.h"
 
 /* Hotspot orders records by rounds only for what reads as perf 3.17 or later. */
 #define VERSION "6.1.mixprof-" MIXPROF_VERSION_TEXT
 #define COMMAND_LINE_LIMIT 32768
 #define WORD_LIMIT 4096
 #define COMPRESSION_ZSTD 1
+#define OPTIONAL_FIELDS (PERF_SAMPLE_ADDR | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC)
 
 struct perf_event_attr perf_written_attr(const struct stream_info *info, uint32_t counter)
 {
@@ -40,7 +42,8 @@ struct perf_event_attr perf_written_attr(const struct stream_info *info, uint32_
 		.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
 			       PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
 			       PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP |
-			       (own->sample_type & PERF_SAMPLE_ADDR),
+			       (own->sample_type & OPTIONAL_FIELDS),
+.branch_sample_type = own->branch_sample_type,
 		.read_format = PERF_FORMAT_ID,
 		.sample_id_all = true,
 		.use_clockid = true,
@@ -149,7 +152,15 @@ void perf_feature_write(const struct feature_source *source, enum perf_feature f
 	const struct stream_info *info = source->info;
 
 	switch (feature) {
-	case PERF_FEATURE_HOSTNAME:
+	case PERF_FEATURE_TRACING_DATA:
+tracing_data_write(info, out);
+break;
+case PERF_FEATURE_BRANCH_STACK:
+/* Only its presence matters. */
+if (source->attrs[0].sample_type & PERF_SAMPLE_BRANCH_STACK)
+buffer_u64(out, 0);
+break;
+case PERF_FEATURE_HOSTNAME:
 		write_string(out, info->hostname);
 		break;
 	case PERF_FEATURE_OSRELEASE:
