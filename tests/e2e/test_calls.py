@@ -177,7 +177,8 @@ def test_a_c_leak_is_all_that_stays_live(how):
     assert {name for name, _ in live if "request" in name} == {"leak_request"}
     assert sum(live.values()) == pytest.approx(10e6, rel=0.4)
     rows = [line for line in mixprof("report", "--live").stdout.splitlines() if line[:2] == "  "]
-    assert rows[0].endswith(" leak_request") and any(re.search(r"1 (to 10 )?s$", r) for r in rows)
+    age = "at exit$" if how == "launched" else r"(1 (to 10 )?s|at exit)$"
+    assert rows[0].endswith(" leak_request") and any(re.search(age, row) for row in rows)
     assert "make_request" not in mixprof("script", "--live").stdout
 
 
@@ -261,7 +262,8 @@ def test_waits_for_monitors_count_once(runtime):
 
 
 def test_locks_are_a_part_of_the_time_off_the_cpu():
-    mixprof("record", "-e", "cpu-clock,lock", "--off-cpu", "--label", "zone=a", *native(), "contend")
+    mixprof("record", "-e", "cpu-clock,lock", "--off-cpu", "--label", "zone=a",
+            *native(), "contend")
     blocked = mixprof_stacks("perf.data", "--off-cpu", weight="period")
     assert table("lock", "sym,zone")["wait_for_mutex", "a"] == pytest.approx(sum(
         period for stack, period in blocked.items() if "wait_for_mutex" in stack), rel=0.02)
@@ -349,7 +351,8 @@ def test_monos_own_log_is_read_as_the_same_events():
     assert table("alloc", path="log.mlpd")["ThrowOwn", "Shop.OutOfStock"] == int(size)
     assert table("alloc-objects", "type", path="log.mlpd")["Shop.OutOfStock", ] == int(count)
     waited = int(log("monitor", "contend").split()[2])
-    assert table("lock", "sym", path="log.mlpd")["WaitForMonitor", ] == pytest.approx(waited, rel=0.2)
+    assert table("lock", "sym", path="log.mlpd")["WaitForMonitor", ] == pytest.approx(
+        waited, rel=0.2)
 
 
 @pytest.mark.sanitized
@@ -358,7 +361,8 @@ def test_dotnets_own_trace_is_read_as_the_same_events(version, keywords):
     def trace(mode):
         return run(*managed(f"dotnet{version}"), mode, env=dict(
             os.environ, DOTNET_EnableEventPipe="1", DOTNET_EventPipeOutputPath="a.nettrace",
-            DOTNET_EventPipeConfig=f"Microsoft-Windows-DotNETRuntime:{keywords | 0xc018:x}:5")).stdout
+            DOTNET_EventPipeConfig=f"Microsoft-Windows-DotNETRuntime:{keywords | 0xc018:x}:5",
+        )).stdout
 
     trace("split")
     rows = table("alloc", path="a.nettrace")

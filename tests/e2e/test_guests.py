@@ -76,7 +76,7 @@ ONLINE = 'online() { echo "$2" >/sys/devices/system/cpu/cpu$1/online; }'
 # The emulated CPUs share one clock, so a turn would miss ticks while the recorder reads its files.
 HOT_PLUG = f"""{ONLINE}
     turn() {{ taskset -c "$1" counted spin 0.2; }}
-    turn 0; sleep 1; turn 2
+    counted spin 0; sleep 1; turn 0; sleep 1; turn 2
     online 1 1; online 2 0; sleep 1.5; turn 1
     online 2 1; sleep 1.5; turn 2"""
 # Events for whole CPUs, with and without BPF, and a command's own events.

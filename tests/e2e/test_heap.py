@@ -58,7 +58,8 @@ def test_a_snapshot_has_the_exact_count_and_the_fields_that_hold_them(runtime):
             for path in again["paths"]} == {"chain]": 50000, "catalog]": 50000}
     stacks = parse_folded(mixprof("heap", "a.gcdump", "--format", "folded").stdout)
     assert sum(stacks.values()) == saved["bytes"]
-    assert sum(size for stack, size in stacks.items() if stack[-2:-1] and stack[-2].endswith("chain]")
+    assert sum(size for stack, size in stacks.items()
+               if stack[-2:-1] and stack[-2].endswith("chain]")
                and stack[-1] == "Shop.Kept") == 1600000
     assert not list(Path().glob("*.heap"))
 
@@ -70,7 +71,8 @@ def test_a_services_leak_is_the_first_row_and_ends_at_its_field():
         mixprof("heap", "-p", process.pid, "-o", "before.gcdump")
         step(process)
         text = mixprof("heap", "-p", process.pid, "-o", "after.gcdump", "--diff", "before.gcdump")
-    assert re.match(r" +\+3,000 +\+421.88 KiB +\S+ KiB +6,000  Session$", text.stdout.splitlines()[4])
+    assert re.match(r" +\+3,000 +\+421.88 KiB +\S+ KiB +6,000  Session$",
+                    text.stdout.splitlines()[4])
     first = heap("after.gcdump", "--diff", "before.gcdump")["types"][0]
     assert (first["name"], first["objects_change"]) == ("Session", 3000)
     paths = mixprof("heap", "after.gcdump", "--paths", "Session").stdout
@@ -162,7 +164,8 @@ def test_a_cut_or_damaged_gcdump_is_refused():
     data = Path("a.gcdump").read_bytes()
     total = data.index(b"MemoryGraph") + 12
     for bad in (*(data[:size] for size in (40, 200, len(data) // 2, len(data) - 60, len(data) - 1)),
-                data[:total] + b"\1" + data[total + 1:], data[:total + 8] + b"\x7f" * 4 + data[total + 12:]):
+                data[:total] + b"\1" + data[total + 1:],
+                data[:total + 8] + b"\x7f" * 4 + data[total + 12:]):
         Path("bad.gcdump").write_bytes(bad)
         result = mixprof("heap", "bad.gcdump", check=False)
         assert (result.returncode, result.stdout) == (1, "") and "damaged" in result.stderr
@@ -210,7 +213,8 @@ def test_the_heap_events_of_a_trace_make_snapshots():
             event(16, pack("<IIH", 0, 1, 0) + pack("<QBIQ", 0x20, 2, 2, 0)),
             event(17, pack("<IIH", 0, 1, 0) + pack("<QQQ", 0x10, 0x20, 0)),
             event(19, pack("<IIH", 0, count, 0) + pack("<QI", 0x10, 0) * count),
-            event(18, pack("<IIH", 0, 2, 0) + pack("<8Q", 0x10, 30, 1, count, 0x20, 10 * count, 2, 0)),
+            event(18, pack("<IIH", 0, 2, 0)
+                  + pack("<8Q", 0x10, 30, 1, count, 0x20, 10 * count, 2, 0)),
             event(2, pack("<IIH", 1, 2, 0))]
 
     types = event(15, pack("<IH", 2, 0) + b"".join(

@@ -2,6 +2,7 @@
 
 import collections
 import gzip
+import json
 import random
 import re
 import shutil
@@ -90,7 +91,9 @@ def test_a_cut_or_damaged_log_gives_what_is_whole():
         result = mixprof("report", "-i", "cut.mlpd", "--format", "json", check=False)
         assert re.search(r"cut off (or damaged )?at offset \d+", result.stderr), cut
         assert result.returncode == (cut < buffers[0])
-        counts += map(int, re.findall(r'"samples": ?(\d+)', result.stdout)[:1])
+        if result.stdout:
+            counts.append(sum(event["samples"] for event in json.loads(result.stdout)["events"]
+                              if event["kind"] != "exception"))
     assert counts == sorted(counts) and total - 1 <= counts[-1] <= total
 
     packed = gzip.compress(data)

@@ -73,4 +73,5 @@ def test_a_heap_has_its_types():
 def test_without_eventpipe_the_setting_is_named():
     with running(native_aot("Memory.cs", False), "hold", "wait", 2) as process:
         assert "<EventSourceSupport>" in mixprof("heap", "-p", process.pid, check=False).stderr
-        assert "<EventSourceSupport>" in mixprof("record", "-p", process.pid, "--duration", 1).stderr
+        log = mixprof("record", "-p", process.pid, "--duration", 1).stderr
+        assert "<EventSourceSupport>" in log

@@ -179,7 +179,7 @@ def test_source_files_have_folders_only_when_asked(tree):
 
 
 def test_an_extension_of_no_format_gets_a_warning(tree):
-    assert ".svg, so writing text" in mixprof("report", "-i", tree, "-o", "a.svg").stderr
+    assert ".out, so writing text" in mixprof("report", "-i", tree, "-o", "a.out").stderr
     assert not mixprof("report", "-q", "-i", tree, "-o", "a.txt").stderr
 
 

@@ -109,8 +109,9 @@ TEST(a_long_list_is_one_step_of_a_path)
 			 (uint32_t[]){ node < length ? node + 1 : 1, node - 1 }, node > 1 ? 2 : 1);
 	REQUIRE_OK(heap_tree_of_dominators(&tree, &graph));
 	REQUIRE_OK(heap_paths_of_tree(&paths, &graph, &tree));
-	REQUIRE(paths.count == 4);
-	CU_ASSERT_EQUAL(paths.items[2].objects, length / 2);
+	/* The two types make one whole turn before they are seen to repeat. */
+	REQUIRE(paths.count == 5);
+	CU_ASSERT_EQUAL(paths.items[2].objects + paths.items[4].objects, length / 2);
 	CU_ASSERT_EQUAL(paths.items[3].objects, length / 2);
 	CU_ASSERT_EQUAL(paths.items[3].parent, 2);
 }

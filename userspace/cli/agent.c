@@ -225,6 +225,6 @@ const struct command agent_command = {
 		 "starts a\n"
 		 "new one. Read them with 'mixprof report -i DIR --since 10m'.\n",
 	.run = run,
-	.flags = { agent_flags, push_flags, sampling_flags, recording_flags },
+	.flags = { agent_flags, push_flags, selection_flags, sampling_flags, recording_flags },
 	.runs_program = true,
 };

@@ -1,6 +1,7 @@
 #include <errno.h>
 
 #include "cli/commands.h"
+#include "cli/perf_flags.h"
 #include "cli/report/report.h"
 #include "common/clock.h"
 
@@ -161,7 +162,8 @@ const struct command diff_command = {
 		"Functions are matched by name. Each gets the change in its share and its weight,\n"
 		"for the first event that both sides have.\n\n",
 	.run = run,
-	.flags = { report_output_flags, report_diff_flags, report_weight_flags, report_table_flags,
-		   report_filter_flags },
+	.perf_flags = { perf_diff_flags },
+	.flags = { report_diff_short_flags, report_output_flags, report_diff_flags,
+		   report_weight_flags, report_table_flags, report_filter_flags },
 	.unlisted_flags = report_all_flags,
 };

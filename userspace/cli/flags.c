@@ -4,9 +4,12 @@
 #include <limits.h>
 
 #include "common/clock.h"
+#include "common/suggestion.h"
 #include "common/text.h"
+#include "profile/build/filter.h"
 
-#define MAX_FLAGS 128
+#define MAX_FLAGS 256
+#define MAX_LIST_FILE_SIZE (1024 * 1024)
 #define HELP_COLUMN 26
 
 /* A row with its spelling taken apart. */
@@ -15,13 +18,14 @@ struct known_flag {
 	const struct flag *flag;
 	const char *value; /* what follows the names */
 	char short_name[3];
-	char long_name[32];
+	char long_name[40];
 	bool is_given;
 };
 
 static const struct command *running;
 static struct known_flag known[MAX_FLAGS];
 static size_t known_count;
+static size_t own_count; /* the rest are only perf's */
 
 static struct error *store(const struct flag_use *use, uint64_t number)
 {
@@ -147,6 +151,45 @@ struct error *flag_percent(const struct flag_use *use)
 	return error_create("%s takes a percentage from 0 to 100, not '%s'", use->name, use->text);
 }
 
+static struct error *add_names_from_file(name_vector *names, const char *path)
+{
+	CLEANUP(buffer_deinit) struct buffer contents = {};
+
+	TRY(file_read(path, MAX_LIST_FILE_SIZE, &contents));
+	for (const char *line = (const char *)contents.data; *line; line += strspn(line, "\r\n")) {
+		TRY(name_vector_add(names, line, strcspn(line, "\r\n")));
+		line += strcspn(line, "\r\n");
+	}
+	return NULL;
+}
+
+/* Commas inside brackets are part of a name: "Cart:Add (int,int)". */
+struct error *flag_names(const struct flag_use *use)
+{
+	const char *text = use->text;
+	name_vector *names = use->field;
+	size_t count = names->count;
+
+	if (text_starts_with(text, "file://")) {
+		TRY(add_names_from_file(names, text + strlen("file://")));
+		text = "";
+	}
+	while (*text) {
+		size_t length = 0;
+
+		for (int depth = 0; text[length] && (depth > 0 || text[length] != ','); length++)
+			depth += !!strchr("(<[", text[length]) - !!strchr(")>]", text[length]);
+		TRY(name_vector_add(names, text, length));
+		text += length + (text[length] != '\0');
+	}
+	return names->count > count ? NULL : error_create("%s needs at least one name", use->name);
+}
+
+struct error *flag_refuse(const struct flag_use *use)
+{
+	return error_create("perf's %s is not supported; %s", use->name, use->flag->help);
+}
+
 static void print_row(const struct flag *flag)
 {
 	int column = printf("  %s%s", flag->spelling[1] == '-' ? "    " : "", flag->spelling);
@@ -170,6 +213,20 @@ void command_print_help(const struct command *command)
 				printf("\n%s\n", flag->help);
 			else if (flag->help)
 				print_row(flag);
+		}
+	}
+}
+
+void command_print_perf_flags(const struct command *command)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(command->perf_flags) && command->perf_flags[i]; i++) {
+		for (const struct flag *flag = command->perf_flags[i]; flag->spelling; flag++) {
+			char help[256];
+			struct flag row = { flag->spelling, help };
+
+			snprintf(help, sizeof(help), "%s: %s", flag->parse ? "refused" : "accepted",
+				 flag->help);
+			print_row(&row);
 		}
 	}
 }
@@ -214,11 +271,23 @@ int command_run(const struct command *command, int argc, char **argv)
 		add_table(command->flags[i]);
 	for (__auto_type table = command->unlisted_flags; table && *table; table++)
 		add_table(*table);
+	own_count = known_count;
+	for (size_t i = 0; i < ARRAY_SIZE(command->perf_flags); i++)
+		add_table(command->perf_flags[i]);
 	return command->run(argc, argv);
 }
 
+static bool is_spelt_out(const char *name, char **argv)
+{
+	for (; *argv; argv++) {
+		if (text_starts_with(*argv, name) && strchr("=", (*argv)[strlen(name)]))
+			return true;
+	}
+	return false;
+}
+
 /* In getopt_long()'s terms. A long flag's number is past UCHAR_MAX by its index. */
-static void describe_flags(char *letters, struct option *options)
+static void describe_flags(char **argv, char *letters, struct option *options)
 {
 	/* The colon tells a missing value from an unknown flag, and silences getopt. */
 	letters = stpcpy(letters, running->runs_program ? "+:" : ":");
@@ -228,7 +297,8 @@ static void describe_flags(char *letters, struct option *options)
 
 		if (*entry->short_name)
 			letters += sprintf(letters, "%c%.*s", entry->short_name[1], colons, "::");
-		if (*entry->long_name)
+		/* Flags that only perf has must not make the short forms of ours ambiguous. */
+		if (*entry->long_name && (i < own_count || is_spelt_out(entry->long_name, argv)))
 			*options++ = (struct option){ entry->long_name + 2, colons, NULL,
 						      UCHAR_MAX + 1 + (int)i };
 	}
@@ -244,7 +314,13 @@ static struct error *refuse(int option, const char *word)
 	}
 	if (optopt > 0 && optopt <= CHAR_MAX && !text_starts_with(word, "--"))
 		return error_create("unknown flag -%c", optopt);
-	return error_create("unknown flag %s", word);
+	struct suggestion suggestion = { word };
+
+	for (size_t i = 0; i < own_count; i++)
+		suggestion_consider(&suggestion, known[i].long_name);
+	return suggestion.best[0] && suggestion.distance
+		       ? error_create("unknown flag %s; did you mean %s?", word, suggestion.best)
+		       : error_create("unknown flag %s", word);
 }
 
 static const char *name_of(const struct known_flag *entry)
@@ -257,7 +333,7 @@ struct error *flags_parse(int argc, char **argv, void *settings)
 	struct option options[MAX_FLAGS + 1] = {};
 	char letters[3 * MAX_FLAGS + 3];
 
-	describe_flags(letters, options);
+	describe_flags(argv, letters, options);
 	for (int option; (option = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
 		if (option == ':' || option == '?')
 			return refuse(option, argv[optind - 1]);

@@ -52,7 +52,12 @@ struct error *flag_size(const struct flag_use *use);
 /* Stores a double from 0 to 100. */
 struct error *flag_percent(const struct flag_use *use);
 
-#define MAX_FLAG_TABLES 8
+/* Adds to a name_vector those between commas, or those in the lines of file://PATH. */
+struct error *flag_names(const struct flag_use *use);
+/* For a flag of perf's. Its help says what to do instead. */
+struct error *flag_refuse(const struct flag_use *use);
+
+#define MAX_FLAG_TABLES 10
 
 struct command {
 	const char *name;
@@ -64,11 +69,14 @@ struct command {
 	/* More tables, ending in NULL, which --help leaves out. The first row with a name has it.
 	 */
 	const struct flag *const *unlisted_flags;
+	/* The rest of the flags of perf's command of this name. `mixprof help perf` lists them. */
+	const struct flag *perf_flags[3];
 	bool runs_program; /* the flags end at the first operand */
 };
 
 int command_run(const struct command *command, int argc, char **argv);
 void command_print_help(const struct command *command);
+void command_print_perf_flags(const struct command *command);
 
 /* The rest is about the command that is running. */
 

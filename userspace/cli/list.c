@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 
@@ -5,6 +6,8 @@
 #include "common/text.h"
 #include "events/catalog.h"
 #include "events/counters.h"
+#include "events/trace/markers.h"
+#include "events/trace/tracefs.h"
 
 #define NAME_WIDTH 40
 
@@ -17,6 +20,8 @@ static const struct {
 	[CATALOG_CALL] = { "What programs do", { "program", "calls" } },
 	[CATALOG_CACHE] = { "Cache events", { "cache", "hwcache" } },
 	[CATALOG_SYSFS] = { "Events that the kernel names", { "pmu", "sysfs" } },
+	[CATALOG_TRACEPOINT] = { "Tracepoints", { "tracepoint", "tracepoints" } },
+	[CATALOG_PROBE] = { "Probes and breakpoints", { "probe", "sdt" } },
 	[CATALOG_LIBPFM] = { "Events that the CPU's maker names", { "pfm", "libpfm4" } },
 };
 
@@ -59,6 +64,9 @@ static bool opens_here(const struct catalog_entry *entry)
 
 	if (entry->is_foreign)
 		return false;
+	/* Closing one takes tens of milliseconds, and there are thousands. */
+	if (entry->kind >= CATALOG_TRACEPOINT)
+		return geteuid() == 0;
 	OWNED(error) error = counter_list_parse(&list, entry->name);
 
 	return !error && counter_probe(&list.requests.items[0]) == 0;
@@ -80,7 +88,10 @@ static struct error *print_entry(const struct catalog_entry *entry, void *contex
 	listing->last_kind = entry->kind;
 	listing->count++;
 
-	printf("  %-*s  %-5s  %s", NAME_WIDTH, entry->name, opens ? "yes" : "no",
+	printf("  %-*s  %-5s  %s", NAME_WIDTH, entry->name,
+	       entry->is_form ? "-"
+	       : opens        ? "yes"
+			      : "no",
 	       entry->description);
 	for (size_t i = 0; entry->kind < CATALOG_CACHE && i < ARRAY_SIZE(entry->aliases); i++) {
 		if (entry->aliases[i])
@@ -88,6 +99,80 @@ static struct error *print_entry(const struct catalog_entry *entry, void *contex
 	}
 	putchar('\n');
 	return NULL;
+}
+
+static struct error *print_tracepoint(const char *name, void *listing)
+{
+	return print_entry(&(struct catalog_entry){ CATALOG_TRACEPOINT, name, .description = "" },
+			   listing);
+}
+
+struct marker_listing {
+	struct listing *listing;
+	const char *path;
+	struct intern_table seen;
+};
+
+static struct error *print_marker(const struct marker *marker, void *context)
+{
+	struct marker_listing *markers = context;
+	size_t count = markers->seen.values.count;
+	CLEANUP(buffer_deinit) struct buffer name = {};
+
+	buffer_printf(&name, "usdt:%s:", markers->path);
+	text_append_printable(&name, marker->name);
+	TRY_ALLOC(!name.failed);
+	return intern_string(&markers->seen, marker->name) == count
+		       ? print_entry(&(struct catalog_entry){ CATALOG_PROBE, (char *)name.data,
+							      .description = "" },
+				     markers->listing)
+		       : NULL;
+}
+
+static struct error *print_markers(struct listing *listing, const char *pattern)
+{
+	cleanup_free char *path =
+		strndup(pattern + strlen("usdt:"), probe_prefix_length(pattern) - strlen("usdt:"));
+	struct marker_listing markers = { listing, path };
+
+	TRY_ALLOC(path);
+	elf_version(EV_CURRENT);
+	OWNED(elf_file) file = elf_file_open(path);
+	struct error *error = file ? markers_visit(file, print_marker, &markers)
+				   : error_from_errno(errno, "cannot read %s", path);
+
+	intern_table_deinit(&markers.seen);
+	return error ?: listing->count ? NULL : error_create("%s has no such markers", path);
+}
+
+static struct error *print_traced(struct listing *listing)
+{
+	static const char *const forms[][2] = {
+		{ "uprobe:PATH:FUNCTION", "Calls of a function in a program or a library" },
+		{ "uretprobe:PATH:FUNCTION", "Returns from it" },
+		{ "usdt:PATH:PROVIDER:NAME",
+		  "A static marker; 'mixprof list usdt:PATH' shows a file's" },
+		{ "kprobe:FUNCTION", "Calls of a function in the kernel" },
+		{ "kretprobe:FUNCTION", "Returns from it" },
+		{ "mem:ADDRESS[/LENGTH][:rwx]", "Accesses to an address" },
+	};
+	cleanup_close int tracefs = -1;
+	OWNED(error) absent = tracefs_open(&tracefs);
+
+	if (!absent)
+		TRY(tracefs_visit(tracefs, "*", "*", print_tracepoint, listing));
+	for (size_t i = 0; i < ARRAY_SIZE(forms) && !listing->only_open; i++)
+		TRY(print_entry(&(struct catalog_entry){ CATALOG_PROBE, forms[i][0],
+							 .description = forms[i][1],
+							 .is_form = true },
+				listing));
+	for (char **pattern = listing->patterns; *pattern; pattern++) {
+		if (probe_kind_of(*pattern) == PROBE_KIND_MARKER)
+			TRY(print_markers(listing, *pattern));
+	}
+	return !listing->count && text_starts_with(listing->patterns[0] ?: "", "tracepoint")
+		       ? take(absent)
+		       : NULL;
 }
 
 static struct error *print_catalog(struct listing *listing)
@@ -103,6 +188,7 @@ static struct error *print_catalog(struct listing *listing)
 	}
 	TRY(pmu_table_load(&pmus, NULL));
 	TRY(catalog_visit(&pmus, model, print_entry, listing));
+	TRY(print_traced(listing));
 	if (listing->count)
 		return NULL;
 	if (listing->only_open)
@@ -182,7 +268,8 @@ const struct command list_command = {
 	.usage = "usage: mixprof list [--open] [PATTERN...]\n"
 		 "       mixprof list -e EVENTS\n\n"
 		 "Shows events, what they count, and whether they open here for this user.\n"
-		 "A PATTERN is part of a name, a glob, or a kind: hw, sw, cache, pmu or pfm.\n"
+		 "A PATTERN is part of a name, a glob, or a kind: hw, sw, cache, pmu, pfm,\n"
+		 "tracepoint or probe. usdt:PATH shows the static markers of a file.\n"
 		 "One that starts with a model, such as 'skl::MEM_LOAD', finds that CPU's "
 		 "events.\n\n",
 	.flags = { flags },

@@ -2,11 +2,12 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "common/suggestion.h"
 #include "common/version.h"
 
 static const struct command *const commands[] = {
-	&record_command, &report_command,  &script_command, &diff_command,
-	&top_command,    &heap_command,    &agent_command,  &list_command,
+	&record_command, &report_command,  &script_command, &diff_command,  &annotate_command,
+	&stat_command,   &top_command,     &heap_command,   &agent_command, &list_command,
 	&env_command,    &symbols_command, &doctor_command,
 };
 
@@ -17,7 +18,9 @@ static void print_usage(FILE *out)
 	      out);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
-	fputs("\n'mixprof COMMAND --help' lists a command's flags.\n", out);
+	fputs("\n'mixprof COMMAND --help' lists a command's flags, and 'mixprof help perf' says\n"
+	      "what becomes of the other flags that perf has.\n",
+	      out);
 }
 
 static const struct command *find_command(const char *name)
@@ -27,6 +30,41 @@ static const struct command *find_command(const char *name)
 			return commands[i];
 	}
 	return NULL;
+}
+
+static void print_perf_flags(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (!commands[i]->perf_flags[0])
+			continue;
+		printf("%sperf %s:\n", i ? "\n" : "", commands[i]->name);
+		command_print_perf_flags(commands[i]);
+	}
+}
+
+static int refuse_command(const char *word)
+{
+	static const char *const perf_commands[][2] = {
+		{ "probe", "record -e uprobe:PATH:FUNCTION" },
+		{ "trace", "record -e 'syscalls:sys_enter_NAME'" },
+		{ "mem", "record -d -e mem-loads:P" },
+		{ "lock", "record -e lock" },
+		{ "sched", "record --off-cpu" },
+		{ "evlist", "report --header-only" },
+	};
+	struct suggestion suggestion = { word };
+
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		suggestion_consider(&suggestion, commands[i]->name);
+	for (size_t i = 0; i < ARRAY_SIZE(perf_commands); i++) {
+		if (strcmp(word, perf_commands[i][0]) == 0)
+			snprintf(suggestion.best, sizeof(suggestion.best), "%s",
+				 perf_commands[i][1]);
+	}
+	log_error(&cli_logger,
+		  suggestion_append(&suggestion, error_create("unknown command '%s'", word),
+				    "see 'mixprof --help'"));
+	return EXIT_USAGE;
 }
 
 static int dispatch(int argc, char **argv)
@@ -46,16 +84,16 @@ static int dispatch(int argc, char **argv)
 
 		if (topic)
 			command_print_help(topic);
+		else if (argc > 2 && strcmp(argv[2], "perf") == 0)
+			print_perf_flags();
 		else
 			print_usage(stdout);
 		return EXIT_SUCCESS;
 	}
 	const struct command *command = find_command(word);
 
-	if (!command) {
-		log_warning(&cli_logger, "unknown command '%s' (see 'mixprof --help')", word);
-		return EXIT_USAGE;
-	}
+	if (!command)
+		return refuse_command(word);
 	return command_run(command, argc - 1, argv + 1);
 }
 

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/listening.h"
+#include "cli/perf_flags.h"
 #include "cli/sampling.h"
 #include "common/clock.h"
 #include "common/output_file.h"
@@ -44,6 +45,8 @@ static const struct flag output_flags[] = {
 	  AT(sampling.options.labels) },
 	{ "--lines", "have runtimes report source lines for JIT code", flag_true,
 	  AT(sampling.options.wants_lines) },
+	{ "--code", "also store the JIT code that is sampled, for annotate", flag_true,
+	  AT(sampling.options.keeps_code) },
 	{ "--nettrace FILE", "also keep .NET's own trace, for dotnet-pgo", flag_text,
 	  AT(sampling.options.nettrace_path) },
 	{ "-q, --quiet", "no progress and no summary", flag_true, AT(is_quiet) },
@@ -59,7 +62,7 @@ static const struct flag remote_flags[] = {
 static struct error *check_remote(const struct session_options *options)
 {
 	const char *flag =
-		flags_given(sampling_flags, "--duration") ?: flags_given(recording_flags, NULL);
+		flags_given(selection_flags, NULL) ?: flags_given(sampling_flags, "--duration") ?: flags_given(recording_flags, NULL);
 
 	if (flag || options->command)
 		return error_create(
@@ -212,6 +215,7 @@ const struct command record_command = {
 		 "Samples until CMD exits, the selected tasks exit, or Ctrl-C. Exits with CMD's "
 		 "status.\n",
 	.run = run,
-	.flags = { sampling_flags, recording_flags, output_flags, remote_flags },
+	.flags = { selection_flags, sampling_flags, recording_flags, output_flags, remote_flags },
+	.perf_flags = { perf_record_flags, perf_sampling_flags },
 	.runs_program = true,
 };

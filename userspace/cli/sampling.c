@@ -70,8 +70,13 @@ static struct error *check_call_graph(const struct flag_use *use)
 	size_t length = strcspn(text, ",");
 
 	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
-		if (length == strlen(modes[i]) && strncmp(text, modes[i], length) == 0)
-			return NULL;
+		if (length != strlen(modes[i]) || strncmp(text, modes[i], length) != 0)
+			continue;
+		if (strcmp(modes[i], "lbr") == 0)
+			log_warning(&cli_logger,
+				    "not using lbr: stacks come from unwind tables, which have no "
+				    "limit of 32 frames; -b records the branches themselves");
+		return NULL;
 	}
 	return error_create("--call-graph takes fp, dwarf or lbr, not '%s'", text);
 }
@@ -88,13 +93,52 @@ static struct error *parse_cgroup(const struct flag_use *use)
 	return flag_text(use);
 }
 
-static struct error *parse_events(const struct flag_use *use)
+struct error *sampling_parse_events(const struct flag_use *use)
 {
 	struct sampling *sampling = use->field;
 
 	buffer_printf(&sampling->events, "%s%s", sampling->events.size ? "," : "", use->text);
 	sampling->options.sampler.events = (const char *)sampling->events.data;
 	return sampling->events.failed ? error_no_memory() : NULL;
+}
+
+struct error *sampling_parse_filter(const struct flag_use *use)
+{
+	struct sampling *sampling = use->field;
+
+	if (!sampling->events.size || strstr(use->text, FILTER_MARK))
+		return error_create("--filter must follow the -e that it is for");
+	buffer_printf(&sampling->events, FILTER_MARK "%s" FILTER_MARK, use->text);
+	sampling->options.sampler.events = (const char *)sampling->events.data;
+	return sampling->events.failed ? error_no_memory() : NULL;
+}
+
+static struct error *parse_branch_filter(const struct flag_use *use)
+{
+	/* In the order of their bits in branch_sample_type. */
+	static const char *const names[] = { "u",        "k",       "hv",       "any",
+					     "any_call", "any_ret", "ind_call", "abort_tx",
+					     "in_tx",    "no_tx",   "cond",     "stack",
+					     "ind_jmp",  "call",    "no_flags", "no_cycles",
+					     "save_type" };
+	cleanup_free char *copy = strdup(use->text ?: "any");
+	uint64_t *filter = use->field;
+
+	TRY_ALLOC(copy);
+	for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
+		size_t bit = 0;
+
+		while (bit < ARRAY_SIZE(names) && strcasecmp(names[bit], name) != 0)
+			bit++;
+		if (bit == ARRAY_SIZE(names))
+			return error_create("-j takes any, any_call, any_ret, ind_call, ind_jmp, "
+					    "call, cond, u, k and perf's other filters, not '%s'",
+					    name);
+		*filter |= UINT64_C(1) << bit;
+	}
+	if (!(*filter & ~(uint64_t)PERF_SAMPLE_BRANCH_PLM_ALL))
+		*filter |= PERF_SAMPLE_BRANCH_ANY;
+	return NULL;
 }
 
 static struct error *parse_frequency(const struct flag_use *use)
@@ -131,7 +175,7 @@ struct error *sampling_parse_delay(const struct flag_use *use)
 
 #define AT(member) FLAG_FIELD(struct sampling, options.member)
 
-const struct flag sampling_flags[] = {
+const struct flag selection_flags[] = {
 	{ NULL, "What to sample (default: CMD and its descendants, or else the whole machine):" },
 	{ "-a, --all-cpus", "the whole machine", flag_true, AT(is_machine_wide) },
 	{ "-C, --cpu LIST", "these CPUs, such as 0-3,8", parse_cpus, AT(sampler.selection.cpus) },
@@ -140,11 +184,15 @@ const struct flag sampling_flags[] = {
 	{ "-t, --tid LIST", "these threads", parse_ids, AT(sampler.selection.tids) },
 	{ "-G, --cgroup PATH", "this cgroup, and those under it", parse_cgroup,
 	  AT(sampler.selection.cgroup) },
+	{},
+};
+
+const struct flag sampling_flags[] = {
 	{ "--attach", "ask runtimes for events and unreadable methods, as -p does", flag_true,
 	  AT(attaches) },
 	{ NULL, "How:" },
 	{ "-e, --event LIST", "events, as in perf; see 'mixprof list' (default: cycles)",
-	  parse_events },
+	  sampling_parse_events },
 	{ "-F, --freq HZ", "samples a second, or 'max' (default: 999; agent: 99)", parse_frequency,
 	  AT(sampler.frequency), 1, INT_MAX },
 	{ "-c, --count PERIOD", "one sample every PERIOD events", flag_number, AT(sampler.period),
@@ -171,7 +219,16 @@ const struct flag sampling_flags[] = {
 };
 
 const struct flag recording_flags[] = {
-	{ "-d, --data", "also record data addresses", flag_true, AT(sampler.wants_data_addresses) },
+	{ "--filter EXPRESSION", "on the fields of the -e before it, such as 'fd == 1'",
+	  sampling_parse_filter },
+	{ "-d, --data",
+	  "also record data addresses, and for a precise event\nlatencies and memory levels",
+	  flag_true, AT(sampler.wants_data_addresses) },
+	{ "-W, --weight", "also record latencies", flag_true, AT(sampler.wants_weights) },
+	{ "-b, --branch-any", "also record the last branches taken", parse_branch_filter,
+	  AT(sampler.branch_filter) },
+	{ "-j, --branch-filter LIST", "only such branches, as in any_call,u", parse_branch_filter,
+	  AT(sampler.branch_filter) },
 	{ "-D, --delay MS", "wait before sampling", sampling_parse_delay },
 	{},
 };

@@ -1,4 +1,4 @@
-/* The flags, and the handling of signals, that record, top and agent share. */
+/* The flags, and the handling of signals, that record, stat, top and agent share. */
 #pragma once
 
 #include "cli/flags.h"
@@ -11,10 +11,12 @@ struct sampling {
 	VECTOR(const char *) command_line;
 };
 
-extern const struct flag sampling_flags[];
-/* -d and -D, for which top has meanings of its own, as in perf. */
+extern const struct flag selection_flags[], sampling_flags[];
+/* Those that top lacks, or has meanings of its own for. */
 extern const struct flag recording_flags[];
 
+struct error *sampling_parse_events(const struct flag_use *use);
+struct error *sampling_parse_filter(const struct flag_use *use);
 struct error *sampling_parse_delay(const struct flag_use *use);
 /* flags_parse(), which also takes the operands as the command, and checks the flags together. */
 struct error *sampling_parse_flags(struct sampling *sampling, int argc, char **argv);

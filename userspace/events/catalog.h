@@ -10,8 +10,8 @@ enum catalog_kind {
 	CATALOG_CACHE,
 	CATALOG_SYSFS,
 	CATALOG_LIBPFM,
-CATALOG_TRACEPOINT, /* these two are not visited */
-CATALOG_PROBE,
+	CATALOG_TRACEPOINT, /* these two are not visited */
+	CATALOG_PROBE,
 	CATALOG_KIND_COUNT,
 };
 
@@ -20,6 +20,7 @@ struct catalog_entry {
 	const char *name;       /* what -e takes */
 	const char *aliases[2]; /* shorter or other spellings; each may be NULL */
 	const char *description;
+	bool is_form;    /* the name has parts to fill in */
 	bool is_foreign; /* it belongs to another model of CPU */
 };
 

@@ -22,7 +22,7 @@ struct parser {
 	struct pmu_table pmus;
 	const char *next;
 	bool is_in_group;
-uint32_t leader;
+	uint32_t leader;
 };
 
 void counter_list_deinit(struct counter_list *list)
@@ -215,7 +215,8 @@ static struct error *unknown_pmu(const struct pmu_table *pmus, const char *name)
 	return error_create("this machine has no PMU named '%s'; %s", name, (char *)known.data);
 }
 
-static struct error *apply_settings(struct counter_request *request, const struct event_text *event, const char *modifiers)
+static struct error *apply_settings(struct counter_request *request, const struct event_text *event,
+				    const char *modifiers)
 {
 	TRY(apply_modifiers(request, modifiers));
 	TRY(apply_modifiers(request, event->modifiers));
@@ -247,8 +248,8 @@ static struct error *encode_event(struct parser *parser, struct event_text *even
 	if (error)
 		return take(error);
 	if (request->encodings[0].type == PERF_TYPE_TRACEPOINT)
-return error_create("write a tracepoint as SYSTEM:NAME");
-return apply_settings(request, event, modifiers);
+		return error_create("write a tracepoint as SYSTEM:NAME");
+	return apply_settings(request, event, modifiers);
 }
 
 /* The text as it was typed, but with Mono's spellings turned into perf's. */
@@ -337,7 +338,8 @@ static struct error *add_traced_events(struct parser *parser, struct event_text 
 	struct counter_list *list = parser->list;
 	const char *modifiers;
 
-	TRY(trace_events_find(event->name, list->requests.count, &list->strings, &found, &modifiers));
+	TRY(trace_events_find(event->name, list->requests.count, &list->strings, &found,
+			      &modifiers));
 	if (found.count && event->terms.count)
 		return error_create("its only terms are period and name");
 	vector_for_each(request, &found) {
@@ -365,11 +367,14 @@ static struct error *add_event(struct parser *parser, const char *text)
 	const struct call_event *call = call_event_find(name);
 
 	/* "lock:contention_begin" is a tracepoint. */
-	if (call && text[strlen(name)] == ':' && event.name[strlen(name) + strspn(event.name + strlen(name), ":" COUNTER_MODIFIERS)])
+	if (call && text[strlen(name)] == ':' &&
+	    event.name[strlen(name) + strspn(event.name + strlen(name), ":" COUNTER_MODIFIERS)])
 		call = NULL;
-	error = call ? add_call_event(parser, &event, call->kind) : encode_event(parser, &event, &request);
+	error = call ? add_call_event(parser, &event, call->kind)
+		     : encode_event(parser, &event, &request);
 	if (error && error->code == ENOENT)
-		return trace_events_explain(event.name) ?: catalog_unknown_event(&parser->pmus, event.name);
+		return trace_events_explain(event.name)
+			       ?: catalog_unknown_event(&parser->pmus, event.name);
 	if (error)
 		return error_wrap(take(error), "bad event '%s'", text);
 	request.info.name = event_label(parser, &event, text);
@@ -391,7 +396,7 @@ static struct error *take_word(struct parser *parser, char word[static LONGEST_E
 	const char *start = parser->next + strspn(parser->next, SPACES);
 	const char *end = start + prefix_length(start);
 
-end += strcspn(end, "/,{}" FILTER_MARK);
+	end += strcspn(end, "/,{}" FILTER_MARK);
 
 	if (*end == '/' && !is_frequency_suffix(end))
 		end = strchrnul(end + 1, '/');
@@ -424,18 +429,25 @@ static struct error *parse_filters(struct parser *parser, uint32_t first)
 	while (skip(parser, *FILTER_MARK)) {
 		int length = strcspn(parser->next, FILTER_MARK);
 
-		for (struct counter_request *request = &list->requests.items[first]; request < list->requests.items + list->requests.count; request++) {
+		for (struct counter_request *request = &list->requests.items[first];
+		     request < list->requests.items + list->requests.count; request++) {
 			CLEANUP(buffer_deinit) struct buffer text = {};
 			OWNED(trace_filter) checked = NULL;
 
 			if (!request->info.trace_format)
-				return error_create("--filter must follow a tracepoint or a probe, not %s", request->info.name);
+				return error_create(
+					"--filter must follow a tracepoint or a probe, not %s",
+					request->info.name);
 			if (request->filter)
-				buffer_printf(&text, "(%s) && (%.*s)", request->filter, length, parser->next);
+				buffer_printf(&text, "(%s) && (%.*s)", request->filter, length,
+					      parser->next);
 			else
 				buffer_printf(&text, "%.*s", length, parser->next);
-			TRY_ALLOC(!text.failed && (request->filter = intern_copy(&list->strings, (const char *)text.data)));
-			struct error *error = trace_filter_create(request->info.trace_format, request->filter, &checked);
+			TRY_ALLOC(!text.failed &&
+				  (request->filter =
+					   intern_copy(&list->strings, (const char *)text.data)));
+			struct error *error = trace_filter_create(request->info.trace_format,
+								  request->filter, &checked);
 
 			if (error)
 				return error_wrap(error, "bad --filter for %s", request->info.name);
@@ -454,7 +466,7 @@ static struct error *parse_item(struct parser *parser)
 	bool is_read = false;
 
 	parser->is_in_group = is_group;
-parser->leader = leader;
+	parser->leader = leader;
 	do
 		TRY(parse_event(parser));
 	while (is_group && skip(parser, ','));
@@ -473,8 +485,9 @@ parser->leader = leader;
 		info->is_read = is_read && list->requests.count - leader > 1;
 		/* The kernel takes these only from a leader. */
 		info->attr.pinned &= i == leader;
-		info->attr.exclusive &= i == leader; }
-return parse_filters(parser, leader);
+		info->attr.exclusive &= i == leader;
+	}
+	return parse_filters(parser, leader);
 }
 
 static struct error *parse_list(struct parser *parser)
@@ -498,4 +511,17 @@ struct error *counter_list_parse(struct counter_list *list, const char *text)
 	if (error)
 		list->requests.count = count;
 	return error;
+}
+
+struct error *counter_list_mark_user_only(struct counter_list *list, struct counter_info *info)
+{
+	char name[512];
+	const char *colon = strrchr(info->name, ':');
+	bool has_modifiers = colon && colon[strspn(colon + 1, "pPSGH") + 1] == '\0';
+	bool ends_in_terms = info->name[strlen(info->name) - 1] == '/';
+
+	snprintf(name, sizeof(name), "%s%su", info->name,
+		 has_modifiers || ends_in_terms ? "" : ":");
+	info->name = intern_copy(&list->strings, name);
+	return info->name ? NULL : error_no_memory();
 }

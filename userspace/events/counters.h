@@ -18,5 +18,8 @@ void counter_list_deinit(struct counter_list *list);
  */
 struct error *counter_list_parse(struct counter_list *list, const char *text);
 
+/* Adds "u" to the name of one of its events. */
+struct error *counter_list_mark_user_only(struct counter_list *list, struct counter_info *info);
+
 /* In such a text, this starts a filter for the events of the item before, and ends it. */
 #define FILTER_MARK "\x1f"

@@ -35,6 +35,8 @@ const struct generic_event generic_events[] = {
 	{ "major-faults", NULL, NULL, SOFTWARE(PAGE_FAULTS_MAJ), "Page faults that needed I/O" },
 	{ "context-switches", "cs", NULL, SOFTWARE(CONTEXT_SWITCHES), "Switches to another task" },
 	{ "cpu-migrations", "migrations", NULL, SOFTWARE(CPU_MIGRATIONS), "Moves to another CPU" },
+	{ "dummy", NULL, NULL, SOFTWARE(DUMMY),
+	  "Nothing: only tasks, mappings and runtimes' events" },
 	{ "cgroup-switches", NULL, NULL, PERF_TYPE_SOFTWARE, CGROUP_SWITCHES,
 	  "Switches to a task of another cgroup" },
 	{ "alignment-faults", NULL, NULL, SOFTWARE(ALIGNMENT_FAULTS),

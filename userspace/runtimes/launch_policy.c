@@ -42,6 +42,20 @@ static bool note_program(struct program_visitor *visitor, const char *path)
 	return false;
 }
 
+bool launch_has_runtime_events(char *const *command)
+{
+	struct survey survey = { .visitor = { note_program, true, MAX_FILES } };
+
+	elf_version(EV_CURRENT);
+	command_visit_programs(command, getenv("PATH"), &survey.visitor);
+	for (size_t i = 0; i < adapter_count; i++) {
+		if (adapters[i]->has_events &&
+		    survey.builds[runtime_id_find(adapters[i]->name)] >= BUILD_READABLE)
+			return true;
+	}
+	return false;
+}
+
 /* NULL if the reader serves. */
 static const char *obstacle(const struct stack_reader *reader, enum launched_build build,
 			    enum reading_ability ability)

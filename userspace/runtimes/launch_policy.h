@@ -7,6 +7,8 @@
 
 #include "runtimes/adapter.h"
 
+/* Whether the command names a runtime that reports its collections and compilations. */
+bool launch_has_runtime_events(char *const *command);
 /* `sessions` has one for each adapter. */
 struct error *launch_configure(struct launch *launch, struct adapter_session *sessions,
 			       enum reading_ability ability);

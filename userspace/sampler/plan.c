@@ -117,7 +117,7 @@ uint32_t plan_stack_size(const struct plan *plan)
 	if (plan->uses_bpf || plan->options->unwind == UNWIND_FRAME_POINTERS)
 		return 0;
 	/* Each sample takes all of it in the ring, however short its stack is. */
-return min_u64(LONGEST_COPY, plan->sample_ring_size / 16);
+	return min_u64(LONGEST_COPY, plan->sample_ring_size / 16);
 }
 
 /* Without BPF, the kernel writes the samples. */
@@ -153,8 +153,8 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 	struct perf_event_attr attr = with_identity(info->attr);
 
 	attr.disabled = info->leader == counter;
-if (attr.freq)
-attr.sample_freq = min_u64(attr.sample_freq, kernel_highest_rate());
+	if (attr.freq)
+		attr.sample_freq = min_u64(attr.sample_freq, kernel_highest_rate());
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	if (!plan->is_cpu_wide) {
 		attr.inherit = !selection->tids.count &&
@@ -166,8 +166,8 @@ attr.sample_freq = min_u64(attr.sample_freq, kernel_highest_rate());
 		attr.freq = 0;
 		attr.sample_period = 0;
 		attr.precise_ip = 0;
-attr.sample_type &= ~PERF_SAMPLE_BRANCH_STACK;
-} else if (!plan->uses_bpf) {
+		attr.sample_type &= ~PERF_SAMPLE_BRANCH_STACK;
+	} else if (!plan->uses_bpf) {
 		request_kernel_samples(plan, info->is_read, &attr);
 		attr.read_format |= info->is_read ? PERF_FORMAT_GROUP | PERF_FORMAT_ID : 0;
 		attr.read_format |=
@@ -187,9 +187,11 @@ static void set_rate(const struct plan *plan, struct counter_request *request, b
 	struct perf_event_attr *attr = &request->info.attr;
 	uint64_t highest = plan->highest_rate;
 
-	if (!attr->sample_period && (request->info.trace_format || attr->type == PERF_TYPE_BREAKPOINT))
-attr->sample_period = options->period ?: 1;
-if (!attr->sample_period) { attr->freq = !options->period;
+	if (!attr->sample_period &&
+	    (request->info.trace_format || attr->type == PERF_TYPE_BREAKPOINT))
+		attr->sample_period = options->period ?: 1;
+	if (!attr->sample_period) {
+		attr->freq = !options->period;
 		attr->sample_period = options->period ?: options->frequency ?: DEFAULT_FREQUENCY;
 	}
 	if (attr->freq && attr->sample_freq > highest) {
@@ -207,14 +209,16 @@ if (!attr->sample_period) { attr->freq = !options->period;
 			    request->info.name, SHORTEST_CLOCK_PERIOD);
 		attr->sample_period = SHORTEST_CLOCK_PERIOD;
 	}
-	}
+}
 
 static void choose_fields(const struct plan *plan, struct counter_info *info, bool is_member)
 {
 	const struct sampler_options *options = plan->options;
 	struct perf_event_attr *attr = &info->attr;
 
-	attr->sample_type |= plan->memory_fields | (options->wants_data_addresses ? PERF_SAMPLE_ADDR : 0) | (info->trace_format ? PERF_SAMPLE_RAW : 0);
+	attr->sample_type |= plan->memory_fields |
+			     (options->wants_data_addresses ? PERF_SAMPLE_ADDR : 0) |
+			     (info->trace_format ? PERF_SAMPLE_RAW : 0);
 	if (options->branch_filter && !is_member) {
 		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
 		attr->branch_sample_type = options->branch_filter;
@@ -227,21 +231,30 @@ static struct error *check_trace(const struct plan *plan, uint32_t counter)
 
 	if (info->attr.freq)
 		return error_create("%s takes a period, not a frequency", info->name);
-	if (info->leader != counter || (counter + 1 < plan->counters.requests.count && plan_counter(plan, counter + 1)->leader == counter))
-		return error_create("%s cannot be part of a group; list it beside the group", info->name);
+	if (info->leader != counter || (counter + 1 < plan->counters.requests.count &&
+					plan_counter(plan, counter + 1)->leader == counter))
+		return error_create("%s cannot be part of a group; list it beside the group",
+				    info->name);
 	return NULL;
 }
 
-static void warn_about_encodings(const struct plan *plan, const struct counter_request *asked, const struct counter_request *request)
+static void warn_about_encodings(const struct plan *plan, const struct counter_request *asked,
+				 const struct counter_request *request)
 {
 	if (request->encoding_count < asked->encoding_count)
-		log_warning(plan->options->logger, "not every kind of core has %s, so it is sampled only on CPUs %s%s", request->info.name, request->encodings[0].cpus ?: "", request->encoding_count > 1 ? " and others" : "");
+		log_warning(plan->options->logger,
+			    "not every kind of core has %s, so it is sampled only on CPUs %s%s",
+			    request->info.name, request->encodings[0].cpus ?: "",
+			    request->encoding_count > 1 ? " and others" : "");
 }
 
-static void warn_about_precision(const struct plan *plan, const struct counter_request *request, unsigned int asked)
+static void warn_about_precision(const struct plan *plan, const struct counter_request *request,
+				 unsigned int asked)
 {
 	if (request->info.attr.precise_ip < asked && !request->wants_best_precision)
-		log_warning(plan->options->logger, "%s opens only at precise level %d here, so samples may skid", request->info.name, (int)request->info.attr.precise_ip);
+		log_warning(plan->options->logger,
+			    "%s opens only at precise level %d here, so samples may skid",
+			    request->info.name, (int)request->info.attr.precise_ip);
 }
 
 static void relax_group(struct plan *plan, uint32_t leader)
@@ -250,24 +263,12 @@ static void relax_group(struct plan *plan, uint32_t leader)
 	unsigned int asked = requests->info.attr.precise_ip;
 	size_t count = 1;
 
-	while (leader + count < plan->counters.requests.count && requests[count].info.leader == leader)
+	while (leader + count < plan->counters.requests.count &&
+	       requests[count].info.leader == leader)
 		count++;
 	if (count > 1)
 		counter_relax_group(requests, count);
 	warn_about_precision(plan, requests, asked);
-}
-
-static struct error *mark_user_only(struct plan *plan, struct counter_info *info)
-{
-	char name[512];
-	const char *colon = strrchr(info->name, ':');
-	bool has_modifiers = colon && colon[strspn(colon + 1, "pPSGH") + 1] == '\0';
-	bool ends_in_terms = info->name[strlen(info->name) - 1] == '/';
-
-	snprintf(name, sizeof(name), "%s%su", info->name,
-		 has_modifiers || ends_in_terms ? "" : ":");
-	info->name = intern_copy(&plan->counters.strings, name);
-	return info->name ? NULL : error_no_memory();
 }
 
 static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *is_user_only)
@@ -285,11 +286,12 @@ static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *i
 		return NULL;
 	}
 	set_rate(plan, request, is_member);
-choose_fields(plan, &request->info, is_member);
+	choose_fields(plan, &request->info, is_member);
 
-/* Closing a tracepoint takes tens of milliseconds, so it is not opened just to try. */
-if (request->info.trace_format) return check_trace(plan, counter);
-if (request->wants_best_precision)
+	/* Closing a tracepoint takes tens of milliseconds, so it is not opened just to try. */
+	if (request->info.trace_format)
+		return check_trace(plan, counter);
+	if (request->wants_best_precision)
 		attr->precise_ip = 3;
 
 	struct counter_request asked = *request;
@@ -298,11 +300,11 @@ if (request->wants_best_precision)
 	if (code)
 		return counter_open_error(&asked, code, false);
 	warn_about_encodings(plan, &asked, request);
-warn_about_precision(plan, request, asked.info.attr.precise_ip);
-if (attr->exclude_kernel == asked.info.attr.exclude_kernel)
+	warn_about_precision(plan, request, asked.info.attr.precise_ip);
+	if (attr->exclude_kernel == asked.info.attr.exclude_kernel)
 		return NULL;
 	*is_user_only = true;
-	return mark_user_only(plan, &request->info);
+	return counter_list_mark_user_only(&plan->counters, &request->info);
 }
 
 static struct error *choose_counters(struct plan *plan, const char *events)
@@ -315,14 +317,16 @@ static struct error *choose_counters(struct plan *plan, const char *events)
 		return error_create("a recording has at most %d events, and --off-cpu is one",
 				    MAX_COUNTERS);
 	vector_for_each(request, &plan->counters.requests) {
-bool is_precise = request->info.attr.precise_ip || request->wants_best_precision;
+		bool is_precise = request->info.attr.precise_ip || request->wants_best_precision;
 
-if (plan->options->wants_weights || (plan->options->wants_data_addresses && is_precise))
-plan->memory_fields = PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC;
-}
-for (uint32_t i = 0; i < plan->counters.requests.count; i++) TRY(choose_counter(plan, i, &is_user_only));
-for (uint32_t i = 0; i < plan->counters.requests.count; i++)
-relax_group(plan, i);
+		if (plan->options->wants_weights ||
+		    (plan->options->wants_data_addresses && is_precise))
+			plan->memory_fields = PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC;
+	}
+	for (uint32_t i = 0; i < plan->counters.requests.count; i++)
+		TRY(choose_counter(plan, i, &is_user_only));
+	for (uint32_t i = 0; i < plan->counters.requests.count; i++)
+		relax_group(plan, i);
 	if (is_user_only)
 		log_warning(
 			plan->options->logger,
@@ -345,7 +349,7 @@ static struct error *choose_default_counter(struct plan *plan)
 	return NULL;
 }
 
-static struct error *check_selection(const struct selection *selection)
+struct error *selection_check(const struct selection *selection)
 {
 	CLEANUP(vector_deinit) int_vector online = {};
 
@@ -385,12 +389,13 @@ struct error *plan_init(struct plan *plan, const struct sampler_options *options
 		.options = options,
 		.max_stack = options->max_stack ?: DEFAULT_MAX_STACK,
 		.cgroup_fd = -1,
-.has_ibs = has_pmu("ibs_op"),
-.highest_rate = kernel_highest_rate(),
-};
-if (procfs_clock_offset(getpid()))
-return error_create("mixprof is in a time namespace, whose clock differs from that of the kernel's samples; run it outside");
-	TRY(check_selection(&options->selection));
+		.has_ibs = has_pmu("ibs_op"),
+		.highest_rate = kernel_highest_rate(),
+	};
+	if (procfs_clock_offset(getpid()))
+		return error_create("mixprof is in a time namespace, whose clock differs from that "
+				    "of the kernel's samples; run it outside");
+	TRY(selection_check(&options->selection));
 	if (options->selection.cgroup)
 		TRY(cgroup_open(options->selection.cgroup, &plan->cgroup_fd));
 	for (size_t i = 0; i < FEATURE_COUNT; i++)
@@ -408,7 +413,10 @@ void plan_deinit(struct plan *plan)
 /* Samples a second on a busy CPU. A counter with a fixed period could be doing anything. */
 static uint64_t expected_rate(const struct plan *plan)
 {
-	uint64_t rate = plan->options->wants_off_cpu || plan_has_calls(plan) || plan_has_traces(plan, false) ? 4000 : 0;
+	uint64_t rate =
+		plan->options->wants_off_cpu || plan_has_calls(plan) || plan_has_traces(plan, false)
+			? 4000
+			: 0;
 
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
 		const struct perf_event_attr *attr = &plan->counters.requests.items[i].info.attr;
@@ -447,8 +455,12 @@ void plan_choose_back_end(struct plan *plan, bool uses_bpf)
 bool plan_shrink_rings(struct plan *plan)
 {
 	/* Stack copies need the room more, so the side band gives way first. */
-bool spares_samples = plan->sample_ring_size <= AMPLE_SAMPLE_RING && plan->side_band_ring_size > SMALL_SIDE_BAND;
-uint64_t *larger = plan->sample_ring_size >= plan->side_band_ring_size * 4 && !spares_samples ? &plan->sample_ring_size : &plan->side_band_ring_size;
+	bool spares_samples = plan->sample_ring_size <= AMPLE_SAMPLE_RING &&
+			      plan->side_band_ring_size > SMALL_SIDE_BAND;
+	uint64_t *larger =
+		plan->sample_ring_size >= plan->side_band_ring_size * 4 && !spares_samples
+			? &plan->sample_ring_size
+			: &plan->side_band_ring_size;
 
 	if (*larger <= (uint64_t)getpagesize())
 		larger = &plan->sample_ring_size;

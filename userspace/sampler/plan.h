@@ -25,9 +25,9 @@ struct plan {
 	uint32_t max_stack;
 	int cgroup_fd; /* or -1 */
 	bool has[FEATURE_COUNT];
-bool has_ibs; /* AMD's PMU for precise events */
-long highest_rate; /* at the start */
-uint64_t memory_fields; /* PERF_SAMPLE_WEIGHT and PERF_SAMPLE_DATA_SRC, or 0 */
+	bool has_ibs;           /* AMD's PMU for precise events */
+	long highest_rate;      /* at the start */
+	uint64_t memory_fields; /* PERF_SAMPLE_WEIGHT and PERF_SAMPLE_DATA_SRC, or 0 */
 
 	/* Set by plan_choose_back_end(). */
 	bool uses_bpf;
@@ -35,6 +35,9 @@ uint64_t memory_fields; /* PERF_SAMPLE_WEIGHT and PERF_SAMPLE_DATA_SRC, or 0 */
 	uint64_t sample_ring_size;
 	uint64_t side_band_ring_size;
 };
+
+/* Fails if a task or a CPU does not exist. */
+struct error *selection_check(const struct selection *selection);
 
 /* `options` is borrowed. Checks the selection too. Deinit is needed even after a failure. */
 struct error *plan_init(struct plan *plan, const struct sampler_options *options);
@@ -50,7 +53,6 @@ struct perf_event_attr plan_counter_attr(const struct plan *plan, uint32_t count
 struct perf_event_attr plan_side_band_attr(const struct plan *plan);
 /* For an event whose only use is to own a ring of `size` bytes. */
 struct perf_event_attr plan_ring_attr(bool is_for_bpf, uint64_t size);
-
 
 /* The counter's encoding for this CPU, or NULL if its kind of core lacks it. */
 const struct counter_encoding *plan_encoding(const struct counter_request *request, int cpu);
@@ -103,7 +105,8 @@ static inline bool counter_samples(const struct plan *plan, uint32_t counter)
 {
 	const struct counter_info *info = plan_counter(plan, counter);
 
-	return info->kind == COUNTER_PERF_EVENT && !(plan->uses_bpf && info->trace_format) && (!info->is_read || info->leader == counter);
+	return info->kind == COUNTER_PERF_EVENT && !(plan->uses_bpf && info->trace_format) &&
+	       (!info->is_read || info->leader == counter);
 }
 
 /* The fixed period, or 0 if the kernel adjusts it. It turns a clock's frequency into a period. */

@@ -3,11 +3,15 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include "cli/doctor/doctor.h"
 #include "cli/doctor/workload.h"
 #include "common/clock.h"
+#include "common/text.h"
+#include "common/version.h"
+#include "events/pmu.h"
 #include "sampler/sampler.h"
 #include "session/session.h"
 
@@ -26,23 +30,42 @@ struct measurement {
 	uint64_t counts[GROUP_SIZE][PART_COUNT + 1];
 	uint64_t samples; /* in the workload */
 	uint64_t truncated;
+	uint64_t in_calls; /* samples in the kernel, under one of the two system calls */
+	uint64_t in_entry;
+	uint64_t with_wrong_caller;
 };
 
 struct trial {
 	const char *topic;
 	const char *events;
 	uint64_t period; /* 0 for a frequency */
-	bool with_chase;
+	enum workload_kind kind;
 	void (*judge)(struct doctor *, const struct trial *, const struct measurement *);
 	double tolerance;
 	uint64_t instructions;
 };
+
+/* Half-saved registers give one call's pc with the other's stack. */
+static void measure_call(struct measurement *measurement, const struct sample *sample)
+{
+	const uint64_t *user = sample->addresses + sample->kernel_depth;
+	uint32_t depth = sample->depth - sample->kernel_depth;
+	enum workload_part part = depth ? workload_part_at(user[0]) : PART_COUNT;
+
+	measurement->in_entry += sample->truncation == TRUNCATION_ENTRY;
+	if (!sample->kernel_depth || (part != PART_NEAR_CALL && part != PART_FAR_CALL))
+		return;
+	measurement->in_calls++;
+	measurement->with_wrong_caller += depth < 2 || workload_part_at(user[1]) != part + 1;
+}
 
 static struct error *measure_event(struct sink *sink, struct event *event)
 {
 	struct measurement *measurement = container_of(sink, struct measurement, sink);
 	const struct sample *sample = &event->sample;
 
+	if (event->kind == EVENT_SAMPLE)
+		measure_call(measurement, sample);
 	if (event->kind != EVENT_SAMPLE || sample->depth == sample->kernel_depth)
 		return NULL;
 	enum workload_part part = workload_part_at(sample->addresses[sample->kernel_depth]);
@@ -93,7 +116,7 @@ static struct error *measure(const struct trial *trial, struct measurement *meas
 	if (pid == 0) {
 		close(gate[1]);
 		_exit(read(gate[0], &go, 1) != 1 ||
-		      !workload_run(trial->instructions, trial->with_chase));
+		      !workload_run(trial->instructions, trial->kind));
 	}
 	measurement->sink.operations = &operations;
 	struct error *error = pid < 0 ? error_from_errno(errno, "cannot fork the workload")
@@ -159,20 +182,69 @@ static void judge_misses(struct doctor *doctor, const struct trial *trial,
 		   100 * share, ratio(misses, WORKLOAD_MISSES));
 }
 
+static void judge_calls(struct doctor *doctor, const struct trial *trial,
+			const struct measurement *found)
+{
+	doctor_say(doctor,
+		   !found->in_calls ? VERDICT_SKIPPED
+				    : verdict_of(ratio(found->with_wrong_caller, found->in_calls) <=
+						 trial->tolerance),
+		   trial->topic,
+		   "%" PRIu64 " of %" PRIu64 " stacks in system calls have a wrong caller; %" PRIu64
+		   " more are marked as cut in the kernel's entry",
+		   found->with_wrong_caller, found->in_calls, found->in_entry);
+}
+
+/* What a bug report needs beside the results. */
+static void describe_machine(struct doctor *doctor)
+{
+	CLEANUP(pmu_table_deinit) struct pmu_table pmus = {};
+	CLEANUP(buffer_deinit) struct buffer text = {};
+	cleanup_file FILE *cpus = fopen("/proc/cpuinfo", "re");
+	struct utsname system = {};
+	char line[256];
+
+	uname(&system);
+	buffer_printf(&text, "mixprof " MIXPROF_VERSION_TEXT ", Linux %s, %s", system.release,
+		      system.machine);
+	while (cpus && fgets(line, sizeof(line), cpus) && *line != '\n') {
+		if ((text_starts_with(line, "model name") || text_starts_with(line, "CPU part")) &&
+		    strchr(line, ':'))
+			buffer_printf(&text, ",%.*s", (int)strcspn(strchr(line, ':') + 1, "\n"),
+				      strchr(line, ':') + 1);
+	}
+	buffer_printf(&text, ", %ld CPUs, nmi_watchdog %ld", sysconf(_SC_NPROCESSORS_ONLN),
+		      file_read_number("/proc/sys/kernel/nmi_watchdog", 0));
+	error_destroy(pmu_table_load(&pmus, NULL));
+	vector_for_each(pmu, &pmus.pmus) {
+		if (pmu->is_core)
+			buffer_printf(&text, ", PMU %s", pmu->name);
+	}
+	doctor_say(doctor, VERDICT_OK, "machine", "%s", text.failed ? "" : (char *)text.data);
+}
+
 struct error *doctor_self_test(struct doctor *doctor)
 {
+	OWNED(error) no_cycles = doctor_probe("cycles");
+	bool has_cycles = !no_cycles;
 	uint64_t count = workload_calibrate(DURATION);
 	const struct trial trials[] = {
-		{ "cpu-clock", "cpu-clock:u", 0, false, judge_split, TIMED_TOLERANCE, count },
-		{ "cycles", "cycles:u", 0, false, judge_split, TIMED_TOLERANCE, count },
-		{ "instructions", "instructions:u", 4 * count / SAMPLES, false, judge_split,
-		  EXACT_TOLERANCE, count },
-		{ "group", "{cycles,instructions}:uS", 0, false, judge_group, EXACT_TOLERANCE,
+		{ "cpu-clock", "cpu-clock:u", 0, WORKLOAD_LOOPS, judge_split, TIMED_TOLERANCE,
 		  count },
-		{ "cache-misses", "cache-misses:u", MISS_PERIOD, true, judge_misses, 0.1, count },
+		{ "cycles", "cycles:u", 0, WORKLOAD_LOOPS, judge_split, TIMED_TOLERANCE, count },
+		{ "instructions", "instructions:u", 4 * count / SAMPLES, WORKLOAD_LOOPS,
+		  judge_split, EXACT_TOLERANCE, count },
+		{ "group", "{cycles,instructions}:uS", 0, WORKLOAD_LOOPS, judge_group,
+		  EXACT_TOLERANCE, count },
+		{ "cache-misses", "cache-misses:u", MISS_PERIOD, WORKLOAD_CHASE, judge_misses, 0.1,
+		  count },
+		{ "precise", "cycles:upp", 0, WORKLOAD_LOOPS, judge_split, TIMED_TOLERANCE, count },
+		{ "system calls", has_cycles ? "cycles" : "cpu-clock", 0, WORKLOAD_SYSTEM_CALLS,
+		  judge_calls, 0.001, count },
 	};
 
 	TRY(doctor_probe("cpu-clock"));
+	describe_machine(doctor);
 	for (const struct trial *trial = trials; trial < trials + ARRAY_SIZE(trials); trial++) {
 		struct measurement found = {};
 		OWNED(error) absent = doctor_probe(trial->events);

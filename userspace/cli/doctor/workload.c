@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "common/clock.h"
 
@@ -13,6 +14,7 @@
 
 /* Several rounds, so that a change in the CPU's speed falls on both loops. */
 #define ROUNDS 4
+#define INSTRUCTIONS_FOR_A_CALL 1000
 #define LINE_SIZE 64
 #define LINES (UINT64_C(1) << 22) /* 256 MiB */
 
@@ -38,6 +40,31 @@ PART(doctor_chase) run_chase(const volatile uint8_t *memory)
 		line = (line * 1664525 + 1013904223 + memory[line * LINE_SIZE]) % LINES;
 }
 
+PART(doctor_near_call) run_near_call(void)
+{
+	call_kernel(SYS_getppid);
+}
+
+PART(doctor_far_call) run_far_call(void)
+{
+	call_kernel(SYS_getuid);
+}
+
+PART(doctor_near_caller) run_near_caller(void)
+{
+	run_near_call();
+	__asm__ volatile("");
+}
+
+PART(doctor_far_caller) run_far_caller(void)
+{
+	volatile char padding[256];
+
+	padding[0] = 0;
+	run_far_call();
+	padding[1] = padding[0];
+}
+
 uint64_t workload_calibrate(uint64_t duration)
 {
 	const uint64_t unit = 10000000;
@@ -49,13 +76,18 @@ uint64_t workload_calibrate(uint64_t duration)
 	return max_u64(duration / elapsed, 1) * unit;
 }
 
-bool workload_run(uint64_t instructions, bool with_chase)
+bool workload_run(uint64_t instructions, enum workload_kind kind)
 {
-	for (int round = 0; round < ROUNDS; round++) {
+	for (uint64_t i = 0;
+	     kind == WORKLOAD_SYSTEM_CALLS && i < instructions / INSTRUCTIONS_FOR_A_CALL; i++) {
+		run_near_caller();
+		run_far_caller();
+	}
+	for (int round = 0; kind != WORKLOAD_SYSTEM_CALLS && round < ROUNDS; round++) {
 		run_long(instructions / ROUNDS);
 		run_short(instructions / ROUNDS);
 	}
-	if (!with_chase)
+	if (kind != WORKLOAD_CHASE)
 		return true;
 	uint8_t *memory = mmap(NULL, LINES * LINE_SIZE, PROT_READ | PROT_WRITE,
 			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -78,5 +110,13 @@ enum workload_part workload_part_at(uint64_t address)
 		return PART_LONG;
 	if (HOLDS(doctor_short, address))
 		return PART_SHORT;
+	if (HOLDS(doctor_near_call, address))
+		return PART_NEAR_CALL;
+	if (HOLDS(doctor_near_caller, address))
+		return PART_NEAR_CALLER;
+	if (HOLDS(doctor_far_call, address))
+		return PART_FAR_CALL;
+	if (HOLDS(doctor_far_caller, address))
+		return PART_FAR_CALLER;
 	return HOLDS(doctor_chase, address) ? PART_CHASE : PART_COUNT;
 }

@@ -8,53 +8,6 @@
 #include "common/directory.h"
 #include "common/text.h"
 
-#define MAX_LIST_FILE_SIZE (1024 * 1024)
-
-static struct error *add_name(name_vector *names, const char *text, size_t length)
-{
-	if (!length)
-		return NULL;
-	TRY_ALLOC(vector_reserve(names, names->count + 1));
-	names->items[names->count] = strndup(text, length);
-	TRY_ALLOC(names->items[names->count]);
-	names->count++;
-	return NULL;
-}
-
-static struct error *add_names_from_file(name_vector *names, const char *path)
-{
-	CLEANUP(buffer_deinit) struct buffer contents = {};
-
-	TRY(file_read(path, MAX_LIST_FILE_SIZE, &contents));
-	for (const char *line = (const char *)contents.data; *line; line += strspn(line, "\r\n")) {
-		TRY(add_name(names, line, strcspn(line, "\r\n")));
-		line += strcspn(line, "\r\n");
-	}
-	return NULL;
-}
-
-/* Commas inside brackets are part of a name: "Cart:Add (int,int)". */
-static struct error *parse_names(const struct flag_use *use)
-{
-	const char *text = use->text;
-	name_vector *names = use->field;
-	size_t count = names->count;
-
-	if (text_starts_with(text, "file://")) {
-		TRY(add_names_from_file(names, text + strlen("file://")));
-		text = "";
-	}
-	while (*text) {
-		size_t length = 0;
-
-		for (int depth = 0; text[length] && (depth > 0 || text[length] != ','); length++)
-			depth += !!strchr("(<[", text[length]) - !!strchr(")>]", text[length]);
-		TRY(add_name(names, text, length));
-		text += length + (text[length] != '\0');
-	}
-	return names->count > count ? NULL : error_create("%s needs at least one name", use->name);
-}
-
 static struct error *parse_ranges(const struct flag_use *use)
 {
 	interval_vector *ranges = use->field;
@@ -119,14 +72,14 @@ static struct error *parse_input(const struct flag_use *use)
 	struct report_request *request = use->field;
 
 	request->input = use->text;
-	return add_name(&request->inputs, use->text, strlen(use->text));
+	return name_vector_add(&request->inputs, use->text, strlen(use->text));
 }
 
 static struct error *parse_folder(const struct flag_use *use)
 {
 	CLEANUP(directory_close) DIR *folder = directory_open(AT_FDCWD, use->text);
 
-	return folder ? add_name(use->field, use->text, strlen(use->text))
+	return folder ? name_vector_add(use->field, use->text, strlen(use->text))
 		      : error_from_errno(errno, "cannot read the folder %s", use->text);
 }
 
@@ -182,14 +135,14 @@ const struct flag report_output_flags[] = {
 
 const struct flag report_filter_flags[] = {
 	{ NULL, "Choosing samples (lists have commas):" },
-	{ "-c, --comms NAMES", "of threads or processes", parse_names, AT(filter.comms) },
+	{ "-c, --comms NAMES", "of threads or processes", flag_names, AT(filter.comms) },
 	{ "--pid PIDS", "numbers and ranges, such as 1,4-7", parse_ranges, AT(filter.pids) },
 	{ "--tid TIDS", "likewise", parse_ranges, AT(filter.tids) },
 	{ "-C, --cpu CPUS", "likewise", parse_ranges, AT(filter.cpus) },
-	{ "-d, --dsos MODULES", "paths or base names", parse_names, AT(filter.modules) },
-	{ "-S, --symbols NAMES", "of functions", parse_names, AT(filter.symbols) },
-	{ "--cgroup PATHS", "with those under them", parse_names, AT(filter.cgroups) },
-	{ "--container IDS", "or their starts", parse_names, AT(filter.containers) },
+	{ "-d, --dsos MODULES", "paths or base names", flag_names, AT(filter.modules) },
+	{ "-S, --symbols NAMES", "of functions", flag_names, AT(filter.symbols) },
+	{ "--cgroup PATHS", "with those under them", flag_names, AT(filter.cgroups) },
+	{ "--container IDS", "or their starts", flag_names, AT(filter.containers) },
 	{ "--label KEY=VALUE", "samples with this label; may be repeated", parse_label,
 	  AT(filter) },
 	{ "--live", "the sampled allocations that were never freed, with their age", flag_true,
@@ -225,14 +178,61 @@ const struct flag report_export_flags[] = {
 	{},
 };
 
+const struct flag report_mode_flags[] = {
+	{ NULL, "Other views:" },
+	{ "--tui", "browse it on the terminal, with callers and annotation", flag_true,
+	  AT(is_interactive) },
+	{ "-b, --branch-stack",
+	  "count branches; the keys are symbol_from, symbol_to,\ndso_from, dso_to, mispredict and "
+	  "cycles",
+	  flag_constant, AT(sample_detail), SAMPLE_DETAIL_BRANCHES },
+	{ "--no-branch-stack", NULL, flag_constant, AT(sample_detail), SAMPLE_DETAIL_NONE },
+	{ "--mem-mode",
+	  "weigh memory accesses by latency; the keys are mem,\nsymbol_daddr, local_weight, snoop, "
+	  "tlb and locked",
+	  flag_constant, AT(sample_detail), SAMPLE_DETAIL_MEMORY },
+	{},
+};
+
+/* In perf diff, -c chooses what to compute. */
+static struct error *parse_diff_c(const struct flag_use *use)
+{
+	if (strcmp(use->text, "delta") == 0 || strcmp(use->text, "delta-abs") == 0)
+		return NULL;
+	if (strcmp(use->text, "ratio") == 0 || strcmp(use->text, "cycles") == 0 ||
+	    text_starts_with(use->text, "wdiff") || use->flag->lowest)
+		return error_create("diff cannot compute '%s': it shows the change in share, and "
+				    "both weights; to choose a command of that name, use --comms",
+				    use->text);
+	return flag_names(use);
+}
+
+/* In perf diff, -o chooses the column to order by. */
+static struct error *parse_diff_o(const struct flag_use *use)
+{
+	return use->text[strspn(use->text, "0123456789")]
+		       ? flag_text(use)
+		       : error_create("rows are always in order of change, and -o names the "
+				      "output; for a file of that name, use --output");
+}
+
+const struct flag report_diff_short_flags[] = {
+	{ "-c NAMES", NULL, parse_diff_c, AT(filter.comms) },
+	{ "--compute HOW", NULL, parse_diff_c, .lowest = true },
+	{ "-o FILE", NULL, parse_diff_o, AT(output) },
+	{},
+};
+
 const struct flag report_script_flags[] = {
 	{ "-F, --fields FIELDS",
 	  "comm, pid, tid, cpu, time, period, event, addr, cgroup, ip,\n"
-	  "sym, symoff, dso and srcline; + and - change the defaults",
+	  "sym, symoff, dso, srcline, trace, brstack, weight and\nlabels; + and - change the "
+	  "defaults",
 	  flag_text, AT(fields) },
 	{ "-G, --hide-call-graph", "print only the sampled function", flag_true,
 	  AT(options.hides_stacks) },
 	{ "--ns", "times in nanoseconds", flag_true, AT(options.shows_nanoseconds) },
+
 	{ "--reltime", "times from the first sample", flag_true, AT(options.has_relative_times) },
 	{},
 };
@@ -258,17 +258,45 @@ static struct error *check_window(const char *prefix, uint64_t since, uint64_t u
 	return NULL;
 }
 
-static const struct exporter *infer_exporter(const char *path)
+static struct error *infer_exporter(const char *path, const struct exporter **out)
 {
-	const struct exporter *exporter = exporter_for_path(path);
+	const struct exporter *exporter = *out = exporter_for_path(path);
 	const char *extension = strrchr(text_base_name(path), '.');
 
+	if (extension && (!strcasecmp(extension, ".svg") || !strcasecmp(extension, ".png") ||
+			  !strcasecmp(extension, ".pdf")))
+		return error_create("no format has the extension %s; use .html for a flame graph, "
+				    "or --format text",
+				    extension);
 	if (!exporter && extension)
 		log_warning(&cli_logger,
 			    "no format has the extension %s, so writing text; choose one with "
 			    "--format, or use .html for a flame graph",
 			    extension);
-	return exporter;
+	return NULL;
+}
+
+static struct error *choose_mode_keys(struct report_request *request)
+{
+	struct text_options *text = &request->options.text;
+
+	text->hides_totals = true;
+	if (text->keys.count || request->fields)
+		return NULL;
+	return table_keys_parse(request->sample_detail == SAMPLE_DETAIL_BRANCHES
+					? "comm,dso_from,symbol_from,symbol_to,cycles"
+					: "local_weight,mem,sym,dso,symbol_daddr,snoop,tlb,locked",
+				&text->keys);
+}
+
+/* Each different set of fields takes memory, so they are made only where they can show. */
+static bool shows_fields(const struct report_request *request)
+{
+	if (request->filter.seen_keys)
+		return true;
+	if (request->exporter == &script_exporter)
+		return request->fields && strstr(request->fields, "labels");
+	return request->exporter != &text_exporter && request->exporter->detail & DETAIL_LABELS;
 }
 
 struct error *report_parse_flags(int argc, char **argv, const char *format,
@@ -285,7 +313,7 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	TRY(check_window("", request->filter.since, request->filter.until));
 	TRY(check_window("baseline-", request->baseline.since, request->baseline.until));
 	if (!request->exporter && request->output && strcmp(format, "text") == 0)
-		request->exporter = infer_exporter(request->output);
+		TRY(infer_exporter(request->output, &request->exporter));
 	if (!request->exporter)
 		TRY(exporter_find(format, &request->exporter));
 	if (request->header && request->exporter != &script_exporter &&
@@ -294,6 +322,12 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 	if ((options->aot.first_time || options->aot.coverage) && !request->exporter->complete)
 		return error_create(
 			"--first and --cover choose the methods of --format aotprofile or mibc");
+	if (request->is_interactive &&
+	    (request->output || request->exporter != &text_exporter || request->header))
+		return error_create(
+			"--tui fills the terminal, so it takes no -o, --format or --header");
+	if (request->sample_detail)
+		TRY(choose_mode_keys(request));
 	if (request->exporter == &script_exporter) {
 		options->script_fields = request->fields;
 		options->hides_stacks |= request->has_short_g;
@@ -306,6 +340,8 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 		options->detail &= ~DETAIL_INLINES;
 	if (request->filter.labels.count || table_keys_have(&options->text.keys, KEY_LABEL))
 		TRY_ALLOC(request->filter.seen_keys = calloc(1, sizeof(struct intern_table)));
+	if (!request->sample_detail && shows_fields(request))
+		request->sample_detail = SAMPLE_DETAIL_FIELDS;
 	return NULL;
 }
 

@@ -38,7 +38,8 @@ static void show_progress(void *context, uint64_t done, uint64_t size)
 	uint64_t now = clock_now();
 
 	/* A streamed format on the terminal is its own sign of progress. */
-	if (now < reading->next_progress || (!reading->profile && isatty(STDOUT_FILENO)))
+	if (now < reading->next_progress || reading->request->has_screen ||
+	    (!reading->profile && isatty(STDOUT_FILENO)))
 		return;
 	reading->next_progress = now + PROGRESS_INTERVAL;
 	if (reading->file_count > 1)
@@ -55,8 +56,9 @@ static struct error *read_file(struct reading *reading, const char *path)
 {
 	struct report_request *request = reading->request;
 	struct replay_options options = {
-		.logger = reading->is_silent ? NULL : &cli_logger,
+		.logger = reading->is_silent || request->has_screen ? NULL : &cli_logger,
 		.path = path,
+		.detail = request->sample_detail,
 		.symfs = request->symfs,
 		.kallsyms = request->kallsyms,
 		.build_id_cache = request->build_id_cache,

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "cli/commands.h"
+#include "cli/perf_flags.h"
 
 static struct error *stream(struct report_request *request, struct output *output)
 {
@@ -86,6 +87,8 @@ static struct error *report(struct report_request *request)
 	CLEANUP(output_deinit) struct output output = {};
 
 	request->options.title = request->input;
+	if (request->is_interactive)
+		return report_browse(request);
 	TRY_ALLOC(vector_reserve(&request->inputs, request->inputs.count + 1));
 	request->inputs.items[request->inputs.count] = NULL;
 	TRY(output_open(&output, request, (const char *const *)request->inputs.items));
@@ -140,8 +143,9 @@ const struct command report_command = {
 	.usage = "usage: mixprof report [-i FILE] [-o FILE] [FLAGS]\n\n",
 	.run = run_report,
 	.flags = { report_input_flags, report_output_flags, report_weight_flags,
-		   report_export_flags, report_filter_flags, report_table_flags,
-		   report_text_flags },
+		   report_export_flags, report_filter_flags, report_table_flags, report_text_flags,
+		   report_mode_flags },
+	.perf_flags = { perf_report_flags, perf_reading_flags, perf_browser_flags },
 	.unlisted_flags = report_all_flags,
 };
 
@@ -152,5 +156,6 @@ const struct command script_command = {
 	.run = run_script,
 	.flags = { report_input_flags, report_output_flags, report_script_flags,
 		   report_filter_flags },
+	.perf_flags = { perf_script_flags, perf_reading_flags },
 	.unlisted_flags = report_all_flags,
 };

@@ -1,10 +1,11 @@
-/* What report, script and diff share: their flags, their input and their output. */
+/* What report, script, diff and annotate share: their flags, their input and their output. */
 #pragma once
 
 #include "cli/flags.h"
 #include "common/output_file.h"
 #include "formats/exporter.h"
 #include "formats/wasm_names.h"
+#include "pipeline/details.h"
 
 /* Wall time, or 0 for an open end. */
 struct time_span {
@@ -35,6 +36,10 @@ struct report_request {
 	FILE *header_out; /* where each recording's header goes as it is read, or NULL */
 	bool is_quiet;
 	bool shows_only_live;
+	bool is_interactive;
+	bool has_screen; /* nothing may be printed */
+	bool prefers_intel;
+	enum sample_detail sample_detail;
 
 	/* What the flags said, where the meaning depends on other flags. */
 	enum {
@@ -52,7 +57,8 @@ struct report_request {
 
 /* Each command accepts all of these tables, and lists in its help those that matter to it. */
 extern const struct flag report_input_flags[], report_output_flags[], report_filter_flags[],
-	report_weight_flags[], report_export_flags[], report_script_flags[], report_diff_flags[];
+	report_weight_flags[], report_export_flags[], report_script_flags[], report_diff_flags[],
+	report_mode_flags[], report_diff_short_flags[];
 extern const struct flag report_table_flags[], report_text_flags[];
 extern const struct flag *const report_all_flags[];
 
@@ -78,6 +84,11 @@ struct error *report_parse_time_ranges(const char *text, struct interval span,
 struct error *report_replay(struct report_request *request, const char *path, struct sink *sink);
 struct error *report_load_profile(struct report_request *request, const char *path,
 				  struct profile **out);
+
+/* Shows the recording on the whole terminal, until the user quits. */
+struct error *report_browse(struct report_request *request);
+/* Writes the lines and instructions of the functions that the filter's `symbols` name. */
+struct error *report_annotate(struct report_request *request, FILE *out);
 
 /* A file is written under another name, so a failure leaves what was there before. */
 struct output {

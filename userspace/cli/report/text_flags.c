@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include "cli/report/report.h"
+#include "common/text.h"
 
 #define DEFAULT_PERCENT_LIMIT 0.5
 #define DEFAULT_STACK_COUNT 3
@@ -62,6 +63,9 @@ static struct error *focus_on(const struct flag_use *use)
 
 static struct error *parse_keys(const struct flag_use *use)
 {
+	if (text_ends_with(use->text, ".py") || text_ends_with(use->text, ".pl"))
+		return error_create(
+			"-s takes keys to sort by, and runs no scripts; pipe the output to yours");
 	return table_keys_parse(use->text, use->field);
 }
 

@@ -9,6 +9,7 @@
 #define SHARE_WIDTH 9
 #define WIDEST_MODULE 20
 #define NARROWEST_MODULE 8
+#define WIDEST_OWNER 40
 #define LINES_ABOVE 3 /* the event, the quality and the headings */
 #define LINES_BELOW 1
 
@@ -17,6 +18,7 @@ struct canvas {
 	struct terminal *terminal;
 	struct page page;
 	size_t module_width;
+	size_t owner_width;    /* 0 for no such column */
 	struct buffer quality; /* its summary */
 };
 
@@ -59,7 +61,10 @@ static void put_event(struct canvas *canvas, const struct top_table *table)
 	if (view->column_count > 1)
 		put_ascii(canvas, STYLE_PLAIN, " (%zu of %zu)", table->column + 1,
 			  view->column_count);
-	if (column->unit == UNIT_NANOSECONDS)
+	if (table->title)
+		put_ascii(canvas, STYLE_PLAIN, ": %s in all",
+			  format_period(column->unit, (uint64_t)ranking->whole).text);
+	else if (column->unit == UNIT_NANOSECONDS)
 		put_ascii(canvas, STYLE_PLAIN, ": %.2f %s", rate / SECOND,
 			  column->kind == COUNTER_PERF_EVENT ? "CPUs" : "threads blocked");
 	else
@@ -86,9 +91,12 @@ static char *describe_quality(struct canvas *canvas, const struct quality *quali
 
 static void put_headings(struct canvas *canvas, const struct top_table *table)
 {
-	put_ascii(canvas, STYLE_HEADING, "%*s%*s  %-*s ", SHARE_WIDTH,
+	static const char *const owners[OWNER_COUNT] = { "", "Process", "Command", "Cgroup" };
+
+	put_ascii(canvas, STYLE_HEADING, "%*s%*s  %-*s%-*s ", SHARE_WIDTH,
 		  table->focus.names.size ? "" : "Self", SHARE_WIDTH, "Total",
-		  (int)canvas->module_width, "Module");
+		  (int)canvas->owner_width, owners[table->owner], (int)canvas->module_width,
+		  "Module");
 	put(canvas, STYLE_HEADING, REST, "    Function");
 }
 
@@ -118,6 +126,16 @@ static void put_row(struct canvas *canvas, const struct top_row *row, double who
 		put_ascii(canvas, STYLE_FAINT, "%*s", SHARE_WIDTH, sections[row->section]);
 	put_share(canvas, row->total, whole);
 	put(canvas, STYLE_PLAIN, 2, "");
+	if (canvas->owner_width) {
+		size_t length = strlen(function->owner);
+
+		/* A cgroup's own name comes last. */
+		put(canvas, STYLE_PLAIN, canvas->owner_width - 1,
+		    function->owner + (*function->owner == '/'
+					       ? length - min_u64(length, canvas->owner_width - 1)
+					       : 0));
+		put(canvas, STYLE_PLAIN, 1, "");
+	}
 	put(canvas, STYLE_FAINT, canvas->module_width, text_base_name(function->module));
 	put_ascii(canvas, style, " [%c] ", is_kernel ? 'k' : is_managed ? 'j' : '.');
 	put(canvas, row->section == TOP_FOCUS ? STYLE_HEADING : style, REST, function->name);
@@ -168,7 +186,10 @@ static void put_footer(struct canvas *canvas, const struct top_table *table)
 		put(canvas, STYLE_KERNEL, REST, table->warning);
 	} else {
 		put(canvas, STYLE_FAINT, REST,
-		    "q quit  Enter calls  Esc back  s sort  / filter  p pause  e event  i quality");
+		    table->title ? "q quit  Enter calls  a annotate  Esc back  s sort  / filter  e "
+				   "event  i quality"
+				 : "q quit  Enter calls  Esc back  s sort  / filter  p pause  e "
+				   "event  i quality  o owner");
 	}
 }
 
@@ -182,6 +203,7 @@ struct error *top_table_draw(struct top_table *table, struct terminal *terminal)
 	TRY_ALLOC(quality);
 	terminal_clear(terminal, &width, &height);
 	canvas.module_width = max_u64(NARROWEST_MODULE, min_u64(width / 6, WIDEST_MODULE));
+	canvas.owner_width = table->owner ? min_u64(width / 4, WIDEST_OWNER) : 0;
 	table->page_rows = height - min_u64(height, LINES_ABOVE + LINES_BELOW);
 	terminal_line(terminal, 0, false);
 	put_event(&canvas, table);
@@ -215,7 +237,8 @@ struct error *top_table_print(struct top_table *table, size_t row_limit, bool wi
 	static const struct text_options plain = {};
 	CLEANUP(canvas_deinit)
 	struct canvas canvas = { .page = { .out = out, .options = &plain },
-				 .module_width = WIDEST_MODULE };
+				 .module_width = WIDEST_MODULE,
+				 .owner_width = table->owner ? WIDEST_OWNER : 0 };
 	char *quality = describe_quality(&canvas, table->quality);
 
 	TRY_ALLOC(quality);

@@ -9,6 +9,19 @@ void top_table_deinit(struct top_table *table)
 	vector_deinit(&table->rows);
 }
 
+enum ranking_owner top_owner_of(const struct table_keys *keys)
+{
+	static const enum ranking_owner owners[KEY_COUNT] = {
+		[KEY_COMM] = OWNER_COMMAND, [KEY_PID] = OWNER_PROCESS, [KEY_CGROUP] = OWNER_CGROUP
+	};
+
+	for (size_t i = 0; i < keys->count; i++) {
+		if (owners[keys->items[i]])
+			return owners[keys->items[i]];
+	}
+	return OWNER_NONE;
+}
+
 static struct error *set_mark(struct top_mark *mark, const struct top_row *row,
 			      enum top_section section)
 {
@@ -16,6 +29,7 @@ static struct error *set_mark(struct top_mark *mark, const struct top_row *row,
 	mark->names.size = 0;
 	buffer_string(&mark->names, row->function->name);
 	buffer_string(&mark->names, row->function->module);
+	buffer_string(&mark->names, row->function->owner);
 	return mark->names.failed ? error_no_memory() : NULL;
 }
 
@@ -23,13 +37,18 @@ static bool is_marked(const struct top_mark *mark, const struct ranked_function 
 {
 	const char *name = (const char *)mark->names.data;
 
-	return mark->names.size && strcmp(name, function->name) == 0 &&
-	       strcmp(name + strlen(name) + 1, function->module) == 0;
+	if (!mark->names.size || strcmp(name, function->name) != 0)
+		return false;
+	const char *module = name + strlen(name) + 1;
+
+	return strcmp(module, function->module) == 0 &&
+	       strcmp(module + strlen(module) + 1, function->owner) == 0;
 }
 
 static bool passes_filter(const struct top_table *table, const struct ranked_function *function)
 {
 	return strcasestr(function->name, table->filter) ||
+	       strcasestr(function->owner, table->filter) ||
 	       strcasestr(text_base_name(function->module), table->filter);
 }
 
@@ -201,7 +220,7 @@ static struct error *run_key(struct top_table *table, int key)
 		return NULL;
 	case 'p':
 	case ' ':
-		table->is_paused = !table->is_paused;
+		table->is_paused = !table->is_paused && !table->title;
 		return NULL;
 	case 's':
 		table->orders_by_total = !table->orders_by_total;

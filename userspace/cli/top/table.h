@@ -18,7 +18,8 @@ struct top_row {
 	double rank;
 };
 
-/* A copy of a function's name and module, which outlives a ranking. Zeroed, it names none. */
+/* A copy of a function's name, module and owner, which outlives a ranking. Zeroed, it names none.
+ */
 struct top_mark {
 	struct buffer names;
 	enum top_section section;
@@ -27,6 +28,8 @@ struct top_mark {
 struct top_table {
 	const struct ranker *ranker;
 	const struct quality *quality;
+	const char *title; /* of a recording; NULL when live */
+	enum ranking_owner owner;
 	const char *warning; /* the latest, or NULL */
 	size_t column;
 	bool orders_by_total;
@@ -48,6 +51,9 @@ void top_table_deinit(struct top_table *table);
 struct error *top_table_update(struct top_table *table);
 /* Sets `quits` if the key asks for that. */
 struct error *top_table_press(struct top_table *table, int key, bool *quits);
+
+/* The column that tells owners apart, from the first key that is about a sample's context. */
+enum ranking_owner top_owner_of(const struct table_keys *keys);
 
 struct error *top_table_draw(struct top_table *table, struct terminal *terminal);
 /* A table for each event, and then the quality line if it is wanted. */

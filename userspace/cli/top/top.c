@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "cli/commands.h"
+#include "cli/perf_flags.h"
 #include "cli/sampling.h"
 #include "cli/top/table.h"
 #include "common/clock.h"
@@ -20,6 +21,7 @@ struct top {
 	uint64_t row_limit;
 	bool is_plain;
 	bool shows_raw_frames;
+	struct filter filter;
 
 	struct top_table table;
 	struct quality quality;
@@ -49,6 +51,26 @@ static struct error *parse_filter(const struct flag_use *use)
 	return NULL;
 }
 
+static struct error *parse_owner(const struct flag_use *use)
+{
+	struct table_keys keys;
+	size_t owners = 0;
+
+	TRY(table_keys_parse(use->text, &keys));
+	for (size_t i = 0; i < keys.count; i++)
+		owners += keys.items[i] != KEY_MODULE && keys.items[i] != KEY_FUNCTION;
+	*(enum ranking_owner *)use->field = top_owner_of(&keys);
+	if (owners > (top_owner_of(&keys) != OWNER_NONE))
+		return error_create("top sorts by dso and sym, with one of pid, comm and cgroup; "
+				    "report has the other keys");
+	return NULL;
+}
+
+static struct error *parse_label(const struct flag_use *use)
+{
+	return filter_add_label(use->field, use->text);
+}
+
 static struct error *refuse_data(const struct flag_use *use)
 {
 	return error_create("top shows no data addresses; use record %s", use->name);
@@ -67,8 +89,15 @@ static const struct flag top_flags[] = {
 	  AT(half_life), 0 },
 	{ "--children", "order by total rather than self", flag_true, AT(table.orders_by_total) },
 	{ "--no-children", NULL, flag_constant, AT(table.orders_by_total), false },
-	{ "--filter TEXT", "only functions with TEXT in their name or module", parse_filter,
+	{ "--filter TEXT", "only functions with TEXT in their name, module or owner", parse_filter,
 	  AT(table.filter) },
+	{ "-s, --sort KEYS", "add a column: pid, comm or cgroup", parse_owner, AT(table.owner) },
+	{ "--comms NAMES", "only the samples of these threads or processes", flag_names,
+	  AT(filter.comms) },
+	{ "--dsos MODULES", "only those in these modules", flag_names, AT(filter.modules) },
+	{ "--symbols NAMES", "only those in these functions", flag_names, AT(filter.symbols) },
+	{ "--label KEY=VALUE", "only those of this pid, process, cgroup or container", parse_label,
+	  AT(filter) },
 	{ "--raw-frames", "show interpreters' own frames, and .NET's async plumbing", flag_true,
 	  AT(shows_raw_frames) },
 	{ "--stdio", "plain tables, even on a terminal", flag_true, AT(is_plain) },
@@ -143,6 +172,11 @@ static struct error *interact(struct top *top, bool is_stale)
 	int key;
 
 	while (!top->quits && (key = terminal_key(top->terminal)) != TOP_KEY_NONE) {
+		if (key == 'o' && !top->table.is_typing) {
+			top->table.owner = (top->table.owner + 1) % OWNER_COUNT;
+			top->table.focus.names.size = 0;
+			TRY(ranker_set_owner(top->ranker, top->table.owner));
+		}
 		TRY(top_table_press(&top->table, key, &top->quits));
 		top->table.warning = NULL;
 		is_stale = true;
@@ -183,20 +217,23 @@ static struct error *watch(struct top *top, struct session *session)
 static struct error *show(struct top *top, int *status)
 {
 	OWNED(sink) counter = NULL;
+	OWNED(sink) filter = NULL;
 	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
 	TRY(ranker_create(top->shows_raw_frames ? DETAIL_RAW_FRAMES : 0, &top->ranker));
+	TRY(ranker_set_owner(top->ranker, top->table.owner));
 	TRY(quality_stage_create(&top->quality, ranker_sink(top->ranker), &counter));
+	TRY(filter_stage_create(&top->filter, counter, &filter));
 	if (!top->shows_raw_frames)
-		TRY(fold_stage_create(counter, &fold));
+		TRY(fold_stage_create(filter, &fold));
 	top->table.ranker = top->ranker;
 	top->table.quality = &top->quality;
 	take_screen(top);
 	TRY(session_create(&top->sampling.options, &session));
 	sampling_catch_signals();
 	sampling_raise_priority();
-	TRY(session_start(session, fold ?: counter));
+	TRY(session_start(session, fold ?: filter));
 
 	OWNED(error) failure = watch(top, session);
 
@@ -216,6 +253,7 @@ static void top_deinit(struct top *top)
 	top_table_deinit(&top->table);
 	ranker_destroy(top->ranker);
 	quality_deinit(&top->quality);
+	filter_deinit(&top->filter);
 	sampling_deinit(&top->sampling);
 }
 
@@ -240,6 +278,7 @@ const struct command top_command = {
 		 "Fills the terminal, with the keys on the last line. Elsewhere it repeats a plain "
 		 "table.\n",
 	.run = run,
-	.flags = { sampling_flags, top_flags },
+	.flags = { selection_flags, sampling_flags, top_flags },
+	.perf_flags = { perf_top_flags, perf_sampling_flags, perf_browser_flags },
 	.runs_program = true,
 };

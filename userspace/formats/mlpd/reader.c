@@ -358,13 +358,16 @@ static struct error *send_in_order(struct file *file)
 
 static struct error *explain_samples(const struct file *file)
 {
-	if (file->is_ours)
+	const bool *is_used = file->log.counters.is_used;
+
+	/* Mono logs exceptions unasked. */
+	if (file->is_ours ||
+	    (!is_used[FILE_SAMPLES] &&
+	     (is_used[FILE_CALL_TIME] || is_used[FILE_ALLOCATIONS] || is_used[FILE_LOCKS])))
 		return NULL;
-	if (file->log.samples.count && !file->log.counters.is_used[FILE_SAMPLES])
-		return NULL;
-	if (!file->log.samples.count)
+	if (!is_used[FILE_SAMPLES])
 		return sink_notice(file->sink, file->start_time, 0,
-				   "the log has no samples; Mono takes them with "
+				   "the log has no samples of CPU time; Mono takes them with "
 				   "--profile=log:sample");
 	return sink_notice(
 		file->sink, file->start_time, 0,

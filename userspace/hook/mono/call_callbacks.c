@@ -1,4 +1,5 @@
 /* Reports sampled allocations and their collection, throws, and waits for monitors. */
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -25,8 +26,27 @@ static struct {
 	struct sampled_object *survivors; /* guarded by that flag */
 } allocations = { .is_sweeping = ATOMIC_FLAG_INIT };
 
-static __thread struct byte_sampler sampler;
-static __thread uint64_t wait_start;
+struct thread_state {
+	struct byte_sampler sampler;
+	uint64_t wait_start;
+};
+
+/* Not __thread, which would tie the hook to one C library's loader. */
+static pthread_key_t thread_key;
+
+/* NULL if memory ran out. */
+static struct thread_state *this_thread(void)
+{
+	struct thread_state *state = pthread_getspecific(thread_key);
+
+	if (state)
+		return state;
+	state = calloc(1, sizeof(*state));
+	if (pthread_setspecific(thread_key, state) == 0)
+		return state;
+	free(state);
+	return NULL;
+}
 
 static char *type_name_of(MonoObject *object)
 {
@@ -51,11 +71,13 @@ static struct sampled_object *watch(MonoObject *object)
 static void on_allocation(void *profiler, MonoObject *object)
 {
 	uint64_t size = align_up(mono.object_get_size(object), OBJECT_ALIGNMENT);
+	struct thread_state *thread = this_thread();
 
 	(void)profiler;
-	if (byte_sampler_skips(&sampler, size, allocations.period))
+	if (!thread || byte_sampler_skips(&thread->sampler, size, allocations.period))
 		return;
-	uint64_t weight = byte_sampler_weigh(&sampler, size, size, allocations.period, clock_now());
+	uint64_t weight =
+		byte_sampler_weigh(&thread->sampler, size, size, allocations.period, clock_now());
 
 	if (!weight)
 		return;
@@ -119,21 +141,31 @@ static void on_throw(void *profiler, MonoObject *exception)
 
 static void on_contention(void *profiler, MonoObject *object)
 {
+	struct thread_state *thread = this_thread();
+
 	(void)profiler;
 	(void)object;
-	wait_start = clock_now();
+	if (thread)
+		thread->wait_start = clock_now();
 }
 
 static void on_contention_end(void *profiler, MonoObject *object)
 {
+	struct thread_state *thread = this_thread();
+
 	(void)profiler;
-	if (wait_start && calls_are_wanted())
-		report_with_type(HOOK_WAITED, clock_now() - wait_start, (uintptr_t)object, object);
-	wait_start = 0;
+	if (!thread)
+		return;
+	if (thread->wait_start && calls_are_wanted())
+		report_with_type(HOOK_WAITED, clock_now() - thread->wait_start, (uintptr_t)object,
+				 object);
+	thread->wait_start = 0;
 }
 
 void call_callbacks_subscribe(void *profiler, const struct options *options)
 {
+	if (pthread_key_create(&thread_key, free) != 0)
+		return;
 	mono_api_subscribe(profiler, "exception_throw", on_throw);
 	mono_api_subscribe(profiler, "monitor_contention", on_contention);
 	mono_api_subscribe(profiler, "monitor_acquired", on_contention_end);

@@ -14,6 +14,17 @@ void name_vector_deinit(name_vector *names)
 	vector_deinit(names);
 }
 
+struct error *name_vector_add(name_vector *names, const char *text, size_t length)
+{
+	if (!length)
+		return NULL;
+	TRY_ALLOC(vector_reserve(names, names->count + 1));
+	names->items[names->count] = strndup(text, length);
+	TRY_ALLOC(names->items[names->count]);
+	names->count++;
+	return NULL;
+}
+
 void filter_deinit(struct filter *filter)
 {
 	name_vector_deinit(&filter->comms);

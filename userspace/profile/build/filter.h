@@ -16,6 +16,9 @@ typedef VECTOR(char *) name_vector;
 /* Frees the names too. */
 void name_vector_deinit(name_vector *names);
 
+/* Adds a copy, unless it is empty. */
+struct error *name_vector_add(name_vector *names, const char *text, size_t length);
+
 /* An empty list allows anything, so a zeroed filter keeps all. It owns its lists and names. */
 struct filter {
 	name_vector comms;      /* the thread's name or the process's */

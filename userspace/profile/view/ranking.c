@@ -5,6 +5,7 @@
 struct ranker {
 	struct sink sink;
 	uint32_t detail;
+	enum ranking_owner owner;
 	const struct stream_info *info;
 	struct profile *interval; /* the samples that have yet to be ranked */
 	struct profile *events;   /* stays empty, so that every event has a column */
@@ -28,6 +29,7 @@ static struct error *find_function(struct ranking *ranking, struct ranked_functi
 
 	buffer_string(&key, function.name);
 	buffer_string(&key, function.module);
+	buffer_string(&key, function.owner);
 	TRY_ALLOC(!key.failed);
 	*id = intern(&ranking->function_keys, key.data, key.size);
 	TRY_ALLOC(*id != INTERN_FAILED);
@@ -35,6 +37,7 @@ static struct error *find_function(struct ranking *ranking, struct ranked_functi
 		return NULL;
 	function.name = intern_get(&ranking->function_keys, *id);
 	function.module = function.name + strlen(function.name) + 1;
+	function.owner = function.module + strlen(function.module) + 1;
 	TRY_ALLOC(vector_push(&ranking->functions, function));
 	return NULL;
 }
@@ -62,23 +65,52 @@ static void add_once(struct faded *total, struct amount amount, uint64_t stack)
 	total->samples += (double)amount.samples;
 }
 
-/* `ids` caches, for each of the profile's functions, the ranking's plus one. */
-static struct error *rank_function(struct ranking *ranking, const struct profile *profile,
-				   uint32_t function, uint32_t *ids, uint32_t *id)
-{
-	if (!ids[function]) {
-		struct function_text text = profile_function_text(profile, function);
-		struct ranked_function wanted = { text.name, text.module, .kind = text.kind };
+/* The functions of one owner. */
+struct id_cache {
+	char owner[256];
+	uint64_t key;        /* differs between owners */
+	struct hash_map ids; /* by that and the profile's function: the ranking's, plus one */
+};
 
-		TRY(find_function(ranking, wanted, id));
-		ids[function] = *id + 1;
+static void id_cache_deinit(struct id_cache *cache)
+{
+	hash_map_deinit(&cache->ids);
+}
+
+static void choose_owner(struct id_cache *cache, enum ranking_owner owner,
+			 const struct profile *profile, const struct profile_context *context)
+{
+	uint32_t name = owner == OWNER_CGROUP    ? context->cgroup
+			: owner == OWNER_COMMAND ? context->thread_name
+						 : context->process_name;
+	int length = owner == OWNER_PROCESS ? sprintf(cache->owner, "%d:", context->pid) : 0;
+
+	snprintf(cache->owner + length, sizeof(cache->owner) - length, "%s",
+		 profile_string(profile, name));
+}
+
+static struct error *rank_function(struct ranking *ranking, const struct profile *profile,
+				   uint32_t function, struct id_cache *cache, uint32_t *id)
+{
+	struct hash_entry *known = hash_map_insert(&cache->ids, cache->key << 32 | function);
+
+	TRY_ALLOC(known);
+	if (!known->number) {
+		struct function_text text = profile_function_text(profile, function);
+
+		TRY(find_function(
+			ranking,
+			(struct ranked_function){ text.name, text.module, cache->owner, text.kind },
+			id));
+		known->number = *id + 1;
 	}
-	*id = ids[function] - 1;
+	*id = known->number - 1;
 	return NULL;
 }
 
 static struct error *add_stack(struct ranking *ranking, const struct profile *profile,
-			       struct profile_stack stack, struct amount amount, uint32_t *ids)
+			       struct profile_stack stack, struct amount amount,
+			       struct id_cache *cache)
 {
 	struct ranked_call call = {};
 
@@ -88,7 +120,7 @@ static struct error *add_stack(struct ranking *ranking, const struct profile *pr
 		uint32_t function = profile_stack_function(profile, stack, i);
 		size_t index;
 
-		TRY(rank_function(ranking, profile, function, ids, &call.caller));
+		TRY(rank_function(ranking, profile, function, cache, &call.caller));
 		add_once(&ranking->functions.items[call.caller].total, amount,
 			 ranking->stack_count);
 		if (!i) {
@@ -102,18 +134,22 @@ static struct error *add_stack(struct ranking *ranking, const struct profile *pr
 }
 
 static struct error *add_interval(struct ranking *ranking, const struct view *view,
-				  const struct column *column)
+				  const struct column *column, enum ranking_owner owner)
 {
 	const struct profile *profile = view->profile;
-	cleanup_free uint32_t *ids = calloc(profile->functions.values.count, sizeof(*ids));
+	CLEANUP(id_cache_deinit) struct id_cache cache = {};
 
-	TRY_ALLOC(ids);
 	vector_for_each(entry, &profile->entries) {
 		struct amount amount = view_amount(view, column, entry->event, entry->amount);
 
+		if (owner) {
+			choose_owner(&cache, owner, profile,
+				     profile_context(profile, entry->context));
+			cache.key = entry->context;
+		}
 		if (amount.samples)
 			TRY(add_stack(ranking, profile, profile_stack(profile, entry->stack),
-				      amount, ids));
+				      amount, &cache));
 	}
 	return NULL;
 }
@@ -205,14 +241,30 @@ static struct error *fade(struct ranking *ranking, double kept)
 
 static struct error *start_profile(const struct ranker *ranker, struct profile **profile)
 {
+	static const uint32_t details[OWNER_COUNT] = {
+		[OWNER_PROCESS] = DETAIL_PROCESS, [OWNER_CGROUP] = DETAIL_CGROUP
+	};
+
 	profile_destroy(take(*profile));
-	TRY(profile_create(&(struct profile_options){ .detail = ranker->detail }, profile));
+	TRY(profile_create(
+		&(struct profile_options){ .detail = ranker->detail | details[ranker->owner] },
+		profile));
 	return sink_begin(profile_sink(*profile), ranker->info);
 }
 
 struct error *ranker_skip(struct ranker *ranker)
 {
 	return start_profile(ranker, &ranker->interval);
+}
+
+struct error *ranker_set_owner(struct ranker *ranker, enum ranking_owner owner)
+{
+	ranker->owner = owner;
+	for (size_t i = 0; i < ARRAY_SIZE(ranker->rankings); i++) {
+		ranking_deinit(&ranker->rankings[i]);
+		ranker->rankings[i] = (struct ranking){};
+	}
+	return ranker->info ? ranker_skip(ranker) : NULL;
 }
 
 struct error *ranker_advance(struct ranker *ranker, double kept, double seconds)
@@ -222,7 +274,7 @@ struct error *ranker_advance(struct ranker *ranker, double kept, double seconds)
 	view.profile = ranker->interval;
 	for (size_t i = 0; i < view.column_count; i++) {
 		TRY(fade(&ranker->rankings[i], kept));
-		TRY(add_interval(&ranker->rankings[i], &view, &view.columns[i]));
+		TRY(add_interval(&ranker->rankings[i], &view, &view.columns[i], ranker->owner));
 		ranker->rankings[i].seconds += seconds;
 	}
 	return ranker_skip(ranker);

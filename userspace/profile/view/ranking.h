@@ -21,6 +21,7 @@ struct faded {
 struct ranked_function {
 	const char *name; /* unescaped */
 	const char *module;
+	const char *owner; /* its process or cgroup, or empty */
 	enum module_kind kind;
 	double self;
 	struct faded total;
@@ -44,6 +45,15 @@ struct ranking {
 	struct hash_map call_keys;
 };
 
+/* Whose samples of one function to tell apart. */
+enum ranking_owner {
+	OWNER_NONE,
+	OWNER_PROCESS,
+	OWNER_COMMAND,
+	OWNER_CGROUP,
+	OWNER_COUNT,
+};
+
 struct ranker;
 
 /* `detail` is of enum profile_detail. */
@@ -58,6 +68,8 @@ DEFINE_OWNED(ranker)
 struct sink *ranker_sink(struct ranker *ranker);
 /* Multiplies all weights by `kept`, and adds the samples of the `seconds` since the last call. */
 struct error *ranker_advance(struct ranker *ranker, double kept, double seconds);
+/* Forgets all samples, if the stream has begun. */
+struct error *ranker_set_owner(struct ranker *ranker, enum ranking_owner owner);
 /* Drops the samples since the last call, and leaves the rankings as they are. */
 struct error *ranker_skip(struct ranker *ranker);
 

@@ -281,8 +281,10 @@ static bool start_session(struct link *link, enum channel_kind kind)
 
 		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
 			session.providers[0].keywords |= KEYWORD_GC;
+		/* The runtime allocates 64 KB for each method that it describes. */
 		if (kind == CHANNEL_METHODS && link->options.recording->command &&
-		    !link->options.is_established)
+		    !link->options.is_established &&
+		    !runtimes_counter(link->options.recording, COUNTER_ALLOCATION))
 			session.providers[0].keywords |= KEYWORDS_FOR_GENERICS;
 		if (kind == CHANNEL_CALLS)
 			session.providers[0].keywords = call_keywords(link);
