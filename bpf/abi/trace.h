@@ -34,11 +34,13 @@ struct trace_site {
 
 	/* For a tracepoint. */
 	__u16 fixed_size;
-	__u8 lacks_variable_fields; /* the kernel fills in a system call's only after BPF has run */
+	__u16 weight_offset; /* of a field that says how much a hit counts, or 0 */
+	__u8 is_system_call; /* whose variable fields the kernel fills in only after BPF has run */
 	__u8 variable_count;
 	struct trace_variable_field {
 		__u16 offset;
-		__u16 base; /* what the offset that it holds is from */
+		__u16 base;   /* what the offset that it holds is from */
+		__u16 source; /* for a system call's string, the offset of its pointer; else 0 */
 	} variable_fields[TRACE_VARIABLE_FIELDS];
 };
 

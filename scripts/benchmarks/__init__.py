@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from . import always_on, memory, reading, recording
+from . import always_on, memory, reading, recording, tracing
 from .table import Line
 
 ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
@@ -17,6 +17,7 @@ ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "alloc": memory.allocations,
     "kill": memory.after_a_kill,
     "heap": memory.heap,
+    "trace": tracing.system_call,
     "report": reading.folded_report,
     "page": reading.flame_graph,
     "agent": always_on.agent,

@@ -19,6 +19,9 @@ MIXPROF = Path(os.environ.get("MIXPROF", BUILD / "mixprof"))
 WORKLOADS = ROOT / "tests" / "workloads"
 FIXTURES = ROOT / "tests" / "fixtures"
 TRUNCATED = "[truncated]"
+# perf finds tracepoints only in a mounted tracefs.
+WITH_TRACEFS = ("unshare", "--mount", "sh", "-c",
+                'mountpoint -q $0 || mount -t tracefs none $0; exec "$@"', "/sys/kernel/tracing")
 
 Sample = collections.namedtuple("Sample", "comm pid tid period event stack modules")
 

@@ -42,6 +42,8 @@ def pmu_steps(is_emulated):
         "sqlite": f"record -e cycles:u -F 1999 {sqlite_command(count // 250)}",
         "lazy": "record -e cycles:u -F 1999 env LD_BIND_NOT=1 native_stacks 100 plt",
         "self_test": f"{tick}\nmixprof doctor --self-test",
+        "stat": f"""for tool in mixprof perf; do
+            $tool stat -x, -e '{{cycles:u,instructions:u}}' {split}; done""",
         # More than any PMU can count at once.
         "multiplexed": f"""record -c {count // 10} -e {','.join(
             f'cycles/name=c{i}/u' for i in range(14))} counted split 1 {8 * count}""",
@@ -57,6 +59,8 @@ def pmu_steps(is_emulated):
         steps["user"] = f"""setting perf_event_paranoid 2
             record_with -all -e armv8_pmuv3/cpu_cycles,period=400000/ {split}"""
         steps["doctor"] = "mixprof doctor"
+        steps["probes"] = """record -e uprobe:counted:one_part,raw_syscalls:sys_enter \\
+            counted split 7 10"""
     else:
         steps["misses"] = """record -e '{cycles,instructions,cache-misses}:uS' \\
             counted misses 3000000"""
@@ -179,6 +183,23 @@ def test_a_running_python_is_read(steps):
     assert_share(mixprof_stacks(steps["python"].data), lambda stack: functions(stack) in {
         ("<module>", "steady", "repeat", "outer", method, "leaf")
         for method in ("__init__", "middle")}, 0.95)
+
+
+def test_stat_counts_what_perf_stat_counts(steps, pmu):
+    rows = [line.split(",") for line in steps["stat"].stderr.splitlines()]
+    print(rows)
+    for ours, theirs in zip(rows[:2], rows[2:], strict=True):
+        is_exact = pmu == "emulated" or "instructions" in ours[2]
+        assert ours[2] == theirs[2]
+        assert int(ours[0]) == pytest.approx(int(theirs[0]), rel=0.01 if is_exact else 0.2)
+    assert rows[1][-1] == rows[3][-1] == "insn per cycle"
+
+
+def test_a_probe_and_a_tracepoint_work_on_arm64(emulated):
+    stacks = mixprof_stacks(emulated["probes"].data)
+    assert [(stack[0], stack[-2:], count) for stack, count in stacks.items()] == [
+        ("_start", ("split", "one_part"), 7)]
+    assert mixprof_stacks(emulated["probes"].data, "-e", "raw_syscalls:sys_enter")
 
 
 def test_the_self_test_passes(steps):

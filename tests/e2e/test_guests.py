@@ -34,6 +34,9 @@ EVERY_KERNEL = {
     "precise": "record --unwind bpf -e cpu-clock:upp counted spin 0.2",
     "group": "record -e '{cpu-clock,page-faults}:S' counted faults 12000",
     "user": "setting perf_event_paranoid 2; record_with -all counted spin 0.2",
+    "tracepoint": "record -e syscalls:sys_enter_munmap counted faults 4000",
+    "probes": """record -e kprobe:__vm_munmap,kretprobe:__vm_munmap \\
+        -e uprobe:counted:one_part_of_faults counted faults 4000""",
     "capable": whole_machine("-e cpu-clock:u"),
 }
 
@@ -271,3 +274,22 @@ def test_file_capabilities_reach_another_users_mono(host):
 @pytest.mark.needs("kptr_restrict below 2")
 def test_file_capabilities_give_the_kernels_names(host):
     assert any("ksys_read" in stack for stack in mixprof_stacks(host["file_capabilities"].data))
+
+
+@every_kernel
+def test_tracepoints_and_probes_have_whole_stacks(guests, kernel):
+    def callers(step, event, *flags):
+        stacks = mixprof_stacks(step.data, "-e", event, *flags)
+        return {name: count for stack, count in stacks.items() if stack[0] == "_start"
+                for name in stack if name.endswith("_of_faults")}
+
+    steps = guests(kernel)
+    both = {"three_parts_of_faults": 1, "one_part_of_faults": 1}
+    one = {"one_part_of_faults": 1}
+    assert callers(steps["tracepoint"], "syscalls:sys_enter_munmap") == both
+    if kernel == "5.10":
+        assert "a probe needs BPF" in steps["probes"].stderr
+        return
+    assert callers(steps["probes"], "kprobe:__vm_munmap", "--label", "arg2=4096000") == one
+    assert callers(steps["probes"], "kretprobe:__vm_munmap", "--label", "retval=0") == both
+    assert callers(steps["probes"], "uprobe:counted:one_part_of_faults") == one

@@ -7,7 +7,6 @@ import http.server
 import json
 import os
 import select
-import signal
 import socket
 import signal
 import subprocess
@@ -42,7 +41,8 @@ function exchange(url, sent) {
   }
   for (const {socket, queue} of Object.values(links))
     for (const text of socket.readyState == WebSocket.OPEN ? queue.splice(0) : [])
-      text === null ? socket.close() : socket.send(Uint8Array.from(atob(text), c => c.charCodeAt()));
+      text === null ? socket.close()
+                    : socket.send(Uint8Array.from(atob(text), c => c.charCodeAt()));
   return Object.entries(links).map(([id, link]) => [id, btoa(link.received), link.received = ""]);
 }
 </script>"""
@@ -171,7 +171,8 @@ def test_a_second_interruption_ends_the_wait_for_a_stopped_runtime():
             background(*known_stacks("plain"), stdout=subprocess.DEVNULL,
                        env=dict(os.environ, DOTNET_DiagnosticPorts=value)) as runtime:
         assert "has connected" in recorder.stderr.readline()
-        wait_until(lambda: "System.Private.CoreLib" in Path(f"/proc/{runtime.pid}/maps").read_text())
+        maps = Path(f"/proc/{runtime.pid}/maps")
+        wait_until(lambda: "KnownStacks.dll" in maps.read_text())
         recorder.send_signal(signal.SIGINT)
         runtime.send_signal(signal.SIGSTOP)
         recorder.send_signal(signal.SIGTERM)

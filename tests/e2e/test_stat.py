@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
 import installed
-from harness import MIXPROF, background, build_mono, build_native, mixprof, run
-from test_tracing import WITH_TRACEFS, WRITE, native
+from harness import MIXPROF, WITH_TRACEFS, background, build_mono, build_native, mixprof, run
+from test_tracing import WRITE, native
 
 
 def faults():
@@ -35,15 +36,19 @@ def test_counts_are_those_of_perf():
 
 
 def test_the_clock_is_that_of_perf_in_the_same_run():
-    text = mixprof("stat", "-x,", "-e", "task-clock", "-o", "outer", "perf", "stat", "-x,", "-e",
-                   "task-clock", "-o", "inner", build_native("counted.c"), "spin", 0.3).stderr
-    assert not text
-    outer, inner = (counts(Path(name).read_text())["task-clock"] for name in ("outer", "inner"))
-    assert 300 <= inner < outer
+    with background(build_native("counted.c"), "spin", 100) as spinner:
+        flags = ("stat", "-x,", "-e", "task-clock", "-p", spinner.pid)
+        # The spinner runs only while both are counting.
+        spinner.send_signal(signal.SIGSTOP)
+        mixprof(*flags, "-o", "ours", "perf", *flags, "-o", "theirs", "sh", "-c",
+                f"kill -CONT {spinner.pid}; sleep 0.5; kill -STOP {spinner.pid}; sleep 0.1")
+    ours, theirs = (counts(Path(name).read_text())["task-clock"] for name in ("ours", "theirs"))
+    assert ours == pytest.approx(theirs, rel=0.01) and ours > 10
 
 
 @pytest.mark.parametrize("flags", [
-    [], ["-r", 3], ["-I", 100], ["-a"], ["-a", "-A"], ["-a", "-G", "/,/,/"], ["--per-thread", "-p"]])
+    [], ["-r", 3], ["-I", 100], ["-a"], ["-a", "-A"], ["-a", "-G", "/,/,/"],
+    ["--per-thread", "-p"]])
 def test_the_layouts_are_those_of_perf(flags):
     def shape(text):
         return {re.sub(r"[KMG]?/sec", "/sec", re.sub(r"\s*[\d.]*\d", "0", line))
@@ -84,7 +89,7 @@ def test_a_managed_target_has_its_collections_and_compilations(runtime):
         result = mixprof("stat", "-x,", "-e", "cs", "mono", build_mono("RuntimeEvents.cs"))
         assert counts(result.stderr)["gc-collections"] >= int(result.stdout.split()[-1]) > 0
     else:
-        result = mixprof("stat", "-x,", "-e", "cs", *installed.build_dotnet("Traced.cs", 10), "loop",
-                         env=dict(os.environ, TMPDIR=os.getcwd()))
+        result = mixprof("stat", "-x,", "-e", "cs", *installed.build_dotnet("Traced.cs", 10),
+                         "loop", env=dict(os.environ, TMPDIR=os.getcwd()))
     assert all(counts(result.stderr)[name] > 0
                for name in ("gc-collections", "gc-pause-time", "jit-methods", "jit-time"))

@@ -224,3 +224,30 @@ def test_a_pipe_gets_plain_tables_until_its_reader_leaves():
 def test_bad_flags_are_usage_errors(flags, complaint):
     result = mixprof("top", *flags, "--", "true", check=False)
     assert result.returncode == 2 and complaint in result.stderr
+
+
+def test_a_process_column_and_filters(steady):
+    with on_terminal(*TOP, "-p", steady.pid, "--symbols", "light") as top:
+        top.until(lambda: "light" in top.names())
+        assert "heavy" not in top.names()
+        top.press("o")
+        top.shows(f"{steady.pid}:steady")
+    text = run(*TOP, "-p", steady.pid, "--duration", 0.5, "--sort", "cgroup").stdout
+    assert re.search(r"Cgroup +Module.*\n.*%  \S*/\S* +steady +\[\.\] heavy", text)
+    assert "heavy" not in run(*TOP, "-p", steady.pid, "--duration", 0.3, "--comms", "other").stdout
+
+
+@pytest.mark.sanitized
+def test_a_recording_is_browsed_with_callers_and_annotation(steady):
+    mixprof("record", "-p", steady.pid, "--duration", 0.5)
+    with on_terminal(MIXPROF, "report", "--tui") as top:
+        top.until(lambda: top.names()[:2] == ["heavy", "light"])
+        top.press("a")
+        top.shows("Percent | heavy in steady")
+        top.shows("steady.c:")
+        top.press("q/both\r\r")
+        top.until(lambda: top.names()[:3] == ["main", "both", "heavy"])
+        top.press("/main\ra")
+        top.until(lambda: re.search("no samples of its own|Percent", "".join(top.screen.display)))
+        top.press("qq")
+        assert top.status() == 0

@@ -9,13 +9,10 @@ from pathlib import Path
 import pytest
 
 import installed
-from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, build_mono,
-                     build_native, mixprof, mixprof_stacks, run, summary, wait_until)
+from harness import (MIXPROF, TRUNCATED, WITH_TRACEFS, WORKLOADS, assert_share, background,
+                     build_mono, build_native, mixprof, mixprof_stacks, run, summary, wait_until)
 
 WRITE = "syscalls:sys_enter_write"
-# perf finds tracepoints only in a mounted tracefs.
-WITH_TRACEFS = ("unshare", "--mount", "sh", "-c",
-                'mountpoint -q $0 || mount -t tracefs none $0; exec "$@"', "/sys/kernel/tracing")
 
 
 def native():
@@ -32,7 +29,8 @@ def writer(language):
     if language == "c":
         return [native(), "write"], "three_parts", "one_part"
     if language == "python":
-        return ["/usr/bin/python3", WORKLOADS / "traced.py", "write", 0.3], "three_parts", "one_part"
+        command = ["/usr/bin/python3", WORKLOADS / "traced.py", "write", 0.3]
+        return command, "three_parts", "one_part"
     program = (["mono", build_mono("Traced.cs")] if language == "mono"
                else installed.build_dotnet("Traced.cs", 10))
     return [*program, "write"], "Traced:ThreeParts", "Traced:OnePart"
@@ -72,12 +70,15 @@ def test_without_bpf_the_kernel_samples_a_tracepoint():
 @pytest.mark.sanitized
 @pytest.mark.parametrize("output", ["perf.data", "-"])
 def test_each_tool_reads_the_others_fields(output):
+    def output_of(tool):
+        return run(tool, *flags, input=data, text=False).stdout
+
     events = ("-e", "sched:sched_process_e[x]*", "-e", "sched:sched_process_fork")
     command = ("--", "sh", "-c", "/bin/true; /bin/true")
     for recorder in [*WITH_TRACEFS, "perf"], [MIXPROF]:
         data = run(*recorder, "record", "-o", output, *events, *command, text=False).stdout
-        flags = ("script", "-i", output, "-F", "event,trace")
-        ours, theirs = (run(tool, *flags, input=data, text=False).stdout.split()
+        flags = ("script", "-i", output, "-F", "event,trace", "-G")
+        ours, theirs = (re.findall(rb"sched:\S+|\S+=\S+", output_of(tool))
                         for tool in (MIXPROF, "perf"))
         assert ours == theirs and ours.count(b"filename=/bin/true") == 2
         table = run(MIXPROF, "report", "-i", output, "-e", "sched:sched_process_exec", "-n",
@@ -122,7 +123,7 @@ def test_a_child_gets_its_probes_and_the_delay_is_told():
     log = mixprof("record", "-e", "uprobe:libc:write", "--filter", "arg1 > 200", "sh", "-c",
                   f"/usr/bin/python3 {WORKLOADS}/traced.py write 1; true").stderr
     report = summary()
-    assert report["samples"] + report["lost"] == 10000 and "1 child process got probes" in log
+    assert report["samples"] + report["lost"] == 10000 and "1 process ran without" in log
 
 
 def test_no_probe_outlives_a_killed_recorder():
@@ -169,3 +170,33 @@ def test_a_mistake_is_named(flags, message):
 def test_list_shows_tracepoints_and_the_forms_of_probes():
     assert collections.Counter(mixprof("list", "sys_enter_write").stdout.split())[WRITE] == 1
     assert "uprobe:PATH:FUNCTION" in mixprof("list", "probe").stdout
+
+
+def test_a_time_namespace_of_its_own_is_refused():
+    result = run("unshare", "--time", "--fork", "--monotonic", 1000, MIXPROF, "record", "true",
+                 check=False)
+    assert result.returncode == 1 and "time namespace" in result.stderr
+
+
+def test_a_filter_is_for_its_whole_list_and_comes_before_the_period():
+    mixprof("record", "-e", f"{WRITE},syscalls:sys_enter_close", "--filter", "fd == 208", "-c", 4,
+            "-e", "sched:sched_process_exit/period=1/", native(), "write")
+    assert [event["period"] for event in summary()["events"]] == [2500, 0, 1]
+    assert rows("sym", "-e", WRITE) == {("write",): 625}
+
+
+def test_probes_outlast_the_first_thread():
+    log = mixprof("record", "-e", "uprobe:libc:write:u", native(), "orphan").stderr
+    assert summary()["samples"] + summary()["lost"] == 2500 and "ran without probes" in log
+
+
+def test_strings_and_weights_are_those_of_perfs_own_recording():
+    def fields(*recorder):
+        run(*recorder, "record", "-o", "perf.data", "-e", "syscalls:sys_enter_openat", native(),
+            "write")
+        return "/dev/null" in mixprof("script", "-F", "trace").stdout
+
+    assert fields(MIXPROF) == fields(*WITH_TRACEFS, "perf")
+    mixprof("record", "-e", "sched:sched_stat_runtime", native(), "deep", 1000)
+    times = re.findall(r"(\d+) .* runtime=(\d+)", mixprof("script", "-F", "period,trace").stdout)
+    assert times and all(period == runtime for period, runtime in times)

@@ -5,6 +5,7 @@
  * - threads: 8 threads call probed(N) 5,000 times each, from a caller of their own, and spin.
  * - watch: 3,000 stores to `watched` in three_stores(), and 1,000 in one_store().
  * - mark: 1,000 times the marker shop:order, with -5, "i" and a value in memory.
+ * - orphan: the first thread exits, and a second later another runs one_part().
  * - deep COUNT: that many getppid() calls under 32 frames. Prints the nanoseconds for each.
  */
 #define _SDT_HAS_SEMAPHORES 1 /* NOLINT(bugprone-reserved-identifier) */
@@ -62,6 +63,13 @@ CALLER(4)
 CALLER(5)
 CALLER(6)
 CALLER(7)
+
+static void *write_later(void *unused)
+{
+	sleep(1);
+	one_part(open("/dev/null", O_WRONLY));
+	return unused;
+}
 
 static void run_threads(void)
 {
@@ -130,6 +138,9 @@ int main(int argc, char **argv)
 		one_store();
 	} else if (strcmp(mode, "mark") == 0) {
 		mark((short[]){ 1, (short)-argc });
+	} else if (strcmp(mode, "orphan") == 0) {
+		pthread_create(&(pthread_t){ 0 }, NULL, write_later, NULL);
+		pthread_exit(NULL);
 	} else if (argc > 2) {
 		time_calls(strtol(argv[2], NULL, 10));
 	}

@@ -97,7 +97,7 @@ struct error *sampling_parse_events(const struct flag_use *use)
 {
 	struct sampling *sampling = use->field;
 
-	buffer_printf(&sampling->events, "%s%s", sampling->events.size ? "," : "", use->text);
+	buffer_printf(&sampling->events, "%s%s", sampling->events.size ? LIST_MARK : "", use->text);
 	sampling->options.sampler.events = (const char *)sampling->events.data;
 	return sampling->events.failed ? error_no_memory() : NULL;
 }

@@ -12,7 +12,6 @@
 #include "events/catalog.h"
 #include "events/encode.h"
 #include "events/names.h"
-#include "events/trace/filter.h"
 
 #define SPACES " \t\n"
 #define LONGEST_EVENT 1000
@@ -343,8 +342,12 @@ static struct error *add_traced_events(struct parser *parser, struct event_text 
 	if (found.count && event->terms.count)
 		return error_create("its only terms are period and name");
 	vector_for_each(request, &found) {
-		if (event->label && found.count == 1)
-			request->info.name = intern_copy(&list->strings, event->label);
+		char name[2 * LONGEST_EVENT];
+
+		snprintf(name, sizeof(name), "%s%s%s", request->info.name, *modifiers ? ":" : "",
+			 modifiers);
+		request->info.name = intern_copy(
+			&list->strings, event->label && found.count == 1 ? event->label : name);
 		TRY(apply_settings(request, event, modifiers));
 		TRY(add_request(parser, *request));
 	}
@@ -396,11 +399,11 @@ static struct error *take_word(struct parser *parser, char word[static LONGEST_E
 	const char *start = parser->next + strspn(parser->next, SPACES);
 	const char *end = start + prefix_length(start);
 
-	end += strcspn(end, "/,{}" FILTER_MARK);
+	end += strcspn(end, "/,{}" LIST_MARK FILTER_MARK);
 
 	if (*end == '/' && !is_frequency_suffix(end))
 		end = strchrnul(end + 1, '/');
-	end += strcspn(end, ",{}" FILTER_MARK);
+	end += strcspn(end, ",{}" LIST_MARK FILTER_MARK);
 	parser->next = end;
 	while (end > start && strchr(SPACES, end[-1]))
 		end--;
@@ -422,39 +425,29 @@ static struct error *parse_event(struct parser *parser)
 	return add_event(parser, text);
 }
 
-static struct error *parse_filters(struct parser *parser, uint32_t first)
+static struct error *parse_filter(struct parser *parser, size_t first)
 {
 	struct counter_list *list = parser->list;
+	int length = strcspn(parser->next, FILTER_MARK);
+	bool is_used = false;
 
-	while (skip(parser, *FILTER_MARK)) {
-		int length = strcspn(parser->next, FILTER_MARK);
+	for (size_t i = first; i < list->requests.count; i++) {
+		struct counter_request *request = &list->requests.items[i];
+		CLEANUP(buffer_deinit) struct buffer text = {};
 
-		for (struct counter_request *request = &list->requests.items[first];
-		     request < list->requests.items + list->requests.count; request++) {
-			CLEANUP(buffer_deinit) struct buffer text = {};
-			OWNED(trace_filter) checked = NULL;
-
-			if (!request->info.trace_format)
-				return error_create(
-					"--filter must follow a tracepoint or a probe, not %s",
-					request->info.name);
-			if (request->filter)
-				buffer_printf(&text, "(%s) && (%.*s)", request->filter, length,
-					      parser->next);
-			else
-				buffer_printf(&text, "%.*s", length, parser->next);
-			TRY_ALLOC(!text.failed &&
-				  (request->filter =
-					   intern_copy(&list->strings, (const char *)text.data)));
-			struct error *error = trace_filter_create(request->info.trace_format,
-								  request->filter, &checked);
-
-			if (error)
-				return error_wrap(error, "bad --filter for %s", request->info.name);
-		}
-		parser->next += length + (parser->next[length] != '\0');
+		if (!request->info.trace_format)
+			continue;
+		if (request->filter)
+			buffer_printf(&text, "(%s) && (%.*s)", request->filter, length,
+				      parser->next);
+		else
+			buffer_printf(&text, "%.*s", length, parser->next);
+		TRY_ALLOC(!text.failed &&
+			  (request->filter = intern_copy(&list->strings, (const char *)text.data)));
+		is_used = true;
 	}
-	return NULL;
+	parser->next += length + (parser->next[length] != '\0');
+	return is_used ? NULL : error_create("--filter must follow a tracepoint or a probe");
 }
 
 static struct error *parse_item(struct parser *parser)
@@ -487,15 +480,21 @@ static struct error *parse_item(struct parser *parser)
 		info->attr.pinned &= i == leader;
 		info->attr.exclusive &= i == leader;
 	}
-	return parse_filters(parser, leader);
+	return NULL;
 }
 
 static struct error *parse_list(struct parser *parser)
 {
 	TRY(pmu_table_load(&parser->pmus, parser->list->pmu_folder));
-	do
-		TRY(parse_item(parser));
-	while (skip(parser, ','));
+	do {
+		size_t first = parser->list->requests.count;
+
+		do
+			TRY(parse_item(parser));
+		while (skip(parser, ','));
+		while (skip(parser, *FILTER_MARK))
+			TRY(parse_filter(parser, first));
+	} while (skip(parser, *LIST_MARK));
 	if (*parser->next)
 		return error_create("the list of events has a stray '%c'", *parser->next);
 	return NULL;

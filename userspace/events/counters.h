@@ -21,5 +21,7 @@ struct error *counter_list_parse(struct counter_list *list, const char *text);
 /* Adds "u" to the name of one of its events. */
 struct error *counter_list_mark_user_only(struct counter_list *list, struct counter_info *info);
 
-/* In such a text, this starts a filter for the events of the item before, and ends it. */
+/* In such a text, this joins several arguments. */
+#define LIST_MARK "\x1e"
+/* And this starts and ends a filter, for the trace events of the argument before it. */
 #define FILTER_MARK "\x1f"

@@ -14,8 +14,8 @@ struct counter_encoding {
 	uint64_t config;
 	uint64_t config1;
 	uint64_t config2;
-	const char *cpus; /* a list such as "0-7", or NULL for every CPU */
-uint8_t lost_precision; /* how many levels below the attr's it opens */
+	const char *cpus;       /* a list such as "0-7", or NULL for every CPU */
+	uint8_t lost_precision; /* how many levels below the attr's it opens */
 };
 
 struct counter_request {
@@ -29,11 +29,12 @@ struct counter_request {
 	bool has_privilege_modifier; /* "u" or "k" was written, so it must not change silently */
 	bool wants_best_precision;   /* "P": use the highest precise level that opens */
 
-const char *filter; /* on a trace event's fields, or NULL */
-/* A probe passes for a tracepoint with a made-up id. */
-enum probe_kind probe;
-const struct probe_place *places;
-uint32_t place_count;
+	const char *filter;       /* on a trace event's fields, or NULL */
+	uint64_t filtered_period; /* among the hits that pass it; set by a plan */
+	/* A probe passes for a tracepoint with a made-up id. */
+	enum probe_kind probe;
+	const struct probe_place *places;
+	uint32_t place_count;
 };
 
 /* perf_event_open() with `encoding`, if not NULL, in place of the attr's. Sets errno. */
@@ -44,8 +45,8 @@ int try_perf_event(struct perf_event_attr attr, int pid, int cpu);
 
 /*
  * Changes the request's attr until it opens on the calling thread. It gives up kernel mode unless a
- * modifier asked for that, and lowers the precise level as far as `lowest_precision`. Encodings that
- * do not open are dropped. Returns 0 if one is left, or else the last errno value.
+ * modifier asked for that, and lowers the precise level as far as `lowest_precision`. Encodings
+ * that do not open are dropped. Returns 0 if one is left, or else the last errno value.
  */
 int counter_relax(struct counter_request *request, bool samples, unsigned int lowest_precision);
 /*
@@ -56,7 +57,8 @@ void counter_relax_group(struct counter_request *requests, size_t count);
 /* The same for sampling at the precise level that was asked for. The request stays as it is. */
 int counter_probe(const struct counter_request *request);
 
-/* Sets a probe at one place, in a process or with `pid` -1 in all. It lasts until `fd` is closed. */
+/* Sets a probe at one place, in a process or with `pid` -1 in all. It lasts until `fd` is closed.
+ */
 struct error *probe_open(enum probe_kind kind, const struct probe_place *place, int pid, int *fd);
 
 /* Says in one line why perf_event_open() gave `code` for this counter, and what to do about it. */

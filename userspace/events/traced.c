@@ -17,12 +17,19 @@ struct search {
 	counter_request_vector *requests;
 };
 
-static struct error *add_request(struct search *search, struct counter_request request, const char *name, const char *system, const struct buffer *format)
+static struct error *add_request(struct search *search, struct counter_request request,
+				 const char *name, const char *system, const struct buffer *format)
 {
 	if (search->requests->count == MAX_COUNTERS)
-		return error_create("it matches more than the %d events that a recording can have", MAX_COUNTERS);
-	TRY_ALLOC(!format->failed && (request.info.name = intern_copy(search->strings, name)) && (request.info.trace_system = intern_copy(search->strings, system)) && (request.info.trace_format = intern_copy(search->strings, (const char *)format->data)));
-	request.encodings[request.encoding_count++] = (struct counter_encoding){ PERF_TYPE_TRACEPOINT, trace_format_id(request.info.trace_format) };
+		return error_create("it matches more than the %d events that a recording can have",
+				    MAX_COUNTERS);
+	TRY_ALLOC(!format->failed && (request.info.name = intern_copy(search->strings, name)) &&
+		  (request.info.trace_system = intern_copy(search->strings, system)) &&
+		  (request.info.trace_format =
+			   intern_copy(search->strings, (const char *)format->data)));
+	request.encodings[request.encoding_count++] =
+		(struct counter_encoding){ PERF_TYPE_TRACEPOINT,
+					   trace_format_id(request.info.trace_format) };
 	TRY_ALLOC(vector_push(search->requests, request));
 	return NULL;
 }
@@ -63,7 +70,8 @@ static struct error *add_breakpoint(struct search *search, char *name, const cha
 	const char *start = name + strlen("mem:");
 	char *rest;
 
-	*encoding = (struct counter_encoding){ PERF_TYPE_BREAKPOINT, .config1 = strtoull(start, &rest, 0) };
+	*encoding = (struct counter_encoding){ PERF_TYPE_BREAKPOINT,
+					       .config1 = strtoull(start, &rest, 0) };
 	if (rest == start)
 		return error_create("write mem:ADDRESS[/LENGTH][:rwx], as in mem:0x404040/8:w");
 	if (*rest == '/' && !((encoding->config2 = strtoull(rest + 1, &rest, 0)) - 1 < 8))
@@ -71,17 +79,22 @@ static struct error *add_breakpoint(struct search *search, char *name, const cha
 	size_t length = *rest == ':' ? strspn(rest + 1, "rwx") : 0;
 
 	for (size_t i = 1; i <= length; i++)
-		request.info.attr.bp_type |= rest[i] == 'r' ? HW_BREAKPOINT_R : rest[i] == 'w' ? HW_BREAKPOINT_W : HW_BREAKPOINT_X;
+		request.info.attr.bp_type |= rest[i] == 'r'   ? HW_BREAKPOINT_R
+					     : rest[i] == 'w' ? HW_BREAKPOINT_W
+							      : HW_BREAKPOINT_X;
 	rest += length + (length > 0);
 	if (*rest && *rest != ':')
 		return error_create("the access is any of r, w and x, and '%s' is none", rest);
 	if (!request.info.attr.bp_type)
 		request.info.attr.bp_type = HW_BREAKPOINT_RW;
 	if (!encoding->config2)
-		encoding->config2 = request.info.attr.bp_type == HW_BREAKPOINT_X ? sizeof(long) : HW_BREAKPOINT_LEN_4;
+		encoding->config2 = request.info.attr.bp_type == HW_BREAKPOINT_X
+					    ? sizeof(long)
+					    : HW_BREAKPOINT_LEN_4;
 	*modifiers = rest + (*rest == ':');
 	*rest = '\0';
-	TRY_ALLOC((request.info.name = intern_copy(search->strings, name)) && vector_push(search->requests, request));
+	TRY_ALLOC((request.info.name = intern_copy(search->strings, name)) &&
+		  vector_push(search->requests, request));
 	return NULL;
 }
 
@@ -89,16 +102,28 @@ static bool is_like_tracepoint(const char *name)
 {
 	const char *colon = name + strspn(name, LOWER_CASE_NAME);
 
-	return colon > name && *colon == ':' && colon[1 + strspn(colon + 1, COUNTER_MODIFIERS ":")] && colon[1] != ':' && !strchr(colon, '.');
+	return colon > name && *colon == ':' &&
+	       colon[1 + strspn(colon + 1, COUNTER_MODIFIERS ":")] && colon[1] != ':' &&
+	       !strchr(colon, '.');
 }
 
-struct error *trace_events_find(char *name, uint32_t index, struct intern_table *strings, counter_request_vector *requests, const char **modifiers)
+struct error *trace_events_find(char *name, uint32_t index, struct intern_table *strings,
+				counter_request_vector *requests, const char **modifiers)
 {
 	struct search search = { -1, strings, requests };
 
 	*modifiers = "";
-	if (probe_kind_of(name))
+	if (probe_kind_of(name)) {
+		char *colon = strrchr(name, ':');
+
+		/* A function's name can hold "::". */
+		if (colon > name + probe_prefix_length(name) && colon[-1] != ':' &&
+		    (!strcmp(colon, ":u") || !strcmp(colon, ":k"))) {
+			*modifiers = colon + 1;
+			*colon = '\0';
+		}
 		return add_probe(&search, name, index);
+	}
 	if (text_starts_with(name, "mem:"))
 		return add_breakpoint(&search, name, modifiers);
 	if (!is_like_tracepoint(name))
@@ -134,5 +159,8 @@ struct error *trace_events_explain(const char *name)
 	if (error)
 		return error_wrap(error, "unknown event '%s'", name);
 	TRY(tracefs_visit(tracefs, "*", "*", consider, &suggestion));
-	return suggestion_append(&suggestion, error_create("unknown event '%s': this kernel has no such tracepoint", name), "'mixprof list tracepoint' shows those that it has");
+	return suggestion_append(
+		&suggestion,
+		error_create("unknown event '%s': this kernel has no such tracepoint", name),
+		"'mixprof list tracepoint' shows those that it has");
 }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "common/file.h"
+#include "events/trace/filter.h"
 #include "sampler/cgroup.h"
 #include "sampler/cpu_list.h"
 #include "sampler/plan.h"
@@ -63,6 +64,16 @@ static const struct counter_encoding *encoding_for(const struct counter_request 
 	return round < request->encoding_count ? &request->encodings[round] : NULL;
 }
 
+/* The kernel does not say what is wrong. */
+static struct error *explain_filter(const struct counter_request *request)
+{
+	OWNED(trace_filter) filter = NULL;
+
+	return trace_filter_create(request->info.name, request->info.trace_format, request->filter,
+				   &filter)
+		       ?: error_create("the kernel refused the filter of %s", request->info.name);
+}
+
 static struct error *open_round(struct counting *counting, const struct counter_list *list,
 				const struct counting_options *options, struct place place,
 				uint32_t round)
@@ -91,8 +102,7 @@ static struct error *open_round(struct counting *counting, const struct counter_
 			(struct counting_event){ fd, counting->rows.count - 1, i,
 						 leader_fd<0, round> 0 };
 		if (request->filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, request->filter) != 0)
-			return error_from_errno(errno, "the kernel refused the filter of %s",
-						request->info.name);
+			return explain_filter(request);
 		leader_fd = leader_fd < 0 ? fd : leader_fd;
 	}
 	return NULL;

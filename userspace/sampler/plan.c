@@ -130,7 +130,7 @@ static void request_kernel_samples(const struct plan *plan, bool is_read,
 	attr->exclude_callchain_kernel = attr->exclude_kernel;
 	/* With PERF_SAMPLE_PERIOD, a software event ignores a fixed period and samples each time.
 	 */
-	if (attr->freq)
+	if (attr->freq || (attr->type == PERF_TYPE_TRACEPOINT && attr->sample_period == 1))
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
 	if (plan->has[FEATURE_CGROUP_IDS])
 		attr->sample_type |= PERF_SAMPLE_CGROUP;
@@ -288,6 +288,11 @@ static struct error *choose_counter(struct plan *plan, uint32_t counter, bool *i
 	set_rate(plan, request, is_member);
 	choose_fields(plan, &request->info, is_member);
 
+	/* The filter comes first, so it has to see every hit. */
+	if (request->filter) {
+		request->filtered_period = attr->sample_period;
+		attr->sample_period = 1;
+	}
 	/* Closing a tracepoint takes tens of milliseconds, so it is not opened just to try. */
 	if (request->info.trace_format)
 		return check_trace(plan, counter);

@@ -19,8 +19,9 @@ struct sampler {
 	struct plan plan;
 	struct program *program;
 	struct tracer *tracer; /* NULL unless BPF traces */
-struct trace_filter *filters[MAX_COUNTERS];
-struct event_set events;
+	struct trace_filter *filters[MAX_COUNTERS];
+	uint64_t matches[MAX_COUNTERS];
+	struct event_set events;
 	struct drain *drain;
 	size_t queue_limit;
 	struct decoder decoder;
@@ -41,7 +42,7 @@ struct event_set events;
 static void close_back_end(struct sampler *sampler)
 {
 	tracer_destroy(take(sampler->tracer));
-event_set_deinit(&sampler->events);
+	event_set_deinit(&sampler->events);
 	drain_destroy(take(sampler->drain));
 	program_destroy(take(sampler->program));
 }
@@ -76,15 +77,22 @@ static void warn_about_groups(const struct plan *plan)
 static struct error *choose_back_end(struct sampler *sampler)
 {
 	const struct sampler_options *options = sampler->plan.options;
-const struct plan *plan = &sampler->plan;
-const char *needs_bpf = options->wants_off_cpu ? "--off-cpu" : plan_has_traces(plan, true) ? "a probe" : NULL;
+	const struct plan *plan = &sampler->plan;
+	const char *needs_bpf = options->wants_off_cpu        ? "--off-cpu"
+				: plan_has_traces(plan, true) ? "a probe"
+							      : NULL;
 
-if (plan_needs_kernel_samples(plan) && (needs_bpf || options->unwind == UNWIND_BPF || plan_has_calls(plan)))
-return error_create("branches and latencies are recorded without BPF, which %s needs", needs_bpf ?: plan_has_calls(plan) ? "an event here" : "--unwind bpf");
-if (plan_needs_kernel_samples(plan))
-return open_back_end(sampler, false);
-if (options->unwind == UNWIND_COPY && needs_bpf)
-return error_create("%s needs BPF, which --unwind copy turns off", needs_bpf);
+	if (plan_needs_kernel_samples(plan) &&
+	    (needs_bpf || options->unwind == UNWIND_BPF || plan_has_calls(plan)))
+		return error_create(
+			"branches and latencies are recorded without BPF, which %s needs",
+			needs_bpf
+				?: plan_has_calls(plan) ? "an event here"
+							: "--unwind bpf");
+	if (plan_needs_kernel_samples(plan))
+		return open_back_end(sampler, false);
+	if (options->unwind == UNWIND_COPY && needs_bpf)
+		return error_create("%s needs BPF, which --unwind copy turns off", needs_bpf);
 	if (options->unwind == UNWIND_COPY && plan_has_calls(&sampler->plan))
 		log_warning(options->logger, CALLS_NEED_BPF "--unwind copy turns it off");
 	if (options->unwind == UNWIND_COPY)
@@ -95,7 +103,7 @@ return error_create("%s needs BPF, which --unwind copy turns off", needs_bpf);
 	if (!failure)
 		return NULL;
 	if (needs_bpf)
-return error_wrap(take(failure), "%s needs BPF", needs_bpf);
+		return error_wrap(take(failure), "%s needs BPF", needs_bpf);
 	if (options->unwind == UNWIND_BPF)
 		return error_create("cannot unwind in the kernel: %s; --unwind copy needs no BPF",
 				    failure->message);
@@ -120,7 +128,9 @@ static struct error *start_drain(struct sampler *sampler)
 	const struct tuning *tuning = sampler_tuning(plan->options);
 
 	sampler->queue_limit =
-		max_u64(tuning->queue_limit, plan_has_calls(plan) || plan_has_traces(plan, false) ? tuning->burst_queue_limit : 0) +
+		max_u64(tuning->queue_limit, plan_has_calls(plan) || plan_has_traces(plan, false)
+						     ? tuning->burst_queue_limit
+						     : 0) +
 		QUEUE_PER_CPU * sampler->events.cpus.count;
 
 	struct drain_options options = {
@@ -128,7 +138,9 @@ static struct error *start_drain(struct sampler *sampler)
 		.short_interval_ms = tuning->short_interval_ms,
 		.long_interval_ms = tuning->long_interval_ms,
 		.stack_size = plan_stack_size(plan),
-		.stack_trailer = (plan->has[FEATURE_CGROUP_IDS] + __builtin_popcountll(plan->memory_fields)) * sizeof(uint64_t),
+		.stack_trailer = (plan->has[FEATURE_CGROUP_IDS] +
+				  __builtin_popcountll(plan->memory_fields)) *
+				 sizeof(uint64_t),
 		.limit_copies = sampler->program ? limit_copies : NULL,
 		.context = sampler->program,
 	};
@@ -144,10 +156,14 @@ static struct error *start_tracing(struct sampler *sampler)
 	for (size_t i = 0; i < requests->count; i++) {
 		if (!requests->items[i].filter)
 			continue;
-		TRY(trace_filter_create(requests->items[i].info.trace_format, requests->items[i].filter, &sampler->filters[i]));
+		TRY(trace_filter_create(requests->items[i].info.name,
+					requests->items[i].info.trace_format,
+					requests->items[i].filter, &sampler->filters[i]));
 		sampler->totals.has_filters = true;
 	}
-	return sampler->program && plan_has_traces(&sampler->plan, false) ? tracer_create(&sampler->plan, sampler->program, &sampler->tracer) : NULL;
+	return sampler->program && plan_has_traces(&sampler->plan, false)
+		       ? tracer_create(&sampler->plan, sampler->program, &sampler->tracer)
+		       : NULL;
 }
 
 static void list_counters(struct sampler *sampler)
@@ -180,7 +196,7 @@ struct error *sampler_create(const struct sampler_options *options, struct sampl
 	TRY(choose_back_end(sampler));
 	warn_about_groups(&sampler->plan);
 	TRY(start_tracing(sampler));
-TRY(start_drain(sampler));
+	TRY(start_drain(sampler));
 	decoder_init(&sampler->decoder, &sampler->events);
 	sampler->totals.events = &sampler->events;
 	list_counters(sampler);
@@ -205,8 +221,8 @@ void sampler_destroy(struct sampler *sampler)
 	give_back_batches(sampler, UINT64_MAX);
 	close_back_end(sampler);
 	for (size_t i = 0; i < MAX_COUNTERS; i++)
-trace_filter_destroy(sampler->filters[i]);
-order_queue_deinit(&sampler->order);
+		trace_filter_destroy(sampler->filters[i]);
+	order_queue_deinit(&sampler->order);
 	decoder_deinit(&sampler->decoder);
 	plan_deinit(&sampler->plan);
 	free(sampler);
@@ -327,14 +343,20 @@ static struct error *collect(struct sampler *sampler)
 	return NULL;
 }
 
-static bool is_filtered_out(struct sampler *sampler, const struct event *event)
+static bool is_filtered_out(struct sampler *sampler, struct event *event)
 {
-	struct trace_filter *filter = event->kind == EVENT_SAMPLE ? sampler->filters[event->sample.counter] : NULL;
+	struct sample *sample = &event->sample;
 
-	if (!filter || trace_filter_matches(filter, event->sample.raw, event->sample.raw_size))
+	if (event->kind != EVENT_SAMPLE || !sampler->filters[sample->counter])
 		return false;
-	sampler->totals.filtered++;
-	return true;
+	uint64_t period = sampler->plan.counters.requests.items[sample->counter].filtered_period;
+	bool is_kept = trace_filter_matches(sampler->filters[sample->counter], sample->raw,
+					    sample->raw_size) &&
+		       ++sampler->matches[sample->counter] % period == 0;
+
+	sample->period *= period;
+	sampler->totals.filtered += !is_kept;
+	return !is_kept;
 }
 
 static struct error *release(struct sampler *sampler, uint64_t until)
@@ -351,9 +373,10 @@ static struct error *release(struct sampler *sampler, uint64_t until)
 			__builtin_prefetch((const char *)items[i + PREFETCH_DISTANCE].record + at,
 					   0, 2);
 		TRY(decoder_decode(&sampler->decoder, items[i].record, &event, &is_event));
-		if (!is_event || is_filtered_out(sampler, &event)) continue;
-if (sampler->tracer)
-TRY(tracer_follow(sampler->tracer, &event));
+		if (!is_event || is_filtered_out(sampler, &event))
+			continue;
+		if (sampler->tracer)
+			TRY(tracer_follow(sampler->tracer, &event));
 		/* A record is late only if its CPU stalled. Move it to just after the last one. */
 		sampler->time = items[i].time < sampler->time ? sampler->time + 1 : items[i].time;
 		event.time = sampler->time;
@@ -432,9 +455,9 @@ struct error *sampler_stop(struct sampler *sampler)
 		TRY(counter_totals_send_counters(&sampler->totals, sampler->time, false,
 						 sampler->sink));
 	TRY(release(sampler, UINT64_MAX));
-sampler->totals.has_filters = false;
-if (sampler->tracer)
-TRY(tracer_report(sampler->tracer, sampler->time, sampler->sink));
+	sampler->totals.has_filters = false;
+	if (sampler->tracer)
+		TRY(tracer_report(sampler->tracer, sampler->time, sampler->sink));
 	TRY(counter_totals_send_counters(&sampler->totals, sampler->time, true, sampler->sink));
 	return end_round(sampler, sampler->drained_time);
 }

@@ -15,7 +15,19 @@
 #define LONGEST_FILTER 4096
 #define SPACES " \t\n"
 
-enum operation { EQUAL, UNEQUAL, AT_MOST, AT_LEAST, BELOW, ABOVE, HAS_BITS, MATCHES, NOT, AND, OR };
+enum operation {
+	EQUAL,
+	UNEQUAL,
+	AT_MOST,
+	AT_LEAST,
+	BELOW,
+	ABOVE,
+	HAS_BITS,
+	MATCHES,
+	NOT,
+	AND,
+	OR
+};
 
 static const char *const relations[NOT] = { "==", "!=", "<=", ">=", "<", ">", "&", "~" };
 
@@ -67,7 +79,10 @@ static struct error *take_field(struct trace_filter *filter, const struct trace_
 		buffer_printf(&names, " %s", field->name);
 	}
 	TRY_ALLOC(!names.failed);
-	return suggestion_append(&suggestion, error_create("the event has no field '%s'", name), (const char *)names.data);
+	if (!strcasecmp(name, "comm") || !strcasecmp(name, "cpu"))
+		return error_create("the event has no field '%s'; use report --comms, or -C", name);
+	return suggestion_append(&suggestion, error_create("the event has no field '%s'", name),
+				 (const char *)names.data);
 }
 
 static struct error *take_value(struct trace_filter *filter, const char **out)
@@ -95,8 +110,10 @@ static struct error *parse_comparison(struct trace_filter *filter)
 		step.operation++;
 	bool is_number = trace_field_is_number(step.field);
 
-	if (is_number ? step.operation >= MATCHES : step.operation > UNEQUAL && step.operation != MATCHES)
-		return error_create("'%s' must be followed by %s", step.field->name, is_number ? "==, !=, <, <=, >, >= or &" : "==, != or ~");
+	if (is_number ? step.operation >= MATCHES
+		      : step.operation > UNEQUAL && step.operation != MATCHES)
+		return error_create("'%s' must be followed by %s", step.field->name,
+				    is_number ? "==, !=, <, <=, >, >= or &" : "==, != or ~");
 	TRY(take_value(filter, &step.text));
 	errno = 0;
 	step.number = strtoull(step.text, &end, 0);
@@ -119,7 +136,8 @@ static struct error *parse_operand(struct trace_filter *filter)
 
 static struct error *parse_list(struct trace_filter *filter, enum operation operation)
 {
-	for (bool is_first = true; is_first || skip(filter, operation == OR ? "||" : "&&"); is_first = false) {
+	for (bool is_first = true; is_first || skip(filter, operation == OR ? "||" : "&&");
+	     is_first = false) {
 		TRY(operation == OR ? parse_list(filter, AND) : parse_operand(filter));
 		if (!is_first)
 			TRY(add_step(filter, (struct step){ operation }));
@@ -127,7 +145,8 @@ static struct error *parse_list(struct trace_filter *filter, enum operation oper
 	return NULL;
 }
 
-struct error *trace_filter_create(const char *format, const char *text, struct trace_filter **out)
+struct error *trace_filter_create(const char *name, const char *format, const char *text,
+				  struct trace_filter **out)
 {
 	OWNED(trace_filter) filter = calloc(1, sizeof(*filter));
 
@@ -136,9 +155,13 @@ struct error *trace_filter_create(const char *format, const char *text, struct t
 		return error_create("a filter has at most %d characters", LONGEST_FILTER);
 	TRY(trace_format_init(&filter->format, format));
 	filter->next = text;
-	TRY(parse_list(filter, OR));
-	if (*filter->next)
-		return error_create("'%s' must follow && or ||", filter->next);
+	struct error *error = parse_list(filter, OR)
+				      ?: *filter->next
+					 ? error_create("'%s' must follow && or ||", filter->next)
+					 : NULL;
+
+	if (error)
+		return error_wrap(error, "bad --filter for %s", name);
 	*out = take(filter);
 	return NULL;
 }
@@ -154,17 +177,21 @@ void trace_filter_destroy(struct trace_filter *filter)
 	free(filter);
 }
 
-static bool holds(struct trace_filter *filter, const struct step *step, const void *raw, size_t size)
+static bool holds(struct trace_filter *filter, const struct step *step, const void *raw,
+		  size_t size)
 {
 	if (!trace_field_is_number(step->field)) {
 		const char *text = trace_field_text(step->field, raw, size, &filter->value);
 
-		return step->operation == MATCHES ? fnmatch(step->text, text, 0) == 0 : (strcmp(step->text, text) == 0) == (step->operation == EQUAL);
+		return step->operation == MATCHES
+			       ? fnmatch(step->text, text, 0) == 0
+			       : (strcmp(step->text, text) == 0) == (step->operation == EQUAL);
 	}
 	uint64_t value = trace_field_number(step->field, raw, size);
 	uint64_t sign = (uint64_t)(step->field->kind == FIELD_SIGNED) << 63;
 	int order = compare_u64(value ^ sign, step->number ^ sign);
-	const bool results[] = { order == 0, order != 0, order <= 0, order >= 0, order < 0, order > 0, value & step->number };
+	const bool results[] = { order == 0, order != 0,        order <= 0,
+				 order >= 0, order<0, order> 0, value & step->number };
 
 	return results[step->operation];
 }

@@ -8,7 +8,9 @@
 
 struct trace_filter;
 
-struct error *trace_filter_create(const char *format, const char *text, struct trace_filter **out);
+/* `format` is that of the event `name`. */
+struct error *trace_filter_create(const char *name, const char *format, const char *text,
+				  struct trace_filter **out);
 void trace_filter_destroy(struct trace_filter *filter);
 DEFINE_OWNED(trace_filter)
 

@@ -18,7 +18,8 @@
 #define MAX_PLACES 256
 #define MAX_LISTED 5
 
-static const char *const kind_names[PROBE_KIND_COUNT] = { "", "uprobe", "uretprobe", "usdt", "kprobe", "kretprobe" };
+static const char *const kind_names[PROBE_KIND_COUNT] = { "",     "uprobe", "uretprobe",
+							  "usdt", "kprobe", "kretprobe" };
 
 struct search {
 	enum probe_kind kind;
@@ -42,7 +43,8 @@ static void search_deinit(struct search *search)
 enum probe_kind probe_kind_of(const char *text)
 {
 	for (enum probe_kind kind = PROBE_KIND_USER; kind < PROBE_KIND_COUNT; kind++) {
-		if (text_starts_with(text, kind_names[kind]) && text[strlen(kind_names[kind])] == ':')
+		if (text_starts_with(text, kind_names[kind]) &&
+		    text[strlen(kind_names[kind])] == ':')
 			return kind;
 	}
 	return PROBE_KIND_NONE;
@@ -85,12 +87,16 @@ static struct error *add_place(struct search *search, struct probe_place place)
 
 static struct error *add_function(struct search *search, const char *target, uint64_t offset)
 {
-	static const uint8_t arguments[] = { REGISTER_ARGUMENT_1, REGISTER_ARGUMENT_2, REGISTER_ARGUMENT_3, REGISTER_ARGUMENT_4, REGISTER_ARGUMENT_5, REGISTER_ARGUMENT_6 };
+	static const uint8_t arguments[] = { REGISTER_ARGUMENT_1, REGISTER_ARGUMENT_2,
+					     REGISTER_ARGUMENT_3, REGISTER_ARGUMENT_4,
+					     REGISTER_ARGUMENT_5, REGISTER_ARGUMENT_6 };
 	struct probe_place place = { target, offset };
 	bool is_return = probe_is_return(search->kind);
 
-	for (size_t i = 0; i < (is_return ? 1 : ARRAY_SIZE(arguments)); i++) {
-		place.arguments[i] = (struct trace_argument){ .word = is_return ? REGISTER_RESULT : arguments[i], .size = -8 };
+	for (size_t i = 0; i < (is_return ? 2 : ARRAY_SIZE(arguments)); i++) {
+		place.arguments[i] =
+			(struct trace_argument){ .word = is_return ? REGISTER_RESULT : arguments[i],
+						 .size = is_return && i ? -4 : -8 };
 		place.known |= 1U << i;
 	}
 	return add_place(search, place);
@@ -102,11 +108,13 @@ static void consider_symbol(void *context, const struct defined_symbol *symbol)
 	uint64_t offset;
 
 	/* A part that the compiler split off is entered by a jump, in the middle of a call. */
-	if (search->error || (symbol->type != STT_FUNC && symbol->type != STT_GNU_IFUNC) || strstr(symbol->name, ".cold"))
+	if (search->error || (symbol->type != STT_FUNC && symbol->type != STT_GNU_IFUNC) ||
+	    strstr(symbol->name, ".cold"))
 		return;
 	search->demangled.size = 0;
 	demangle(&search->demangled, symbol->name);
-	if (strcmp(search->wanted, symbol->name) != 0 && (search->demangled.failed || !is_wanted(search, (const char *)search->demangled.data)))
+	if (strcmp(search->wanted, symbol->name) != 0 &&
+	    (search->demangled.failed || !is_wanted(search, (const char *)search->demangled.data)))
 		return;
 	if (symbol->type == STT_GNU_IFUNC)
 		search->has_indirect = true;
@@ -117,10 +125,14 @@ static void consider_symbol(void *context, const struct defined_symbol *symbol)
 static struct error *consider_marker(const struct marker *marker, void *context)
 {
 	struct search *search = context;
-	struct probe_place place = { search->path, marker->offset, marker->semaphore, marker->known };
+	struct probe_place place = { search->path, marker->offset, marker->semaphore,
+				     marker->known };
 
 	memcpy(place.arguments, marker->arguments, sizeof(place.arguments));
-	return is_wanted(search, strchr(search->wanted, ':') ? marker->name : strchr(marker->name, ':') + 1) ? add_place(search, place) : NULL;
+	return is_wanted(search,
+			 strchr(search->wanted, ':') ? marker->name : strchr(marker->name, ':') + 1)
+		       ? add_place(search, place)
+		       : NULL;
 }
 
 static struct elf_file *open_debug_file(const struct build_id *id)
@@ -150,11 +162,14 @@ static void locate_file(const char *name, char path[static PATH_MAX])
 			return;
 		rest += length;
 	}
-	snprintf(path, PATH_MAX, "{,/usr}/{lib/%s-linux-gnu,lib64,lib}/%s{.so.*,}", ARCH_HOST == ARCH_ARM64 ? "aarch64" : "x86_64", name);
-	snprintf(path, PATH_MAX, "%s", glob(path, GLOB_BRACE, NULL, &found) ? name : found.gl_pathv[0]);
+	snprintf(path, PATH_MAX, "{,/usr}/{lib/%s-linux-gnu,lib64,lib}/%s{.so.*,}",
+		 ARCH_HOST == ARCH_ARM64 ? "aarch64" : "x86_64", name);
+	snprintf(path, PATH_MAX, "%s",
+		 glob(path, GLOB_BRACE, NULL, &found) ? name : found.gl_pathv[0]);
 }
 
-static struct error *search_file(struct search *search, const char *name, struct intern_table *strings)
+static struct error *search_file(struct search *search, const char *name,
+				 struct intern_table *strings)
 {
 	char path[PATH_MAX];
 	GElf_Shdr header;
@@ -168,7 +183,8 @@ static struct error *search_file(struct search *search, const char *name, struct
 	if (!file->elf || file->header.e_ident[EI_CLASS] != ELFCLASS64)
 		return error_create("%s is not a 64-bit ELF file", path);
 	if (probe_is_return(search->kind) && elf_file_section(file, ".go.buildinfo", &header))
-		return error_create("a return probe would crash a Go program, which moves its stacks");
+		return error_create(
+			"a return probe would crash a Go program, which moves its stacks");
 	TRY_ALLOC(search->path = intern_copy(strings, path));
 	if (search->kind == PROBE_KIND_MARKER)
 		return markers_visit(file, consider_marker, search);
@@ -180,7 +196,9 @@ static struct error *search_file(struct search *search, const char *name, struct
 	search->file = NULL;
 	/* An older version of it may be an ordinary function, which hardly anything calls. */
 	if (!search->error && search->has_indirect && !strpbrk(search->wanted, "*?["))
-		return error_create("the loader chooses among several versions of %s; probe '__%s_*'", search->wanted, search->wanted);
+		return error_create(
+			"the loader chooses among several versions of %s; probe '__%s_*'",
+			search->wanted, search->wanted);
 	return search->error;
 }
 
@@ -193,7 +211,8 @@ static struct error *search_kernel(struct search *search, struct intern_table *s
 	if (!symbols)
 		return error_from_errno(errno, "cannot read /proc/kallsyms");
 	while (fscanf(symbols, "%*s %c %511s%*[^\n]", &type, name) == 2) {
-		if (tolower(type) == 't' && !strstr(name, ".cold") && !text_starts_with(name, "__pfx_") && is_wanted(search, name))
+		if (tolower(type) == 't' && !strstr(name, ".cold") &&
+		    !text_starts_with(name, "__pfx_") && is_wanted(search, name))
 			TRY(add_function(search, intern_copy(strings, name), 0));
 	}
 	return NULL;
@@ -205,30 +224,43 @@ static struct error *explain_absence(const struct search *search)
 	bool is_marker = search->kind == PROBE_KIND_MARKER;
 
 	vector_for_each(name, &search->similar.values)
-		buffer_printf(&others, "%s%s", others.size ? ", " : "it has ", (const char *)name->data);
+		buffer_printf(&others, "%s%s", others.size ? ", " : "it has ",
+			      (const char *)name->data);
 	if (!others.size)
-		buffer_printf(&others, "%s", is_marker ? "'readelf -n' lists them" : "it may have been inlined or stripped");
+		buffer_printf(&others, "%s",
+			      is_marker ? "'readelf -n' lists them"
+					: "it may have been inlined or stripped");
 	TRY_ALLOC(!others.failed);
-	return suggestion_append(&search->suggestion, error_create("%s has no %s '%s'", search->path ?: "the kernel", is_marker ? "marker" : "function", search->wanted), (const char *)others.data);
+	return suggestion_append(&search->suggestion,
+				 error_create("%s has no %s '%s'", search->path ?: "the kernel",
+					      is_marker ? "marker" : "function", search->wanted),
+				 (const char *)others.data);
 }
 
-struct error *probe_find_places(const char *name, struct intern_table *strings, probe_place_vector *places)
+struct error *probe_find_places(const char *name, struct intern_table *strings,
+				probe_place_vector *places)
 {
 	enum probe_kind kind = probe_kind_of(name);
 	const char *path = name + strlen(kind_names[kind]) + 1;
 	const char *rest = name + probe_prefix_length(name);
 	const char *wanted = rest + (*rest == ':');
-	CLEANUP(search_deinit) struct search search = { kind, wanted, .places = places, .suggestion.word = wanted };
+	CLEANUP(search_deinit)
+	struct search search = { kind, wanted, .places = places, .suggestion.word = wanted };
 	cleanup_free char *file = strndup(path, rest - path);
 
 	TRY_ALLOC(file);
 	if (!*wanted)
-		return error_create("write %s:%s", kind_names[kind], probe_is_in_kernel(kind) ? "FUNCTION" : kind == PROBE_KIND_MARKER ? "PATH:PROVIDER:NAME" : "PATH:FUNCTION");
-	TRY(probe_is_in_kernel(kind) ? search_kernel(&search, strings) : search_file(&search, file, strings));
+		return error_create("write %s:%s", kind_names[kind],
+				    probe_is_in_kernel(kind)    ? "FUNCTION"
+				    : kind == PROBE_KIND_MARKER ? "PATH:PROVIDER:NAME"
+								: "PATH:FUNCTION");
+	TRY(probe_is_in_kernel(kind) ? search_kernel(&search, strings)
+				     : search_file(&search, file, strings));
 	return places->count ? NULL : explain_absence(&search);
 }
 
-void probe_write_format(const char *name, uint16_t id, const probe_place_vector *places, struct buffer *format)
+void probe_write_format(const char *name, uint16_t id, const probe_place_vector *places,
+			struct buffer *format)
 {
 	CLEANUP(buffer_deinit) struct buffer values = {};
 	CLEANUP(buffer_deinit) struct buffer text = {};
@@ -239,27 +271,34 @@ void probe_write_format(const char *name, uint16_t id, const probe_place_vector 
 	buffer_printf(format, "name: p");
 	for (const char *next = name + probe_prefix_length(name); *next; next++)
 		buffer_printf(format, "%c", isalnum((unsigned char)*next) ? *next : '_');
-	buffer_printf(format, "\nID: %u\nformat:\n"
+	buffer_printf(format,
+		      "\nID: %u\nformat:\n"
 		      "\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n"
 		      "\tfield:unsigned char common_flags;\toffset:2;\tsize:1;\tsigned:0;\n"
 		      "\tfield:unsigned char common_preempt_count;\toffset:3;\tsize:1;\tsigned:0;\n"
 		      "\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n\n"
-		      "\tfield:void * __probe_ip;\toffset:8;\tsize:8;\tsigned:0;\n", id);
+		      "\tfield:void * __probe_ip;\toffset:8;\tsize:8;\tsigned:0;\n",
+		      id);
 	buffer_printf(&text, "(%%lx)");
 	buffer_printf(&values, "REC->__probe_ip");
 	for (unsigned int i = 0; i < TRACE_ARGUMENTS; i++) {
 		bool is_signed = places->items[0].arguments[i].size < 0;
-		char field[8] = "retval";
+		char field[16];
 
 		if (!(known >> i & 1))
 			continue;
-		if (!probe_is_return(probe_kind_of(name)))
+		if (probe_is_return(probe_kind_of(name)))
+			snprintf(field, sizeof(field), "%s", i ? "retval_int" : "retval");
+		else
 			snprintf(field, sizeof(field), "arg%u", i + 1);
-		buffer_printf(format, "\tfield:%c64 %s;\toffset:%u;\tsize:8;\tsigned:%d;\n", is_signed ? 's' : 'u', field, TRACE_COMMON_SIZE + 8 * (i + 1), is_signed);
+		buffer_printf(format, "\tfield:%c64 %s;\toffset:%u;\tsize:8;\tsigned:%d;\n",
+			      is_signed ? 's' : 'u', field, TRACE_COMMON_SIZE + 8 * (i + 1),
+			      is_signed);
 		buffer_printf(&text, " %s=%%ll%c", field, is_signed ? 'd' : 'u');
 		buffer_printf(&values, ", REC->%s", field);
 	}
 	format->failed |= text.failed || values.failed;
 	if (!format->failed)
-		buffer_printf(format, "\nprint fmt: \"%s\", %s\n", (char *)text.data, (char *)values.data);
+		buffer_printf(format, "\nprint fmt: \"%s\", %s\n", (char *)text.data,
+			      (char *)values.data);
 }

@@ -202,6 +202,8 @@ static void write_heading(struct writer *writer)
 			   rest == writer->counters ? "" : ",",
 			   writer->annotation->counters[__builtin_ctzll(rest)].name,
 			   function->totals[__builtin_ctzll(rest)].samples);
+	if (function->absence == CODE_IS_INTERPRETED && function->variant)
+		page_print(page, STYLE_FAINT, "; this runtime's frames are recorded by line");
 	page_end_line(page);
 	if (absences[function->absence])
 		page_line(page, STYLE_FAINT, "# No instructions: %s", absences[function->absence]);
