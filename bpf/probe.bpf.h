@@ -45,7 +45,7 @@ struct block_key {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	
+
 	__type(key, __u32);
 	__type(value, struct allocating_thread);
 } allocating SEC(".maps");
@@ -77,7 +77,8 @@ static __always_inline __u32 claim_workspace(__u32 cpu_number)
 }
 
 /* NULL, with the sample counted as lost, if no workspace is free. */
-static __always_inline struct workspace *begin_claimed_record(struct sampler_cpu *cpu, __u32 cpu_number, struct task_ids ids, __u32 counter)
+static __always_inline struct workspace *
+begin_claimed_record(struct sampler_cpu *cpu, __u32 cpu_number, struct task_ids ids, __u32 counter)
 {
 	__u32 slot = claim_workspace(cpu_number);
 	struct workspace *work = slot ? begin_record(cpu_number, slot, ids, counter) : NULL;
@@ -118,13 +119,13 @@ static __always_inline void take_probe_sample(void *context, const struct probe_
 		return;
 	struct workspace *work = begin_claimed_record(cpu, cpu_number, ids, sample->counter);
 
-if (!work)
-return;
-work->header.period = sample->period;
+	if (!work)
+		return;
+	work->header.period = sample->period;
 	work->header.data_address = sample->address;
 	append_detail(work, sample);
 	finish_sample(context, work, cpu, task, sample->has_returned);
-release_workspace(work);
+	release_workspace(work);
 }
 
 static __always_inline struct block_key block_key(__u64 address)

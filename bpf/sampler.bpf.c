@@ -27,7 +27,7 @@ struct {
 /* What each thread counted between its last sample and leaving a CPU. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	
+
 	__type(key, __u32);
 	__type(value, struct counts);
 } unsampled SEC(".maps");
@@ -95,9 +95,10 @@ int on_overflow(struct overflow_context *context)
 		append_group(work, cpu, &config.counters[counter]);
 	if (config.counters[counter].wants_kernel_stack && (__s64)work->header.address < 0)
 		append_kernel_stack(context, work);
-if ((__s64)work->header.address < 0 && task_has_user_stack(task) && is_in_kernel_entry(context->registers[REGISTER_SP], bpf_task_pt_regs(task)))
-work->header.end = END_IN_ENTRY;
-finish_sample(context, work, cpu, task, false);
+	if ((__s64)work->header.address < 0 && task_has_user_stack(task) &&
+	    is_in_kernel_entry(context->registers[REGISTER_SP], bpf_task_pt_regs(task)))
+		work->header.end = END_IN_ENTRY;
+	finish_sample(context, work, cpu, task, false);
 	return 0;
 }
 

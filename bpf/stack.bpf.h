@@ -336,8 +336,8 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 	if (!registers[REGISTER_PC] || !registers[REGISTER_SP])
 		return;
 	if (work->header.end == END_IN_ENTRY)
-return;
-if (REGISTERS_ARE_32_BIT(registers)) {
+		return;
+	if (REGISTERS_ARE_32_BIT(registers)) {
 		record_append(work, registers[REGISTER_PC]);
 		work->header.user_depth = 1;
 		work->header.end = END_ABI;

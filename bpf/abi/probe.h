@@ -43,7 +43,7 @@ enum probe_action {
 	PROBE_JAVA_BUFFER, /* (class, object, size of the thread's new buffer, size) */
 	PROBE_JAVA_OBJECT, /* (class, object, size) */
 	PROBE_THROW,       /* (object, std::type_info) */
-PROBE_TRACE, /* see trace.h; the text is the raw bytes */
+	PROBE_TRACE,       /* see trace.h; the text is the raw bytes */
 };
 
 static inline _Bool probe_needs_return(enum probe_action action)

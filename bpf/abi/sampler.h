@@ -51,7 +51,7 @@ struct sampler_config {
 	__u32 pid_namespace; /* the inode of the profiler's, or 0 for the initial one */
 	__u32 launched_pid;  /* ignored until it execs */
 	__u32 profiler_pid;
-__u32 max_stack;
+	__u32 max_stack;
 	__u32 read_count;
 	__u32 workspace_count; /* of each CPU */
 	__u64 allocation_period;
@@ -74,7 +74,7 @@ struct sampler_cpu {
 	__u32 is_sampled;
 	__u64 last_counts[SAMPLER_READ_COUNTERS];
 	__u64 counted[SAMPLER_READ_COUNTERS]; /* by the selected tasks */
-__u64 trace_hits[SAMPLER_COUNTERS];
+	__u64 trace_hits[SAMPLER_COUNTERS];
 } __attribute__((aligned(64)));
 
 struct sampler_marks {
@@ -88,7 +88,7 @@ enum record_end {
 	END_BAD_FRAME,
 	END_FRAME_POINTER,
 	END_ABI,
-END_IN_ENTRY,
+	END_IN_ENTRY,
 	END_COUNT,
 };
 

@@ -32,7 +32,8 @@ static inline _Bool is_in_kernel_entry(unsigned long long sp, unsigned long long
 {
 	const unsigned long long cpu_entry_area = 0xfffffe0000000000;
 
-	return !(sp >> 63) || sp - cpu_entry_area < 1ULL << 39 || (sp > saved && sp <= saved + PT_REGS_WORDS * 8ULL);
+	return !(sp >> 63) || sp - cpu_entry_area < 1ULL << 39 ||
+	       (sp > saved && sp <= saved + PT_REGS_WORDS * 8ULL);
 }
 
 /* Where each register is, in DWARF's order, which ends with the pc. */

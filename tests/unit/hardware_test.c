@@ -296,7 +296,7 @@ TEST(a_sample_whose_registers_the_kernel_withholds_is_marked)
 	SKIP_UNLESS(ON_X86_64);
 	PLAY(played, intel_hybrid, "cycles");
 	DECODER(decoder);
-	struct event event;
+	struct event event = {};
 
 	plan_choose_back_end(&played.plan, false);
 	REQUIRE_OK(decode(
@@ -315,7 +315,7 @@ TEST(registers_that_an_nmi_could_not_get_are_unknown)
 				     { PERF_CONTEXT_KERNEL, KERNEL_ADDRESS },
 				     PERF_SAMPLE_REGS_ABI_64,
 				     { [1] = -1, [13] = -1, -1, -1, -1 } };
-	struct event event;
+	struct event event = {};
 
 	plan_choose_back_end(&played.plan, false);
 	REQUIRE_OK(decode(&played, &decoder, fields, &event));
@@ -331,7 +331,7 @@ TEST(a_precise_sample_on_amd_is_unwound_from_the_interrupts_pc)
 	struct x86_sample fields = {
 		0x1000, { PERF_CONTEXT_USER, 0x2000 }, PERF_SAMPLE_REGS_ABI_64, { [8] = 0x1000 }
 	};
-	struct event event;
+	struct event event = {};
 
 	plan_choose_back_end(&played.plan, false);
 	CU_ASSERT(!plan_counter_attr(&played.plan, 0).exclude_callchain_user);
@@ -345,7 +345,7 @@ TEST(a_sample_that_bypassed_bpf_is_counted_and_not_delivered)
 {
 	PLAY(played, intel_hybrid, "cycles:pp");
 	DECODER(decoder);
-	struct event event;
+	struct event event = {};
 
 	plan_choose_back_end(&played.plan, true);
 	REQUIRE_OK(decode(&played, &decoder, (struct x86_sample){ .address = 0x1000 }, &event));

@@ -62,6 +62,10 @@ static void describe_sample(struct buffer *out, const struct event *event)
 
 	for (struct label label; label_set_next(&labels, &label);)
 		buffer_printf(out, " %s=%s/%d", label.key, label.text, label.is_number);
+	buffer_printf(out, " weight %" PRIu64 " from %" PRIx64, sample->weight,
+		      sample->data_source);
+	for (uint32_t i = 0; i < sample->branch_count; i++)
+		buffer_printf(out, " %llx>%llx", sample->branches[i].from, sample->branches[i].to);
 	for (uint32_t i = 0; i < sample->group_size; i++)
 		buffer_printf(out, " [%" PRIu64 "]", sample->group_periods[i]);
 	for (uint32_t i = 0; i < sample->depth; i++)
@@ -177,7 +181,9 @@ static struct error *recorder_start(struct recorder *recorder, bool is_pipe, int
 {
 	static const struct counter_info counters[] = {
 		{ "cpu-clock",
-		  { .sample_type = PERF_SAMPLE_ADDR },
+		  { .sample_type = PERF_SAMPLE_ADDR | PERF_SAMPLE_BRANCH_STACK |
+				   PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC,
+		    .branch_sample_type = PERF_SAMPLE_BRANCH_ANY },
 		  .kind = COUNTER_WALL_CLOCK,
 		  .unit = UNIT_NANOSECONDS },
 		{ "cycles:u", .leader = 1, .is_read = true },
@@ -202,8 +208,7 @@ static struct error *recorder_start(struct recorder *recorder, bool is_pipe, int
 	TRY(symbolizer_create(&(struct symbolizer_options){}, &recorder->symbolizer));
 	TRY(perf_data_writer_create(&options, &recorder->writer));
 	recorder->transcript.sink = (struct sink){ &transcript_operations, recorder->writer };
-	TRY(namer_create(recorder->symbolizer, false, &recorder->transcript.sink,
-			 &recorder->namer));
+	TRY(namer_create(recorder->symbolizer, true, &recorder->transcript.sink, &recorder->namer));
 	TRY(tracker_create(recorder->symbolizer, false, recorder->namer, &recorder->tracker));
 	TRY(sink_begin(recorder->tracker, &info));
 	start_program(recorder, PID, "app");
@@ -549,4 +554,34 @@ TEST(a_damaged_byte_never_adds_samples)
 			REQUIRE(pwrite(recorder.fd, &byte, 1, offset) == 1);
 		}
 	}
+}
+
+TEST(branches_keep_the_names_of_code_that_no_stack_holds)
+{
+	CLEANUP(recorder_deinit) struct recorder recorder;
+	CLEANUP(transcript_deinit) struct transcript read = { { &transcript_operations } };
+	const struct perf_branch_entry branch = { JIT_START + 0x104, JIT_START + 0x200,
+						  .mispred = 1 };
+	const uint64_t address = JIT_START;
+	OWNED(replay) replay = NULL;
+
+	REQUIRE_OK(recorder_start(&recorder, false, 0));
+	load(&recorder, 0, 16, "Sampled", false);
+	load(&recorder, 0x100, 16, "Source", false);
+	load(&recorder, 0x200, 16, "Target", false);
+	emit(&recorder, (struct event){ EVENT_SAMPLE, .sample = { .period = 1,
+								  .branch_count = 1,
+								  .branches = &branch,
+								  .weight = 300,
+								  .data_source = 0x1042,
+								  .addresses = &address,
+								  .depth = 1 } });
+	assert_round_trip(&recorder);
+
+	struct replay_options options = { .path = recorder.path, .detail = SAMPLE_DETAIL_BRANCHES };
+
+	REQUIRE_OK(replay_create(&options, &replay));
+	REQUIRE_OK(replay_run(replay, &read.sink));
+	CU_ASSERT(strstr(text_of(&read.text), "symbol_from=Source/") &&
+		  strstr(text_of(&read.text), "symbol_to=Target/0 mispredict=Y"));
 }

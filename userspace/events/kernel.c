@@ -4,7 +4,8 @@
 
 #include "common/file.h"
 
-int kernel_open_event(const struct perf_event_attr *attr, int pid, int cpu, int group_fd, unsigned long flags)
+int kernel_open_event(const struct perf_event_attr *attr, int pid, int cpu, int group_fd,
+		      unsigned long flags)
 {
 	return (int)syscall(SYS_perf_event_open, attr, pid, cpu, group_fd, flags);
 }

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <limits.h>
+#include <sched.h>
 
 #include "common/file.h"
 #include "events/kernel.h"
@@ -27,10 +27,9 @@ int open_perf_event(struct perf_event_attr attr, const struct counter_encoding *
 	attr.size = sizeof(attr);
 	if (encoding) {
 		use_encoding(&attr, encoding);
-attr.precise_ip -= min_u64(attr.precise_ip, encoding->lost_precision);
+		attr.precise_ip -= min_u64(attr.precise_ip, encoding->lost_precision);
 	}
-	return kernel_open_event(&attr, pid, cpu, group_fd,
-			    flags | PERF_FLAG_FD_CLOEXEC);
+	return kernel_open_event(&attr, pid, cpu, group_fd, flags | PERF_FLAG_FD_CLOEXEC);
 }
 
 int try_perf_event(struct perf_event_attr attr, int pid, int cpu)
@@ -46,9 +45,8 @@ static int first_cpu(const struct counter_encoding *encoding)
 	return encoding->cpus ? (int)strtol(encoding->cpus, NULL, 10) : sched_getcpu();
 }
 
-
-
-static int relax_encoding(struct counter_request *request, struct counter_encoding *encoding, bool samples, unsigned int lowest_precision)
+static int relax_encoding(struct counter_request *request, struct counter_encoding *encoding,
+			  bool samples, unsigned int lowest_precision)
 {
 	struct perf_event_attr *attr = &request->info.attr;
 	int cpu = first_cpu(encoding);
@@ -66,9 +64,11 @@ static int relax_encoding(struct counter_request *request, struct counter_encodi
 		/* Some PMUs, such as AMD's for precise events, serve only whole CPUs. */
 		if (!code || (code == EINVAL && try_perf_event(probe, -1, cpu) == 0))
 			return 0;
-		if (is_refused && !attr->exclude_kernel && !request->has_privilege_modifier && !request->info.trace_format)
+		if (is_refused && !attr->exclude_kernel && !request->has_privilege_modifier &&
+		    !request->info.trace_format)
 			attr->exclude_kernel = attr->exclude_hv = 1;
-		else if (!is_refused && attr->precise_ip > encoding->lost_precision + lowest_precision)
+		else if (!is_refused &&
+			 attr->precise_ip > encoding->lost_precision + lowest_precision)
 			encoding->lost_precision++;
 		else if (code == EOPNOTSUPP && !attr->exclude_guest)
 			attr->exclude_guest = 1; /* Apple's PMU cannot count guests */
@@ -127,7 +127,8 @@ static bool group_opens(const struct counter_request *requests, size_t count)
 			attr.sample_period = attr.freq = attr.precise_ip = 0;
 		if (!is_same_cpus(encoding, requests->encodings))
 			continue;
-		fds[opened] = open_perf_event(attr, encoding, -1, first_cpu(requests->encodings), opened ? fds[0] : -1, 0);
+		fds[opened] = open_perf_event(attr, encoding, -1, first_cpu(requests->encodings),
+					      opened ? fds[0] : -1, 0);
 		code = fds[opened] < 0 ? errno : 0;
 		opened += !code;
 	}
@@ -146,7 +147,8 @@ void counter_relax_group(struct counter_request *requests, size_t count)
 		if (has_level && group_opens(requests, count))
 			return;
 		for (size_t i = 0; i < count; i++)
-			requests[i].info.attr.precise_ip -= requests[i].info.attr.precise_ip == level;
+			requests[i].info.attr.precise_ip -=
+				requests[i].info.attr.precise_ip == level;
 	}
 }
 
@@ -158,22 +160,30 @@ struct error *probe_open(enum probe_kind kind, const struct probe_place *place, 
 	snprintf(path, sizeof(path), "%s/%s/type", kernel_pmu_folder(), pmu);
 	long type = file_read_number(path, -1);
 	/* The PMU's format calls these "retprobe" and "ref_ctr_offset". */
-	struct perf_event_attr attr = { .type = type, .config = (uint64_t)place->semaphore << 32 | probe_is_return(kind), .config1 = (uintptr_t)place->target, .probe_offset = place->offset };
+	struct perf_event_attr attr = { .type = type,
+					.config = (uint64_t)place->semaphore << 32 |
+						  probe_is_return(kind),
+					.config1 = (uintptr_t)place->target,
+					.probe_offset = place->offset };
 
 	if (type < 0)
-		return error_create("this kernel has no %ss (CONFIG_%cPROBE_EVENTS)", pmu, probe_is_in_kernel(kind) ? 'K' : 'U');
+		return error_create("this kernel has no %ss (CONFIG_%cPROBE_EVENTS)", pmu,
+				    probe_is_in_kernel(kind) ? 'K' : 'U');
 	/* A BPF program on it runs on every CPU, whichever one the event is for. */
 	*fd = open_perf_event(attr, NULL, pid, pid < 0 ? 0 : -1, -1, 0);
 	if (*fd < 0 && (errno == EACCES || errno == EPERM))
 		return error_create("setting a %s needs root, or CAP_SYS_ADMIN", pmu);
-	return *fd < 0 ? error_from_errno(errno, "the kernel refused a %s in %s", pmu, place->target) : NULL;
+	return *fd < 0 ? error_from_errno(errno, "the kernel refused a %s in %s", pmu,
+					  place->target)
+		       : NULL;
 }
 
 int counter_probe(const struct counter_request *request)
 {
 	struct counter_request copy = *request;
 
-	if (request->info.kind != COUNTER_PERF_EVENT || request->probe) return 0;
+	if (request->info.kind != COUNTER_PERF_EVENT || request->probe)
+		return 0;
 	if (!copy.info.attr.sample_period)
 		copy.info.attr.sample_period = PROBE_PERIOD;
 	return counter_relax(&copy, true, copy.info.attr.precise_ip);
@@ -212,12 +222,16 @@ static struct error *explain_absence(const struct counter_request *request, int 
 	const struct pmu *pmu = pmu_table_find_type(&pmus, type);
 
 	if (request->info.attr.branch_sample_type && pmus.core_count)
-return error_create("this CPU cannot record its branches, or not those that -j asks for");
-if (request->info.attr.branch_sample_type)
-return error_create("branches are recorded by hardware counters, and this machine has none");
-if (type == PERF_TYPE_BREAKPOINT)
-return error_create("this CPU has no such breakpoint: the address must be a multiple of the length, and x86 cannot watch reads alone");
-if (type == PERF_TYPE_SOFTWARE || type == PERF_TYPE_TRACEPOINT) return code == ENOENT ? error_create("this kernel is too old to have that event")
+		return error_create(
+			"this CPU cannot record its branches, or not those that -j asks for");
+	if (request->info.attr.branch_sample_type)
+		return error_create(
+			"branches are recorded by hardware counters, and this machine has none");
+	if (type == PERF_TYPE_BREAKPOINT)
+		return error_create("this CPU has no such breakpoint: the address must be a "
+				    "multiple of the length, and x86 cannot watch reads alone");
+	if (type == PERF_TYPE_SOFTWARE || type == PERF_TYPE_TRACEPOINT)
+		return code == ENOENT ? error_create("this kernel is too old to have that event")
 				      : error_from_errno(code, "the kernel refuses it");
 	if (pmu && !pmu->is_core)
 		return error_create("the PMU '%s' refuses it; many such PMUs can count but not "
@@ -266,9 +280,9 @@ static struct error *explain(const struct counter_request *request, int code, bo
 	case EBUSY:
 		return error_create("another program has the PMU to itself");
 	case ENOSPC:
-if (attr->type == PERF_TYPE_BREAKPOINT)
-return error_create("the CPU has no debug register left; x86 has four");
-return error_create("no counter is free; the NMI watchdog takes one, unless "
+		if (attr->type == PERF_TYPE_BREAKPOINT)
+			return error_create("the CPU has no debug register left; x86 has four");
+		return error_create("no counter is free; the NMI watchdog takes one, unless "
 				    "kernel.nmi_watchdog is 0");
 	case ESRCH:
 		return error_create("the process has exited");

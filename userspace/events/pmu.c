@@ -6,9 +6,8 @@
 #include <limits.h>
 
 #include "common/file.h"
-#include "events/kernel.h"
 #include "common/text.h"
-
+#include "events/kernel.h"
 
 #define SYSFS_LINE 4096
 

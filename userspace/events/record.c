@@ -186,7 +186,8 @@ static void read_callchain(struct perf_record_decoder *decoder, const uint8_t *c
 	sample->kernel_depth = kernel_depth;
 }
 
-static void read_branches(const struct perf_event_attr *attr, struct cursor *body, struct sample *sample)
+static void read_branches(const struct perf_event_attr *attr, struct cursor *body,
+			  struct sample *sample)
 {
 	uint64_t count = cursor_u64(body);
 
@@ -288,19 +289,24 @@ static void read_user_state(struct perf_record_decoder *decoder, const struct pe
 	struct cursor stack = read_stack(body);
 
 	/* The kernel withholds them in its entry code. Its own threads have deeper stacks. */
-if (abi == PERF_SAMPLE_REGS_ABI_NONE && decoder->arch == ARCH_X86_64 && sample->flags & SAMPLE_IN_KERNEL_MODE && sample->depth == sample->kernel_depth && sample->depth <= ENTRY_CODE_DEPTH && attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT)
-sample->truncation = TRUNCATION_ENTRY;
-/* Keep user frames that the kernel, or the tool that wrote the file, has already found. */
+	if (abi == PERF_SAMPLE_REGS_ABI_NONE && decoder->arch == ARCH_X86_64 &&
+	    sample->flags & SAMPLE_IN_KERNEL_MODE && sample->depth == sample->kernel_depth &&
+	    sample->depth <= ENTRY_CODE_DEPTH && attr->type != PERF_TYPE_SOFTWARE &&
+	    attr->type != PERF_TYPE_TRACEPOINT)
+		sample->truncation = TRUNCATION_ENTRY;
+	/* Keep user frames that the kernel, or the tool that wrote the file, has already found. */
 	if (abi == PERF_SAMPLE_REGS_ABI_NONE ||
 	    (!stack.size && sample->depth > sample->kernel_depth) ||
 	    !fill_copy(decoder, attr->sample_regs_user, values, stack))
 		return;
 	if (decoder->arch == ARCH_X86_64)
-forget_unsaved_registers(&decoder->copy);
-/* The callchain starts at the pc that goes with them (arch/x86/events/amd/ibs.c). */
-if (decoder->has_mixed_registers && attr->precise_ip && sample->depth > sample->kernel_depth)
-decoder->copy.registers[registers_of(decoder->arch)->pc] = decoder->addresses.items[sample->kernel_depth];
-if (abi == PERF_SAMPLE_REGS_ABI_64) {
+		forget_unsaved_registers(&decoder->copy);
+	/* The callchain starts at the pc that goes with them (arch/x86/events/amd/ibs.c). */
+	if (decoder->has_mixed_registers && attr->precise_ip &&
+	    sample->depth > sample->kernel_depth)
+		decoder->copy.registers[registers_of(decoder->arch)->pc] =
+			decoder->addresses.items[sample->kernel_depth];
+	if (abi == PERF_SAMPLE_REGS_ABI_64) {
 		sample->depth = sample->kernel_depth;
 		sample->copy = &decoder->copy;
 	} else if (sample->depth == sample->kernel_depth) {
@@ -315,7 +321,6 @@ static uint64_t read_cgroup(const struct perf_event_attr *attr, struct cursor *b
 	uint64_t type = attr->sample_type;
 	struct cursor ignored;
 
-	
 	optional_u64(body, type & PERF_SAMPLE_TRANSACTION);
 	if (type & PERF_SAMPLE_REGS_INTR)
 		read_registers(body, attr->sample_regs_intr, &ignored);
@@ -361,17 +366,17 @@ static struct error *decode_sample(struct perf_record_decoder *decoder,
 	sample->addresses = decoder->addresses.items;
 	read_callchain(decoder, chain, length, sample);
 	if (type & PERF_SAMPLE_RAW) {
-sample->raw_size = cursor_u32(body);
-sample->raw = cursor_bytes(body, sample->raw_size);
-}
+		sample->raw_size = cursor_u32(body);
+		sample->raw = cursor_bytes(body, sample->raw_size);
+	}
 	if (type & PERF_SAMPLE_BRANCH_STACK)
 		read_branches(attr, body, sample);
 	read_user_state(decoder, attr, body, sample);
-sample->weight = optional_u64(body, type & PERF_SAMPLE_WEIGHT_TYPE);
-/* The rest of the struct has latencies of the instruction, not of the access. */
-if (type & PERF_SAMPLE_WEIGHT_STRUCT)
-sample->weight &= UINT32_MAX;
-sample->data_source = optional_u64(body, type & PERF_SAMPLE_DATA_SRC);
+	sample->weight = optional_u64(body, type & PERF_SAMPLE_WEIGHT_TYPE);
+	/* The rest of the struct has latencies of the instruction, not of the access. */
+	if (type & PERF_SAMPLE_WEIGHT_STRUCT)
+		sample->weight &= UINT32_MAX;
+	sample->data_source = optional_u64(body, type & PERF_SAMPLE_DATA_SRC);
 	if (type & PERF_SAMPLE_CGROUP)
 		sample->cgroup_id = read_cgroup(attr, body);
 	decoder->after_cgroup = cursor_remaining(body) >= sizeof(uint32_t) ? cursor_u32(body) : 0;

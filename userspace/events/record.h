@@ -12,9 +12,10 @@ struct perf_record_decoder {
 	bool addresses_are_adjusted;
 	/* None were asked for, so a record's flag is another profiler's: see plan.c. */
 	bool lacks_build_ids;
-	/* Precise samples have the pc of one instruction with the other registers of a later one. */
-bool has_mixed_registers;
-u64_vector addresses;
+	/* Precise samples have the pc of one instruction with the other registers of a later one.
+	 */
+	bool has_mixed_registers;
+	u64_vector addresses;
 	struct stack_copy copy;
 
 	/* Of the last record. */

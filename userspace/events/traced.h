@@ -10,6 +10,8 @@ typedef VECTOR(struct counter_request) counter_request_vector;
  * may end in modifiers, which are cut off and given back. Text goes to `strings`. A probe's format
  * gets an id that differs for each `index`.
  */
-struct error *trace_events_find(char *name, uint32_t index, struct intern_table *strings, counter_request_vector *requests, const char **modifiers);
-/* For a name that no kind of event knows: why it is no tracepoint, or NULL if it is not like one. */
+struct error *trace_events_find(char *name, uint32_t index, struct intern_table *strings,
+				counter_request_vector *requests, const char **modifiers);
+/* For a name that no kind of event knows: why it is no tracepoint, or NULL if it is not like one.
+ */
 struct error *trace_events_explain(const char *name);

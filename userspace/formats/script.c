@@ -26,13 +26,14 @@ enum field {
 	FIELD_SYMBOL_OFFSET = 1 << 11,
 	FIELD_MODULE = 1 << 12,
 	FIELD_LINE = 1 << 13,
-	FIELD_TRACE = 1 << 14, 
+	FIELD_TRACE = 1 << 14,
 	FIELD_LABELS = 1 << 15,
-FIELD_BRANCHES = 1 << 16,
-FIELD_WEIGHT = 1 << 17,
+	FIELD_BRANCHES = 1 << 16,
+	FIELD_WEIGHT = 1 << 17,
 };
 
-#define DEFAULT_FIELDS (FIELD_LINE - 1 - FIELD_PID - FIELD_DATA_ADDRESS - FIELD_CGROUP + FIELD_TRACE)
+#define DEFAULT_FIELDS                                                                             \
+	(FIELD_LINE - 1 - FIELD_PID - FIELD_DATA_ADDRESS - FIELD_CGROUP + FIELD_TRACE)
 
 struct script {
 	struct sink sink;
@@ -44,7 +45,7 @@ struct script {
 	int name_width;
 	struct buffer text;
 	struct buffer source_name;
-struct trace_printer *printer; /* or NULL */
+	struct trace_printer *printer; /* or NULL */
 	bool has_late_names;
 	uint64_t time_origin; /* set by the first sample, with --reltime */
 };
@@ -52,10 +53,10 @@ struct trace_printer *printer; /* or NULL */
 static struct error *parse_fields(const char *text, uint32_t *fields)
 {
 	/* In the order of their bits. */
-	static const char *const names[] = { "comm",   "pid",     "tid",   "cpu",
-					     "time",   "period",  "event", "addr",
-					     "cgroup", "ip",      "sym",   "symoff",
-					     "dso",    "srcline", "trace", "labels", "brstack", "weight" };
+	static const char *const names[] = { "comm",   "pid",     "tid",   "cpu",     "time",
+					     "period", "event",   "addr",  "cgroup",  "ip",
+					     "sym",    "symoff",  "dso",   "srcline", "trace",
+					     "labels", "brstack", "weight" };
 
 	*fields = !text || *text == '+' || *text == '-' ? DEFAULT_FIELDS : 0;
 	while (text && *text) {
@@ -71,7 +72,8 @@ static struct error *parse_fields(const char *text, uint32_t *fields)
 		if (bit == ARRAY_SIZE(names))
 			return error_create(
 				"unknown field '%.*s'; use comm, pid, tid, cpu, time, period, "
-				"event, addr, cgroup, labels, trace, brstack, weight, ip, sym, symoff, dso or srcline",
+				"event, addr, cgroup, labels, trace, brstack, weight, ip, sym, "
+				"symoff, dso or srcline",
 				(int)length, text);
 		*fields = removes ? *fields & ~(1u << bit) : *fields | 1u << bit;
 		text += length + (text[length] != '\0');
@@ -163,17 +165,20 @@ static void append_header(struct script *script, const struct event *event, uint
 			      time % SECOND / (is_fine ? 1 : 1000));
 	}
 	/* As in perf, a trace event shows its period only on request. */
-if (fields & FIELD_PERIOD && (script->options->script_fields || !script->info->counters[counter].trace_format)) buffer_printf(text, "%10" PRIu64 " ",
+	if (fields & FIELD_PERIOD &&
+	    (script->options->script_fields || !script->info->counters[counter].trace_format))
+		buffer_printf(text, "%10" PRIu64 " ",
 			      script->options->view.counts_samples ? 1 : period);
 	if (fields & FIELD_EVENT) {
 		append_padded(text, name ? name : "", script->name_width);
 		append(text, ": ");
 	}
 	if (script->printer)
-trace_printer_append(script->printer, &event->sample, text);
-if (fields & FIELD_DATA_ADDRESS) append_hex(text, event->sample.data_address, 16);
-if (fields & FIELD_WEIGHT)
-buffer_printf(text, "%16" PRIu64, event->sample.weight);
+		trace_printer_append(script->printer, &event->sample, text);
+	if (fields & FIELD_DATA_ADDRESS)
+		append_hex(text, event->sample.data_address, 16);
+	if (fields & FIELD_WEIGHT)
+		buffer_printf(text, "%16" PRIu64, event->sample.weight);
 	if (fields & FIELD_CGROUP) {
 		append(text, " ");
 		text_append_printable(text,
@@ -282,12 +287,18 @@ static void append_sample(struct script *script, const struct event *event, uint
 				      script->fields & FIELD_SYMBOL ? " [truncated]" : "",
 				      script->fields & FIELD_MODULE ? " ([unknown])" : "");
 	} else if (script->fields & FIELD_ADDRESS && sample->depth) {
-		append_frame(script, sample, 0, false); }
-for (uint32_t i = 0; script->fields & FIELD_BRANCHES && i < sample->branch_count; i++) {
-const struct perf_branch_entry *branch = &sample->branches[i];
+		append_frame(script, sample, 0, false);
+	}
+	for (uint32_t i = 0; script->fields & FIELD_BRANCHES && i < sample->branch_count; i++) {
+		const struct perf_branch_entry *branch = &sample->branches[i];
 
-buffer_printf(text, " 0x%llx/0x%llx/%c/%c/%c/%d/ ", branch->from, branch->to, branch->predicted ? 'P' : branch->mispred ? 'M' : '-', branch->in_tx ? 'X' : '-', branch->abort ? 'A' : '-', (int)branch->cycles);
-}
+		buffer_printf(text, " 0x%llx/0x%llx/%c/%c/%c/%d/ ", branch->from, branch->to,
+			      branch->predicted ? 'P'
+			      : branch->mispred ? 'M'
+						: '-',
+			      branch->in_tx ? 'X' : '-', branch->abort ? 'A' : '-',
+			      (int)branch->cycles);
+	}
 	append(text, "\n");
 }
 
@@ -309,11 +320,13 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 
 	script->info = info;
 	script->counters = UINT64_MAX;
-trace_printer_destroy(take(script->printer));
-if (script->fields & FIELD_TRACE)
-TRY(trace_printer_create(info, &script->printer));
-if (script->fields == FIELD_TRACE && !script->printer)
-return error_create("-F trace prints the fields of tracepoints and probes, and the recording has neither; for its samples, try -F comm,tid,time,ip,sym");
+	trace_printer_destroy(take(script->printer));
+	if (script->fields & FIELD_TRACE)
+		TRY(trace_printer_create(info, &script->printer));
+	if (script->fields == FIELD_TRACE && !script->printer)
+		return error_create(
+			"-F trace prints the fields of tracepoints and probes, and the recording "
+			"has neither; for its samples, try -F comm,tid,time,ip,sym");
 	if (view->events)
 		TRY(select_counters(view->events, info->counters, info->counter_count,
 				    &script->counters));
@@ -367,7 +380,7 @@ static void destroy(struct sink *sink)
 
 	buffer_deinit(&script->text);
 	buffer_deinit(&script->source_name);
-trace_printer_destroy(script->printer);
+	trace_printer_destroy(script->printer);
 	free(script);
 }
 

@@ -34,7 +34,17 @@ static struct error *load_library(struct trace_printer *printer)
 {
 #define TEP(name) DYNAMIC_SYMBOL(printer, "tep_", name)
 #define SEQ(name) DYNAMIC_SYMBOL(printer, "trace_seq_", name)
-	const struct dynamic_symbol symbols[] = { TEP(alloc), TEP(free), TEP(set_loglevel), TEP(set_long_size), TEP(parse_format), TEP(print_event), SEQ(init), SEQ(reset), SEQ(terminate), SEQ(destroy), {} };
+	const struct dynamic_symbol symbols[] = { TEP(alloc),
+						  TEP(free),
+						  TEP(set_loglevel),
+						  TEP(set_long_size),
+						  TEP(parse_format),
+						  TEP(print_event),
+						  SEQ(init),
+						  SEQ(reset),
+						  SEQ(terminate),
+						  SEQ(destroy),
+						  {} };
 
 	TRY(dynamic_library_load("libtraceevent.so.1", "libtraceevent1", symbols));
 	printer->set_loglevel(TEP_LOG_NONE);
@@ -60,7 +70,11 @@ struct error *trace_printer_create(const struct stream_info *info, struct trace_
 		}
 		TRY(trace_format_init(&printer->formats[i], counter->trace_format));
 		printer->ids[i] = counter->attr.config;
-		printer->is_printable[i] = !printer->parse_format(printer->parser, &event, counter->trace_format, strlen(counter->trace_format), counter->trace_system) && !(event->flags & TEP_EVENT_FL_FAILED);
+		printer->is_printable[i] =
+			!printer->parse_format(printer->parser, &event, counter->trace_format,
+					       strlen(counter->trace_format),
+					       counter->trace_system) &&
+			!(event->flags & TEP_EVENT_FL_FAILED);
 	}
 	*out = take(printer);
 	return NULL;
@@ -81,7 +95,8 @@ void trace_printer_destroy(struct trace_printer *printer)
 }
 
 /* For a format that calls functions of the kernel, which the library cannot. */
-static void append_fields(struct trace_printer *printer, const struct sample *sample, struct buffer *out)
+static void append_fields(struct trace_printer *printer, const struct sample *sample,
+			  struct buffer *out)
 {
 	const char *gap = "";
 
@@ -91,16 +106,19 @@ static void append_fields(struct trace_printer *printer, const struct sample *sa
 		buffer_printf(out, "%s", gap);
 		text_append_printable(out, field->name);
 		buffer_printf(out, "=");
-		text_append_printable(out, trace_field_text(field, sample->raw, sample->raw_size, &printer->value));
+		text_append_printable(out, trace_field_text(field, sample->raw, sample->raw_size,
+							    &printer->value));
 		gap = " ";
 	}
 }
 
-void trace_printer_append(struct trace_printer *printer, const struct sample *sample, struct buffer *out)
+void trace_printer_append(struct trace_printer *printer, const struct sample *sample,
+			  struct buffer *out)
 {
 	struct tep_record record = { .size = sample->raw_size, .data = printer->raw };
 
-	if (!printer->is_printable[sample->counter] || sample->raw_size < printer->formats[sample->counter].fixed_size)
+	if (!printer->is_printable[sample->counter] ||
+	    sample->raw_size < printer->formats[sample->counter].fixed_size)
 		return append_fields(printer, sample, out);
 	memcpy(printer->raw, sample->raw, sample->raw_size);
 	memcpy(printer->raw, &printer->ids[sample->counter], sizeof(*printer->ids));

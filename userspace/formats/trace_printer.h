@@ -11,4 +11,5 @@ void trace_printer_destroy(struct trace_printer *printer);
 DEFINE_OWNED(trace_printer)
 
 /* Appends text that is safe on a terminal. */
-void trace_printer_append(struct trace_printer *printer, const struct sample *sample, struct buffer *out);
+void trace_printer_append(struct trace_printer *printer, const struct sample *sample,
+			  struct buffer *out);

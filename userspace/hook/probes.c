@@ -7,6 +7,7 @@ typedef void probed_function(enum hook_report report, uint64_t amount, uint64_t 
  * Protected, so that each hook calls its own. Calls go through a volatile pointer, and each body is
  * different, or the compiler would drop the calls or merge the functions.
  */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
 #define DEFINE_PROBED(name, pointer)                                                               \
 	__attribute__((visibility("protected"))) probed_function name;                             \
 	void name(enum hook_report report, uint64_t amount, uint64_t address, const char *type,    \
@@ -16,6 +17,7 @@ typedef void probed_function(enum hook_report report, uint64_t amount, uint64_t 
 				 "r"(type), "r"(size));                                            \
 	}                                                                                          \
 	static probed_function *volatile pointer = name;
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 DEFINE_PROBED(mixprof_memory_probe, memory_probe)
 DEFINE_PROBED(mixprof_probe, call_probe)

@@ -26,7 +26,8 @@ static void put(struct details_stage *stage, const char *key, const char *text, 
 	error_destroy(label_set_put(&stage->labels, (struct label){ key, text, is_number }));
 }
 
-static void put_number(struct details_stage *stage, const char *key, bool is_address, uint64_t number)
+static void put_number(struct details_stage *stage, const char *key, bool is_address,
+		       uint64_t number)
 {
 	char text[24];
 
@@ -36,7 +37,8 @@ static void put_number(struct details_stage *stage, const char *key, bool is_add
 
 static const char *value_of(const struct details_stage *stage, const char *otherwise)
 {
-	return stage->value.size && !stage->value.failed ? (const char *)stage->value.data : otherwise;
+	return stage->value.size && !stage->value.failed ? (const char *)stage->value.data
+							 : otherwise;
 }
 
 static void put_fields(struct details_stage *stage, const struct sample *sample)
@@ -46,13 +48,18 @@ static void put_fields(struct details_stage *stage, const struct sample *sample)
 
 		if (text_starts_with(field->name, "common_"))
 			continue;
-		snprintf(key, sizeof(key), "%s%s", builtin_label_find(field->name) == BUILTIN_LABEL_COUNT ? "" : "field_", field->name);
-		put(stage, key, trace_field_text(field, sample->raw, sample->raw_size, &stage->value), field->kind <= FIELD_SIGNED);
+		snprintf(key, sizeof(key), "%s%s",
+			 builtin_label_find(field->name) == BUILTIN_LABEL_COUNT ? "" : "field_",
+			 field->name);
+		put(stage, key,
+		    trace_field_text(field, sample->raw, sample->raw_size, &stage->value),
+		    field->kind <= FIELD_SIGNED);
 	}
 }
 
 /* `names` has one for each bit, from the lowest. */
-static void append_bits(struct buffer *out, unsigned int bits, const char *const *names, size_t count)
+static void append_bits(struct buffer *out, unsigned int bits, const char *const *names,
+			size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
 		if (bits >> i & 1 && names[i])
@@ -64,28 +71,59 @@ static void append_bits(struct buffer *out, unsigned int bits, const char *const
 static void put_outcome(struct details_stage *stage, const char *key, unsigned int bits)
 {
 	if (stage->value.size)
-		buffer_printf(&stage->value, "%s", bits & PERF_MEM_LVL_HIT ? " hit" : bits & PERF_MEM_LVL_MISS ? " miss" : "");
+		buffer_printf(&stage->value, "%s",
+			      bits & PERF_MEM_LVL_HIT    ? " hit"
+			      : bits & PERF_MEM_LVL_MISS ? " miss"
+							 : "");
 	put(stage, key, value_of(stage, "N/A"), false);
 	stage->value.size = 0;
 }
 
 static void put_data_source(struct details_stage *stage, union perf_mem_data_src source)
 {
-	static const char *const levels[] = { [3] = "L1", "LFB", "L2", "L3", "Local RAM", "Remote RAM (1 hop)", "Remote RAM (2 hops)", "Remote Cache (1 hop)", "Remote Cache (2 hops)", "I/O", "Uncached" };
-	static const char *const numbered[16] = { [1] = "L1", "L2", "L3", "L4", "L2 MHB", "Memory-side Cache", [8] = "Uncached", "CXL", "I/O", "Any cache", "LFB", "RAM", "PMEM" };
+	static const char *const levels[] = { [3] = "L1",
+					      "LFB",
+					      "L2",
+					      "L3",
+					      "Local RAM",
+					      "Remote RAM (1 hop)",
+					      "Remote RAM (2 hops)",
+					      "Remote Cache (1 hop)",
+					      "Remote Cache (2 hops)",
+					      "I/O",
+					      "Uncached" };
+	static const char *const numbered[16] = { [1] = "L1",
+						  "L2",
+						  "L3",
+						  "L4",
+						  "L2 MHB",
+						  "Memory-side Cache",
+						  [8] = "Uncached",
+						  "CXL",
+						  "I/O",
+						  "Any cache",
+						  "LFB",
+						  "RAM",
+						  "PMEM" };
 	static const char *const tlbs[] = { [3] = "L1", "L2", "Walker", "Fault" };
 	static const char *const snoops[] = { [1] = "None", "Hit", "Miss", "HitM", "Fwd", "Peer" };
 
 	stage->value.size = 0;
 	append_bits(&stage->value, source.mem_lvl, levels, ARRAY_SIZE(levels));
 	if (!stage->value.size && numbered[source.mem_lvl_num])
-		buffer_printf(&stage->value, "%s%s", source.mem_remote ? "Remote " : "", numbered[source.mem_lvl_num]);
+		buffer_printf(&stage->value, "%s%s", source.mem_remote ? "Remote " : "",
+			      numbered[source.mem_lvl_num]);
 	put_outcome(stage, "mem", source.mem_lvl);
 	append_bits(&stage->value, source.mem_dtlb, tlbs, ARRAY_SIZE(tlbs));
 	put_outcome(stage, "tlb", source.mem_dtlb);
-	append_bits(&stage->value, source.mem_snoop | source.mem_snoopx << 5, snoops, ARRAY_SIZE(snoops));
+	append_bits(&stage->value, source.mem_snoop | source.mem_snoopx << 5, snoops,
+		    ARRAY_SIZE(snoops));
 	put_outcome(stage, "snoop", 0);
-	put(stage, "locked", source.mem_lock & PERF_MEM_LOCK_LOCKED ? "Yes" : source.mem_lock & PERF_MEM_LOCK_NA ? "N/A" : "No", false);
+	put(stage, "locked",
+	    source.mem_lock & PERF_MEM_LOCK_LOCKED ? "Yes"
+	    : source.mem_lock & PERF_MEM_LOCK_NA   ? "N/A"
+						   : "No",
+	    false);
 }
 
 static void put_access(struct details_stage *stage, const struct event *event)
@@ -95,15 +133,20 @@ static void put_access(struct details_stage *stage, const struct event *event)
 	put_number(stage, "local_weight", false, sample->weight);
 	put_data_source(stage, (union perf_mem_data_src){ sample->data_source });
 	put_number(stage, "symbol_daddr", true, sample->data_address);
-	if (symbolizer_name_variable(stage->symbolizer, event->pid, event->time, sample->data_address, &stage->value))
+	if (symbolizer_name_variable(stage->symbolizer, event->pid, event->time,
+				     sample->data_address, &stage->value))
 		put(stage, "symbol_daddr", value_of(stage, ""), false);
 }
 
-static void put_branch_end(struct details_stage *stage, const struct event *event, uint64_t address, const char *module_key, const char *symbol_key)
+static void put_branch_end(struct details_stage *stage, const struct event *event, uint64_t address,
+			   const char *module_key, const char *symbol_key)
 {
-	const struct site *site = symbolizer_site(stage->symbolizer, (int64_t)address < 0 ? KERNEL_PID : event->pid, event->time, address);
+	const struct site *site =
+		symbolizer_site(stage->symbolizer, (int64_t)address < 0 ? KERNEL_PID : event->pid,
+				event->time, address);
 
-	put(stage, module_key, site->module ? text_base_name(site->module->path) : "[unknown]", false);
+	put(stage, module_key, site->module ? text_base_name(site->module->path) : "[unknown]",
+	    false);
 	if (site->symbol)
 		put(stage, symbol_key, site->symbol->name, false);
 	else
@@ -123,7 +166,8 @@ static void start_labels(struct details_stage *stage, const struct sample *sampl
 	buffer_append(&stage->labels, sample->labels.bytes, sample->labels.size);
 }
 
-static struct error *send_branch(struct details_stage *stage, struct event event, const struct perf_branch_entry *branch)
+static struct error *send_branch(struct details_stage *stage, struct event event,
+				 const struct perf_branch_entry *branch)
 {
 	struct sample *sample = &event.sample;
 	uint64_t from = branch->from;
@@ -154,7 +198,8 @@ static struct error *consume(struct sink *sink, struct event *event)
 		return NULL;
 	}
 	uint64_t type = stage->info->counters[sample->counter].attr.sample_type;
-	bool is_access = type & (PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_WEIGHT_TYPE) || (stage->detail == SAMPLE_DETAIL_MEMORY && type & PERF_SAMPLE_ADDR);
+	bool is_access = type & (PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_WEIGHT_TYPE) ||
+			 (stage->detail == SAMPLE_DETAIL_MEMORY && type & PERF_SAMPLE_ADDR);
 
 	if (!sample->raw && !is_access)
 		return sink_consume(sink->next, event);
@@ -181,7 +226,8 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	}
 	if (stage->detail == SAMPLE_DETAIL_BRANCHES && !(types & PERF_SAMPLE_BRANCH_STACK))
 		return error_create("the recording has no branches; record with -b");
-	if (stage->detail == SAMPLE_DETAIL_MEMORY && !(types & (PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC)))
+	if (stage->detail == SAMPLE_DETAIL_MEMORY &&
+	    !(types & (PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC)))
 		return error_create("the recording has no memory accesses; record with -d");
 	return NULL;
 }
@@ -197,9 +243,12 @@ static void destroy(struct sink *sink)
 	free(stage);
 }
 
-struct error *details_stage_create(enum sample_detail detail, struct symbolizer *symbolizer, struct sink *next, struct sink **out)
+struct error *details_stage_create(enum sample_detail detail, struct symbolizer *symbolizer,
+				   struct sink *next, struct sink **out)
 {
-	struct details_stage stage = { SINK(next, .begin = begin, .consume = consume, .destroy = destroy), detail, symbolizer };
+	struct details_stage stage = { SINK(next, .begin = begin, .consume = consume,
+					    .destroy = destroy),
+				       detail, symbolizer };
 
 	return sink_create(&stage, sizeof(stage), out);
 }

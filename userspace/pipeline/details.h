@@ -14,4 +14,5 @@ enum sample_detail {
 	SAMPLE_DETAIL_BRANCHES, /* each branch becomes a sample of its own */
 };
 
-struct error *details_stage_create(enum sample_detail detail, struct symbolizer *symbolizer, struct sink *next, struct sink **out);
+struct error *details_stage_create(enum sample_detail detail, struct symbolizer *symbolizer,
+				   struct sink *next, struct sink **out);

@@ -9,12 +9,14 @@ struct namer {
 	struct stack_table stacks;
 	VECTOR(uint32_t) site_ids;
 	VECTOR(const struct mapping *) mappings;
-bool is_live;
-u64_vector branch_addresses;
-struct sample branch_ends; };
+	bool is_live;
+	u64_vector branch_addresses;
+	struct sample branch_ends;
+};
 
 /* Its sites and mappings go in the namer's lists, from `first` on. */
-static void name_addresses(struct namer *namer, const struct event *event, struct sample *sample, const struct site_table *sites, size_t first)
+static void name_addresses(struct namer *namer, const struct event *event, struct sample *sample,
+			   const struct site_table *sites, size_t first)
 {
 	uint32_t kernel_depth = sample->kernel_depth;
 	const struct mapping **mappings = namer->mappings.items + first;
@@ -22,9 +24,13 @@ static void name_addresses(struct namer *namer, const struct event *event, struc
 	unsigned int flaws = sample->depth ? 0 : FLAW_UNNAMED;
 
 	if (kernel_depth)
-		flaws |= symbolizer_resolve(namer->symbolizer, KERNEL_PID, event->time, sample->addresses, kernel_depth, ids, mappings);
+		flaws |= symbolizer_resolve(namer->symbolizer, KERNEL_PID, event->time,
+					    sample->addresses, kernel_depth, ids, mappings);
 	if (sample->depth > kernel_depth)
-		flaws |= symbolizer_resolve(namer->symbolizer, event->pid, event->time, sample->addresses + kernel_depth, sample->depth - kernel_depth, ids + kernel_depth, mappings + kernel_depth);
+		flaws |= symbolizer_resolve(namer->symbolizer, event->pid, event->time,
+					    sample->addresses + kernel_depth,
+					    sample->depth - kernel_depth, ids + kernel_depth,
+					    mappings + kernel_depth);
 	sample->stack = (struct stack){ ids, sites, &namer->stacks, !(flaws & FLAW_UNNAMED) };
 	sample->mappings = mappings;
 	sample->flags |= flaws & FLAW_AMBIGUOUS ? SAMPLE_AMBIGUOUS : 0;
@@ -33,7 +39,8 @@ static void name_addresses(struct namer *namer, const struct event *event, struc
 static void add_branch_ends(u64_vector *addresses, const struct sample *sample, bool in_kernel)
 {
 	for (uint32_t i = 0; i < 2 * sample->branch_count; i++) {
-		uint64_t address = i % 2 ? sample->branches[i / 2].to : sample->branches[i / 2].from;
+		uint64_t address =
+			i % 2 ? sample->branches[i / 2].to : sample->branches[i / 2].from;
 
 		if (address && ((int64_t)address < 0) == in_kernel)
 			addresses->items[addresses->count++] = address;
@@ -63,7 +70,9 @@ static struct error *name_sample(struct namer *namer, struct event *event)
 	size_t count = sample->depth + end_count;
 
 	assert(sample->kernel_depth <= sample->depth && !sample->copy);
-	TRY_ALLOC(vector_reserve(&namer->site_ids, count + 1) && vector_reserve(&namer->mappings, count + 1) && vector_reserve(&namer->branch_addresses, end_count));
+	TRY_ALLOC(vector_reserve(&namer->site_ids, count + 1) &&
+		  vector_reserve(&namer->mappings, count + 1) &&
+		  vector_reserve(&namer->branch_addresses, end_count));
 	name_addresses(namer, event, sample, symbolizer_reserve_sites(namer->symbolizer, count), 0);
 	if (end_count)
 		name_branch_ends(namer, event);
@@ -84,7 +93,7 @@ static void namer_destroy(struct sink *sink)
 	stack_table_deinit(&namer->stacks);
 	vector_deinit(&namer->site_ids);
 	vector_deinit(&namer->mappings);
-vector_deinit(&namer->branch_addresses);
+	vector_deinit(&namer->branch_addresses);
 	free(namer);
 }
 
@@ -94,7 +103,7 @@ struct error *namer_create(struct symbolizer *symbolizer, bool is_live, struct s
 	struct namer namer = {
 		.sink = SINK(next, .consume = namer_consume, .destroy = namer_destroy),
 		.symbolizer = symbolizer,
-.is_live = is_live,
+		.is_live = is_live,
 		.stacks.budget = is_live ? LIVE_STACK_BUDGET : REPLAY_STACK_BUDGET,
 	};
 

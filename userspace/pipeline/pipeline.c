@@ -75,10 +75,11 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	if (options->has_waits)
 		TRY(append(pipeline, &stage, off_cpu_stage_create(symbolizer, NULL, &stage)));
 	if (options->detail)
-TRY(append(pipeline, &stage, details_stage_create(options->detail, symbolizer, NULL, &stage)));
-TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
-if (options->keeps_code)
-TRY(append(pipeline, &stage, code_keeper_create(symbolizer, NULL, &stage)));
+		TRY(append(pipeline, &stage,
+			   details_stage_create(options->detail, symbolizer, NULL, &stage)));
+	TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
+	if (options->keeps_code)
+		TRY(append(pipeline, &stage, code_keeper_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage,
 		   calls_stage_create(options->targets, symbolizer, NULL, &stage)));
 	if (options->labels.size)

@@ -14,7 +14,7 @@
 struct pipeline_options {
 	struct symbolizer *symbolizer;
 	uint32_t max_stack;
-enum sample_detail detail; /* for a replay */
+	enum sample_detail detail; /* for a replay */
 
 	/* The rest is for live streams. */
 	bool is_live;
@@ -23,7 +23,7 @@ enum sample_detail detail; /* for a replay */
 	struct walker_table *walkers;  /* likewise */
 	uint32_t page_misses;          /* as in struct tuning */
 	bool has_waits;
-bool keeps_code;
+	bool keeps_code;
 	const struct prober_options *prober; /* or NULL */
 	struct label_set labels;             /* for every sample */
 };

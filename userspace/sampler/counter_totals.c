@@ -11,7 +11,9 @@
 
 static bool uses_pmu(const struct perf_event_attr *attr)
 {
-	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT && attr->type != PERF_TYPE_BREAKPOINT; }
+	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT &&
+	       attr->type != PERF_TYPE_BREAKPOINT;
+}
 
 /* The event on one CPU, or NULL if its kind of core lacks it. */
 static const struct open_counter *find_open(const struct cpu_events *events, uint32_t counter)
@@ -31,7 +33,8 @@ static double scale_of(const struct counter_totals *totals, uint32_t counter, in
 	if (plan->counters.requests.items[counter].encoding_count == 1 || !plan->is_cpu_wide)
 		return totals->scales[counter][0];
 	vector_for_each(events, &totals->events->cpus) {
-		const struct open_counter *open = (*events)->cpu == cpu ? find_open(*events, counter) : NULL;
+		const struct open_counter *open =
+			(*events)->cpu == cpu ? find_open(*events, counter) : NULL;
 
 		if (open)
 			return totals->scales[counter][open->encoding];
@@ -62,8 +65,8 @@ void counter_totals_apply(struct counter_totals *totals, struct event *event,
 	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_LOST_IN_RING)
 		totals->lost += event->tally.amount;
 	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_LOST_BYPASSED)
-totals->bypassed += event->tally.amount;
-if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_THROTTLED)
+		totals->bypassed += event->tally.amount;
+	if (event->kind == EVENT_TALLY && event->tally.kind == TALLY_THROTTLED)
 		totals->has_throttled_group |= plan_counter(plan, event->tally.counter)->is_read;
 	if (event->kind != EVENT_SAMPLE || sample->counter >= plan->counters.requests.count ||
 	    !counter_samples(plan, sample->counter))
@@ -104,12 +107,14 @@ struct error *counter_totals_send_program(struct counter_totals *totals, uint64_
 		return NULL;
 	program_read_counts(totals->events->program, &selected, &lost);
 	/* How many of them a filter drops is known only once they are all in. */
-if (!totals->has_filters)
-TRY(send_increase(sink, time, TALLY_SELECTED, 0, &totals->selected, selected + totals->bypassed - totals->filtered));
+	if (!totals->has_filters)
+		TRY(send_increase(sink, time, TALLY_SELECTED, 0, &totals->selected,
+				  selected + totals->bypassed - totals->filtered));
 	return send_increase(sink, time, TALLY_LOST_IN_RING, 0, &totals->lost, lost);
 }
 
-static struct error *send_times(struct counter_totals *totals, uint32_t counter, uint32_t encoding, struct counter_times now, uint64_t time, struct sink *sink)
+static struct error *send_times(struct counter_totals *totals, uint32_t counter, uint32_t encoding,
+				struct counter_times now, uint64_t time, struct sink *sink)
 {
 	struct counter_times *before = &totals->readings[counter].times[encoding];
 
@@ -123,18 +128,26 @@ static struct error *send_times(struct counter_totals *totals, uint32_t counter,
 	*before = now;
 	totals->scales[counter][encoding] = is_multiplexed ? (double)enabled / (double)running : 0;
 	TRY(sink_tally(sink, time, (struct tally){ TALLY_TIME_ENABLED, counter, enabled }));
-	return sink_tally(sink, time, (struct tally){ TALLY_TIME_RUNNING, counter, is_multiplexed ? running : enabled });
+	return sink_tally(
+		sink, time,
+		(struct tally){ TALLY_TIME_RUNNING, counter, is_multiplexed ? running : enabled });
 }
 
-static struct error *tell_starvation(struct counter_totals *totals, uint32_t counter, uint64_t time, struct sink *sink)
+static struct error *tell_starvation(struct counter_totals *totals, uint32_t counter, uint64_t time,
+				     struct sink *sink)
 {
 	if (totals->starved >> counter & 1)
 		return NULL;
 	totals->starved |= UINT64_C(1) << counter;
-	return sink_notice(sink, time, 0, "%s gets no time on the PMU, since it or its group needs more counters than are free; use a smaller group, or set kernel.nmi_watchdog to 0", plan_counter(totals->events->plan, counter)->name);
+	return sink_notice(sink, time, 0,
+			   "%s gets no time on the PMU, since it or its group needs more counters "
+			   "than are free; use a smaller group, or set kernel.nmi_watchdog to 0",
+			   plan_counter(totals->events->plan, counter)->name);
 }
 
-static struct error *judge_times(struct counter_totals *totals, uint32_t counter, const struct counter_reading *now, uint64_t time, struct sink *sink)
+static struct error *judge_times(struct counter_totals *totals, uint32_t counter,
+				 const struct counter_reading *now, uint64_t time,
+				 struct sink *sink)
 {
 	const struct event_set *events = totals->events;
 	struct counter_times sum = {};
@@ -162,7 +175,8 @@ static struct error *judge_times(struct counter_totals *totals, uint32_t counter
 static double mean_scale(const struct counter_totals *totals, uint32_t counter)
 {
 	const struct plan *plan = totals->events->plan;
-	uint32_t count = plan->is_cpu_wide ? plan->counters.requests.items[counter].encoding_count : 1;
+	uint32_t count =
+		plan->is_cpu_wide ? plan->counters.requests.items[counter].encoding_count : 1;
 	double sum = 0;
 
 	for (uint32_t i = 0; i < count; i++)
@@ -201,10 +215,10 @@ struct error *counter_totals_send_counters(struct counter_totals *totals, uint64
 		event_set_read(totals->events, readings);
 	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
 		const struct counter_info *info = plan_counter(plan, i);
-		
-if (uses_pmu(&info->attr))
-TRY(judge_times(totals, i, &readings[i], time, sink));
-if (counter_is_read(info))
+
+		if (uses_pmu(&info->attr))
+			TRY(judge_times(totals, i, &readings[i], time, sink));
+		if (counter_is_read(info))
 			TRY(send_count(totals, i, readings[i].count, time, sink));
 		lost += readings[i].lost;
 	}
@@ -215,8 +229,12 @@ if (counter_is_read(info))
 			"event, so IPC and other ratios to that may be too high; sample less "
 			"often"));
 	if (is_final && kernel_highest_rate() < plan->highest_rate)
-TRY(sink_notice(sink, time, 0, "samples took so long that the kernel lowered kernel.perf_event_max_sample_rate from %ld to %ld, where it stays until it is set again", plan->highest_rate, kernel_highest_rate()));
-/* A LOST record is written only before the next record, so the last may never come. */
+		TRY(sink_notice(sink, time, 0,
+				"samples took so long that the kernel lowered "
+				"kernel.perf_event_max_sample_rate from %ld to %ld, where it stays "
+				"until it is set again",
+				plan->highest_rate, kernel_highest_rate()));
+	/* A LOST record is written only before the next record, so the last may never come. */
 	return is_final ? send_increase(sink, time, TALLY_LOST_IN_RING, 0, &totals->lost, lost)
 			: NULL;
 }

@@ -16,13 +16,13 @@ struct counter_totals {
 	const struct event_set *events;
 	uint64_t selected; /* as reported so far */
 	uint64_t lost;
-uint64_t bypassed;
-bool has_filters; /* and samples are still to come */
+	uint64_t bypassed;
+	bool has_filters; /* and samples are still to come */
 	struct counter_reading readings[MAX_COUNTERS];
-	uint64_t counted[MAX_COUNTERS]; /* before scaling */
+	uint64_t counted[MAX_COUNTERS];             /* before scaling */
 	double scales[MAX_COUNTERS][MAX_CORE_PMUS]; /* by encoding; 0 unless it is multiplexed */
-uint64_t starved; /* a bit for each counter that was said to get no time */
-uint64_t filtered; /* samples that --filter dropped */
+	uint64_t starved;  /* a bit for each counter that was said to get no time */
+	uint64_t filtered; /* samples that --filter dropped */
 	bool has_throttled_group;
 	uint32_t divisor; /* of the rate, at the stream's present; 0 is 1 */
 	struct rate_change changes[MAX_RATE_CHANGES]; /* that the stream has yet to reach */

@@ -98,7 +98,8 @@ static struct error *open_counters(struct cpu_events *events, int tid)
 
 		if (is_leader)
 			leader_fd = -1;
-		if (!encoding || (events->program && request->info.trace_format) || (!is_leader && leader_fd < 0))
+		if (!encoding || (events->program && request->info.trace_format) ||
+		    (!is_leader && leader_fd < 0))
 			continue;
 		TRY_ALLOC(vector_reserve(&events->counters, events->counters.count + 1));
 
@@ -108,7 +109,10 @@ static struct error *open_counters(struct cpu_events *events, int tid)
 			return errno == ESRCH ? NULL : explain(events, i, tid, errno);
 		struct open_counter *open = &events->counters.items[events->counters.count++];
 
-		*open = (struct open_counter){ .fd = fd, .link_fd = -1, .counter = i, .encoding = encoding - request->encodings };
+		*open = (struct open_counter){ .fd = fd,
+					       .link_fd = -1,
+					       .counter = i,
+					       .encoding = encoding - request->encodings };
 		TRY(connect_counter(events, open));
 		if (is_leader)
 			leader_fd = fd;
@@ -195,7 +199,8 @@ void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor)
 		uint64_t value = planned_period(attr) * divisor;
 
 		if (!value)
-			value = max_u64(min_u64(attr->sample_freq / divisor, kernel_highest_rate()), 1);
+			value = max_u64(min_u64(attr->sample_freq / divisor, kernel_highest_rate()),
+					1);
 		if (counter_samples(events->plan, open->counter))
 			ioctl(open->fd, PERF_EVENT_IOC_PERIOD, &value);
 	}
@@ -212,10 +217,10 @@ void cpu_events_read(const struct cpu_events *events, struct counter_reading *re
 		ssize_t size = read(open->fd, values, sizeof(values));
 
 		readings[open->counter].has_lost_pmu |= size == 0;
-if (size < (ssize_t)(3 * sizeof(*values)))
+		if (size < (ssize_t)(3 * sizeof(*values)))
 			continue;
 		readings[open->counter].times[open->encoding].enabled += values[1];
-readings[open->counter].times[open->encoding].running += values[2];
+		readings[open->counter].times[open->encoding].running += values[2];
 		if (size == 4 * sizeof(*values))
 			readings[open->counter].lost += values[3];
 		/* Then come a count and an id for each member, in the order of opening. */

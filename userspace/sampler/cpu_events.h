@@ -8,8 +8,8 @@ struct open_counter {
 	int fd;
 	int link_fd; /* its BPF attachment, or -1 */
 	uint32_t counter;
-uint32_t encoding; /* an index */
-	uint64_t id; /* in its records, and in those of its inherited copies */
+	uint32_t encoding; /* an index */
+	uint64_t id;       /* in its records, and in those of its inherited copies */
 };
 
 struct cpu_events {
@@ -47,15 +47,15 @@ bool cpu_events_are_alive(struct cpu_events *events);
 void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor);
 
 struct counter_times {
-uint64_t enabled;
-uint64_t running;
+	uint64_t enabled;
+	uint64_t running;
 };
 
 struct counter_reading {
-struct counter_times times[MAX_CORE_PMUS]; /* by encoding */
+	struct counter_times times[MAX_CORE_PMUS]; /* by encoding */
 
-bool has_lost_pmu; /* a pinned one has been put off for good */
-uint64_t lost;
+	bool has_lost_pmu; /* a pinned one has been put off for good */
+	uint64_t lost;
 	uint64_t count; /* only for a group that the kernel reads */
 };
 

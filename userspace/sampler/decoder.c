@@ -8,11 +8,11 @@ void decoder_init(struct decoder *decoder, const struct event_set *events)
 {
 	memset(decoder, 0, sizeof(*decoder));
 	decoder->events = events;
-decoder->own_pid = getpid();
+	decoder->own_pid = getpid();
 	decoder->blank_sample.kind = EVENT_SAMPLE;
 	decoder->kernel.arch = ARCH_HOST;
 	decoder->kernel.lacks_build_ids = true;
-decoder->kernel.has_mixed_registers = events->plan->has_ibs;
+	decoder->kernel.has_mixed_registers = events->plan->has_ibs;
 	decoder->side_band_attr = plan_side_band_attr(events->plan);
 	for (uint32_t i = 0; i < events->plan->counters.requests.count; i++) {
 		const struct counter_info *info = plan_counter(events->plan, i);
@@ -121,13 +121,16 @@ static struct error *decode_kernel_record(struct decoder *decoder,
 
 	struct sample *sample = &event->sample;
 
-	/* All but the last of several PEBS records skip the program (intel/ds.c), and so its filter. */
-if (decoder->events->plan->uses_bpf) {
-*is_event = !decoder->events->program || program_selects(decoder->events->program, event->pid, event->tid);
-*event = (struct event){ EVENT_TALLY, .cpu = UNKNOWN_CPU, .tally = { TALLY_LOST_BYPASSED, counter, 1 } };
-return NULL;
-}
-/* The idle task, or one outside our pid namespace. */
+	/* All but the last of several PEBS records skip the program (intel/ds.c), and so its
+	 * filter. */
+	if (decoder->events->plan->uses_bpf) {
+		*is_event = !decoder->events->program ||
+			    program_selects(decoder->events->program, event->pid, event->tid);
+		*event = (struct event){ EVENT_TALLY, .cpu = UNKNOWN_CPU,
+					 .tally = { TALLY_LOST_BYPASSED, counter, 1 } };
+		return NULL;
+	}
+	/* The idle task, or one outside our pid namespace. */
 	*is_event = event->pid > 0 && !(sample->raw && event->pid == decoder->own_pid);
 	sample->counter = counter;
 	if (record->is_shortened)
@@ -230,11 +233,11 @@ static void read_detail(struct cursor *cursor, struct sample *sample)
 	const char *text = detail ? cursor_bytes(cursor, align_up(detail->text_size, 8)) : NULL;
 
 	if (text && detail->action == PROBE_TRACE) {
-sample->raw = text;
-sample->raw_size = detail->text_size;
-return;
-}
-cursor->failed |= text && detail->text_size && text[detail->text_size - 1];
+		sample->raw = text;
+		sample->raw_size = detail->text_size;
+		return;
+	}
+	cursor->failed |= text && detail->text_size && text[detail->text_size - 1];
 	sample->detail = detail;
 }
 
@@ -245,7 +248,7 @@ static enum truncation truncation_of(const struct record_header *header)
 		[END_BAD_FRAME] = TRUNCATION_BAD_FRAME,
 		[END_FRAME_POINTER] = TRUNCATION_FRAME_POINTER,
 		[END_ABI] = TRUNCATION_ABI,
-[END_IN_ENTRY] = TRUNCATION_ENTRY,
+		[END_IN_ENTRY] = TRUNCATION_ENTRY,
 	};
 
 	return header->flags & RECORD_SHORTENED ? TRUNCATION_OVERLOAD : causes[header->end];

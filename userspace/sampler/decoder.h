@@ -6,8 +6,8 @@
 
 struct decoder {
 	const struct event_set *events;
-int own_pid;
-struct perf_event_attr attrs[MAX_COUNTERS];
+	int own_pid;
+	struct perf_event_attr attrs[MAX_COUNTERS];
 	uint8_t group_sizes[MAX_COUNTERS]; /* by leader; 0 unless the group is read together */
 	struct perf_event_attr side_band_attr;
 	struct event

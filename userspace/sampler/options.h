@@ -55,8 +55,8 @@ struct sampler_options {
 	uint32_t max_stack;
 	enum unwind_mode unwind;
 	uint64_t branch_filter; /* as branch_sample_type */
-bool wants_data_addresses;
-bool wants_weights;
+	bool wants_data_addresses;
+	bool wants_weights;
 	bool wants_off_cpu;
 	bool starts_paused;
 	const struct tuning *tuning; /* NULL for that of a short run */

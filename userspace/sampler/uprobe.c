@@ -1,6 +1,5 @@
 #include "sampler/uprobe.h"
 
-
 #include "common/thread.h"
 
 struct error *uprobe_set(struct program *program, const struct uprobe_site *site, int *fd)
@@ -9,7 +8,8 @@ struct error *uprobe_set(struct program *program, const struct uprobe_site *site
 	char path[32];
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", site->file_fd);
-	TRY(probe_open(site->action == PROBE_RETURN ? PROBE_KIND_USER_RETURN : PROBE_KIND_USER, &(struct probe_place){ path, site->offset }, site->pid, &event));
+	TRY(probe_open(site->action == PROBE_RETURN ? PROBE_KIND_USER_RETURN : PROBE_KIND_USER,
+		       &(struct probe_place){ path, site->offset }, site->pid, &event));
 	return program_attach_probe(program, site->action, event, fd);
 }
 

@@ -237,8 +237,8 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.symbolizer = session->symbolizer,
 		.max_stack = sampler->max_stack,
 		.is_live = true,
-.keeps_code = session->options.keeps_code,
-.targets = session->targets,
+		.keeps_code = session->options.keeps_code,
+		.targets = session->targets,
 		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.walkers = sampler_walker_table(session->sampler),
@@ -410,7 +410,7 @@ struct error *session_finish(struct session *session)
 
 int session_command_pid(const struct session *session)
 {
-return session->child.pid;
+	return session->child.pid;
 }
 
 int session_exit_status(const struct session *session)

@@ -96,7 +96,7 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 	struct pipeline_options pipeline_options = {
 		.symbolizer = replay->symbolizer,
 		.max_stack = LARGEST_MAX_STACK,
-.detail = options->detail,
+		.detail = options->detail,
 	};
 	CLEANUP(pipeline_deinit) struct pipeline pipeline = {};
 	OWNED(runtimes) runtimes = NULL;

@@ -12,7 +12,7 @@ struct replay_options {
 	const struct logger *logger;
 	const char *path; /* "-" is standard input */
 	enum sample_detail detail;
-const char *symfs;
+	const char *symfs;
 	const char *kallsyms;
 	const char *build_id_cache;
 	const struct wasm_names *wasm_names; /* or NULL */

@@ -30,7 +30,7 @@ struct session_options {
 	bool attaches;                   /* even to processes that were not selected by id */
 	const char *const *attach_limit; /* see attach_limit.h */
 	bool wants_lines;
-bool keeps_code; /* of the JIT methods that are sampled */
+	bool keeps_code; /* of the JIT methods that are sampled */
 	const char *nettrace_path;
 	const struct file_owner *sudo_user; /* gets the files that the session makes; or NULL */
 	struct buffer labels;               /* a label set for every sample */

@@ -49,9 +49,9 @@ struct counter_info {
 	enum counter_kind kind;
 	enum counter_unit unit;
 	enum counter_role role;
-/* For a tracepoint or a probe: tracefs's folder for it, and its format. Else NULL. */
-const char *trace_system;
-const char *trace_format;
+	/* For a tracepoint or a probe: tracefs's folder for it, and its format. Else NULL. */
+	const char *trace_system;
+	const char *trace_format;
 };
 
 /* The labels that samples of allocations, locks and exceptions have. */

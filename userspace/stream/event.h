@@ -42,8 +42,8 @@ enum truncation {
 	TRUNCATION_ABI = 7,           /* a 32-bit process */
 	TRUNCATION_OVERLOAD = 8,      /* the copy was shortened to keep up */
 	TRUNCATION_MANAGED = 9,       /* a runtime's own frames could not be followed */
-	TRUNCATION_ENTRY = 10, /* the kernel had not yet saved the user's registers */
-TRUNCATION_COUNT,
+	TRUNCATION_ENTRY = 10,        /* the kernel had not yet saved the user's registers */
+	TRUNCATION_COUNT,
 };
 
 #define STACK_COPY_REGISTERS 33
@@ -125,13 +125,13 @@ struct sample {
 		data_address; /* for an allocation, what EVENT_FREE will say; 0 if none will come */
 	uint64_t cgroup_id;   /* 0 if unknown */
 	struct label_set labels;
-const void *raw; /* a trace event's fields */
-uint32_t raw_size;
-uint32_t branch_count;
-const struct perf_branch_entry *branches; /* the latest first */
-uint64_t weight; /* of a memory access: its latency in cycles */
-uint64_t data_source; /* as union perf_mem_data_src */
-enum runtime_id runtime; /* of its process */
+	const void *raw; /* a trace event's fields */
+	uint32_t raw_size;
+	uint32_t branch_count;
+	const struct perf_branch_entry *branches; /* the latest first */
+	uint64_t weight;                          /* of a memory access: its latency in cycles */
+	uint64_t data_source;                     /* as union perf_mem_data_src */
+	enum runtime_id runtime;                  /* of its process */
 	enum managed_lack lack;
 
 	/* Leaf first, kernel before user. Return addresses have had 1 subtracted. */
@@ -163,8 +163,9 @@ enum runtime_id runtime; /* of its process */
 	 */
 	struct stack stack;
 	const struct mapping *const *mappings; /* for each address; NULL in announced code */
-/* When live, and with branches: a copy whose addresses are their ends, the kernel's first. */
-const struct sample *branch_ends;
+	/* When live, and with branches: a copy whose addresses are their ends, the kernel's first.
+	 */
+	const struct sample *branch_ends;
 };
 
 /* The site that was sampled. Without a stack, it is one with no module. */
@@ -186,13 +187,15 @@ enum tally_kind {
 	TALLY_LOST_UNWRITTEN = 8, /* samples that an earlier file of the agent failed to take */
 	TALLY_COUNTED = 9, /* what a member of a group counted, whether or not a sample says so */
 	TALLY_LOST_MALFORMED = 10, /* samples whose ring record could not be decoded */
-	TALLY_LOST_BYPASSED = 11, /* precise samples that the kernel did not show to BPF */
-TALLY_KIND_COUNT,
+	TALLY_LOST_BYPASSED = 11,  /* precise samples that the kernel did not show to BPF */
+	TALLY_KIND_COUNT,
 };
 
 static inline bool tally_is_of_lost_samples(enum tally_kind kind)
 {
-	return kind == TALLY_LOST_IN_RING || kind == TALLY_LOST_IN_QUEUE || kind == TALLY_LOST_UNWRITTEN || kind == TALLY_LOST_MALFORMED || kind == TALLY_LOST_BYPASSED;
+	return kind == TALLY_LOST_IN_RING || kind == TALLY_LOST_IN_QUEUE ||
+	       kind == TALLY_LOST_UNWRITTEN || kind == TALLY_LOST_MALFORMED ||
+	       kind == TALLY_LOST_BYPASSED;
 }
 
 /* An increase in one of the counts that say how far a recording can be trusted. */
@@ -223,9 +226,9 @@ enum runtime_event_kind {
 	RUNTIME_AOT_LOAD = 16,  /* as RUNTIME_JIT, for the first use of a precompiled method */
 	RUNTIME_COUNTER = 17,   /* the present `value` of the runtime's own counter `name` */
 	RUNTIME_LISTED =
-		18, /* a method or an image that a runtime had loaded at some earlier time */
+		18,        /* a method or an image that a runtime had loaded at some earlier time */
 	RUNTIME_CODE = 19, /* the detail is the machine code at the address `value` */
-RUNTIME_EVENT_KIND_COUNT,
+	RUNTIME_EVENT_KIND_COUNT,
 };
 
 #define RUNTIME_DETAIL_LIMIT 16384

@@ -7,7 +7,8 @@
 #define MAX_FIELDS 256
 #define MAX_SHOWN_BYTES 64
 
-static enum trace_field_kind kind_of(const char *type, bool is_array, unsigned int size, bool is_signed)
+static enum trace_field_kind kind_of(const char *type, bool is_array, unsigned int size,
+				     bool is_signed)
 {
 	if (is_array)
 		return strstr(type, "char") && !strstr(type, "unsigned") ? FIELD_TEXT : FIELD_BYTES;
@@ -26,7 +27,8 @@ static bool parse_field(const char *start, size_t length, struct trace_field *fi
 	char is_signed = '0';
 
 	snprintf(line, sizeof(line), "%.*s", (int)min_u64(length, sizeof(line)), start);
-	if (sscanf(line, " field:%255[^;]; offset:%5[0-9]; size:%5[0-9]; signed:%c", type, offset, size, &is_signed) < 3)
+	if (sscanf(line, " field:%255[^;]; offset:%5[0-9]; size:%5[0-9]; signed:%c", type, offset,
+		   size, &is_signed) < 3)
 		return false;
 	bool is_array = text_ends_with(type, "]");
 
@@ -40,7 +42,9 @@ static bool parse_field(const char *start, size_t length, struct trace_field *fi
 	*field = (struct trace_field){
 		.offset = strtoul(offset, NULL, 10),
 		.size = strtoul(size, NULL, 10),
-		.place = text_starts_with(type, "__data_loc") ? PLACE_FROM_START : text_starts_with(type, "__rel_loc") ? PLACE_FROM_FIELD : PLACE_FIXED,
+		.place = text_starts_with(type, "__data_loc")  ? PLACE_FROM_START
+			 : text_starts_with(type, "__rel_loc") ? PLACE_FROM_FIELD
+							       : PLACE_FIXED,
 	};
 	field->kind = kind_of(type, is_array || field->place, field->size, is_signed == '1');
 	snprintf(field->name, sizeof(field->name), "%s", name);
@@ -84,7 +88,8 @@ static struct cursor bytes_of(const struct trace_field *field, const void *raw, 
 		return cursor_slice(&all, field->size);
 	uint32_t location = cursor_u32(&all);
 
-	cursor_seek(&all, (location & UINT16_MAX) + (field->place == PLACE_FROM_FIELD ? all.position : 0));
+	cursor_seek(&all, (location & UINT16_MAX) +
+				  (field->place == PLACE_FROM_FIELD ? all.position : 0));
 	return cursor_slice(&all, location >> 16);
 }
 
@@ -116,7 +121,8 @@ const char *trace_field_text(const struct trace_field *field, const void *raw, s
 	else if (field->kind == FIELD_POINTER)
 		buffer_printf(out, "0x%" PRIx64, number);
 	else if (field->kind == FIELD_TEXT && count)
-		buffer_printf(out, "%.*s", (int)strnlen((const char *)bytes.data, count), (const char *)bytes.data);
+		buffer_printf(out, "%.*s", (int)strnlen((const char *)bytes.data, count),
+			      (const char *)bytes.data);
 	for (size_t i = 0; field->kind == FIELD_BYTES && i < min_u64(count, MAX_SHOWN_BYTES); i++)
 		buffer_printf(out, "%02x", bytes.data[i]);
 	return out->failed ? "" : (const char *)out->data;

@@ -78,7 +78,7 @@ static void count_tally(struct metrics *metrics, const struct tally *tally)
 	switch (tally->kind) {
 	case TALLY_LOST_IN_RING:
 	case TALLY_LOST_MALFORMED:
-case TALLY_LOST_BYPASSED:
+	case TALLY_LOST_BYPASSED:
 		metrics_add(metrics, METRIC_TAKEN, tally->amount);
 		metrics_add(metrics, METRIC_LOST_IN_RING, tally->amount);
 		break;

@@ -12,6 +12,11 @@
 
 #define OTHER_EVENTS                                                                               \
 	"context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
+#define DATA_CACHE_EVENTS "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses"
+#define OTHER_CACHE_EVENTS                                                                         \
+	"L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-"  \
+	"misses"
+#define PREFETCH_EVENTS "L1-dcache-prefetches,L1-dcache-prefetch-misses"
 #define MAX_RUNS 100000
 
 struct stat_settings {
@@ -149,12 +154,8 @@ static struct error *check_flags(const struct stat_settings *settings)
 
 static struct error *choose_events(struct stat_settings *settings)
 {
-	static const char *const details[] = {
-		"L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
-		"L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-"
-		"load-misses",
-		"L1-dcache-prefetches,L1-dcache-prefetch-misses",
-	};
+	static const char *const details[] = { DATA_CACHE_EVENTS, OTHER_CACHE_EVENTS,
+					       PREFETCH_EVENTS };
 	const struct session_options *options = &settings->request.sampling.options;
 	bool is_cpu_wide = options->is_machine_wide ||
 			   (!options->command && !selection_has_tasks(&options->sampler.selection));

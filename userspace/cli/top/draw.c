@@ -188,8 +188,8 @@ static void put_footer(struct canvas *canvas, const struct top_table *table)
 		put(canvas, STYLE_FAINT, REST,
 		    table->title ? "q quit  Enter calls  a annotate  Esc back  s sort  / filter  e "
 				   "event  i quality"
-				 : "q quit  Enter calls  Esc back  s sort  / filter  p pause  e "
-				   "event  i quality  o owner");
+				 : "q quit  Enter calls  Esc back  s sort  / filter  p pause  o "
+				   "owner  e event  i quality");
 	}
 }
 

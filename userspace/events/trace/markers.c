@@ -15,7 +15,9 @@ static int word_of(const char *name)
 {
 	if (strcmp(name, "sp") == 0)
 		return REGISTER_SP;
-	return strchr("xw", *name) && isdigit((unsigned char)name[1]) ? strtoul(name + 1, NULL, 10) % 32 : -1;
+	return strchr("xw", *name) && isdigit((unsigned char)name[1])
+		       ? strtoul(name + 1, NULL, 10) % 32
+		       : -1;
 }
 
 /* "x0", "[sp, 16]" or "5". */
@@ -25,8 +27,12 @@ static bool parse_operand(const char *text, struct trace_argument *argument)
 	int length = 0;
 	char *end;
 
-	argument->kind = *text == '[' ? ARGUMENT_MEMORY : isalpha((unsigned char)*text) ? ARGUMENT_REGISTER : ARGUMENT_CONSTANT;
-	if (argument->kind != ARGUMENT_CONSTANT && (sscanf(text + (*text == '['), "%7[a-z0-9]%n", name, &length) != 1 || word_of(name) < 0))
+	argument->kind = *text == '['                    ? ARGUMENT_MEMORY
+			 : isalpha((unsigned char)*text) ? ARGUMENT_REGISTER
+							 : ARGUMENT_CONSTANT;
+	if (argument->kind != ARGUMENT_CONSTANT &&
+	    (sscanf(text + (*text == '['), "%7[a-z0-9]%n", name, &length) != 1 ||
+	     word_of(name) < 0))
 		return false;
 	argument->word = length ? word_of(name) : 0;
 	text += length + (*text == '[');
@@ -39,7 +45,9 @@ static bool parse_operand(const char *text, struct trace_argument *argument)
 /* Its place in struct pt_regs, or -1. */
 static int word_of(const char *name)
 {
-	static const char *const names[] = { "rax eax ax al", "rdx edx dx dl", "rcx ecx cx cl", "rbx ebx bx bl", "rsi esi si sil", "rdi edi di dil", "rbp ebp bp bpl", "rsp esp sp spl" };
+	static const char *const names[] = { "rax eax ax al",  "rdx edx dx dl",  "rcx ecx cx cl",
+					     "rbx ebx bx bl",  "rsi esi si sil", "rdi edi di dil",
+					     "rbp ebp bp bpl", "rsp esp sp spl" };
 	static const uint8_t words[] = { REGISTERS_BY_DWARF_NUMBER };
 	unsigned long number = *name == 'r' ? strtoul(name + 1, NULL, 10) : 0;
 
@@ -61,11 +69,15 @@ static bool parse_operand(const char *text, struct trace_argument *argument)
 	int length = 0;
 	char *rest;
 
-	argument->kind = *text == '$' ? ARGUMENT_CONSTANT : *text == '%' ? ARGUMENT_REGISTER : ARGUMENT_MEMORY;
+	argument->kind = *text == '$'   ? ARGUMENT_CONSTANT
+			 : *text == '%' ? ARGUMENT_REGISTER
+					: ARGUMENT_MEMORY;
 	argument->value = strtoll(text + (*text == '$'), &rest, 0);
 	if (argument->kind == ARGUMENT_CONSTANT)
 		return !*rest;
-	if (sscanf(rest, *text == '%' ? "%%%7[a-z0-9]%n" : "(%%%7[a-z0-9])%n", name, &length) != 1 || !length || rest[length] || word_of(name) < 0)
+	if (sscanf(rest, *text == '%' ? "%%%7[a-z0-9]%n" : "(%%%7[a-z0-9])%n", name, &length) !=
+		    1 ||
+	    !length || rest[length] || word_of(name) < 0)
 		return false;
 	argument->word = word_of(name);
 	return true;
@@ -87,8 +99,10 @@ static void parse_arguments(const char *text, struct marker *marker)
 		text += length;
 		long size = strtol(word, &operand, 10);
 
-		if (*operand != '@' || !size || size < -8 || size > 8 || !parse_operand(operand + 1, &marker->arguments[i])) {
-			marker->arguments[i] = (struct trace_argument){ .kind = ARGUMENT_CONSTANT, .size = 8 };
+		if (*operand != '@' || !size || size < -8 || size > 8 ||
+		    !parse_operand(operand + 1, &marker->arguments[i])) {
+			marker->arguments[i] =
+				(struct trace_argument){ .kind = ARGUMENT_CONSTANT, .size = 8 };
 			continue;
 		}
 		marker->arguments[i].size = (int8_t)size;
@@ -108,7 +122,8 @@ static uint64_t offset_of_data(const struct elf_file *file, uint64_t address)
 	return 0;
 }
 
-static struct error *visit_note(const struct elf_file *file, struct cursor note, marker_visitor *visit, void *context)
+static struct error *visit_note(const struct elf_file *file, struct cursor note,
+				marker_visitor *visit, void *context)
 {
 	char name[256];
 	struct marker marker = { name };
@@ -118,12 +133,15 @@ static struct error *visit_note(const struct elf_file *file, struct cursor note,
 	const char *provider = cursor_string(&note);
 	GElf_Shdr header;
 	/* Prelinking moves the code and this section, but leaves the notes as they were. */
-	uint64_t shift = elf_file_section(file, ".stapsdt.base", &header) ? header.sh_addr - base : 0;
+	uint64_t shift =
+		elf_file_section(file, ".stapsdt.base", &header) ? header.sh_addr - base : 0;
 
 	snprintf(name, sizeof(name), "%s:%s", provider, cursor_string(&note));
 	parse_arguments(cursor_string(&note), &marker);
 	marker.semaphore = semaphore ? offset_of_data(file, semaphore + shift) : 0;
-	return !note.failed && elf_file_offset(file, address + shift, &marker.offset) ? visit(&marker, context) : NULL;
+	return !note.failed && elf_file_offset(file, address + shift, &marker.offset)
+		       ? visit(&marker, context)
+		       : NULL;
 }
 
 struct error *markers_visit(const struct elf_file *file, marker_visitor *visit, void *context)

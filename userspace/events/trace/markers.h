@@ -6,10 +6,10 @@
 #include "symbolizer/elf/file.h"
 
 struct marker {
-	const char *name; /* "PROVIDER:NAME" */
-	uint64_t offset; /* in the file */
+	const char *name;   /* "PROVIDER:NAME" */
+	uint64_t offset;    /* in the file */
 	uint32_t semaphore; /* the file offset of its counter, or 0 */
-	uint16_t known; /* a bit for each argument that can be read */
+	uint16_t known;     /* a bit for each argument that can be read */
 	struct trace_argument arguments[TRACE_ARGUMENTS];
 };
 

@@ -43,6 +43,8 @@ static inline bool probe_is_return(enum probe_kind kind)
 }
 
 /* Takes an event's name. Appends at least one place, whose target belongs to `strings`. */
-struct error *probe_find_places(const char *name, struct intern_table *strings, probe_place_vector *places);
+struct error *probe_find_places(const char *name, struct intern_table *strings,
+				probe_place_vector *places);
 /* Appends a format as tracefs would give it, with the arguments that all the places have. */
-void probe_write_format(const char *name, uint16_t id, const probe_place_vector *places, struct buffer *format);
+void probe_write_format(const char *name, uint16_t id, const probe_place_vector *places,
+			struct buffer *format);

@@ -34,11 +34,14 @@ struct error *tracefs_open(int *fd)
 		*fd = open_private_mount();
 	if (*fd >= 0)
 		return NULL;
-	return errno == ENODEV || errno == ENOENT ? error_create("this kernel has no tracepoints (CONFIG_EVENT_TRACING)") : error_create("tracepoints need root, or a readable /sys/kernel/tracing");
+	return errno == ENODEV || errno == ENOENT
+		       ? error_create("this kernel has no tracepoints (CONFIG_EVENT_TRACING)")
+		       : error_create("tracepoints need root, or a readable /sys/kernel/tracing");
 }
 
 struct error *tracefs_visit(int fd, const char *systems, const char *names,
-			    struct error *(*visit)(const char *tracepoint, void *context), void *context)
+			    struct error *(*visit)(const char *tracepoint, void *context),
+			    void *context)
 {
 	CLEANUP(globfree) glob_t found = {};
 	char pattern[PATH_MAX];
@@ -62,6 +65,7 @@ struct error *tracefs_read_format(int fd, const char *tracepoint, struct buffer 
 	int length = strcspn(tracepoint, ":");
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d/%.*s/%s/format", fd, length, tracepoint, tracepoint + length + 1);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d/%.*s/%s/format", fd, length, tracepoint,
+		 tracepoint + length + 1);
 	return file_read(path, LARGEST_FORMAT, format);
 }

@@ -44,8 +44,8 @@ void tracing_data_write(const struct stream_info *info, struct buffer *out)
 		buffer_u32(out, 1);
 		write_file(out, counter->trace_format);
 	}
-	buffer_u32(out, 0); /* kallsyms */
-	buffer_u32(out, 0); /* printk's formats */
+	buffer_u32(out, 0);  /* kallsyms */
+	buffer_u32(out, 0);  /* printk's formats */
 	write_file(out, ""); /* command lines */
 }
 
@@ -55,21 +55,27 @@ void tracing_data_deinit(struct tracing_data *data)
 	hash_map_deinit(&data->events);
 }
 
-static struct error *read_formats(struct tracing_data *data, const char *system, struct cursor *bytes)
+static struct error *read_formats(struct tracing_data *data, const char *system,
+				  struct cursor *bytes)
 {
 	for (uint32_t count = cursor_u32(bytes); count && !bytes->failed; count--) {
 		CLEANUP(buffer_deinit) struct buffer texts = {};
 		struct cursor file = cursor_slice(bytes, cursor_u64(bytes));
-		cleanup_free char *format = strndup(file.size ? (const char *)file.data : "", file.size);
+		cleanup_free char *format =
+			strndup(file.size ? (const char *)file.data : "", file.size);
 		char name[256] = "";
 
 		TRY_ALLOC(format);
 		sscanf(format, "name: %255s", name);
-		buffer_printf(&texts, "%.255s%c%.255s:%s%c%s", system, '\0', system, name, '\0', format);
+		buffer_printf(&texts, "%.255s%c%.255s:%s%c%s", system, '\0', system, name, '\0',
+			      format);
 
-		uint32_t id = texts.failed ? INTERN_FAILED : intern(&data->strings, texts.data, texts.size);
+		uint32_t id = texts.failed ? INTERN_FAILED
+					   : intern(&data->strings, texts.data, texts.size);
 
-		TRY_ALLOC(id != INTERN_FAILED && hash_map_put(&data->events, trace_format_id(format), (void *)intern_get(&data->strings, id)));
+		TRY_ALLOC(id != INTERN_FAILED &&
+			  hash_map_put(&data->events, trace_format_id(format),
+				       (void *)intern_get(&data->strings, id)));
 	}
 	return NULL;
 }

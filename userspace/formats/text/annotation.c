@@ -147,6 +147,7 @@ static struct error *sum_lines(const struct writer *writer, source_line_vector *
 		TRY_ALLOC(entry &&
 			  (entry->number || vector_push(lines, (struct source_line){ place })));
 		entry->number = entry->number ?: lines->count;
+		assert(lines->items);
 		for (uint32_t i = 0; i < writer->annotation->counter_count; i++)
 			amount_add(&lines->items[entry->number - 1].amounts[i], place->amounts[i]);
 	}
@@ -181,8 +182,7 @@ static void write_heading(struct writer *writer)
 	static const char *const absences[] = {
 		[CODE_NOT_STORED] = "the recording lacks its code; record with --code",
 		[CODE_OF_KERNEL] = "the kernel's code is not read",
-		[CODE_NOT_FOUND] = "the file that ran was not found, or the function is over 4 "
-				   "MiB; see --symfs",
+		[CODE_NOT_FOUND] = "its file is missing (see --symfs), or it is over 4 MiB",
 	};
 	const struct annotated_function *function = writer->function;
 	const struct text_options *text = &writer->options->text;

@@ -75,8 +75,10 @@ static struct error *choose_figures(struct table_layout *layout, const struct vi
 			       is_single ? "Self" : "", PERCENT_WIDTH));
 		if (has_totals && (i == 0 || options->orders_by_total))
 			TRY(add_figure(layout, FIGURE_TOTAL, i, "", "Total", PERCENT_WIDTH));
-		if ((counter_kind_is_call(column->kind) || column->first->info.attr.type == PERF_TYPE_TRACEPOINT || column->first->info.attr.type == PERF_TYPE_BREAKPOINT) && !layout->separator &&
-		    !options->shows_period)
+		if ((counter_kind_is_call(column->kind) ||
+		     column->first->info.attr.type == PERF_TYPE_TRACEPOINT ||
+		     column->first->info.attr.type == PERF_TYPE_BREAKPOINT) &&
+		    !layout->separator && !options->shows_period)
 			TRY(add_figure(layout, FIGURE_AMOUNT, i, "",
 				       column->unit == UNIT_BYTES         ? "Bytes"
 				       : column->unit == UNIT_NANOSECONDS ? "Time"

@@ -274,7 +274,8 @@ static uint64_t sum(const uint64_t *counts, size_t size)
 uint64_t quality_lost(const struct quality *quality)
 {
 	return quality->tallies[TALLY_LOST_IN_RING] + quality->tallies[TALLY_LOST_IN_QUEUE] +
-	       quality->tallies[TALLY_LOST_UNWRITTEN] + quality->tallies[TALLY_LOST_MALFORMED] + quality->tallies[TALLY_LOST_BYPASSED];
+	       quality->tallies[TALLY_LOST_UNWRITTEN] + quality->tallies[TALLY_LOST_MALFORMED] +
+	       quality->tallies[TALLY_LOST_BYPASSED];
 }
 
 uint64_t quality_truncated(const struct quality *quality)

@@ -26,8 +26,11 @@ static const struct {
 	{ TALLY_LOST_MALFORMED,
 	  "lost",
 	  { "their ring record was malformed", "report it as a bug in mixprof" } },
-	{ TALLY_LOST_BYPASSED, "lost", { "the CPU delivered several precise samples at once, and BPF sees only the last", "sample at a frequency, or use --unwind copy" } },
-{ TALLY_LOST_SIDE_BAND,
+	{ TALLY_LOST_BYPASSED,
+	  "lost",
+	  { "the CPU delivered several precise samples at once, and BPF sees only the last",
+	    "sample at a frequency, or use --unwind copy" } },
+	{ TALLY_LOST_SIDE_BAND,
 	  "lost task and mapping records",
 	  { "their ring was full, so some frames may lack names", "raise -m" } },
 	{ TALLY_LOST_RUNTIME,
@@ -58,8 +61,10 @@ static const struct advice truncation_advice[TRUNCATION_COUNT] = {
 	[TRUNCATION_MANAGED] = { "a runtime's own frames were changing, paged out or over 1024 "
 				 "deep",
 				 "none is needed, as the frames that are shown are right" },
-	[TRUNCATION_ENTRY] = { "the kernel was being entered or left, so the user's registers were not to be had", "none is needed, as the frames that are shown are right" },
-[TRUNCATION_ABI] = { "32-bit processes are not unwound", "profile a 64-bit build" },
+	[TRUNCATION_ENTRY] = { "the kernel was being entered or left, so the user's registers were "
+			       "not to be had",
+			       "none is needed, as the frames that are shown are right" },
+	[TRUNCATION_ABI] = { "32-bit processes are not unwound", "profile a 64-bit build" },
 	[TRUNCATION_OVERLOAD] = { "stack copies were shortened to keep up",
 				  "raise -m, or lower the rate with -F" },
 };

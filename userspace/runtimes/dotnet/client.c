@@ -64,7 +64,7 @@ struct error *client_start(struct client *client, const struct ipc_session *requ
 	CLEANUP(buffer_deinit) struct buffer message = {};
 	uint8_t reply[IPC_REPLY_MAX_SIZE];
 
-	ipc_write_start(&message, request, false);
+	ipc_write_start(&message, request, IPC_START_ANY);
 	TRY(send_command(client, &message, &session->fd));
 	TRY(receive(client, session->fd, reply, IPC_REPLY_HEADER_SIZE, seconds));
 

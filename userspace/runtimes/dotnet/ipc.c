@@ -18,6 +18,7 @@
 enum command {
 	STOP_TRACING = 0x0102,
 	COLLECT_TRACING_2 = 0x0302,
+	COLLECT_TRACING_4 = 0x0502,
 	COLLECT_TRACING_5 = 0x0602,
 	RESUME_RUNTIME = 0x0104,
 	REPLY_OK = 0x00ff,
@@ -65,18 +66,21 @@ static void write_provider(struct buffer *message, const struct ipc_provider *pr
 	buffer_u32(message, 0); /* no arguments */
 }
 
-void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern)
+void ipc_write_start(struct buffer *message, const struct ipc_session *session,
+		     enum ipc_start start)
 {
+	static const enum command commands[] = { COLLECT_TRACING_2, COLLECT_TRACING_4,
+						 COLLECT_TRACING_5 };
 	size_t count = 0;
 
 	while (count < IPC_MAX_PROVIDERS && session->providers[count].name)
 		count++;
-	write_header(message, is_modern ? COLLECT_TRACING_5 : COLLECT_TRACING_2);
-	if (is_modern)
+	write_header(message, commands[start]);
+	if (start == IPC_START_DOTNET_10)
 		buffer_u32(message, SESSION_STREAMING);
 	buffer_u32(message, session->buffer_megabytes);
 	buffer_u32(message, FORMAT_NETTRACE);
-	if (is_modern) {
+	if (start != IPC_START_ANY) {
 		buffer_u64(message, session->rundown_keywords);
 		buffer_u8(message, session->wants_stacks);
 	} else {
@@ -85,7 +89,7 @@ void ipc_write_start(struct buffer *message, const struct ipc_session *session, 
 	buffer_u32(message, count);
 	for (size_t i = 0; i < count; i++) {
 		write_provider(message, &session->providers[i]);
-		if (is_modern)
+		if (start == IPC_START_DOTNET_10)
 			write_filter(message, session->only_events);
 	}
 	write_size(message);

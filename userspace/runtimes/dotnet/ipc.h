@@ -53,11 +53,15 @@ struct ipc_session {
 	bool wants_stacks;
 };
 
-/*
- * The modern command is unknown before .NET 10. The other one walks a stack for each event, ignores
- * `only_events`, and has a fixed set of rundown keywords.
- */
-void ipc_write_start(struct buffer *message, const struct ipc_session *session, bool is_modern);
+/* The commands that start a session, the oldest first. */
+enum ipc_start {
+	IPC_START_ANY,      /* walks a stack for each event, and has fixed rundown keywords */
+	IPC_START_DOTNET_9, /* ignores only `only_events` */
+	IPC_START_DOTNET_10,
+};
+
+void ipc_write_start(struct buffer *message, const struct ipc_session *session,
+		     enum ipc_start start);
 void ipc_write_stop(struct buffer *message, uint64_t session_id);
 void ipc_write_resume(struct buffer *message);
 

@@ -63,7 +63,7 @@ struct link {
 	pthread_t thread;
 	int wake_fd;
 	struct channel channels[CHANNEL_COUNT];
-	bool is_old_runtime;
+	int refused_starts; /* how many of the newest commands it does not know */
 	struct nettrace_parser *unload_parser; /* looks for unloads until the rundown */
 	uint64_t quiet_since;
 
@@ -262,7 +262,7 @@ static bool receive(struct link *link, int fd, uint8_t *data, size_t size)
 static uint64_t call_keywords(const struct link *link)
 {
 	const struct runtimes_options *recording = link->options.recording;
-	uint64_t allocations = link->is_old_runtime ? KEYWORD_GC : KEYWORD_ALLOCATION_SAMPLES;
+	uint64_t allocations = link->refused_starts ? KEYWORD_GC : KEYWORD_ALLOCATION_SAMPLES;
 
 	return (runtimes_counter(recording, COUNTER_ALLOCATION) ? allocations : 0) |
 	       (runtimes_counter(recording, COUNTER_LOCK) ? KEYWORD_CONTENTION : 0) |
@@ -279,7 +279,7 @@ static bool start_session(struct link *link, enum channel_kind kind)
 	for (;;) {
 		struct ipc_session session = sessions[kind];
 
-		if (kind == CHANNEL_METHODS && !link->is_old_runtime)
+		if (kind == CHANNEL_METHODS && !link->refused_starts)
 			session.providers[0].keywords |= KEYWORD_GC;
 		/* The runtime allocates 64 KB for each method that it describes. */
 		if (kind == CHANNEL_METHODS && link->options.recording->command &&
@@ -288,7 +288,7 @@ static bool start_session(struct link *link, enum channel_kind kind)
 			session.providers[0].keywords |= KEYWORDS_FOR_GENERICS;
 		if (kind == CHANNEL_CALLS)
 			session.providers[0].keywords = call_keywords(link);
-		ipc_write_start(&message, &session, !link->is_old_runtime);
+		ipc_write_start(&message, &session, IPC_START_DOTNET_10 - link->refused_starts);
 		cleanup_close int fd = send_command(link, &message);
 
 		if (fd < 0 || !receive(link, fd, reply, IPC_REPLY_HEADER_SIZE))
@@ -304,9 +304,9 @@ static bool start_session(struct link *link, enum channel_kind kind)
 			channel->fd = take_fd(&fd);
 			return true;
 		}
-		if (value != IPC_UNKNOWN_COMMAND || link->is_old_runtime)
+		if (value != IPC_UNKNOWN_COMMAND || link->refused_starts == IPC_START_DOTNET_10)
 			return fail(link, LINK_REFUSED, value);
-		link->is_old_runtime = true;
+		link->refused_starts++;
 	}
 }
 
@@ -425,7 +425,7 @@ static void follow_process(struct link *link)
 	if (call_keywords(link))
 		start_session(link, CHANNEL_CALLS);
 	hold_code(link);
-	if (link->is_old_runtime)
+	if (link->refused_starts)
 		start_session(link, CHANNEL_COLLECTIONS);
 	if (link->options.recording->nettrace_path)
 		start_session(link, CHANNEL_KEPT);

@@ -258,12 +258,12 @@ static void check_hook_for_calls(struct runtime_process *process)
 
 	mono->has_checked_hook = phase != MONO_PHASE_STARTING;
 	if (mono->has_checked_hook && phase != MONO_PHASE_HOOKED && phase != MONO_PHASE_GONE)
-		runtime_advise(
-			process,
-			target_error_create(
-				0, "Mono runs without the hook, so its objects, monitors and "
-				   "exceptions are missing; start it with the settings that "
-				   "`mixprof env` prints, or record with --inject mono"));
+		runtime_advise(process,
+			       target_error_create(
+				       0,
+				       "Mono runs without the hook, so its objects, monitors and "
+				       "exceptions are missing; start it with the settings that "
+				       "`mixprof env` prints, or record with --inject mono"));
 }
 
 static struct error *poll_process(struct runtime_process *process)

@@ -24,8 +24,8 @@ struct program {
 	struct sampler_cpu *cpus;
 	struct rule_cache *cache;
 	struct walker_table *walkers;
-struct sampler_marks *marks; /* NULL if all tasks are selected */
-uint8_t read_slots[MAX_COUNTERS];
+	struct sampler_marks *marks; /* NULL if all tasks are selected */
+	uint8_t read_slots[MAX_COUNTERS];
 };
 
 static struct error *check_kernel(void)
@@ -108,7 +108,9 @@ static void configure_calls(const struct plan *plan, struct sampler_config *conf
 	if (config->has_waits)
 		config->wait_counter =
 			config->has_off_cpu ? plan->counters.requests.count : config->lock_counter;
-	config->workspace_count = plan_has_calls(plan) || plan_has_traces(plan, false) ? WORKSPACE_COUNT : 1 + config->has_waits;
+	config->workspace_count = plan_has_calls(plan) || plan_has_traces(plan, false)
+					  ? WORKSPACE_COUNT
+					  : 1 + config->has_waits;
 }
 
 static struct error *configure(struct program *program, const struct plan *plan)
@@ -126,7 +128,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 							   : FILTER_NONE,
 		.launched_pid = selection->launched_pid,
 		.profiler_pid = selection_has_tasks(selection) ? 0 : getpid(),
-.max_stack = plan->max_stack,
+		.max_stack = plan->max_stack,
 		.has_waits = plan_has_waits(plan),
 		.has_off_cpu = options->wants_off_cpu,
 		.has_cgroup = plan->cgroup_fd >= 0,
@@ -145,16 +147,17 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	uint32_t cpus = program->cpu_count;
 
 	bool has_tracepoints = false;
-bool has_overflows = false;
+	bool has_overflows = false;
 
-vector_for_each(request, &plan->counters.requests) {
-has_tracepoints |= request->info.trace_format && !request->probe;
-has_overflows |= !request->info.trace_format;
-}
-config->has_cgroup &= needs_switches || plan_has_calls(plan) || plan_has_traces(plan, false);
-bpf_program__set_autoload(skeleton->progs.on_overflow, has_overflows);
-bpf_program__set_autoload(skeleton->progs.on_tracepoint, has_tracepoints);
-bpf_program__set_autoload(skeleton->progs.on_traced_function, plan_has_traces(plan, true));
+	vector_for_each(request, &plan->counters.requests) {
+		has_tracepoints |= request->info.trace_format && !request->probe;
+		has_overflows |= !request->info.trace_format;
+	}
+	config->has_cgroup &=
+		needs_switches || plan_has_calls(plan) || plan_has_traces(plan, false);
+	bpf_program__set_autoload(skeleton->progs.on_overflow, has_overflows);
+	bpf_program__set_autoload(skeleton->progs.on_tracepoint, has_tracepoints);
+	bpf_program__set_autoload(skeleton->progs.on_traced_function, plan_has_traces(plan, true));
 	bpf_program__set_autoload(skeleton->progs.on_probe, plan_has_calls(plan));
 	bpf_program__set_autoload(skeleton->progs.on_fork, config->filter != FILTER_NONE);
 	bpf_program__set_autoload(skeleton->progs.on_switch, needs_switches);
@@ -163,12 +166,12 @@ bpf_program__set_autoload(skeleton->progs.on_traced_function, plan_has_traces(pl
 	bpf_map__set_max_entries(skeleton->maps.workspaces, cpus * config->workspace_count);
 	bpf_map__set_max_entries(skeleton->maps.read_counters, cpus * SAMPLER_READ_COUNTERS);
 	/* Each CPU holds on to 128 free entries of an LRU map, which live ones are evicted for. */
-bpf_map__set_max_entries(skeleton->maps.unsampled, THREAD_MAP_SIZE(cpus));
-bpf_map__set_max_entries(skeleton->maps.allocating, THREAD_MAP_SIZE(cpus));
-/* The verifier never reaches the code that uses a map left out here. */
+	bpf_map__set_max_entries(skeleton->maps.unsampled, THREAD_MAP_SIZE(cpus));
+	bpf_map__set_max_entries(skeleton->maps.allocating, THREAD_MAP_SIZE(cpus));
+	/* The verifier never reaches the code that uses a map left out here. */
 	bpf_map__set_autocreate(skeleton->maps.marked, config->filter != FILTER_NONE);
 	bpf_map__set_autocreate(skeleton->maps.trace_sites, plan_has_traces(plan, false));
-bpf_map__set_autocreate(skeleton->maps.blocked, config->has_waits);
+	bpf_map__set_autocreate(skeleton->maps.blocked, config->has_waits);
 	bpf_map__set_autocreate(skeleton->maps.allocating, has_allocations);
 	bpf_map__set_autocreate(skeleton->maps.blocks, has_allocations);
 	bpf_map__set_autocreate(skeleton->maps.cgroup, config->has_cgroup);
@@ -202,7 +205,7 @@ static struct error *mark_selection(struct program *program, const struct select
 		mark(marks, *pid);
 	vector_for_each(tid, &selection->tids)
 		mark(marks, *tid);
-	
+
 	return NULL;
 }
 
@@ -282,8 +285,8 @@ void program_destroy(struct program *program)
 	if (program->walkers)
 		munmap(program->walkers, sizeof(*program->walkers));
 	if (program->marks)
-munmap(program->marks, sizeof(*program->marks));
-sampler_bpf__destroy(program->skeleton);
+		munmap(program->marks, sizeof(*program->marks));
+	sampler_bpf__destroy(program->skeleton);
 	free(program);
 }
 
@@ -323,23 +326,30 @@ struct error *program_attach_probe(struct program *program, enum probe_action ac
 	return link_to(program->skeleton->progs.on_probe, action, fd, link_fd);
 }
 
-struct error *program_attach_trace(struct program *program, enum probe_kind probe, uint64_t cookie, int fd, int *link_fd)
+struct error *program_attach_trace(struct program *program, enum probe_kind probe, uint64_t cookie,
+				   int fd, int *link_fd)
 {
-	return link_to(probe ? program->skeleton->progs.on_traced_function : program->skeleton->progs.on_tracepoint, cookie, fd, link_fd);
+	return link_to(probe ? program->skeleton->progs.on_traced_function
+			     : program->skeleton->progs.on_tracepoint,
+		       cookie, fd, link_fd);
 }
 
-struct error *program_set_trace_site(struct program *program, uint32_t index, const struct trace_site *site)
+struct error *program_set_trace_site(struct program *program, uint32_t index,
+				     const struct trace_site *site)
 {
-	if (bpf_map_update_elem(bpf_map__fd(program->skeleton->maps.trace_sites), &index, site, BPF_ANY) != 0)
+	if (bpf_map_update_elem(bpf_map__fd(program->skeleton->maps.trace_sites), &index, site,
+				BPF_ANY) != 0)
 		return error_from_errno(errno, "cannot describe it to the BPF program");
 	return NULL;
 }
 
 bool program_selects(const struct program *program, int pid, int tid)
 {
-	unsigned int id = (program->skeleton->rodata->config.filter == FILTER_THREADS ? tid : pid) % (unsigned int)SAMPLER_PID_LIMIT;
+	unsigned int id = (program->skeleton->rodata->config.filter == FILTER_THREADS ? tid : pid) %
+			  (unsigned int)SAMPLER_PID_LIMIT;
 
-	return pid > 0 && (!program->marks || READ_WORD(program->marks->words[id / 64]) >> id % 64 & 1);
+	return pid > 0 &&
+	       (!program->marks || READ_WORD(program->marks->words[id / 64]) >> id % 64 & 1);
 }
 
 void program_set_sampling(struct program *program, int cpu, bool is_sampling)

@@ -21,8 +21,10 @@ struct error *program_attach(struct program *program, uint32_t counter, int fd, 
 struct error *program_attach_probe(struct program *program, enum probe_action action, int fd,
 				   int *link_fd);
 /* The same for a tracepoint, or with `probe` for a probe that the user chose. */
-struct error *program_attach_trace(struct program *program, enum probe_kind probe, uint64_t cookie, int fd, int *link_fd);
-struct error *program_set_trace_site(struct program *program, uint32_t index, const struct trace_site *site);
+struct error *program_attach_trace(struct program *program, enum probe_kind probe, uint64_t cookie,
+				   int fd, int *link_fd);
+struct error *program_set_trace_site(struct program *program, uint32_t index,
+				     const struct trace_site *site);
 /* Whether its filter of tasks passes this one now. */
 bool program_selects(const struct program *program, int pid, int tid);
 /* Whether the scheduler hook and the probes report on this CPU. */

@@ -21,7 +21,7 @@ void perf_header_deinit(struct perf_header *header)
 	hash_map_deinit(&header->build_id_by_path);
 	intern_table_deinit(&header->strings);
 	vector_deinit(&header->command_line);
-tracing_data_deinit(&header->tracing);
+	tracing_data_deinit(&header->tracing);
 }
 
 static bool has_magic(const uint8_t *head, size_t size, const char *magic)
@@ -200,9 +200,9 @@ void perf_header_add_build_id(const struct perf_header *header, struct mapping_i
 
 /* The features that read_feature() uses. Others are not even loaded, as some are large. */
 #define WANTED_FEATURES                                                                            \
-	(1u << PERF_FEATURE_TRACING_DATA | 1u << PERF_FEATURE_BUILD_ID | 1u << PERF_FEATURE_HOSTNAME |                               \
-	 1u << PERF_FEATURE_OSRELEASE | 1u << PERF_FEATURE_ARCH | 1u << PERF_FEATURE_NRCPUS |      \
-	 1u << PERF_FEATURE_CMDLINE | 1u << PERF_FEATURE_EVENT_DESC |                              \
+	(1u << PERF_FEATURE_TRACING_DATA | 1u << PERF_FEATURE_BUILD_ID |                           \
+	 1u << PERF_FEATURE_HOSTNAME | 1u << PERF_FEATURE_OSRELEASE | 1u << PERF_FEATURE_ARCH |    \
+	 1u << PERF_FEATURE_NRCPUS | 1u << PERF_FEATURE_CMDLINE | 1u << PERF_FEATURE_EVENT_DESC |  \
 	 1u << PERF_FEATURE_GROUP_DESC | 1u << PERF_FEATURE_CLOCK_DATA)
 
 static struct error *read_feature(struct perf_header *header, uint64_t feature,
@@ -210,8 +210,8 @@ static struct error *read_feature(struct perf_header *header, uint64_t feature,
 {
 	switch (feature) {
 	case PERF_FEATURE_TRACING_DATA:
-return tracing_data_read(&header->tracing, section);
-case PERF_FEATURE_BUILD_ID:
+		return tracing_data_read(&header->tracing, section);
+	case PERF_FEATURE_BUILD_ID:
 		return read_build_ids(header, section);
 	case PERF_FEATURE_HOSTNAME:
 		return keep_text(header, read_string(section), &header->info.hostname);
@@ -454,7 +454,7 @@ static struct error *add_counter(struct perf_header *header, uint32_t index)
 	counter->is_read |= (counter->attr.sample_type & PERF_SAMPLE_READ) &&
 			    (counter->attr.read_format & PERF_FORMAT_GROUP);
 	tracing_data_describe(&header->tracing, counter);
-if (!counter->name) {
+	if (!counter->name) {
 		CLEANUP(buffer_deinit) struct buffer name = {};
 
 		perf_event_name(&counter->attr, &name);

@@ -24,7 +24,7 @@ struct perf_header {
 	struct hash_map event_by_id;
 	struct hash_map build_id_by_path; /* both are ids in `strings` */
 	struct intern_table strings;
-struct tracing_data tracing;
+	struct tracing_data tracing;
 	VECTOR(const char *) command_line;
 
 	/* Set by perf_header_settle(). The counters leave out events that only carry side-band. */

@@ -123,15 +123,18 @@ static struct error *check_end(const struct perf_input *input)
 }
 
 /* Fetching moves the record, so `*record` becomes a copy. */
-static struct error *fetch_tracing_data(struct perf_input *input, const struct perf_event_header **record)
+static struct error *fetch_tracing_data(struct perf_input *input,
+					const struct perf_event_header **record)
 {
-	static const struct perf_event_header header = { PERF_TOOL_TRACING_DATA, 0, sizeof(header) };
+	static const struct perf_event_header header = { PERF_TOOL_TRACING_DATA, 0,
+							 sizeof(header) };
 	size_t size = min_u64(input->to_skip, LARGEST_TRACING_DATA);
 
 	*record = &header;
 	for (bool has_more = true; has_more && window_left(&input->raw) < size;)
 		TRY(fetch(input, &has_more));
-	input->tracing_data = cursor_over(input->raw.bytes.data + input->raw.position, min_u64(size, window_left(&input->raw)));
+	input->tracing_data = cursor_over(input->raw.bytes.data + input->raw.position,
+					  min_u64(size, window_left(&input->raw)));
 	return NULL;
 }
 
@@ -147,7 +150,9 @@ static struct error *next_raw(struct perf_input *input, const struct perf_event_
 		TRY(window_take(input, &input->raw, record));
 		if (*record) {
 			input->to_skip = payload_size(*record);
-return (*record)->type == PERF_TOOL_TRACING_DATA ? fetch_tracing_data(input, record) : NULL;
+			return (*record)->type == PERF_TOOL_TRACING_DATA
+				       ? fetch_tracing_data(input, record)
+				       : NULL;
 		}
 		TRY(fetch(input, &has_more));
 	}
@@ -193,7 +198,8 @@ static struct error *unpack(struct perf_input *input)
 struct error *perf_input_next(struct perf_input *input, const struct perf_event_header **record)
 {
 	input->tracing_data = (struct cursor){};
-for (;;) { TRY(window_take(input, &input->unpacked, record));
+	for (;;) {
+		TRY(window_take(input, &input->unpacked, record));
 		if (*record)
 			return NULL;
 		if (input->may_unpack_more) {

@@ -15,12 +15,12 @@ struct read_window {
 
 struct perf_input {
 	const struct reader_input *file;
-	uint64_t fetched; /* the file offset that follows `raw` */
-	uint64_t end;     /* UINT64_MAX to read all that there is */
-	uint64_t offset;  /* of the last record, or of the compressed one that held it */
-	uint64_t to_skip; /* a payload that follows the last record */
+	uint64_t fetched;           /* the file offset that follows `raw` */
+	uint64_t end;               /* UINT64_MAX to read all that there is */
+	uint64_t offset;            /* of the last record, or of the compressed one that held it */
+	uint64_t to_skip;           /* a payload that follows the last record */
 	struct cursor tracing_data; /* that of the last record, if it is of that type */
-struct read_window raw;
+	struct read_window raw;
 	struct read_window unpacked;
 	ZSTD_DCtx *decompressor;
 	ZSTD_inBuffer packed;

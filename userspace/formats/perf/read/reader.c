@@ -229,8 +229,10 @@ static struct error *add_record(struct perf_reader *reader, const struct perf_in
 		return end_round(reader);
 	}
 	if (record->type == PERF_TOOL_TRACING_DATA)
-return skip_damage(reader, origin, perf_header_add_tracing_data(&reader->header, input->tracing_data));
-TRY(perf_entries_of_record(reader->file, record, add_entry, reader, &is_damaged));
+		return skip_damage(
+			reader, origin,
+			perf_header_add_tracing_data(&reader->header, input->tracing_data));
+	TRY(perf_entries_of_record(reader->file, record, add_entry, reader, &is_damaged));
 	if (is_damaged)
 		return skip_damage(reader, origin,
 				   error_create("an entry of mixprof's is malformed"));

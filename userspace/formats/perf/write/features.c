@@ -11,7 +11,9 @@
 #define COMMAND_LINE_LIMIT 32768
 #define WORD_LIMIT 4096
 #define COMPRESSION_ZSTD 1
-#define OPTIONAL_FIELDS (PERF_SAMPLE_ADDR | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC)
+#define OPTIONAL_FIELDS                                                                            \
+	(PERF_SAMPLE_ADDR | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_WEIGHT |      \
+	 PERF_SAMPLE_DATA_SRC)
 
 struct perf_event_attr perf_written_attr(const struct stream_info *info, uint32_t counter)
 {
@@ -43,7 +45,7 @@ struct perf_event_attr perf_written_attr(const struct stream_info *info, uint32_
 			       PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
 			       PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP |
 			       (own->sample_type & OPTIONAL_FIELDS),
-.branch_sample_type = own->branch_sample_type,
+		.branch_sample_type = own->branch_sample_type,
 		.read_format = PERF_FORMAT_ID,
 		.sample_id_all = true,
 		.use_clockid = true,
@@ -153,14 +155,14 @@ void perf_feature_write(const struct feature_source *source, enum perf_feature f
 
 	switch (feature) {
 	case PERF_FEATURE_TRACING_DATA:
-tracing_data_write(info, out);
-break;
-case PERF_FEATURE_BRANCH_STACK:
-/* Only its presence matters. */
-if (source->attrs[0].sample_type & PERF_SAMPLE_BRANCH_STACK)
-buffer_u64(out, 0);
-break;
-case PERF_FEATURE_HOSTNAME:
+		tracing_data_write(info, out);
+		break;
+	case PERF_FEATURE_BRANCH_STACK:
+		/* Only its presence matters. */
+		if (source->attrs[0].sample_type & PERF_SAMPLE_BRANCH_STACK)
+			buffer_u64(out, 0);
+		break;
+	case PERF_FEATURE_HOSTNAME:
 		write_string(out, info->hostname);
 		break;
 	case PERF_FEATURE_OSRELEASE:

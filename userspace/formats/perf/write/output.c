@@ -210,16 +210,18 @@ static void begin_pipe(struct perf_output *output, uint32_t count, struct record
 	for (unsigned int feature = 0; feature < FEATURE_COUNT; feature++) {
 		const struct buffer *bytes = &output->features[feature];
 
-		if (!bytes->size) continue;
-/* It follows a record that gives its size. */
-if (feature == PERF_FEATURE_TRACING_DATA) {
-buffer_u32(record_begin(records, PERF_TOOL_TRACING_DATA, 0), align_up(bytes->size, sizeof(uint64_t)));
-record_end(records);
-buffer_append(out, bytes->data, bytes->size);
-buffer_align(out, sizeof(uint64_t));
-continue;
-}
-buffer_u64(record_begin(records, PERF_TOOL_FEATURE, 0), feature);
+		if (!bytes->size)
+			continue;
+		/* It follows a record that gives its size. */
+		if (feature == PERF_FEATURE_TRACING_DATA) {
+			buffer_u32(record_begin(records, PERF_TOOL_TRACING_DATA, 0),
+				   align_up(bytes->size, sizeof(uint64_t)));
+			record_end(records);
+			buffer_append(out, bytes->data, bytes->size);
+			buffer_align(out, sizeof(uint64_t));
+			continue;
+		}
+		buffer_u64(record_begin(records, PERF_TOOL_FEATURE, 0), feature);
 		buffer_append(out, bytes->data, bytes->size);
 		record_end(records);
 	}

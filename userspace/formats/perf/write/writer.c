@@ -114,19 +114,21 @@ static void write_sample(struct writer *writer, const struct event *event)
 	if (type & PERF_SAMPLE_READ)
 		write_totals(writer, sample, out);
 	write_callchain(sample, out);
-if (type & PERF_SAMPLE_RAW) {
-buffer_u32(out, align_up(sample->raw_size + sizeof(uint32_t), sizeof(uint64_t)) - sizeof(uint32_t));
-buffer_append(out, sample->raw, sample->raw_size);
-buffer_align(out, sizeof(uint64_t));
-}
-if (type & PERF_SAMPLE_BRANCH_STACK) {
-buffer_u64(out, sample->branch_count);
-buffer_append(out, sample->branches, sample->branch_count * sizeof(*sample->branches));
-}
-if (type & PERF_SAMPLE_WEIGHT)
-buffer_u64(out, sample->weight);
-if (type & PERF_SAMPLE_DATA_SRC)
-buffer_u64(out, sample->data_source);
+	if (type & PERF_SAMPLE_RAW) {
+		buffer_u32(out, align_up(sample->raw_size + sizeof(uint32_t), sizeof(uint64_t)) -
+					sizeof(uint32_t));
+		buffer_append(out, sample->raw, sample->raw_size);
+		buffer_align(out, sizeof(uint64_t));
+	}
+	if (type & PERF_SAMPLE_BRANCH_STACK) {
+		buffer_u64(out, sample->branch_count);
+		buffer_append(out, sample->branches,
+			      sample->branch_count * sizeof(*sample->branches));
+	}
+	if (type & PERF_SAMPLE_WEIGHT)
+		buffer_u64(out, sample->weight);
+	if (type & PERF_SAMPLE_DATA_SRC)
+		buffer_u64(out, sample->data_source);
 	buffer_u64(out, sample->cgroup_id);
 	/* perf ignores what follows the fields that the attr lists. */
 	if (labels)
@@ -137,11 +139,14 @@ buffer_u64(out, sample->data_source);
 /* Cuts a stack that a record cannot hold, or at an address that would read as a context marker. */
 static void limit_depth(struct sample *sample)
 {
-	uint32_t room = DEEPEST_STACK - min_u64((sample->raw_size + sample->branch_count * sizeof(*sample->branches)) / sizeof(uint64_t), DEEPEST_STACK);
-uint32_t depth = 0;
+	uint32_t room =
+		DEEPEST_STACK -
+		min_u64((sample->raw_size + sample->branch_count * sizeof(*sample->branches)) /
+				sizeof(uint64_t),
+			DEEPEST_STACK);
+	uint32_t depth = 0;
 
-while (depth < sample->depth && depth < room &&
-	       sample->addresses[depth] < PERF_CONTEXT_MAX)
+	while (depth < sample->depth && depth < room && sample->addresses[depth] < PERF_CONTEXT_MAX)
 		depth++;
 	if (depth == sample->depth)
 		return;
@@ -158,12 +163,12 @@ static struct error *add_sample(struct writer *writer, struct event event)
 	}
 	limit_depth(&event.sample);
 	if (event.sample.branch_ends) {
-struct event ends = event;
+		struct event ends = event;
 
-ends.sample = *event.sample.branch_ends;
-TRY(side_band_prepare(&writer->side_band, &ends));
-}
-TRY(side_band_prepare(&writer->side_band, &event));
+		ends.sample = *event.sample.branch_ends;
+		TRY(side_band_prepare(&writer->side_band, &ends));
+	}
+	TRY(side_band_prepare(&writer->side_band, &event));
 	write_sample(writer, &event);
 	writer->batch.samples++;
 	return NULL;
@@ -186,7 +191,7 @@ static void add_tally(struct writer *writer, const struct event *event)
 
 	extension_write_event(&writer->batch.records, event);
 	if (!tally_is_of_lost_samples(tally->kind))
-return;
+		return;
 	/* So that stock perf tells of the loss too. */
 	buffer_u64(record_begin(&writer->batch.records, PERF_RECORD_LOST_SAMPLES, 0),
 		   tally->amount);
