@@ -49,7 +49,7 @@ def test_a_loops_line_is_the_hottest(language):
     assert re.search(r"\b[Ll]oop\b", text.splitlines()[0]), text
     assert re.match(rf" +(9\d|100|[78]\d)\.\d+ : {source}:{hot.index(True) + 1} ",
                     text.splitlines()[1]), text
-    if language in ("python", "java"):
+    if language == "python":
         assert not shares(text)
     else:
         assert re.search(r"div", text) and sum(shares(text).values()) == pytest.approx(100, abs=1)

@@ -153,6 +153,8 @@ struct sample {
 	uint32_t cached_depth;    /* the addresses that it found by itself */
 	uint64_t precise_address; /* to replace the first address once the stack is unwound */
 	const struct record_detail *detail; /* of a probe, followed by its text */
+	uint64_t compiled_address; /* the sampled pc, where a made-up frame has replaced it; else 0
+				    */
 
 	/* Set by the tracker. Names are never NULL after it, but `cgroup` may be. */
 	const char *thread_name;
@@ -228,10 +230,16 @@ enum runtime_event_kind {
 	RUNTIME_LISTED =
 		18,        /* a method or an image that a runtime had loaded at some earlier time */
 	RUNTIME_CODE = 19, /* the detail is the machine code at the address `value` */
+	RUNTIME_COMPILED_SAMPLE = 20, /* `value` is the next sample's pc; a code_extent */
 	RUNTIME_EVENT_KIND_COUNT,
 };
 
 #define RUNTIME_DETAIL_LIMIT 16384
+
+struct code_extent {
+	uint64_t start;
+	uint64_t size;
+};
 
 /* Something that a managed runtime did. The event's time is when it ended. */
 struct runtime_event {

@@ -202,8 +202,9 @@ static void write_heading(struct writer *writer)
 			   rest == writer->counters ? "" : ",",
 			   writer->annotation->counters[__builtin_ctzll(rest)].name,
 			   function->totals[__builtin_ctzll(rest)].samples);
-	if (function->absence == CODE_IS_INTERPRETED && function->variant)
-		page_print(page, STYLE_FAINT, "; this runtime's frames are recorded by line");
+	if (function->absence == CODE_IS_INTERPRETED && function->variant &&
+	    !writer->annotation->stored_size)
+		page_print(page, STYLE_FAINT, "; compiled code's instructions need record --code");
 	page_end_line(page);
 	if (absences[function->absence])
 		page_line(page, STYLE_FAINT, "# No instructions: %s", absences[function->absence]);
@@ -212,11 +213,12 @@ static void write_heading(struct writer *writer)
 static void write_places(struct writer *writer)
 {
 	const struct annotated_function *function = writer->function;
+	const struct annotated_place *shown = NULL;
 
 	page_end_line(&writer->page);
 	vector_for_each(place, &function->places) {
-		if (place->file &&
-		    (place == function->places.items || !is_same_line(place, place - 1))) {
+		if (place->file && (!shown || !is_same_line(place, shown))) {
+			shown = place;
 			page_print(&writer->page, STYLE_PLAIN, "%*s",
 				   column_width(writer) * __builtin_popcountll(writer->counters),
 				   "");

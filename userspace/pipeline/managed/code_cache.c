@@ -350,6 +350,12 @@ struct error *code_cache_describe_frames(struct managed_process *process, struct
 		struct managed_frame frame = { known->identity.method, known->identity.check,
 					       address - known->start, MANAGED_IS_COMPILED };
 
+		if (!i)
+			sample->compiled_address =
+				sample->precise_address - known->start < known->size
+					? sample->precise_address
+					: address;
+
 		TRY(managed_process_add_frame(process, &frame, out));
 		if (out->count > first && out->items[first] == process->functions->start)
 			out->items[first] = address;

@@ -30,6 +30,8 @@ struct error *replace_native_frames(struct managed_process *process,
 
 			frame.anchor = address;
 			TRY(managed_process_add_frame(process, &frame, addresses));
+			if (!i)
+				sample->compiled_address = address;
 			if (!index)
 				sample->precise_address = 0;
 		} else if (next < end || managed->is_whole) {

@@ -1,5 +1,6 @@
 #include "profile/annotate/annotation.h"
 
+#include "common/cursor.h"
 #include "profile/fold/state_machine.h"
 #include "symbolizer/elf/file.h"
 
@@ -84,11 +85,12 @@ static enum code_absence read_code(struct annotation *annotation, const struct e
 	const struct mapping *mapping = event->sample.mappings[0];
 	const struct symbol *symbol = leaf->symbol;
 
-	if (is_interpreted(leaf))
+	if (is_interpreted(leaf) && !annotation->sampled.is_apart)
 		return CODE_IS_INTERPRETED;
 	if (leaf->module->kind == MODULE_KERNEL)
 		return CODE_OF_KERNEL;
-	if (symbol->size > LARGEST_FUNCTION || !buffer_extend(code, symbol->size))
+	if (annotation->sampled.extent.size > LARGEST_FUNCTION ||
+	    !buffer_extend(code, annotation->sampled.extent.size))
 		return CODE_NOT_FOUND;
 	if (leaf->module->kind == MODULE_JIT)
 		return read_stored_code(annotation, event->pid, function->address, code) ||
@@ -133,8 +135,7 @@ static struct error *add_instructions(struct annotation *annotation, const struc
 				      struct annotated_function *function)
 {
 	const struct site *leaf = sample_leaf(&event->sample);
-	uint64_t bias = event->sample.addresses[0] - (leaf->offset - leaf->symbol->offset) -
-			function->address;
+	uint64_t bias = annotation->sampled.extent.start - function->address;
 	CLEANUP(vector_deinit) u64_vector targets = {};
 	CLEANUP(buffer_deinit) struct buffer text = {};
 
@@ -142,9 +143,10 @@ static struct error *add_instructions(struct annotation *annotation, const struc
 		struct instruction instruction =
 			disassemble(annotation->disassembler, code->data + offset,
 				    code->size - offset, function->address + offset);
-		struct annotated_place place;
+		struct annotated_place place = { offset };
 
-		TRY(describe_place(annotation, *leaf, offset, &place));
+		if (!annotation->sampled.is_apart)
+			TRY(describe_place(annotation, *leaf, offset, &place));
 		TRY(keep(annotation, instruction.text, &place.text));
 		TRY_ALLOC(vector_push(&function->places, place) &&
 			  vector_push(&targets, instruction.target));
@@ -179,8 +181,7 @@ static struct error *add_function(struct annotation *annotation, const struct ev
 		return error_create("more than %d bodies of code have that name", MAX_FUNCTIONS);
 	TRY_ALLOC(vector_push(
 		&annotation->functions,
-		(struct annotated_function){ .address = event->sample.addresses[0] -
-							(leaf->offset - leaf->symbol->offset) }));
+		(struct annotated_function){ .address = annotation->sampled.extent.start }));
 	struct annotated_function *function =
 		&annotation->functions.items[annotation->functions.count - 1];
 
@@ -214,6 +215,7 @@ static struct error *find_function(struct annotation *annotation, const struct e
 	buffer_u64(&key, leaf->symbol->offset);
 	buffer_u64(&key, leaf->symbol->size);
 	buffer_u64(&key, is_jit ? event->pid : 0);
+	buffer_u64(&key, annotation->sampled.is_apart ? annotation->sampled.extent.start : 0);
 	TRY_ALLOC(!key.failed);
 
 	struct hash_entry *entry = hash_map_insert_bytes(&annotation->indexes, key.data, key.size);
@@ -253,17 +255,32 @@ static struct error *add_sample(struct annotation *annotation, const struct even
 {
 	const struct sample *sample = &event->sample;
 	const struct site *leaf = sample_leaf(sample);
+	struct sampled_code *sampled = &annotation->sampled;
 	uint64_t offset = leaf->offset - leaf->symbol->offset;
 	struct annotated_place *place = NULL;
+	struct annotated_place line = {};
 	size_t index = 0;
+
+	if (!sampled->is_apart || annotation->sampled_time != event->time ||
+	    annotation->sampled_tid != event->tid || !is_interpreted(leaf))
+		*sampled = (struct sampled_code){
+			{ sample->addresses[0] - offset, leaf->symbol->size }, offset
+		};
+	else
+		TRY(describe_place(annotation, *leaf, offset, &line));
 
 	TRY(find_function(annotation, event, &index));
 	struct annotated_function *function = &annotation->functions.items[index];
 
 	/* Only a function that has no instructions, and so looked up no callees, still needs
 	 * `leaf`. */
-	TRY(find_place(annotation, function, leaf, offset, &place));
+	TRY(find_place(annotation, function, leaf, sampled->offset, &place));
 	assert(place);
+	if (sampled->is_apart) {
+		place->file = line.file;
+		place->line = line.line;
+	}
+	sampled->is_apart = false;
 	TRY_ALLOC(place->amounts = place->amounts
 					   ?: calloc(annotation->counter_count + 1,
 						     sizeof(*place->amounts)));
@@ -279,8 +296,22 @@ static struct error *add_sample(struct annotation *annotation, const struct even
 	return NULL;
 }
 
+static void note_compiled_sample(struct annotation *annotation, const struct event *event)
+{
+	struct sampled_code *sampled = &annotation->sampled;
+	struct cursor detail = cursor_over(event->runtime.detail, event->runtime.detail_size);
+
+	cursor_copy(&detail, &sampled->extent, sizeof(sampled->extent));
+	sampled->offset = event->runtime.value - sampled->extent.start;
+	sampled->is_apart = !detail.failed && sampled->offset < sampled->extent.size;
+	annotation->sampled_time = event->time;
+	annotation->sampled_tid = event->tid;
+}
+
 static struct error *consume(struct sink *sink, struct event *event)
 {
+	if (event->kind == EVENT_RUNTIME && event->runtime.kind == RUNTIME_COMPILED_SAMPLE)
+		note_compiled_sample(annotation_of(sink), event);
 	if (event->kind == EVENT_RUNTIME && event->runtime.kind == RUNTIME_CODE)
 		return store_code(annotation_of(sink), event);
 	if (event->kind == EVENT_SAMPLE && sample_leaf(&event->sample)->symbol &&

@@ -47,6 +47,7 @@ struct annotation {
 	VECTOR(struct annotated_function) functions;
 	struct counter_info counters[MAX_COUNTERS];
 	uint32_t counter_count;
+	size_t stored_size; /* of the machine code that the recordings hold */
 
 	/* Private. */
 	struct sink sink;
@@ -57,7 +58,13 @@ struct annotation {
 	struct intern_table strings;
 	struct hash_map indexes;     /* of functions, by what identifies their code */
 	struct hash_map stored_code; /* by pid and address */
-	size_t stored_size;
+	struct sampled_code {
+		struct code_extent extent; /* in the process */
+		uint64_t offset;
+		bool is_apart; /* from the sample's frame, which is made up and has only a line */
+	} sampled;
+	uint64_t sampled_time; /* of the sample that a RUNTIME_COMPILED_SAMPLE came for */
+	int sampled_tid;
 };
 
 void annotation_deinit(struct annotation *annotation);

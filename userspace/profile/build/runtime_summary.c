@@ -38,7 +38,8 @@ static struct error *set_counter(struct runtime_summary *summary, const struct r
 struct error *runtime_summary_add(struct runtime_summary *summary, int pid, uint64_t time,
 				  const struct runtime_event *event)
 {
-	if (event->kind >= RUNTIME_EVENT_KIND_COUNT || event->kind == RUNTIME_CODE)
+	if (event->kind >= RUNTIME_EVENT_KIND_COUNT || event->kind == RUNTIME_CODE ||
+	    event->kind == RUNTIME_COMPILED_SAMPLE)
 		return NULL;
 	summary->events++;
 	summary->counts[event->kind]++;
@@ -110,6 +111,7 @@ const char *runtime_event_kind_name(enum runtime_event_kind kind)
 		[RUNTIME_COUNTER] = "counter",
 		[RUNTIME_LISTED] = "listed",
 		[RUNTIME_CODE] = "code",
+		[RUNTIME_COMPILED_SAMPLE] = "compiled_sample",
 	};
 
 	return kind < RUNTIME_EVENT_KIND_COUNT && names[kind] ? names[kind] : "other";
