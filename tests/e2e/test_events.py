@@ -78,7 +78,7 @@ def listed(*arguments, **options):
     return {name: (opens == "yes", description) for name, opens, description in rows}
 
 
-@pytest.mark.parametrize("kind, count", [("hw", 10), ("sw", 10), ("hwcache", 32)])
+@pytest.mark.parametrize("kind, count", [("hw", 10), ("sw", 11), ("hwcache", 32)])
 def test_listed_generic_events_encode_as_in_perf(kind, count, tmp_path):
     names = [name for name in listed(kind) if "::" not in name and "/" not in name]
     assert len(names) == count

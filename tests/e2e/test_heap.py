@@ -283,7 +283,7 @@ def test_nested_collections_keep_their_owner_in_paths_and_stacks():
 
 
 def test_snapshots_keep_their_names_while_the_process_is_recorded():
-    with holding("dotnet10", 1000) as process, attached("cpu-clock", process):
+    with holding("dotnet10", 1000) as process, attached("exception", process):
         snapshots = [heap("-p", process.pid) for _ in range(3)]
         assert_ends_normally(process)
     assert all(amounts(snapshot)["Shop.Kept"][0] == 1000 for snapshot in snapshots)

@@ -44,6 +44,13 @@ static bool entry_matches(const struct catalog_entry *entry, const char *pattern
 
 	if (entry->is_foreign && !strstr(pattern, "::"))
 		return false;
+	/* Many tracepoints have a word such as "sw" or "cache" in their names. */
+	for (size_t kind = 0; kind < CATALOG_KIND_COUNT && entry->kind >= CATALOG_TRACEPOINT;
+	     kind++) {
+		if (!strcmp(pattern, kinds[kind].keywords[0]) ||
+		    !strcmp(pattern, kinds[kind].keywords[1]))
+			return kind == entry->kind;
+	}
 	return strcmp(pattern, keywords[0]) == 0 || strcmp(pattern, keywords[1]) == 0 ||
 	       text_matches(entry->name, pattern) || text_matches(entry->aliases[0], pattern) ||
 	       text_matches(entry->aliases[1], pattern);

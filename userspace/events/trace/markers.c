@@ -16,7 +16,7 @@ static int word_of(const char *name)
 	if (strcmp(name, "sp") == 0)
 		return REGISTER_SP;
 	return strchr("xw", *name) && isdigit((unsigned char)name[1])
-		       ? strtoul(name + 1, NULL, 10) % 32
+		       ? (int)(strtoul(name + 1, NULL, 10) % 32)
 		       : -1;
 }
 

@@ -47,8 +47,11 @@ static struct error *take_snapshot(struct client *client, uint64_t buffer_size,
 				   const struct heap_type_namer *aot_types,
 				   struct heap_graph *graph)
 {
-	/* The runtime names a type only once, until a session without types has come and gone. */
-	static const struct ipc_session reset = { { { "mixprof", 0, LEVEL_CRITICAL } }, 1 };
+	/* The runtime names a type only once, until a session of its provider starts without types.
+	 */
+	static const struct ipc_session reset = {
+		{ { NETTRACE_RUNTIME_NAME, KEYWORD_CONTENTION, LEVEL_CRITICAL } }, 1
+	};
 	struct ipc_session snapshot = {
 		{ { NETTRACE_RUNTIME_NAME, KEYWORDS_FOR_HEAP, LEVEL_VERBOSE } },
 		min_u64(buffer_size >> 20, UINT32_MAX),

@@ -217,7 +217,14 @@ static struct error *send_event(struct merged_process *process, struct event *ev
 	event->pid = process->base.target->pid;
 	event->tid = event->tid ?: event->pid;
 	event->cpu = UNKNOWN_CPU;
-	return sink_consume(process->stage->next, event);
+	if (event->kind != EVENT_SAMPLE)
+		return sink_consume(process->stage->next, event);
+	/* Later stages charge the process for their own work on a sample. */
+	share_end_work(process->base.share);
+	struct error *error = sink_consume(process->stage->next, event);
+
+	share_begin_work(process->base.share);
+	return error;
 }
 
 /* Passes on what the adapter has noted in the process's fields. */
