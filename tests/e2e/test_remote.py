@@ -280,7 +280,7 @@ def test_dotnet_in_a_browser_that_is_closed_has_its_names():
 
 def test_dotnet_in_a_browser_gives_its_heap():
     with listening("heap", WS, "-o", "a.gcdump") as (asker, url), sampled_page(url):
-        assert asker.wait(60) == 0
+        assert asker.wait(60) == 0, asker.stderr.read()
     first = heap("a.gcdump")["types"][0]
     assert (first["name"], first["objects"]) == ("Shop.Kept", 100000)
 
