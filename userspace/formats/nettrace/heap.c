@@ -53,6 +53,9 @@ struct clr_heap {
 	struct hash_map type_names; /* -> an id in `names` */
 	struct intern_table names;
 	struct buffer text;
+	uint64_t lost;   /* before the last event */
+	uint64_t thread; /* of that event */
+	bool has_other_threads;
 	struct error *damage;
 	const struct heap_type_namer *other_names; /* or NULL */
 };
@@ -308,8 +311,13 @@ static struct error *add_mono_event(struct clr_heap *heap, struct nettrace_event
 	return NULL;
 }
 
-static struct error *add_event(void *heap, struct nettrace_event *event)
+static struct error *add_event(void *context, struct nettrace_event *event)
 {
+	struct clr_heap *heap = context;
+
+	heap->lost += nettrace_parser_take_lost(heap->parser);
+	heap->has_other_threads |= heap->thread && heap->thread != event->thread;
+	heap->thread = event->thread;
 	if (event->provider == NETTRACE_RUNTIME)
 		return add_runtime_event(heap, event);
 	return event->provider == NETTRACE_MONO_PROFILER ? add_mono_event(heap, event) : NULL;
@@ -388,7 +396,10 @@ struct error *clr_heap_finish(struct clr_heap *heap, const struct heap_type_name
 	TRY(keep_damage(heap, nettrace_parser_finish(heap->parser)));
 
 	const struct nettrace_header *header = nettrace_parser_header(heap->parser);
-	uint64_t lost = nettrace_parser_take_lost(heap->parser);
+	/* A browser's only thread may lose an event as the session stops, after the snapshot's end.
+	 */
+	bool is_past_end = !heap->has_other_threads && clr_heap_has_ended(heap);
+	uint64_t lost = heap->lost + (is_past_end ? 0 : nettrace_parser_take_lost(heap->parser));
 
 	if (!heap_choice_was_met(heap->choice))
 		return NULL;
