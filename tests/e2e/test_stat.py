@@ -55,8 +55,12 @@ def test_the_layouts_are_those_of_perf(flags):
                 for line in text.splitlines()}
 
     with background(build_native("counted.c"), "spin", 100) as spinner:
+        command = [build_native("counted.c"), "spin", 0.05]
+        if "-I" in flags:
+            # An idle interval has lines of its own, so both tools must see one.
+            command = ["sh", "-c", '"$@"; sleep 0.6', "sh", *command]
         flags = ["-e", "task-clock,page-faults,cs", *flags, *[spinner.pid] * ("-p" in flags),
-                 "--", build_native("counted.c"), "spin", 0.05]
+                 "--", *command]
         ours, theirs = map(shape, both("-x;", *flags))
         # perf leaves out the rate in some modes.
         assert {line.rsplit(";", 2)[0] for line in ours} == {
