@@ -89,3 +89,5 @@ extern const size_t adapter_count;
 struct error *adapters_find(const char *name, const struct adapter **out);
 /* The runtime whose reader has a marker that the file exports. */
 enum runtime_id adapters_runtime_of_file(const struct elf_file *file);
+/* The first runtime with events that the remaining mappings belong to, or none. */
+enum runtime_id adapters_runtime_with_events(struct procfs_maps *maps);

@@ -50,3 +50,15 @@ enum runtime_id adapters_runtime_of_file(const struct elf_file *file)
 	}
 	return RUNTIME_ID_NONE;
 }
+
+enum runtime_id adapters_runtime_with_events(struct procfs_maps *maps)
+{
+	for (struct procfs_mapping line; procfs_maps_next(maps, &line);) {
+		for (size_t i = 0; i < adapter_count; i++) {
+			if (adapters[i]->has_events &&
+			    adapters[i]->recognize(&(struct mapping_info){ .path = line.path }))
+				return runtime_id_find(adapters[i]->name);
+		}
+	}
+	return RUNTIME_ID_NONE;
+}

@@ -100,7 +100,8 @@ static struct error *open_round(struct counting *counting, const struct counter_
 							    place.task < 0 || place.is_cgroup);
 		counting->events.items[counting->events.count++] =
 			(struct counting_event){ fd, counting->rows.count - 1, i,
-						 leader_fd<0, round> 0 };
+						 .is_leader =
+							 leader_fd<0, .shares_time = round> 0 };
 		if (request->filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, request->filter) != 0)
 			return explain_filter(request);
 		leader_fd = leader_fd < 0 ? fd : leader_fd;

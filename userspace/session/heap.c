@@ -74,14 +74,9 @@ static struct error *find_runtime(int pid, enum runtime_id *runtime)
 
 	if (!maps.file)
 		return error_from_errno(errno, "run as root or as its user to read its mappings");
-	for (struct procfs_mapping line; procfs_maps_next(&maps, &line);) {
-		for (size_t i = 0; i < adapter_count; i++) {
-			*runtime = runtime_id_find(adapters[i]->name);
-			if ((*runtime == RUNTIME_ID_DOTNET || *runtime == RUNTIME_ID_MONO) &&
-			    adapters[i]->recognize(&(struct mapping_info){ .path = line.path }))
-				return NULL;
-		}
-	}
+	*runtime = adapters_runtime_with_events(&maps);
+	if (*runtime != RUNTIME_ID_NONE)
+		return NULL;
 	return error_create("it runs neither .NET nor Mono; to find a leak in native code, use "
 			    "'mixprof record -e alloc' and 'mixprof report --live'");
 }

@@ -60,14 +60,7 @@ static bool is_managed(int pid)
 {
 	CLEANUP(procfs_maps_close) struct procfs_maps maps = procfs_maps_open(pid, true);
 
-	for (struct procfs_mapping mapping; procfs_maps_next(&maps, &mapping);) {
-		for (size_t i = 0; i < adapter_count; i++) {
-			if (adapters[i]->has_events &&
-			    adapters[i]->recognize(&(struct mapping_info){ .path = mapping.path }))
-				return true;
-		}
-	}
-	return false;
+	return adapters_runtime_with_events(&maps) != RUNTIME_ID_NONE;
 }
 
 /* Listening costs the target a little, so only a runtime that has such events gets a session. */

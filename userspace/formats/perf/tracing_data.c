@@ -1,5 +1,6 @@
 #include "formats/perf/tracing_data.h"
 
+#include "common/text.h"
 #include "stream/trace_format.h"
 
 #define MAGIC "\x17\x08\x44tracing"
@@ -82,7 +83,7 @@ static struct error *read_formats(struct tracing_data *data, const char *system,
 
 struct error *tracing_data_read(struct tracing_data *data, struct cursor *bytes)
 {
-	bytes->failed |= strncmp(cursor_string(bytes), MAGIC, strlen(MAGIC)) != 0;
+	bytes->failed |= !text_starts_with(cursor_string(bytes), MAGIC);
 	cursor_bytes(bytes, 2 + sizeof(uint32_t));
 	for (int header = 0; header < 2; header++) {
 		cursor_string(bytes);

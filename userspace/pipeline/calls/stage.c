@@ -158,9 +158,8 @@ static const char *name_thrown_type(struct calls_stage *stage, const struct even
 		return "";
 	const char *readable = (const char *)stage->type.data;
 
-	return readable + (strncmp(readable, readable_prefix, strlen(readable_prefix))
-				   ? 0
-				   : strlen(readable_prefix));
+	return readable +
+	       (text_starts_with(readable, readable_prefix) ? strlen(readable_prefix) : 0);
 }
 
 static const char *type_of(struct calls_stage *stage, const struct event *event)
