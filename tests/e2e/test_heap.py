@@ -287,3 +287,10 @@ def test_snapshots_keep_their_names_while_the_process_is_recorded():
         snapshots = [heap("-p", process.pid) for _ in range(3)]
         assert_ends_normally(process)
     assert all(amounts(snapshot)["Shop.Kept"][0] == 1000 for snapshot in snapshots)
+
+
+def test_a_native_process_is_refused_with_the_remedy():
+    with background("sleep", 100) as process:
+        result = mixprof("heap", "-p", process.pid, check=False)
+    assert result.returncode == 1
+    assert "neither .NET nor Mono" in result.stderr and "record -e alloc" in result.stderr
