@@ -1,8 +1,10 @@
 #include "profile/build/filter.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <limits.h>
 
+#include "common/clock.h"
 #include "common/text.h"
 #include "profile/build/container.h"
 #include "profile/fold/state_machine.h"
@@ -78,6 +80,107 @@ struct error *filter_add_label(struct filter *filter, const char *text)
 		name[strlen(key)] = '\0';
 	name = NULL;
 	return NULL;
+}
+
+static void start_flag(struct buffer *out, const char *flag)
+{
+	buffer_printf(out, "%s%s", out->size ? " " : "", flag);
+}
+
+static void describe_names(struct buffer *out, const char *flag, const name_vector *names)
+{
+	vector_for_each(name, names) {
+		if (name == names->items)
+			start_flag(out, flag);
+		else
+			buffer_printf(out, ",");
+		text_append_printable(out, *name);
+	}
+}
+
+static void describe_numbers(struct buffer *out, const char *flag, const interval_vector *ranges)
+{
+	vector_for_each(range, ranges) {
+		if (range == ranges->items)
+			start_flag(out, flag);
+		else
+			buffer_printf(out, ",");
+		buffer_printf(out, "%" PRIu64, range->first);
+		if (range->last != range->first)
+			buffer_printf(out, "-%" PRIu64, range->last);
+	}
+}
+
+static void describe_label(struct buffer *out, const char *key, const char *value)
+{
+	start_flag(out, "--label ");
+	text_append_printable(out, key);
+	buffer_printf(out, "=");
+	text_append_printable(out, value);
+}
+
+/* With as many decimals as it takes. */
+static void describe_fraction(struct buffer *out, uint64_t time)
+{
+	uint64_t fraction = time % SECOND;
+	int digits = 9;
+
+	for (; fraction && fraction % 10 == 0; fraction /= 10)
+		digits--;
+	if (fraction)
+		buffer_printf(out, ".%0*" PRIu64, digits, fraction);
+}
+
+static void describe_seconds(struct buffer *out, uint64_t time)
+{
+	if (!time || time == UINT64_MAX)
+		return;
+	buffer_printf(out, "%" PRIu64, (uint64_t)(time / SECOND));
+	describe_fraction(out, time);
+}
+
+static void describe_moment(struct buffer *out, const char *flag, uint64_t wall_time)
+{
+	time_t seconds = wall_time / SECOND;
+	struct tm local;
+	char clock[32];
+
+	if (!wall_time || !localtime_r(&seconds, &local))
+		return;
+	start_flag(out, flag);
+	strftime(clock, sizeof(clock), "%FT%T", &local);
+	buffer_printf(out, "%s", clock);
+	describe_fraction(out, wall_time);
+	strftime(clock, sizeof(clock), "%z", &local);
+	buffer_printf(out, "%s", clock);
+}
+
+void filter_describe(const struct filter *filter, struct buffer *out)
+{
+	CLEANUP(buffer_deinit) struct buffer text = {};
+
+	describe_names(&text, "--comms ", &filter->comms);
+	describe_numbers(&text, "--pid ", &filter->pids);
+	describe_numbers(&text, "--tid ", &filter->tids);
+	describe_numbers(&text, "--cpu ", &filter->cpus);
+	describe_names(&text, "--dsos ", &filter->modules);
+	describe_names(&text, "--symbols ", &filter->symbols);
+	describe_names(&text, "--cgroup ", &filter->cgroups);
+	describe_names(&text, "--container ", &filter->containers);
+	vector_for_each(name, &filter->processes)
+		describe_label(&text, "process", *name);
+	vector_for_each(key, &filter->labels)
+		describe_label(&text, *key, *key + strlen(*key) + 1);
+	vector_for_each(range, &filter->times) {
+		start_flag(&text, range == filter->times.items ? "--time " : "");
+		describe_seconds(&text, range->first);
+		buffer_printf(&text, ",");
+		describe_seconds(&text, range->last);
+	}
+	describe_moment(&text, "--since ", filter->since);
+	describe_moment(&text, "--until ", filter->until);
+	buffer_printf(out, "%s", text.size ? (const char *)text.data : "");
+	out->failed |= text.failed;
 }
 
 static bool allows_number(const interval_vector *ranges, uint64_t number)

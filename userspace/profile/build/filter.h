@@ -1,6 +1,7 @@
 /* Chooses the samples and runtime events that a report is about. */
 #pragma once
 
+#include "common/buffer.h"
 #include "common/intern.h"
 #include "stream/sink.h"
 
@@ -44,6 +45,11 @@ void filter_deinit(struct filter *filter);
  * stands for no such label. A built-in key adds to that key's own list.
  */
 struct error *filter_add_label(struct filter *filter, const char *text);
+/*
+ * Appends the flags that would make this filter, such as "--comms a,b --cpu 0-3", or nothing if it
+ * keeps every sample. The text is printable, and ends in an uncounted NUL even if it is empty.
+ */
+void filter_describe(const struct filter *filter, struct buffer *out);
 
 enum verdict {
 	VERDICT_KEEP,
