@@ -283,11 +283,11 @@ TEST(time_buckets_widen_and_lose_nothing)
 
 	REQUIRE_OK(start(&fixture, &fake_clock, 1));
 	for (int i = 0; i < 1000; i++)
-		REQUIRE_OK(add(&fixture, i < 511 ? "early" : "late", 3));
-	CU_ASSERT_EQUAL(fixture.profile->bucket_width, 64 * MILLISECOND);
-	CU_ASSERT_EQUAL(fixture.profile->slices.count, 16);
-	vector_for_each(slice, &fixture.profile->slices) {
-		CU_ASSERT_EQUAL(slice->entry, slice->bucket >= 8);
+		REQUIRE_OK(add(&fixture, i < 499 ? "early" : "late", 3));
+	CU_ASSERT_EQUAL(fixture.profile->timeline.bucket_width, 100 * MILLISECOND);
+	CU_ASSERT_EQUAL(fixture.profile->timeline.slices.count, 11);
+	vector_for_each(slice, &fixture.profile->timeline.slices) {
+		CU_ASSERT_EQUAL(slice->entry, slice->bucket >= 5);
 		period += slice->amount.period;
 	}
 	CU_ASSERT_EQUAL(period, 3000);

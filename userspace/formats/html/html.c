@@ -4,7 +4,7 @@
 #include "formats/html/stacks.h"
 #include "formats/json.h"
 
-#define TIME_BUCKETS 400
+#define TIME_BUCKETS 1000
 
 static const unsigned char page[] = {
 #include "page.inc"
@@ -106,16 +106,17 @@ static void write_threads(struct json_writer *json, const struct profile *profil
 
 static uint64_t first_bucket(const struct profile *profile)
 {
-	return profile->first_time / profile->bucket_width;
+	return profile->timeline.first_time / profile->timeline.bucket_width;
 }
 
 static void write_timeline(struct html_writer *writer, const struct profile *profile)
 {
-	uint64_t origin = first_bucket(profile) * profile->bucket_width;
+	uint64_t origin = first_bucket(profile) * profile->timeline.bucket_width;
 
-	json_number(&writer->json, "bucket_width", profile->bucket_width);
+	json_number(&writer->json, "bucket_width", profile->timeline.bucket_width);
 	json_number(&writer->json, "bucket_count",
-		    profile->last_time / profile->bucket_width - first_bucket(profile) + 1);
+		    profile->timeline.last_time / profile->timeline.bucket_width -
+			    first_bucket(profile) + 1);
 	json_number(&writer->json, "duration", profile->last_time - profile->first_time);
 	json_number(&writer->json, "date",
 		    profile->has_wall_time ? profile->first_time / MILLISECOND : 0);
@@ -151,7 +152,9 @@ static void write_measure(struct html_writer *writer, const struct view *view,
 	json_string(json, "clock", clock_of(view, column));
 	json_string(json, "unit",
 		    view->counts_samples ? "samples" : counter_unit_name(column->unit));
-	vector_for_each(slice, &profile->slices) {
+	vector_for_each(slice, &profile->timeline.slices) {
+		if (slice->entry == HIDDEN_ENTRY)
+			continue;
 		const struct profile_entry *entry = &profile->entries.items[slice->entry];
 		struct amount amount = view_amount(view, column, entry->event, slice->amount);
 

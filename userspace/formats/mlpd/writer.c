@@ -10,7 +10,7 @@
 #include "formats/mlpd/format.h"
 
 #define BUFFER_SIZE (64 << 10)
-#define TIME_BUCKETS 1000
+#define TIME_BUCKETS 2500
 #define FUNCTION_SPACING 4096
 #define METHOD_SIZE 16
 /* mprof-report takes a time of 0 for none. */
@@ -176,7 +176,7 @@ static struct error *add_slice(struct mlpd_writer *writer, const struct profile_
 
 	unsigned __int128 scaled = (unsigned __int128)writer->weight * column->amount.samples;
 	uint64_t due = (scaled + column->weight / 2) / column->weight;
-	uint64_t time = slice->bucket * profile->bucket_width;
+	uint64_t time = slice->bucket * profile->timeline.bucket_width;
 
 	TRY(name_thread(writer, context, time));
 	for (; writer->samples < due; writer->samples++)
@@ -297,8 +297,10 @@ static struct error *write_mlpd(const struct view *view, const struct export_opt
 			    view->columns[0].name);
 	TRY(write_header(&writer));
 	TRY(define_functions(&writer));
-	vector_for_each(slice, &profile->slices)
-		TRY(add_slice(&writer, slice));
+	vector_for_each(slice, &profile->timeline.slices) {
+		if (slice->entry != HIDDEN_ENTRY)
+			TRY(add_slice(&writer, slice));
+	}
 	vector_for_each(pause, &profile->runtime.pauses)
 		add_pause(&writer, pause);
 	for (uint32_t id = 0; id < profile->runtime.counters.count; id++)

@@ -1,9 +1,6 @@
 #include "profile/build/profile.h"
 
-#include "common/clock.h"
 #include "profile/build/locator.h"
-
-#define FIRST_BUCKET_WIDTH MILLISECOND
 
 struct builder {
 	struct profile profile;
@@ -14,7 +11,6 @@ struct builder {
 	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
 	u32_vector newest_entries; /* for each stack */
 	struct intern_table entry_keys;
-	struct intern_table slice_keys;
 
 	const struct stream_info *info;
 	uint32_t events[MAX_COUNTERS]; /* for each counter of the stream */
@@ -80,6 +76,14 @@ static struct error *describe_origin(struct profile *profile, const struct strea
 	return add_string(profile, info->machine, &profile->machine);
 }
 
+static uint64_t profile_time(const struct builder *builder, uint64_t time)
+{
+	const struct stream_info *info = builder->info;
+
+	return builder->profile.has_wall_time ? time - info->anchor_time + info->anchor_wall_time
+					      : time;
+}
+
 static struct error *begin(struct sink *sink, const struct stream_info *info)
 {
 	struct builder *builder = container_of(sink, struct builder, sink);
@@ -92,15 +96,12 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	for (uint32_t i = 0; i < info->counter_count; i++)
 		TRY(add_event(builder, i));
 	quality_next_stream(&profile->quality);
-	return profile->stream_count++ ? NULL : describe_origin(profile, info);
-}
-
-static uint64_t profile_time(const struct builder *builder, uint64_t time)
-{
-	const struct stream_info *info = builder->info;
-
-	return builder->profile.has_wall_time ? time - info->anchor_time + info->anchor_wall_time
-					      : time;
+	if (!profile->stream_count++) {
+		TRY(describe_origin(profile, info));
+		profile->clock_offset = profile_time(builder, 0);
+	}
+	profile->has_several_clocks |= profile_time(builder, 0) != profile->clock_offset;
+	return NULL;
 }
 
 static struct error *add_context(struct builder *builder, const struct event *event, uint32_t *id)
@@ -165,49 +166,6 @@ static struct error *find_entry(struct builder *builder, const struct profile_en
 	return NULL;
 }
 
-static struct error *add_slice(struct builder *builder, struct profile_slice slice)
-{
-	struct profile *profile = &builder->profile;
-	uint64_t key[] = { slice.entry, slice.bucket };
-
-	TRY_ALLOC(vector_reserve(&profile->slices, profile->slices.count + 1));
-	uint32_t id = intern(&builder->slice_keys, key, sizeof(key));
-
-	TRY_ALLOC(id != INTERN_FAILED);
-	if (id == profile->slices.count)
-		profile->slices.items[profile->slices.count++] = slice;
-	else
-		amount_add(&profile->slices.items[id].amount, slice.amount);
-	return NULL;
-}
-
-/* Doubles the buckets until the time span fits in them, and merges the slices to match. */
-static struct error *fit_buckets(struct builder *builder)
-{
-	struct profile *profile = &builder->profile;
-	uint64_t limit = max_u64(profile->options.max_time_buckets, 2);
-	uint64_t width = profile->bucket_width;
-
-	while (profile->last_time / width - profile->first_time / width >= limit)
-		width *= 2;
-	if (width == profile->bucket_width)
-		return NULL;
-	uint64_t factor = width / profile->bucket_width;
-	size_t count = profile->slices.count;
-
-	profile->bucket_width = width;
-	intern_table_deinit(&builder->slice_keys);
-	profile->slices.count = 0;
-	/* Merging in place is safe, since it never writes beyond the slice that it reads. */
-	for (size_t i = 0; i < count; i++) {
-		struct profile_slice slice = profile->slices.items[i];
-
-		slice.bucket /= factor;
-		TRY(add_slice(builder, slice));
-	}
-	return NULL;
-}
-
 /* A group's sample is one sample for each member that counted something, as in perf. */
 static struct amount member_amount(const struct sample *sample, uint32_t member)
 {
@@ -225,12 +183,28 @@ static uint32_t member_count(const struct builder *builder, const struct sample 
 	return min_u64(max_u64(sample->group_size, 1), counters - sample->counter);
 }
 
-static void hide_sample(struct builder *builder, const struct sample *sample)
+static struct error *add_to_timeline(struct builder *builder, uint32_t entry, uint32_t event,
+				     uint64_t time, struct amount amount)
 {
-	for (uint32_t i = 0; i < member_count(builder, sample); i++)
-		amount_add(
-			&builder->profile.events.items[builder->events[sample->counter + i]].hidden,
-			member_amount(sample, i));
+	struct profile *profile = &builder->profile;
+
+	return timeline_add(&profile->timeline, entry, event, profile_time(builder, time), amount,
+			    profile->events.items[event].info.kind == COUNTER_OFF_CPU);
+}
+
+static struct error *hide_sample(struct builder *builder, const struct event *event)
+{
+	const struct sample *sample = &event->sample;
+
+	for (uint32_t i = 0; i < member_count(builder, sample); i++) {
+		struct amount amount = member_amount(sample, i);
+		uint32_t id = builder->events[sample->counter + i];
+
+		amount_add(&builder->profile.events.items[id].hidden, amount);
+		if (amount.samples)
+			TRY(add_to_timeline(builder, HIDDEN_ENTRY, id, event->time, amount));
+	}
+	return NULL;
 }
 
 static struct error *add_sample(struct builder *builder, const struct event *event)
@@ -242,8 +216,6 @@ static struct error *add_sample(struct builder *builder, const struct event *eve
 
 	profile->first_time = profile->entries.count ? min_u64(profile->first_time, time) : time;
 	profile->last_time = max_u64(profile->last_time, time);
-	if (profile->options.max_time_buckets)
-		TRY(fit_buckets(builder));
 	TRY(add_stack(builder, sample, &wanted.stack));
 	TRY(add_context(builder, event, &wanted.context));
 	for (uint32_t i = 0; i < member_count(builder, sample); i++) {
@@ -256,9 +228,7 @@ static struct error *add_sample(struct builder *builder, const struct event *eve
 		TRY(find_entry(builder, &wanted, &id));
 		amount_add(&profile->entries.items[id].amount, amount);
 		amount_add(&profile->events.items[wanted.event].shown, amount);
-		if (profile->options.max_time_buckets)
-			TRY(add_slice(builder, (struct profile_slice){
-						       id, time / profile->bucket_width, amount }));
+		TRY(add_to_timeline(builder, id, wanted.event, event->time, amount));
 	}
 	return NULL;
 }
@@ -270,7 +240,7 @@ static struct error *add(struct builder *builder, struct event *event)
 	enum verdict verdict = filter ? filter_apply(filter, builder->info, event) : VERDICT_KEEP;
 
 	if (verdict == VERDICT_HIDE)
-		hide_sample(builder, &event->sample);
+		TRY(hide_sample(builder, event));
 	if (verdict == VERDICT_HIDE || verdict == VERDICT_DROP)
 		return NULL;
 	TRY(quality_count(&profile->quality, event));
@@ -310,9 +280,10 @@ static void hide_unmatched(struct profile *profile)
 		event->shown.period -= entry->amount.period;
 		entry->amount = (struct amount){};
 	}
-	vector_for_each(slice, &profile->slices) {
-		if (!profile->entries.items[slice->entry].amount.samples)
-			slice->amount = (struct amount){};
+	vector_for_each(slice, &profile->timeline.slices) {
+		if (slice->entry != HIDDEN_ENTRY &&
+		    !profile->entries.items[slice->entry].amount.samples)
+			slice->entry = HIDDEN_ENTRY;
 	}
 }
 
@@ -337,7 +308,7 @@ struct error *profile_create(const struct profile_options *options, struct profi
 
 	builder->sink = SINK(NULL, .begin = begin, .consume = consume, .finish = finish);
 	profile->options = *options;
-	profile->bucket_width = FIRST_BUCKET_WIDTH;
+	timeline_init(&profile->timeline, options->max_time_buckets);
 	TRY_ALLOC(intern_copy(&profile->strings, ""));
 	TRY(locator_create(profile, &builder->locator));
 	*out = take(profile);
@@ -358,7 +329,7 @@ void profile_destroy(struct profile *profile)
 	vector_deinit(&profile->locations);
 	vector_deinit(&profile->events);
 	vector_deinit(&profile->entries);
-	vector_deinit(&profile->slices);
+	timeline_deinit(&profile->timeline);
 	quality_deinit(&profile->quality);
 	runtime_summary_deinit(&profile->runtime);
 	locator_destroy(builder->locator);
@@ -366,7 +337,6 @@ void profile_destroy(struct profile *profile)
 	id_memo_deinit(&builder->cut_stacks);
 	vector_deinit(&builder->newest_entries);
 	intern_table_deinit(&builder->entry_keys);
-	intern_table_deinit(&builder->slice_keys);
 	free(builder);
 }
 

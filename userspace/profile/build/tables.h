@@ -3,6 +3,7 @@
 
 #include "profile/build/filter.h"
 #include "profile/build/runtime_summary.h"
+#include "profile/build/timeline.h"
 #include "profile/quality/quality.h"
 
 /* What to tell apart, beyond functions, events and thread names. Each costs memory. */
@@ -63,11 +64,6 @@ struct profile_context {
 	int cpu;
 };
 
-struct amount {
-	uint64_t samples;
-	uint64_t period;
-};
-
 struct profile_event {
 	struct counter_info info; /* `leader` is an index into the profile's events */
 	struct amount shown;
@@ -79,13 +75,6 @@ struct profile_entry {
 	uint32_t stack;
 	uint32_t context;
 	uint32_t event;
-	struct amount amount;
-};
-
-/* The part of an entry that fell in the `bucket_width` from `bucket * bucket_width` on. */
-struct profile_slice {
-	uint32_t entry;
-	uint64_t bucket;
 	struct amount amount;
 };
 
@@ -106,12 +95,13 @@ struct profile {
 	VECTOR(struct profile_location) locations;
 	VECTOR(struct profile_event) events; /* at most MAX_COUNTERS */
 	VECTOR(struct profile_entry) entries;
-	VECTOR(struct profile_slice) slices;
-	uint64_t bucket_width; /* doubles until the profile fits `max_time_buckets` */
+	struct timeline timeline;
 
 	uint64_t first_time; /* of the samples shown, or 0 */
 	uint64_t last_time;
 	bool has_wall_time;
+	uint64_t clock_offset;   /* the profile's clock less the first stream's */
+	bool has_several_clocks; /* another stream has another offset */
 	uint32_t stream_count;
 	uint32_t hostname; /* these three are strings, from the first stream */
 	uint32_t machine;
@@ -148,10 +138,4 @@ static inline const struct profile_function *profile_function_at(const struct pr
 								 uint32_t location)
 {
 	return profile_function(profile, profile->locations.items[location].function);
-}
-
-static inline void amount_add(struct amount *sum, struct amount more)
-{
-	sum->samples += more.samples;
-	sum->period += more.period;
 }
