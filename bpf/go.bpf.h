@@ -32,7 +32,7 @@ static __always_inline bool go_read_stack(__u64 m, __u64 offset, struct go_stack
 
 	if (!address || bpf_probe_read_user(&g, sizeof(g), (void *)address) || g.m != m)
 		return false;
-	*out = (struct go_stack){ g.stack_bottom, g.stack_top, g.saved_sp, g.saved_pc };
+	*out = (struct go_stack){ g.stack_bottom, g.stack_top, g.saved_sp, g.saved_pc, address };
 	return true;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Runs the walker of the current process, and appends its frames to the record. */
+/* Runs the walkers of the current process, and appends what they emit to the record. */
 #pragma once
 
 #include "bpf/stack.bpf.h"
@@ -147,58 +147,50 @@ static long run_walker_step(__u32 index, struct walker_run *run)
 	return !walker_step(&run->work->machine, run->program);
 }
 
-static __always_inline const struct walker_process *find_walker(const struct walker_table *table,
-								__u32 key)
-{
-	__u64 bucket = key % WALKER_BUCKETS;
-	__u64 way = 0;
+#define WALKER_SLOTS (WALKER_BUCKETS * WALKER_WAYS)
 
-	while (way < WALKER_WAYS && table->keys[bucket][way] != key)
-		way++;
-	if (!key || way == WALKER_WAYS)
-		return NULL;
-	/* Makes the ways one path for the verifier, which would else check all the rest for each.
-	 */
-	way += bucket * WALKER_WAYS;
-	OPAQUE(way);
-	return &table->processes[0][0] + way % (WALKER_BUCKETS * WALKER_WAYS);
-}
-
-static __always_inline void append_managed_frames(struct workspace *work, struct task_struct *task)
+/* The key's place in the table, or WALKER_SLOTS. */
+__noinline __u32 find_walker(__u32 key)
 {
 	const struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
+	__u64 bucket = key % WALKER_BUCKETS;
+
+	for (__u64 way = 0; table && key && way < WALKER_WAYS; way++) {
+		if (table->keys[bucket][way] == key)
+			return bucket * WALKER_WAYS + way;
+	}
+	return WALKER_SLOTS;
+}
+
+/*
+ * Appends `work->managed`, of which the caller has set what it knows, and all that follows it.
+ * False if the record has no room.
+ */
+__noinline int run_walker(struct workspace *work, __u64 slot, bool is_for_labels)
+{
+	const struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	OPAQUE(slot);
+	if (!work || !table || slot >= WALKER_SLOTS)
+		return false;
+	const struct walker_process *process = &table->processes[0][0] + slot;
 	struct walker_machine *machine = &work->machine;
 	struct record_managed *head = record_end(work);
-	__u64 count = work->header.user_depth;
+	__u64 size = work->managed.native_count * sizeof(*work->positions);
 
-	if (!table)
-		return;
-	const struct walker_process *process = find_walker(table, work->header.pid);
-	__u32 executable = task_executable_key(task);
-	__u64 code_start = task->mm->start_code;
-	__u64 bias = 0;
-
-	/* User space has yet to hear of a new process, but may know its executable or its parent.
-	 */
-	if (!process && (process = find_walker(table, executable)))
-		bias = code_start;
-	if (!process && !(process = find_walker(table, task_forked_from(task))))
-		return;
-	if (count > WALKER_NATIVE_FRAMES)
-		count = WALKER_NATIVE_FRAMES;
-	work->managed = (struct record_managed){ .first_sp = work->registers[REGISTER_SP],
-						 .serial = process->serial,
-						 .native_count = count,
-						 .code_start = code_start,
-						 .executable = executable };
+	OPAQUE(size);
+	if (size > sizeof(work->positions) || work->size + sizeof(*head) + size > MANAGED_SPACE)
+		return false;
+	work->managed.serial = process->serial;
 	work->size += sizeof(*head);
-	bpf_probe_read_kernel(record_end(work), count * sizeof(*work->positions), work->positions);
-	work->size += count * sizeof(*work->positions);
+	bpf_probe_read_kernel(record_end(work), size, work->positions);
+	work->size += size;
 
 	*machine = (struct walker_machine){};
 	__builtin_memset(work->line_starts, 0, sizeof(work->line_starts));
 	machine->registers[WALKER_THREAD_POINTER] = THREAD_POINTER(task->thread);
-	machine->registers[WALKER_BIAS] = bias + process->bias;
+	machine->registers[WALKER_BIAS] = work->managed.bias + process->bias;
 	machine->registers[WALKER_HAS_COPY] = work->header.end == END_COPY;
 	machine->registers[WALKER_PC] = work->registers[REGISTER_PC];
 	machine->registers[WALKER_SP] = work->registers[REGISTER_SP];
@@ -208,6 +200,10 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	machine->registers[WALKER_COPY_FP] = work->state.fp;
 	__builtin_memcpy(&machine->registers[WALKER_FIRST_PARAMETER], process->parameters,
 			 sizeof(process->parameters));
+	if (is_for_labels && process->parameters[0] &&
+	    find_go_thread(work->registers[REGISTER_GOROUTINE], work->registers[REGISTER_SP],
+			   &work->go_thread))
+		machine->registers[WALKER_GOROUTINE] = work->go_thread.goroutine.g;
 
 	struct walker_run run = { work, table->programs[process->program % WALKER_PROGRAMS] };
 
@@ -216,5 +212,57 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 	work->managed.bias = machine->registers[WALKER_BIAS];
 	work->managed.is_done = machine->is_done;
 	*head = work->managed;
-	work->header.flags |= RECORD_HAS_MANAGED;
+	return true;
+}
+
+static __always_inline void append_labels(struct workspace *work, __u32 parent)
+{
+	__u32 slot = find_walker(WALKER_LABELS_KEY | work->header.pid);
+	__u32 start = work->size;
+
+	if (slot == WALKER_SLOTS && parent)
+		slot = find_walker(WALKER_LABELS_KEY | parent);
+	/* With no rule even for its leaf, the process may be new to user space. */
+	if (slot == WALKER_SLOTS && work->header.end == END_COPY && !work->header.user_depth)
+		slot = find_walker(WALKER_LABELS_KEY);
+	if (slot == WALKER_SLOTS)
+		return;
+	work->managed = (struct record_managed){};
+	if (run_walker(work, slot, true) && work->managed.frame_count)
+		work->header.flags |= RECORD_HAS_LABELS;
+	else
+		work->size = start;
+}
+
+static __always_inline void append_managed_frames(struct workspace *work, struct task_struct *task,
+						  __u32 parent)
+{
+	__u32 slot = find_walker(work->header.pid);
+	__u32 executable = task_executable_key(task);
+	__u64 code_start = task->mm->start_code;
+	__u64 count = work->header.user_depth;
+	__u64 bias = 0;
+
+	if (slot == WALKER_SLOTS && (slot = find_walker(executable)) != WALKER_SLOTS)
+		bias = code_start;
+	if (slot == WALKER_SLOTS && (slot = find_walker(parent)) == WALKER_SLOTS)
+		return;
+	work->managed = (struct record_managed){
+		.first_sp = work->registers[REGISTER_SP],
+		.native_count = count < WALKER_NATIVE_FRAMES ? count : WALKER_NATIVE_FRAMES,
+		.bias = bias,
+		.code_start = code_start,
+		.executable = executable,
+	};
+	if (run_walker(work, slot, false))
+		work->header.flags |= RECORD_HAS_MANAGED;
+}
+
+/* User space has yet to hear of a new process, but may know its executable or its parent. */
+static __always_inline void run_walkers(struct workspace *work, struct task_struct *task)
+{
+	__u32 parent = task_forked_from(task);
+
+	append_labels(work, parent);
+	append_managed_frames(work, task, parent);
 }

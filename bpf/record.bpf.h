@@ -142,7 +142,7 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 		work->header.flags |= RECORD_IN_EXEC_OR_EXIT;
 	walk_user_stack(work, task, has_returned);
 	if (work->header.address_space)
-		append_managed_frames(work, task);
+		run_walkers(work, task);
 	if (work->header.end == END_COPY)
 		copy = append_copy(work, task, cpu->copy_limit);
 	if (output(context, work))

@@ -13,6 +13,7 @@ struct go_stack {
 	/* Where the thread last left this stack. Stale while it runs there. */
 	__u64 saved_sp;
 	__u64 saved_pc;
+	__u64 g; /* the address of its runtime.g */
 };
 
 struct go_thread {

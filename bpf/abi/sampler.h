@@ -101,11 +101,12 @@ enum record_flag {
 	RECORD_BLOCKS = 1 << 5, /* a wait begins; the data address is a futex, or 0 */
 	RECORD_FREE = 1 << 6,   /* not a sample: the allocation at the data address is gone */
 	RECORD_HAS_DETAIL = 1 << 7,
+	RECORD_HAS_LABELS = 1 << 8,
 };
 
 /*
  * Followed by a record_detail or the group's counts, the kernel frames and the user frames, then
- * perhaps a record_managed, then perhaps a record_copy.
+ * perhaps a record_managed with labels and one with frames, then perhaps a record_copy.
  */
 struct record_header {
 	__u64 time;
@@ -120,8 +121,8 @@ struct record_header {
 	__u16 user_depth;
 	__u8 kernel_depth;
 	__u8 counter;
-	__u8 end;
-	__u8 flags;
+	__u16 end : 4;
+	__u16 flags : 12;
 };
 
 /* Where a user frame is, from the sample's own stack pointer. */

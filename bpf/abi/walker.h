@@ -26,6 +26,11 @@
 #define WALKER_SEEN_FRAMES 32768
 /* Marks a key that stands for all of one user's processes of one executable, and not for a pid. */
 #define WALKER_EXECUTABLE_KEY (1U << 31)
+/*
+ * Added to a pid, the key of a second walker, which emits the labels of the sampled thread. Alone,
+ * that of the one for a process that user space has yet to look at.
+ */
+#define WALKER_LABELS_KEY (1U << 30)
 
 /* Those with no meaning here start as 0. */
 enum walker_register {
@@ -47,6 +52,8 @@ enum walker_register {
 	WALKER_COPY_SP,
 	WALKER_COPY_FP,
 	WALKER_BIAS, /* of the runtime's image: its addresses, less their link-time values */
+	/* For a label walker whose first parameter is not 0: the runtime.g at work, if any. */
+	WALKER_GOROUTINE,
 	/* Shared helpers overwrite these. */
 	WALKER_SCRATCH,
 	WALKER_OTHER_SCRATCH,

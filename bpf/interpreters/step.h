@@ -11,8 +11,9 @@
 
 struct walker_machine {
 	__u64 registers[WALKER_REGISTERS];
-	__u32 next;   /* the index of the next operation */
-	bool is_done; /* it reached WALK_DONE, so its frames are complete */
+	__u64 hashed[WALKER_HASHED_WORDS]; /* the BPF stack has no room for these */
+	__u32 next;                        /* the index of the next operation */
+	bool is_done;                      /* it reached WALK_DONE, so its frames are complete */
 };
 
 /* Reads the target's memory into the low end of zeroed words. */
@@ -29,13 +30,12 @@ static void walker_keep(struct walker_machine *machine, __u64 address, __u64 siz
 static inline bool walker_hash_memory(struct walker_machine *machine, __u64 address, __u64 size,
 				      __u64 *hash)
 {
-	__u64 words[WALKER_HASHED_WORDS] = {};
-
-	if (size > sizeof(words))
-		size = sizeof(words);
-	if (size && !walker_read(machine, address, size, words))
+	__builtin_memset(machine->hashed, 0, sizeof(machine->hashed));
+	if (size > sizeof(machine->hashed))
+		size = sizeof(machine->hashed);
+	if (size && !walker_read(machine, address, size, machine->hashed))
 		return false;
-	*hash = walker_hash(*hash, words);
+	*hash = walker_hash(*hash, machine->hashed);
 	return true;
 }
 

@@ -194,12 +194,13 @@ static void read_frames(struct decoder *decoder, struct cursor *cursor,
 	sample->depth = sample->cached_depth = depth + header->user_depth;
 }
 
-static void read_managed(struct decoder *decoder, struct cursor *cursor, struct sample *sample)
+static const struct managed_stack *read_walk(struct decoder *decoder, struct cursor *cursor,
+					     struct sample *sample, struct managed_stack *out)
 {
 	const struct record_managed *head = cursor_bytes(cursor, sizeof(*head));
 
 	if (!head)
-		return;
+		return NULL;
 	const struct record_position *positions =
 		cursor_array(cursor, head->native_count, sizeof(*positions));
 	const struct managed_frame *frames =
@@ -211,7 +212,7 @@ static void read_managed(struct decoder *decoder, struct cursor *cursor, struct 
 	for (uint32_t i = 0; !cursor->failed && i < head->native_count; i++)
 		decoder->positions[i] = (struct frame_position){ head->first_sp + positions[i].sp,
 								 head->first_sp + positions[i].fp };
-	decoder->managed = (struct managed_stack){
+	*out = (struct managed_stack){
 		.frames = frames,
 		.count = head->frame_count,
 		.serial = head->serial,
@@ -224,7 +225,7 @@ static void read_managed(struct decoder *decoder, struct cursor *cursor, struct 
 	};
 	sample->positions = decoder->positions;
 	sample->position_count = head->native_count;
-	sample->managed = &decoder->managed;
+	return out;
 }
 
 static void read_detail(struct cursor *cursor, struct sample *sample)
@@ -309,8 +310,11 @@ static bool decode_bpf_record(struct decoder *decoder, const struct batch_record
 		set_group(decoder, sample, members);
 	}
 	read_frames(decoder, &cursor, header, sample);
+	if (header->flags & RECORD_HAS_LABELS)
+		sample->thread_labels =
+			read_walk(decoder, &cursor, sample, &decoder->thread_labels);
 	if (header->flags & RECORD_HAS_MANAGED)
-		read_managed(decoder, &cursor, sample);
+		sample->managed = read_walk(decoder, &cursor, sample, &decoder->managed);
 	if (header->end == END_COPY) {
 		read_copy(&cursor, &decoder->copy);
 		sample->copy = &decoder->copy;

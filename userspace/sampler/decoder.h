@@ -15,6 +15,7 @@ struct decoder {
 	struct perf_record_decoder kernel;
 	struct stack_copy copy;
 	struct managed_stack managed;
+	struct managed_stack thread_labels;
 	struct frame_position positions[WALKER_NATIVE_FRAMES];
 	uint64_t addresses[SAMPLER_KERNEL_FRAMES + SAMPLER_USER_FRAMES];
 	uint64_t group_periods[MAX_COUNTERS];

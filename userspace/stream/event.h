@@ -146,7 +146,8 @@ struct sample {
 	/* For the first user frames, until the same stage. */
 	const struct frame_position *positions;
 	uint32_t position_count;
-	const struct managed_stack *managed; /* or NULL */
+	const struct managed_stack *managed;       /* or NULL */
+	const struct managed_stack *thread_labels; /* what its label walker emitted, or NULL */
 
 	/* Set by the BPF back end for its own stages, else 0. */
 	uint64_t address_space;   /* the key into the rule cache */
