@@ -1,0 +1,15 @@
+/* The keys of the labels that mixprof works out itself. Recordings store them, so never rename. */
+#pragma once
+
+/* Of a process. In the agent, every sample has a service and a host. */
+#define SERVICE_LABEL "service"
+#define VERSION_LABEL "version"
+#define NAMESPACE_LABEL "namespace" /* Kubernetes' */
+#define POD_LABEL "pod"
+#define CONTAINER_NAME_LABEL "container_name" /* in its pod; `container` is the built-in id */
+#define UNIT_LABEL "unit"                     /* systemd's, in full: "getty@tty1.service" */
+#define HOST_LABEL "host"
+
+/* Of a request, in lower-case hexadecimal. */
+#define TRACE_ID_LABEL "trace_id" /* 32 digits */
+#define SPAN_ID_LABEL "span_id"   /* 16 digits */
