@@ -88,8 +88,9 @@ enum sample_flag {
 	SAMPLE_EXACT_ADDRESS = 1 << 1, /* a precise event gave the first address */
 	SAMPLE_GUESSED = 1 << 2,       /* part of the stack rests on unverified frame pointers */
 	SAMPLE_UNWOUND_IN_KERNEL = 1 << 3,
-	SAMPLE_AMBIGUOUS = 1 << 4,     /* some frame's symbol is ambiguous */
-	SAMPLE_LACKS_MANAGED = 1 << 5, /* it shows only the native frames of a runtime */
+	SAMPLE_AMBIGUOUS = 1 << 4,      /* some frame's symbol is ambiguous */
+	SAMPLE_LACKS_MANAGED = 1 << 5,  /* it shows only the native frames of a runtime */
+	SAMPLE_CONTINUES_WAIT = 1 << 6, /* see stream/wait.h */
 	/* Recordings store the low 8 bits. These only pass from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
 	SAMPLE_WAKE_UP = 1 << 17, /* a blocked thread runs again */
