@@ -15,6 +15,11 @@
 #define MEMORY_IDLE_ROUNDS 8
 #define SWEEP_INTERVAL (30 * SECOND)
 
+struct stated_resource {
+	struct resource resource;
+	char text[]; /* the cgroup that the process was in, and then the values */
+};
+
 struct error *targets_create(size_t memory_limit, struct targets **out)
 {
 	struct targets *targets = calloc(1, sizeof(*targets));
@@ -57,6 +62,7 @@ void target_release(struct target *target)
 	vector_deinit(&target->reported_causes);
 	vector_deinit(&target->slow_ranges);
 	free(target->working_folder);
+	free(target->resource);
 	free(target);
 }
 
@@ -302,6 +308,82 @@ void target_update_owner(struct target *target)
 bool target_read_proc(struct target *target, const char *name, struct buffer *contents)
 {
 	return procfs_read(target->pid, name, contents) && target_is_alive(target);
+}
+
+/* False if the process is gone. The leader shows no environment once it has exited. */
+static bool read_environment(struct target *target, int tid, struct buffer *environment)
+{
+	struct procfs_stat stat;
+	char name[48];
+
+	snprintf(name, sizeof(name), "task/%d/environ", tid);
+	if (!procfs_read(target->pid, name, environment) &&
+	    !procfs_read(target->pid, "environ", environment)) {
+		if (errno == EFBIG)
+			target_report(target, target_error_create(
+						      0, "its environment is over 2 MiB, so its "
+							 "OTEL_ variables are not read"));
+		return false;
+	}
+	return read_stat(target, &stat) && (environment->size || !stat.is_exiting);
+}
+
+static void keep_resource(struct target *target, const struct resource *resource, size_t text_size)
+{
+	CLEANUP(buffer_deinit) struct buffer cgroups = {};
+	const char *line = procfs_read(target->pid, "cgroup", &cgroups)
+				   ? strstr((const char *)cgroups.data, "0::/")
+				   : NULL;
+	const char *path = line ? line + strlen("0::") : "";
+	size_t length = strcspn(path, "\n");
+	size_t size = sizeof(*target->resource) + length + 1 + text_size;
+
+	if (!share_take_memory(&target->share, size) || !(target->resource = calloc(1, size))) {
+		target_report(target, target_error_create(ENOMEM, "there is no memory left for "
+								  "its OTEL_ variables"));
+		return;
+	}
+	char *end = mempcpy(target->resource->text, path, length);
+
+	for (size_t i = 0; i < RESOURCE_ATTRIBUTE_COUNT; i++) {
+		if (!resource->values[i])
+			continue;
+		target->resource->resource.values[i] = end + 1;
+		end = stpcpy(end + 1, resource->values[i]);
+	}
+}
+
+static void seek_resource(struct target *target, int tid)
+{
+	CLEANUP(buffer_deinit) struct buffer environment = {};
+	struct resource resource = {};
+	size_t text_size = 0;
+
+	target->has_sought_resource = true;
+	target->has_read_environment = read_environment(target, tid, &environment);
+	if (target->has_read_environment)
+		target_report(target, resource_parse(&environment, &resource));
+	for (size_t i = 0; i < RESOURCE_ATTRIBUTE_COUNT; i++)
+		text_size += resource.values[i] ? strlen(resource.values[i]) + 1 : 0;
+	if (text_size)
+		keep_resource(target, &resource, text_size);
+	if (environment.data)
+		explicit_bzero(environment.data, environment.size);
+}
+
+const struct resource *target_resource(struct target *target, int tid, const char *cgroup)
+{
+	for (struct target *known = target; known; known = known->ancestor) {
+		if (!known->has_sought_resource)
+			seek_resource(known, known->pid == target->pid ? tid : known->pid);
+		if (!known->has_read_environment)
+			continue;
+		if (!known->resource ||
+		    (known != target && cgroup && strcmp(known->resource->text, cgroup) != 0))
+			return NULL;
+		return &known->resource->resource;
+	}
+	return NULL;
 }
 
 static int open_proc_file(const struct target *target, const char *name)

@@ -12,6 +12,7 @@
 #include "target/copier.h"
 #include "target/error.h"
 #include "target/procfs.h"
+#include "target/resource.h"
 #include "target/root.h"
 
 /* The owner of a process of which nothing is known. No file belongs to it. */
@@ -49,6 +50,9 @@ struct target {
 	bool is_running;         /* the table holds a reference until the stream tells of its end */
 	bool has_sought_root;
 	bool has_sought_identity;
+	bool has_sought_resource;
+	bool has_read_environment;
+	struct stated_resource *resource; /* NULL if it states nothing */
 	struct root *root;
 	uint64_t start_ticks;
 	uint64_t stack_start;      /* when its memory was opened */
@@ -111,6 +115,12 @@ struct root *target_root(struct target *target);
 void target_identify(struct target *target);
 /* Reads the owner again, which a service may have changed. */
 void target_update_owner(struct target *target);
+/*
+ * What its environment states, borrowed until the next event, or NULL. It is read once, through the
+ * thread `tid`. A process that is gone gets what its nearest known ancestor stated, if that was in
+ * the same `cgroup`, which may be NULL.
+ */
+const struct resource *target_resource(struct target *target, int tid, const char *cgroup);
 /* Reads /proc/PID/NAME as procfs_read() does. False if the process is gone. */
 bool target_read_proc(struct target *target, const char *name, struct buffer *contents);
 /* Opens memory_fd and page_map_fd for target/memory.h. 0, or an errno value: ESRCH if it is gone.

@@ -157,8 +157,8 @@ def test_the_agent_stores_its_labels_in_each_recording():
     reports = [report for report in map(summary, Path("out").glob("*.data")) if report["samples"]]
     assert len(reports) > 1
     for report in reports:
-        row, = report["label_sets"]
-        assert (row["labels"], row["samples"]) == ({"zone": "eu-1"}, report["samples"])
+        assert sum(row["samples"] for row in report["label_sets"]
+                   if row["labels"]["zone"] == "eu-1") == report["samples"]
 
 
 def test_the_library_takes_and_gives_labels_and_units():

@@ -58,6 +58,7 @@ static struct error *create_session(struct agent *agent, struct session_options 
 
 	options.sampler.tuning = &always_on;
 	options.build_id_cache = NULL;
+	options.services.labels_every_process = true;
 	TRY(session_create(&options, &agent->session));
 	budget_init(&agent->budget, &agent->options.budget, agent->session, &agent->metrics,
 		    &agent->sink);

@@ -34,7 +34,6 @@ static struct agent_options default_options(void)
 		.rotation.max_age = 7 * (86400 * SECOND),
 		.rotation.compression_level = 1,
 		.push.http.timeout = 30 * SECOND,
-		.push.series.container_logs = "/var/log/containers",
 		.push.max_spool_size = 64 * MEBIBYTE,
 		/* Pyroscope's rate limiter refuses anything over 2 MiB, however often it comes. */
 		.push.max_profile_size = MEBIBYTE,
@@ -97,6 +96,10 @@ static const struct flag agent_flags[] = {
 	{ NULL, "Recordings:" },
 	{ "--dir DIR", "is made if it is missing", flag_text, AT(folder) },
 	{ "--label KEY=VALUE", "store and push this label; may be repeated", parse_label },
+	{ "--service NAME", "for every sample (default: its own name, pod, unit or process)",
+	  parse_service, FLAG_FIELD(struct request, sampling.options.services.service) },
+	{ "--container-logs DIR", "names pods (default: " DEFAULT_CONTAINER_LOGS ")", flag_text,
+	  FLAG_FIELD(struct request, sampling.options.services.container_logs) },
 	{ "--interval TIME", "(default: 60s)", flag_duration, AT(rotation.interval) },
 	{ "--max-size SIZE", "delete the oldest past this total (default: 2G)", flag_size,
 	  AT(rotation.max_size), 64 * KIBIBYTE },
@@ -121,8 +124,6 @@ static const struct flag agent_flags[] = {
 
 /* These need --push. */
 static const struct flag push_flags[] = {
-	{ "--service NAME", "for every sample (default: pod, unit or process)", parse_service,
-	  AT(push.series.service) },
 	{ "--tenant NAME", "sent as X-Scope-OrgID", flag_text, AT(push.http.tenant) },
 	{ "--token-file FILE", "holds a bearer token", flag_text, AT(push.http.token_file) },
 	{ "--basic-auth-file FILE", "holds USER:PASSWORD", flag_text,
@@ -138,8 +139,6 @@ static const struct flag push_flags[] = {
 	  AT(push.max_spool_size), 16 * KIBIBYTE },
 	{ "--raw-frames", "push interpreters' own frames, and .NET's async plumbing", flag_true,
 	  AT(push.has_raw_frames) },
-	{ "--container-logs DIR", "names pods (default: /var/log/containers)", flag_text,
-	  AT(push.series.container_logs) },
 	{},
 };
 
@@ -156,6 +155,9 @@ static struct error *complete_options(struct request *request)
 		TRY(http_check_options(&options->push.http));
 	else if (flags_given(push_flags, NULL))
 		return error_create("%s needs --push", flags_given(push_flags, NULL));
+	options->push.series.service = session->services.service;
+	options->push.series.container_logs =
+		session->services.container_logs ?: DEFAULT_CONTAINER_LOGS;
 	options->push.interval = min_u64(options->rotation.interval, LONGEST_PUSH_INTERVAL);
 	options->budget.cpu_window = min_u64(options->rotation.interval, LONGEST_CPU_WINDOW);
 	if (!session->sampler.frequency && !session->sampler.period)

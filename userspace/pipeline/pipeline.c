@@ -47,7 +47,10 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 
 	*pipeline = (struct pipeline){};
 	TRY(unwinder_create(symbolizer, &pipeline->unwinder));
+	if (options->services)
+		TRY(service_table_create(options->services, &pipeline->services));
 
+	struct service_table *services = pipeline->services;
 	struct unwinder *unwinder = pipeline->unwinder;
 	uint32_t max_stack = options->max_stack;
 
@@ -82,8 +85,9 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		TRY(append(pipeline, &stage, code_keeper_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage,
 		   calls_stage_create(options->targets, symbolizer, NULL, &stage)));
-	if (options->labels.size)
-		TRY(append(pipeline, &stage, labeller_create(options->labels, NULL, &stage)));
+	if (services)
+		TRY(append(pipeline, &stage,
+			   labeller_create(options->services->fixed, services, NULL, &stage)));
 	if (options->targets)
 		TRY(append(pipeline, &stage,
 			   target_notices_create(options->targets, NULL, &stage)));
@@ -96,5 +100,6 @@ void pipeline_deinit(struct pipeline *pipeline)
 	vector_for_each(stage, &pipeline->stages)
 		sink_destroy(*stage);
 	vector_deinit(&pipeline->stages);
+	service_table_destroy(take(pipeline->services));
 	unwinder_destroy(take(pipeline->unwinder));
 }

@@ -7,6 +7,7 @@
 #include "bpf/abi/rule_cache.h"
 #include "pipeline/calls/prober.h"
 #include "pipeline/details.h"
+#include "pipeline/services/table.h"
 #include "stream/sink.h"
 #include "unwind/unwinder.h"
 
@@ -24,13 +25,14 @@ struct pipeline_options {
 	uint32_t page_misses;          /* as in struct tuning */
 	bool has_waits;
 	bool keeps_code;
-	const struct prober_options *prober; /* or NULL */
-	struct label_set labels;             /* for every sample */
+	const struct prober_options *prober;    /* or NULL */
+	const struct service_options *services; /* or NULL for no labeller */
 };
 
 /* A zeroed pipeline is empty. */
 struct pipeline {
 	struct unwinder *unwinder;
+	struct service_table *services;
 	VECTOR(struct sink *) stages;
 	struct sink *first; /* takes the stream */
 	struct sink *last;

@@ -233,6 +233,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 	struct prober_options prober = { sampler_program(session->sampler), &context->options,
 					 &context->launch, session->options.command,
 					 sampler->selection.launched_pid };
+	struct service_options services = session->options.services;
 	struct pipeline_options options = {
 		.symbolizer = session->symbolizer,
 		.max_stack = sampler->max_stack,
@@ -245,9 +246,13 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.has_waits =
 			sampler->wants_off_cpu || runtimes_counter(&context->options, COUNTER_LOCK),
 		.prober = prober.program && runtimes_want_calls(&context->options) ? &prober : NULL,
-		.labels = { session->options.labels.data, session->options.labels.size },
+		.services = &services,
 	};
 
+	services.host = services.labels_every_process ? session->info.hostname : NULL;
+	services.targets = session->targets;
+	services.fixed =
+		(struct label_set){ session->options.labels.data, session->options.labels.size };
 	TRY(pipeline_init(&session->pipeline, &options, sink));
 	runtimes_stage(session->runtimes)->next = session->pipeline.first;
 	return proc_scan_create(&sampler->selection, session->targets, session->symbolizer,

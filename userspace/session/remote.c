@@ -17,6 +17,6 @@ struct error *remote_record(const struct remote_trace_options *options, struct l
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fileno(trace));
 	TRY(replay_create(&source, &replay));
 	if (labels.size)
-		TRY(labeller_create(labels, sink, &labeller));
+		TRY(labeller_create(labels, NULL, sink, &labeller));
 	return replay_run(replay, labeller ?: sink);
 }

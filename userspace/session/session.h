@@ -11,6 +11,7 @@
 #pragma once
 
 #include "common/file.h"
+#include "pipeline/services/table.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
@@ -34,6 +35,7 @@ struct session_options {
 	const char *nettrace_path;
 	const struct file_owner *sudo_user; /* gets the files that the session makes; or NULL */
 	struct buffer labels;               /* a label set for every sample */
+	struct service_options services;    /* the session adds the rest */
 	uint64_t delay;
 	uint64_t duration;    /* after the delay; 0 for no limit */
 	size_t memory_budget; /* the symbolizer's */

@@ -163,6 +163,11 @@ struct sample {
 	const char *process_name;
 	const char *cgroup;
 	uint64_t image; /* changes when the pid execs or is reused, or may have in a gap */
+	/*
+	 * Set by the labeller, with the labels of known_labels.h, else NULL. It is the service that
+	 * was worked out, even where --label has put another in `labels`.
+	 */
+	const char *service;
 	/* Set by the namer. A filter may lower `depth` after it, and then the rest does not count.
 	 */
 	struct stack stack;

@@ -38,29 +38,41 @@ struct error *label_parse(const char *text, char key[LABEL_KEY_LIMIT + 1], struc
 	return NULL;
 }
 
-struct error *label_set_put(struct buffer *bytes, struct label label)
+void label_set_append(struct buffer *bytes, struct label label)
+{
+	if (!*label.text)
+		return;
+	buffer_u8(bytes, label.is_number ? LABEL_TYPE_NUMBER : LABEL_TYPE_TEXT);
+	buffer_string(bytes, label.key);
+	buffer_string(bytes, label.text);
+}
+
+bool label_set_try_put(struct buffer *bytes, struct label label)
 {
 	struct label old =
 		label_set_find((struct label_set){ bytes->data, bytes->size }, label.key);
-	size_t old_size = *old.text ? strlen(old.key) + strlen(old.text) + 3 : 0;
+	size_t old_size = *old.text ? label_size(old) : 0;
 
-	if (*label.text && builtin_label_find(label.key) != BUILTIN_LABEL_COUNT)
-		return error_create("every sample already has the label '%s'; choose another key",
-				    label.key);
-	if (bytes->size - old_size + strlen(label.key) + strlen(label.text) + 3 > LABEL_SET_LIMIT)
-		return error_create("the labels of a sample can take at most %d bytes",
-				    LABEL_SET_LIMIT);
+	if (bytes->size - old_size + label_size(label) > LABEL_SET_LIMIT)
+		return false;
 	if (old_size) {
 		size_t start = (const uint8_t *)old.key - 1 - bytes->data;
 
 		bytes->size -= old_size;
 		memmove(bytes->data + start, bytes->data + start + old_size, bytes->size - start);
 	}
-	if (*label.text) {
-		buffer_u8(bytes, label.is_number ? LABEL_TYPE_NUMBER : LABEL_TYPE_TEXT);
-		buffer_string(bytes, label.key);
-		buffer_string(bytes, label.text);
-	}
+	label_set_append(bytes, label);
+	return true;
+}
+
+struct error *label_set_put(struct buffer *bytes, struct label label)
+{
+	if (*label.text && builtin_label_find(label.key) != BUILTIN_LABEL_COUNT)
+		return error_create("every sample already has the label '%s'; choose another key",
+				    label.key);
+	if (!label_set_try_put(bytes, label))
+		return error_create("the labels of a sample can take at most %d bytes",
+				    LABEL_SET_LIMIT);
 	return bytes->failed ? error_no_memory() : NULL;
 }
 

@@ -42,12 +42,22 @@ extern const char *const builtin_label_keys[BUILTIN_LABEL_COUNT];
 /* BUILTIN_LABEL_COUNT for any other key. */
 enum builtin_label builtin_label_find(const char *key);
 
+/* What it takes of a set. */
+static inline size_t label_size(struct label label)
+{
+	return strlen(label.key) + strlen(label.text) + 3;
+}
+
 /* Splits KEY=VALUE. The label points into `key` and `text`. */
 struct error *label_parse(const char *text, char key[LABEL_KEY_LIMIT + 1], struct label *label);
 /* Puts a label in the set that `bytes` holds, in place of one with its key. No text removes it. */
 struct error *label_set_put(struct buffer *bytes, struct label label);
 /* The same for KEY=VALUE. */
 struct error *label_set_put_text(struct buffer *bytes, const char *text);
+/* The same for a key that is not built in. False, with the set as it was, if there is no room. */
+bool label_set_try_put(struct buffer *bytes, struct label label);
+/* The same for a key that the set lacks, and a label that is known to fit. */
+void label_set_append(struct buffer *bytes, struct label label);
 /* Takes the first label off the set. False if no whole label is left. */
 bool label_set_next(struct label_set *set, struct label *label);
 /* The text is empty if the set lacks the key. */

@@ -1,10 +1,10 @@
 /* Says which of Pyroscope's series a sample belongs to, in its notation: service{key=value,...}. */
 #pragma once
 
-#include "agent/push/pods.h"
 #include "common/buffer.h"
 #include "common/error.h"
 #include "common/hash_map.h"
+#include "pipeline/services/pods.h"
 #include "stream/event.h"
 
 /* Pyroscope allows 30, among them our own four and its own. */

@@ -1,4 +1,4 @@
-#include "agent/push/pods.h"
+#include "pipeline/services/pods.h"
 
 #include "common/clock.h"
 #include "common/directory.h"
@@ -54,12 +54,24 @@ static bool search(const struct pods *pods, const char *container_id, struct pod
 	return false;
 }
 
-bool pods_find(struct pods *pods, const char *container_id, struct pod *pod)
+/* False if it is too soon. */
+static bool list_again(struct pods *pods)
 {
-	if (search(pods, container_id, pod))
-		return true;
 	if (pods->listed_time && clock_now() < pods->listed_time + SECOND)
 		return false;
 	list_folder(pods);
-	return search(pods, container_id, pod);
+	return true;
+}
+
+bool pods_are_absent(struct pods *pods)
+{
+	if (!pods->file_names.values.count)
+		list_again(pods);
+	return !pods->file_names.values.count;
+}
+
+bool pods_find(struct pods *pods, const char *container_id, struct pod *pod)
+{
+	return search(pods, container_id, pod) ||
+	       (list_again(pods) && search(pods, container_id, pod));
 }

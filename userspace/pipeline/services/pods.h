@@ -25,3 +25,5 @@ struct pods {
 void pods_deinit(struct pods *pods);
 /* Lists the folder again for an unknown id, at most once a second. */
 bool pods_find(struct pods *pods, const char *container_id, struct pod *pod);
+/* Whether the folder shows no container at all, as on a machine without a kubelet. */
+bool pods_are_absent(struct pods *pods);
