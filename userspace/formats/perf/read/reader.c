@@ -1,5 +1,6 @@
 /* Reads any little-endian perf.data: perf's, simpleperf's or our own, from a file or a pipe. */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "formats/perf/format.h"
@@ -34,6 +35,7 @@ struct perf_reader {
 	bool has_late_names;
 	enum symbol_choice wanted_symbols; /* those that a first pass has not defined */
 	bool has_end_entry;
+	bool has_recorder; /* one was writing the file when reading began */
 	uint64_t damaged_records;
 
 	bool needs_ordering;
@@ -262,12 +264,14 @@ static struct error *read_parts(struct perf_reader *reader)
 static struct error *finish(struct perf_reader *reader, struct error *damage)
 {
 	const struct reader_input *file = reader->file;
+	bool is_growing = reader->has_recorder && !reader->has_end_entry;
 
 	if (damage && (!reader->header.event_count || damage->code))
 		return damage;
-	if (damage)
+	if (damage && !is_growing)
 		log_warning(file->logger, "%s; using what comes before", damage->message);
-	else if (reader->header.is_unfinished || (file->has_own_names && !reader->has_end_entry))
+	else if (!is_growing &&
+		 (reader->header.is_unfinished || (file->has_own_names && !reader->has_end_entry)))
 		log_warning(file->logger,
 			    "%s ends at offset %" PRIu64
 			    " unfinished: its recorder was killed, or is still running",
@@ -280,8 +284,19 @@ static struct error *finish(struct perf_reader *reader, struct error *damage)
 	if (reader->damaged_records > 1)
 		log_warning(file->logger, "skipped %" PRIu64 " damaged records in %s",
 			    reader->damaged_records, file->path);
+	if (is_growing)
+		TRY(sink_notice(reader->sink, reader->translator.now, 0,
+				"%s is being recorded, so its last moments are yet to come",
+				file->path));
 	TRY(perf_translator_finish(&reader->translator));
 	return sink_finish(reader->sink);
+}
+
+static bool has_recorder(const struct reader_input *file)
+{
+	struct flock lock = { .l_type = F_RDLCK };
+
+	return file->size && fcntl(file->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 static struct error *read_perf_data(struct reader_input *file, struct sink *sink)
@@ -291,6 +306,7 @@ static struct error *read_perf_data(struct reader_input *file, struct sink *sink
 	TRY_ALLOC(reader);
 	reader->file = file;
 	reader->sink = sink;
+	reader->has_recorder = has_recorder(file);
 	reader->names.symbolizer = file->symbolizer;
 	TRY(perf_header_read(&reader->header, file));
 	perf_input_init(&reader->input, file, reader->header.data_start, reader->header.data_end);

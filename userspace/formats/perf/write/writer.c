@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include <fcntl.h>
+
 #include "common/clock.h"
 #include "formats/perf/write/queue.h"
 #include "formats/perf/write/side_band.h"
@@ -286,6 +288,8 @@ struct error *perf_data_writer_create(const struct perf_data_writer_options *opt
 	struct writer *writer = malloc(sizeof(*writer));
 
 	TRY_ALLOC(writer);
+	/* Tells readers that the file is not abandoned. They test the lock without taking it. */
+	fcntl(options->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_WRLCK });
 	*writer = (struct writer){
 		.sink = SINK(NULL, .begin = writer_begin, .consume = writer_consume,
 			     .finish = writer_finish, .destroy = writer_destroy),
