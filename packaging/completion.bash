@@ -35,7 +35,7 @@ _mixprof() {
 	*:--color) _mixprof_offer "auto always never" ;;
 	*:--user) mapfile -t COMPREPLY < <(compgen -u -- "$word") ;;
 	*:-s | *:--sort)
-		_mixprof_offer_item "comm pid tid cpu cgroup container dso sym srcfile srcline runtime"
+		_mixprof_offer_item "comm pid tid cpu cgroup container dso sym srcfile srcline runtime time"
 		;;
 	*:-p | *:--pid) _mixprof_offer_item "$(cd /proc && echo [0-9]*)" ;;
 	*:-e | *:--event)

@@ -136,7 +136,6 @@ const struct flag perf_report_flags[] = {
 	{ "--show-cpu-utilization", "use --sort runtime", flag_refuse },
 	{ "--socket-filter N", "use --cpu", flag_refuse },
 	{ "--symbol-filter TEXT", "use --symbols, or / in --tui", flag_refuse },
-	{ "--time-quantum TIME", "the html format has a timeline", flag_refuse },
 	{ "--gtk", "use --tui, or -o FILE.html", flag_refuse },
 	{},
 };

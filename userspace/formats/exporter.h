@@ -43,7 +43,8 @@ struct export_options {
 	const struct logger *logger;
 	const char *title; /* names the input */
 	const char *baseline_title;
-	uint32_t detail; /* of enum profile_detail */
+	const struct difference *difference; /* for write_difference(): its views, run by run */
+	uint32_t detail;                     /* of enum profile_detail */
 	struct view_options view;
 	struct text_options text;
 	struct aot_options aot;

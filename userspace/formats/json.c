@@ -3,11 +3,9 @@
 
 #include <math.h>
 
-#include "formats/exporter.h"
-#include "profile/view/difference.h"
+#include "formats/comparison/comparison.h"
 #include "profile/view/labels.h"
-
-#define JSON_REPORT_VERSION 1
+#include "profile/view/time_step.h"
 
 void json_quality(struct json_writer *json, const struct quality *quality)
 {
@@ -250,6 +248,12 @@ static void write_key(struct json_writer *json, const struct table *table,
 		return json_string(json, "thread", profile_string(profile, context->thread_name));
 	case KEY_CPU:
 		return json_signed(json, "cpu", context->cpu);
+	case KEY_TIME:
+		if (profile->has_wall_time)
+			json_number(json, "time_unix_ns",
+				    time_step_start(profile, context) + profile->clock_offset);
+		json_number(json, "step_ns", profile->options.time_step);
+		return json_number(json, "time_ns", time_step_start(profile, context));
 	case KEY_MODULE:
 		json_string(json, "module", function.module);
 		return json_string(json, "kind", kinds[function.kind]);
@@ -328,49 +332,10 @@ static struct error *write_json(const struct view *view, const struct export_opt
 	return NULL;
 }
 
-static void write_pair(struct json_writer *json, const char *key, const uint64_t weights[2],
-		       double share_change)
-{
-	json_open(json, key, '{');
-	json_number(json, "before", weights[0]);
-	json_number(json, "after", weights[1]);
-	json_signed(json, "change", (int64_t)(weights[1] - weights[0]));
-	json_real(json, "share_change", share_change);
-	json_close(json, '}');
-}
-
-static struct error *write_difference(const struct view *baseline, const struct view *view,
-				      const struct export_options *options, FILE *out)
-{
-	CLEANUP(difference_deinit) struct difference difference = {};
-	struct json_writer json = { .out = out, .indented_depth = 2 };
-
-	TRY(difference_init(&difference, baseline, view, &options->text.keys,
-			    options->text.orders_by_total));
-	json_open(&json, NULL, '{');
-	json_number(&json, "version", JSON_REPORT_VERSION);
-	json_string(&json, "event", view->columns[0].name);
-	json_string(&json, "weight", view->counts_samples ? "samples" : "period");
-	json_string(&json, "period_unit", counter_unit_name(view->columns[0].unit));
-	json_number(&json, "before", baseline->columns[0].weight);
-	json_number(&json, "after", view->columns[0].weight);
-	json_open(&json, "rows", '[');
-	vector_for_each(row, &difference.rows) {
-		json_open(&json, NULL, '{');
-		json_string(&json, "name", row->name);
-		write_pair(&json, "self", row->self, row->self_change);
-		write_pair(&json, "total", row->total, row->total_change);
-		json_close(&json, '}');
-	}
-	json_close(&json, ']');
-	json_close(&json, '}');
-	return NULL;
-}
-
 const struct exporter json_exporter = {
 	.name = "json",
 	.extensions = (const char *const[]){ ".json", NULL },
 	.detail = DETAIL_LABELS,
 	.write = write_json,
-	.write_difference = write_difference,
+	.write_difference = json_write_difference,
 };

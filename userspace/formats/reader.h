@@ -16,6 +16,7 @@ struct reader_input {
 	uint8_t head[READER_MAGIC_SIZE];
 	size_t head_size;
 	struct symbolizer *symbolizer; /* to define the modules and symbols that the file carries */
+	bool wants_inlines;            /* as frames, where the file itself lists them */
 	/* May be NULL. Called now and then with the bytes read so far. */
 	void (*progress)(void *context, uint64_t done, uint64_t size);
 	void *progress_context;

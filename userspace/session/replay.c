@@ -54,6 +54,7 @@ struct error *replay_create(const struct replay_options *options, struct replay 
 	replay->options = options;
 	replay->input = (struct reader_input){
 		.logger = options->logger,
+		.wants_inlines = options->wants_inlines,
 		.progress = options->progress,
 		.progress_context = options->progress_context,
 	};

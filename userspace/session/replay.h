@@ -12,6 +12,7 @@ struct replay_options {
 	const struct logger *logger;
 	const char *path; /* "-" is standard input */
 	enum sample_detail detail;
+	bool wants_inlines; /* as frames, where the file itself lists them */
 	const char *symfs;
 	const char *kallsyms;
 	const char *build_id_cache;

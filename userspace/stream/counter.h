@@ -49,6 +49,9 @@ struct counter_info {
 	enum counter_kind kind;
 	enum counter_unit unit;
 	enum counter_role role;
+	/* A file of sums may say neither. Each unit of weight then counts as a sample. */
+	bool lacks_sample_counts;
+	bool lacks_unit;
 	/* For a tracepoint or a probe: tracefs's folder for it, and its format. Else NULL. */
 	const char *trace_system;
 	const char *trace_format;

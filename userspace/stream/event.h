@@ -115,6 +115,7 @@ struct sample {
 	uint32_t counter; /* an index into stream_info.counters */
 	uint32_t flags;
 	uint64_t period;
+	uint64_t summed_count; /* in a file of sums, the samples that this one stands for; else 0 */
 	/*
 	 * For a group that is read together, what each of its counters counted since the last
 	 * sample: periods[i] belongs to counter + i, and periods[0] equals `period`. Otherwise NULL
@@ -176,6 +177,11 @@ struct sample {
 	 */
 	const struct sample *branch_ends;
 };
+
+static inline uint64_t sample_count(const struct sample *sample)
+{
+	return sample->summed_count ?: 1;
+}
 
 /* The site that was sampled. Without a stack, it is one with no module. */
 static inline const struct site *sample_leaf(const struct sample *sample)

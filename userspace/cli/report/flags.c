@@ -112,6 +112,8 @@ const struct flag report_input_flags[] = {
 	  INT_MAX },
 	{ "--full-source-path", "show the folders of source files too", flag_true,
 	  AT(options.view.has_full_paths) },
+	{ "--time-quantum TIME", "the length of a row of --sort time (default: 100ms or more)",
+	  report_parse_time_step, AT(time_step) },
 	{ "--header", "start with where and how it was recorded", flag_constant, AT(header),
 	  HEADER_FIRST },
 	{ "--header-only", "say only that", flag_constant, AT(header), HEADER_ONLY },

@@ -59,6 +59,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.logger = reading->is_silent || request->has_screen ? NULL : &cli_logger,
 		.path = path,
 		.detail = request->sample_detail,
+		.wants_inlines = request->options.detail & DETAIL_INLINES,
 		.symfs = request->symfs,
 		.kallsyms = request->kallsyms,
 		.build_id_cache = request->build_id_cache,
@@ -165,18 +166,44 @@ static bool is_pipe(const char *path)
 	return strcmp(path, "-") == 0 || (stat(path, &status) == 0 && S_ISFIFO(status.st_mode));
 }
 
-/* Shares of a recording's time take a first pass, to find its ends. */
-static struct error *resolve_time_shares(struct report_request *request, const char *path)
+/* A first pass, to find the times of the first and last samples that `filter` keeps. */
+static struct error *find_span(struct report_request *request, const char *path,
+			       const struct filter *filter, struct interval *out)
 {
 	struct span_finder finder = { SINK(NULL, .consume = widen_span), .span.first = UINT64_MAX };
+	OWNED(sink) stage = NULL;
+
+	TRY(filter_stage_create(filter, &finder.sink, &stage));
+	TRY(read_path(&(struct reading){ request, stage, .is_silent = true }, path));
+	*out = (struct interval){ min_u64(finder.span.first, finder.span.last), finder.span.last };
+	return NULL;
+}
+
+static struct error *resolve_time_shares(struct report_request *request, const char *path)
+{
+	struct interval span;
 
 	if (!request->time_ranges || !strchr(request->time_ranges, '%'))
 		return NULL;
 	if (is_pipe(path))
 		return error_create("--time with percentages needs a file, not a pipe");
-	TRY(read_path(&(struct reading){ request, &finder.sink, .is_silent = true }, path));
-	finder.span.first = min_u64(finder.span.first, finder.span.last);
-	return report_parse_time_ranges(request->time_ranges, finder.span, &request->filter.times);
+	TRY(find_span(request, path, &(struct filter){}, &span));
+	return report_parse_time_ranges(request->time_ranges, span, &request->filter.times);
+}
+
+static struct error *choose_time_step(struct report_request *request, const char *path,
+				      uint64_t *step)
+{
+	struct interval span = {};
+
+	if (!table_keys_have(&request->options.text.keys, KEY_TIME))
+		return NULL;
+	if (!request->time_step && !is_pipe(path)) {
+		TRY(resolve_time_shares(request, path));
+		TRY(find_span(request, path, &request->filter, &span));
+	}
+	*step = request->time_step ?: report_choose_time_step(span.last - span.first);
+	return NULL;
 }
 
 static struct error *read_chosen(struct reading reading, const char *path)
@@ -212,6 +239,7 @@ struct error *report_load_profile(struct report_request *request, const char *pa
 	};
 	OWNED(profile) profile = NULL;
 
+	TRY(choose_time_step(request, path, &options.time_step));
 	TRY(profile_create(&options, &profile));
 	TRY(read_chosen((struct reading){ request, profile_sink(profile), .profile = profile },
 			path));

@@ -27,6 +27,7 @@ struct report_request {
 	const char *kallsyms;
 	const char *build_id_cache;
 	const char *time_ranges; /* --time, which may need a look at the input */
+	uint64_t time_step;      /* for --sort time, or 0 to choose one */
 	const struct exporter *exporter;
 	struct export_options options;
 	struct wasm_names wasm_names;
@@ -76,6 +77,10 @@ struct error *report_settle_text(struct report_request *request);
 struct error *report_parse_format(const struct flag_use *use);
 /* A time ago such as "10m", a local time such as "03:12" or "2026-01-31 03:12", or "@SECONDS". */
 struct error *report_parse_moment(const struct flag_use *use);
+/* perf's --time-quantum, which also takes us and ns. */
+struct error *report_parse_time_step(const struct flag_use *use);
+/* A round step that divides `length` into about a screen of rows. */
+uint64_t report_choose_time_step(uint64_t length);
 /* perf's --time. Percentages are of `span`. */
 struct error *report_parse_time_ranges(const char *text, struct interval span,
 				       interval_vector *out);

@@ -105,7 +105,7 @@ const struct flag report_table_flags[] = {
 	{ NULL, "Text:" },
 	{ "-s, --sort KEYS",
 	  "group by comm, pid, tid, cpu, cgroup, container, dso, sym,\n"
-	  "srcfile, srcline, runtime or a label\n(default: dso,sym; diff: sym)",
+	  "srcfile, srcline, runtime, time or a label\n(default: dso,sym; diff: sym)",
 	  parse_keys, AT(options.text.keys) },
 	{ "--children", "order by total rather than self", choose_totals, AT(options.text), true },
 	{ "--no-children", "show self only", choose_totals, AT(options.text), false },

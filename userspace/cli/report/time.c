@@ -5,6 +5,9 @@
 #include "common/clock.h"
 #include "common/text.h"
 
+#define MAX_TIME_ROWS 60
+#define HOUR (3600 * SECOND)
+
 /* Reads an optional ".DIGITS" as nanoseconds. */
 static uint64_t read_fraction(const char **text)
 {
@@ -132,6 +135,31 @@ struct error *report_parse_moment(const struct flag_use *use)
 	return error_create("%s takes a time such as 10m, 03:12, 'yesterday 03:12', "
 			    "2026-01-31T03:12:00Z or @1769829120, not '%s'",
 			    use->name, use->text);
+}
+
+struct error *report_parse_time_step(const struct flag_use *use)
+{
+	char *unit;
+	uint64_t count = strtoul(use->text, &unit, 10);
+
+	if (!isdigit((unsigned char)*use->text) || !count || count > UINT32_MAX ||
+	    (strcmp(unit, "us") != 0 && strcmp(unit, "ns") != 0))
+		return flag_duration(use);
+	*(uint64_t *)use->field = *unit == 'u' ? count * 1000 : count;
+	return NULL;
+}
+
+uint64_t report_choose_time_step(uint64_t length)
+{
+	static const uint64_t milliseconds[] = { 100,    200,    500,    1000,  2000,
+						 5000,   10000,  30000,  60000, 120000,
+						 300000, 600000, 1800000 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(milliseconds); i++) {
+		if (length / (milliseconds[i] * MILLISECOND) < MAX_TIME_ROWS)
+			return milliseconds[i] * MILLISECOND;
+	}
+	return (length / (MAX_TIME_ROWS * HOUR) + 1) * HOUR;
 }
 
 static bool read_percent(const char **text, double *share)

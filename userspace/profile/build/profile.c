@@ -104,6 +104,14 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	return NULL;
 }
 
+/* As in perf, steps are aligned to the clock of the samples. */
+static uint64_t time_step(const struct builder *builder, uint64_t time)
+{
+	uint64_t step = builder->profile.options.time_step;
+
+	return step ? (profile_time(builder, time) - builder->profile.clock_offset) / step : 0;
+}
+
 static struct error *add_context(struct builder *builder, const struct event *event, uint32_t *id)
 {
 	struct profile *profile = &builder->profile;
@@ -113,6 +121,7 @@ static struct error *add_context(struct builder *builder, const struct event *ev
 		.pid = detail & (DETAIL_PROCESS | DETAIL_THREAD) ? event->pid : -1,
 		.tid = detail & DETAIL_THREAD ? event->tid : -1,
 		.cpu = detail & DETAIL_CPU ? event->cpu : UNKNOWN_CPU,
+		.time_step = time_step(builder, event->time),
 	};
 
 	TRY(add_string(profile, event->sample.thread_name, &context.thread_name));
@@ -170,8 +179,8 @@ static struct error *find_entry(struct builder *builder, const struct profile_en
 static struct amount member_amount(const struct sample *sample, uint32_t member)
 {
 	if (!sample->group_size)
-		return (struct amount){ 1, sample->period };
-	return (struct amount){ sample->group_periods[member] != 0, sample->group_periods[member] };
+		return amount_of(sample_count(sample), sample->period);
+	return amount_of(sample->group_periods[member] != 0, sample->group_periods[member]);
 }
 
 static uint32_t member_count(const struct builder *builder, const struct sample *sample)
@@ -278,6 +287,7 @@ static void hide_unmatched(struct profile *profile)
 		amount_add(&event->hidden, entry->amount);
 		event->shown.samples -= entry->amount.samples;
 		event->shown.period -= entry->amount.period;
+		event->shown.squares -= entry->amount.squares;
 		entry->amount = (struct amount){};
 	}
 	vector_for_each(slice, &profile->timeline.slices) {

@@ -23,6 +23,7 @@ struct profile_options {
 	uint32_t detail;
 	const struct filter *filter; /* borrowed, or NULL */
 	uint32_t max_time_buckets;   /* at least 2, or 0 to keep no slices */
+	uint64_t time_step;          /* tells contexts apart by time, in steps this long; or 0 */
 };
 
 /* A string is an id for profile_string(). 0 is the empty string, and stands for unknown. */
@@ -62,6 +63,8 @@ struct profile_context {
 	int pid;
 	int tid;
 	int cpu;
+	/* Its number. Contexts are interned as bytes, so they must have no padding. */
+	uint64_t time_step __attribute__((packed, aligned(4)));
 };
 
 struct profile_event {

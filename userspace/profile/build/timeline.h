@@ -17,6 +17,7 @@
 struct amount {
 	uint64_t samples;
 	uint64_t period;
+	double squares; /* the sum of each sample's period squared, which tells the noise */
 };
 
 /*
@@ -61,8 +62,16 @@ static inline uint64_t slice_edge_time(const struct profile_slice *slice, uint64
 	       slice->amount.samples * start;
 }
 
+/* Of samples that all have one period. */
+static inline struct amount amount_of(uint64_t samples, uint64_t period)
+{
+	return (struct amount){ samples, period,
+				samples ? (double)period * (double)period / (double)samples : 0 };
+}
+
 static inline void amount_add(struct amount *sum, struct amount more)
 {
 	sum->samples += more.samples;
 	sum->period += more.period;
+	sum->squares += more.squares;
 }

@@ -186,13 +186,13 @@ static struct error *count_unnamed(struct quality *quality, const struct sample 
 	}
 	if (gaps.awaited_leaf != NONE || gaps.awaited_count)
 		return add_gaps(&quality->unnamed, &gaps);
-	count_gaps(&quality->final_unnamed, &gaps, NULL, 1);
+	count_gaps(&quality->final_unnamed, &gaps, NULL, sample_count(sample));
 	return NULL;
 }
 
 static struct error *count_sample(struct quality *quality, const struct sample *sample)
 {
-	quality->samples++;
+	quality->samples += sample_count(sample);
 	quality->unwound_in_kernel += !!(sample->flags & SAMPLE_UNWOUND_IN_KERNEL);
 	quality->guessed += !!(sample->flags & SAMPLE_GUESSED);
 	quality->runtime_samples[sample->runtime]++;
@@ -202,7 +202,7 @@ static struct error *count_sample(struct quality *quality, const struct sample *
 	if (sample->truncation >= TRUNCATION_COUNT)
 		quality->truncated[TRUNCATION_BAD_FRAME]++;
 	else if (sample->truncation != TRUNCATION_NONE)
-		quality->truncated[sample->truncation]++;
+		quality->truncated[sample->truncation] += sample_count(sample);
 	return sample->stack.is_named ? NULL : count_unnamed(quality, sample);
 }
 

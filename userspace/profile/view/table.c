@@ -5,6 +5,7 @@
 #include "common/hash_map.h"
 #include "common/text.h"
 #include "profile/view/labels.h"
+#include "profile/view/time_step.h"
 
 #define LABEL_PREFIX "label:"
 #define MAX_LISTED_KEYS 50
@@ -21,6 +22,7 @@ static const struct {
 	[KEY_CPU] = { "cpu", "cpu", "CPU", DETAIL_CPU },
 	[KEY_CGROUP] = { "cgroup", "cgroup", "Cgroup", DETAIL_CGROUP },
 	[KEY_CONTAINER] = { "container", "container", "Container", DETAIL_CGROUP },
+	[KEY_TIME] = { "time", "time", "Time", 0 },
 	[KEY_LABEL] = { "", "", NULL, DETAIL_LABELS },
 	[KEY_MODULE] = { "dso", "module", "Module", 0 },
 	[KEY_FUNCTION] = { "sym", "symbol", "Function", 0 },
@@ -107,7 +109,7 @@ struct error *table_keys_check(const struct table_keys *keys, const struct filte
 	for (size_t i = 0; i < keys->count; i++) {
 		if (keys->items[i] == KEY_LABEL)
 			TRY(check_label(filter->seen_keys, keys->labels[i],
-					", dso, sym, srcfile, srcline, runtime"));
+					", time, dso, sym, srcfile, srcline, runtime"));
 	}
 	return NULL;
 }
@@ -165,6 +167,8 @@ static void describe_context(const struct table *table, uint32_t id, size_t inde
 	else if (key == KEY_TID)
 		buffer_printf(out, "%d:%s", context->tid,
 			      profile_string(profile, context->thread_name));
+	else if (key == KEY_TIME)
+		time_step_describe(profile, context, out);
 	else if (key < KEY_MODULE)
 		buffer_printf(out, "%s",
 			      context_label(profile, context, table_key_name(&table->keys, index),
@@ -278,6 +282,7 @@ static struct error *add_entry(struct table *table, struct grouping *grouping,
 struct ordering {
 	const struct view *view;
 	bool by_total;
+	bool by_time;
 };
 
 static int compare_rows(const void *first, const void *second, void *context)
@@ -287,7 +292,11 @@ static int compare_rows(const void *first, const void *second, void *context)
 	const struct profile *profile = view->profile;
 	const struct table_row *a = first;
 	const struct table_row *b = second;
+	int time = compare_u64(profile_context(profile, a->context)->time_step,
+			       profile_context(profile, b->context)->time_step);
 
+	if (time && ordering->by_time)
+		return time;
 	for (size_t i = 0; i < view->column_count; i++) {
 		int self = compare_u64(view_weigh(view, b->cells[i].self),
 				       view_weigh(view, a->cells[i].self));
@@ -321,7 +330,8 @@ struct error *table_init(struct table *table, const struct view *view,
 	}
 	for (size_t row = 0; row < table->rows.count; row++)
 		table->rows.items[row].cells = &table->cells.items[row * view->column_count];
-	vector_sort_with(&table->rows, compare_rows, (&(struct ordering){ view, by_total }));
+	vector_sort_with(&table->rows, compare_rows,
+			 (&(struct ordering){ view, by_total, table_keys_have(keys, KEY_TIME) }));
 	return NULL;
 }
 

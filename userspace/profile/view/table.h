@@ -13,6 +13,7 @@ enum table_key {
 	KEY_CPU,
 	KEY_CGROUP,
 	KEY_CONTAINER,
+	KEY_TIME,
 	KEY_LABEL,
 	KEY_MODULE,
 	KEY_FUNCTION,
@@ -67,7 +68,10 @@ struct table {
 	VECTOR(struct table_cell) cells;
 };
 
-/* Rows are in falling order of the first column's self weight, or its total if `by_total`. */
+/*
+ * Rows are in order of time if that is a key, and then in falling order of the first column's self
+ * weight, or its total if `by_total`.
+ */
 struct error *table_init(struct table *table, const struct view *view,
 			 const struct table_keys *keys, bool by_total);
 void table_deinit(struct table *table);

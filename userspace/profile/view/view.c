@@ -102,7 +102,8 @@ struct amount view_amount(const struct view *view, const struct column *column, 
 		return (struct amount){};
 	/* In a wall-time column, a sample of cycles stands for one interval of its frequency. */
 	if (column->unit == UNIT_NANOSECONDS && source->info.unit != UNIT_NANOSECONDS)
-		amount.period = amount.samples * (SECOND / source->info.attr.sample_freq);
+		return amount_of(amount.samples,
+				 amount.samples * (SECOND / source->info.attr.sample_freq));
 	return amount;
 }
 
