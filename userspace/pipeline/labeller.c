@@ -3,6 +3,7 @@
 #include "stream/known_labels.h"
 
 #define RENAMED_PREFIX "exported_"
+#define FOLDER_LABEL "folder"
 
 struct labeller {
 	struct sink sink;
@@ -10,7 +11,7 @@ struct labeller {
 	struct service_table *services;
 	struct buffer merged;
 	bool has_reported_cap;
-	bool *has_derived; /* only in a replay, which owns `services` */
+	struct replay_labels *replay; /* or NULL; with it, the stage owns `services` */
 };
 
 static struct labeller *labeller_of(struct sink *sink)
@@ -66,10 +67,11 @@ static struct error *label_sample(struct labeller *labeller, struct event *event
 	if (has_room || labeller->has_reported_cap)
 		return NULL;
 	labeller->has_reported_cap = true;
-	return sink_notice(labeller->sink.next, event->time, event->pid,
-			   "some labels of pid %d, and maybe of others, are left out, since those of "
-			   "one sample can take at most %d bytes",
-			   event->pid, LABEL_SET_LIMIT);
+	return sink_notice(
+		labeller->sink.next, event->time, event->pid,
+		"some labels of pid %d, and maybe of others, are left out, since those of "
+		"one sample can take at most %d bytes",
+		event->pid, LABEL_SET_LIMIT);
 }
 
 static struct error *consume(struct sink *sink, struct event *event)
@@ -87,7 +89,7 @@ static void destroy(struct sink *sink)
 {
 	struct labeller *labeller = labeller_of(sink);
 
-	if (labeller->has_derived)
+	if (labeller->replay)
 		service_table_destroy(labeller->services);
 	buffer_deinit(&labeller->merged);
 	sink_free(sink);
@@ -114,18 +116,19 @@ static struct error *complete_labels(struct labeller *labeller, struct event *ev
 	struct buffer *merged = &labeller->merged;
 	struct label_set stored = event->sample.labels;
 	bool has_service = *label_set_find(stored, SERVICE_LABEL).text;
-	struct process_labels process;
+	struct process_labels process = {};
 
-	if (has_service && *label_set_find(stored, HOST_LABEL).text)
-		return NULL;
-	*labeller->has_derived |= !has_service;
-	TRY(service_table_find(labeller->services, event, &process));
+	labeller->replay->lacked_service |= !has_service;
+	if (!has_service || !*label_set_find(stored, HOST_LABEL).text)
+		TRY(service_table_find(labeller->services, event, &process));
 	merged->size = 0;
 	buffer_append(merged, stored.bytes, stored.size);
 	for (struct label label; label_set_next(&process.set, &label);) {
 		if (!*label_set_find(stored, label.key).text)
 			label_set_try_put(merged, label);
 	}
+	if (labeller->replay->folder && !*label_set_find(stored, FOLDER_LABEL).text)
+		label_set_try_put(merged, (struct label){ FOLDER_LABEL, labeller->replay->folder });
 	TRY_ALLOC(!merged->failed);
 	event->sample.labels = (struct label_set){ merged->data, merged->size };
 	return NULL;
@@ -140,11 +143,12 @@ static struct error *consume_replayed(struct sink *sink, struct event *event)
 	return sink_consume(sink->next, event);
 }
 
-struct error *replay_labeller_create(bool *has_derived, struct sink *next, struct sink **out)
+struct error *replay_labeller_create(struct replay_labels *replay, struct sink *next,
+				     struct sink **out)
 {
 	struct labeller labeller = {
 		SINK(next, .begin = begin_replay, .consume = consume_replayed, .destroy = destroy),
-		.has_derived = has_derived,
+		.replay = replay,
 	};
 
 	return sink_create(&labeller, sizeof(labeller), out);

@@ -11,8 +11,15 @@
  */
 struct error *labeller_create(struct label_set labels, struct service_table *services,
 			      struct sink *next, struct sink **out);
+
+struct replay_labels {
+	const char *folder;  /* the value of the label of that name, or NULL */
+	bool lacked_service; /* set if a sample had none */
+};
+
 /*
  * For a recording: adds whichever of its process's labels a sample lacks, as far as its cgroup, its
- * name and the recording's host tell. Sets `*has_derived` if a sample had no service.
+ * name and the recording's host tell.
  */
-struct error *replay_labeller_create(bool *has_derived, struct sink *next, struct sink **out);
+struct error *replay_labeller_create(struct replay_labels *replay, struct sink *next,
+				     struct sink **out);

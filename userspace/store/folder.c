@@ -11,7 +11,6 @@
 #include "common/directory.h"
 #include "common/output_file.h"
 
-#define LAYOUT_NAME "layout"
 #define LAYOUT_TEXT "mixprof agent 1\n"
 
 static struct error *write_layout(const struct folder *folder)

@@ -3,6 +3,7 @@
  *
  *	layout                              "mixprof agent 1"
  *	mixprof-20260131T031200.000Z.data   a recording, named for its start
+ *	.mixprof-index                      see index.h
  *	spool/01769829120000000000.push     see spool.h
  *
  * Whatever else is there belongs to someone else, and is left alone.
@@ -13,6 +14,7 @@
 #include "common/vector.h"
 
 #define FILE_NAME_SIZE 40
+#define LAYOUT_NAME "layout"
 /* A new file has this name until it is readable, so a kill leaves no broken recording. */
 #define UNFINISHED_NAME ".mixprof-unfinished"
 

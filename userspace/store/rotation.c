@@ -5,8 +5,10 @@
 #include <limits.h>
 
 #include "formats/perf/write/writer.h"
+#include "store/index.h"
 #include "store/recordings.h"
 #include "store/window.h"
+#include "stream/known_labels.h"
 
 /* A file is closed at 1/8 of the size limit, so that deleting the oldest loses little. */
 #define FILES_IN_LIMIT 8
@@ -26,6 +28,8 @@ struct rotation {
 	char name[FILE_NAME_SIZE];
 	char path[PATH_MAX];
 	uint64_t earlier_size; /* of the other files */
+	struct contents contents;
+	struct index_writer index;
 
 	uint64_t given;     /* samples that the writer has taken */
 	uint64_t written;   /* those of them that are in its file */
@@ -46,7 +50,7 @@ static struct error *delete_old_files(struct rotation *rotation)
 	uint64_t now = clock_read(CLOCK_REALTIME);
 
 	TRY(folder_list(rotation->folder, RECORDING_NAME_SHAPE, &files));
-	rotation->earlier_size = 0;
+	rotation->earlier_size = rotation->index.size;
 	vector_for_each(file, &files)
 		rotation->earlier_size += file->size;
 	vector_for_each(file, &files) {
@@ -106,6 +110,7 @@ static void release_file(struct rotation *rotation)
 {
 	sink_destroy(take(rotation->writer));
 	close_pointer(&rotation->fd);
+	contents_deinit(&rotation->contents);
 }
 
 static void count_unwritten(struct rotation *rotation, uint64_t samples)
@@ -155,10 +160,34 @@ static void count_progress(struct rotation *rotation, struct error *error)
 		abandon_file(rotation, error);
 }
 
+static void note_contents(struct rotation *rotation, const struct event *event)
+{
+	const struct stream_info *info = &rotation->window.info;
+
+	contents_add_time(&rotation->contents,
+			  event->time - info->anchor_time + info->anchor_wall_time);
+	if (event->kind == EVENT_SAMPLE)
+		contents_add_service(&rotation->contents,
+				     label_set_find(event->sample.labels, SERVICE_LABEL).text);
+}
+
+/* A recording without them is still whole, so a failure here is not one to report. */
+static void write_contents(struct rotation *rotation)
+{
+	CLEANUP(buffer_deinit) struct buffer bytes = {};
+	off_t size = lseek(rotation->fd, 0, SEEK_END);
+
+	contents_encode(&rotation->contents, size, &bytes);
+	if (size >= 0 && !bytes.failed && !file_write_all(rotation->fd, bytes.data, bytes.size))
+		index_add(&rotation->index, rotation->name, &bytes);
+}
+
 static void close_file(struct rotation *rotation)
 {
 	if (rotation->writer)
 		count_progress(rotation, sink_finish(rotation->writer));
+	if (rotation->writer)
+		write_contents(rotation);
 	/* Otherwise this file and the next would both report the loss. */
 	if (rotation->writer && !rotation->written)
 		rotation->unwritten = 0;
@@ -169,6 +198,7 @@ static void start_file(struct rotation *rotation, uint64_t time)
 {
 	window_start(&rotation->window, time, rotation->options.interval);
 	log_error(rotation->logger, delete_old_files(rotation));
+	index_tidy(&rotation->index);
 	count_progress(rotation, open_file(rotation));
 }
 
@@ -201,6 +231,8 @@ static struct error *rotation_consume(struct sink *sink, struct event *event)
 		struct error *error = sink_consume(rotation->writer, event);
 
 		rotation->given += is_sample;
+		if (is_sample || event->kind == EVENT_ROUND)
+			note_contents(rotation, event);
 		if (error || event->kind == EVENT_ROUND)
 			count_progress(rotation, error);
 	} else if (is_sample) {
@@ -223,6 +255,7 @@ static struct error *rotation_finish(struct sink *sink)
 static void rotation_destroy(struct sink *sink)
 {
 	release_file(rotation_of(sink));
+	index_writer_deinit(&rotation_of(sink)->index);
 	free(rotation_of(sink));
 }
 
@@ -236,6 +269,7 @@ struct error *rotation_create(const struct rotation_options *options, const stru
 		.folder = folder,
 		.logger = logger,
 		.fd = -1,
+		.index = { folder, -1 },
 	};
 
 	return sink_create(&rotation, sizeof(rotation), out);

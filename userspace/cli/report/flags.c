@@ -7,6 +7,7 @@
 #include "cli/report/report.h"
 #include "common/directory.h"
 #include "common/text.h"
+#include "profile/build/service_filter.h"
 
 static struct error *parse_ranges(const struct flag_use *use)
 {
@@ -31,6 +32,11 @@ static struct error *parse_ranges(const struct flag_use *use)
 static struct error *parse_label(const struct flag_use *use)
 {
 	return filter_add_label(use->field, use->text);
+}
+
+static struct error *parse_services(const struct flag_use *use)
+{
+	return service_filter_add_names(use->field, use->text);
 }
 
 static struct error *parse_times(const struct flag_use *use)
@@ -94,7 +100,9 @@ static struct error *parse_wasm_names(const struct flag_use *use)
 #define AT REQUEST_FIELD
 
 const struct flag report_input_flags[] = {
-	{ "-i, --input PATH", "a recording, a folder of them, or - (default: perf.data)",
+	{ "-i, --input PATH",
+	  "a recording, a folder of them, or - (default: perf.data);\nrepeat it for the folders of "
+	  "several hosts",
 	  parse_input },
 	{ "--symfs DIR", "look for binaries and debug files under DIR", flag_text, AT(symfs) },
 	{ "--kallsyms FILE", "the /proc/kallsyms of the machine that perf recorded",
@@ -137,6 +145,8 @@ const struct flag report_output_flags[] = {
 
 const struct flag report_filter_flags[] = {
 	{ NULL, "Choosing samples (lists have commas):" },
+	{ "--service NAMES", "reads only the recordings that have them", parse_services,
+	  AT(filter.services) },
 	{ "-c, --comms NAMES", "of threads or processes", flag_names, AT(filter.comms) },
 	{ "--pid PIDS", "numbers and ranges, such as 1,4-7", parse_ranges, AT(filter.pids) },
 	{ "--tid TIDS", "likewise", parse_ranges, AT(filter.tids) },

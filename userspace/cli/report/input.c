@@ -2,14 +2,16 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "cli/report/report.h"
+#include "cli/report/sources.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "formats/text/header.h"
+#include "pipeline/labeller.h"
 #include "profile/build/live.h"
+#include "profile/build/service_filter.h"
 #include "profile/fold/fold.h"
 #include "session/replay.h"
-#include "store/recordings.h"
+#include "stream/known_labels.h"
 
 #define PROGRESS_DELAY (300 * MILLISECOND)
 #define PROGRESS_INTERVAL (100 * MILLISECOND)
@@ -24,6 +26,10 @@ struct reading {
 	uint64_t next_progress;
 	struct sink watcher; /* comes before `sink` */
 	bool has_used_file;  /* the sink has taken an event of the current one */
+	bool has_several_sources;
+	char folder[PATH_MAX]; /* of the current file */
+	struct service_filter service_filter;
+	size_t unlabelled_count; /* of files in which a sample had no service */
 };
 
 static struct error *note_event(struct sink *sink, struct event *event)
@@ -69,6 +75,8 @@ static struct error *read_file(struct reading *reading, const char *path)
 	};
 	OWNED(replay) replay = NULL;
 	OWNED(sink) fold = NULL;
+	OWNED(sink) labeller = NULL;
+	struct replay_labels labels = { reading->has_several_sources ? reading->folder : NULL };
 
 	reading->has_used_file = false;
 	TRY(replay_create(&options, &replay));
@@ -79,36 +87,64 @@ static struct error *read_file(struct reading *reading, const char *path)
 	if (!(request->options.detail & DETAIL_RAW_FRAMES))
 		TRY(fold_stage_create(&reading->watcher, &fold));
 
-	struct header_stage header = header_stage(reading->is_silent ? NULL : request->header_out,
-						  fold ?: &reading->watcher);
+	struct sink *sink = fold ?: &reading->watcher;
+
+	if (request->filter.services.count) {
+		reading->service_filter.sink.next = sink;
+		sink = &reading->service_filter.sink;
+	}
+	if (reading->has_several_sources || report_needs_services(request) ||
+	    report_uses_label(request, HOST_LABEL))
+		TRY(replay_labeller_create(&labels, sink, &labeller));
+
+	struct header_stage header =
+		header_stage(reading->is_silent ? NULL : request->header_out, labeller ?: sink);
 	struct error *error = replay_run(replay, &header.sink);
 
+	reading->unlabelled_count += labels.lacked_service;
 	request->options.symbolizer = NULL;
 	return error;
 }
 
-static struct error *read_folder(struct reading *reading, const char *folder)
+static bool is_source(const path_vector *sources, const char *path)
+{
+	vector_for_each(source, sources) {
+		if (strcmp(*source, path) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Processes are another host's from here on if the folder is another. */
+static void enter_folder(struct reading *reading, const char *path)
+{
+	int length = (int)(text_base_name(path) - path);
+	char next[PATH_MAX];
+
+	snprintf(next, sizeof(next), "%.*s", length ? length - 1 : 1, length ? path : ".");
+	if (strcmp(next, reading->folder) != 0)
+		service_filter_deinit(&reading->service_filter);
+	memcpy(reading->folder, next, sizeof(next));
+}
+
+static struct error *read_files(struct reading *reading, const path_vector *sources,
+				const path_vector *files)
 {
 	const struct exporter *exporter = reading->request->exporter;
-	const struct filter *filter = &reading->request->filter;
-	CLEANUP(paths_deinit) path_vector paths = {};
+	const char *place = sources->count == 1 ? sources->items[0] : "those folders";
 	size_t read_count = 0;
 
-	TRY(recordings_select(folder, filter->since, filter->until, &paths));
-	if (!paths.count)
-		return error_create(
-			"no recording in %s covers that time; widen --since and --until, "
-			"or for a diff's baseline, --baseline-since and --baseline-until",
-			folder);
-	if (paths.count == 1)
-		return read_file(reading, paths.items[0]);
-	if (exporter->create_sink && !exporter->takes_several_streams)
+	if (files->count > 1 && exporter->create_sink && !exporter->takes_several_streams)
 		return error_create(
 			"the %s format holds one recording; name one of the files in %s",
-			exporter->name, folder);
-	reading->file_count = paths.count;
-	for (reading->file_index = 0; reading->file_index < paths.count; reading->file_index++) {
-		const char *path = paths.items[reading->file_index];
+			exporter->name, place);
+	reading->file_count = files->count;
+	reading->has_several_sources = sources->count > 1;
+	for (reading->file_index = 0; reading->file_index < files->count; reading->file_index++) {
+		const char *path = files->items[reading->file_index];
+		const char *name = sources->count > 1 ? path : text_base_name(path);
+
+		enter_folder(reading, path);
 		struct error *error = read_file(reading, path);
 
 		/*
@@ -118,29 +154,51 @@ static struct error *read_folder(struct reading *reading, const char *folder)
 		 */
 		if (!error)
 			read_count++;
+		else if (files->count == 1 || is_source(sources, path))
+			return error;
 		else if (reading->has_used_file || (error->code && error->code != ENOENT))
-			return error_wrap(error, "stopped at %s", text_base_name(path));
+			return error_wrap(error, "stopped at %s", name);
 		else
 			log_error(reading->is_silent ? NULL : &cli_logger,
-				  error_wrap(error, "skipping %s", text_base_name(path)));
+				  error_wrap(error, "skipping %s", name));
 	}
-	return read_count ? NULL : error_create("no recording in %s could be read", folder);
+	return read_count ? NULL : error_create("no recording in %s could be read", place);
+}
+
+static void explain_services(const struct reading *reading)
+{
+	const struct report_request *request = reading->request;
+	size_t count = reading->unlabelled_count;
+
+	if (reading->is_silent || request->has_screen)
+		return;
+	if (count && report_needs_services(request))
+		log_warning(
+			&cli_logger,
+			"%zu recording%s samples with no stored service, so it is worked out from "
+			"their cgroups and process names, without OTEL_ variables or past pods",
+			count, count == 1 ? " has" : "s have");
+	if (request->filter.services.count && !reading->service_filter.has_passed_any)
+		log_warning(
+			&cli_logger,
+			"no sample is of that service; --sort service lists those that there are");
 }
 
 static struct error *read_path(struct reading *reading, const char *path)
 {
-	struct stat status;
-	bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-	char inner[PATH_MAX];
+	CLEANUP(paths_deinit) path_vector sources = {};
+	CLEANUP(paths_deinit) path_vector files = {};
 
-	/* With --threads or --kcore, perf makes a folder for one recording. */
-	snprintf(inner, sizeof(inner), "%s/data", path);
-	if (is_folder && stat(inner, &status) == 0 && S_ISREG(status.st_mode))
-		return read_path(reading, inner);
+	TRY(report_list_sources(reading->request, path, &sources));
+	TRY(report_list_files(reading->request, &sources, &files));
 	reading->next_progress = clock_now() + PROGRESS_DELAY;
-	struct error *error = is_folder ? read_folder(reading, path) : read_file(reading, path);
+	reading->service_filter = service_filter(&reading->request->filter.services);
+	struct error *error = read_files(reading, &sources, &files);
 
 	cli_progress_clear();
+	service_filter_deinit(&reading->service_filter);
+	if (!error)
+		explain_services(reading);
 	return error;
 }
 
@@ -232,6 +290,12 @@ struct error *report_replay(struct report_request *request, const char *path, st
 struct error *report_load_profile(struct report_request *request, const char *path,
 				  struct profile **out)
 {
+	CLEANUP(paths_deinit) path_vector sources = {};
+
+	TRY(report_list_sources(request, path, &sources));
+	if (sources.count > 1)
+		TRY(report_tell_hosts_apart(request));
+
 	struct profile_options options = {
 		.detail = request->options.detail,
 		.filter = &request->filter,

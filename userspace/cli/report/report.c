@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/perf_flags.h"
+#include "cli/report/sources.h"
 
 static struct error *stream(struct report_request *request, struct output *output)
 {
@@ -85,8 +86,15 @@ static struct error *aggregate(struct report_request *request, struct output *ou
 static struct error *report(struct report_request *request)
 {
 	CLEANUP(output_deinit) struct output output = {};
+	CLEANUP(buffer_deinit) struct buffer title = {};
 
 	request->options.title = request->input;
+	if (request->inputs.count > 1 && report_is_folder(request->inputs.items[0])) {
+		buffer_printf(&title, "%s and %zu more", request->inputs.items[0],
+			      request->inputs.count - 1);
+		TRY_ALLOC(!title.failed);
+		request->options.title = (const char *)title.data;
+	}
 	if (request->is_interactive)
 		return report_browse(request);
 	TRY_ALLOC(vector_reserve(&request->inputs, request->inputs.count + 1));
@@ -103,7 +111,9 @@ static struct error *report(struct report_request *request)
 
 static struct error *take_operands(struct report_request *request, int argc, char **argv)
 {
-	while (!request->input || (request->exporter->complete && optind < argc)) {
+	/* A pattern such as hosts/web-* gives further folders. */
+	while (!request->input ||
+	       (optind < argc && (request->exporter->complete || report_is_folder(argv[optind])))) {
 		request->input = optind < argc ? argv[optind++] : "perf.data";
 		TRY_ALLOC(vector_push(&request->inputs, strdup(request->input)) &&
 			  request->inputs.items[request->inputs.count - 1]);

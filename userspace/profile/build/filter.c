@@ -35,6 +35,7 @@ void filter_deinit(struct filter *filter)
 	name_vector_deinit(&filter->cgroups);
 	name_vector_deinit(&filter->containers);
 	name_vector_deinit(&filter->processes);
+	name_vector_deinit(&filter->services);
 	name_vector_deinit(&filter->labels);
 	vector_deinit(&filter->pids);
 	vector_deinit(&filter->tids);
@@ -159,6 +160,7 @@ void filter_describe(const struct filter *filter, struct buffer *out)
 {
 	CLEANUP(buffer_deinit) struct buffer text = {};
 
+	describe_names(&text, "--service ", &filter->services);
 	describe_names(&text, "--comms ", &filter->comms);
 	describe_numbers(&text, "--pid ", &filter->pids);
 	describe_numbers(&text, "--tid ", &filter->tids);

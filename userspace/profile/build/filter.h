@@ -28,7 +28,8 @@ struct filter {
 	name_vector cgroups;    /* with all that lies below them */
 	name_vector containers; /* the starts of ids */
 	name_vector processes;
-	name_vector labels; /* each a key and a value, both ending in NUL */
+	name_vector services; /* for service_filter.h, which comes before filter_apply() */
+	name_vector labels;   /* each a key and a value, both ending in NUL */
 	interval_vector pids;
 	interval_vector tids;
 	interval_vector cpus;

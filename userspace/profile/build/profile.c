@@ -11,6 +11,7 @@ struct builder {
 	/* Most stacks have one entry. The newest is found at once, and the others by their key. */
 	u32_vector newest_entries; /* for each stack */
 	struct intern_table entry_keys;
+	struct intern_table hosts;
 
 	const struct stream_info *info;
 	uint32_t events[MAX_COUNTERS]; /* for each counter of the stream */
@@ -72,8 +73,20 @@ static struct error *describe_origin(struct profile *profile, const struct strea
 	TRY_ALLOC(!line.failed);
 	profile->has_wall_time = info->anchor_wall_time;
 	TRY(add_string(profile, (const char *)line.data, &profile->command_line));
-	TRY(add_string(profile, info->hostname, &profile->hostname));
 	return add_string(profile, info->machine, &profile->machine);
+}
+
+static struct error *add_host(struct builder *builder, const char *name)
+{
+	struct intern_table *hosts = &builder->hosts;
+	char text[32];
+
+	if (!name || !*name)
+		return NULL;
+	TRY_ALLOC(intern_copy(hosts, name));
+	snprintf(text, sizeof(text), "%zu hosts", hosts->values.count);
+	return add_string(&builder->profile, hosts->values.count == 1 ? name : text,
+			  &builder->profile.hostname);
 }
 
 static uint64_t profile_time(const struct builder *builder, uint64_t time)
@@ -96,6 +109,7 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	for (uint32_t i = 0; i < info->counter_count; i++)
 		TRY(add_event(builder, i));
 	quality_next_stream(&profile->quality);
+	TRY(add_host(builder, info->hostname));
 	if (!profile->stream_count++) {
 		TRY(describe_origin(profile, info));
 		profile->clock_offset = profile_time(builder, 0);
@@ -347,6 +361,7 @@ void profile_destroy(struct profile *profile)
 	id_memo_deinit(&builder->cut_stacks);
 	vector_deinit(&builder->newest_entries);
 	intern_table_deinit(&builder->entry_keys);
+	intern_table_deinit(&builder->hosts);
 	free(builder);
 }
 

@@ -106,7 +106,7 @@ struct profile {
 	uint64_t clock_offset;   /* the profile's clock less the first stream's */
 	bool has_several_clocks; /* another stream has another offset */
 	uint32_t stream_count;
-	uint32_t hostname; /* these three are strings, from the first stream */
+	uint32_t hostname; /* strings: the host or "3 hosts", then two from the first stream */
 	uint32_t machine;
 	uint32_t command_line;
 	struct quality quality; /* of the samples shown */
