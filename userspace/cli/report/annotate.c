@@ -28,10 +28,12 @@ static struct error *explain_absence(struct report_request *request)
 	OWNED(profile) profile = NULL;
 	size_t count = 0;
 
+	if (*wanted && strcmp(request->input, "-") != 0)
+		TRY(load_profile(request, &profile));
+	if (!request->has_screen)
+		TRY(report_explain_choice(request, request->input));
 	if (!*wanted)
 		return error_create("no sample is in a function that has a name");
-	if (strcmp(request->input, "-") != 0)
-		TRY(load_profile(request, &profile));
 	for (uint32_t id = 0; profile && id < profile->functions.values.count; id++) {
 		const char *name = profile_function_text(profile, id).name;
 

@@ -51,6 +51,7 @@ static struct error *load(struct browser *browser)
 	TRY(quality_stage_create(&browser->quality, &browser->closer, &counter));
 	TRY(filter_stage_create(&request->filter, counter, &filter));
 	TRY(report_replay(request, request->input, filter));
+	TRY(report_explain_choice(request, request->input));
 	browser->table.ranker = browser->ranker;
 	browser->table.quality = &browser->quality;
 	browser->table.title = request->input;

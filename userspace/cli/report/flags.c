@@ -359,6 +359,7 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 
 void report_request_deinit(struct report_request *request)
 {
+	census_destroy(request->census);
 	filter_deinit(&request->filter);
 	name_vector_deinit(&request->inputs);
 	name_vector_deinit(&request->options.aot.assembly_folders);

@@ -8,6 +8,7 @@
 #include "formats/text/header.h"
 #include "pipeline/labeller.h"
 #include "profile/build/live.h"
+#include "profile/build/process_filter.h"
 #include "profile/build/service_filter.h"
 #include "profile/fold/fold.h"
 #include "session/replay.h"
@@ -268,8 +269,13 @@ static struct error *read_chosen(struct reading reading, const char *path)
 {
 	CLEANUP(live_allocations_deinit) struct live_allocations live = {};
 	struct report_request *request = reading.request;
+	OWNED(sink) processes = NULL;
 
 	TRY(resolve_time_shares(request, path));
+	census_destroy(take(request->census));
+	TRY(census_create(&request->filter, &request->census));
+	TRY(process_filter_create(&request->filter, reading.sink, &processes));
+	reading.sink = census_stage(request->census, processes);
 	if (!request->shows_only_live)
 		return read_path(&reading, path);
 	if (is_pipe(path))

@@ -24,6 +24,7 @@ static struct error *stream(struct report_request *request, struct output *outpu
 		TRY(report_replay(request, request->input, filter));
 	}
 	TRY(table_keys_check(&request->options.text.keys, &request->filter));
+	TRY(report_explain_choice(request, request->input));
 	TRY(output_commit(output));
 	if (!request->is_quiet)
 		cli_print_quality(&quality);
@@ -40,19 +41,6 @@ static bool filters_rows(const struct report_request *request)
 	       !text->hides_totals && !request->options.view.is_relative;
 }
 
-static bool has_window(const struct filter *filter)
-{
-	return filter->times.count || filter->cpus.count || filter->since || filter->until;
-}
-
-static bool lacks_cpus(const struct profile *profile)
-{
-	uint64_t fields =
-		profile->events.count ? profile->events.items[0].info.attr.sample_type : 0;
-
-	return fields & PERF_SAMPLE_IP && !(fields & PERF_SAMPLE_CPU);
-}
-
 static struct error *aggregate(struct report_request *request, struct output *output)
 {
 	CLEANUP(filter_deinit) struct filter row_filter = {};
@@ -67,11 +55,7 @@ static struct error *aggregate(struct report_request *request, struct output *ou
 	TRY(report_load_profile(request, request->input, &profile));
 	TRY(table_keys_check(&request->options.text.keys, &request->filter));
 	TRY(view_init(&view, profile, &request->options.view));
-	if (!profile->quality.samples && (view.columns[0].whole || has_window(&request->filter)))
-		log_warning(&cli_logger, "the flags choose none of the samples%s",
-			    request->filter.cpus.count && lacks_cpus(profile)
-				    ? ", which have no CPU numbers; use perf record --sample-cpu"
-				    : "");
+	TRY(report_explain_view(request, request->input, &view, &row_filter));
 
 	struct export_options options = request->options;
 

@@ -6,6 +6,7 @@
 #include "formats/exporter.h"
 #include "formats/wasm_names.h"
 #include "pipeline/details.h"
+#include "profile/build/census.h"
 
 /* Wall time, or 0 for an open end. */
 struct time_span {
@@ -32,6 +33,7 @@ struct report_request {
 	struct export_options options;
 	struct wasm_names wasm_names;
 	struct filter filter;
+	struct census *census; /* of the input that was read last */
 	struct time_span baseline;
 	enum header_use header;
 	FILE *header_out; /* where each recording's header goes as it is read, or NULL */
@@ -89,6 +91,11 @@ struct error *report_parse_time_ranges(const char *text, struct interval span,
 struct error *report_replay(struct report_request *request, const char *path, struct sink *sink);
 struct error *report_load_profile(struct report_request *request, const char *path,
 				  struct profile **out);
+/* After either of those: warns if the filter kept no sample, and says what there is. */
+struct error *report_explain_choice(const struct report_request *request, const char *title);
+/* The same, and also if `row_filter`, which may be NULL, keeps no row, or lines are missing. */
+struct error *report_explain_view(const struct report_request *request, const char *title,
+				  const struct view *view, const struct filter *row_filter);
 
 /* Shows the recording on the whole terminal, until the user quits. */
 struct error *report_browse(struct report_request *request);

@@ -7,6 +7,7 @@
 #include "cli/sampling.h"
 #include "cli/top/table.h"
 #include "common/clock.h"
+#include "profile/build/process_filter.h"
 #include "profile/fold/fold.h"
 
 #define SHORTEST_INTERVAL (100 * MILLISECOND)
@@ -218,6 +219,7 @@ static struct error *show(struct top *top, int *status)
 {
 	OWNED(sink) counter = NULL;
 	OWNED(sink) filter = NULL;
+	OWNED(sink) processes = NULL;
 	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
@@ -225,15 +227,16 @@ static struct error *show(struct top *top, int *status)
 	TRY(ranker_set_owner(top->ranker, top->table.owner));
 	TRY(quality_stage_create(&top->quality, ranker_sink(top->ranker), &counter));
 	TRY(filter_stage_create(&top->filter, counter, &filter));
+	TRY(process_filter_create(&top->filter, filter, &processes));
 	if (!top->shows_raw_frames)
-		TRY(fold_stage_create(filter, &fold));
+		TRY(fold_stage_create(processes, &fold));
 	top->table.ranker = top->ranker;
 	top->table.quality = &top->quality;
 	take_screen(top);
 	TRY(session_create(&top->sampling.options, &session));
 	sampling_catch_signals();
 	sampling_raise_priority();
-	TRY(session_start(session, fold ?: filter));
+	TRY(session_start(session, fold ?: processes));
 
 	OWNED(error) failure = watch(top, session);
 

@@ -277,6 +277,27 @@ static void note_keys(struct intern_table *keys, struct label_set labels)
 		intern_string(keys, label.key);
 }
 
+bool filter_chooses_tasks(const struct filter *filter)
+{
+	return filter->pids.count || filter->tids.count || filter->comms.count ||
+	       filter->processes.count || filter->labels.count || filter->cgroups.count ||
+	       filter->containers.count;
+}
+
+bool filter_allows_task(const struct filter *filter, const struct event *event)
+{
+	const struct sample *sample = &event->sample;
+
+	return allows_number(&filter->pids, event->pid) &&
+	       allows_number(&filter->tids, event->tid) &&
+	       (allows_name(&filter->comms, sample->thread_name, is_equal) ||
+		allows_name(&filter->comms, sample->process_name, is_equal)) &&
+	       allows_name(&filter->processes, sample->process_name, is_equal) &&
+	       allows_labels(&filter->labels, sample->labels) &&
+	       allows_name(&filter->cgroups, sample->cgroup, cgroup_matches) &&
+	       allows_name(&filter->containers, sample->cgroup, container_matches);
+}
+
 bool filter_allows_module(const struct filter *filter, const char *path)
 {
 	return allows_name(&filter->modules, path, module_matches);
@@ -323,15 +344,8 @@ static enum verdict judge_sample(const struct filter *filter, struct event *even
 
 	if (!allows_number(&filter->cpus, event->cpu))
 		return VERDICT_DROP;
-	if (!allows_number(&filter->pids, event->pid) ||
-	    !allows_number(&filter->tids, event->tid) ||
-	    !(allows_name(&filter->comms, sample->thread_name, is_equal) ||
-	      allows_name(&filter->comms, sample->process_name, is_equal)) ||
-	    !allows_name(&filter->processes, sample->process_name, is_equal) ||
-	    !allows_labels(&filter->labels, sample->labels) ||
-	    !allows_name(&filter->cgroups, sample->cgroup, cgroup_matches) ||
-	    !allows_name(&filter->containers, sample->cgroup, container_matches))
-		return VERDICT_HIDE;
+	if (!filter_allows_task(filter, event))
+		return filter->drops_other_tasks ? VERDICT_DROP : VERDICT_HIDE;
 	if (filter->max_stack && sample->depth > filter->max_stack) {
 		sample->depth = filter->max_stack;
 		sample->kernel_depth = min_u64(sample->kernel_depth, sample->depth);

@@ -37,6 +37,7 @@ struct filter {
 	uint64_t since;                 /* wall time, or 0 */
 	uint64_t until;                 /* the first wall time that is left out, or 0 */
 	uint32_t max_stack;             /* cuts deeper stacks; 0 for no limit */
+	bool drops_other_tasks;         /* in place of hiding them */
 	struct intern_table *seen_keys; /* owned; unless NULL, gets the key of every label seen */
 };
 
@@ -64,6 +65,9 @@ struct error *filter_check_stream(const struct filter *filter, const struct stre
 /* Judges an event from after the namer, and cuts a sample's stack to `max_stack`. */
 enum verdict filter_apply(const struct filter *filter, const struct stream_info *info,
 			  struct event *event);
+/* Whether it goes by process, thread, cgroup or label, and whether a sample passes on those. */
+bool filter_chooses_tasks(const struct filter *filter);
+bool filter_allows_task(const struct filter *filter, const struct event *event);
 bool filter_allows_module(const struct filter *filter, const char *path);
 bool filter_allows_symbol(const struct filter *filter, const char *name);
 /*

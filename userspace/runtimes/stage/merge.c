@@ -234,7 +234,9 @@ static struct error *send_notes(struct merged_process *process)
 	struct tally lost = { .kind = TALLY_LOST_RUNTIME, .amount = base->lost_count };
 
 	base->lost_count = 0;
-	TRY(sink_tally(process->stage->next, base->time, lost));
+	if (lost.amount)
+		TRY(send_event(process,
+			       &(struct event){ EVENT_TALLY, .time = base->time, .tally = lost }));
 	if (!base->adapter ||
 	    (process->has_sent_traits && process->sent_frame_pointers == base->frame_pointers))
 		return NULL;
