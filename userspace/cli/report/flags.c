@@ -7,7 +7,6 @@
 #include "cli/report/report.h"
 #include "common/directory.h"
 #include "common/text.h"
-#include "profile/build/service_filter.h"
 
 static struct error *parse_ranges(const struct flag_use *use)
 {
@@ -36,7 +35,7 @@ static struct error *parse_label(const struct flag_use *use)
 
 static struct error *parse_services(const struct flag_use *use)
 {
-	return service_filter_add_names(use->field, use->text);
+	return filter_add_services(use->field, use->text);
 }
 
 static struct error *parse_times(const struct flag_use *use)
@@ -146,7 +145,7 @@ const struct flag report_output_flags[] = {
 const struct flag report_filter_flags[] = {
 	{ NULL, "Choosing samples (lists have commas):" },
 	{ "--service NAMES", "reads only the recordings that have them", parse_services,
-	  AT(filter.services) },
+	  AT(filter) },
 	{ "-c, --comms NAMES", "of threads or processes", flag_names, AT(filter.comms) },
 	{ "--pid PIDS", "numbers and ranges, such as 1,4-7", parse_ranges, AT(filter.pids) },
 	{ "--tid TIDS", "likewise", parse_ranges, AT(filter.tids) },

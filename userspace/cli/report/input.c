@@ -9,7 +9,6 @@
 #include "pipeline/labeller.h"
 #include "profile/build/live.h"
 #include "profile/build/process_filter.h"
-#include "profile/build/service_filter.h"
 #include "profile/fold/fold.h"
 #include "session/replay.h"
 #include "stream/known_labels.h"
@@ -28,8 +27,7 @@ struct reading {
 	struct sink watcher; /* comes before `sink` */
 	bool has_used_file;  /* the sink has taken an event of the current one */
 	bool has_several_sources;
-	char folder[PATH_MAX]; /* of the current file */
-	struct service_filter service_filter;
+	char folder[PATH_MAX];   /* of the current file */
 	size_t unlabelled_count; /* of files in which a sample had no service */
 };
 
@@ -90,10 +88,6 @@ static struct error *read_file(struct reading *reading, const char *path)
 
 	struct sink *sink = fold ?: &reading->watcher;
 
-	if (request->filter.services.count) {
-		reading->service_filter.sink.next = sink;
-		sink = &reading->service_filter.sink;
-	}
 	if (reading->has_several_sources || report_needs_services(request) ||
 	    report_uses_label(request, HOST_LABEL))
 		TRY(replay_labeller_create(&labels, sink, &labeller));
@@ -116,16 +110,12 @@ static bool is_source(const path_vector *sources, const char *path)
 	return false;
 }
 
-/* Processes are another host's from here on if the folder is another. */
 static void enter_folder(struct reading *reading, const char *path)
 {
 	int length = (int)(text_base_name(path) - path);
-	char next[PATH_MAX];
 
-	snprintf(next, sizeof(next), "%.*s", length ? length - 1 : 1, length ? path : ".");
-	if (strcmp(next, reading->folder) != 0)
-		service_filter_deinit(&reading->service_filter);
-	memcpy(reading->folder, next, sizeof(next));
+	snprintf(reading->folder, sizeof(reading->folder), "%.*s", length ? length - 1 : 1,
+		 length ? path : ".");
 }
 
 static struct error *read_files(struct reading *reading, const path_vector *sources,
@@ -179,10 +169,6 @@ static void explain_services(const struct reading *reading)
 			"%zu recording%s samples with no stored service, so it is worked out from "
 			"their cgroups and process names, without OTEL_ variables or past pods",
 			count, count == 1 ? " has" : "s have");
-	if (request->filter.services.count && !reading->service_filter.has_passed_any)
-		log_warning(
-			&cli_logger,
-			"no sample is of that service; --sort service lists those that there are");
 }
 
 static struct error *read_path(struct reading *reading, const char *path)
@@ -193,11 +179,9 @@ static struct error *read_path(struct reading *reading, const char *path)
 	TRY(report_list_sources(reading->request, path, &sources));
 	TRY(report_list_files(reading->request, &sources, &files));
 	reading->next_progress = clock_now() + PROGRESS_DELAY;
-	reading->service_filter = service_filter(&reading->request->filter.services);
 	struct error *error = read_files(reading, &sources, &files);
 
 	cli_progress_clear();
-	service_filter_deinit(&reading->service_filter);
 	if (!error)
 		explain_services(reading);
 	return error;

@@ -4,11 +4,13 @@
 #include "common/text.h"
 #include "profile/build/container.h"
 #include "profile/fold/state_machine.h"
+#include "stream/known_labels.h"
 
 #define MAX_COUNTED_VALUES 65536 /* for each flag */
 #define MAX_LISTED_VALUES 20
 
 enum criterion {
+	BY_SERVICE,
 	BY_COMM,
 	BY_PROCESS,
 	BY_PID,
@@ -71,6 +73,8 @@ static const char *value_of(const struct event *event, enum criterion criterion,
 
 	text->size = 0;
 	switch (criterion) {
+	case BY_SERVICE:
+		return label_set_find(sample->labels, SERVICE_LABEL).text;
 	case BY_COMM:
 		return sample->thread_name;
 	case BY_PROCESS:
@@ -178,6 +182,7 @@ static void split_filter(struct census *census)
 {
 	const struct filter *filter = census->filter;
 
+	TAKE_NAMES(BY_SERVICE, services);
 	TAKE_NAMES(BY_COMM, comms);
 	TAKE_NAMES(BY_PROCESS, processes);
 	TAKE_NAMES(BY_CGROUP, cgroups);

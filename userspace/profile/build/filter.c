@@ -8,6 +8,8 @@
 #include "common/text.h"
 #include "profile/build/container.h"
 #include "profile/fold/state_machine.h"
+#include "stream/known_labels.h"
+#include "target/resource.h"
 
 void name_vector_deinit(name_vector *names)
 {
@@ -81,6 +83,24 @@ struct error *filter_add_label(struct filter *filter, const char *text)
 		name[strlen(key)] = '\0';
 	name = NULL;
 	return NULL;
+}
+
+struct error *filter_add_services(struct filter *filter, const char *text)
+{
+	if (!*text)
+		return error_create("--service needs a name");
+	for (const char *part = text; *part; part += *part == ',') {
+		size_t length = strcspn(part, ",");
+
+		/* A longer one was stored cut. */
+		TRY(name_vector_add(&filter->services, part,
+				    min_u64(length, resource_kept_length(part))));
+		part += length;
+	}
+	/* A process may have put commas in its name. */
+	return strchr(text, ',')
+		       ? name_vector_add(&filter->services, text, resource_kept_length(text))
+		       : NULL;
 }
 
 static void start_flag(struct buffer *out, const char *flag)
@@ -281,7 +301,14 @@ bool filter_chooses_tasks(const struct filter *filter)
 {
 	return filter->pids.count || filter->tids.count || filter->comms.count ||
 	       filter->processes.count || filter->labels.count || filter->cgroups.count ||
-	       filter->containers.count;
+	       filter->containers.count || filter->services.count;
+}
+
+static bool allows_service(const struct filter *filter, const struct sample *sample)
+{
+	return !filter->services.count ||
+	       allows_name(&filter->services, label_set_find(sample->labels, SERVICE_LABEL).text,
+			   is_equal);
 }
 
 bool filter_allows_task(const struct filter *filter, const struct event *event)
@@ -293,7 +320,7 @@ bool filter_allows_task(const struct filter *filter, const struct event *event)
 	       (allows_name(&filter->comms, sample->thread_name, is_equal) ||
 		allows_name(&filter->comms, sample->process_name, is_equal)) &&
 	       allows_name(&filter->processes, sample->process_name, is_equal) &&
-	       allows_labels(&filter->labels, sample->labels) &&
+	       allows_labels(&filter->labels, sample->labels) && allows_service(filter, sample) &&
 	       allows_name(&filter->cgroups, sample->cgroup, cgroup_matches) &&
 	       allows_name(&filter->containers, sample->cgroup, container_matches);
 }
@@ -345,7 +372,8 @@ static enum verdict judge_sample(const struct filter *filter, struct event *even
 	if (!allows_number(&filter->cpus, event->cpu))
 		return VERDICT_DROP;
 	if (!filter_allows_task(filter, event))
-		return filter->drops_other_tasks ? VERDICT_DROP : VERDICT_HIDE;
+		return filter->drops_other_tasks || !allows_service(filter, sample) ? VERDICT_DROP
+										    : VERDICT_HIDE;
 	if (filter->max_stack && sample->depth > filter->max_stack) {
 		sample->depth = filter->max_stack;
 		sample->kernel_depth = min_u64(sample->kernel_depth, sample->depth);

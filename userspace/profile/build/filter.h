@@ -28,7 +28,7 @@ struct filter {
 	name_vector cgroups;    /* with all that lies below them */
 	name_vector containers; /* the starts of ids */
 	name_vector processes;
-	name_vector services; /* for service_filter.h, which comes before filter_apply() */
+	name_vector services; /* others are dropped, so that files without these need not be read */
 	name_vector labels;   /* each a key and a value, both ending in NUL */
 	interval_vector pids;
 	interval_vector tids;
@@ -47,6 +47,8 @@ void filter_deinit(struct filter *filter);
  * stands for no such label. A built-in key adds to that key's own list.
  */
 struct error *filter_add_label(struct filter *filter, const char *text);
+/* Takes one name, or several between commas. */
+struct error *filter_add_services(struct filter *filter, const char *text);
 /*
  * Appends the flags that would make this filter, such as "--comms a,b --cpu 0-3", or nothing if it
  * keeps every sample. The text is printable, and ends in an uncounted NUL even if it is empty.
@@ -57,7 +59,7 @@ enum verdict {
 	VERDICT_KEEP,
 	VERDICT_IF_NAMED, /* only a late name could make it match `symbols` */
 	VERDICT_HIDE,     /* not shown, but part of the total that percentages refer to */
-	VERDICT_DROP,     /* outside the time or the CPUs */
+	VERDICT_DROP,     /* outside the time, the CPUs or the services */
 };
 
 /* Fails if the filter has a wall-clock window and the stream has no anchor. */
