@@ -60,6 +60,25 @@ void text_append_utf8(struct buffer *text, uint32_t code_point)
 		buffer_u8(text, 0x80 | (code_point >> 6 * trailing & 0x3f));
 }
 
+bool text_append_valid(struct buffer *out, const void *bytes, size_t size, size_t limit)
+{
+	static const char replacement[] = "\uFFFD";
+
+	for (size_t at = 0, length; at < size; at += length ?: 1) {
+		const char *next = (const char *)bytes + at;
+		char character[4] = { *next };
+		uint32_t point;
+
+		if (*next & 0x80)
+			memcpy(character, next, min_u64(size - at, sizeof(character)));
+		length = *next ? text_decode_utf8(character, &point) : 0;
+		if (__builtin_sub_overflow(limit, length ?: strlen(replacement), &limit))
+			return false;
+		buffer_append(out, length ? character : replacement, length ?: strlen(replacement));
+	}
+	return true;
+}
+
 void text_append_utf16(struct buffer *out, const char *text)
 {
 	for (size_t length; *text; text += length ?: 1) {

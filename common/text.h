@@ -30,6 +30,11 @@ static inline const char *text_base_name(const char *path)
 size_t text_decode_utf8(const char *text, uint32_t *code_point);
 /* Appends one character, and no NUL. */
 void text_append_utf8(struct buffer *text, uint32_t code_point);
+/*
+ * Appends as many whole characters of `size` bytes as fit in `limit`, and no NUL. A NUL, or a byte
+ * that is not valid UTF-8, becomes U+FFFD. False if some did not fit.
+ */
+bool text_append_valid(struct buffer *out, const void *bytes, size_t size, size_t limit);
 /* Appends no NUL. A byte that is not valid UTF-8 becomes U+FFFD. */
 void text_append_utf16(struct buffer *out, const char *text);
 /* Reads a NUL-terminated UTF-16 string into `text` as UTF-8, and returns it. Never NULL. */

@@ -25,7 +25,7 @@ install: all $(MANUAL)
 	install -Dm644 -t "$(DESTDIR)$(HOOKDIR)" $(HOOKS)
 	install -Dm644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/libmixprof.so.1
 	ln -sf libmixprof.so.1 "$(DESTDIR)$(LIBDIR)/libmixprof.so"
-	install -Dm644 -t "$(DESTDIR)$(INCLUDEDIR)" userspace/include/mixprof.h
+	install -Dm644 -t "$(DESTDIR)$(INCLUDEDIR)" userspace/include/*.h
 	install -Dm644 -t "$(DESTDIR)$(DATADIR)/man/man1" $(MANUAL)
 	install -Dm644 packaging/completion.bash \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/mixprof"
@@ -39,6 +39,7 @@ install: all $(MANUAL)
 
 uninstall:
 	rm -f "$(DESTDIR)$(BINDIR)/mixprof" "$(DESTDIR)$(INCLUDEDIR)/mixprof.h" \
+		"$(DESTDIR)$(INCLUDEDIR)/mixprof_span.h" \
 		"$(DESTDIR)$(LIBDIR)/libmixprof.so" "$(DESTDIR)$(LIBDIR)/libmixprof.so.1" \
 		"$(DESTDIR)$(LIBDIR)/pkgconfig/mixprof.pc" "$(DESTDIR)$(DATADIR)/man/man1/mixprof.1" \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/mixprof" \

@@ -117,6 +117,15 @@ struct module_files {
 struct module_files symbolizer_module_files(struct symbolizer *symbolizer, int pid,
 					    struct module *module, bool with_debug);
 
+/*
+ * For a look at a file in which no sample may ever land, so nothing is loaded or reserved for it.
+ * Unless the module has it open, the caller gets it in `opened` too, to destroy. NULL if it cannot
+ * be had now, as on a file system that can stall.
+ */
+const struct elf_file *symbolizer_peek_file(struct symbolizer *symbolizer, int pid,
+					    const struct mapping *mapping,
+					    struct elf_file **opened);
+
 /* For readers of files that carry their own names. */
 
 /* A module with the given fields, bar the id, that lives until it is released and unmapped. */

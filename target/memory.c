@@ -109,8 +109,7 @@ static bool read_cached(struct memory *memory, uint64_t address, uint8_t *out, s
 	return true;
 }
 
-/* The longest run of kept bytes that starts at `address`. */
-static struct cursor find_kept(const struct memory *memory, uint64_t address)
+struct cursor memory_find_kept(const struct memory *memory, uint64_t address)
 {
 	struct cursor longest = {};
 
@@ -130,7 +129,7 @@ static struct cursor find_kept(const struct memory *memory, uint64_t address)
 
 bool memory_read(struct memory *memory, uint64_t address, void *out, size_t size)
 {
-	struct cursor kept = find_kept(memory, address);
+	struct cursor kept = memory_find_kept(memory, address);
 
 	if (kept.data && size <= kept.size) {
 		memcpy(out, kept.data, size);
@@ -151,7 +150,7 @@ bool memory_string(struct memory *memory, uint64_t address, size_t limit, struct
 	for (size_t total = 0; total <= limit;) {
 		size_t size = min_u64(sizeof(piece), MEMORY_PAGE_SIZE - address % MEMORY_PAGE_SIZE);
 
-		size = min_u64(size, find_kept(memory, address).size ?: size);
+		size = min_u64(size, memory_find_kept(memory, address).size ?: size);
 		if (!memory_read(memory, address, piece, size))
 			return false;
 

@@ -33,6 +33,8 @@ static inline bool memory_is_over_limit(const struct memory *memory)
 void memory_start_caching(struct memory *memory);
 void memory_stop_caching(struct memory *memory);
 
+/* The longest run of kept bytes that starts at `address`. */
+struct cursor memory_find_kept(const struct memory *memory, uint64_t address);
 /* Returns whether this read worked. */
 bool memory_read(struct memory *memory, uint64_t address, void *out, size_t size);
 /* Appends a string of at most `limit` bytes, and an uncounted NUL. */

@@ -11,6 +11,8 @@
 #define INLINED_CALLS_RANK 3 /* among its other data */
 #define MAX_NAME_SIZE 4096
 #define MAX_SEARCHED_SIZE (64 << 20)
+#define MAX_SEARCHED_NAMES (1 << 20)
+#define MAX_SEARCHED_FUNCTIONS 16384
 #define LONGEST_RUN 10
 #define MAX_VALUES_SIZE (1 << 20)
 
@@ -243,6 +245,32 @@ bool go_table_find(const struct go_table *table, uint64_t address, struct go_fun
 				     .end = table->text_address + entry.end };
 	read_record(table, &record, out);
 	return true;
+}
+
+bool go_table_find_name(const struct go_table *table, const char *name, struct go_function *out)
+{
+	size_t size = min_u64(table->units - table->names, MAX_SEARCHED_NAMES);
+	cleanup_free char *names = size ? malloc(size) : NULL;
+	const char *found =
+		names ? memmem(names, elf_file_read(table->file, table->names, names, size), name,
+			       strlen(name) + 1)
+		      : NULL;
+
+	for (uint32_t i = 0; found && i < min_u64(table->function_count, MAX_SEARCHED_FUNCTIONS);
+	     i++) {
+		struct index_entry entry;
+		uint32_t offset;
+
+		/* A function's record has its start, and then its name. */
+		if (!read_at(table->file, table->functions + i * offsetof(struct index_entry, end),
+			     &entry, sizeof(entry)) ||
+		    !read_at(table->file, table->functions + entry.record + sizeof(entry.start),
+			     &offset, sizeof(offset)))
+			return false;
+		if (offset == found - names)
+			return go_table_find(table, table->text_address + entry.start, out);
+	}
+	return false;
 }
 
 bool go_table_text(const struct go_table *table, uint64_t position, struct buffer *text)

@@ -54,6 +54,8 @@ struct go_values {
 /* Empty unless the file has a table that we can read. */
 struct go_table go_table_of(const struct elf_file *file);
 bool go_table_find(const struct go_table *table, uint64_t address, struct go_function *out);
+/* Meant for the runtime's own functions, which come first. */
+bool go_table_find_name(const struct go_table *table, const char *name, struct go_function *out);
 /* Appends the name at a position, and a terminator that the buffer's size leaves out. */
 bool go_table_text(const struct go_table *table, uint64_t position, struct buffer *text);
 

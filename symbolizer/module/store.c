@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "symbolizer/dwarf/source_lines.h"
 #include "symbolizer/elf/build_id.h"
+#include "target/open.h"
 
 #define MAX_OPEN_MODULES 192 /* each has up to three descriptors */
 #define MAX_FAILURES 8
@@ -311,15 +312,33 @@ static void distinguish(const struct module_table *table, struct target *target,
 	}
 }
 
+static void describe_wanted(const struct module_entry *entry, struct wanted_file *wanted)
+{
+	wanted->path = entry->path;
+	wanted->identity = entry->identity;
+	wanted->identity.build_id = entry->module.build_id;
+	wanted->mapped_time = entry->mapped_time;
+}
+
+struct elf_file *module_peek(struct module_table *table, const struct module_entry *entry,
+			     struct wanted_file wanted)
+{
+	struct root *root = target_root(wanted.target);
+	struct statx status;
+
+	describe_wanted(entry, &wanted);
+	/* Such a file would be copied whole. */
+	if (!root || (!target_stat(wanted.target, root, entry->path, &status) && errno == EREMOTE))
+		return NULL;
+	return search_file(&table->search, &wanted);
+}
+
 bool module_open(struct module_table *table, struct module_entry *entry, struct wanted_file wanted)
 {
 	entry->last_used = table->trims;
 	if (!module_is_worth_opening(table, entry, wanted.pid))
 		return entry->file;
-	wanted.path = entry->path;
-	wanted.identity = entry->identity;
-	wanted.identity.build_id = entry->module.build_id;
-	wanted.mapped_time = entry->mapped_time;
+	describe_wanted(entry, &wanted);
 	entry->module.may_stall = table->search.options->is_live &&
 				  search_path_may_stall(&table->search, entry->path);
 	entry->file = search_file(&table->search, &wanted);

@@ -101,6 +101,9 @@ bool module_is_worth_opening(const struct module_table *table, const struct modu
 			     int pid);
 /* Fills in the path and identity of `wanted`. False if the file cannot be had. */
 bool module_open(struct module_table *table, struct module_entry *entry, struct wanted_file wanted);
+/* The file of a live process, which the caller owns. NULL on a file system that can stall. */
+struct elf_file *module_peek(struct module_table *table, const struct module_entry *entry,
+			     struct wanted_file wanted);
 /* The separate debug file of an open module, downloaded if need be, or NULL. */
 struct elf_file *module_debug_file(struct module_table *table, struct module_entry *entry);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/buffer.h"
+#include "common/cursor.h"
 
 enum {
 	PROFILE_SAMPLE_TYPE = 1,
@@ -75,4 +76,32 @@ static inline void wire_nest(struct buffer *out, unsigned field, struct buffer *
 	wire_bytes(out, field, nested->data, nested->size);
 	out->failed |= nested->failed;
 	nested->size = 0;
+}
+
+/* Steps past the next string or nested message with this number. False if there is none. */
+static inline bool wire_next_bytes(struct cursor *message, unsigned field, struct cursor *contents)
+{
+	while (cursor_remaining(message)) {
+		uint64_t tag = cursor_uleb128(message);
+
+		switch (tag & 7) {
+		case 0:
+			cursor_uleb128(message);
+			break;
+		case 1:
+			cursor_u64(message);
+			break;
+		case 2:
+			*contents = cursor_slice(message, cursor_uleb128(message));
+			if (tag >> 3 == field)
+				return !message->failed;
+			break;
+		case 5:
+			cursor_u32(message);
+			break;
+		default:
+			message->failed = true;
+		}
+	}
+	return false;
 }

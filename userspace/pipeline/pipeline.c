@@ -6,6 +6,7 @@
 #include "pipeline/managed/stage.h"
 #include "pipeline/namer.h"
 #include "pipeline/off_cpu.h"
+#include "pipeline/requests/stage.h"
 #include "pipeline/rule_installer.h"
 #include "pipeline/stack_fixup.h"
 #include "pipeline/target_notices.h"
@@ -40,12 +41,12 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 			    struct sink *sink)
 {
 	struct symbolizer *symbolizer = options->symbolizer;
-	struct managed_options managed = { symbolizer, options->targets, options->walkers,
+	struct managed_options managed = { symbolizer, options->targets, &pipeline->walkers,
 					   options->max_stack };
 	struct sink *managed_stage = NULL;
 	struct sink *stage;
 
-	*pipeline = (struct pipeline){};
+	*pipeline = (struct pipeline){ .walkers.table = options->walkers };
 	TRY(unwinder_create(symbolizer, &pipeline->unwinder));
 	if (options->services)
 		TRY(service_table_create(options->services, &pipeline->services));
@@ -72,6 +73,14 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 						 options->page_misses, NULL, &stage)));
 	if (managed_stage)
 		connect_sink(pipeline, managed_stage);
+	if (options->targets) {
+		struct requests_options requests = { symbolizer, options->targets,
+						     &pipeline->walkers };
+
+		if (options->services)
+			requests.labels = options->services->fixed;
+		TRY(append(pipeline, &stage, requests_stage_create(&requests, NULL, &stage)));
+	}
 	TRY(append(pipeline, &stage,
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));

@@ -8,6 +8,7 @@
 #include "pipeline/calls/prober.h"
 #include "pipeline/details.h"
 #include "pipeline/services/table.h"
+#include "sampler/bpf/walker_store.h"
 #include "stream/sink.h"
 #include "unwind/unwinder.h"
 
@@ -33,6 +34,7 @@ struct pipeline_options {
 struct pipeline {
 	struct unwinder *unwinder;
 	struct service_table *services;
+	struct walker_store walkers;
 	VECTOR(struct sink *) stages;
 	struct sink *first; /* takes the stream */
 	struct sink *last;

@@ -86,3 +86,9 @@ bool walk_stack_copy(const struct walker *walker, const struct sample *sample,
 		step++;
 	return walk.machine.is_done;
 }
+
+bool walk_memory(const struct walker *walker, struct memory *memory, managed_frame_vector *frames)
+{
+	return walk_stack_copy(walker, &(struct sample){ .copy = &(struct stack_copy){} }, memory,
+			       frames);
+}

@@ -7,13 +7,11 @@
 #include "pipeline/managed/merge.h"
 #include "pipeline/managed/native_frames.h"
 #include "runtimes/adapter.h"
-#include "sampler/bpf/walker_store.h"
 
 struct managed_stage {
 	struct sink sink;
 	struct sink front;
 	struct managed_options options;
-	struct walker_store store;
 	struct known_executables executables;
 	struct managed_stack adopted;     /* of the sample at hand */
 	struct function_table *functions; /* for each adapter */
@@ -30,7 +28,7 @@ static void forget_process(struct managed_stage *stage, int pid)
 	struct managed_process *process = hash_map_remove(&stage->processes, pid);
 
 	if (process && process->serial)
-		walker_store_remove(&stage->store, pid);
+		walker_store_remove(stage->options.walkers, pid);
 	if (process && process->target == stage->heap.target)
 		stage->heap.target = NULL;
 	managed_process_destroy(process);
@@ -61,11 +59,12 @@ static void install_walker(struct managed_stage *stage, struct managed_process *
 
 	if (!has_operations(process))
 		return;
-	if (stage->store.table)
-		process->serial = walker_store_add(&stage->store, target->pid, walker->operations,
-						   walker->parameters, walker->bias);
+	if (stage->options.walkers->table)
+		process->serial =
+			walker_store_add(stage->options.walkers, target->pid, walker->operations,
+					 walker->parameters, walker->bias);
 	if (!process->serial)
-		process->lack = stage->store.table ? LACK_OVERLOAD : LACK_NO_BPF;
+		process->lack = stage->options.walkers->table ? LACK_OVERLOAD : LACK_NO_BPF;
 }
 
 static size_t adapter_of_runtime(enum runtime_id runtime)
@@ -133,7 +132,7 @@ static struct error *open_early(struct managed_stage *stage, struct managed_proc
 				uint64_t time)
 {
 	TRY_ALLOC(process);
-	if (!stage->store.table)
+	if (!stage->options.walkers->table)
 		return NULL;
 	TRY(managed_process_open(process, time));
 	process->retry_time = 0;
@@ -379,7 +378,8 @@ static struct error *adopt_sample(struct managed_stage *stage, struct event *eve
 	const struct managed_stack *managed = event->sample.managed;
 
 	if (process && process->serial == managed->serial)
-		return known_executables_add(&stage->executables, &stage->store, process, event);
+		return known_executables_add(&stage->executables, stage->options.walkers, process,
+					     event);
 	if (!process || process->earlier_serial != managed->serial)
 		TRY(follow_walker(stage, event, &process));
 	if (!process || process->walker->bias != managed->bias)
@@ -520,7 +520,7 @@ static void managed_destroy(struct sink *sink)
 
 	while (stage->processes.count)
 		forget_process(stage, (int)stage->processes.entries->key);
-	known_executables_deinit(&stage->executables, &stage->store);
+	known_executables_deinit(&stage->executables, stage->options.walkers);
 	for (size_t i = 0; i < adapter_count; i++)
 		function_table_deinit(&stage->functions[i]);
 	hash_map_deinit(&stage->processes);
@@ -541,7 +541,6 @@ struct error *managed_stage_create(const struct managed_options *options, struct
 		.sink = SINK(next, .consume = managed_consume, .destroy = managed_destroy),
 		.front = SINK(NULL, .consume = front_consume),
 		.options = *options,
-		.store.table = options->walkers,
 		.functions = functions,
 	};
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "bpf/abi/walker.h"
+#include "sampler/bpf/walker_store.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
 #include "target/target.h"
@@ -15,7 +15,7 @@
 struct managed_options {
 	struct symbolizer *symbolizer;
 	struct targets *targets;
-	struct walker_table *walkers; /* NULL without BPF */
+	struct walker_store *walkers; /* with no table without BPF */
 	uint32_t max_stack;
 	struct unwinder *unwinder;
 };

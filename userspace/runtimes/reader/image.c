@@ -89,12 +89,12 @@ static struct relocation decode_relocation(const struct runtime_image *image, co
 			      sizeof(symbol));
 	return (struct relocation){ image->bias + row->r_offset, ELF64_R_TYPE(row->r_info),
 				    symbol.st_value + row->r_addend,
-				    index && symbol.st_shndx == SHN_UNDEF };
+				    index && symbol.st_shndx == SHN_UNDEF, index };
 }
 
 /*
- * By the wanted address, or else by its type and, unless that is 0, its value. Backwards, since
- * linkers put the many relative ones first.
+ * By the wanted address, or else by its type and, unless they are 0, its symbol or its value.
+ * Backwards, since linkers put the many relative ones first.
  */
 static bool search_relocations(const struct runtime_image *image, const char *section,
 			       struct relocation wanted, struct relocation *out)
@@ -115,8 +115,10 @@ static bool search_relocations(const struct runtime_image *image, const char *se
 			if (wanted.address ? image->bias + rows[count].r_offset != wanted.address
 					   : ELF64_R_TYPE(rows[count].r_info) != wanted.type)
 				continue;
+			if (wanted.symbol && ELF64_R_SYM(rows[count].r_info) != wanted.symbol)
+				continue;
 			*out = decode_relocation(image, &rows[count]);
-			if (wanted.address ||
+			if (wanted.address || wanted.symbol ||
 			    (!out->is_foreign && (!wanted.value || out->value == wanted.value)))
 				return true;
 		}
@@ -145,11 +147,13 @@ bool image_relocation_at(const struct runtime_image *image, uint64_t address,
 		search_relocations(image, ".rela.dyn", (struct relocation){ address }, out));
 }
 
-bool image_relocation_of_type(const struct runtime_image *image, uint32_t type,
+bool image_relocation_of_type(const struct runtime_image *image, uint32_t type, uint32_t symbol,
 			      struct relocation *out)
 {
-	return search_relocations(image, ".rela.plt", (struct relocation){ .type = type }, out) ||
-	       search_relocations(image, ".rela.dyn", (struct relocation){ .type = type }, out);
+	struct relocation wanted = { .type = type, .symbol = symbol };
+
+	return search_relocations(image, ".rela.plt", wanted, out) ||
+	       search_relocations(image, ".rela.dyn", wanted, out);
 }
 
 uint64_t image_export_slot(const struct runtime_image *image, const char *name)

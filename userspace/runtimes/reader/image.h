@@ -48,6 +48,7 @@ struct relocation {
 	uint32_t type;
 	uint64_t value;  /* its symbol's link-time value, plus its addend */
 	bool is_foreign; /* another file defines the symbol */
+	uint32_t symbol; /* its index among the dynamic ones, or 0 */
 };
 
 /* Finds a dynamic relocation of an address in the global offset table. */
@@ -58,6 +59,6 @@ bool image_relocation_at(const struct runtime_image *image, uint64_t address,
  * variable in use, as an executable that refers to it has a copy of its own.
  */
 uint64_t image_export_slot(const struct runtime_image *image, const char *name);
-/* Finds one of this type that is about the image's own symbols. */
-bool image_relocation_of_type(const struct runtime_image *image, uint32_t type,
+/* Finds one of this type that is about a symbol or, if that is 0, any of the image's own. */
+bool image_relocation_of_type(const struct runtime_image *image, uint32_t type, uint32_t symbol,
 			      struct relocation *out);

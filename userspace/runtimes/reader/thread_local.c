@@ -1,11 +1,11 @@
 #include "runtimes/reader/thread_local.h"
 
 #include "common/arch.h"
-#include "runtimes/reader/c_library.h"
 
 #define GLIBC_KEYS 1024
 #define GLIBC_BLOCK_BITS 5 /* it keeps keys in blocks of 32 */
 #define MUSL_KEYS 128
+#define MAX_DYNAMIC_ENTRIES 256
 #define ARM64_CONTROL_BLOCK 16
 /* A descriptor's argument is an offset if it is this close to 0, and else a pointer. */
 #define MAX_STATIC_OFFSET (1 << 22)
@@ -14,6 +14,22 @@ static const uint32_t relocation_types[][DESCRIPTOR + 1] = {
 	[ARCH_X86_64] = { 0, R_X86_64_TPOFF64, R_X86_64_DTPMOD64, R_X86_64_TLSDESC },
 	[ARCH_ARM64] = { 0, R_AARCH64_TLS_TPREL, R_AARCH64_TLS_DTPMOD, R_AARCH64_TLSDESC },
 };
+
+/* Only this flag tells a static one from a library. */
+static bool is_position_independent_executable(const struct elf_file *file)
+{
+	Elf64_Dyn entries[MAX_DYNAMIC_ENTRIES] = {};
+	GElf_Shdr section;
+
+	if (elf_file_section_of_type(file, SHT_DYNAMIC, &section))
+		elf_file_read(file, section.sh_offset, entries,
+			      min_u64(section.sh_size, sizeof(entries)));
+	for (size_t i = 0; i < ARRAY_SIZE(entries) && entries[i].d_tag; i++) {
+		if (entries[i].d_tag == DT_FLAGS_1)
+			return entries[i].d_un.d_val & DF_1_PIE;
+	}
+	return false;
+}
 
 /* Where the image's block lies from the thread pointer. False unless it is an executable. */
 static bool find_executable_block(const struct runtime_image *image, uint64_t *start,
@@ -33,7 +49,7 @@ static bool find_executable_block(const struct runtime_image *image, uint64_t *s
 	*start = ARCH_HOST == ARCH_ARM64
 			 ? align_up(ARM64_CONTROL_BLOCK, alignment)
 			 : block.p_vaddr - align_up(block.p_vaddr + block.p_memsz, alignment);
-	return is_executable && block.p_memsz;
+	return block.p_memsz && (is_executable || is_position_independent_executable(image->file));
 }
 
 bool thread_local_from_export(const struct runtime_image *image, const char *name,
@@ -49,7 +65,7 @@ bool thread_local_from_export(const struct runtime_image *image, const char *nam
 		return false;
 	/* The way to any variable of a library leads to all the others. */
 	for (enum thread_local_model model = INITIAL_EXEC; model <= DESCRIPTOR; model++) {
-		if (!image_relocation_of_type(image, relocation_types[ARCH_HOST][model],
+		if (!image_relocation_of_type(image, relocation_types[ARCH_HOST][model], 0,
 					      &relocation))
 			continue;
 		*out = (struct thread_local){ model, relocation.address - image->bias,
@@ -58,6 +74,33 @@ bool thread_local_from_export(const struct runtime_image *image, const char *nam
 		return true;
 	}
 	if (!find_executable_block(image, &start, &size))
+		return false;
+	*out = (struct thread_local){ LOCAL_EXEC, 0, start + symbol.st_value };
+	return true;
+}
+
+bool thread_local_from_name(const struct runtime_image *image, const char *name,
+			    struct thread_local *out)
+{
+	struct relocation relocation;
+	Elf64_Sym symbol;
+	uint64_t start;
+	uint64_t size;
+	uint32_t index = elf_file_find_thread_local(image->file, SHT_DYNSYM, name, &symbol);
+
+	for (enum thread_local_model model = INITIAL_EXEC; index && model <= DESCRIPTOR; model++) {
+		if (!image_relocation_of_type(image, relocation_types[ARCH_HOST][model], index,
+					      &relocation))
+			continue;
+		*out = (struct thread_local){ model == DYNAMIC ? DYNAMIC_PAIR : model,
+					      relocation.address - image->bias };
+		return true;
+	}
+	if (index)
+		return thread_local_from_export(image, name, out);
+	if (!image->file->elf || !find_executable_block(image, &start, &size) ||
+	    !elf_file_find_thread_local(image->file, SHT_SYMTAB, name, &symbol) ||
+	    symbol.st_shndx == SHN_UNDEF)
 		return false;
 	*out = (struct thread_local){ LOCAL_EXEC, 0, start + symbol.st_value };
 	return true;
@@ -112,36 +155,72 @@ bool thread_local_from_function(const struct runtime_image *image, const char *f
 	return false;
 }
 
+#define LOAD_WORD(to, base, offset) TRY_LOAD(8, to, AT(base, offset), exits.unreadable)
+
 /* Replaces the module id in `to` with the address of that module's block. */
-static void find_module_block(struct walker *walker, const struct c_library *library, uint8_t to)
+static void find_module_block(struct walker *walker, const struct c_library *library, uint8_t to,
+			      struct thread_local_exits exits)
 {
 	/* The vector's length comes before its first entry in glibc, and is that entry in musl. */
 	int entry_size = library->is_musl ? 8 : 16;
 
-	WALKER_APPEND(
-		walker, LOAD64(WALKER_SCRATCH, AT(WALKER_THREAD_POINTER, library->thread_vector)),
-		LOAD64(WALKER_OTHER_SCRATCH, AT(WALKER_SCRATCH, library->is_musl ? 0 : -16)),
-		IF_BELOW(WALKER_OTHER_SCRATCH, REGISTER(to), DONE),
-		MULTIPLY(to, to, VALUE(entry_size)), ADD(to, to, REGISTER(WALKER_SCRATCH)),
-		LOAD64(to, AT(to, 0)), IF_EQUAL(to, VALUE(0), DONE), IF_EQUAL(to, VALUE(-1), DONE));
+	WALKER_APPEND(walker,
+		      LOAD_WORD(WALKER_SCRATCH, WALKER_THREAD_POINTER, library->thread_vector),
+		      LOAD_WORD(WALKER_OTHER_SCRATCH, WALKER_SCRATCH, library->is_musl ? 0 : -16),
+		      IF_BELOW(WALKER_OTHER_SCRATCH, REGISTER(to), exits.absent),
+		      MULTIPLY(to, to, VALUE(entry_size)), ADD(to, to, REGISTER(WALKER_SCRATCH)),
+		      LOAD_WORD(to, to, 0), IF_EQUAL(to, VALUE(0), exits.absent),
+		      IF_EQUAL(to, VALUE(-1), exits.absent));
 }
 
 static void follow_descriptor(struct walker *walker, const struct c_library *library, uint64_t slot,
-			      uint8_t to)
+			      uint8_t to, struct thread_local_exits exits)
 {
 	uint32_t is_static = walker_new_label(walker);
 	uint32_t found = walker_new_label(walker);
 
+	/* Its function is 0 until the loader has filled it in. */
+	WALKER_APPEND(walker, LOAD_WORD(to, WALKER_BIAS, slot),
+		      IF_EQUAL(to, VALUE(0), exits.absent));
 	/* Where the block is not static, the argument points at a module id and an offset. */
-	WALKER_APPEND(walker, LOAD64(to, AT(WALKER_BIAS, slot + 8)),
+	WALKER_APPEND(walker, LOAD_WORD(to, WALKER_BIAS, slot + 8),
 		      SET(WALKER_SCRATCH, AT(to, MAX_STATIC_OFFSET)),
 		      IF_BELOW(WALKER_SCRATCH, VALUE(2 * MAX_STATIC_OFFSET), is_static),
-		      LOAD64(to, AT(to, 0)));
-	find_module_block(walker, library, to);
-	WALKER_APPEND(walker, LOAD64(WALKER_SCRATCH, AT(WALKER_BIAS, slot + 8)),
-		      LOAD64(WALKER_SCRATCH, AT(WALKER_SCRATCH, 8)),
+		      LOAD_WORD(to, to, 0));
+	find_module_block(walker, library, to, exits);
+	WALKER_APPEND(walker, LOAD_WORD(WALKER_SCRATCH, WALKER_BIAS, slot + 8),
+		      LOAD_WORD(WALKER_SCRATCH, WALKER_SCRATCH, 8),
 		      ADD(to, to, REGISTER(WALKER_SCRATCH)), GO_TO(found), LABEL(is_static),
 		      ADD(to, to, REGISTER(WALKER_THREAD_POINTER)), LABEL(found));
+}
+
+void walker_locate_thread_local(struct walker *walker, const struct c_library *library,
+				const struct thread_local *variable, uint8_t to,
+				struct thread_local_exits exits)
+{
+	WALKER_APPEND(walker, IF_EQUAL(WALKER_THREAD_POINTER, VALUE(0), exits.absent));
+	switch (variable->model) {
+	case LOCAL_EXEC:
+		WALKER_APPEND(walker, SET(to, REGISTER(WALKER_THREAD_POINTER)));
+		break;
+	case INITIAL_EXEC:
+		WALKER_APPEND(walker, LOAD_WORD(to, WALKER_BIAS, variable->slot),
+			      IF_EQUAL(to, VALUE(0), exits.absent),
+			      ADD(to, to, REGISTER(WALKER_THREAD_POINTER)));
+		break;
+	case DYNAMIC:
+	case DYNAMIC_PAIR:
+		WALKER_APPEND(walker, LOAD_WORD(to, WALKER_BIAS, variable->slot),
+			      IF_EQUAL(to, VALUE(0), exits.absent));
+		find_module_block(walker, library, to, exits);
+		break;
+	case DESCRIPTOR:
+		follow_descriptor(walker, library, variable->slot, to, exits);
+		break;
+	}
+	if (variable->model == DYNAMIC_PAIR)
+		WALKER_APPEND(walker, LOAD_WORD(WALKER_SCRATCH, WALKER_BIAS, variable->slot + 8),
+			      ADD(to, to, REGISTER(WALKER_SCRATCH)));
 }
 
 struct target_error *walker_load_thread_local(struct walker *walker, struct memory *memory,
@@ -149,27 +228,10 @@ struct target_error *walker_load_thread_local(struct walker *walker, struct memo
 {
 	struct c_library library = {};
 
-	if (variable->model == DYNAMIC || variable->model == DESCRIPTOR)
+	if (thread_local_needs_c_library(variable))
 		TRY_TARGET(c_library_find(memory, &library));
-	WALKER_APPEND(walker, IF_EQUAL(WALKER_THREAD_POINTER, VALUE(0), DONE));
-	switch (variable->model) {
-	case LOCAL_EXEC:
-		WALKER_APPEND(walker, SET(to, REGISTER(WALKER_THREAD_POINTER)));
-		break;
-	case INITIAL_EXEC:
-		WALKER_APPEND(walker, LOAD64(to, AT(WALKER_BIAS, variable->slot)),
-			      IF_EQUAL(to, VALUE(0), DONE),
-			      ADD(to, to, REGISTER(WALKER_THREAD_POINTER)));
-		break;
-	case DYNAMIC:
-		WALKER_APPEND(walker, LOAD64(to, AT(WALKER_BIAS, variable->slot)),
-			      IF_EQUAL(to, VALUE(0), DONE));
-		find_module_block(walker, &library, to);
-		break;
-	case DESCRIPTOR:
-		follow_descriptor(walker, &library, variable->slot, to);
-		break;
-	}
+	walker_locate_thread_local(walker, &library, variable, to,
+				   (struct thread_local_exits){ DONE, FAIL });
 	WALKER_APPEND(walker, LOAD64(to, AT(to, variable->offset)));
 	return NULL;
 }

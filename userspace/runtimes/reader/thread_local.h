@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "runtimes/reader/c_library.h"
 #include "runtimes/reader/image.h"
 #include "runtimes/reader/walker.h"
 #include "target/memory.h"
@@ -14,6 +15,8 @@ enum thread_local_model {
 	INITIAL_EXEC, /* the slot holds an offset from the thread pointer */
 	DYNAMIC,      /* the slot holds a module id, and `offset` is in that module's block */
 	DESCRIPTOR,   /* the slot is a TLS descriptor */
+	DYNAMIC_PAIR, /* the slot holds a module id, and the next an offset in that module's block
+		       */
 };
 
 struct thread_local
@@ -25,6 +28,12 @@ struct thread_local
 
 bool thread_local_from_export(const struct runtime_image *image, const char *name,
 			      struct thread_local *out);
+/*
+ * The variable that the image means by a name, whichever file the loader finds it in. An executable
+ * need not export it while it has its full symbol table.
+ */
+bool thread_local_from_name(const struct runtime_image *image, const char *name,
+			    struct thread_local *out);
 /* The first of the image's own that an exported function reads or writes. */
 bool thread_local_from_function(const struct runtime_image *image, const char *function,
 				struct thread_local *out);
@@ -32,6 +41,21 @@ bool thread_local_from_function(const struct runtime_image *image, const char *f
 /* Leaves the address of a global variable in a register. False if the image exports none. */
 bool walker_load_export_address(struct walker *walker, const struct runtime_image *image,
 				const char *name, uint8_t to);
+static inline bool thread_local_needs_c_library(const struct thread_local *variable)
+{
+	return variable->model > INITIAL_EXEC;
+}
+
+/* Where to jump if the thread has no such storage, and if a load fails. */
+struct thread_local_exits {
+	uint32_t absent;
+	uint32_t unreadable;
+};
+
+/* Leaves the variable's address, less its `offset`, in a register. */
+void walker_locate_thread_local(struct walker *walker, const struct c_library *library,
+				const struct thread_local *variable, uint8_t to,
+				struct thread_local_exits exits);
 /* Leaves the variable's first 8 bytes in a register. */
 struct target_error *walker_load_thread_local(struct walker *walker, struct memory *memory,
 					      const struct thread_local *variable, uint8_t to);
