@@ -14,7 +14,7 @@ struct wait {
 	struct event event; /* its time is how far the wait has been reported */
 	char thread_name[NAME_SIZE];
 	char process_name[NAME_SIZE];
-	uint64_t addresses[]; /* then the cgroup's path */
+	uint64_t addresses[]; /* then the cgroup's path and the labels */
 };
 
 struct off_cpu {
@@ -52,7 +52,8 @@ static struct error *begin_wait(struct off_cpu *stage, struct event *event)
 	const struct sample *sample = &event->sample;
 	size_t stack_size = sample->depth * sizeof(uint64_t);
 	size_t cgroup_size = sample->cgroup ? strlen(sample->cgroup) + 1 : 0;
-	cleanup_free struct wait *wait = malloc(sizeof(*wait) + stack_size + cgroup_size);
+	cleanup_free struct wait *wait =
+		malloc(sizeof(*wait) + stack_size + cgroup_size + sample->labels.size);
 
 	TRY_ALLOC(wait && hash_map_put(&stage->waits, event->tid, wait));
 	struct sample *kept = &wait->event.sample;
@@ -65,6 +66,9 @@ static struct error *begin_wait(struct off_cpu *stage, struct event *event)
 	kept->addresses = memcpy(wait->addresses, sample->addresses, stack_size);
 	if (sample->cgroup)
 		kept->cgroup = memcpy(wait->addresses + sample->depth, sample->cgroup, cgroup_size);
+	if (sample->labels.size)
+		kept->labels.bytes = memcpy((char *)wait->addresses + stack_size + cgroup_size,
+					    sample->labels.bytes, sample->labels.size);
 	wait = NULL;
 	return NULL;
 }

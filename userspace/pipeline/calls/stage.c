@@ -218,6 +218,8 @@ static struct error *finish_call(struct calls_stage *stage, struct event event,
 	drop_frames(sample, sample->kernel_depth);
 	TRY(find_roles(stage, sample));
 	stage->labels.size = 0;
+	buffer_append(&stage->labels, sample->labels.bytes, sample->labels.size);
+	TRY_ALLOC(!stage->labels.failed);
 	if (is_futex) {
 		if (!is_wait_for_lock(stage))
 			return NULL;
@@ -239,8 +241,7 @@ static struct error *finish_call(struct calls_stage *stage, struct event event,
 		sample->group_periods = stage->periods;
 		sample->group_size = ARRAY_SIZE(stage->periods);
 	}
-	if (stage->labels.size)
-		sample->labels = (struct label_set){ stage->labels.data, stage->labels.size };
+	sample->labels = (struct label_set){ stage->labels.data, stage->labels.size };
 	drop_frames(
 		sample,
 		find_caller(stage, CALL_MACHINERY | (is_futex ? CALL_C_LIBRARY : 0),
