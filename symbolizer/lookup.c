@@ -41,11 +41,11 @@ static uint64_t scope_of(const struct symbolizer *symbolizer, const struct addre
 	return entry ? entry->scope : UNUSED_SCOPE;
 }
 
-static struct region find_region(const struct symbolizer *symbolizer,
-				 const struct address_space *space, uint64_t time, uint64_t address)
+static struct region find_region(const struct symbolizer *symbolizer, struct address_space *space,
+				 uint64_t time, uint64_t address)
 {
 	struct region region = { .start = address, .size = 1, .scope = UNMAPPED_SCOPE };
-	bool has_code = space && range_map_count(&space->code);
+	bool has_code = space && code_table_count(&space->code);
 	struct range piece;
 
 	if (has_code)
@@ -61,7 +61,7 @@ static struct region find_region(const struct symbolizer *symbolizer,
 	region.mapping = mapping;
 	region.bias = mapping->start - mapping->offset;
 	region.scope = scope_of(symbolizer, space, module_entry_of(mapping->module));
-	if (!has_code || !range_map_first(&space->code, mapping->start, mapping->end)) {
+	if (!has_code || !range_map_first(&space->code.ranges, mapping->start, mapping->end)) {
 		region.start = mapping->start;
 		region.size = mapping->end - mapping->start;
 	}
@@ -290,7 +290,7 @@ struct process_traits symbolizer_traits(const struct symbolizer *symbolizer, int
 bool symbolizer_find_code(const struct symbolizer *symbolizer, int pid, uint64_t time,
 			  uint64_t address, uint64_t limit, struct loaded_code *out)
 {
-	const struct address_space *space = space_at(symbolizer, pid, time);
+	struct address_space *space = space_at(symbolizer, pid, time);
 	uint64_t end = max_u64(limit, address + 1);
 	struct range piece;
 	struct method *method =

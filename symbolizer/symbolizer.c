@@ -218,10 +218,10 @@ size_t symbolizer_shed_code(struct symbolizer *symbolizer, uint64_t time, size_t
 	hash_map_for_each(entry, &symbolizer->spaces.spaces) {
 		struct address_space *space = entry->pointer;
 
-		if (!largest || range_map_count(&space->code) > range_map_count(&largest->code))
+		if (!largest || code_table_count(&space->code) > code_table_count(&largest->code))
 			largest = space;
 	}
-	if (!largest || !range_map_count(&largest->code))
+	if (!largest || !code_table_count(&largest->code))
 		return 0;
 	size_t count = code_table_erase_unseen(&largest->code, size);
 

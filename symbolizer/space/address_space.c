@@ -39,7 +39,7 @@ static void release_previous(struct module_entry *own)
 static void space_clear(struct address_space *space)
 {
 	range_map_clear(&space->mappings);
-	range_map_clear(&space->code);
+	code_table_clear(&space->code);
 	hash_map_for_each(entry, &space->own_modules) {
 		struct module_entry *own = entry->pointer;
 
@@ -89,7 +89,7 @@ struct address_space *space_change(struct space_table *table, int pid)
 		}
 		*space = (struct address_space){ .pid = pid,
 						 .mappings.owner = &table->mapping_owner,
-						 .code.owner = &table->code.owner };
+						 .code.ranges.owner = &table->code.owner };
 		find_target(table, space, 0);
 	}
 	space->change_id = module_table_new_id(table->modules);
@@ -100,7 +100,7 @@ void space_inherit(struct address_space *space, const struct address_space *pare
 {
 	assert(!range_map_count(&space->mappings));
 	space->mappings = range_map_copy(&parent->mappings);
-	space->code = range_map_copy(&parent->code);
+	space->code = code_table_copy(&parent->code);
 	space->traits = parent->traits;
 }
 

@@ -10,7 +10,7 @@ struct address_space {
 	uint64_t born_time;      /* before it, the pid was another process's */
 	uint64_t code_lost_time; /* when code last went away; late code cannot be older */
 	struct range_map mappings;
-	struct range_map code;
+	struct code_table code;
 	struct hash_map own_modules; /* see space_own_module() */
 	struct target *target;       /* NULL unless live */
 	struct process_traits traits;

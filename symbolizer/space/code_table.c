@@ -1,66 +1,26 @@
 #include "symbolizer/space/code_table.h"
 
-#include <string.h>
+#include "symbolizer/space/method_pack.h"
 
 #define MAX_TEXT_LENGTH 8192
 #define MAX_UNWIND_SIZE (1u << 20)
 #define MAX_LINES (1u << 16)
 #define FEW_METHODS 4096
+#define FEWEST_LOADS_TO_PACK 8192
 #define NO_BYTES UINT64_MAX
-
-/* The parts that few methods have. Lines, their file names and unwind data follow it. */
-struct details {
-	size_t size;
-	const void *unwind_data;
-	uint32_t unwind_size;
-	uint32_t unwind_header_size;
-	uint32_t line_count;
-	struct code_line lines[];
-};
-
-struct method {
-	struct range_value shared;
-	uint32_t size;
-	uint64_t id;
-	uint64_t start;
-	uint64_t time;        /* when it was announced */
-	uint64_t latest_time; /* 0 unless it came from a map with no times */
-	uint64_t valid_from;
-	uint64_t bytes; /* a position in the ring */
-	struct details *details;
-	struct attachment unwind;
-	uint8_t frame;
-	bool is_ambiguous;
-	bool is_sampled;
-	char text[]; /* the name, then the variant */
-};
-
-static struct code_store *store_of(const struct range_map *table)
-{
-	return container_of(table->owner, struct code_store, owner);
-}
-
-static struct method *method_of(const struct range *range)
-{
-	return container_of(range->value, struct method, shared);
-}
-
-static const char *variant_of(const struct method *method)
-{
-	return method->text + strlen(method->text) + 1;
-}
-
-static size_t method_memory(const struct method *method)
-{
-	return sizeof(*method) + strlen(method->text) + strlen(variant_of(method)) +
-	       2 * sizeof(struct range) + (method->details ? method->details->size : 0);
-}
 
 static void release(struct range_owner *owner, struct range_value *value)
 {
-	struct method *method = container_of(value, struct method, shared);
+	struct code_store *store = container_of(owner, struct code_store, owner);
+	struct code_entry *entry = container_of(value, struct code_entry, shared);
 
-	container_of(owner, struct code_store, owner)->memory -= method_memory(method);
+	if (entry->is_pack) {
+		method_pack_release(store, entry);
+		return;
+	}
+	struct method *method = container_of(entry, struct method, entry);
+
+	store->memory -= method_memory(method);
 	attachment_clear(&method->unwind);
 	free(method->details);
 	free(method);
@@ -103,17 +63,19 @@ static const void *bytes_of(const struct code_store *store, const struct method 
 	return store->ring + method->bytes % store->ring_size;
 }
 
-static struct details *details_create(const struct code_info *code)
+static struct method_details *details_create(const struct code_info *code)
 {
 	size_t unwind_size =
 		code->unwind_data && code->unwind_size <= MAX_UNWIND_SIZE ? code->unwind_size : 0;
 	size_t count = code->lines && code->line_count <= MAX_LINES ? code->line_count : 0;
-	size_t size = sizeof(struct details) + code_lines_size(code->lines, count) + unwind_size;
-	struct details *details = count || unwind_size ? malloc(size) : NULL;
+	size_t size =
+		sizeof(struct method_details) + code_lines_size(code->lines, count) + unwind_size;
+	struct method_details *details = count || unwind_size ? malloc(size) : NULL;
 
 	if (!details)
 		return NULL;
-	*details = (struct details){ size, NULL, unwind_size, code->unwind_header_size, count };
+	*details =
+		(struct method_details){ size, NULL, unwind_size, code->unwind_header_size, count };
 	char *end = code_lines_copy(details->lines, code->lines, count);
 
 	if (unwind_size)
@@ -133,7 +95,7 @@ static struct method *method_create(struct code_store *store, uint64_t time,
 	if (!method)
 		return NULL;
 	*method = (struct method){
-		.shared = { 1 },
+		.entry.shared = { 1 },
 		.size = code->size,
 		.id = id,
 		.start = code->start,
@@ -164,8 +126,8 @@ bool method_is_ambiguous(const struct method *method)
 
 static struct code_info describe(const struct method *method)
 {
-	static const struct details none;
-	const struct details *details = method->details ?: &none;
+	static const struct method_details none;
+	const struct method_details *details = method->details ?: &none;
 
 	return (struct code_info){
 		.start = method->start,
@@ -200,14 +162,45 @@ struct symbol method_use_symbol(struct method *method)
 	return symbol;
 }
 
+void code_table_clear(struct code_table *table)
+{
+	range_map_clear(&table->ranges);
+	table->packed_count = table->recent_loads = 0;
+}
+
+struct code_table code_table_copy(const struct code_table *table)
+{
+	return (struct code_table){ range_map_copy(&table->ranges), table->packed_count };
+}
+
+/* As range_map_step(), but takes methods out of the packs that it meets. */
+static bool next_method(struct code_table *table, struct range *piece, uint64_t end)
+{
+	uint64_t start = piece->end;
+
+	while (range_map_step(&table->ranges, piece, end)) {
+		if (!holds_pack(piece))
+			return true;
+		if (!method_pack_open(table, *piece, start, end))
+			return false;
+		piece->end = start;
+	}
+	return false;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define for_each_method(piece, table, from, to)                                                    \
+	for (struct range piece = { .end = (from) }; next_method(table, &piece, to);)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* Removes all the pieces that are left of a method. */
-static void retire(struct range_map *table, const struct method *method)
+static void retire(struct code_table *table, const struct method *method)
 {
 	const struct method old = *method;
 
-	range_map_for_each(piece, table, old.start, old.start + old.size) {
-		if (method_of(&piece)->id == old.id)
-			range_map_erase(table, piece.start, piece.end);
+	range_map_for_each(piece, &table->ranges, old.start, old.start + old.size) {
+		if (!holds_pack(&piece) && method_of(&piece)->id == old.id)
+			range_map_erase(&table->ranges, piece.start, piece.end);
 	}
 }
 
@@ -256,18 +249,19 @@ static enum outcome resolve_overlap(const struct method *old, const struct metho
 	return is_untimed ? OLD_SHRINKS : OLD_GOES;
 }
 
-static bool place(struct range_map *table, struct method *added, bool is_late, uint64_t lost_time)
+static bool place(struct code_table *table, struct method *added, bool is_late, uint64_t lost_time)
 {
 	uint64_t end = added->start + added->size;
 	uint64_t next = added->start;
 	bool has_replaced = false;
 
-	range_map_for_each(piece, table, added->start, end) {
+	for_each_method(piece, table, added->start, end) {
 		struct method *old = method_of(&piece);
 		enum outcome outcome = resolve_overlap(old, added, is_late);
 
 		if (outcome == OLD_STAYS) {
-			if (!range_map_assign(table, next, piece.start, &added->shared))
+			if (!range_map_assign(&table->ranges, next, piece.start,
+					      &added->entry.shared))
 				return false;
 			next = piece.end;
 			continue;
@@ -282,16 +276,16 @@ static bool place(struct range_map *table, struct method *added, bool is_late, u
 	added->is_ambiguous = has_replaced && added->latest_time;
 	if (is_late && !has_replaced)
 		added->valid_from = min_u64(added->time, lost_time);
-	return range_map_assign(table, next, end, &added->shared);
+	return range_map_assign(&table->ranges, next, end, &added->entry.shared);
 }
 
-struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t lost_time,
+struct error *code_table_load(struct code_table *table, uint64_t time, uint64_t lost_time,
 			      const struct code_info *code, uint64_t id)
 {
 	struct code_store *store = store_of(table);
 
 	/* A process that fills the budget must not cost those with little code their names. */
-	size_t reserve = range_map_count(table) < FEW_METHODS ? store->budget / 16 : 0;
+	size_t reserve = code_table_count(table) < FEW_METHODS ? store->budget / 16 : 0;
 
 	if (store->memory > store->budget + reserve) {
 		if (!store->has_overflowed)
@@ -299,7 +293,10 @@ struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t l
 				    "JIT names fill their %zu MB; new methods go unnamed",
 				    store->budget >> 20);
 		store->has_overflowed = true;
-		TRY_ALLOC(range_map_erase(table, code->start, code->start + code->size));
+		/* A method that is cut must not be in a pack. */
+		for_each_method(piece, table, code->start, code->start + code->size)
+			continue;
+		TRY_ALLOC(range_map_erase(&table->ranges, code->start, code->start + code->size));
 		return NULL;
 	}
 	struct method *method = method_create(store, time, code, id);
@@ -307,16 +304,22 @@ struct error *code_table_load(struct range_map *table, uint64_t time, uint64_t l
 	TRY_ALLOC(method);
 	bool is_placed = place(table, method, code->is_late, lost_time);
 
-	range_value_drop(table->owner, &method->shared);
+	range_value_drop(table->ranges.owner, &method->entry.shared);
 	TRY_ALLOC(is_placed);
+	/* Packing visits every range, so it waits longer where many cannot be packed. */
+	if (++table->recent_loads >=
+	    max_u64(FEWEST_LOADS_TO_PACK, range_map_count(&table->ranges) / 4)) {
+		table->recent_loads = 0;
+		method_packs_make(table);
+	}
 	return NULL;
 }
 
-bool code_table_unload(struct range_map *table, uint64_t time, uint64_t start, uint64_t end)
+bool code_table_unload(struct code_table *table, uint64_t time, uint64_t start, uint64_t end)
 {
 	bool has_retired = false;
 
-	range_map_for_each(piece, table, start, end) {
+	for_each_method(piece, table, start, end) {
 		const struct method *method = method_of(&piece);
 
 		if (method->start >= start && method->valid_from <= time &&
@@ -328,25 +331,25 @@ bool code_table_unload(struct range_map *table, uint64_t time, uint64_t start, u
 	return has_retired;
 }
 
-size_t code_table_erase_unseen(struct range_map *table, size_t size)
+size_t code_table_erase_unseen(struct code_table *table, size_t size)
 {
 	const struct code_store *store = store_of(table);
 	size_t goal = store->memory - min_u64(size, store->memory);
 	size_t count = 0;
 
-	range_map_for_each(piece, table, 0, UINT64_MAX) {
+	for_each_method(piece, table, 0, UINT64_MAX) {
 		if (store->memory <= goal)
 			break;
 		if (!method_of(&piece)->is_sampled && !method_of(&piece)->unwind.data)
-			count += range_map_erase(table, piece.start, piece.end);
+			count += range_map_erase(&table->ranges, piece.start, piece.end);
 	}
 	return count;
 }
 
-struct method *code_table_find(const struct range_map *table, uint64_t time, uint64_t start,
+struct method *code_table_find(struct code_table *table, uint64_t time, uint64_t start,
 			       uint64_t end, struct range *piece)
 {
-	for (*piece = (struct range){ .end = start }; range_map_step(table, piece, end);) {
+	for (*piece = (struct range){ .end = start }; next_method(table, piece, end);) {
 		if (method_of(piece)->valid_from <= time)
 			return method_of(piece);
 	}

@@ -236,7 +236,8 @@ def test_near_its_memory_cap_it_forgets_unsampled_methods_and_says_so(cgroup):
     target = cgroup.start(build_native("two_phases.c"), 600000, "jit")
     path = Path(f"/tmp/perf-{target.pid}.map")
     cgroup.stack.callback(path.unlink)
-    path.write_text("".join(f"{0x1000_0000 + 16 * i:x} 10 method_{i:0200}\n"
+    # Random names, since those that have not been sampled are kept compressed.
+    path.write_text("".join(f"{0x1000_0000 + 16 * i:x} 10 method_{os.urandom(250).hex()}\n"
                             for i in range(100000)))
     with agent("-G", cgroup.name, "--max-memory", "32M") as running:
         wait_until(lambda: f"methods of pid {target.pid} that had not" in running.log())

@@ -1,4 +1,4 @@
-#include "symbolizer/space/code_table.h"
+#include "symbolizer/space/method_pack.h"
 #include "tests/unit/symbolizer_fixture.h"
 
 #define PID 7
@@ -267,18 +267,88 @@ TEST(past_the_budget_new_code_is_unnamed_rather_than_misnamed)
 TEST(a_process_that_fills_the_budget_leaves_room_for_one_with_little_code)
 {
 	struct code_store store;
-	struct range_map flooded = { .owner = &store.owner };
-	struct range_map modest = { .owner = &store.owner };
+	struct code_table flooded = { .ranges.owner = &store.owner };
+	struct code_table modest = { .ranges.owner = &store.owner };
 	struct code_info code = { .size = 1, .name = "A" };
 
 	code_store_init(&store, NULL, 0, 1 << 20);
 	for (code.start = 1; code.start < 50000; code.start++)
 		REQUIRE_OK(code_table_load(&flooded, 1, 0, &code, code.start));
 	REQUIRE_OK(code_table_load(&modest, 1, 0, &code, code.start));
-	CU_ASSERT(store.has_overflowed && range_map_count(&modest) == 1);
-	range_map_clear(&flooded);
-	range_map_clear(&modest);
+	CU_ASSERT(store.has_overflowed && code_table_count(&modest) == 1);
+	code_table_clear(&flooded);
+	code_table_clear(&modest);
 	code_store_deinit(&store);
+}
+
+static bool find_the_same(struct code_table tables[2], uint64_t time, uint64_t start, uint64_t end)
+{
+	struct range pieces[2];
+	struct method *plain = code_table_find(&tables[0], time, start, end, &pieces[0]);
+	struct method *packed = code_table_find(&tables[1], time, start, end, &pieces[1]);
+
+	if (!plain || !packed)
+		return plain == packed;
+	return plain->id == packed->id && plain->is_ambiguous == packed->is_ambiguous &&
+	       strcmp(plain->text, packed->text) == 0 && pieces[0].start == pieces[1].start &&
+	       pieces[0].end == pieces[1].end;
+}
+
+TEST(packing_methods_changes_no_answer)
+{
+	enum {
+		SPAN = 1 << 16
+	};
+	struct code_store store;
+	struct code_table tables[2] = { { .ranges.owner = &store.owner },
+					{ .ranges.owner = &store.owner } };
+	unsigned int seed = 1;
+	size_t most_packed = 0;
+
+	code_store_init(&store, NULL, 0, SIZE_MAX / 2);
+	for (uint64_t time = 100; time < 30000; time++) {
+		char name[2] = { (char)('a' + rand_r(&seed) % 3) };
+		struct code_info code = { .start = 1 + rand_r(&seed) % SPAN,
+					  .size = 1 + rand_r(&seed) % (time % 97 ? 12 : 400),
+					  .name = name,
+					  .latest_time = time % 13 ? 0 : time + 5,
+					  .is_late = time % 7 == 0 };
+		uint64_t dated = time - rand_r(&seed) % 100;
+		uint64_t probe = rand_r(&seed) % SPAN;
+
+		tables[0].recent_loads = 0;
+		for (int i = 0; i < 2; i++) {
+			if (time % 11)
+				REQUIRE_OK(code_table_load(&tables[i], dated, 0, &code, time));
+			else
+				code_table_unload(&tables[i], dated, code.start,
+						  code.start + code.size);
+		}
+		if (time % 200 == 0)
+			method_packs_make(&tables[1]);
+		most_packed = max_u64(most_packed, tables[1].packed_count);
+		REQUIRE(find_the_same(tables, dated, probe, probe + 1 + time % 20));
+	}
+	for (uint64_t address = 0; address < SPAN; address++)
+		REQUIRE(find_the_same(tables, UINT64_MAX, address, address + 1));
+	CU_ASSERT(most_packed > 500 && !tables[0].packed_count && !tables[1].packed_count);
+	code_table_clear(&tables[0]);
+	code_table_clear(&tables[1]);
+	CU_ASSERT_EQUAL(store.memory, 0);
+	code_store_deinit(&store);
+}
+
+TEST(a_fork_keeps_packed_methods_that_its_parent_unloads)
+{
+	OWNED(symbolizer) symbolizer = with_jit_memory();
+
+	for (uint64_t i = 0; i < 20000; i++)
+		LOAD(10, 0x1000 + i, 1, i % 2 ? "odd" : "even");
+	CU_ASSERT(symbolizer_jit_memory(symbolizer) < 20000 * sizeof(struct method) / 2);
+	REQUIRE_OK(symbolizer_fork(symbolizer, PID, PID + 1, 11));
+	symbolizer_unload_code(symbolizer, PID, 12, 0x1000, 20000);
+	ASSERT_NAME(13, 0x1101, "");
+	CU_ASSERT_STRING_EQUAL(name_at(symbolizer, PID + 1, 13, 0x1101), "odd");
 }
 
 static void count_destruction(void *count)
