@@ -22,7 +22,7 @@ def test_no_flag_of_perf_is_unknown(command):
     ("diff -o 1", "always in order of change"),
     ("script -F trace", "the recording has neither"),
     ("script -s stackcollapse.py", "runs no scripts"),
-    ("report -o out.svg", "use .html"),
+    ("report -o out.png", "use .html"),
     ("report --tui", "needs a terminal"),
     ("record --switch-output true", "perf's --switch-output is not supported; mixprof agent"),
     ("record --ouptut x true", "did you mean --output"),
@@ -41,5 +41,5 @@ def test_the_valid_uses_of_those_flags_still_work():
     assert mixprof("diff", "-c", "delta").stdout == mixprof("diff").stdout
     assert mixprof("diff", "-c", "true").stdout == mixprof("diff", "--comms", "true").stdout
     assert "true" in mixprof("script", "-F", "comm,trace").stdout
-    mixprof("report", "-o", "out.svg", "--format", "text")
+    mixprof("report", "-o", "out.png", "--format", "text")
     assert "refused: " in mixprof("help", "perf").stdout

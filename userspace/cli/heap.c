@@ -58,7 +58,7 @@ static const struct flag flags[] = {
 	  AT(earlier) },
 	{ "--paths TYPE", "show what keeps the objects of a type alive", flag_text, AT(type) },
 	{ "--format FORMAT",
-	  "text or json for types; folded, html, pprof or speedscope\nfor a flame graph of "
+	  "text or json for types; folded, html, svg, pprof or speedscope\nfor a flame graph of "
 	  "retained size",
 	  report_parse_format, AT(request.exporter) },
 	{ "--snapshot N", "of the input's snapshots, from 1 (default: the last)", flag_number,

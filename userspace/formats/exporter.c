@@ -3,9 +3,9 @@
 #include "common/text.h"
 
 const struct exporter *const exporters[] = {
-	&text_exporter,        &json_exporter,       &folded_exporter, &script_exporter,
-	&pprof_exporter,       &speedscope_exporter, &html_exporter,   &mlpd_exporter,
-	&aot_profile_exporter, &mibc_exporter,
+	&text_exporter,  &json_exporter,        &folded_exporter, &script_exporter,
+	&pprof_exporter, &speedscope_exporter,  &html_exporter,   &svg_exporter,
+	&mlpd_exporter,  &aot_profile_exporter, &mibc_exporter,
 };
 const size_t exporter_count = ARRAY_SIZE(exporters);
 

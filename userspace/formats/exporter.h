@@ -88,6 +88,7 @@ extern const struct exporter mlpd_exporter;
 extern const struct exporter aot_profile_exporter;
 extern const struct exporter mibc_exporter;
 extern const struct exporter html_exporter;
+extern const struct exporter svg_exporter;
 
 extern const struct exporter *const exporters[];
 extern const size_t exporter_count;

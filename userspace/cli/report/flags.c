@@ -177,7 +177,7 @@ const struct flag report_weight_flags[] = {
 
 const struct flag report_export_flags[] = {
 	{ "--format FORMAT",
-	  "text, json, folded, script, pprof, speedscope, html, mlpd,\naotprofile or mibc",
+	  "text, json, folded, script, pprof, speedscope, html, svg,\nmlpd, aotprofile or mibc",
 	  report_parse_format, AT(exporter) },
 	{ NULL, "AOT profiles, of one input or several (default: all the methods that ran):" },
 	{ "--first SECONDS", "only those that each process loaded this early", flag_duration,
@@ -249,7 +249,7 @@ const struct flag report_script_flags[] = {
 };
 
 const struct flag report_diff_flags[] = {
-	{ "--format FORMAT", "text, json, folded or html", report_parse_format, AT(exporter) },
+	{ "--format FORMAT", "text, json, folded, html or svg", report_parse_format, AT(exporter) },
 	{ "--baseline-since WHEN", "the window to compare with", report_parse_moment,
 	  AT(baseline.since) },
 	{ "--baseline-until WHEN", "(default for one folder: the same length, just before)",
@@ -274,10 +274,9 @@ static struct error *infer_exporter(const char *path, const struct exporter **ou
 	const struct exporter *exporter = *out = exporter_for_path(path);
 	const char *extension = strrchr(text_base_name(path), '.');
 
-	if (extension && (!strcasecmp(extension, ".svg") || !strcasecmp(extension, ".png") ||
-			  !strcasecmp(extension, ".pdf")))
-		return error_create("no format has the extension %s; use .html for a flame graph, "
-				    "or --format text",
+	if (extension && (!strcasecmp(extension, ".png") || !strcasecmp(extension, ".pdf")))
+		return error_create("no format has the extension %s; use .html or .svg for a flame "
+				    "graph, or --format text",
 				    extension);
 	if (!exporter && extension)
 		log_warning(&cli_logger,

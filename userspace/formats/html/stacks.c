@@ -105,6 +105,13 @@ static struct error *sort_functions(struct html_stacks *set, struct side_words *
 	return NULL;
 }
 
+static void weigh_stacks(struct path_set *stacks, size_t side, const struct view *view)
+{
+	for (size_t i = 0; i < view->profile->entries.count; i++)
+		stacks->paths.items[stacks->entry_paths[side].items[i]].weights[side] +=
+			view_entry_weight(view, view->columns, &view->profile->entries.items[i]);
+}
+
 struct error *html_stacks_init(struct html_stacks *set, const struct view *const *views,
 			       size_t count)
 {
@@ -114,8 +121,10 @@ struct error *html_stacks_init(struct html_stacks *set, const struct view *const
 	for (size_t i = count; i--;)
 		TRY(add_words(set, views[i]->profile, count > 1, &words.sides[i]));
 	TRY(sort_functions(set, &words));
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		TRY(path_set_add(&set->stacks, i, views[i], NULL, &words.sides[i]));
+		weigh_stacks(&set->stacks, i, views[i]);
+	}
 	return path_set_sort(&set->stacks, NULL);
 }
 
@@ -125,4 +134,14 @@ void html_stacks_deinit(struct html_stacks *set)
 	vector_deinit(&set->functions);
 	path_set_deinit(&set->stacks);
 	intern_table_deinit(&set->function_keys);
+}
+
+void html_describe_filter(const struct profile *profile, bool compares, struct buffer *out)
+{
+	struct filter borrowed =
+		profile->options.filter ? *profile->options.filter : (struct filter){};
+
+	if (compares)
+		borrowed.since = borrowed.until = 0;
+	filter_describe(&borrowed, out);
 }

@@ -30,8 +30,12 @@ struct html_stacks {
 
 /*
  * Two profiles are matched by function name alone. One profile that spans several programs gets
- * the program's name at the root of each stack.
+ * the program's name at the root of each stack. Every stack is there, with its weight in the first
+ * column of each view.
  */
 struct error *html_stacks_init(struct html_stacks *set, const struct view *const *views,
 			       size_t count);
 void html_stacks_deinit(struct html_stacks *set);
+
+/* As filter_describe(). In a difference it leaves out the window, which each side's title names. */
+void html_describe_filter(const struct profile *profile, bool compares, struct buffer *out);
