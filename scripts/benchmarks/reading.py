@@ -43,10 +43,11 @@ def folded_report(rounds: int) -> Iterator[Line]:
 
 def flame_graph(rounds: int) -> Iterator[Line]:
     page = made_up.large_page(Path.cwd())
-    with browser.chromium() as tab:
-        timings = [made_up.page_timings(tab, page) for _ in range(rounds)]
     check = Check(True, "")  # the timings are taken only once each step has drawn its result
-    yield Line("Flame graph of 100,000 stacks: main-thread CPU until it is interactive", "s",
-               [timing.pop("load") for timing in timings], check, at_most=1)
-    yield Line("Its slowest of zoom, search, range and invert", "s",
-               [max(timing.values()) for timing in timings], check)
+    for name, start in browser.BROWSERS.items():
+        with start() as tab:
+            timings = [made_up.page_timings(tab, page) for _ in range(rounds)]
+        yield Line(f"Flame graph of 100,000 stacks in {name.title()}: main-thread CPU until it is "
+                   "interactive", "s", [timing.pop("load") for timing in timings], check, at_most=1)
+        yield Line("Its slowest of zoom, search, range, heat map and invert", "s",
+                   [max(timing.values()) for timing in timings], check, at_most=1)

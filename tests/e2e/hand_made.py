@@ -37,14 +37,14 @@ class HandMade:
     """One process with FUNCTIONS in one module, and one counter, in pipe format."""
 
     def __init__(self, name="alloc", kind=ALLOCATION, unit=BYTES, flags=0, role=0, module_kind=0,
-                 cause=0, build_id=b"", first_entry=None, trailer=b""):
+                 cause=0, build_id=b"", first_entry=None, trailer=b"", anchor=(0, 0)):
         self.data, self.trailer, self.sets = b"PERFILE2" + struct.pack("<Q", 16), trailer, {}
         attr = struct.pack("<IIQQQQQ", 1, 128, 10, 1, SAMPLE_TYPE, 0, SAMPLE_ID_ALL)
         self.record(ATTR, attr.ljust(128, b"\0") + struct.pack("<Q", 1))
         if first_entry:
             self.entry(*first_entry)
         units = () if kind is None else (1, kind, unit)
-        self.entry(STREAM, 0, 0, 0, 1, "x86_64", "host", "6.1", 1, 0, flags, *units)
+        self.entry(STREAM, 0, *anchor, 1, "x86_64", "host", "6.1", 1, 0, flags, *units)
         self.record(EVENT_UPDATE, struct.pack("<QQ", 2, 1) + fields(name))
         self.entry(MODULE, 1, role, module_kind, cause, "/app", len(build_id), build_id, "/app", 0,
                    0)
@@ -68,15 +68,15 @@ class HandMade:
     def cgroup(self, number, path):
         self.side_band(CGROUP, struct.pack("<Q", number) + fields(path))
 
-    def sample(self, leaf, period, labels=(), cgroup=0, flags=0, truncation=0):
+    def sample(self, leaf, period, labels=(), cgroup=0, flags=0, truncation=0, time=None):
         """main() calls `leaf`. A label is a type, a key and a value."""
         packed = b"".join(fields(*label) for label in labels)
         if packed and packed not in self.sets:
             self.sets[packed] = len(self.sets) + 1
             self.entry(LABELS, self.sets[packed], len(packed), packed)
         address = BASE + 16 * FUNCTIONS.index(leaf)
-        body = struct.pack("<QQIIQIHHQQQQQQ", 1, address, PID, PID, 10**9 + len(self.data), 0,
-                           flags, truncation, period, 3, CONTEXT_USER, address, BASE, cgroup)
+        body = struct.pack("<QQIIQIHHQQQQQQ", 1, address, PID, PID, time or 10**9 + len(self.data),
+                           0, flags, truncation, period, 3, CONTEXT_USER, address, BASE, cgroup)
         if packed or self.trailer:
             body += struct.pack("<Q", self.sets.get(packed, 0)) + self.trailer
         self.record(SAMPLE, body)

@@ -102,6 +102,7 @@ def page_timings(browser, page):
         "unzoom": lambda: browser.press("Escape"),
         "search": lambda: (browser.press("/"), browser.type("step12")),
         "range": lambda: browser.drag("#strip", 0.2, 0.7),
+        "heat map": lambda: browser.drag("#heat", (0.1, 0.5), (0.9, 0.5)),
         "invert": lambda: browser.press("i"),
     }
     # A file comes first, so that one process, with one clock, serves all the steps.

@@ -1,108 +1,32 @@
-"""The HTML flame graph, in headless Chromium, read as a person would: by mouse, keys and text."""
+"""The HTML flame graph, in a headless browser, read as a person would: by mouse, keys and text."""
 
 import os
 import re
 
 import pytest
 
-from browser import CONTROL, SHIFT, chromium
+from browser import BROWSERS, SHIFT, Chromium
 from conditions import THOROUGH
 from harness import ROOT, build_mono, mixprof, public_sample, run, summary
 from made_up import Recording, large_page
-
-ROW_HEIGHT = 18
-MILLISECOND = 10**6
-HOSTILE = {
-    b"</script><script>document.title='taken'</script>": None,
-    b"<!--<script>": None,
-    b"<img src=x onerror=\"document.title='taken'\">&amp;": None,
-    b"a;b\\'${c}`": None,
-    b"\x1b[2J\x07": "\\x1b[2J\\x07",
-    b"bad\xff\xc0\xe6\x97\xa5": "bad\\xff\\xc0日",
-    b"right\xe2\x80\xaeleft": "right\\u202eleft",
-    b"__proto__": None,
-}
+from pages import (HOSTILE, MILLISECOND, ROW_HEIGHT, above_root, choose, color_at, frame,
+                   nanoseconds, search, shop, show, table, watched)
 
 
-@pytest.fixture(scope="module")
-def started_browser():
-    with chromium() as browser:
+@pytest.fixture(scope="module", params=BROWSERS if THOROUGH else ["chromium"])
+def started_browser(request):
+    with BROWSERS[request.param]() as browser:
         yield browser
 
 
 @pytest.fixture
 def browser(started_browser):
-    """Every page must also run without an error, and ask for nothing but its own file."""
-    yield started_browser
-    assert started_browser.complaints() == []
-    fetched = [url for url in started_browser.requests() if not url.startswith("data:")]
-    assert len(fetched) <= 1 and all(re.fullmatch(r"file:.*\.html", url) for url in fetched)
-    started_browser.events.clear()
-
-
-def shop(path, parse=300, draw=100, save=0):
-    """Parsing fills the first second, and the rest the next. Amounts are milliseconds."""
-    recording = Recording(path, ["main", "parse", "walk", "copy", "draw", "save"],
-                          library=f"lib{path.stem}.so")
-    recording.thread(100, 100, "shop")
-    recording.thread(100, 101, "painter")
-    for i in range(parse):
-        leaf = ["copy"] if i % 3 else []
-        recording.sample(["main", "parse", "walk", "walk", *leaf], 0.9 * i / parse)
-    for i in range(draw):
-        recording.sample(["main", "draw", "copy"], 1.1 + 0.9 * i / draw, tid=101)
-    for _ in range(save):
-        recording.sample(["main", "save"], 2)
-    recording.sample(["main", "draw"], 2, period=7, event="page-faults")
-    return recording.save()
+    yield from watched(started_browser)
 
 
 @pytest.fixture(scope="module")
 def shop_data(tmp_path_factory):
     return shop(tmp_path_factory.mktemp("shop") / "before.data")
-
-
-def show(browser, recording, *flags, **options):
-    mixprof("report", "-i", recording, "-o", "page.html", *flags)
-    browser.open("page.html", **options)
-
-
-def table(browser):
-    """The numbers of each row, by function."""
-    cells, width = browser.texts("td"), len(browser.texts("th"))
-    return {cells[i + width - 2]: cells[i:i + width - 2] for i in range(0, len(cells), width)}
-
-
-def frame(browser):
-    return browser.text("#status").split(" · ")[0]
-
-
-def nanoseconds(text):
-    number, unit = re.search(r"([\d.]+) ([nµm]?s)\b", text).groups()
-    return float(number) * {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}[unit]
-
-
-def above_root(row):
-    return -(row * ROW_HEIGHT + ROW_HEIGHT // 2)
-
-
-def search(browser, query):
-    browser.press("f", modifiers=CONTROL)
-    browser.type(query)
-    return browser.text("#matched")
-
-
-def choose(browser, menu, label):
-    index = next(i for i, text in enumerate(browser.texts(f"{menu} option")) if label in text)
-    browser.property(menu, f"selectedIndex = {index}")
-    browser.property(menu, "dispatchEvent(new Event('change'))")
-
-
-def color_at(browser, canvas, across, down):
-    """Red, green and blue, `down` pixels above the canvas's lower edge."""
-    return browser.evaluate(f"""(canvas => [...canvas.getContext("2d").getImageData(
-        canvas.width * {across}, canvas.height + {down}, 1, 1).data.slice(0, 3)]
-        )(document.querySelector("{canvas}"))""")
 
 
 def test_the_table_counts_recursion_once_and_sorts(browser, shop_data):
@@ -187,7 +111,9 @@ def test_time_thread_and_event_narrow_the_samples(browser, shop_data):
     browser.drag("#strip", 0.999, 0.5)
     assert set(table(browser)) == {"main", "draw", "copy"}
     assert browser.text("#selection").endswith(" · 100 samples")
+    browser.click("#strip")
     choose(browser, "#thread", "\u2003shop (100) · 75.00%")
+    browser.drag("#strip", 0.999, 0.5)
     assert table(browser) == {} and not browser.property("#empty", "hidden")
     browser.click("#strip")
     assert table(browser)["parse"] == ["0.00%", "0", "100.00%", "300 ms"]
@@ -196,10 +122,15 @@ def test_time_thread_and_event_narrow_the_samples(browser, shop_data):
 
 
 def test_the_theme_follows_the_system_and_a_key(browser, shop_data):
-    show(browser, shop_data, scheme="dark")
-    dark = sum(color_at(browser, "#graph", 0.9, above_root(1)))
+    show(browser, shop_data)
+    light = sum(color_at(browser, "#graph", 0.9, above_root(1)))
     browser.press("t")
-    assert sum(color_at(browser, "#graph", 0.9, above_root(1))) > 1.5 * dark
+    dark = sum(color_at(browser, "#graph", 0.9, above_root(1)))
+    assert light > 1.5 * dark
+    if isinstance(browser, Chromium):
+        with browser.preferring_dark():
+            browser.open("page.html")
+            assert sum(color_at(browser, "#graph", 0.9, above_root(1))) == dark
 
 
 def test_a_difference_is_absolute_or_normalised(browser, shop_data, tmp_path):
@@ -285,8 +216,8 @@ def test_a_hundred_thousand_stacks(browser, tmp_path):
     browser.drag("#strip", 0.22, 0.28)
     search(browser, "phase_")
     assert list(table(browser)) == ["phase_2"]
-    start, end, samples = re.findall(r"[\d.]+", browser.text("#selection").replace(",", ""))
-    assert int(samples) == pytest.approx(10_000 * (float(end) - float(start)), rel=0.05)
+    start, end, samples = re.findall(r"[\d.]+(?:,\d+(?= samples))?", browser.text("#selection"))
+    assert int(samples.replace(",", "")) == pytest.approx(10_000 * (float(end) - float(start)), rel=0.05)
 
 
 def test_mono_shows_three_kinds_of_frame_and_its_pauses(browser):
@@ -319,9 +250,9 @@ def test_blocked_time_offers_three_clocks(browser):
     shares = []
     for start in range(9):
         browser.drag("#strip", start / 10, (start + 1) / 10)
-        first, last = map(float, re.findall(r"([\d.]+) s\b", browser.text("#selection")))
+        first, last = map(float, re.findall(r"[\d.]+", browser.text("#selection code")))
         shares += [nanoseconds(row[3]) / 1e9 / (last - first) for row in table(browser).values()]
-    assert 0 < max(shares) < 1.25
+    assert 0 < max(shares) < 1.01
 
 
 def test_public_recordings_open_with_all_their_samples(browser):

@@ -65,8 +65,9 @@ function frameFacts(shown, frame) {
  * @param {Frame} frame
  */
 export function frameStatus(shown, frame) {
-	const facts = frameFacts(shown, frame).map(([term, value]) => ` · ${term} ${value}`);
-	return [element("b", "", shown.profile.names[frame.id]), element("span", "", ...facts)];
+	const facts = frameFacts(shown, frame).map(fact => fact.join(" "));
+	return [element("b", "", shown.profile.names[frame.id]), element("span", "dot", " · "),
+		element("span", "facts", facts.join(" · "))];
 }
 
 /**
@@ -96,15 +97,29 @@ export function searchStatus({ state, sides, highlights, found }) {
 
 /**
  * @param {Shown} shown
- * @param {import("./strip.js").Strip} strip
+ * @param {import("./clock.js").Clock} clock
  */
-export function selectionStatus({ state: { range }, sides }, strip) {
-	const parts = [sides.map(side => formatCount(side.samples, "sample")).join(" → ")];
-	const pauses = strip.describePauses(range || { start: 0, end: strip.count });
+export function selectionStatus({ state: { range }, sides, activity }, clock) {
+	const samples = sides.map(side => formatCount(side.samples, "sample")).join(" → ");
+	const pauses = sides.length === 1 ? activity.describePauses(range).text : "";
+	const flags = range && clock.flagsFor(range);
 
-	if (range)
-		parts.unshift(strip.describeRange(range));
-	if (pauses.count && sides.length === 1)
-		parts.push(pauses.text);
-	return parts.join(" · ");
+	return [...flags ? [element("code", "", flags), " · "] : [], samples, pauses && ` · ${pauses}`];
+}
+
+/**
+ * Names the command line's filters, and says what the shares are of.
+ * @param {Shown} shown
+ */
+export function filterStatus({ profile, state, sides }) {
+	const { filter } = profile.sides[state.side];
+	const kept =
+		sides.map(({ wholeOfAllThreads: whole, hidden }) => formatShare(whole - hidden, whole));
+	let basis = "Shares are of what it keeps.";
+
+	if (state.thread)
+		basis = "Shares are of the chosen threads.";
+	else if (sides.some(side => side.hidden))
+		basis = `It keeps ${kept.join(" → ")}, and shares are of the whole.`;
+	return filter ? ["Filter: ", element("code", "", filter), ` ${basis}`] : [];
 }

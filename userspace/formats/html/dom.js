@@ -83,6 +83,14 @@ export function hideTooltip() {
 }
 
 /**
+ * Whether a click is the first of its series. The others land on what the first has put there.
+ * @param {MouseEvent} event
+ */
+export function isFirstClick({ detail }) {
+	return detail < 2;
+}
+
+/**
  * Makes a group of buttons act as one choice, and returns a function that shows its value.
  * @param {string} id
  * @param {(value: string) => void} onChoice

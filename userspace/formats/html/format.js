@@ -27,15 +27,6 @@ export function formatDuration(nanoseconds) {
 }
 
 /**
- * Seconds, with enough digits to tell apart times that are `step` from each other.
- * @param {number} nanoseconds
- * @param {number} step
- */
-export function formatMoment(nanoseconds, step) {
-	return `${(nanoseconds / 1e9).toFixed(Math.max(0, Math.ceil(8.999 - Math.log10(step))))} s`;
-}
-
-/**
  * @param {number} weight
  * @param {string} unit A measure's.
  */

@@ -1,6 +1,7 @@
 // The flame graph. Its canvas is the size of the window onto it, however deep the stacks are.
 
 import { byId, element, freshContext, hideTooltip, showTooltip, typedById } from "./dom.js";
+import { isFirstClick } from "./dom.js";
 import { fitLabel } from "./label.js";
 import { color } from "./theme.js";
 import { childrenOf, lineage, pathOf } from "./tree.js";
@@ -90,10 +91,12 @@ export class Graph {
 	listen() {
 		this.scroller.addEventListener("scroll", () => this.draw());
 		this.canvas.addEventListener("mousemove", event => this.hover(event));
+		for (const type of ["focus", "blur"])
+			this.canvas.addEventListener(type, () => this.draw());
 		this.canvas.addEventListener("mouseleave", hideTooltip);
 		this.canvas.addEventListener("click", event => {
 			const { box } = this.under(event);
-			if (box)
+			if (box && isFirstClick(event))
 				this.onZoom(pathOf(box.frame));
 		});
 		new ResizeObserver(() => {
@@ -157,7 +160,8 @@ export class Graph {
 	}
 
 	draw() {
-		const { scene, cursor } = this;
+		const { scene } = this;
+		const cursor = this.canvas.matches(":focus-visible") ? this.current() : this.cursor;
 		if (!scene)
 			return;
 		const context = freshContext(this.canvas);

@@ -1,10 +1,12 @@
 /* The flame graph: the page in html/, then the profile as the JSON that html/profile.js reads. */
+#include <inttypes.h>
+
 #include "common/clock.h"
 #include "formats/exporter.h"
 #include "formats/html/stacks.h"
 #include "formats/json.h"
 
-#define TIME_BUCKETS 1000
+#define TIME_BUCKETS 50000
 
 static const unsigned char page[] = {
 #include "page.inc"
@@ -14,6 +16,7 @@ struct html_writer {
 	struct json_writer json;
 	struct html_stacks stacks;
 	struct buffer packed;
+	bool compares; /* so the page has no time axis, and all is in one bucket */
 };
 
 static void writer_deinit(struct html_writer *writer)
@@ -104,19 +107,58 @@ static void write_threads(struct json_writer *json, const struct profile *profil
 	json_close(json, ']');
 }
 
-static uint64_t first_bucket(const struct profile *profile)
+/* Where the first bucket starts. */
+static uint64_t origin_of(const struct timeline *timeline)
 {
-	return profile->timeline.first_time / profile->timeline.bucket_width;
+	return timeline->first_time - timeline->first_time % timeline->bucket_width;
+}
+
+static void write_window(struct json_writer *json, uint64_t origin, uint64_t first, uint64_t last)
+{
+	if (last < origin || last < first)
+		return;
+	json_open(json, NULL, '[');
+	json_number(json, NULL, max_u64(first, origin) - origin);
+	json_number(json, NULL, last - origin);
+	json_close(json, ']');
+}
+
+/* A bucket may reach past the times that the filter allows, and the flags for a range must not. */
+static void write_windows(struct json_writer *json, const struct profile *profile)
+{
+	const struct filter *filter = profile->options.filter ?: &(struct filter){};
+	uint64_t origin = origin_of(&profile->timeline);
+	uint64_t offset = profile->clock_offset;
+	uint64_t last = filter->until - 1; /* no limit wraps to the largest */
+
+	json_open(json, "windows", '[');
+	if (!filter->times.count || profile->has_several_clocks) {
+		write_window(json, origin, filter->since, last);
+	} else {
+		vector_for_each(times, &filter->times)
+			write_window(json, origin,
+				     max_u64(times->first ? times->first + offset : 0, filter->since),
+				     min_u64(min_u64(times->last, INT64_MAX) + offset, last));
+	}
+	json_close(json, ']');
 }
 
 static void write_timeline(struct html_writer *writer, const struct profile *profile)
 {
-	uint64_t origin = first_bucket(profile) * profile->timeline.bucket_width;
+	const struct timeline *timeline = &profile->timeline;
+	uint64_t origin = origin_of(timeline);
+	char stream_origin[24];
 
-	json_number(&writer->json, "bucket_width", profile->timeline.bucket_width);
+	/* As text, since JavaScript's numbers would lose its nanoseconds. */
+	snprintf(stream_origin, sizeof(stream_origin), "%" PRId64,
+		 (int64_t)(origin - profile->clock_offset));
+	json_string(&writer->json, "stream_origin",
+		    profile->has_several_clocks ? NULL : stream_origin);
+	json_number(&writer->json, "origin", origin / MILLISECOND);
+	write_windows(&writer->json, profile);
+	json_number(&writer->json, "bucket_width", timeline->bucket_width);
 	json_number(&writer->json, "bucket_count",
-		    profile->timeline.last_time / profile->timeline.bucket_width -
-			    first_bucket(profile) + 1);
+		    writer->compares ? 1 : (timeline->last_time - origin) / timeline->bucket_width + 1);
 	json_number(&writer->json, "duration", profile->last_time - profile->first_time);
 	json_number(&writer->json, "date",
 		    profile->has_wall_time ? profile->first_time / MILLISECOND : 0);
@@ -140,34 +182,69 @@ static const char *clock_of(const struct view *view, const struct column *column
 	return column->kind == COUNTER_OFF_CPU ? "off-cpu" : "";
 }
 
+/*
+ * A slice is its stack, thread, bucket, samples, weight and `waits`. For waits, that is 1 more than
+ * how many began, the samples are those that ended, and the weight is slice_edge_time().
+ */
+static void pack_slice(struct html_writer *writer, const struct view *view,
+		       const struct column *column, const uint32_t *entry_stacks,
+		       const struct profile_slice *slice)
+{
+	const struct profile *profile = view->profile;
+	const struct timeline *timeline = &profile->timeline;
+	struct amount amount = view_amount(view, column, slice->event, slice->amount);
+	bool is_hidden = slice->entry == HIDDEN_ENTRY;
+	bool has_waits = !writer->compares &&
+			 profile->events.items[slice->event].info.kind == COUNTER_OFF_CPU;
+
+	if (!(column->events >> slice->event & 1) || (!amount.samples && !slice->waits_begun))
+		return;
+	pack(writer, is_hidden ? 0 : entry_stacks[slice->entry]);
+	pack(writer, is_hidden ? 0 : profile->entries.items[slice->entry].context);
+	pack(writer, writer->compares ? 0 : slice->bucket - timeline->first_time / timeline->bucket_width);
+	pack(writer, amount.samples);
+	pack(writer, has_waits ? slice_edge_time(slice, timeline->bucket_width) : view_weigh(view, amount));
+	pack(writer, has_waits ? slice->waits_begun + 1 : 0);
+}
+
+static void pack_slices(struct html_writer *writer, const struct view *view,
+			const struct column *column, const uint32_t *entry_stacks, bool are_hidden)
+{
+	const struct profile *profile = view->profile;
+
+	if (!writer->compares) {
+		vector_for_each(slice, &profile->timeline.slices) {
+			if ((slice->entry == HIDDEN_ENTRY) == are_hidden)
+				pack_slice(writer, view, column, entry_stacks, slice);
+		}
+	} else if (are_hidden) {
+		for (uint32_t id = 0; id < profile->events.count; id++)
+			pack_slice(writer, view, column, entry_stacks,
+				   &(struct profile_slice){ HIDDEN_ENTRY, id,
+							    .amount = profile->events.items[id].hidden });
+	} else {
+		vector_for_each(entry, &profile->entries)
+			pack_slice(writer, view, column, entry_stacks,
+				   &(struct profile_slice){ entry - profile->entries.items, entry->event,
+							    .amount = entry->amount });
+	}
+}
+
 static void write_measure(struct html_writer *writer, const struct view *view,
 			  const struct column *column, const uint32_t *entry_stacks)
 {
-	const struct profile *profile = view->profile;
 	struct json_writer *json = &writer->json;
-	uint64_t off_cpu = events_of_kind(profile, COUNTER_OFF_CPU);
 
 	json_open(json, NULL, '{');
 	json_string(json, "name", column->name);
 	json_string(json, "clock", clock_of(view, column));
 	json_string(json, "unit",
 		    view->counts_samples ? "samples" : counter_unit_name(column->unit));
-	vector_for_each(slice, &profile->timeline.slices) {
-		if (slice->entry == HIDDEN_ENTRY)
-			continue;
-		const struct profile_entry *entry = &profile->entries.items[slice->entry];
-		struct amount amount = view_amount(view, column, entry->event, slice->amount);
-
-		if (!amount.samples)
-			continue;
-		pack(writer, entry_stacks[slice->entry]);
-		pack(writer, entry->context);
-		pack(writer, slice->bucket - first_bucket(profile));
-		pack(writer, amount.samples);
-		pack(writer, view_weigh(view, amount));
-		pack(writer, off_cpu >> entry->event & 1 ? amount.period : 0);
-	}
+	pack_slices(writer, view, column, entry_stacks, false);
 	write_packed(writer, "slices");
+	if (column->whole != column->weight)
+		pack_slices(writer, view, column, entry_stacks, true);
+	write_packed(writer, "hidden");
 	json_close(json, '}');
 }
 
@@ -181,10 +258,11 @@ static bool has_column(const struct view *view, uint64_t events)
 }
 
 /* Adds the columns of another clock, if the recording allows it. */
-static void add_clock(struct view *view, enum time_view time)
+static void add_clock(struct view *view, struct view_options options, enum time_view time)
 {
-	struct view_options options = { .time = time, .counts_samples = view->counts_samples };
 	struct view other;
+
+	options.time = time;
 	OWNED(error) error = view_init(&other, view->profile, &options);
 
 	for (size_t i = 0; !error && i < other.column_count; i++) {
@@ -198,9 +276,13 @@ static struct error *write_side(struct html_writer *writer, const struct view *v
 {
 	const struct profile *profile = view->profile;
 	struct json_writer *json = &writer->json;
+	CLEANUP(buffer_deinit) struct buffer filter = {};
 
+	html_describe_filter(profile, writer->compares, &filter);
+	TRY_ALLOC(!filter.failed);
 	json_open(json, NULL, '{');
 	json_string(json, "title", title ?: "");
+	json_string(json, "filter", (const char *)filter.data);
 	json_string(json, "command", profile_string(profile, profile->command_line));
 	json_string(json, "host", profile_string(profile, profile->hostname));
 	json_string(json, "machine", profile_string(profile, profile->machine));
@@ -219,7 +301,7 @@ static struct error *write_side(struct html_writer *writer, const struct view *v
 static struct error *write_page(const struct view *const *views, const char *const *titles,
 				size_t count, FILE *out)
 {
-	CLEANUP(writer_deinit) struct html_writer writer = { .json.out = out };
+	CLEANUP(writer_deinit) struct html_writer writer = { .json.out = out, .compares = count > 1 };
 
 	TRY(html_stacks_init(&writer.stacks, views, count));
 	fwrite(page, 1, sizeof(page), out);
@@ -244,9 +326,9 @@ static struct error *write_html(const struct view *view, const struct export_opt
 	struct view widened = *view;
 
 	if (events_of_kind(view->profile, COUNTER_OFF_CPU) && !options->view.events) {
-		add_clock(&widened, VIEW_ON_CPU);
-		add_clock(&widened, VIEW_OFF_CPU);
-		add_clock(&widened, VIEW_WALL);
+		add_clock(&widened, options->view, VIEW_ON_CPU);
+		add_clock(&widened, options->view, VIEW_OFF_CPU);
+		add_clock(&widened, options->view, VIEW_WALL);
 	}
 	return write_page((const struct view *[]){ &widened }, &options->title, 1, out);
 }

@@ -2,13 +2,11 @@
 
 import { element } from "./dom.js";
 import { formatShare } from "./format.js";
-import { SLICE } from "./profile.js";
-import { slicesOf } from "./weights.js";
 
 /**
  * @typedef {import("./profile.js").Side} Side
  * @typedef {import("./profile.js").Thread} Thread
- * @typedef {{key: string, label: string, weight: number, parts: Map<string, Choice>}} Choice
+ * @typedef {{key: string, label: string, weights: number[], parts: Map<string, Choice>}} Choice
  */
 
 const CLOCK_LABELS = { "": "", "on-cpu": "On CPU", "off-cpu": "Off CPU", "wall": "Wall time" };
@@ -35,65 +33,65 @@ export function listMeasures(menu, { measures }) {
 }
 
 /**
- * The choices that cover a thread, widest first. Two recordings share names but not ids.
+ * The choices that cover a thread, widest first. Two recordings share names but not ids. An exec or
+ * a new name starts a new choice, so a label is always true of its samples.
  * @param {Thread} thread
  * @param {boolean} byName
  */
 export function choicesFor({ pid, tid, name, process }, byName) {
 	if (byName)
-		return [{ key: `name ${name}`, label: name }];
-	return [{ key: `process ${pid}`, label: `${process} (${pid})` },
-		{ key: `thread ${pid} ${tid}`, label: `${name} (${tid})` }];
+		return [{ key: `named-${name}`, label: name }];
+	return [{ key: `${pid}-${process}`, label: `${process} (${pid})` },
+		{ key: `${pid}.${tid}-${process}-${name}`, label: `${name} (${tid})` }];
 }
 
 /**
- * @param {Side[]} sides
- * @param {number} measure
+ * Those with no weight are left out, unless chosen.
+ * @param {import("./model.js").Shown} shown
  */
-function weighChoices(sides, measure) {
-	/** @type {Choice} */
-	const all = { key: "", label: "", weight: 0, parts: new Map() };
+function weighChoices({ profile, sides, state }) {
+	/** @type {Choice["parts"]} */
+	const all = new Map();
 
-	for (const side of sides) {
-		const slices = slicesOf(side.measures[measure]);
-		const weights = new Float64Array(side.threads.length);
-		for (let at = 0; at < slices.length; at += SLICE.size)
-			weights[slices[at + SLICE.thread]] += slices[at + SLICE.weight];
-		side.threads.forEach((thread, index) => {
-			let above = all;
-			all.weight += weights[index];
-			for (const { key, label } of choicesFor(thread, sides.length > 1)) {
-				const choice = above.parts.get(key) || { key, label, weight: 0, parts: new Map() };
-				choice.label = label;
-				choice.weight += weights[index];
-				above.parts.set(key, choice);
-				above = choice;
-			}
-		});
-	}
+	profile.sides.forEach(({ threads }, side) => threads.forEach((thread, index) => {
+		const choices = choicesFor(thread, sides.length > 1);
+		const weight = sides[side].threads[index];
+		let parts = all;
+
+		if (!weight && !choices.some(({ key }) => key === state.thread))
+			return;
+		for (const { key, label } of choices) {
+			const choice =
+				parts.get(key) || { key, label, weights: sides.map(() => 0), parts: new Map() };
+			choice.weights[side] += weight;
+			parts.set(key, choice);
+			parts = choice.parts;
+		}
+	}));
 	return all;
 }
 
 /**
- * Lists processes and their threads, the heaviest first.
+ * Lists the processes and threads of the chosen event and time, the heaviest first.
  * @param {HTMLSelectElement} menu
- * @param {Side[]} sides
- * @param {number} measure
+ * @param {import("./model.js").Shown} shown
  */
-export function listThreads(menu, sides, measure) {
-	const all = weighChoices(sides, measure);
+export function listThreads(menu, shown) {
+	const { sides, state } = shown;
+	const last = sides.length - 1;
 	const options = document.createDocumentFragment();
 
 	/** @type {(parts: Choice["parts"], indent: string) => void} */
 	const add = (parts, indent) => {
-		for (const part of [...parts.values()].sort((a, b) => b.weight - a.weight)) {
-			const share = formatShare(part.weight, all.weight);
-			options.append(option(part.key, `${indent}${part.label} · ${share}`));
-			if (part.parts.size > 1)
+		for (const part of [...parts.values()].sort((a, b) => b.weights[last] - a.weights[last])) {
+			const shares =
+				sides.map((side, i) => formatShare(part.weights[i], side.wholeOfAllThreads));
+			options.append(option(part.key, `${indent}${part.label} · ${shares.join(" → ")}`));
+			if (part.parts.size > 1 || part.parts.has(state.thread))
 				add(part.parts, "\u2003");
 		}
 	};
 	options.append(option("", "All threads"));
-	add(all.parts, "");
+	add(weighChoices(shown), "");
 	menu.replaceChildren(options);
 }

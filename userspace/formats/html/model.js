@@ -1,5 +1,6 @@
 // What the reader has chosen, and all that follows from it.
 
+import { Activity } from "./activity.js";
 import { choicesFor } from "./menus.js";
 import { invertedPathTo, matchFunctions, outermostMatches } from "./search.js";
 import { callTree, follow, invertedTree } from "./tree.js";
@@ -10,6 +11,7 @@ import { Weights } from "./weights.js";
  * @property {number} measure
  * @property {string} thread The key of a choice, or "" for all.
  * @property {import("./weights.js").Buckets | null} range
+ * @property {import("./weights.js").Buckets | null} period What the time axis spans, if not all.
  * @property {boolean} isInverted
  * @property {number[]} zoom A path.
  * @property {string} query
@@ -17,6 +19,9 @@ import { Weights } from "./weights.js";
  * @property {number} visit The match that was last zoomed to, or -1.
  * @property {number} side Whose weights are the widths.
  * @property {boolean} isNormalised
+ * @property {number} sortedBy A column of the table.
+ * @property {boolean} showsHeat
+ * @property {boolean} showsTable
  */
 
 /**
@@ -37,20 +42,34 @@ function remember(compute) {
 }
 
 /**
+ * For each side, a flag for each thread, or null for all.
+ * @param {import("./profile.js").Profile} profile
+ * @param {State["thread"]} choice
+ */
+function chooseThreads({ sides }, choice) {
+	const isChosen = (/** @type {import("./profile.js").Thread} */ thread) =>
+		choicesFor(thread, sides.length > 1).some(({ key }) => key === choice);
+	return sides.map(({ threads }) => choice ? threads.map(isChosen) : null);
+}
+
+/**
  * @param {import("./profile.js").Profile} profile
  * @param {State["measure"]} measure
- * @param {State["thread"]} choice
+ * @param {ReturnType<typeof chooseThreads>} chosen
  * @param {State["range"]} range
  */
-function weigh(profile, measure, choice, range) {
-	const isChosen = (/** @type {import("./profile.js").Thread} */ thread) =>
-		!choice || choicesFor(thread, profile.sides.length > 1).some(({ key }) => key === choice);
-	const pids = new Set(profile.sides[0].threads.filter(isChosen).map(({ pid }) => pid));
-	return {
-		sides: profile.sides
-			.map(side => new Weights(profile, side, side.measures[measure], isChosen, range)),
-		pids: choice ? pids : null,
-	};
+function weigh(profile, measure, chosen, range) {
+	return profile.sides
+		.map((side, i) => new Weights(profile, side, side.measures[measure], chosen[i], range));
+}
+
+/**
+ * @param {import("./profile.js").Profile} profile
+ * @param {State["measure"]} measure
+ * @param {ReturnType<typeof chooseThreads>} chosen
+ */
+function weighOverTime(profile, measure, chosen) {
+	return new Activity(profile, profile.sides[0].measures[measure], chosen[0]);
 }
 
 /**
@@ -66,12 +85,15 @@ function onlyFunction({ names }, picked) {
  * @param {import("./profile.js").Profile} profile
  */
 export function createModel(profile) {
-	const [weights, upright, inverted, search, only, outermost] = [remember(weigh),
-		remember(callTree), remember(invertedTree), remember(matchFunctions),
-		remember(onlyFunction), remember(outermostMatches)];
+	const [threads, weights, activity] =
+		[remember(chooseThreads), remember(weigh), remember(weighOverTime)];
+	const [upright, inverted] = [remember(callTree), remember(invertedTree)];
+	const [search, only, outermost] =
+		[remember(matchFunctions), remember(onlyFunction), remember(outermostMatches)];
 
 	return (/** @type {State} */ state) => {
-		const { sides, pids } = weights(profile, state.measure, state.thread, state.range);
+		const chosen = threads(profile, state.thread);
+		const sides = weights(profile, state.measure, chosen, state.range);
 		const root = (state.isInverted ? inverted : upright)(profile, sides);
 		const matches = state.query ? search(profile, state.query) : null;
 		const highlights = state.picked === null ? matches : only(profile, state.picked);
@@ -80,7 +102,7 @@ export function createModel(profile) {
 			profile,
 			state,
 			sides,
-			pids,
+			activity: activity(profile, state.measure, chosen),
 			matches,
 			highlights,
 			unit: profile.sides[state.side].measures[state.measure].unit,

@@ -4,18 +4,20 @@
  * @typedef {{pid: number, tid: number, name: string, process: string}} Thread
  * @typedef {{kind: string, count: number, cause: string, remedy: string, example?: string,
  *   runtime?: string}} Advice
- * @typedef {{count: number, total_ns: number}} Activity
- * @typedef {Activity & {median_ns: number, p99_ns: number, max_ns: number}} Collections
+ * @typedef {{count: number, total_ns: number}} Work
+ * @typedef {Work & {median_ns: number, p99_ns: number, max_ns: number}} Collections
  *
  * @typedef {object} Measure One event, or several that add up.
  * @property {string} name
  * @property {"" | "on-cpu" | "off-cpu" | "wall"} clock
  * @property {"samples" | "occurrences" | "cycles" | "nanoseconds" | "bytes"} unit
- * @property {string} slices Packed: stack, thread, bucket, samples, weight and time blocked.
+ * @property {string} slices Packed as SLICE says, and pack_slice() explains.
+ * @property {string} hidden Likewise, what the filters left out. It has no stacks or threads.
  *
  * @typedef {object} Side One recording. A difference has the baseline and then the other.
  * @property {string} title
  * @property {string} command
+ * @property {string} filter As flags.
  * @property {string} host
  * @property {string} machine
  * @property {number} date Milliseconds since 1970, or 0.
@@ -28,8 +30,11 @@
  * @property {number} guessed
  * @property {Advice[]} shortfalls
  * @property {string[]} notices
- * @property {{gc: Collections, jit: Activity}} [runtime]
+ * @property {{gc: Collections, jit: Work}} [runtime]
  * @property {Thread[]} threads
+ * @property {number} origin Where the first bucket starts, in milliseconds. See Clock.
+ * @property {string | null} stream_origin The same for --time, if one clock serves every file.
+ * @property {number[][]} windows The first and last times that the filter allows, from the origin.
  * @property {number} bucket_width
  * @property {number} bucket_count
  * @property {string} pauses Packed: end, duration, pid and generation.
@@ -47,7 +52,8 @@
 
 export const RUNTIMES = ["mono", "dotnet", "java", "node", "python", "ruby", "php", "perl", "go"];
 export const KINDS = ["native", "kernel", "managed", "unknown", "process", ...RUNTIMES];
-export const SLICE = { stack: 0, thread: 1, bucket: 2, samples: 3, weight: 4, blocked: 5, size: 6 };
+export const STACKING = [...RUNTIMES, "managed", "native", "kernel", "unknown"];
+export const SLICE = { stack: 0, thread: 1, bucket: 2, samples: 3, weight: 4, waits: 5, size: 6 };
 export const PAUSE = { end: 0, duration: 1, pid: 2, generation: 3, size: 4 };
 
 const DIGITS = new Uint8Array(128);

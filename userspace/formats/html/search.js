@@ -26,9 +26,8 @@ export function matchFunctions({ names }, query) {
 	try {
 		return [...names.slice(0, -1).map(matcherFor(query)), false];
 	} catch (error) {
-		if (error instanceof SyntaxError)
-			return null;
-		throw error;
+		// Browsers throw errors of their own for one that is too large or too deep.
+		return null;
 	}
 }
 

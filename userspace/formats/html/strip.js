@@ -1,243 +1,148 @@
-// The time strip: the samples over time, the collector's pauses, and the chosen range.
+// The time strip: the axis, the weight by kind of code, and the collector's pauses.
 
-import { element, factList, freshContext, hideTooltip, showTooltip, typedById } from "./dom.js";
-import { formatCount, formatDuration, formatMoment, formatWeight } from "./format.js";
-import { KINDS, PAUSE, RUNTIMES, unpack } from "./profile.js";
+import { freshContext } from "./dom.js";
+import { bindRanges, movedRange } from "./ranges.js";
 import { color } from "./theme.js";
 
 const AXIS_HEIGHT = 18;
-const PAUSE_HEIGHT = 8;
-const STACKING = [...RUNTIMES, "managed", "native", "kernel", "unknown"];
+const PAUSE_HEIGHT = 6;
+const NARROWEST_BAR = 3;
+const TICK_SPACING = 110;
 
 /**
  * @typedef {import("./weights.js").Buckets} Buckets
- * @typedef {{start: number, duration: number, generation: number}} Pause
- *
- * @typedef {object} Activity
- * @property {Float64Array[]} timeline By kind and bucket.
- * @property {string} unit
- * @property {Set<number> | null} pids Whose pauses to show, or null for all.
- * @property {Buckets | null} range
+ * @typedef {import("./clock.js").Grid} Grid
+ * @typedef {import("./ranges.js").Chart} Chart
  */
-
-/**
- * The smallest of 1, 2, 5, 10, 20... that is large enough.
- * @param {number} least
- */
-function roundStep(least) {
-	const power = 10 ** Math.floor(Math.log10(least));
-	return power * ([1, 2, 5].find(factor => factor * power >= least) || 10);
-}
 
 export class Strip {
 	/**
-	 * @param {import("./profile.js").Side} side
-	 * @param {(range: Buckets | null) => void} onRange
+	 * @param {import("./clock.js").Clock} clock
+	 * @param {import("./ranges.js").RangeListener} listener
 	 */
-	constructor(side, onRange) {
-		this.canvas = typedById("strip", HTMLCanvasElement);
-		this.count = side.bucket_count;
-		this.bucketWidth = side.bucket_width;
-		this.pauses = unpack(side.pauses);
-		this.onRange = onRange;
-		/** @type {Activity} */
-		this.activity = { timeline: [], unit: "", pids: null, range: null };
-		/** @type {{x: number, bucket: number, range: Buckets | null} | null} */
-		this.drag = null;
-
-		this.canvas.addEventListener("pointerdown", event => this.press(event));
-		this.canvas.addEventListener("pointermove", event => this.move(event));
-		this.canvas.addEventListener("lostpointercapture", () => this.release());
-		this.canvas.addEventListener("pointerleave", hideTooltip);
-		new ResizeObserver(() => this.draw()).observe(this.canvas);
-	}
-
-	/** @param {Activity} activity */
-	show(activity) {
-		this.activity = activity;
-		this.draw();
+	constructor(clock, listener) {
+		this.clock = clock;
+		this.clickChooses = false;
+		/** @type {Chart | null} */
+		this.chart = null;
+		/** @type {HTMLCanvasElement} */
+		this.canvas = bindRanges("strip", clock, listener, this);
 	}
 
 	/**
-	 * Visits the pauses that overlap some buckets.
-	 * @param {Buckets} range
-	 * @param {(pause: Pause) => void} visit
+	 * A bar is some whole cells of the heat map, and a column is some whole bars.
+	 * @param {Grid} grid
 	 */
-	eachPause(range, visit) {
-		const { pauses, bucketWidth, activity: { pids } } = this;
-		for (let at = 0; at < pauses.length; at += PAUSE.size) {
-			const end = pauses[at + PAUSE.end];
-			const duration = pauses[at + PAUSE.duration];
-			const generation = pauses[at + PAUSE.generation];
-			if (end >= range.start * bucketWidth && end - duration < range.end * bucketWidth &&
-				(!pids || pids.has(pauses[at + PAUSE.pid])))
-				visit({ start: end - duration, duration, generation });
-		}
+	barLength({ start, end, cell, column }) {
+		const least = NARROWEST_BAR * (end - start) / this.canvas.clientWidth;
+		let length = cell;
+		while (length < column && (length < least || column % length))
+			length += cell;
+		return length;
 	}
 
-	/** @param {Buckets} range */
-	describePauses(range) {
-		let [count, total, oldest] = [0, 0, 0];
-		this.eachPause(range, ({ duration, generation }) => {
-			count++;
-			total += duration;
-			oldest = Math.max(oldest, generation);
-		});
-		const text = `${formatCount(count, "GC pause")}, ${formatDuration(total)}`;
-		return { count, oldest, text };
+	/** @type {(grid: Grid, across: number) => Buckets} */
+	rangeAt(grid, across) {
+		const length = this.barLength(grid);
+		const start = grid.start + length * Math.floor(across * (grid.end - grid.start) / length);
+		return { start, end: start + length };
 	}
 
-	/** @param {Buckets} range */
-	describeRange({ start, end }) {
-		return [start, end].map(at => formatMoment(at * this.bucketWidth, this.bucketWidth))
-			.join(" to ");
-	}
-
-	/** @type {(range: Buckets, width: number) => number[]} */
-	edges({ start, end }, width) {
-		return [start, end].map(bucket => Math.round(bucket * width / this.count));
-	}
-
-	draw() {
+	/** @param {Chart} chart */
+	show(chart) {
 		const { clientWidth: width, clientHeight: height } = this.canvas;
-		if (!width || !this.activity.timeline.length)
+		const { start, end } = chart.grid;
+		const xOf = (/** @type {number} */ bucket) =>
+			Math.round(width * (bucket - start) / (end - start));
+
+		this.chart = chart;
+		if (!width)
 			return;
 		const context = freshContext(this.canvas);
-		const floor = height - (this.pauses.length ? PAUSE_HEIGHT + 2 : 0);
-
 		context.fillStyle = color("panel");
 		context.fillRect(0, 0, width, height);
-		this.drawAxis(context, width, height);
-		this.drawSamples(context, width, floor);
-		this.drawPauses(context, width, height - PAUSE_HEIGHT);
-		this.drawRange(context, width, height);
-	}
-
-	/** @type {(context: CanvasRenderingContext2D, width: number, height: number) => void} */
-	drawAxis(context, width, height) {
-		const duration = this.count * this.bucketWidth;
-		const step = roundStep(110 * duration / width);
-		for (let time = 0; time < duration; time += step) {
-			const x = Math.round(width * time / duration);
-			const label = formatMoment(time, step);
+		for (const { bucket, label } of this.clock.ticks(chart.grid, width / TICK_SPACING)) {
+			const x = xOf(bucket);
 			context.fillStyle = color("line");
-			context.fillRect(x, 0, time ? 1 : 0, height);
+			context.fillRect(x, 0, x ? 1 : 0, height);
 			context.fillStyle = color("faint");
 			if (x + 5 + context.measureText(label).width < width)
 				context.fillText(label, x + 5, AXIS_HEIGHT / 2 + 1);
 		}
+		const floor = height - (this.clock.side.pauses ? PAUSE_HEIGHT + 2 : 0);
+		this.drawBars(context, chart, xOf, floor);
+		this.drawPauses(context, chart, xOf);
+		if (chart.range)
+			this.drawRange(context, xOf(chart.range.start), xOf(chart.range.end));
 	}
 
-	/** @type {(context: CanvasRenderingContext2D, width: number, floor: number) => void} */
-	drawSamples(context, width, floor) {
-		const { timeline } = this.activity;
-		const sums = timeline[0].map((_, at) => timeline.reduce((sum, kind) => sum + kind[at], 0));
-		const scale = (floor - AXIS_HEIGHT - 2) / (Math.max(...sums) || 1);
+	/**
+	 * @param {CanvasRenderingContext2D} context
+	 * @param {Chart} chart
+	 * @param {(bucket: number) => number} xOf
+	 * @param {number} floor
+	 */
+	drawBars(context, { activity, grid }, xOf, floor) {
+		const length = this.barLength(grid);
+		const bars = Array.from({ length: (grid.end - grid.start) / length },
+			(_, i) => ({ start: grid.start + i * length, end: grid.start + (i + 1) * length }));
+		const highest = Math.max(...bars.map(bar => activity.weigh(bar)));
+		const scale = (floor - AXIS_HEIGHT - 2) / (highest || 1);
 
-		for (let bucket = 0; bucket < this.count; bucket++) {
-			const [left, right] = this.edges({ start: bucket, end: bucket + 1 }, width);
+		for (const bar of bars) {
 			let bottom = floor;
-			for (const kind of STACKING) {
-				const height = timeline[KINDS.indexOf(kind)][bucket] * scale;
+			for (const { kind, weight } of activity.byKind(bar)) {
 				context.fillStyle = color(kind);
-				context.fillRect(left, bottom -= height, right - left, height);
+				context.fillRect(xOf(bar.start), bottom -= weight * scale,
+					xOf(bar.end) - xOf(bar.start), weight * scale);
 			}
 		}
 	}
 
-	/** @type {(context: CanvasRenderingContext2D, width: number, top: number) => void} */
-	drawPauses(context, width, top) {
-		const scale = width / (this.count * this.bucketWidth);
+	/**
+	 * @param {CanvasRenderingContext2D} context
+	 * @param {Chart} chart
+	 * @param {(bucket: number) => number} xOf
+	 */
+	drawPauses(context, { activity: { pauses, bucketWidth } }, xOf) {
+		const { clientWidth: width, clientHeight: height } = this.canvas;
 		const paused = new Uint8Array(width);
 
-		this.eachPause({ start: 0, end: this.count }, ({ start, duration }) => {
-			const left = Math.floor(Math.max(start, 0) * scale);
-			paused.fill(1, left, Math.max(left + 2, Math.round((start + duration) * scale)));
-		});
+		for (const { start, end } of pauses) {
+			const [left, right] = [xOf(start / bucketWidth), xOf(end / bucketWidth)];
+			if (right >= 0)
+				paused.fill(1, Math.max(left, 0), Math.max(left + 2, right, 0));
+		}
 		context.fillStyle = color("pause");
-		paused.forEach((isPaused, x) => isPaused && context.fillRect(x, top, 1, PAUSE_HEIGHT));
+		paused.forEach((isPaused, x) => isPaused && context.fillRect(x, height, 1, -PAUSE_HEIGHT));
 	}
 
-	/** @type {(context: CanvasRenderingContext2D, width: number, height: number) => void} */
-	drawRange(context, width, height) {
-		const range = this.drag ? this.drag.range : this.activity.range;
-		if (!range)
-			return;
-		const [left, right] = this.edges(range, width);
-		context.globalAlpha = 0.65;
+	/** @type {(context: CanvasRenderingContext2D, left: number, right: number) => void} */
+	drawRange(context, left, right) {
+		const { clientWidth: width, clientHeight: height } = this.canvas;
+
+		context.globalAlpha = 0.6;
 		context.fillStyle = color("page");
-		context.fillRect(0, 0, left, height);
-		context.fillRect(right, 0, width - right, height);
+		context.fillRect(0, AXIS_HEIGHT, Math.max(left, 0), height);
+		context.fillRect(right, AXIS_HEIGHT, Math.max(width - right, 0), height);
 		context.globalAlpha = 1;
 		context.strokeStyle = color("accent");
 		context.lineWidth = 2;
-		context.strokeRect(left + 1, 1, right - left - 2, height - 2);
-	}
-
-	/** @param {PointerEvent} event */
-	bucketAt({ offsetX }) {
-		const bucket = Math.floor(this.count * offsetX / this.canvas.clientWidth);
-		return Math.max(0, Math.min(bucket, this.count - 1));
-	}
-
-	/** @param {PointerEvent} event */
-	press(event) {
-		if (event.button)
-			return;
-		this.canvas.setPointerCapture(event.pointerId);
-		this.drag = { x: event.offsetX, bucket: this.bucketAt(event), range: null };
-	}
-
-	/** @param {PointerEvent} event */
-	move(event) {
-		const { drag } = this;
-		const bucket = this.bucketAt(event);
-		if (drag && (drag.range || Math.abs(event.offsetX - drag.x) > 2)) {
-			drag.range =
-				{ start: Math.min(drag.bucket, bucket), end: Math.max(drag.bucket, bucket) + 1 };
-			this.draw();
-		}
-		const range = (drag && drag.range) || { start: bucket, end: bucket + 1 };
-		showTooltip(event, this.explain(range));
-	}
-
-	/** A click without a drag chooses all of the time again. */
-	release() {
-		const range = this.drag && this.drag.range;
-		this.drag = null;
-		this.onRange(range);
-	}
-
-	/** @param {Buckets} range */
-	explain(range) {
-		const { timeline, unit } = this.activity;
-		const pauses = this.describePauses(range);
-		const facts = STACKING.map(kind => {
-			const weights = timeline[KINDS.indexOf(kind)].subarray(range.start, range.end);
-			const weight = Math.round(weights.reduce((sum, more) => sum + more, 0));
-			return [kind, weight ? formatWeight(weight, unit) : ""];
-		});
-		if (pauses.count)
-			facts.push(["runtime", `${pauses.text}, up to generation ${pauses.oldest}`]);
-		return [element("h2", "", this.describeRange(range)), factList(facts)];
+		context.strokeRect(left, AXIS_HEIGHT + 1, right - left || 1, height - AXIS_HEIGHT - 2);
 	}
 
 	/**
-	 * Moves the range for an arrow key. The first press chooses the first tenth.
-	 * @param {number} direction -1 or 1.
+	 * Where an arrow key takes the range. The first press chooses the first tenth.
+	 * @param {Chart} chart
+	 * @param {string} arrow
 	 * @param {boolean} resizes
 	 */
-	step(direction, resizes) {
-		const { range } = this.activity;
-		const distance = direction * Math.ceil(this.count / 50);
-		if (!range) {
-			this.onRange({ start: 0, end: Math.ceil(this.count / 10) });
-		} else if (resizes) {
-			const end = Math.max(range.start + 1, Math.min(range.end + distance, this.count));
-			this.onRange({ start: range.start, end });
-		} else {
-			const shift = Math.max(-range.start, Math.min(distance, this.count - range.end));
-			this.onRange({ start: range.start + shift, end: range.end + shift });
-		}
+	stepped({ grid, range }, arrow, resizes) {
+		const span = grid.end - grid.start;
+		const start = Math.max(grid.start, 0);
+		const distance = (arrow === "Left" || arrow === "Down" ? -1 : 1) * Math.ceil(span / 50);
+
+		return range ? movedRange(range, distance, resizes, this.clock.count)
+			: this.clock.clip({ start, end: start + Math.ceil(span / 10) });
 	}
 }

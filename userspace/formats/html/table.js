@@ -1,6 +1,6 @@
 // The table of functions.
 
-import { byId, element, setText } from "./dom.js";
+import { byId, element, isFirstClick, setText, typedById } from "./dom.js";
 import { formatChange, formatCount, formatShare, formatWeight } from "./format.js";
 import { change } from "./weights.js";
 
@@ -13,6 +13,7 @@ const PAGE_ROWS = 50;
  * @property {boolean} isNormalised
  * @property {boolean[] | null} matches The functions to list, or null for all.
  * @property {number | null} picked
+ * @property {number} sortedBy
  *
  * @typedef {object} Column
  * @property {string} title
@@ -94,9 +95,9 @@ function nameColumns(profile) {
 
 	return [{
 		title: "Function",
-		style: "",
+		style: "name",
 		rank: id => -id,
-		cell: id => Object.assign(element("td", "named", profile.names[id]),
+		cell: id => Object.assign(element("td", "name named", profile.names[id]),
 			{ title: profile.names[id] }),
 	}, {
 		title: "Module",
@@ -106,22 +107,41 @@ function nameColumns(profile) {
 	}];
 }
 
+/**
+ * A word for each column, in order.
+ * @param {boolean} compares
+ */
+export function columnKeys(compares) {
+	const endings = compares ? ["change", "before", "after"] : ["share", "weight"];
+	return [...["self", "total"].flatMap(part => endings.map(ending => `${part}-${ending}`)),
+		"function", "module"];
+}
+
+/** Its rows are one stop for the Tab key, and arrows move among them. */
 export class FunctionTable {
 	/**
 	 * @param {import("./profile.js").Profile} profile
 	 * @param {(id: number) => void} onPick
+	 * @param {(column: number) => void} onSort
 	 */
-	constructor(profile, onPick) {
+	constructor(profile, onPick, onSort) {
 		this.profile = profile;
 		this.onPick = onPick;
 		this.nameColumns = nameColumns(profile);
-		this.sortedBy = 0;
+		this.onSort = onSort;
+		this.body = typedById("function-rows", HTMLTableSectionElement);
 		this.limit = PAGE_ROWS;
 		/** @type {Listing | null} */
 		this.listing = null;
 		byId("more").addEventListener("click", () => {
+			const firstNew = this.limit;
 			this.limit *= 4;
 			this.draw();
+			this.body.rows[firstNew].focus();
+		});
+		this.body.addEventListener("focusin", ({ target }) => {
+			for (const row of this.body.rows)
+				row.tabIndex = row === target ? 0 : -1;
 		});
 	}
 
@@ -130,7 +150,7 @@ export class FunctionTable {
 		const last = this.listing;
 		this.listing = listing;
 		if (last && last.sides === listing.sides && last.matches === listing.matches &&
-			last.isNormalised === listing.isNormalised) {
+			last.isNormalised === listing.isNormalised && last.sortedBy === listing.sortedBy) {
 			this.markPicked(listing.picked);
 		} else {
 			this.limit = PAGE_ROWS;
@@ -142,7 +162,7 @@ export class FunctionTable {
 		const { listing, profile } = this;
 		if (!listing)
 			return;
-		const { sides, matches } = listing;
+		const { sides, matches, sortedBy } = listing;
 		const columns = [...weightColumns("self", listing), ...weightColumns("total", listing),
 			...this.nameColumns];
 		const ids = [...profile.names.keys()].filter(id => (!matches || matches[id]) &&
@@ -151,31 +171,50 @@ export class FunctionTable {
 		const { total } = sides[sides.length - 1];
 
 		for (const id of ids)
-			ranks[id] = columns[this.sortedBy].rank(id);
+			ranks[id] = columns[sortedBy].rank(id);
 		ids.sort((a, b) => ranks[b] - ranks[a] || total[b] - total[a]);
-		byId("headings").replaceChildren(...columns.map((column, i) => this.heading(column, i)));
-		byId("function-rows")
-			.replaceChildren(...ids.slice(0, this.limit).map(id => this.row(columns, id)));
+		this.keepingFocus(() => {
+			byId("headings").replaceChildren(
+				...columns.map((column, i) => this.heading(column, i, i === sortedBy)));
+			this.body.replaceChildren(...ids.slice(0, this.limit).map(id => this.row(columns, id)));
+		});
 		byId("more").hidden = ids.length <= this.limit;
 		setText("more", `Show more of the ${formatCount(ids.length, "function")}`);
 		this.markPicked(listing.picked);
 	}
 
 	/**
+	 * Gives the focus back to the heading or the function that had it, or else to the first row.
+	 * @param {() => void} rebuild
+	 */
+	keepingFocus(rebuild) {
+		const buttons = () => [...byId("headings").querySelectorAll("button")];
+		const heading = buttons().findIndex(button => button === document.activeElement);
+		const focused = [...this.body.rows].find(row => row === document.activeElement);
+
+		rebuild();
+		const rows = [...this.body.rows];
+		const stop = rows.find(row => focused && row.dataset.id === focused.dataset.id) || rows[0];
+		if (stop)
+			stop.tabIndex = 0;
+		if (heading >= 0)
+			buttons()[heading].focus();
+		else if (focused && stop)
+			stop.focus();
+	}
+
+	/**
 	 * @param {Column} column
 	 * @param {number} index
+	 * @param {boolean} isSorted
 	 */
-	heading(column, index) {
+	heading(column, index, isSorted) {
 		const heading = element("th", column.style, element("button", "", column.title));
-		if (index === this.sortedBy) {
+		if (isSorted) {
 			heading.setAttribute("aria-sort",
 				this.nameColumns.includes(column) ? "ascending" : "descending");
 		}
-		heading.addEventListener("click", () => {
-			this.sortedBy = index;
-			this.draw();
-			byId("headings").querySelectorAll("button")[index].focus();
-		});
+		heading.addEventListener("click", () => this.onSort(index));
 		return heading;
 	}
 
@@ -185,16 +224,26 @@ export class FunctionTable {
 	 */
 	row(columns, id) {
 		const row = element("tr", this.profile.kind(id), ...columns.map(({ cell }) => cell(id)));
-		row.tabIndex = 0;
+		row.tabIndex = -1;
 		row.dataset.id = String(id);
-		row.addEventListener("click", () => this.onPick(id));
-		row.addEventListener("keydown", ({ key }) => key === "Enter" && this.onPick(id));
+		row.addEventListener("click", event => isFirstClick(event) && this.onPick(id));
+		row.addEventListener("keydown", event => {
+			const { key } = event;
+			const next = key === "ArrowDown" ? row.nextSibling : row.previousSibling;
+			if (key === "Enter" || key === " ")
+				this.onPick(id);
+			else if (key !== "ArrowDown" && key !== "ArrowUp")
+				return;
+			else if (next instanceof HTMLElement)
+				next.focus();
+			event.preventDefault();
+		});
 		return row;
 	}
 
 	/** @param {number | null} picked */
 	markPicked(picked) {
-		for (const row of byId("function-rows").querySelectorAll("tr")) {
+		for (const row of this.body.rows) {
 			if (row.dataset.id === String(picked))
 				row.setAttribute("aria-current", "true");
 			else

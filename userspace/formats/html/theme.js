@@ -51,6 +51,14 @@ export function functionColor(kind, name) {
 	return color(kind, "page", 7 * (hash % SHADES));
 }
 
+/** @param {number} share Of the weight that gets the strongest colour. */
+export function heatColor(share) {
+	const level = Math.ceil(40 * share) * 5;
+	if (share <= 0)
+		return color("panel");
+	return level <= 100 ? color("cool", "warm", level) : color("warm", "hot", level - 100);
+}
+
 /** @param {number} relative From -1 for gone to 1 for new. */
 export function changeColor(relative) {
 	const strength = Math.round(100 * Math.abs(relative) ** 0.8);

@@ -1,36 +1,69 @@
-// Sums the samples that the reader has chosen, by node, by function and by time.
+// Sums the samples that the reader has chosen, by node, by function and by thread.
 
-import { KINDS, SLICE, unpack } from "./profile.js";
+import { SLICE, unpack } from "./profile.js";
 
 /**
  * @typedef {import("./profile.js").Profile} Profile
  * @typedef {import("./profile.js").Measure} Measure
- * @typedef {import("./profile.js").Thread} Thread
+ * @typedef {import("./profile.js").Side} Side
  * @typedef {{start: number, end: number}} Buckets The end is exclusive.
  */
 
-/** @type {Map<Measure, Float64Array>} */
+/** @type {Map<Measure, {shown: Float64Array, hidden: Float64Array}>} */
 const unpackedSlices = new Map();
 
 /** @param {Measure} measure */
 export function slicesOf(measure) {
-	const slices = unpackedSlices.get(measure) || unpack(measure.slices);
+	const slices = unpackedSlices.get(measure) ||
+		{ shown: unpack(measure.slices), hidden: unpack(measure.hidden) };
 	unpackedSlices.set(measure, slices);
 	return slices;
+}
+
+/**
+ * Visits what each slice adds to a range. A wait adds all the time after its start, and takes away
+ * all that after its end, so only the sum over a stack and a thread means anything.
+ * @param {Float64Array} slices
+ * @param {Buckets} range
+ * @param {number} width Of a bucket.
+ * @param {string} unit
+ * @param {(at: number, samples: number, weight: number) => void} visit
+ */
+function visitSlices(slices, { start, end }, width, unit, visit) {
+	const countsSamples = unit === "samples";
+
+	for (let at = 0; at < slices.length; at += SLICE.size) {
+		const bucket = slices[at + SLICE.bucket];
+		const waits = slices[at + SLICE.waits];
+		if (bucket >= end || (bucket < start && !waits))
+			continue;
+		let samples = slices[at + SLICE.samples];
+		let weight = slices[at + SLICE.weight];
+
+		if (waits) {
+			const opened = waits - 1 - samples;
+			weight = (bucket < start ? 0 : weight - samples * width) +
+				opened * width * (end - Math.max(start, bucket + 1));
+			samples = bucket < start ? opened : waits - 1;
+		}
+		visit(at, samples, countsSamples ? samples : weight);
+	}
 }
 
 /** What one side weighs under one choice of event, threads and time. */
 export class Weights {
 	/**
 	 * @param {Profile} profile
-	 * @param {import("./profile.js").Side} side
+	 * @param {Side} side
 	 * @param {Measure} measure
-	 * @param {(thread: Thread) => boolean} isChosen
+	 * @param {boolean[] | null} chosen A flag for each thread, or null for all.
 	 * @param {Buckets | null} range
 	 */
-	constructor(profile, side, measure, isChosen, range) {
+	constructor(profile, side, measure, chosen, range) {
+		const { shown, hidden } = slicesOf(measure);
+		const buckets = range || { start: 0, end: side.bucket_count };
+
 		this.samples = 0;
-		this.bucketWidth = side.bucket_width;
 		/** By stack. */
 		this.stacks = new Float64Array(profile.leaves.length);
 		/** By node, with callees. */
@@ -38,41 +71,25 @@ export class Weights {
 		/** By function. A recursive stack counts once in a total. */
 		this.self = new Float64Array(profile.names.length);
 		this.total = new Float64Array(profile.names.length);
-		/** By the sampled function's kind and then by bucket, whatever the range. */
-		this.timeline = KINDS.map(() => new Float64Array(side.bucket_count));
+		/** By thread, chosen or not. */
+		this.threads = new Float64Array(side.threads.length);
+		/** What the command line's filters left out, but still count in the shares. */
+		this.hidden = 0;
 
-		this.addSlices(profile, slicesOf(measure), side.threads.map(isChosen),
-			range || { start: 0, end: side.bucket_count });
-		this.addUp(profile);
-		this.whole = this.nodes[0];
-	}
-
-	/**
-	 * @param {Profile} profile
-	 * @param {Float64Array} slices
-	 * @param {boolean[]} threads
-	 * @param {Buckets} range
-	 */
-	addSlices({ functions, leaves, traits }, slices, threads, range) {
-		for (let at = 0; at < slices.length; at += SLICE.size) {
-			if (!threads[slices[at + SLICE.thread]])
-				continue;
-			const stack = slices[at + SLICE.stack];
-			const timeline = this.timeline[traits[2 * functions[leaves[stack]] + 1]];
-			// A wait is sampled as it ends, so a long one reaches back into earlier buckets.
-			const end = slices[at + SLICE.bucket] + 1;
-			const blocked = slices[at + SLICE.blocked] / this.bucketWidth;
-			const length = Math.min(Math.max(blocked, 1), end);
-			const density = slices[at + SLICE.weight] / length;
-			const overlap = Math.min(end, range.end) - Math.max(end - length, range.start);
-
-			for (let back = 0; back < length; back++)
-				timeline[end - 1 - back] += density * Math.min(length - back, 1);
-			if (overlap > 0) {
-				this.stacks[stack] += Math.round(density * overlap);
-				this.samples += slices[at + SLICE.samples];
+		visitSlices(shown, buckets, side.bucket_width, measure.unit, (at, samples, weight) => {
+			const thread = shown[at + SLICE.thread];
+			this.threads[thread] += weight;
+			if (!chosen || chosen[thread]) {
+				this.stacks[shown[at + SLICE.stack]] += weight;
+				this.samples += samples;
 			}
-		}
+		});
+		visitSlices(hidden, buckets, side.bucket_width, measure.unit, (at, samples, weight) => {
+			this.hidden += weight;
+		});
+		this.addUp(profile);
+		this.wholeOfAllThreads = this.threads.reduce((sum, weight) => sum + weight, this.hidden);
+		this.whole = chosen ? this.nodes[0] : this.wholeOfAllThreads;
 	}
 
 	/** @param {Profile} profile */
