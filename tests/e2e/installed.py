@@ -67,6 +67,10 @@ def prometheus(program="prometheus"):
     return _find("prometheus", program, "install-viewers")
 
 
+def containerd_seccomp():
+    return _find("containerd", "seccomp", "install-viewers")
+
+
 def csc():
     """The command that runs the Roslyn compiler."""
     return [dotnet(10), next(dotnet(10).parent.glob("sdk/*/Roslyn/bincore/csc.dll"))]
