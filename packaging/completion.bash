@@ -26,7 +26,7 @@ _mixprof() {
 	done
 	case $command:$previous in
 	env:--format) _mixprof_offer "plain shell systemd" ;;
-	diff:--format) _mixprof_offer "text json folded html svg" ;;
+	diff:--format) _mixprof_offer "text json markdown folded html svg" ;;
 	heap:--format) _mixprof_offer "text json folded pprof speedscope html svg" ;;
 	*:--format) _mixprof_offer "text json folded script pprof speedscope html svg mlpd aotprofile mibc" ;;
 	*:--unwind) _mixprof_offer "auto bpf copy fp" ;;

@@ -125,6 +125,16 @@ static struct error *stream(struct replay *replay, const struct exporter *export
 	return replay_run(replay, sink);
 }
 
+static struct error *compare_rows(const struct view *view, const struct exporter *exporter,
+				  const struct export_options *options, FILE *out)
+{
+	CLEANUP(difference_deinit) struct difference difference = {};
+
+	TRY(difference_init(&difference, (struct runs[]){ { view, 1 }, { view, 1 } },
+			    &(struct difference_options){ &options->text.keys, .whole = "" }));
+	return exporter->write_changed_rows(&difference, options, out);
+}
+
 static struct error *aggregate(struct replay *replay, const struct exporter *exporter,
 			       const struct export_options *options, FILE *out)
 {
@@ -141,7 +151,10 @@ static struct error *aggregate(struct replay *replay, const struct exporter *exp
 		fuzz_reached();
 	quality_describe(&profile->quality, &summary);
 	TRY(view_init(&view, profile, &options->view));
-	TRY(exporter->write(&view, options, out));
+	if (exporter->write)
+		TRY(exporter->write(&view, options, out));
+	if (exporter->write_changed_rows)
+		return compare_rows(&view, exporter, options, out);
 	return exporter->write_difference ? exporter->write_difference(&view, &view, options, out)
 					  : NULL;
 }

@@ -90,7 +90,7 @@ static struct error *settle_output(struct settings *settings)
 		request->exporter =
 			request->output ? exporter_for_path(request->output) : &text_exporter;
 	if (!request->exporter->write || request->exporter == &mlpd_exporter ||
-	    (settings->earlier && !request->exporter->write_difference))
+	    (settings->earlier && !request->exporter->write_difference && !shows_types(settings)))
 		return error_create("%s is no format for %s", request->exporter->name,
 				    settings->earlier ? "the growth of a heap" : "a heap");
 	if (settings->type && !shows_types(settings))

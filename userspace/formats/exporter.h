@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "profile/view/table.h"
+#include "profile/view/difference.h"
 
 enum text_layout {
 	TEXT_TABLE,
@@ -43,8 +43,7 @@ struct export_options {
 	const struct logger *logger;
 	const char *title; /* names the input */
 	const char *baseline_title;
-	const struct difference *difference; /* for write_difference(): its views, run by run */
-	uint32_t detail;                     /* of enum profile_detail */
+	uint32_t detail; /* of enum profile_detail */
 	struct view_options view;
 	struct text_options text;
 	struct aot_options aot;
@@ -69,6 +68,9 @@ struct exporter {
 	/* May be NULL. The first columns of the two views are of the same event. */
 	struct error *(*write_difference)(const struct view *baseline, const struct view *view,
 					  const struct export_options *options, FILE *out);
+	/* In place of that, for a format that compares rows and not stacks. It needs no write(). */
+	struct error *(*write_changed_rows)(const struct difference *difference,
+					    const struct export_options *options, FILE *out);
 
 	/* In place of write(). The sink borrows `options` and `out`, and sees filtered events. */
 	struct error *(*create_sink)(const struct export_options *options, FILE *out,
@@ -89,6 +91,7 @@ extern const struct exporter aot_profile_exporter;
 extern const struct exporter mibc_exporter;
 extern const struct exporter html_exporter;
 extern const struct exporter svg_exporter;
+extern const struct exporter markdown_exporter;
 
 extern const struct exporter *const exporters[];
 extern const size_t exporter_count;

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "formats/comparison/comparison.h"
+#include "formats/comparison/json.h"
 #include "profile/view/labels.h"
 #include "profile/view/time_step.h"
 
@@ -337,5 +337,5 @@ const struct exporter json_exporter = {
 	.extensions = (const char *const[]){ ".json", NULL },
 	.detail = DETAIL_LABELS,
 	.write = write_json,
-	.write_difference = json_write_difference,
+	.write_changed_rows = json_write_difference,
 };

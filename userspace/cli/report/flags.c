@@ -249,7 +249,8 @@ const struct flag report_script_flags[] = {
 };
 
 const struct flag report_diff_flags[] = {
-	{ "--format FORMAT", "text, json, folded, html or svg", report_parse_format, AT(exporter) },
+	{ "--format FORMAT", "text, json, markdown, folded, html or svg", report_parse_format,
+	  AT(exporter) },
 	{ "--baseline-since WHEN", "the window to compare with", report_parse_moment,
 	  AT(baseline.since) },
 	{ "--baseline-until WHEN", "(default for one folder: the same length, just before)",
@@ -316,7 +317,7 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 
 	*request = (struct report_request){ .options.logger = &cli_logger,
 					    .build_id_cache = cli_build_id_cache() };
-	options->text.percent_limit = -1;
+	options->text.percent_limit = request->fail_above = -1;
 	TRY(flags_parse(argc, argv, request));
 	if (request->output && strcmp(request->output, "-") == 0)
 		request->output = NULL;

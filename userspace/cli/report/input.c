@@ -277,6 +277,13 @@ struct error *report_replay(struct report_request *request, const char *path, st
 	return read_chosen((struct reading){ .request = request, .sink = sink }, path);
 }
 
+struct error *report_extend_profile(struct report_request *request, const char *path,
+				    struct profile *profile)
+{
+	return read_chosen((struct reading){ request, profile_sink(profile), .profile = profile },
+			   path);
+}
+
 struct error *report_load_profile(struct report_request *request, const char *path,
 				  struct profile **out)
 {
@@ -295,8 +302,7 @@ struct error *report_load_profile(struct report_request *request, const char *pa
 
 	TRY(choose_time_step(request, path, &options.time_step));
 	TRY(profile_create(&options, &profile));
-	TRY(read_chosen((struct reading){ request, profile_sink(profile), .profile = profile },
-			path));
+	TRY(report_extend_profile(request, path, profile));
 	*out = take(profile);
 	return NULL;
 }

@@ -114,6 +114,9 @@ static int report_run(int argc, char **argv, const char *format)
 		return command_usage_error(error);
 	if (request.baseline.since || request.baseline.until)
 		return command_usage_error(error_create("only diff has a baseline"));
+	if (!request.exporter->write && !request.exporter->create_sink)
+		return command_usage_error(
+			error_create("only diff writes %s", request.exporter->name));
 	error = take_operands(&request, argc, argv);
 	if (error)
 		return command_usage_error(error);

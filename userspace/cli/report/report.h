@@ -20,6 +20,13 @@ enum header_use {
 	HEADER_ONLY,
 };
 
+/* What diff's shares are of. */
+enum diff_shares {
+	SHARES_OF_CHOSEN_TASKS,
+	SHARES_ABSOLUTE,
+	SHARES_RELATIVE,
+};
+
 struct report_request {
 	const char *input;  /* NULL if no -i was given */
 	name_vector inputs; /* every -i, for a format that merges them */
@@ -35,6 +42,8 @@ struct report_request {
 	struct filter filter;
 	struct census *census; /* of the input that was read last */
 	struct time_span baseline;
+	double fail_above; /* negative for no limit */
+	enum diff_shares diff_shares;
 	enum header_use header;
 	FILE *header_out; /* where each recording's header goes as it is read, or NULL */
 	bool is_quiet;
@@ -91,7 +100,10 @@ struct error *report_parse_time_ranges(const char *text, struct interval span,
 struct error *report_replay(struct report_request *request, const char *path, struct sink *sink);
 struct error *report_load_profile(struct report_request *request, const char *path,
 				  struct profile **out);
-/* After either of those: warns if the filter kept no sample, and says what there is. */
+/* Adds another input to a profile that was loaded for the same request. */
+struct error *report_extend_profile(struct report_request *request, const char *path,
+				    struct profile *profile);
+/* After any of those: warns if the filter kept no sample, and says what there is. */
 struct error *report_explain_choice(const struct report_request *request, const char *title);
 /* The same, and also if `row_filter`, which may be NULL, keeps no row, or lines are missing. */
 struct error *report_explain_view(const struct report_request *request, const char *title,

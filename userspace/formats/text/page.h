@@ -58,5 +58,5 @@ struct short_text format_weight(const struct view *view, uint64_t weight);
 struct error *text_write_table(struct page *page, const struct view *view);
 struct error *text_write_trees(struct page *page, const struct view *view);
 struct error *text_write_hot_stacks(struct page *page, const struct view *view);
-struct error *text_write_difference(const struct view *baseline, const struct view *view,
+struct error *text_write_difference(const struct difference *difference,
 				    const struct export_options *options, FILE *out);

@@ -195,5 +195,5 @@ const struct exporter text_exporter = {
 	.extensions = (const char *const[]){ ".txt", NULL },
 	.detail = DETAIL_LABELS,
 	.write = write_text,
-	.write_difference = text_write_difference,
+	.write_changed_rows = text_write_difference,
 };

@@ -1,0 +1,7 @@
+/* The part of the JSON format that writes a difference. */
+#pragma once
+
+#include "formats/exporter.h"
+
+struct error *json_write_difference(const struct difference *difference,
+				    const struct export_options *options, FILE *out);
