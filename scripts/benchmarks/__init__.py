@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from . import always_on, memory, reading, recording, tracing
+from . import always_on, memory, peers, reading, recording, tracing
 from .table import Line
 
 ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "sample": recording.cost_per_sample,
     "sqlite": recording.sqlite,
     "dotnet": recording.dotnet,
+    "python": peers.python,
+    "ruby": peers.ruby,
+    "java": peers.java,
+    "node": peers.node,
     "start": recording.start_up,
     "busy": recording.every_cpu_busy,
     "memory": recording.memory_on_templates,
