@@ -141,7 +141,7 @@ static __always_inline bool note_free(void *context, __u64 address)
 	/* A lookup takes no lock. */
 	if (!bpf_map_lookup_elem(&blocks, &key) || bpf_map_delete_elem(&blocks, &key))
 		return false;
-	output_note(context, task_ids(bpf_get_current_task_btf()), RECORD_FREE, address);
+	output_free(context, task_ids(bpf_get_current_task_btf()), address);
 	return true;
 }
 
@@ -274,7 +274,7 @@ static __always_inline void take_report(void *context, const __u64 *arguments,
 		/* Any thread can free what a selected one allocated. */
 		if (config.allocation_counter != NO_SAMPLER_COUNTER &&
 		    (config.filter == FILTER_THREADS || is_selected(task, ids)))
-			output_note(context, ids, RECORD_FREE, arguments[2]);
+			output_free(context, ids, arguments[2]);
 		return;
 	}
 	sample->period = arguments[1];

@@ -33,7 +33,7 @@ struct {
 	__uint(max_entries, 1);
 	__type(key, __u32);
 	__type(value, struct sampler_marks);
-} marked SEC(".maps"), blocked SEC(".maps");
+} marked SEC(".maps"), followed SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
@@ -41,6 +41,11 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 } cgroup SEC(".maps");
+
+static __always_inline struct sampler_cpu *this_cpu(void)
+{
+	return bpf_map_lookup_elem(&cpus, &(__u32){ bpf_get_smp_processor_id() });
+}
 
 static __always_inline __u64 *mark_word(void *map, __u64 id)
 {
@@ -159,23 +164,33 @@ static __always_inline bool finish_sample(void *context, struct workspace *work,
 	return false;
 }
 
-/* A record with no stack, which is no sample. */
-static __always_inline void output_note(void *context, struct task_ids ids, __u8 flags,
-					__u64 address)
+/* A note is a record with no stack, which is no sample. */
+static __always_inline struct record_header note_header(struct task_ids ids, __u8 flags)
 {
-	__u32 cpu_number = bpf_get_smp_processor_id();
-	struct sampler_cpu *cpu = bpf_map_lookup_elem(&cpus, &cpu_number);
-	struct record_header header = {
+	return (struct record_header){
 		.time = bpf_ktime_get_ns(),
-		.data_address = address,
 		.pid = ids.pid,
 		.tid = ids.tid,
-		.cpu = cpu_number,
+		.cpu = bpf_get_smp_processor_id(),
 		.counter = config.wait_counter,
 		.flags = flags,
 	};
+}
 
-	if (bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, &header, sizeof(header)) &&
-	    cpu)
+static __always_inline void output_note(void *context, void *note, __u32 size)
+{
+	if (bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, note, size) == 0)
+		return;
+	struct sampler_cpu *cpu = this_cpu();
+
+	if (cpu)
 		__sync_fetch_and_add(&cpu->lost, 1);
+}
+
+static __always_inline void output_free(void *context, struct task_ids ids, __u64 address)
+{
+	struct record_header note = note_header(ids, RECORD_FREE);
+
+	note.data_address = address;
+	output_note(context, &note, sizeof(note));
 }

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The programs that run in the kernel. They select tasks, and write samples to the rings. */
 #include "bpf/trace.bpf.h"
+#include "bpf/waits.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
-
-/* A bit for each of FUTEX_WAIT, FUTEX_LOCK_PI, FUTEX_WAIT_BITSET and FUTEX_LOCK_PI2. */
-#define FUTEX_WAITS (1 << 0 | 1 << 6 | 1 << 9 | 1 << 13)
 
 /* The kernel's struct bpf_perf_event_data. Its UAPI header would be wrong in a cross build. */
 struct overflow_context {
@@ -139,22 +137,6 @@ static __always_inline void credit_counts(struct sampler_cpu *cpu, __u32 cpu_num
 	}
 }
 
-/* The futex that a task is about to wait on, or 0. */
-static __always_inline __u64 awaited_futex(struct task_struct *task)
-{
-	const __u64 *registers = (const __u64 *)bpf_task_pt_regs(task);
-	__u64 operation = 0;
-	__u64 address = 0;
-	__s32 number = 0;
-
-	bpf_probe_read_kernel(&number, sizeof(number), &registers[REGISTER_SYSTEM_CALL]);
-	if (number != SYSTEM_CALL_FUTEX)
-		return 0;
-	bpf_probe_read_kernel(&address, sizeof(address), &registers[REGISTER_ARGUMENT_1]);
-	bpf_probe_read_kernel(&operation, sizeof(operation), &registers[REGISTER_ARGUMENT_2]);
-	return FUTEX_WAITS >> (operation & 0x1f) & 1 ? address : 0;
-}
-
 SEC("tp_btf/sched_switch")
 int on_switch(__u64 *arguments)
 {
@@ -172,31 +154,10 @@ int on_switch(__u64 *arguments)
 		credit_counts(cpu, cpu_number, is_wanted ? ids.tid : 0, task->flags & PF_EXITING);
 	if (!config.has_waits)
 		return 0;
-	struct task_ids next = task_ids((struct task_struct *)arguments[2]);
-
-	if (is_marked(&blocked, next.tid)) {
-		set_mark(&blocked, next.tid, false);
-		output_note(arguments, next, RECORD_WAKE_UP, 0);
-	}
-	/* A kernel thread that waits for work is not holding anyone up. */
-	if (!is_wanted || is_preempted || !task->__state ||
-	    (task->flags & (PF_EXITING | PF_KTHREAD)))
-		return 0;
-	__u64 futex = config.lock_counter == NO_SAMPLER_COUNTER ? 0 : awaited_futex(task);
-
-	if (!futex && !config.has_off_cpu)
-		return 0;
-	struct workspace *work =
-		begin_record(cpu_number, SCHEDULER_WORKSPACE, ids, config.wait_counter);
-
-	if (!work)
-		return 0;
-	work->header.flags = RECORD_BLOCKS;
-	work->header.data_address = futex;
-	if (config.has_off_cpu)
-		append_kernel_stack(arguments, work);
-	if (finish_sample(arguments, work, cpu, task, false))
-		set_mark(&blocked, ids.tid, true);
+	sample_switch_out(arguments, cpu, task, ids, is_wanted, is_preempted);
+	note_switch_in(arguments, (struct task_struct *)arguments[2]);
+	/* With PREEMPT_RT, a task can be preempted while it handles a soft interrupt. */
+	cpu->interrupt_cause = cpu->softirq_cause = WOKEN_BY_THREAD;
 	return 0;
 }
 

@@ -41,6 +41,7 @@ struct super_block {
 } RELOCATED;
 
 struct inode {
+	unsigned short i_mode;
 	unsigned long i_ino;
 	struct super_block *i_sb;
 } RELOCATED;
@@ -60,10 +61,29 @@ struct thread_struct {
 	THREAD_STRUCT_FIELDS
 } RELOCATED;
 
+struct thread_info {
+	__u32 cpu;
+	THREAD_INFO_FIELDS
+} RELOCATED;
+
+struct sched_entity {
+	__u64 sum_exec_runtime;
+	struct cfs_rq *cfs_rq;
+} RELOCATED;
+
 struct task_struct {
+	struct thread_info thread_info;
 	unsigned int __state;
 	unsigned int flags;
 	unsigned int in_execve : 1;
+	unsigned int in_iowait : 1;
+	unsigned int frozen : 1;
+	int on_cpu;
+	struct sched_entity se;
+	unsigned long nvcsw;
+	unsigned long nivcsw;
+	struct files_struct *files;
+	struct css_set *cgroups;
 	int pid;
 	int tgid;
 	struct mm_struct *mm;
@@ -156,12 +176,18 @@ static __always_inline __u64 task_stack_top(struct task_struct *task, __u64 sp)
 	return main_top >= sp ? main_top : ~0ULL;
 }
 
-/* 0 if it is unreadable. A null pointer is common, and not worth a page fault. */
+/* A null pointer is common, and not worth a page fault. */
+static __always_inline bool may_be_mapped(__u64 address)
+{
+	return address - UNWIND_LOWEST_ADDRESS < 1ULL << 56;
+}
+
+/* 0 if it is unreadable. */
 static __always_inline __u64 read_user_word(__u64 address)
 {
 	__u64 word = 0;
 
-	if (address - UNWIND_LOWEST_ADDRESS < 1ULL << 56)
+	if (may_be_mapped(address))
 		bpf_probe_read_user(&word, sizeof(word), (void *)address);
 	return word;
 }

@@ -6,6 +6,7 @@
 #include "bpf/abi/probe.h"
 #include "bpf/abi/trace.h"
 #include "bpf/abi/unwind_rule.h"
+#include "bpf/abi/wait.h"
 #include "bpf/abi/walker.h"
 
 #if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
@@ -47,6 +48,7 @@ struct sampler_counter {
 /* Fixed before loading, so that the verifier prunes what is not used. */
 struct sampler_config {
 	__u64 seed; /* random, so that no process can work out another's keys in the rule cache */
+	__u64 cgroup_id;
 	__u32 filter;
 	__u32 pid_namespace; /* the inode of the profiler's, or 0 for the initial one */
 	__u32 launched_pid;  /* ignored until it execs */
@@ -72,6 +74,10 @@ struct sampler_cpu {
 	__u64 lost;       /* those that found the ring full */
 	__u32 copy_limit; /* set by user space, which lowers it under load */
 	__u32 is_sampled;
+	/* Of enum wake_cause: what the CPU is handling, if anything. */
+	__u8 interrupt_cause;
+	__u8 softirq_cause;
+	bool has_own_packets; /* a thread, and not a device, gave rise to those that it receives */
 	__u64 last_counts[SAMPLER_READ_COUNTERS];
 	__u64 counted[SAMPLER_READ_COUNTERS]; /* by the selected tasks */
 	__u64 trace_hits[SAMPLER_COUNTERS];
@@ -95,18 +101,19 @@ enum record_end {
 enum record_flag {
 	RECORD_GUESSED = 1 << 0,
 	RECORD_SHORTENED = 1 << 1, /* the copy was cut to keep up */
-	RECORD_WAKE_UP = 1 << 2,   /* not a sample: a blocked thread runs again */
+	/* Only SWITCH_OUT is a sample. Its data address is the futex that it waits on, or 0. */
+	RECORD_SWITCH = 1 << 2,
 	RECORD_IN_EXEC_OR_EXIT = 1 << 3,
 	RECORD_HAS_MANAGED = 1 << 4,
-	RECORD_BLOCKS = 1 << 5, /* a wait begins; the data address is a futex, or 0 */
-	RECORD_FREE = 1 << 6,   /* not a sample: the allocation at the data address is gone */
+	RECORD_FREE = 1 << 6, /* not a sample: the allocation at the data address is gone */
 	RECORD_HAS_DETAIL = 1 << 7,
 	RECORD_HAS_LABELS = 1 << 8,
 };
 
 /*
- * Followed by a record_detail or the group's counts, the kernel frames and the user frames, then
- * perhaps a record_managed with labels and one with frames, then perhaps a record_copy.
+ * Followed by a record_detail, a record_switch or the group's counts, the kernel frames and the
+ * user frames, then perhaps a record_managed with labels and one with frames, then perhaps a
+ * record_copy.
  */
 struct record_header {
 	__u64 time;
@@ -154,4 +161,14 @@ struct record_copy {
 	__u32 size;
 	__u8 has_all_registers; /* else only the pc, sp and fp, and the link if interrupted */
 	__u8 is_interrupted;
+};
+
+/* A thread that was off the CPU already. Its stack is for user space to read, after END_COPY. */
+struct record_waiting {
+	struct record_header header;
+	struct record_switch details;
+	__u64 kernel_frames[SAMPLER_KERNEL_FRAMES];
+	__u64 registers[PT_REGS_WORDS];
+	__u64 thread_pointer;
+	__u64 stack_top; /* ~0 if unknown */
 };

@@ -17,9 +17,19 @@
 #define REGISTER_ARGUMENT_6 5
 #define RETURN_ADDRESS_SIZE 0 /* on the stack, as a function starts */
 
-/* Its number, or -1 in an interrupt or a fault. The kernel's struct pt_regs goes on to hold it. */
-#define REGISTER_SYSTEM_CALL 35
+/* A call's number, which is -1 in an interrupt or a fault, and its first three arguments. */
+#define SYSTEM_CALL_FIELDS                                                                         \
+	int syscallno;                                                                             \
+	unsigned long long regs[31];
+#define SAVED_SYSTEM_CALL(saved)                                                                   \
+	(saved)->syscallno, { (saved)->regs[0], (saved)->regs[1], (saved)->regs[2] }
+/* TIF_32BIT: the call has the numbers of 32-bit code. */
+#define THREAD_INFO_FIELDS unsigned long flags;
+#define IS_IN_32_BIT_CALL(info) ((info).flags >> 22 & 1)
+
 #define SYSTEM_CALL_FUTEX 98
+#define SYSTEM_CALL_IS_POLL(number) ((number) == 73)
+#define SYSTEM_CALL_IS_SELECT(number) ((number) == 72)
 
 /* Index 33 is PSTATE, and 0x10 is PSR_MODE32_BIT. */
 #define REGISTERS_ARE_32_BIT(registers) (((registers)[33] & 0x10) != 0)

@@ -17,8 +17,16 @@
 #define REGISTER_ARGUMENT_6 8
 #define RETURN_ADDRESS_SIZE 8 /* on the stack, as a function starts */
 
-#define REGISTER_SYSTEM_CALL 15 /* its number, or -1 in an interrupt or a fault */
+/* A call's number, which is -1 in an interrupt or a fault, and its first three arguments. */
+#define SYSTEM_CALL_FIELDS unsigned long orig_ax, di, si, dx;
+#define SAVED_SYSTEM_CALL(saved) (saved)->orig_ax, { (saved)->di, (saved)->si, (saved)->dx }
+/* TS_COMPAT: the call has the numbers of 32-bit code. */
+#define THREAD_INFO_FIELDS unsigned int status;
+#define IS_IN_32_BIT_CALL(info) ((info).status & 0x2)
+
 #define SYSTEM_CALL_FUTEX 202
+#define SYSTEM_CALL_IS_POLL(number) ((number) == 7 || (number) == 271)
+#define SYSTEM_CALL_IS_SELECT(number) ((number) == 23 || (number) == 270)
 
 /* Index 17 is the code segment, and 0x23 is __USER32_CS. */
 #define REGISTERS_ARE_32_BIT(registers) (((registers)[17] & 0xffff) == 0x23)

@@ -136,7 +136,8 @@ def test_record_labels_every_sample_and_perf_reads_the_file(flags):
         Path("perf.data").write_bytes(result.stdout)
     counts = [event["samples"] for event in summary()["events"]]
     assert label_sets() == [({"env": "prod, eu"}, counts[0])]
-    assert mixprof("script", "-F", "labels").stdout == ' env="prod, eu"\n' * sum(counts)
+    lines = mixprof("script", "-F", "labels").stdout.splitlines()
+    assert [line.partition(" wait=")[0] for line in lines] == [' env="prod, eu"'] * sum(counts)
     assert len(perf_samples()) == sum(counts)
 
 

@@ -3,6 +3,7 @@
  * memory. The input spells the events. None may cause an error, and every sample must arrive.
  */
 #include "pipeline/pipeline.h"
+#include "bpf/abi/wait.h"
 
 #include <zlib.h>
 
@@ -24,6 +25,7 @@ struct script {
 	uint64_t addresses[MAX_DEPTH];
 	uint64_t stack[COPY_WORDS];
 	struct stack_copy copy;
+	struct record_switch step;
 };
 
 static uint8_t choose(struct script *script, unsigned int count)
@@ -81,6 +83,22 @@ static void read_copy(struct script *script)
 		script->stack[i] = read_address(script);
 }
 
+static const struct record_switch *read_switch(struct script *script, enum switch_step step)
+{
+	uint8_t traits = cursor_u8(&script->input);
+
+	script->step = (struct record_switch){
+		.run_time = (uint64_t)choose(script, 4) * MILLISECOND,
+		.throttled_time = (uint64_t)choose(script, 4) * MILLISECOND,
+		.count = traits >> 4 & 3,
+		.step = step,
+		.flags = traits & 0xf,
+		.call.number = cursor_u8(&script->input),
+		.cause = choose(script, WAKE_CAUSE_COUNT),
+	};
+	return &script->step;
+}
+
 static void read_sample(struct script *script, struct event *event)
 {
 	struct sample *sample = &event->sample;
@@ -92,8 +110,8 @@ static void read_sample(struct script *script, struct event *event)
 		.address_space = event->pid + (traits & 2 ? 100 : 0),
 		.copy = traits & 4 ? &script->copy : NULL,
 		.flags = (traits & 4 ? 0 : SAMPLE_UNWOUND_IN_KERNEL) |
-			 (traits & 8 ? SAMPLE_IN_EXEC_OR_EXIT : 0) |
-			 (traits & 1 ? (traits & 16 ? SAMPLE_WAKE_UP : SAMPLE_BLOCKS) : 0),
+			 (traits & 8 ? SAMPLE_IN_EXEC_OR_EXIT : 0),
+		.switch_out = traits & 1 ? read_switch(script, SWITCH_OUT) : NULL,
 		.addresses = script->addresses,
 	};
 	sample->depth = sample->cached_depth = choose(script, MAX_DEPTH + 1);
@@ -142,7 +160,7 @@ static void read_event(struct script *script, struct event *event)
 	static const enum event_kind kinds[] = {
 		EVENT_SAMPLE, EVENT_MAPPING, EVENT_CODE_LOAD, EVENT_CODE_UNLOAD,
 		EVENT_FORK,   EVENT_NAME,    EVENT_EXIT,      EVENT_TRAITS,
-		EVENT_TALLY,  EVENT_ROUND,   EVENT_GAP,
+		EVENT_TALLY,  EVENT_ROUND,   EVENT_GAP,       EVENT_SWITCH,
 	};
 
 	*event = (struct event){ .kind = kinds[choose(script, ARRAY_SIZE(kinds))] };
@@ -172,6 +190,9 @@ static void read_event(struct script *script, struct event *event)
 		break;
 	case EVENT_TRAITS:
 		event->traits = (struct process_traits){ "mono", choose(script, 4) };
+		break;
+	case EVENT_SWITCH:
+		event->switch_step = read_switch(script, SWITCH_WAKE_UP + choose(script, 2));
 		break;
 	case EVENT_TALLY:
 		event->tally = (struct tally){ .kind = TALLY_LOST_SIDE_BAND, .amount = 1 };
@@ -215,6 +236,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	cleanup_free struct rule_cache *cache = calloc(1, sizeof(*cache));
 	struct perf_data_writer_options output = { .fd = fuzz_file(NULL, 0), .path = "output" };
 	struct selection everything = {};
+	struct sampled_span span = { SECOND, UINT64_MAX };
 	OWNED(targets) targets = NULL;
 	OWNED(symbolizer) symbolizer = NULL;
 	OWNED(profile) profile = NULL;
@@ -236,7 +258,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.is_live = true,
 		.targets = targets,
 		.rule_cache = cache,
-		.has_waits = true,
+		.waits = &span,
 	};
 
 	fuzz_require(pipeline_init(&pipeline, &options, profile_sink(profile)));

@@ -164,14 +164,19 @@ TEST(a_size_that_no_record_can_have_is_counted_and_the_ring_goes_on)
 	CU_ASSERT_EQUAL(fixture.batch.malformed_samples, 2);
 }
 
-TEST(only_its_flag_makes_a_record_a_wake_up)
+TEST(only_a_switch_out_is_a_sample)
 {
 	FIXTURE(fixture);
-	struct record_header header = {};
+	struct {
+		struct record_header header;
+		struct record_switch details;
+	} record = { { .flags = RECORD_SWITCH }, { .step = SWITCH_OUT } };
 
-	REQUIRE_OK(decode_raw(&fixture, &header, sizeof(header)));
-	CU_ASSERT_FALSE(fixture.event.sample.flags & SAMPLE_WAKE_UP);
-	header.flags = RECORD_WAKE_UP;
-	REQUIRE_OK(decode_raw(&fixture, &header, sizeof(header)));
-	CU_ASSERT(fixture.event.sample.flags & SAMPLE_WAKE_UP);
+	REQUIRE_OK(decode_raw(&fixture, &record, sizeof(record)));
+	CU_ASSERT(fixture.event.kind == EVENT_SAMPLE && fixture.event.sample.switch_out);
+	record.details.step = SWITCH_IN;
+	REQUIRE_OK(decode_raw(&fixture, &record, sizeof(record)));
+	CU_ASSERT_EQUAL(fixture.event.kind, EVENT_SWITCH);
+	REQUIRE_OK(decode_raw(&fixture, &record, sizeof(record.header)));
+	CU_ASSERT_EQUAL(fixture.event.kind, EVENT_TALLY);
 }

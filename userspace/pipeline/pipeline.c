@@ -5,13 +5,15 @@
 #include "pipeline/labeller.h"
 #include "pipeline/managed/stage.h"
 #include "pipeline/namer.h"
-#include "pipeline/off_cpu.h"
 #include "pipeline/requests/stage.h"
 #include "pipeline/rule_installer.h"
 #include "pipeline/stack_fixup.h"
 #include "pipeline/target_notices.h"
 #include "pipeline/tracker.h"
 #include "pipeline/unwind.h"
+#include "pipeline/waits/blocked_stacks.h"
+#include "pipeline/waits/kinds.h"
+#include "pipeline/waits/off_cpu.h"
 
 static void connect_sink(struct pipeline *pipeline, struct sink *sink)
 {
@@ -57,6 +59,9 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 
 	unwinder->targets = options->is_live ? options->targets : NULL;
 	TRY(append(pipeline, &stage, tracker_create(symbolizer, options->is_live, NULL, &stage)));
+	if (options->waits)
+		TRY(append(pipeline, &stage,
+			   blocked_stacks_create(options->targets, NULL, &stage)));
 	if (options->prober)
 		TRY(append(pipeline, &stage,
 			   prober_create(options->prober, symbolizer, NULL, &stage)));
@@ -84,12 +89,15 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	TRY(append(pipeline, &stage,
 		   stack_fixup_create(symbolizer, options->is_live ? unwinder : NULL, max_stack,
 				      NULL, &stage)));
-	if (options->has_waits)
-		TRY(append(pipeline, &stage, off_cpu_stage_create(symbolizer, NULL, &stage)));
+	if (options->waits)
+		TRY(append(pipeline, &stage,
+			   off_cpu_stage_create(symbolizer, options->waits, NULL, &stage)));
 	if (options->detail)
 		TRY(append(pipeline, &stage,
 			   details_stage_create(options->detail, symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage, namer_create(symbolizer, options->is_live, NULL, &stage)));
+	if (options->waits)
+		TRY(append(pipeline, &stage, wait_kinds_create(NULL, &stage)));
 	if (options->keeps_code)
 		TRY(append(pipeline, &stage, code_keeper_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage,

@@ -9,6 +9,7 @@
 #include "pipeline/details.h"
 #include "pipeline/services/table.h"
 #include "sampler/bpf/walker_store.h"
+#include "sampler/options.h"
 #include "stream/sink.h"
 #include "unwind/unwinder.h"
 
@@ -21,10 +22,10 @@ struct pipeline_options {
 	/* The rest is for live streams. */
 	bool is_live;
 	struct targets *targets;
-	struct rule_cache *rule_cache; /* NULL without BPF */
-	struct walker_table *walkers;  /* likewise */
-	uint32_t page_misses;          /* as in struct tuning */
-	bool has_waits;
+	struct rule_cache *rule_cache;    /* NULL without BPF */
+	struct walker_table *walkers;     /* likewise */
+	uint32_t page_misses;             /* as in struct tuning */
+	const struct sampled_span *waits; /* NULL if the stream has none */
 	bool keeps_code;
 	const struct prober_options *prober;    /* or NULL */
 	const struct service_options *services; /* or NULL for no labeller */

@@ -142,26 +142,34 @@ static struct error *decode_kernel_record(struct decoder *decoder,
 	return attr->sample_type & PERF_SAMPLE_READ ? read_kernel_group(decoder, event) : NULL;
 }
 
-static void read_copy(struct cursor *cursor, struct stack_copy *out)
+static void set_registers(struct stack_copy *out, const __u64 *registers, bool has_all,
+			  bool is_interrupted)
 {
 	static const uint8_t places[] = { REGISTERS_BY_DWARF_NUMBER };
-	const struct record_copy *copy = cursor_bytes(cursor, sizeof(*copy));
 
-	if (!copy)
-		return;
 	out->known_registers = 0;
 	for (size_t number = 0; number < ARRAY_SIZE(places); number++) {
 		uint8_t place = places[number];
 		bool is_tracked = place == REGISTER_PC || place == REGISTER_SP ||
 				  place == REGISTER_FP ||
-				  (REGISTER_LINK && place == REGISTER_LINK && copy->is_interrupted);
+				  (REGISTER_LINK && place == REGISTER_LINK && is_interrupted);
 
-		out->registers[number] = copy->registers[place];
-		if (copy->has_all_registers || is_tracked)
+		out->registers[number] = registers[place];
+		if (has_all || is_tracked)
 			out->known_registers |= UINT64_C(1) << number;
 	}
-	out->is_interrupted = copy->is_interrupted;
-	out->start = copy->registers[REGISTER_SP] - RED_ZONE_SIZE;
+	out->is_interrupted = is_interrupted;
+	out->start = registers[REGISTER_SP] - RED_ZONE_SIZE;
+}
+
+static void read_copy(struct cursor *cursor, struct stack_copy *out)
+{
+	const struct record_copy *copy = cursor_bytes(cursor, sizeof(*copy));
+
+	if (!copy)
+		return;
+	set_registers(out, copy->registers, copy->has_all_registers, copy->is_interrupted);
+	out->waiting = NULL;
 	out->go_thread = copy->go_thread.system.top ? &copy->go_thread : NULL;
 	out->other_start = copy->other_start;
 	out->other_size = min_u64(copy->other_size, copy->size);
@@ -262,9 +270,23 @@ static uint32_t flags_of(const struct record_header *header)
 	return (is_in_kernel ? SAMPLE_IN_KERNEL_MODE : 0) |
 	       (header->flags & RECORD_GUESSED ? SAMPLE_GUESSED : 0) |
 	       (header->flags & RECORD_IN_EXEC_OR_EXIT ? SAMPLE_IN_EXEC_OR_EXIT : 0) |
-	       (header->flags & RECORD_BLOCKS ? SAMPLE_BLOCKS : 0) |
-	       (header->flags & RECORD_WAKE_UP ? SAMPLE_WAKE_UP : 0) |
 	       (header->end == END_COPY ? 0 : SAMPLE_UNWOUND_IN_KERNEL);
+}
+
+static void read_header(const struct decoder *decoder, const struct record_header *header,
+			struct event *event)
+{
+	*event = decoder->blank_sample;
+	event->pid = header->pid;
+	event->tid = header->tid;
+	event->cpu = header->cpu;
+	event->time = header->time;
+	event->sample.counter = header->counter;
+	event->sample.flags = flags_of(header);
+	event->sample.period = header->period;
+	event->sample.cgroup_id = header->cgroup_id;
+	event->sample.address_space = header->address_space;
+	event->sample.truncation = truncation_of(header);
 }
 
 /* False if the record is malformed. */
@@ -282,26 +304,28 @@ static bool decode_bpf_record(struct decoder *decoder, const struct batch_record
 	const struct perf_event_attr *attr = &decoder->attrs[header->counter];
 	uint32_t members = decoder->group_sizes[header->counter];
 
-	*event = decoder->blank_sample;
-	event->pid = header->pid;
-	event->tid = header->tid;
-	event->cpu = header->cpu;
-	event->time = header->time;
+	read_header(decoder, header, event);
 	if (header->flags & RECORD_FREE) {
 		event->kind = EVENT_FREE;
 		event->freed_address = header->data_address;
 		return true;
 	}
-	sample->counter = header->counter;
-	sample->flags = flags_of(header);
-	sample->period = header->period;
-	sample->cgroup_id = header->cgroup_id;
-	sample->address_space = header->address_space;
-	sample->truncation = truncation_of(header);
+	if (header->flags & RECORD_SWITCH) {
+		const struct record_switch *step = cursor_bytes(&cursor, sizeof(*step));
+
+		if (!step || step->cause >= WAKE_CAUSE_COUNT)
+			return false;
+		if (step->step != SWITCH_OUT) {
+			event->kind = EVENT_SWITCH;
+			event->switch_step = step;
+			return true;
+		}
+		sample->switch_out = step;
+	}
 	if (attr->precise_ip)
 		sample->precise_address = header->address;
 	if (attr->sample_type & PERF_SAMPLE_ADDR ||
-	    header->flags & (RECORD_BLOCKS | RECORD_HAS_DETAIL))
+	    header->flags & (RECORD_SWITCH | RECORD_HAS_DETAIL))
 		sample->data_address = header->data_address;
 	if (header->flags & RECORD_HAS_DETAIL)
 		read_detail(&cursor, sample);
@@ -331,4 +355,25 @@ struct error *decoder_decode(struct decoder *decoder, const struct batch_record 
 	if (!decode_bpf_record(decoder, record, event))
 		count_as_lost(event, true);
 	return NULL;
+}
+
+void decoder_decode_waiting(struct decoder *decoder, const struct record_waiting *thread,
+			    struct event *event)
+{
+	struct sample *sample = &event->sample;
+
+	read_header(decoder, &thread->header, event);
+	sample->switch_out = &thread->details;
+	sample->data_address = thread->header.data_address;
+	sample->addresses = decoder->addresses;
+	for (uint32_t i = 0; i < thread->header.kernel_depth; i++)
+		decoder->addresses[i] = thread->kernel_frames[i] - 1;
+	sample->depth = sample->kernel_depth = sample->cached_depth = thread->header.kernel_depth;
+	if (thread->header.end == END_ABI)
+		decoder->addresses[sample->depth++] = thread->registers[REGISTER_PC];
+	if (thread->header.end != END_COPY)
+		return;
+	decoder->copy = (struct stack_copy){ .waiting = thread };
+	set_registers(&decoder->copy, thread->registers, true, true);
+	sample->copy = &decoder->copy;
 }

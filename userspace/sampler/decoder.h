@@ -32,3 +32,6 @@ uint64_t decoder_time(const struct decoder *decoder, const struct batch_record *
  */
 struct error *decoder_decode(struct decoder *decoder, const struct batch_record *record,
 			     struct event *event, bool *is_event);
+/* Its stack copy is still empty, and borrows from `thread`. */
+void decoder_decode_waiting(struct decoder *decoder, const struct record_waiting *thread,
+			    struct event *event);

@@ -168,6 +168,12 @@ void event_set_sample(struct event_set *set, bool is_sampling)
 		cpu_events_set_sampling(*events, is_sampling);
 }
 
+void event_set_follow_switches(struct event_set *set)
+{
+	vector_for_each(events, &set->cpus)
+		program_set_sampling(set->program, (*events)->cpu, (*events)->is_sampled);
+}
+
 void event_set_slow_down(struct event_set *set, uint32_t divisor)
 {
 	set->slow_down = divisor;

@@ -27,6 +27,8 @@ void event_set_deinit(struct event_set *set);
 
 struct error *event_set_connect(struct event_set *set, struct drain *drain);
 void event_set_sample(struct event_set *set, bool is_sampling);
+/* Starts only the BPF programs that need no perf event. */
+void event_set_follow_switches(struct event_set *set);
 void event_set_slow_down(struct event_set *set, uint32_t divisor);
 /* Sets `has_gap` if a CPU ran for a while with nobody recording its side-band. */
 struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap);

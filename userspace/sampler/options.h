@@ -30,6 +30,12 @@ static inline bool selection_has_tasks(const struct selection *selection)
 	return selection->pids.count || selection->tids.count || selection->launched_pid;
 }
 
+/* When sampling started and ended. Each is UINT64_MAX until then. */
+struct sampled_span {
+	uint64_t start;
+	uint64_t end;
+};
+
 /* How a live session trades memory and wake-ups against delay. */
 struct tuning {
 	size_t queue_limit; /* before what each CPU adds */

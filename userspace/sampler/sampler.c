@@ -1,5 +1,7 @@
 #include "sampler/sampler.h"
 
+#include <errno.h>
+
 #include "events/trace/filter.h"
 #include "sampler/counter_totals.h"
 #include "sampler/decoder.h"
@@ -13,6 +15,7 @@
 #define PREFETCH_DISTANCE 16 /* records */
 #define PREFETCH_SIZE 448    /* a header and about 40 frames, at any alignment */
 #define FIRST_UPKEEP (50 * MILLISECOND)
+#define LISTING_ROUND (5 * MILLISECOND) /* each round renews the targets' allowance */
 #define CALLS_NEED_BPF "without BPF, only .NET reports its allocations, locks and exceptions: "
 
 struct sampler {
@@ -37,6 +40,7 @@ struct sampler {
 	uint64_t time;
 	uint64_t start_time;
 	uint64_t next_upkeep;
+	struct sampled_span span;
 };
 
 static void close_back_end(struct sampler *sampler)
@@ -191,6 +195,7 @@ struct error *sampler_create(const struct sampler_options *options, struct sampl
 	/* The first scan of /proc is stamped with this time, so that every record comes after it.
 	 */
 	sampler->time = clock_now();
+	sampler->span = (struct sampled_span){ UINT64_MAX, UINT64_MAX };
 	TRY(plan_init(&sampler->plan, options));
 	event_set_raise_limits(&sampler->plan);
 	TRY(choose_back_end(sampler));
@@ -256,22 +261,80 @@ uint64_t sampler_time(const struct sampler *sampler)
 	return sampler->time;
 }
 
-void sampler_start(struct sampler *sampler, struct sink *sink)
+const struct sampled_span *sampler_span(const struct sampler *sampler)
+{
+	return &sampler->span;
+}
+
+/* Sets `is_done` after the last one, and otherwise returns when it is time for a round. */
+static struct error *send_waiting_threads(struct sampler *sampler, int fd, bool *is_done)
+{
+	for (uint64_t end = clock_now() + LISTING_ROUND; clock_now() < end;) {
+		struct record_waiting thread;
+		struct event event;
+		ssize_t size = read(fd, &thread, sizeof(thread));
+
+		if (size < 0 && errno != EAGAIN)
+			return error_from_errno(errno, "cannot list the threads that are waiting");
+		*is_done = size == 0;
+		if (size != sizeof(thread))
+			break;
+		decoder_decode_waiting(&sampler->decoder, &thread, &event);
+		event.time = sampler->time;
+		TRY(sink_consume(sampler->sink, &event));
+	}
+	return NULL;
+}
+
+/*
+ * Switches are followed from before the list is made, and waits count only from after it. So each
+ * thread that waits by then has a true stack, however long the list took and whoever ran meanwhile.
+ */
+static struct error *find_waiting_threads(struct sampler *sampler)
+{
+	cleanup_close int fd = -1;
+
+	event_set_follow_switches(&sampler->events);
+	drain_flush(sampler->drain);
+	TRY(program_list_waiting(sampler->program, &fd));
+	for (bool is_done = false; !is_done;) {
+		TRY(sampler_deliver(sampler, UINT64_MAX));
+		TRY(send_waiting_threads(sampler, fd, &is_done));
+	}
+	return NULL;
+}
+
+struct error *sampler_start(struct sampler *sampler, struct sink *sink)
 {
 	const struct plan *plan = &sampler->plan;
 
 	sampler->sink = sink;
 	sampler->start_time = clock_now();
 	sampler->next_upkeep = sampler->start_time + FIRST_UPKEEP;
+	if (plan->options->starts_paused)
+		return NULL;
+	if (!plan->options->selection.launched_pid)
+		return sampler_resume(sampler);
+	sampler->span.start = sampler->start_time;
 	/* A command's own events are enabled by its exec. */
-	if (!plan->options->starts_paused &&
-	    (plan->is_cpu_wide || !plan->options->selection.launched_pid))
+	if (plan->is_cpu_wide)
 		event_set_sample(&sampler->events, true);
+	return NULL;
 }
 
-void sampler_set_paused(struct sampler *sampler, bool is_paused)
+struct error *sampler_resume(struct sampler *sampler)
 {
-	event_set_sample(&sampler->events, !is_paused);
+	if (sampler->plan.options->wants_off_cpu)
+		TRY(find_waiting_threads(sampler));
+	sampler->span.start = clock_now();
+	event_set_sample(&sampler->events, true);
+	return NULL;
+}
+
+void sampler_end_sampling(struct sampler *sampler)
+{
+	sampler->span.end = min_u64(sampler->span.end, clock_now());
+	event_set_sample(&sampler->events, false);
 }
 
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor)
@@ -447,7 +510,7 @@ struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon)
 
 struct error *sampler_stop(struct sampler *sampler)
 {
-	event_set_sample(&sampler->events, false);
+	sampler_end_sampling(sampler);
 	drain_flush(sampler->drain);
 	TRY(collect(sampler));
 	/* A short run learns only now by how much to scale its samples. */

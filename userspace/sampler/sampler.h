@@ -27,9 +27,14 @@ struct program *sampler_program(struct sampler *sampler);
 /* No event that is still to come is earlier than this. */
 uint64_t sampler_time(const struct sampler *sampler);
 
+/* Valid as long as the sampler. */
+const struct sampled_span *sampler_span(const struct sampler *sampler);
+
 /* Starts sampling, unless it starts paused. `sink` has begun, and is borrowed. */
-void sampler_start(struct sampler *sampler, struct sink *sink);
-void sampler_set_paused(struct sampler *sampler, bool is_paused);
+struct error *sampler_start(struct sampler *sampler, struct sink *sink);
+/* Ends that pause. For off-CPU time, it first sends the threads that are waiting already. */
+struct error *sampler_resume(struct sampler *sampler);
+void sampler_end_sampling(struct sampler *sampler);
 /* Divides the rate that was asked for. Periods grow to match. */
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor);
 
@@ -40,5 +45,5 @@ struct error *sampler_deliver(struct sampler *sampler, uint64_t horizon);
 /* Delivers at short intervals until then, whatever the tuning. */
 void sampler_hurry(struct sampler *sampler, uint64_t until);
 size_t sampler_queued_bytes(const struct sampler *sampler);
-/* Pauses, and sends all that is left with the final counts. It does not finish the sink. */
+/* Ends sampling, and sends all that is left with the final counts. It does not finish the sink. */
 struct error *sampler_stop(struct sampler *sampler);

@@ -243,8 +243,9 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 		.page_misses = sampler_tuning(sampler)->page_misses,
 		.rule_cache = sampler_rule_cache(session->sampler),
 		.walkers = sampler_walker_table(session->sampler),
-		.has_waits =
-			sampler->wants_off_cpu || runtimes_counter(&context->options, COUNTER_LOCK),
+		.waits = sampler->wants_off_cpu || runtimes_counter(&context->options, COUNTER_LOCK)
+				 ? sampler_span(session->sampler)
+				 : NULL,
 		.prober = prober.program && runtimes_want_calls(&context->options) ? &prober : NULL,
 		.services = &services,
 	};
@@ -285,7 +286,7 @@ struct error *session_start(struct session *session, struct sink *sink)
 	TRY(symbolizer_map_running_kernel(session->symbolizer));
 	TRY(sink_begin(session->proc_scan, &session->info));
 	TRY(proc_scan_start(session->proc_scan, sampler_time(session->sampler)));
-	sampler_start(session->sampler, session->proc_scan);
+	TRY(sampler_start(session->sampler, session->proc_scan));
 	TRY(watch_fd(session, sampler_fd(session->sampler), 0));
 
 	uint64_t start = clock_now() + options->delay;
@@ -334,7 +335,9 @@ static struct error *run_round(struct session *session, int timeout)
 		session->exit_count += events[i].data.fd != sampler_fd(session->sampler);
 	if (session->resume_time && clock_now() >= session->resume_time) {
 		session->resume_time = 0;
-		sampler_set_paused(session->sampler, false);
+		TRY(sampler_resume(session->sampler));
+		if (session->options.duration)
+			session->end_time = clock_now() + session->options.duration;
 	}
 	/* Generated code can be read only while its process lives, and more such may follow. */
 	if (session->targets->early_exit_time)
@@ -400,7 +403,7 @@ static struct error *end_command(struct session *session)
 struct error *session_finish(struct session *session)
 {
 	session->resume_time = 0;
-	sampler_set_paused(session->sampler, true);
+	sampler_end_sampling(session->sampler);
 
 	uint64_t last_sample_time = clock_now();
 

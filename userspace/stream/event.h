@@ -61,6 +61,8 @@ struct stack_copy {
 	const struct go_thread *go_thread;
 	uint64_t other_start;
 	size_t other_size;
+	/* Set if the thread is still off the CPU, so that its memory is as it was. Else NULL. */
+	const struct record_waiting *waiting;
 };
 
 /* Where a user frame lies in the stack. */
@@ -91,11 +93,8 @@ enum sample_flag {
 	SAMPLE_AMBIGUOUS = 1 << 4,      /* some frame's symbol is ambiguous */
 	SAMPLE_LACKS_MANAGED = 1 << 5,  /* it shows only the native frames of a runtime */
 	SAMPLE_CONTINUES_WAIT = 1 << 6, /* see stream/wait.h */
-	/* Recordings store the low 8 bits. These only pass from the BPF back end to its stages. */
+	/* Recordings store the low 8 bits. This only passes from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
-	SAMPLE_WAKE_UP = 1 << 17, /* a blocked thread runs again */
-	SAMPLE_BLOCKS =
-		1 << 18, /* a thread starts to wait, for the futex at its data address if any */
 };
 
 /* Why a sample has SAMPLE_LACKS_MANAGED. Recordings store these numbers, in 3 bits. */
@@ -156,6 +155,9 @@ struct sample {
 	uint32_t cached_depth;    /* the addresses that it found by itself */
 	uint64_t precise_address; /* to replace the first address once the stack is unwound */
 	const struct record_detail *detail; /* of a probe, followed by its text */
+	/* For a wait. Its data address is the futex that it is on, if any. */
+	const struct record_switch *switch_out;
+	const struct record_switch *wake_up; /* or NULL */
 	uint64_t compiled_address; /* the sampled pc, where a made-up frame has replaced it; else 0
 				    */
 
@@ -282,7 +284,8 @@ enum event_kind {
 	/* Task and mapping records from its time to `gap_end` may be lost. Comes early, to
 	 * proc_scan. */
 	EVENT_GAP,
-	EVENT_FREE, /* a sampled allocation was freed or collected */
+	EVENT_FREE,   /* a sampled allocation was freed or collected */
+	EVENT_SWITCH, /* a waiting thread is woken or runs again; it ends at the off_cpu stage */
 };
 
 struct event {
@@ -324,5 +327,6 @@ struct event {
 		const char *notice;
 		uint64_t gap_end;
 		uint64_t freed_address;
+		const struct record_switch *switch_step;
 	};
 };

@@ -33,6 +33,14 @@ struct error *sink_finish(struct sink *sink)
 	return NULL;
 }
 
+bool sink_ends_window(struct sink *sink, uint64_t time)
+{
+	while (sink &&
+	       !(sink->operations->ends_window && sink->operations->ends_window(sink, time)))
+		sink = sink->next;
+	return sink;
+}
+
 void sink_destroy(struct sink *sink)
 {
 	if (sink && sink->operations->destroy)

@@ -24,6 +24,8 @@ struct sink_operations {
 	struct error *(*consume)(struct sink *sink, struct event *event);
 	struct error *(*finish)(struct sink *sink);
 	void (*destroy)(struct sink *sink);
+	/* Whether a round at this time would end a file, or another window of the stream. */
+	bool (*ends_window)(struct sink *sink, uint64_t time);
 };
 
 /*
@@ -48,6 +50,8 @@ void sink_free(struct sink *sink);
 
 struct error *sink_begin(struct sink *sink, const struct stream_info *info);
 struct error *sink_finish(struct sink *sink);
+/* Asks the whole chain. */
+bool sink_ends_window(struct sink *sink, uint64_t time);
 void sink_destroy(struct sink *sink);
 DEFINE_OWNED(sink)
 

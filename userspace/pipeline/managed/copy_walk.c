@@ -79,6 +79,14 @@ bool walk_stack_copy(const struct walker *walker, const struct sample *sample,
 	registers[WALKER_NATIVE_COUNT] =
 		sample->cached_depth - min_u64(sample->cached_depth, sample->kernel_depth);
 	registers[WALKER_BIAS] = walker->bias;
+	if (sample->copy->waiting) {
+		const struct record_waiting *thread = sample->copy->waiting;
+
+		registers[WALKER_THREAD_POINTER] = thread->thread_pointer;
+		registers[WALKER_PC] = thread->registers[REGISTER_PC];
+		registers[WALKER_SP] = thread->registers[REGISTER_SP];
+		registers[WALKER_FP] = thread->registers[REGISTER_FP];
+	}
 	/* The kernel may have gone on past the frames that it unwound. */
 	registers[WALKER_ANCHOR] = frames->count ? frames->items[frames->count - 1].anchor : 0;
 	memcpy(&registers[WALKER_FIRST_PARAMETER], walker->parameters, sizeof(walker->parameters));

@@ -240,8 +240,8 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 		*managed = (struct managed_stack){ .is_whole = true };
 	if (!has_operations(process) || process->reader->only_witnesses)
 		return true;
-	bool continues =
-		process->reader->follows_native_frames && sample->copy && managed->is_whole;
+	bool continues = sample->copy && managed->is_whole &&
+			 (process->reader->follows_native_frames || sample->copy->waiting);
 	uint32_t first_late = managed->count;
 
 	if (continues ? (!is_ours && kernel_may_have_passed_frames(process, sample)) ||

@@ -113,6 +113,26 @@ static void configure_calls(const struct plan *plan, struct sampler_config *conf
 					  : 1 + config->has_waits;
 }
 
+static void choose_off_cpu_programs(struct sampler_bpf *skeleton,
+				    const struct sampler_options *options)
+{
+	struct bpf_program *programs[] = {
+		skeleton->progs.on_new_task,
+		skeleton->progs.on_waking,
+		skeleton->progs.on_hrtimer_expire_entry,
+		skeleton->progs.on_hrtimer_expire_exit,
+		skeleton->progs.on_irq_handler_entry,
+		skeleton->progs.on_irq_handler_exit,
+		skeleton->progs.on_softirq_entry,
+		skeleton->progs.on_softirq_exit,
+		skeleton->progs.on_softirq_raise,
+		skeleton->progs.list_waiting,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(programs); i++)
+		bpf_program__set_autoload(programs[i], options->wants_off_cpu);
+}
+
 static struct error *configure(struct program *program, const struct plan *plan)
 {
 	const struct sampler_options *options = plan->options;
@@ -120,6 +140,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	struct sampler_bpf *skeleton = program->skeleton;
 	struct sampler_config *config = &skeleton->rodata->config;
 	struct stat namespace;
+	struct stat cgroup;
 
 	*config = (struct sampler_config){
 		.seed = hash_combine(0, 0),
@@ -139,6 +160,8 @@ static struct error *configure(struct program *program, const struct plan *plan)
 					"cannot tell the pid namespace from /proc/self/ns/pid");
 	if (namespace.st_ino != INITIAL_PID_NAMESPACE)
 		config->pid_namespace = namespace.st_ino;
+	if (config->has_cgroup && fstat(plan->cgroup_fd, &cgroup) == 0)
+		config->cgroup_id = cgroup.st_ino;
 	TRY(configure_counters(program, plan, config));
 	configure_calls(plan, config);
 
@@ -161,6 +184,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	bpf_program__set_autoload(skeleton->progs.on_probe, plan_has_calls(plan));
 	bpf_program__set_autoload(skeleton->progs.on_fork, config->filter != FILTER_NONE);
 	bpf_program__set_autoload(skeleton->progs.on_switch, needs_switches);
+	choose_off_cpu_programs(skeleton, options);
 	bpf_map__set_max_entries(skeleton->maps.rings, cpus);
 	bpf_map__set_max_entries(skeleton->maps.cpus, cpus);
 	bpf_map__set_max_entries(skeleton->maps.workspaces, cpus * config->workspace_count);
@@ -171,7 +195,8 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	/* The verifier never reaches the code that uses a map left out here. */
 	bpf_map__set_autocreate(skeleton->maps.marked, config->filter != FILTER_NONE);
 	bpf_map__set_autocreate(skeleton->maps.trace_sites, plan_has_traces(plan, false));
-	bpf_map__set_autocreate(skeleton->maps.blocked, config->has_waits);
+	bpf_map__set_autocreate(skeleton->maps.followed, config->has_waits);
+	bpf_map__set_autocreate(skeleton->maps.listed, config->has_off_cpu);
 	bpf_map__set_autocreate(skeleton->maps.allocating, has_allocations);
 	bpf_map__set_autocreate(skeleton->maps.blocks, has_allocations);
 	bpf_map__set_autocreate(skeleton->maps.cgroup, config->has_cgroup);
@@ -341,6 +366,12 @@ struct error *program_set_trace_site(struct program *program, uint32_t index,
 				BPF_ANY) != 0)
 		return error_from_errno(errno, "cannot describe it to the BPF program");
 	return NULL;
+}
+
+struct error *program_list_waiting(struct program *program, int *fd)
+{
+	*fd = bpf_iter_create(bpf_link__fd(program->skeleton->links.list_waiting));
+	return *fd < 0 ? error_from_errno(errno, "cannot list the threads that are waiting") : NULL;
 }
 
 bool program_selects(const struct program *program, int pid, int tid)

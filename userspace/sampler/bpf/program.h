@@ -25,6 +25,11 @@ struct error *program_attach_trace(struct program *program, enum probe_kind prob
 				   int fd, int *link_fd);
 struct error *program_set_trace_site(struct program *program, uint32_t index,
 				     const struct trace_site *site);
+/*
+ * Opens a list of the selected threads that have not run since the scheduler hook began to report.
+ * It is made as it is read, one struct record_waiting at a time.
+ */
+struct error *program_list_waiting(struct program *program, int *fd);
 /* Whether its filter of tasks passes this one now. */
 bool program_selects(const struct program *program, int pid, int tid);
 /* Whether the scheduler hook and the probes report on this CPU. */
