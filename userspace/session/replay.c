@@ -5,6 +5,7 @@
 
 #include "formats/reader.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/waits/outcomes.h"
 #include "runtimes/adapter.h"
 #include "runtimes/stage/runtimes.h"
 
@@ -101,6 +102,7 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 	};
 	CLEANUP(pipeline_deinit) struct pipeline pipeline = {};
 	OWNED(runtimes) runtimes = NULL;
+	OWNED(sink) outcomes = NULL;
 
 	TRY(pipeline_init(&pipeline, &pipeline_options, sink));
 	TRY(runtimes_create(&runtimes_options, pipeline.first, &runtimes));
@@ -111,5 +113,7 @@ struct error *replay_run(struct replay *replay, struct sink *sink)
 		.runtimes = runtimes_stage(runtimes),
 	};
 
-	return replay->reader->read(&replay->input, &router.sink);
+	if (options->wants_outcomes)
+		TRY(wait_outcomes_create(&router.sink, &outcomes));
+	return replay->reader->read(&replay->input, outcomes ?: &router.sink);
 }

@@ -12,7 +12,8 @@ struct replay_options {
 	const struct logger *logger;
 	const char *path; /* "-" is standard input */
 	enum sample_detail detail;
-	bool wants_inlines; /* as frames, where the file itself lists them */
+	bool wants_inlines;  /* as frames, where the file itself lists them */
+	bool wants_outcomes; /* of waits, for sums; see pipeline/waits/outcomes.h */
 	const char *symfs;
 	const char *kallsyms;
 	const char *build_id_cache;

@@ -216,6 +216,11 @@ static bool is_due(const struct rotation *rotation, uint64_t time)
 					    rotation->options.max_size / FILES_IN_LIMIT);
 }
 
+static bool rotation_ends_window(struct sink *sink, uint64_t time)
+{
+	return is_due(rotation_of(sink), time);
+}
+
 static struct error *rotation_consume(struct sink *sink, struct event *event)
 {
 	struct rotation *rotation = rotation_of(sink);
@@ -264,7 +269,8 @@ struct error *rotation_create(const struct rotation_options *options, const stru
 {
 	struct rotation rotation = {
 		SINK(NULL, .begin = rotation_begin, .consume = rotation_consume,
-		     .finish = rotation_finish, .destroy = rotation_destroy),
+		     .finish = rotation_finish, .destroy = rotation_destroy,
+		     .ends_window = rotation_ends_window),
 		.options = *options,
 		.folder = folder,
 		.logger = logger,

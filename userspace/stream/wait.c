@@ -24,3 +24,16 @@ enum wait_kind wait_kind_of(struct label_set labels)
 		kind--;
 	return kind;
 }
+
+uint64_t sample_duration(const struct stream_info *info, const struct event *event)
+{
+	const struct sample *sample = &event->sample;
+
+	if (sample->counter >= info->counter_count || sample->group_size)
+		return 0;
+	enum counter_kind kind = info->counters[sample->counter].kind;
+
+	return kind == COUNTER_OFF_CPU || kind == COUNTER_LOCK
+		       ? min_u64(sample->period, event->time)
+		       : 0;
+}

@@ -46,3 +46,6 @@ static inline bool sample_continues_wait(const struct sample *sample)
 {
 	return sample->flags & SAMPLE_CONTINUES_WAIT;
 }
+
+/* The time that a sample covers, up to its own. It is 0 except for off-CPU time and for locks. */
+uint64_t sample_duration(const struct stream_info *info, const struct event *event);

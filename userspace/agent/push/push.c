@@ -160,6 +160,13 @@ static struct error *add_sample(struct push *push, struct event event)
 	return NULL;
 }
 
+static bool push_ends_window(struct sink *sink, uint64_t time)
+{
+	const struct push *push = push_of(sink);
+
+	return time >= push->window.end_time || push->frame_count >= MAX_FRAMES;
+}
+
 static struct error *push_consume(struct sink *sink, struct event *event)
 {
 	struct push *push = push_of(sink);
@@ -171,7 +178,7 @@ static struct error *push_consume(struct sink *sink, struct event *event)
 	if (event->kind != EVENT_ROUND)
 		return NULL;
 	push->time = max_u64(push->time, event->time);
-	if (push->time < push->window.end_time && push->frame_count < MAX_FRAMES)
+	if (!push_ends_window(sink, push->time))
 		return NULL;
 	TRY(spool_window(push));
 	return start_window(push);
@@ -210,7 +217,8 @@ struct error *push_create(const struct push_options *options, const struct folde
 
 	TRY_ALLOC(push);
 	*push = (struct push){ SINK(NULL, .begin = push_begin, .consume = push_consume,
-				    .finish = push_finish, .destroy = push_destroy),
+				    .finish = push_finish, .destroy = push_destroy,
+				    .ends_window = push_ends_window),
 			       .options = options };
 	OWNED(sink) sink = &push->sink;
 

@@ -12,6 +12,7 @@
 #include "profile/fold/fold.h"
 #include "session/replay.h"
 #include "stream/known_labels.h"
+#include "stream/wait.h"
 
 #define PROGRESS_DELAY (300 * MILLISECOND)
 #define PROGRESS_INTERVAL (100 * MILLISECOND)
@@ -65,6 +66,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 		.path = path,
 		.detail = request->sample_detail,
 		.wants_inlines = request->options.detail & DETAIL_INLINES,
+		.wants_outcomes = reading->profile,
 		.symfs = request->symfs,
 		.kallsyms = request->kallsyms,
 		.build_id_cache = request->build_id_cache,
@@ -190,15 +192,24 @@ static struct error *read_path(struct reading *reading, const char *path)
 struct span_finder {
 	struct sink sink;
 	struct interval span;
+	const struct stream_info *info;
 };
+
+static struct error *begin_span(struct sink *sink, const struct stream_info *info)
+{
+	container_of(sink, struct span_finder, sink)->info = info;
+	return NULL;
+}
 
 static struct error *widen_span(struct sink *sink, struct event *event)
 {
-	struct interval *span = &container_of(sink, struct span_finder, sink)->span;
+	struct span_finder *finder = container_of(sink, struct span_finder, sink);
+	struct interval *span = &finder->span;
 
-	if (event->kind == EVENT_SAMPLE)
-		*span = (struct interval){ min_u64(span->first, event->time),
-					   max_u64(span->last, event->time) };
+	if (event->kind != EVENT_SAMPLE)
+		return NULL;
+	span->first = min_u64(span->first, event->time - sample_duration(finder->info, event));
+	span->last = max_u64(span->last, event->time);
 	return NULL;
 }
 
@@ -213,7 +224,8 @@ static bool is_pipe(const char *path)
 static struct error *find_span(struct report_request *request, const char *path,
 			       const struct filter *filter, struct interval *out)
 {
-	struct span_finder finder = { SINK(NULL, .consume = widen_span), .span.first = UINT64_MAX };
+	struct span_finder finder = { SINK(NULL, .begin = begin_span, .consume = widen_span),
+				      .span.first = UINT64_MAX };
 	OWNED(sink) stage = NULL;
 
 	TRY(filter_stage_create(filter, &finder.sink, &stage));

@@ -5,6 +5,7 @@
 #include "profile/build/container.h"
 #include "profile/fold/state_machine.h"
 #include "stream/known_labels.h"
+#include "stream/wait.h"
 
 #define MAX_COUNTED_VALUES 65536 /* for each flag */
 #define MAX_LISTED_VALUES 20
@@ -135,6 +136,13 @@ static void widen(struct interval *span, uint64_t time)
 	*span = (struct interval){ min_u64(span->first, time), max_u64(span->last, time) };
 }
 
+static void widen_times(struct census *census, uint64_t time)
+{
+	widen(&census->times, time);
+	widen(&census->wall_times,
+	      time - census->info->anchor_time + census->info->anchor_wall_time);
+}
+
 static struct error *count_sample(struct census *census, const struct event *event)
 {
 	const struct stream_info *info = census->info;
@@ -143,8 +151,8 @@ static struct error *count_sample(struct census *census, const struct event *eve
 	census->has_samples = true;
 	census->has_match = keeps(census, census->filter, *event);
 	census->lacks_cpus |= event->cpu == UNKNOWN_CPU;
-	widen(&census->times, event->time);
-	widen(&census->wall_times, event->time - info->anchor_time + info->anchor_wall_time);
+	widen_times(census, event->time - sample_duration(info, event));
+	widen_times(census, event->time);
 	for (enum criterion i = 0; i < CRITERION_COUNT; i++) {
 		struct tally_of_values *tally = &census->criteria[i];
 

@@ -1,6 +1,7 @@
 #include "profile/build/profile.h"
 
 #include "profile/build/locator.h"
+#include "stream/wait.h"
 
 struct builder {
 	struct profile profile;
@@ -235,9 +236,10 @@ static struct error *add_sample(struct builder *builder, const struct event *eve
 	struct profile *profile = &builder->profile;
 	const struct sample *sample = &event->sample;
 	uint64_t time = profile_time(builder, event->time);
+	uint64_t start = time - sample_duration(builder->info, event);
 	struct profile_entry wanted = {};
 
-	profile->first_time = profile->entries.count ? min_u64(profile->first_time, time) : time;
+	profile->first_time = profile->entries.count ? min_u64(profile->first_time, start) : start;
 	profile->last_time = max_u64(profile->last_time, time);
 	TRY(add_stack(builder, sample, &wanted.stack));
 	TRY(add_context(builder, event, &wanted.context));
