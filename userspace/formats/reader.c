@@ -23,6 +23,9 @@ static const struct reader *const readers[] = {
 	&gcdump_reader, /* before the next, whose oldest form starts the same way */
 	&nettrace_reader,
 	&mlpd_reader,
+	/* These have no magic. */
+	&pprof_reader,
+	&folded_reader,
 };
 
 static struct error *read_head(struct reader_input *input)
@@ -186,8 +189,8 @@ struct error *reader_open(const char *path, struct reader_input *input,
 			return replace_with_copy(input, false);
 		return NULL;
 	}
-	return error_create("%s is not a recording: it starts like no perf.data, .nettrace, .mlpd "
-			    "or .gcdump file",
+	return error_create("%s is not a recording: it starts like no perf.data, .nettrace, .mlpd, "
+			    ".gcdump, pprof or folded file",
 			    input->path);
 }
 

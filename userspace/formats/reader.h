@@ -67,6 +67,8 @@ extern const struct reader perf_data_reader;
 extern const struct reader nettrace_reader;
 extern const struct reader mlpd_reader;
 extern const struct reader gcdump_reader;
+extern const struct reader pprof_reader;
+extern const struct reader folded_reader;
 
 /*
  * Opens `path`, or standard input for "-", and tells its format, looking through gzip. Fills in the

@@ -49,7 +49,8 @@ struct counter_info {
 	enum counter_kind kind;
 	enum counter_unit unit;
 	enum counter_role role;
-	/* A file of sums may say neither. Each unit of weight then counts as a sample. */
+	bool is_summed; /* it is from a file of sums, such as pprof, so its samples have no times */
+	/* Such a file may lack these. Without counts, each unit of weight is taken for a sample. */
 	bool lacks_sample_counts;
 	bool lacks_unit;
 	/* For a tracepoint or a probe: tracefs's folder for it, and its format. Else NULL. */

@@ -220,7 +220,8 @@ static struct error *choose_sides(const struct report_request *request, size_t c
 				1,
 				{ request->filter.since, request->filter.until } };
 	*before = (struct side){ operands, max_u64(count - 1, 1),
-				 has_baseline ? request->baseline : after->window };
+				 has_baseline ? request->baseline : after->window,
+				 count > 1 && !has_baseline };
 	if (count > 1 || has_baseline)
 		return NULL;
 	if (!after->window.since)

@@ -69,6 +69,9 @@ static struct error *add_if_recording(struct side *side, const char *path)
 	struct error *error = reader_open(path, &input, &reader);
 
 	close_pointer(&input.fd);
+	/* Any text opens as folded stacks. */
+	if (!error && reader == &folded_reader && text_ends_with(path, ".data"))
+		error = error_create("%s is not a recording", path);
 	if (!error || error->code)
 		return error ?: name_vector_add(&side->paths, path, strlen(path));
 	log_error(&cli_logger, error_wrap(error, "skipping %s", text_base_name(path)));
@@ -93,12 +96,6 @@ static struct error *add_runs(struct side *side, const char *operand)
 		       : error_create("no recording in %s could be read", operand);
 }
 
-static void append_moment(struct buffer *title, const char *word, uint64_t moment)
-{
-	if (moment)
-		buffer_printf(title, " %s %.19s", word, format_wall_time(moment).text);
-}
-
 struct error *side_find_runs(struct side *side)
 {
 	for (size_t i = 0; i < side->operand_count; i++)
@@ -106,6 +103,17 @@ struct error *side_find_runs(struct side *side)
 	if (side->paths.count > MAX_RUNS)
 		return error_create("a side has at most %d runs, not %zu", MAX_RUNS,
 				    side->paths.count);
+	return NULL;
+}
+
+static void append_moment(struct buffer *title, const char *word, uint64_t moment)
+{
+	if (moment)
+		buffer_printf(title, " %s %.19s", word, format_wall_time(moment).text);
+}
+
+static struct error *set_title(struct side *side)
+{
 	buffer_printf(&side->title, "%s", side->operands[0]);
 	if (side->operand_count > 1)
 		buffer_printf(&side->title, " and %zu more", side->operand_count - 1);
@@ -125,22 +133,32 @@ static struct error *init_view(struct view *view, const struct profile *profile,
 	return view_init(view, profile, &options);
 }
 
-static void use_window(const struct side *side, struct report_request *request)
+/* A stored baseline has no times, so --since and --until are meant for the other side alone. */
+static struct error *load_run(struct side *side, struct report_request *request, const char *path,
+			      struct profile **out)
 {
 	request->filter.since = side->window.since;
 	request->filter.until = side->window.until;
+
+	struct error *error = report_load_profile(request, path, out);
+
+	if (!error || error->code != ENOTSUP || !side->borrows_window)
+		return error;
+	error_destroy(error);
+	side->window = (struct time_span){};
+	side->borrows_window = false;
+	return load_run(side, request, path, out);
 }
 
 struct error *side_load(struct side *side, struct report_request *request)
 {
-	use_window(side, request);
 	TRY_ALLOC(vector_reserve(&side->profiles, side->paths.count) &&
 		  vector_reserve(&side->views, side->paths.count));
 	vector_for_each(path, &side->paths) {
 		struct profile **profile = &side->profiles.items[side->profiles.count];
 		struct view *view = &side->views.items[side->views.count++];
 
-		TRY(report_load_profile(request, *path, profile));
+		TRY(load_run(side, request, *path, profile));
 		side->profiles.count++;
 		struct error *error = init_view(view, *profile, request->options.view);
 
@@ -150,7 +168,7 @@ struct error *side_load(struct side *side, struct report_request *request)
 		if (side->paths.count == 1 || !(side->window.since || side->window.until))
 			TRY(report_explain_view(request, *path, view, NULL));
 	}
-	return NULL;
+	return set_title(side);
 }
 
 /* Modifiers aside: "cycles" and "cycles:u" compare. */
@@ -259,8 +277,7 @@ struct error *side_merge(struct side *side, struct report_request *request, cons
 					    request->exporter->name, wanted->name,
 					    view->columns->name);
 	}
-	use_window(side, request);
-	TRY(report_load_profile(request, side->paths.items[0], &side->merged));
+	TRY(load_run(side, request, side->paths.items[0], &side->merged));
 	for (size_t i = 1; i < side->paths.count; i++)
 		TRY(report_extend_profile(request, side->paths.items[i], side->merged));
 	TRY(init_view(&side->merged_view, side->merged, request->options.view));

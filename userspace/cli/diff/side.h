@@ -11,6 +11,7 @@ struct side {
 	char *const *operands; /* borrowed */
 	size_t operand_count;
 	struct time_span window;
+	bool borrows_window; /* from the other side */
 	struct buffer title;
 	name_vector paths; /* one for each run, like the next two */
 	VECTOR(struct profile *) profiles;

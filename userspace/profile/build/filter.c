@@ -1,6 +1,7 @@
 #include "profile/build/filter.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 
@@ -337,6 +338,11 @@ bool filter_allows_symbol(const struct filter *filter, const char *name)
 
 struct error *filter_check_stream(const struct filter *filter, const struct stream_info *info)
 {
+	if ((filter->since || filter->until || filter->times.count) && info->counter_count &&
+	    info->counters[0].is_summed)
+		return error_from_errno(
+			ENOTSUP,
+			"cannot choose a time in folded stacks or pprof, which hold only sums");
 	if ((filter->since || filter->until) && !info->anchor_wall_time)
 		return error_create("the recording has no wall-clock time for --since and --until; "
 				    "use --time");

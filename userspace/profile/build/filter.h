@@ -62,7 +62,7 @@ enum verdict {
 	VERDICT_DROP,     /* outside the time, the CPUs or the services */
 };
 
-/* Fails if the filter has a wall-clock window and the stream has no anchor. */
+/* Fails if the stream lacks the clock of a window: with the code ENOTSUP if it has no times. */
 struct error *filter_check_stream(const struct filter *filter, const struct stream_info *info);
 /* Judges an event from after the namer, and cuts a sample's stack to `max_stack`. */
 enum verdict filter_apply(const struct filter *filter, const struct stream_info *info,
