@@ -38,6 +38,18 @@ static struct error *note_event(struct sink *sink, struct event *event)
 	return sink_consume(sink->next, event);
 }
 
+/* Such a file has no single samples to list, and its addresses are made up. */
+static struct error *check_stream(struct sink *sink, const struct stream_info *info)
+{
+	const struct reading *reading = container_of(sink, struct reading, watcher);
+
+	if (!info->counter_count || !info->counters[0].is_summed || reading->profile ||
+	    reading->is_silent || !reading->sink)
+		return NULL;
+	return error_create("it holds only sums, and script, annotate, --tui and the mlpd and AOT "
+			    "formats need a recording");
+}
+
 static void show_progress(void *context, uint64_t done, uint64_t size)
 {
 	struct reading *reading = context;
@@ -84,7 +96,7 @@ static struct error *read_file(struct reading *reading, const char *path)
 	request->options.symbolizer = replay_symbolizer(replay);
 	if (reading->profile)
 		profile_use_symbolizer(reading->profile, request->options.symbolizer);
-	reading->watcher = SINK(reading->sink, .consume = note_event);
+	reading->watcher = SINK(reading->sink, .begin = check_stream, .consume = note_event);
 	if (!(request->options.detail & DETAIL_RAW_FRAMES))
 		TRY(fold_stage_create(&reading->watcher, &fold));
 

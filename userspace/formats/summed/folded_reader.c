@@ -259,8 +259,7 @@ static struct error *read_folded(struct reader_input *input, struct sink *sink)
 		.lacks_unit = true,
 	};
 
-	TRY(summed_stream_begin(&file.stream, &counter, 1, 0));
-	error = send_lines(&file);
+	error = summed_stream_begin(&file.stream, &counter, 1, 0) ?: send_lines(&file);
 	return error ? error_wrap(error, "%s", input->path) : sink_finish(sink);
 }
 

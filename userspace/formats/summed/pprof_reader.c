@@ -369,7 +369,8 @@ static void add_label(struct file *file, struct message label, struct summed_tas
 	const char *key = string_at(file, label.fields[LABEL_KEY]);
 	const char *text = string_at(file, label.fields[LABEL_STRING]);
 	int64_t number = (int64_t)label.fields[LABEL_NUMBER];
-	int id = number >= 0 && number <= INT32_MAX ? (int)number : 0;
+	uint64_t wide_id = *text ? strtoull(text, NULL, 10) : (uint64_t)number;
+	int id = wide_id <= INT32_MAX ? (int)wide_id : 0;
 	char digits[24];
 
 	switch (builtin_label_find(key)) {
@@ -389,7 +390,7 @@ static void add_label(struct file *file, struct message label, struct summed_tas
 		task->tid = id;
 		break;
 	case LABEL_CPU:
-		task->cpu = *text ? UNKNOWN_CPU : id;
+		task->cpu = id;
 		break;
 	case LABEL_CONTAINER:
 		break; /* it follows from the cgroup */
