@@ -4,6 +4,8 @@
 #include <string.h>
 
 #define MAX_INDEXED_SIZE (32 << 20)
+/* Copying this many costs about as much as one more system call. */
+#define ROWS_READ_AT_ONCE 1024
 
 /* The one layout of .eh_frame_hdr that linkers write. Its rows follow. */
 struct table_header {
@@ -39,7 +41,7 @@ static bool search_table(const struct elf_file *file, uint64_t address, struct n
 {
 	struct table_header table;
 	GElf_Shdr header;
-	struct row row;
+	struct row rows[ROWS_READ_AT_ONCE];
 
 	*out = (struct neighbours){ .next = UINT64_MAX };
 	if (!elf_file_section(file, ".eh_frame_hdr", &header) ||
@@ -49,18 +51,24 @@ static bool search_table(const struct elf_file *file, uint64_t address, struct n
 	    table.table_encoding != (DW_EH_PE_datarel | DW_EH_PE_sdata4))
 		return false;
 	for (uint64_t low = 0, high = table.count; low < high;) {
-		uint64_t middle = (low + high) / 2;
-		uint64_t offset = header.sh_offset + sizeof(table) + middle * sizeof(row);
+		size_t count = high - low <= ARRAY_SIZE(rows) ? high - low : 1;
+		uint64_t first = (low + high - count) / 2;
+		uint64_t offset = header.sh_offset + sizeof(table) + first * sizeof(*rows);
 
-		if (elf_file_read(file, offset, &row, sizeof(row)) != sizeof(row))
+		if (elf_file_read(file, offset, rows, count * sizeof(*rows)) !=
+		    count * sizeof(*rows))
 			break;
-		if (header.sh_addr + row.function < address) {
-			out->previous = header.sh_addr + row.function;
-			out->previous_entry = header.sh_addr + row.entry;
-			low = middle + 1;
-		} else {
-			out->next = header.sh_addr + row.function;
-			high = middle;
+		size_t below =
+			partition_point(i, 0, count, header.sh_addr + rows[i].function < address);
+
+		if (below) {
+			out->previous = header.sh_addr + rows[below - 1].function;
+			out->previous_entry = header.sh_addr + rows[below - 1].entry;
+			low = first + below;
+		}
+		if (below < count) {
+			out->next = header.sh_addr + rows[below].function;
+			high = first + below;
 		}
 	}
 	return true;
