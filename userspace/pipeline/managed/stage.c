@@ -262,6 +262,12 @@ static bool gather_frames(struct managed_stage *stage, struct managed_process *p
 	managed->frames = stage->frames.items;
 	managed->count = apply_witnesses(process, event, stage->frames.items, stage->frames.count,
 					 min_u64(first_late, stage->frames.count));
+	/* From here on, this walk stands for the one that the kernel makes of other samples. */
+	if (sample->copy && sample->copy->waiting) {
+		stage->adopted = *managed;
+		stage->adopted.serial = process->serial;
+		sample->managed = &stage->adopted;
+	}
 	if (process->reader->place_calls)
 		process->reader->place_calls(process->state, sample, stage->frames.items,
 					     managed->count);

@@ -30,6 +30,7 @@ static const struct rule kernel_rules[] = {
 		   "wb_wait_for_completion", "balance_dirty_pages*", "fuse_*request*") },
 	{ WAIT_NETWORK, DECISIVE,
 	  PATTERNS("rpc_wait_bit_killable", "sk_wait_data", "sk_stream_*") },
+	{ WAIT_PIPE, DECISIVE, PATTERNS("fifo_open") },
 	{ WAIT_STOPPED, DECISIVE, PATTERNS("__refrigerator") },
 	/* A call that a signal has interrupted goes on under another number. */
 	{ WAIT_CONDITION, DECISIVE, PATTERNS("futex_wait_restart") },
@@ -131,26 +132,58 @@ struct error *wait_kind_from_kernel_frames(const struct sample *sample, struct i
 			    memo, kind);
 }
 
-/* A stripped Python does not name take_gil(), but nothing else in it waits on a condition. */
-static bool awaits_python_lock(const struct sample *sample)
+static const struct module *module_at(const struct sample *sample, uint32_t index)
 {
-	for (uint32_t i = sample->kernel_depth; i + 1 < sample->depth; i++) {
-		const struct site *site = stack_site(&sample->stack, i);
-		const struct module *caller = stack_site(&sample->stack, i + 1)->module;
+	return index < sample->depth ? stack_site(&sample->stack, index)->module : NULL;
+}
 
-		if (caller != site->module)
-			return caller && caller->runtime == RUNTIME_ID_PYTHON && site->symbol &&
-			       strstr(site->symbol->name, "pthread_cond_timedwait");
-	}
-	return false;
+static bool is_named(const struct sample *sample, uint32_t index, const char *const *patterns)
+{
+	const struct symbol *symbol = stack_site(&sample->stack, index)->symbol;
+
+	return symbol && fold_patterns_match(patterns, symbol->name);
+}
+
+/* The first frame after `index` that is in another module. */
+static uint32_t leave_module(const struct sample *sample, uint32_t index)
+{
+	const struct module *module = module_at(sample, index);
+
+	while (index < sample->depth && module_at(sample, index) == module)
+		index++;
+	return index;
+}
+
+/*
+ * A stripped runtime names no function of its own, so its locks are known by the stack's shape.
+ * Python waits on a condition only for its global lock. Before .NET 10, Monitor.Enter has no
+ * frame, while the other ways to wait go through one in System.Threading.
+ */
+static bool awaits_unnamed_lock(const struct sample *sample)
+{
+	uint32_t first = leave_module(sample, sample->kernel_depth);
+	const struct module *runtime = module_at(sample, first);
+
+	if (!runtime || runtime->kind != MODULE_NATIVE)
+		return false;
+	if (runtime->runtime == RUNTIME_ID_PYTHON)
+		return is_named(sample, first - 1, PATTERNS("*pthread_cond_timedwait*"));
+	if (runtime->runtime != RUNTIME_ID_DOTNET || stack_site(&sample->stack, first)->symbol)
+		return false;
+	uint32_t caller = leave_module(sample, first);
+
+	return module_at(sample, caller) && module_at(sample, caller)->kind == MODULE_JIT &&
+	       is_named(sample, first - 1, PATTERNS("*pthread_cond_wait*")) &&
+	       !is_named(sample, caller, PATTERNS("System.Threading.*", "System.GC:*")) &&
+	       !strstr(runtime->path, ".App/1");
 }
 
 struct error *wait_kind_from_user_frames(const struct sample *sample, struct id_memo *memo,
 					 enum wait_kind *kind)
 {
-	*kind = WAIT_LOCK;
-	if (sample->runtime == RUNTIME_ID_PYTHON && awaits_python_lock(sample))
-		return NULL;
-	return judge_frames(sample, sample->kernel_depth, sample->depth, user_rules,
-			    ARRAY_SIZE(user_rules), memo, kind);
+	TRY(judge_frames(sample, sample->kernel_depth, sample->depth, user_rules,
+			 ARRAY_SIZE(user_rules), memo, kind));
+	if (sample->runtime && awaits_unnamed_lock(sample))
+		*kind = WAIT_LOCK;
+	return NULL;
 }
