@@ -25,6 +25,7 @@ struct text_options {
 	unsigned stack_count; /* how many of the hottest stacks follow the table */
 	unsigned row_limit;   /* or 0 */
 	unsigned width;       /* of the terminal, or 0 for no limit */
+	bool has_stack_count; /* the user gave one */
 	bool has_color;
 	bool hides_totals;
 	bool orders_by_total;

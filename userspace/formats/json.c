@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "formats/comparison/json.h"
+#include "formats/json_answers.h"
 #include "profile/view/labels.h"
 #include "profile/view/time_step.h"
 
@@ -325,6 +326,8 @@ static struct error *write_json(const struct view *view, const struct export_opt
 	TRY(json_runtime(&json, &profile->runtime));
 	write_columns(&json, view);
 	TRY(write_label_sets(&json, view));
+	if (profile->options.detail & DETAIL_ORIGINS)
+		TRY(json_answers(&json, view, &text->keys));
 	TRY(write_table(&json, "functions", view, &by_function, text->orders_by_total));
 	if (text->keys.count)
 		TRY(write_table(&json, "rows", view, &text->keys, text->orders_by_total));

@@ -361,6 +361,8 @@ void report_request_deinit(struct report_request *request)
 	census_destroy(request->census);
 	filter_deinit(&request->filter);
 	name_vector_deinit(&request->inputs);
+	name_vector_deinit(&request->options.view.own_code.included);
+	name_vector_deinit(&request->options.view.own_code.excluded);
 	name_vector_deinit(&request->options.aot.assembly_folders);
 	wasm_names_deinit(&request->wasm_names);
 }

@@ -47,6 +47,7 @@ static struct error *aggregate(struct report_request *request, struct output *ou
 	OWNED(profile) profile = NULL;
 	struct view view;
 
+	report_plan_answers(request);
 	if (filters_rows(request)) {
 		row_filter.modules = request->filter.modules;
 		row_filter.symbols = request->filter.symbols;

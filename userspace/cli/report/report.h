@@ -60,7 +60,6 @@ struct report_request {
 		COLOR_NEVER
 	} color;
 	const char *fields;
-	bool has_stack_count;
 	bool has_short_g; /* -G means one thing for a report and another for a script */
 	bool refuses_inlines;
 };
@@ -83,6 +82,8 @@ struct error *report_parse_flags(int argc, char **argv, const char *format,
 				 struct report_request *request);
 /* Completes the options of the text format, once all flags are read. */
 struct error *report_settle_text(struct report_request *request);
+/* Has the profile keep what the sections about own code need, if the report is to have them. */
+void report_plan_answers(struct report_request *request);
 
 /* Stores a pointer to an exporter. */
 struct error *report_parse_format(const struct flag_use *use);

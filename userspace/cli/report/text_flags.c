@@ -5,6 +5,7 @@
 
 #include "cli/report/report.h"
 #include "common/text.h"
+#include "profile/origin/own_rows.h"
 
 #define DEFAULT_PERCENT_LIMIT 0.5
 #define DEFAULT_STACK_COUNT 3
@@ -24,7 +25,7 @@ static struct error *parse_call_graph(const struct flag_use *use)
 		if (strcmp(word, "none") == 0 || strcmp(word, "flat") == 0) {
 			text->layout = TEXT_TABLE;
 			text->stack_count = strcmp(word, "flat") == 0 ? UINT_MAX : 0;
-			request->has_stack_count = true;
+			text->has_stack_count = true;
 		} else if (strcmp(word, "folded") == 0) {
 			request->exporter = &folded_exporter;
 		} else if (strcmp(word, "count") == 0) {
@@ -71,8 +72,7 @@ static struct error *parse_keys(const struct flag_use *use)
 
 static struct error *parse_stack_count(const struct flag_use *use)
 {
-	container_of(use->field, struct report_request, options.text.stack_count)->has_stack_count =
-		true;
+	container_of(use->field, struct text_options, stack_count)->has_stack_count = true;
 	return flag_number(use);
 }
 
@@ -105,7 +105,7 @@ const struct flag report_table_flags[] = {
 	{ NULL, "Text:" },
 	{ "-s, --sort KEYS",
 	  "group by comm, pid, tid, cpu, cgroup, container, dso, sym,\n"
-	  "srcfile, srcline, runtime, time or a label\n(default: dso,sym; diff: sym)",
+	  "srcfile, srcline, runtime, time, wait, waker or a label\n(default: dso,sym; diff: sym)",
 	  parse_keys, AT(options.text.keys) },
 	{ "--children", "order by total rather than self", choose_totals, AT(options.text), true },
 	{ "--no-children", "show self only", choose_totals, AT(options.text), false },
@@ -130,6 +130,10 @@ const struct flag report_text_flags[] = {
 	{ "--callees FUNCTION", "the tree below it", focus_on, AT(options.text), TEXT_CALLEES },
 	{ "--stacks N", "list the N hottest stacks (default: 3)", parse_stack_count,
 	  AT(options.text.stack_count), 0, INT_MAX },
+	{ "--own PATTERNS", "functions, modules or source files that are the program's own",
+	  flag_names, AT(options.view.own_code.included) },
+	{ "--not-own PATTERNS", "those that are not; * stands for any text", flag_names,
+	  AT(options.view.own_code.excluded) },
 	{ "--percentage absolute|relative", "of all samples, or of those that were chosen",
 	  flag_choice, AT(options.view.is_relative) },
 	{ "--color auto|always|never", "(default: auto)", flag_choice, AT(color) },
@@ -186,6 +190,30 @@ static struct error *parse_fields(const char *fields, struct text_options *text)
 	return NULL;
 }
 
+/* Whoever chooses the table's columns, order or rows gets only that table, as scripts expect. */
+static bool wants_answers(const struct report_request *request)
+{
+	const struct text_options *text = &request->options.text;
+
+	if (request->exporter != &text_exporter)
+		return request->exporter == &json_exporter;
+	return text->layout == TEXT_TABLE && (!text->keys.count || keys_split_waits(&text->keys)) &&
+	       !request->fields && !text->separator && !text->hides_totals &&
+	       !text->orders_by_total && !text->shows_samples && !text->shows_period &&
+	       !request->filter.modules.count && !request->filter.symbols.count;
+}
+
+void report_plan_answers(struct report_request *request)
+{
+	struct export_options *options = &request->options;
+
+	if (keys_split_waits(&options->text.keys) && !options->view.time && !options->view.events)
+		options->view.time = VIEW_OFF_CPU;
+	if (wants_answers(request))
+		options->detail |= DETAIL_ORIGINS | DETAIL_PROCESS |
+				   (options->view.time == VIEW_WALL ? DETAIL_THREAD : 0);
+}
+
 struct error *report_settle_text(struct report_request *request)
 {
 	struct text_options *text = &request->options.text;
@@ -205,7 +233,7 @@ struct error *report_settle_text(struct report_request *request)
 						      text->layout == TEXT_INVERTED_TREE
 					      ? DEFAULT_PERCENT_LIMIT
 					      : 0;
-	if (!request->has_stack_count && !text->keys.count && !text->hides_totals &&
+	if (!text->has_stack_count && !text->keys.count && !text->hides_totals &&
 	    !text->separator && !request->filter.modules.count && !request->filter.symbols.count)
 		text->stack_count = DEFAULT_STACK_COUNT;
 	return NULL;

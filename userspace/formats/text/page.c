@@ -108,11 +108,14 @@ void page_cell(struct page *page, enum style style, size_t width, const char *te
 		putc(' ', page->out);
 }
 
+enum style percent_style(double percent)
+{
+	return percent >= 5 ? STYLE_HOT : percent >= 0.5 ? STYLE_WARM : STYLE_PLAIN;
+}
+
 void page_percent(struct page *page, int width, double percent)
 {
-	enum style style = percent >= 5 ? STYLE_HOT : percent >= 0.5 ? STYLE_WARM : STYLE_PLAIN;
-
-	page_print(page, style, "%*.2f%%", width - 1, percent);
+	page_print(page, percent_style(percent), "%*.2f%%", width - 1, percent);
 }
 
 void page_end_line(struct page *page)

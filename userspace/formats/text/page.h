@@ -38,6 +38,7 @@ size_t page_measure(struct page *page, const char *text);
 /* Fails if memory ran out at any point. */
 struct error *page_finish(const struct page *page);
 
+enum style percent_style(double percent);
 enum style function_style(const struct profile *profile, uint32_t function);
 
 struct short_text {
@@ -57,6 +58,8 @@ struct short_text format_weight(const struct view *view, uint64_t weight);
 
 struct error *text_write_table(struct page *page, const struct view *view);
 struct error *text_write_trees(struct page *page, const struct view *view);
-struct error *text_write_hot_stacks(struct page *page, const struct view *view);
+/* `left_out` has a flag for each entry, or is NULL. */
+struct error *text_write_hot_stacks(struct page *page, const struct view *view,
+				    const bool *left_out);
 struct error *text_write_difference(const struct difference *difference,
 				    const struct export_options *options, FILE *out);

@@ -1,5 +1,5 @@
 /* The report for people: totals, then a table or a tree, then what the runtime did. */
-#include "formats/text/page.h"
+#include "formats/text/answers.h"
 #include "profile/build/live.h"
 #include "profile/view/labels.h"
 
@@ -65,14 +65,15 @@ static void write_totals(struct page *page, const struct view *view)
 		page_line(page, STYLE_PLAIN, "# Percentages count samples, not their periods");
 }
 
-static void write_time_spent(struct page *page, const struct profile *profile, uint64_t time)
+static void write_time_spent(struct page *page, const struct profile *profile, const char *label,
+			     uint64_t time)
 {
 	uint64_t span = profile->last_time - profile->first_time;
 
 	/* Mono's log has no times for compilations. */
 	if (!time)
 		return;
-	page_print(page, STYLE_PLAIN, ", total %s", format_duration(time).text);
+	page_print(page, STYLE_PLAIN, ", %s %s", label, format_duration(time).text);
 	if (time <= span)
 		page_print(page, STYLE_PLAIN, " (%.1f%% of the run)",
 			   100 * (double)time / (double)span);
@@ -91,7 +92,7 @@ static struct error *write_gc(struct page *page, const struct profile *profile)
 		page_line(page, STYLE_PLAIN, " recorded");
 		return NULL;
 	}
-	write_time_spent(page, profile, runtime->durations[RUNTIME_GC]);
+	write_time_spent(page, profile, "total", runtime->durations[RUNTIME_GC]);
 	page_end_line(page);
 	page_line(page, STYLE_PLAIN, "             median %s, p99 %s, maximum %s",
 		  format_duration(median).text, format_duration(p99).text,
@@ -128,7 +129,8 @@ static struct error *write_runtime(struct page *page, const struct profile *prof
 	page_print(page, STYLE_PLAIN, "  JIT        %s method%s",
 		   format_count(runtime->counts[RUNTIME_JIT]).text,
 		   runtime->counts[RUNTIME_JIT] == 1 ? "" : "s");
-	write_time_spent(page, profile, runtime->durations[RUNTIME_JIT]);
+	/* A runtime reports when a compilation began and ended, whether or not its thread ran. */
+	write_time_spent(page, profile, "wall time", runtime->durations[RUNTIME_JIT]);
 	page_line(page, STYLE_PLAIN, ", %s of code", format_size(runtime->compiled_bytes).text);
 	if (runtime->counts[RUNTIME_HEAP_SIZE])
 		page_line(page, STYLE_PLAIN, "  Heap size  peak %s, last %s (pid %d)",
@@ -171,6 +173,34 @@ static struct error *write_label_tables(struct page *page, const struct view *vi
 	return error;
 }
 
+/* What the program's calls or a tracepoint count is no share of its time. */
+static bool is_sampled_work(const struct column *column)
+{
+	return !counter_kind_is_call(column->kind) && !column->first->info.trace_format &&
+	       column->first->info.attr.type != PERF_TYPE_TRACEPOINT &&
+	       column->first->info.attr.type != PERF_TYPE_BREAKPOINT;
+}
+
+static struct error *write_tables(struct page *page, const struct view *view)
+{
+	CLEANUP(origins_deinit) struct origins origins = {};
+	bool has_answers = view->profile->options.detail & DETAIL_ORIGINS;
+
+	if (has_answers)
+		TRY(origins_init(&origins, view));
+	if (has_answers && view->columns[0].kind == COUNTER_OFF_CPU)
+		return text_write_waits(page, &origins);
+	if (has_answers && page->options->keys.count)
+		has_answers = false;
+	if (has_answers && is_sampled_work(view->columns))
+		TRY(text_write_summary(page, &origins));
+	TRY(text_write_table(page, view));
+	TRY(write_label_tables(page, view));
+	if (has_answers && counter_kind_is_call(view->columns[0].kind))
+		TRY(text_write_own_code(page, &origins));
+	return text_write_hot_stacks(page, view, NULL);
+}
+
 static struct error *write_text(const struct view *view, const struct export_options *options,
 				FILE *out)
 {
@@ -178,13 +208,8 @@ static struct error *write_text(const struct view *view, const struct export_opt
 
 	write_origin(&page, view->profile, options->title);
 	write_totals(&page, view);
-	if (options->text.layout != TEXT_TABLE) {
-		TRY(text_write_trees(&page, view));
-	} else {
-		TRY(text_write_table(&page, view));
-		TRY(write_label_tables(&page, view));
-		TRY(text_write_hot_stacks(&page, view));
-	}
+	TRY(options->text.layout == TEXT_TABLE ? write_tables(&page, view)
+					       : text_write_trees(&page, view));
 	if (view->profile->runtime.events && !options->text.separator)
 		TRY(write_runtime(&page, view->profile));
 	return page_finish(&page);

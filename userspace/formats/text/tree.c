@@ -31,9 +31,9 @@ struct tree {
 };
 
 /* The words are the ids of the functions' names. */
-static struct error *find_paths(struct path_set *set, const struct view *view)
+static struct error *find_paths(struct path_set *set, const struct view *view, const bool *left_out)
 {
-	CLEANUP(path_words_deinit) struct path_words words = {};
+	CLEANUP(path_words_deinit) struct path_words words = { .left_out = left_out };
 
 	for (size_t id = 0; id < view->profile->functions.values.count; id++)
 		TRY_ALLOC(vector_push(&words.functions, profile_function(view->profile, id)->name));
@@ -212,7 +212,7 @@ struct error *text_write_trees(struct page *page, const struct view *view)
 
 	if (function)
 		TRY(check_function(view->profile, function));
-	TRY(find_paths(&set, view));
+	TRY(find_paths(&set, view, NULL));
 	if (layout != TEXT_TREE && layout != TEXT_CALLEES)
 		TRY(write_tree(page, view, &set, -1, function));
 	if (layout != TEXT_INVERTED_TREE && layout != TEXT_CALLERS)
@@ -259,7 +259,8 @@ static int compare_paths(const void *first, const void *second)
 	return compare_u64(b->weights[0], a->weights[0]) ?: compare_u64(a->stack, b->stack);
 }
 
-struct error *text_write_hot_stacks(struct page *page, const struct view *view)
+struct error *text_write_hot_stacks(struct page *page, const struct view *view,
+				    const bool *left_out)
 {
 	CLEANUP(path_set_deinit) struct path_set set = {};
 	const struct text_options *options = page->options;
@@ -267,7 +268,7 @@ struct error *text_write_hot_stacks(struct page *page, const struct view *view)
 
 	if (!options->stack_count)
 		return NULL;
-	TRY(find_paths(&set, view));
+	TRY(find_paths(&set, view, left_out));
 	vector_for_each(path, &set.paths)
 		has_callers |= path->length > 1;
 	if (!has_callers)
@@ -280,7 +281,8 @@ struct error *text_write_hot_stacks(struct page *page, const struct view *view)
 		page_end_line(page);
 		if (i == 0)
 			page_line(page, STYLE_HEADING,
-				  "# Hottest stacks, of %s (-g shows the call tree)",
+				  "# Hottest stacks%s, of %s (-g shows the call tree)",
+				  left_out ? " that are not idle" : "",
 				  format_count(set.paths.count).text);
 		write_stack(page, view, &set.paths.items[i]);
 	}

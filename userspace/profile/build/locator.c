@@ -54,7 +54,8 @@ static struct error *add_module(struct locator *locator, const struct module *mo
 	TRY_ALLOC(*id != INTERN_FAILED);
 	if (*id == profile->modules.count)
 		profile->modules.items[profile->modules.count++] =
-			(struct profile_module){ key.path, module->kind, module->build_id, bias };
+			(struct profile_module){ key.path, module->kind, module->build_id, bias,
+						 module->runtime };
 	return NULL;
 }
 
@@ -120,6 +121,9 @@ static struct error *add_function(struct locator *locator, const struct site *si
 
 	function.is_named = inlined || site->symbol;
 	TRY_ALLOC(name);
+	if (locator->profile->options.detail & DETAIL_ORIGINS && site->symbol &&
+	    site->symbol->line_count && site->symbol->lines->line == LINE_IS_OFFSET)
+		TRY(add_string(locator->profile, site->symbol->lines->file, &function.file));
 	TRY(add_string(locator->profile, name, &function.name));
 	return intern_function(locator->profile, function, id);
 }

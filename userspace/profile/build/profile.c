@@ -110,6 +110,7 @@ static struct error *begin(struct sink *sink, const struct stream_info *info)
 	for (uint32_t i = 0; i < info->counter_count; i++)
 		TRY(add_event(builder, i));
 	quality_next_stream(&profile->quality);
+	paused_samples_next_stream(&profile->paused);
 	TRY(add_host(builder, info->hostname));
 	if (!profile->stream_count++) {
 		TRY(describe_origin(profile, info));
@@ -231,6 +232,14 @@ static struct error *hide_sample(struct builder *builder, const struct event *ev
 	return NULL;
 }
 
+static struct error *keep_for_origins(struct profile *profile, const struct event *event,
+				      uint32_t entry, struct amount amount)
+{
+	if (profile->events.items[profile->entries.items[entry].event].info.kind == COUNTER_OFF_CPU)
+		return waits_add(&profile->waits, event, entry);
+	return paused_samples_add(&profile->paused, event, entry, amount);
+}
+
 static struct error *add_sample(struct builder *builder, const struct event *event)
 {
 	struct profile *profile = &builder->profile;
@@ -253,6 +262,8 @@ static struct error *add_sample(struct builder *builder, const struct event *eve
 		TRY(find_entry(builder, &wanted, &id));
 		amount_add(&profile->entries.items[id].amount, amount);
 		amount_add(&profile->events.items[wanted.event].shown, amount);
+		if (profile->options.detail & DETAIL_ORIGINS)
+			TRY(keep_for_origins(profile, event, id, amount));
 		TRY(add_to_timeline(builder, id, wanted.event, event->time, amount));
 	}
 	return NULL;
@@ -262,6 +273,9 @@ static struct error *add(struct builder *builder, struct event *event)
 {
 	struct profile *profile = &builder->profile;
 	const struct filter *filter = profile->options.filter;
+
+	if (event->kind == EVENT_RUNTIME && profile->options.detail & DETAIL_ORIGINS)
+		TRY(paused_samples_note(&profile->paused, event));
 	enum verdict verdict = filter ? filter_apply(filter, builder->info, event) : VERDICT_KEEP;
 
 	if (verdict == VERDICT_HIDE)
@@ -358,6 +372,8 @@ void profile_destroy(struct profile *profile)
 	timeline_deinit(&profile->timeline);
 	quality_deinit(&profile->quality);
 	runtime_summary_deinit(&profile->runtime);
+	waits_deinit(&profile->waits);
+	paused_samples_deinit(&profile->paused);
 	locator_destroy(builder->locator);
 	id_memo_deinit(&builder->whole_stacks);
 	id_memo_deinit(&builder->cut_stacks);

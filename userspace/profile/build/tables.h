@@ -2,8 +2,10 @@
 #pragma once
 
 #include "profile/build/filter.h"
+#include "profile/build/paused_samples.h"
 #include "profile/build/runtime_summary.h"
 #include "profile/build/timeline.h"
+#include "profile/build/waits.h"
 #include "profile/quality/quality.h"
 
 /* What to tell apart, beyond functions, events and thread names. Each costs memory. */
@@ -17,6 +19,7 @@ enum profile_detail {
 	DETAIL_INLINES = 1 << 6, /* given a symbolizer, inlined calls become frames */
 	DETAIL_LABELS = 1 << 7,
 	DETAIL_RAW_FRAMES = 1 << 8, /* the stream is not folded, and a MoveNext keeps its name */
+	DETAIL_ORIGINS = 1 << 9,    /* what profile/origin needs, given processes and labels too */
 };
 
 struct profile_options {
@@ -32,7 +35,8 @@ struct profile_module {
 	uint32_t path;
 	enum module_kind kind;
 	struct build_id build_id;
-	uint64_t bias; /* address minus offset, where it was first seen */
+	uint64_t bias;           /* address minus offset, where it was first seen */
+	enum runtime_id runtime; /* the one that the file implements */
 };
 
 struct profile_function {
@@ -40,6 +44,7 @@ struct profile_function {
 	uint32_t module;
 	uint32_t is_named;
 	uint32_t runtime; /* of enum runtime_id */
+	uint32_t file;    /* of a script's function, with DETAIL_ORIGINS */
 };
 
 /* A late name changes `function`, so distinct locations and stacks may come to read the same. */
@@ -111,6 +116,8 @@ struct profile {
 	uint32_t command_line;
 	struct quality quality; /* of the samples shown */
 	struct runtime_summary runtime;
+	struct waits waits; /* these two with DETAIL_ORIGINS */
+	struct paused_samples paused;
 };
 
 static inline const char *profile_string(const struct profile *profile, uint32_t id)

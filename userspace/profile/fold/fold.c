@@ -45,7 +45,10 @@ static uint8_t role_of(enum runtime_id runtime, const struct site *site)
 	if (fold_patterns_match(rules->helpers, name))
 		return IS_HELPER;
 	if (site->module->kind == MODULE_NATIVE)
-		return is_interpreter(runtime, site->module) ? IS_INTERPRETER : 0;
+		return is_interpreter(runtime, site->module) &&
+				       !fold_patterns_match(rules->kept, name)
+			       ? IS_INTERPRETER
+			       : 0;
 	if (site->module->runtime == runtime || fold_patterns_match(rules->interpreted, name))
 		return IS_MANAGED | IS_INTERPRETED;
 	return site->symbol ? IS_MANAGED : 0;

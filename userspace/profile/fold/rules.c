@@ -26,6 +26,13 @@ static const char *const ruby_helpers[] = { "\\[[yz]jit]", NULL };
 
 static const char *const php_helpers[] = { "\\[php jit]", NULL };
 
+static const char *const interpreter_services[] = {
+	"gc_collect_main*",        "_PyGC_Collect",
+	"_PyOptimizer_Optimize",   "zend_gc_collect_cycles",
+	"zend_jit_trace_hot_root", "zend_jit_trace_hot_side",
+	"rb_[yz]jit_compile_iseq", NULL,
+};
+
 static const char *const clr_async_plumbing[] = {
 	"System.Runtime.CompilerServices.Async*",
 	"System.Runtime.CompilerServices.PoolingAsync*",
@@ -47,9 +54,12 @@ static const struct fold_rules rules[RUNTIME_ID_COUNT] = {
 	[RUNTIME_ID_MONO] = { FOLD_CALLEES, .async_plumbing = clr_async_plumbing },
 	[RUNTIME_ID_DOTNET] = { .async_plumbing = clr_async_plumbing },
 	[RUNTIME_ID_NODE] = { .helpers = v8_helpers },
-	[RUNTIME_ID_PYTHON] = { FOLD_WHOLE_FILE, .interpreted = python_trampolines },
-	[RUNTIME_ID_RUBY] = { FOLD_WHOLE_FILE, .helpers = ruby_helpers },
-	[RUNTIME_ID_PHP] = { FOLD_WHOLE_FILE, .companion = "opcache.so", .helpers = php_helpers },
+	[RUNTIME_ID_PYTHON] = { FOLD_WHOLE_FILE, .kept = interpreter_services,
+				.interpreted = python_trampolines },
+	[RUNTIME_ID_RUBY] = { FOLD_WHOLE_FILE, .kept = interpreter_services,
+			      .helpers = ruby_helpers },
+	[RUNTIME_ID_PHP] = { FOLD_WHOLE_FILE, .kept = interpreter_services,
+			     .companion = "opcache.so", .helpers = php_helpers },
 	[RUNTIME_ID_PERL] = { FOLD_WHOLE_FILE },
 };
 

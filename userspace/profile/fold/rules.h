@@ -17,6 +17,9 @@ struct fold_rules {
 	enum interpreter_fold interpreter;
 	/* The base name of a library that counts as part of the interpreter, or NULL. */
 	const char *companion;
+	/* Where its collector and its compiler are entered. These stay, to show whose time it is.
+	 */
+	const char *const *kept;
 	/* Names from a perf map or a jitdump that stand for interpreted frames. */
 	const char *const *interpreted;
 	/* Functions that are folded into the managed frame that has called them. */

@@ -36,6 +36,8 @@ struct error *path_set_add(struct path_set *set, size_t side, const struct view 
 		uint64_t weight = column ? view_entry_weight(view, column, entry) : 0;
 		uint32_t id = NO_PATH;
 
+		if (words->left_out && words->left_out[entry - view->profile->entries.items])
+			weight = 0;
 		if (weight || !column) {
 			TRY(find_path(set, view->profile, entry, words, &scratch, &id));
 			set->paths.items[id].weights[side] += weight;

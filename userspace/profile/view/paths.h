@@ -28,6 +28,7 @@ struct path_set {
 struct path_words {
 	u32_vector functions; /* for each of the profile's */
 	u32_vector contexts;  /* for each of the profile's, to put before the root; or empty */
+	const bool *left_out; /* for each entry, whether it is to weigh nothing; or NULL */
 };
 
 /* Adds the entries that have weight in the column, or all entries if it is NULL. */

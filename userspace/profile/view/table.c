@@ -152,13 +152,12 @@ static uint64_t pair(uint32_t high, uint32_t low)
 	return (uint64_t)high << 32 | low;
 }
 
-/* Appends a context's value for a key, which is empty if it has none, and an uncounted NUL. */
-static void describe_context(const struct table *table, uint32_t id, size_t index,
-			     struct buffer *out)
+void table_describe_context(const struct view *view, const struct table_keys *keys, uint32_t id,
+			    size_t index, struct buffer *out)
 {
-	const struct profile *profile = table->view->profile;
+	const struct profile *profile = view->profile;
 	const struct profile_context *context = profile_context(profile, id);
-	enum table_key key = table->keys.items[index];
+	enum table_key key = keys->items[index];
 	struct label_storage storage;
 
 	if (key == KEY_PID)
@@ -171,9 +170,14 @@ static void describe_context(const struct table *table, uint32_t id, size_t inde
 		time_step_describe(profile, context, out);
 	else if (key < KEY_MODULE)
 		buffer_printf(out, "%s",
-			      context_label(profile, context, table_key_name(&table->keys, index),
-					    &storage)
+			      context_label(profile, context, table_key_name(keys, index), &storage)
 				      .text);
+}
+
+static void describe_context(const struct table *table, uint32_t id, size_t index,
+			     struct buffer *out)
+{
+	table_describe_context(table->view, &table->keys, id, index, out);
 }
 
 static void identify_location(const struct table *table, uint32_t id, size_t index,

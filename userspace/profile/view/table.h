@@ -46,6 +46,9 @@ uint32_t table_keys_detail(const struct table_keys *keys);
 /* The name that table_keys_parse() takes, which for a key about the context is its label's key. */
 const char *table_key_name(const struct table_keys *keys, size_t index);
 const char *table_key_title(const struct table_keys *keys, size_t index);
+/* Appends a context's value for a key, which is empty if it has none, and an uncounted NUL. */
+void table_describe_context(const struct view *view, const struct table_keys *keys, uint32_t id,
+			    size_t index, struct buffer *out);
 
 struct table_cell {
 	struct amount self;

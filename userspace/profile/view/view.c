@@ -93,6 +93,15 @@ struct error *select_counters(const char *names, const struct counter_info *coun
 	return NULL;
 }
 
+const struct column *view_find_column(const struct view *view, enum counter_kind kind)
+{
+	for (size_t i = 0; i < view->column_count; i++) {
+		if (view->columns[i].kind == kind)
+			return &view->columns[i];
+	}
+	return NULL;
+}
+
 struct amount view_amount(const struct view *view, const struct column *column, uint32_t event,
 			  struct amount amount)
 {
@@ -307,6 +316,7 @@ struct error *view_init(struct view *view, const struct profile *profile,
 	view->profile = profile;
 	view->counts_samples = options->counts_samples;
 	view->has_full_paths = options->has_full_paths;
+	view->own_code = options->own_code;
 	view->column_count = 0;
 	TRY(choose_columns(view, options));
 	if (!view->column_count)

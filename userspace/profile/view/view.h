@@ -10,12 +10,19 @@ enum time_view {
 	VIEW_WALL, /* one column: the first on-CPU event as time, plus the time off it */
 };
 
+/* The user's corrections to the rules of profile/origin, as patterns. */
+struct own_code {
+	name_vector included;
+	name_vector excluded;
+};
+
 struct view_options {
 	const char *events; /* names between commas, or NULL for all */
 	enum time_view time;
 	bool counts_samples; /* rather than their periods */
 	bool is_relative;    /* percentages leave out the samples that the filter hid */
 	bool has_full_paths; /* of source files */
+	struct own_code own_code;
 };
 
 /* One event, or several that add up: the halves of a hybrid CPU, or on-CPU and off-CPU time. */
@@ -35,6 +42,7 @@ struct view {
 	const struct profile *profile;
 	bool counts_samples;
 	bool has_full_paths;
+	struct own_code own_code; /* borrowed from the options */
 	/* Formats with one weight use the first. A profile with no events gets an empty one. */
 	struct column columns[MAX_COUNTERS];
 	size_t column_count;             /* at least 1 */
@@ -51,6 +59,9 @@ struct error *select_counters(const char *names, const struct counter_info *coun
 
 /* A bit for each of the profile's events that is of this kind. */
 uint64_t events_of_kind(const struct profile *profile, enum counter_kind kind);
+
+/* The first column of this kind, or NULL. */
+const struct column *view_find_column(const struct view *view, enum counter_kind kind);
 
 /* An amount of one event in the column's unit, or zero if the column lacks that event. */
 struct amount view_amount(const struct view *view, const struct column *column, uint32_t event,
