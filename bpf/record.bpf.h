@@ -36,6 +36,14 @@ struct {
 } marked SEC(".maps"), followed SEC(".maps");
 
 struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct sampler_skipped);
+} skipped SEC(".maps");
+
+struct {
 	__uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
@@ -88,11 +96,24 @@ static __always_inline bool is_selected(struct task_struct *task, struct task_id
 	return is_marked(&marked, config.filter == FILTER_THREADS ? ids.tid : ids.pid);
 }
 
+static __always_inline bool is_skipped(struct task_struct *task, struct task_ids ids)
+{
+	if (!config.has_skipped)
+		return false;
+	const struct sampler_skipped *table = bpf_map_lookup_elem(&skipped, &(__u32){ 0 });
+	__u64 slot = ids.pid;
+
+	OPAQUE(slot);
+	return table &&
+	       table->keys[slot % SAMPLER_SKIPPED_SLOTS] ==
+		       sampler_skipped_key(task_address_space(task), bpf_get_current_cgroup_id());
+}
+
 /* For programs that run whatever the state of the perf events, which filter by themselves. */
 static __always_inline bool is_wanted_now(const struct sampler_cpu *cpu, struct task_struct *task,
 					  struct task_ids ids)
 {
-	return cpu->is_sampled && is_selected(task, ids) &&
+	return cpu->is_sampled && is_selected(task, ids) && !is_skipped(task, ids) &&
 	       (!config.has_cgroup || bpf_current_task_under_cgroup(&cgroup, 0) == 1);
 }
 

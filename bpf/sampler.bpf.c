@@ -77,7 +77,7 @@ int on_overflow(struct overflow_context *context)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct task_ids ids = task_ids(task);
 
-	if (!is_selected(task, ids))
+	if (!is_selected(task, ids) || is_skipped(task, ids))
 		return 0;
 	__u32 cpu_number = bpf_get_smp_processor_id();
 	__u64 counter = bpf_get_attach_cookie(context) % SAMPLER_COUNTERS;

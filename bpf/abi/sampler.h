@@ -65,6 +65,7 @@ struct sampler_config {
 	bool has_off_cpu;
 	bool has_cgroup; /* perf events filter by themselves */
 	bool follows_frame_pointers;
+	bool has_skipped;
 	struct sampler_counter counters[SAMPLER_COUNTERS];
 };
 
@@ -86,6 +87,21 @@ struct sampler_cpu {
 struct sampler_marks {
 	__u64 words[SAMPLER_PID_LIMIT / 64];
 };
+
+#define SAMPLER_SKIPPED_SLOTS 8192
+
+/*
+ * The processes that are not sampled, each in the slot of its pid. A key stops matching as soon as
+ * the process execs or changes cgroup, or its pid is reused, since its service may then be another.
+ */
+struct sampler_skipped {
+	__u64 keys[SAMPLER_SKIPPED_SLOTS];
+};
+
+static inline __u64 sampler_skipped_key(__u64 address_space, __u64 cgroup_id)
+{
+	return address_space ^ cgroup_id << 1;
+}
 
 enum record_end {
 	END_ROOT, /* or there is no user stack */

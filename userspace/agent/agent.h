@@ -14,6 +14,7 @@ struct agent;
 
 struct agent_options {
 	const char *folder;
+	const char *config_path;    /* or NULL; with it, the session's options must name events */
 	const char *listen_address; /* or NULL */
 	struct rotation_options rotation;
 	struct push_options push; /* off unless it has a URL */
@@ -31,6 +32,10 @@ struct error *agent_start(struct agent *agent);
 struct error *agent_poll(struct agent *agent);
 /* Closes the current recording, and pushes, once all samples up to now have come. */
 void agent_rotate(struct agent *agent);
+/* Has a later agent_poll() read the configuration again. A bad one is logged, and changes nothing.
+ */
+void agent_request_reload(struct agent *agent);
 struct error *agent_finish(struct agent *agent);
 
+/* A poll may replace it. */
 struct session *agent_session(struct agent *agent);

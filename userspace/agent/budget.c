@@ -40,14 +40,22 @@ static void set_table_memory(struct budget *budget, uint64_t size)
 }
 
 void budget_init(struct budget *budget, const struct budget_options *options,
-		 struct session *session, struct metrics *metrics, struct sink *sink)
+		 struct metrics *metrics, struct sink *sink)
 {
-	*budget = (struct budget){ *options, session, metrics, sink, .divisor = 1 };
-	set_table_memory(budget, MOST_TABLE_MEMORY);
-	session_limit_target_memory(
-		session, max_u64(share_of_memory(budget, FOR_TARGETS), LEAST_TARGET_MEMORY));
+	*budget = (struct budget){
+		*options, NULL, metrics, sink, .table_memory = MOST_TABLE_MEMORY, .divisor = 1
+	};
 	metrics_set(metrics, METRIC_MEMORY_LIMIT, options->max_memory);
 	metrics_set(metrics, METRIC_RATE_DIVISOR, 1);
+}
+
+void budget_govern(struct budget *budget, struct session *session)
+{
+	budget->session = session;
+	set_table_memory(budget, budget->table_memory);
+	session_limit_target_memory(
+		session, max_u64(share_of_memory(budget, FOR_TARGETS), LEAST_TARGET_MEMORY));
+	session_slow_down(session, budget->divisor);
 }
 
 static struct error *set_divisor(struct budget *budget, uint64_t time, uint32_t divisor)

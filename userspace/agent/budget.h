@@ -38,7 +38,9 @@ struct budget {
 
 /* All pointers are borrowed. */
 void budget_init(struct budget *budget, const struct budget_options *options,
-		 struct session *session, struct metrics *metrics, struct sink *sink);
+		 struct metrics *metrics, struct sink *sink);
+/* Applies the limits, as they are by now, to a session that takes the place of any other. */
+void budget_govern(struct budget *budget, struct session *session);
 /*
  * Call between rounds, with the stream's time. Sets `is_newly_tight` when the caller should free
  * what it can too. Fails if memory stays over its cap with nothing left to free.

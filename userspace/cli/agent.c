@@ -23,6 +23,7 @@ struct request {
 };
 
 static volatile sig_atomic_t wants_rotation;
+static volatile sig_atomic_t wants_reload;
 
 static struct agent_options default_options(void)
 {
@@ -95,6 +96,8 @@ static struct error *parse_label(const struct flag_use *use)
 static const struct flag agent_flags[] = {
 	{ NULL, "Recordings:" },
 	{ "--dir DIR", "is made if it is missing", flag_text, AT(folder) },
+	{ "--config FILE", "which services to sample, and how; read again on SIGHUP", flag_text,
+	  AT(config_path) },
 	{ "--label KEY=VALUE", "store and push this label; may be repeated", parse_label },
 	{ "--service NAME", "for every sample (default: its own name, pod, unit or process)",
 	  parse_service, FLAG_FIELD(struct request, sampling.options.services.service) },
@@ -165,6 +168,9 @@ static struct error *complete_options(struct request *request)
 	/* Pyroscope's CPU profiles are in nanoseconds, which cycles cannot be turned into. */
 	if (options->push.http.url && !session->sampler.events)
 		session->sampler.events = "cpu-clock";
+	/* A service's events are told from the default by their spelling, so it needs one. */
+	if (options->config_path && !session->sampler.events)
+		session->sampler.events = "cpu-clock";
 	if (request->attach_limit.count) {
 		TRY_ALLOC(vector_push(&request->attach_limit, NULL));
 		session->attach_limit = request->attach_limit.items;
@@ -173,21 +179,22 @@ static struct error *complete_options(struct request *request)
 	return NULL;
 }
 
-static void note_rotation(int number)
+static void note_signal(int number)
 {
-	(void)number;
-	wants_rotation = true;
+	*(number == SIGHUP ? &wants_reload : &wants_rotation) = true;
 }
 
 static struct error *run_agent(struct request *request, int *status)
 {
-	struct sigaction rotation = { .sa_handler = note_rotation, .sa_flags = SA_RESTART };
+	struct sigaction noting = { .sa_handler = note_signal, .sa_flags = SA_RESTART };
 	OWNED(agent) agent = NULL;
 
 	/* Each further arena, and a threshold that adapts, would hold on to freed memory. */
 	mallopt(M_ARENA_MAX, 1);
 	mallopt(M_MMAP_THRESHOLD, 256 * KIBIBYTE);
-	sigaction(SIGUSR2, &rotation, NULL);
+	sigaction(SIGUSR2, &noting, NULL);
+	if (request->options.config_path)
+		sigaction(SIGHUP, &noting, NULL);
 	TRY(agent_create(&request->options, &request->sampling.options, &agent));
 	sampling_catch_signals();
 	TRY(agent_start(agent));
@@ -195,6 +202,10 @@ static struct error *run_agent(struct request *request, int *status)
 		if (wants_rotation) {
 			wants_rotation = false;
 			agent_rotate(agent);
+		}
+		if (wants_reload) {
+			wants_reload = false;
+			agent_request_reload(agent);
 		}
 		TRY(agent_poll(agent));
 	}

@@ -284,8 +284,8 @@ void sampling_catch_signals(void)
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	/* Under nohup, SIGHUP stays ignored. */
-	if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+	/* Under nohup, SIGHUP stays ignored. A caller may also have a use for it. */
+	if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler == SIG_DFL)
 		sigaction(SIGHUP, &action, NULL);
 	/* A closed pipe or a file-size limit should be a write error with a message. */
 	signal(SIGPIPE, SIG_IGN);

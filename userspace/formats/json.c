@@ -22,6 +22,7 @@ void json_quality(struct json_writer *json, const struct quality *quality)
 	json_number(json, "ambiguous", quality->ambiguous);
 	json_number(json, "unwound_in_kernel", quality->unwound_in_kernel);
 	json_number(json, "selected", quality->tallies[TALLY_SELECTED]);
+	json_number(json, "left_out", quality->tallies[TALLY_LEFT_OUT]);
 	json_real(json, "running_share", quality_running_share(quality));
 	json_open(json, "shortfalls", '[');
 	for (const struct shortfall *item = shortfalls; item < shortfalls + count; item++) {

@@ -62,6 +62,8 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 	if (options->waits)
 		TRY(append(pipeline, &stage,
 			   blocked_stacks_create(options->targets, NULL, &stage)));
+	if (options->chooser)
+		connect_sink(pipeline, chooser_front(options->chooser, services));
 	if (options->prober)
 		TRY(append(pipeline, &stage,
 			   prober_create(options->prober, symbolizer, NULL, &stage)));
@@ -102,6 +104,8 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		TRY(append(pipeline, &stage, code_keeper_create(symbolizer, NULL, &stage)));
 	TRY(append(pipeline, &stage,
 		   calls_stage_create(options->targets, symbolizer, NULL, &stage)));
+	if (options->chooser)
+		connect_sink(pipeline, chooser_back(options->chooser));
 	if (services)
 		TRY(append(pipeline, &stage,
 			   labeller_create(options->services->fixed, services, NULL, &stage)));

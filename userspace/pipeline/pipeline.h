@@ -7,7 +7,7 @@
 #include "bpf/abi/rule_cache.h"
 #include "pipeline/calls/prober.h"
 #include "pipeline/details.h"
-#include "pipeline/services/table.h"
+#include "pipeline/services/chooser.h"
 #include "sampler/bpf/walker_store.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
@@ -29,6 +29,7 @@ struct pipeline_options {
 	bool keeps_code;
 	const struct prober_options *prober;    /* or NULL */
 	const struct service_options *services; /* or NULL for no labeller */
+	struct chooser *chooser;                /* or NULL; needs `services` */
 };
 
 /* A zeroed pipeline is empty. */

@@ -44,16 +44,16 @@ static double scale_of(const struct counter_totals *totals, uint32_t counter, in
 
 static void pass_rate_change(struct counter_totals *totals)
 {
-	totals->divisor = totals->changes[0].divisor;
+	totals->rates = totals->changes[0].rates;
 	memmove(totals->changes, totals->changes + 1,
 		--totals->change_count * sizeof(*totals->changes));
 }
 
-void counter_totals_slow_down(struct counter_totals *totals, uint32_t divisor)
+void counter_totals_set_rates(struct counter_totals *totals, const struct rates *rates)
 {
 	if (totals->change_count == MAX_RATE_CHANGES)
 		pass_rate_change(totals);
-	totals->changes[totals->change_count++] = (struct rate_change){ clock_now(), divisor };
+	totals->changes[totals->change_count++] = (struct rate_change){ clock_now(), *rates };
 }
 
 void counter_totals_apply(struct counter_totals *totals, struct event *event,
@@ -72,15 +72,15 @@ void counter_totals_apply(struct counter_totals *totals, struct event *event,
 	    !counter_samples(plan, sample->counter))
 		return;
 
-	const struct perf_event_attr *attr = &plan_counter(plan, sample->counter)->attr;
+	const struct rates *rates = &totals->rates;
 	double scale = scale_of(totals, sample->counter, event->cpu);
 
 	while (totals->change_count && totals->changes[0].time <= event->time)
 		pass_rate_change(totals);
 
 	/* A clock goes on reporting the period that it was opened with. */
-	if (totals->divisor > 1 && planned_period(attr) && !sample->group_size)
-		sample->period = planned_period(attr) * totals->divisor;
+	if ((rates->divisor > 1 || rates->frequencies[sample->counter]) && !sample->group_size)
+		sample->period = rates_period(rates, plan, sample->counter) ?: sample->period;
 	if (scale == 0)
 		return;
 	sample->period = (uint64_t)((double)sample->period * scale);

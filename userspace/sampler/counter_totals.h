@@ -8,7 +8,7 @@
 
 struct rate_change {
 	uint64_t time;
-	uint32_t divisor;
+	struct rates rates;
 };
 
 /* Zero it, and set `events`. */
@@ -24,13 +24,13 @@ struct counter_totals {
 	uint64_t starved;  /* a bit for each counter that was said to get no time */
 	uint64_t filtered; /* samples that --filter dropped */
 	bool has_throttled_group;
-	uint32_t divisor; /* of the rate, at the stream's present; 0 is 1 */
+	struct rates rates;                           /* at the stream's present */
 	struct rate_change changes[MAX_RATE_CHANGES]; /* that the stream has yet to reach */
 	size_t change_count;
 };
 
-/* Notes that the rate is divided from now on. */
-void counter_totals_slow_down(struct counter_totals *totals, uint32_t divisor);
+/* Notes the rates from now on. */
+void counter_totals_set_rates(struct counter_totals *totals, const struct rates *rates);
 
 /* Notes a tally, or corrects a sample's periods. */
 void counter_totals_apply(struct counter_totals *totals, struct event *event,

@@ -191,17 +191,26 @@ bool cpu_events_are_alive(struct cpu_events *events)
 	return true;
 }
 
-void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor)
+/* The period, or else the frequency. */
+static uint64_t rate_value(const struct rates *rates, const struct plan *plan, uint32_t counter)
+{
+	uint64_t frequency =
+		rates->frequencies[counter] ?: plan_counter(plan, counter)->attr.sample_freq;
+
+	return rates_period(rates, plan, counter)
+		       ?: max_u64(min_u64(frequency / (rates->divisor ?: 1), kernel_highest_rate()),
+				  1);
+}
+
+void cpu_events_set_rates(struct cpu_events *events, const struct rates *old,
+			  const struct rates *rates)
 {
 	vector_for_each(open, &events->counters) {
-		const struct perf_event_attr *attr =
-			&plan_counter(events->plan, open->counter)->attr;
-		uint64_t value = planned_period(attr) * divisor;
+		uint64_t value = rate_value(rates, events->plan, open->counter);
 
-		if (!value)
-			value = max_u64(min_u64(attr->sample_freq / divisor, kernel_highest_rate()),
-					1);
-		if (counter_samples(events->plan, open->counter))
+		/* The kernel starts the period afresh, and what had passed of it goes unsampled. */
+		if (counter_samples(events->plan, open->counter) &&
+		    value != rate_value(old, events->plan, open->counter))
 			ioctl(open->fd, PERF_EVENT_IOC_PERIOD, &value);
 	}
 }

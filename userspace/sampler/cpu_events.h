@@ -43,8 +43,8 @@ DEFINE_OWNED(cpu_events)
 void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling);
 /* False if the CPU has been offline since the last call, which stops CPU-wide events for good. */
 bool cpu_events_are_alive(struct cpu_events *events);
-/* Divides the planned rate by `divisor`. */
-void cpu_events_slow_down(struct cpu_events *events, uint32_t divisor);
+void cpu_events_set_rates(struct cpu_events *events, const struct rates *old,
+			  const struct rates *rates);
 
 struct counter_times {
 	uint64_t enabled;

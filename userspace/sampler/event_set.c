@@ -85,8 +85,7 @@ static struct error *add_cpu(struct event_set *set, int cpu)
 	}
 	if (set->drain)
 		TRY(connect_cpu(set, events));
-	if (set->slow_down > 1)
-		cpu_events_slow_down(events, set->slow_down);
+	cpu_events_set_rates(events, &(struct rates){}, &set->rates);
 	if (set->is_sampling)
 		cpu_events_set_sampling(events, true);
 	return NULL;
@@ -174,11 +173,11 @@ void event_set_follow_switches(struct event_set *set)
 		program_set_sampling(set->program, (*events)->cpu, (*events)->is_sampled);
 }
 
-void event_set_slow_down(struct event_set *set, uint32_t divisor)
+void event_set_set_rates(struct event_set *set, const struct rates *rates)
 {
-	set->slow_down = divisor;
 	vector_for_each(events, &set->cpus)
-		cpu_events_slow_down(*events, divisor);
+		cpu_events_set_rates(*events, &set->rates, rates);
+	set->rates = *rates;
 }
 
 struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap)

@@ -14,7 +14,7 @@ struct event_set {
 	struct hash_map counter_by_id;
 	struct counter_reading retired[MAX_COUNTERS]; /* of CPUs that went away */
 	bool is_sampling;
-	uint32_t slow_down;
+	struct rates rates;
 };
 
 /* Raises the soft limits on open files and locked memory as far as the plan may need. */
@@ -29,7 +29,7 @@ struct error *event_set_connect(struct event_set *set, struct drain *drain);
 void event_set_sample(struct event_set *set, bool is_sampling);
 /* Starts only the BPF programs that need no perf event. */
 void event_set_follow_switches(struct event_set *set);
-void event_set_slow_down(struct event_set *set, uint32_t divisor);
+void event_set_set_rates(struct event_set *set, const struct rates *rates);
 /* Sets `has_gap` if a CPU ran for a while with nobody recording its side-band. */
 struct error *event_set_follow_hot_plug(struct event_set *set, bool *has_gap);
 void event_set_read(const struct event_set *set, struct counter_reading readings[MAX_COUNTERS]);

@@ -65,6 +65,7 @@ struct sampler_options {
 	bool wants_weights;
 	bool wants_off_cpu;
 	bool starts_paused;
+	bool may_skip_processes;     /* see program_skipped() */
 	const struct tuning *tuning; /* NULL for that of a short run */
 };
 

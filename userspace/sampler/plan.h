@@ -109,10 +109,22 @@ static inline bool counter_samples(const struct plan *plan, uint32_t counter)
 	       (!info->is_read || info->leader == counter);
 }
 
+/* How a running session departs from the planned rates. A zeroed struct does not. */
+struct rates {
+	uint32_t frequencies[MAX_COUNTERS]; /* in place of those of counters that have one */
+	uint32_t divisor;                   /* of every rate */
+};
+
 /* The fixed period, or 0 if the kernel adjusts it. It turns a clock's frequency into a period. */
-static inline uint64_t planned_period(const struct perf_event_attr *attr)
+static inline uint64_t rates_period(const struct rates *rates, const struct plan *plan,
+				    uint32_t counter)
 {
+	const struct perf_event_attr *attr = &plan_counter(plan, counter)->attr;
+	uint64_t divisor = rates->divisor ?: 1;
+
 	if (!attr->freq)
-		return attr->sample_period;
-	return counter_is_clock(attr) ? SECOND / attr->sample_freq : 0;
+		return attr->sample_period * divisor;
+	return counter_is_clock(attr)
+		       ? SECOND / (rates->frequencies[counter] ?: attr->sample_freq) * divisor
+		       : 0;
 }

@@ -337,10 +337,26 @@ void sampler_end_sampling(struct sampler *sampler)
 	event_set_sample(&sampler->events, false);
 }
 
+static void set_rates(struct sampler *sampler, const struct rates *rates)
+{
+	event_set_set_rates(&sampler->events, rates);
+	counter_totals_set_rates(&sampler->totals, rates);
+}
+
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor)
 {
-	event_set_slow_down(&sampler->events, divisor);
-	counter_totals_slow_down(&sampler->totals, divisor);
+	struct rates rates = sampler->events.rates;
+
+	rates.divisor = divisor;
+	set_rates(sampler, &rates);
+}
+
+void sampler_set_frequencies(struct sampler *sampler, const uint32_t frequencies[MAX_COUNTERS])
+{
+	struct rates rates = sampler->events.rates;
+
+	memcpy(rates.frequencies, frequencies, sizeof(rates.frequencies));
+	set_rates(sampler, &rates);
 }
 
 int sampler_fd(const struct sampler *sampler)

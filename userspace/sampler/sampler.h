@@ -37,6 +37,8 @@ struct error *sampler_resume(struct sampler *sampler);
 void sampler_end_sampling(struct sampler *sampler);
 /* Divides the rate that was asked for. Periods grow to match. */
 void sampler_slow_down(struct sampler *sampler, uint32_t divisor);
+/* Replaces the frequency of each counter that has one, before that division. 0 restores it. */
+void sampler_set_frequencies(struct sampler *sampler, const uint32_t frequencies[MAX_COUNTERS]);
 
 /* Readable when sampler_deliver() has something to do, which is several times a second. */
 int sampler_fd(const struct sampler *sampler);

@@ -12,6 +12,7 @@
 #include "pipeline/proc_scan.h"
 #include "runtimes/adapter.h"
 #include "runtimes/stage/runtimes.h"
+#include "sampler/bpf/program.h"
 #include "sampler/sampler.h"
 #include "session/child.h"
 #include "target/procfs.h"
@@ -35,6 +36,7 @@ struct session {
 	struct sink *proc_scan; /* the first stage */
 	struct runtimes *runtimes;
 	struct sampler *sampler;
+	struct chooser *chooser;  /* NULL without a policy */
 	struct pipeline pipeline; /* comes after the runtimes */
 
 	struct account account;
@@ -213,6 +215,7 @@ void session_destroy(struct session *session)
 	child_deinit(&session->child);
 	runtimes_destroy(session->runtimes);
 	pipeline_deinit(&session->pipeline);
+	chooser_destroy(session->chooser);
 	sampler_destroy(session->sampler);
 	sink_destroy(session->proc_scan);
 	symbolizer_destroy(session->symbolizer);
@@ -248,6 +251,7 @@ static struct error *build_pipeline(struct session *session, struct sink *sink)
 				 : NULL,
 		.prober = prober.program && runtimes_want_calls(&context->options) ? &prober : NULL,
 		.services = &services,
+		.chooser = session->chooser,
 	};
 
 	services.host = services.labels_every_process ? session->info.hostname : NULL;
@@ -439,6 +443,22 @@ struct symbolizer *session_symbolizer(struct session *session)
 void session_slow_down(struct session *session, uint32_t divisor)
 {
 	sampler_slow_down(session->sampler, divisor);
+}
+
+const struct counter_info *session_counters(const struct session *session, uint32_t *count)
+{
+	return sampler_counters(session->sampler, count);
+}
+
+struct error *session_set_policy(struct session *session, const struct service_policy *policy)
+{
+	struct program *program = sampler_program(session->sampler);
+
+	if (!session->chooser)
+		TRY(chooser_create(program ? program_skipped(program) : NULL, &session->chooser));
+	sampler_set_frequencies(session->sampler, policy->frequencies);
+	chooser_set_policy(session->chooser, policy, session->has_started ? clock_now() : 0);
+	return NULL;
 }
 
 size_t session_queued_bytes(const struct session *session)

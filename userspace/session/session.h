@@ -11,7 +11,7 @@
 #pragma once
 
 #include "common/file.h"
-#include "pipeline/services/table.h"
+#include "pipeline/services/chooser.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
@@ -77,4 +77,10 @@ struct symbolizer *session_symbolizer(struct session *session);
 void session_limit_target_memory(struct session *session, size_t size);
 /* Divides the sampling rate. Periods grow to match. */
 void session_slow_down(struct session *session, uint32_t divisor);
+const struct counter_info *session_counters(const struct session *session, uint32_t *count);
+/*
+ * Says what to sample of each service from now on. The first call comes before the start. The
+ * policy is borrowed, and so is the one before it until the stream has reached the present.
+ */
+struct error *session_set_policy(struct session *session, const struct service_policy *policy);
 size_t session_queued_bytes(const struct session *session);

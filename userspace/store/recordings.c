@@ -101,7 +101,8 @@ struct error *recordings_find_folders(const char *folder, path_vector *folders)
 	if (!directory)
 		return add_path(folders, folder, "");
 	directory_for_each(name, directory) {
-		if (has_type(directory, name, S_IFDIR) && may_have_recordings(dirfd(directory), name))
+		if (has_type(directory, name, S_IFDIR) &&
+		    may_have_recordings(dirfd(directory), name))
 			TRY(add_path(folders, folder, name));
 	}
 	if (folders->count == start)
@@ -148,7 +149,7 @@ static bool may_cover_time(struct selector *selector, const char *path, const ch
 	       contents.last_time >= query->since;
 }
 
-static bool may_have_service(struct selector *selector, const char *path)
+static bool may_have_service(struct selector *selector, const char *path, bool *has_others)
 {
 	const struct recording_query *query = selector->query;
 	struct stored_contents contents;
@@ -159,6 +160,7 @@ static bool may_have_service(struct selector *selector, const char *path)
 		if (contents_may_have_service(&contents, query->services[i]))
 			return true;
 	}
+	*has_others = contents.services.size;
 	return false;
 }
 
@@ -176,13 +178,15 @@ struct error *recordings_select(const char *folder, const struct recording_query
 		TRY(index_load(&selector.index, folder));
 	for (size_t i = 0; i < all.count; i++) {
 		char **path = &all.items[i];
+		bool has_others;
 
 		if (!may_cover_time(&selector, *path, i + 1 < all.count ? path[1] : NULL))
 			continue;
-		if (may_have_service(&selector, *path)) {
+		if (may_have_service(&selector, *path, &has_others)) {
 			TRY_ALLOC(vector_push(paths, *path));
 			*path = NULL;
-		} else if (!*other) {
+		} else if (!*other || has_others) {
+			free(*other);
 			*other = take(*path);
 		}
 	}

@@ -205,6 +205,7 @@ enum tally_kind {
 	TALLY_COUNTED = 9, /* what a member of a group counted, whether or not a sample says so */
 	TALLY_LOST_MALFORMED = 10, /* samples whose ring record could not be decoded */
 	TALLY_LOST_BYPASSED = 11,  /* precise samples that the kernel did not show to BPF */
+	TALLY_LEFT_OUT = 12, /* selected samples that the agent's configuration does not keep */
 	TALLY_KIND_COUNT,
 };
 

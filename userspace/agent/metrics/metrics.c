@@ -19,6 +19,8 @@ static const struct row {
 				  "{cause=\"ring\"}" },
 	[METRIC_LOST_IN_QUEUE] = { "mixprof_samples_lost_total", .labels = "{cause=\"queue\"}" },
 	[METRIC_LOST_UNWRITTEN] = { "mixprof_samples_lost_total", .labels = "{cause=\"disk\"}" },
+	[METRIC_LEFT_OUT] = { "mixprof_samples_left_out_total",
+			      "Samples that the configuration had the agent drop." },
 	[METRIC_TRUNCATED] = { "mixprof_samples_truncated_total",
 			       "Samples whose stack stops short of its root." },
 	[METRIC_UNNAMED] = { "mixprof_samples_unnamed_total",
@@ -46,6 +48,10 @@ static const struct row {
 				  "Pushes that failed and will be tried again." },
 	[METRIC_SPOOL_BYTES] = { "mixprof_spool_bytes", "The size of the profiles to be pushed." },
 	[METRIC_SPOOL_PROFILES] = { "mixprof_spool_profiles", "Profiles to be pushed." },
+	[METRIC_RELOADS_ACCEPTED] = { "mixprof_reloads_total",
+				      "Times that the configuration was read again.",
+				      "{result=\"accepted\"}" },
+	[METRIC_RELOADS_REFUSED] = { "mixprof_reloads_total", .labels = "{result=\"refused\"}" },
 	[METRIC_RATE_DIVISOR] = { "mixprof_rate_divisor",
 				  "What the sampling rate is divided by to keep within a cap." },
 	[METRIC_EVICTIONS] = { "mixprof_evictions_total",
@@ -85,6 +91,9 @@ static void count_tally(struct metrics *metrics, const struct tally *tally)
 	case TALLY_LOST_IN_QUEUE:
 		metrics_add(metrics, METRIC_TAKEN, tally->amount);
 		metrics_add(metrics, METRIC_LOST_IN_QUEUE, tally->amount);
+		break;
+	case TALLY_LEFT_OUT:
+		metrics_add(metrics, METRIC_LEFT_OUT, tally->amount);
 		break;
 	case TALLY_LOST_SIDE_BAND:
 		metrics_add(metrics, METRIC_LOST_SIDE_BAND, tally->amount);

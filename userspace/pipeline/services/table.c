@@ -127,13 +127,13 @@ static struct entry *make_entry(struct service_table *table, const struct event 
 
 	if (!entry)
 		return NULL;
+	bool awaits_pod = target && origin.is_in_container && !origin.has_pod;
+
 	*entry = (struct entry){
 		.image = sample->image,
 		.cgroup_id = named_cgroup(sample),
 		.is_kernel = origin_is_kernel(sample),
-		.retry_time = target && origin.is_in_container && !origin.has_pod
-				      ? event->time + POD_RETRY_INTERVAL
-				      : UINT64_MAX,
+		.retry_time = awaits_pod ? event->time + POD_RETRY_INTERVAL : UINT64_MAX,
 	};
 	char *service_copy = stpcpy(entry->text, sample->process_name) + 1;
 	char *set_copy = stpcpy(service_copy, service) + 1;
@@ -141,6 +141,8 @@ static struct entry *make_entry(struct service_table *table, const struct event 
 	if (set.size)
 		memcpy(set_copy, set.data, set.size);
 	entry->labels = (struct process_labels){ service_copy, { set_copy, set.size } };
+	entry->labels.is_settled = !entry->is_kernel && sample->cgroup &&
+				   (!awaits_pod || pods_are_absent(&table->pods));
 	return entry;
 }
 

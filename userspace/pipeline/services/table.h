@@ -26,6 +26,7 @@ struct service_options {
 struct process_labels {
 	const char *service;
 	struct label_set set; /* fits in one set with the fixed labels */
+	bool is_settled; /* only an exec, a new name or another cgroup can change its service */
 };
 
 struct error *service_table_create(const struct service_options *options,

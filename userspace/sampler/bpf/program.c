@@ -25,6 +25,7 @@ struct program {
 	struct rule_cache *cache;
 	struct walker_table *walkers;
 	struct sampler_marks *marks; /* NULL if all tasks are selected */
+	struct sampler_skipped *skipped;
 	uint8_t read_slots[MAX_COUNTERS];
 };
 
@@ -153,6 +154,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 		.has_waits = plan_has_waits(plan),
 		.has_off_cpu = options->wants_off_cpu,
 		.has_cgroup = plan->cgroup_fd >= 0,
+		.has_skipped = options->may_skip_processes,
 		.follows_frame_pointers = options->unwind == UNWIND_FRAME_POINTERS,
 	};
 	if (stat("/proc/self/ns/pid", &namespace) != 0)
@@ -194,6 +196,7 @@ static struct error *configure(struct program *program, const struct plan *plan)
 	bpf_map__set_max_entries(skeleton->maps.allocating, THREAD_MAP_SIZE(cpus));
 	/* The verifier never reaches the code that uses a map left out here. */
 	bpf_map__set_autocreate(skeleton->maps.marked, config->filter != FILTER_NONE);
+	bpf_map__set_autocreate(skeleton->maps.skipped, config->has_skipped);
 	bpf_map__set_autocreate(skeleton->maps.trace_sites, plan_has_traces(plan, false));
 	bpf_map__set_autocreate(skeleton->maps.followed, config->has_waits);
 	bpf_map__set_autocreate(skeleton->maps.listed, config->has_off_cpu);
@@ -263,6 +266,9 @@ static struct error *load(struct program *program, const struct plan *plan, char
 	program->walkers = map_memory(skeleton->maps.walkers);
 	if (!program->cpus || !program->cache || !program->walkers)
 		return error_from_errno(errno, "cannot map the BPF rule cache");
+	if (plan->options->may_skip_processes &&
+	    !(program->skipped = map_memory(skeleton->maps.skipped)))
+		return error_from_errno(errno, "cannot map the BPF task filter");
 	program_limit_copies(program, UINT32_MAX);
 	if (selection_has_tasks(&plan->options->selection))
 		TRY(mark_selection(program, &plan->options->selection));
@@ -311,6 +317,8 @@ void program_destroy(struct program *program)
 		munmap(program->walkers, sizeof(*program->walkers));
 	if (program->marks)
 		munmap(program->marks, sizeof(*program->marks));
+	if (program->skipped)
+		munmap(program->skipped, sizeof(*program->skipped));
 	sampler_bpf__destroy(program->skeleton);
 	free(program);
 }
@@ -421,4 +429,9 @@ struct rule_cache *program_rule_cache(struct program *program)
 struct walker_table *program_walker_table(struct program *program)
 {
 	return program->walkers;
+}
+
+struct sampler_skipped *program_skipped(struct program *program)
+{
+	return program->skipped;
 }

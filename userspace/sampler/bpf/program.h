@@ -43,3 +43,5 @@ void program_read_counts(const struct program *program, uint64_t *selected, uint
 uint64_t program_counted(const struct program *program, uint32_t counter);
 struct rule_cache *program_rule_cache(struct program *program);
 struct walker_table *program_walker_table(struct program *program);
+/* NULL unless the options allow it. */
+struct sampler_skipped *program_skipped(struct program *program);
