@@ -164,8 +164,8 @@ static uint64_t throttled_part(const struct thread *thread, uint64_t length,
 {
 	const struct record_switch *queued = &thread->queued;
 
-	if (switch_in && switch_in->cpu == queued->cpu &&
-	    switch_in->throttled_time > queued->throttled_time)
+	if (switch_in && switch_in->cpu == queued->cpu && switch_in->throttled_time &&
+	    switch_in->throttled_time >= queued->throttled_time)
 		return min_u64(switch_in->throttled_time - queued->throttled_time, length);
 	return queued->flags & SWITCH_THROTTLED ? length : 0;
 }
