@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <string.h>
 
 #define HOST_SIZE 256
@@ -41,9 +42,19 @@ static int listen_at(const struct addrinfo *place)
 		socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) != 0 ||
+	    (place->ai_family == AF_INET6 &&
+	     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int)) != 0) ||
 	    bind(fd, place->ai_addr, place->ai_addrlen) != 0 || listen(fd, SOMAXCONN) != 0)
 		return -1;
 	return take_fd(&fd);
+}
+
+/* A socket on IPv6's wildcard takes IPv4 too, but the kernel may lack IPv6. */
+static const char *wildcard(void)
+{
+	cleanup_close int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	return fd < 0 ? "0.0.0.0" : "::";
 }
 
 static void find_address(int fd, char bound[static LISTENER_ADDRESS_SIZE])
@@ -62,14 +73,13 @@ static void find_address(int fd, char bound[static LISTENER_ADDRESS_SIZE])
 struct error *listener_open(const char *flag, const char *address, int *fd,
 			    char bound[static LISTENER_ADDRESS_SIZE])
 {
-	struct addrinfo hints = { .ai_flags = AI_PASSIVE | AI_NUMERICSERV,
-				  .ai_socktype = SOCK_STREAM };
+	struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
 	struct addrinfo *places;
 	char host[HOST_SIZE];
 	const char *port;
 
 	TRY(split_address(flag, address, host, &port));
-	int code = getaddrinfo(*host ? host : NULL, port, &hints, &places);
+	int code = getaddrinfo(*host ? host : wildcard(), port, &hints, &places);
 
 	if (code)
 		return error_create("cannot listen on %s: %s", address, gai_strerror(code));

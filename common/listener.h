@@ -1,4 +1,7 @@
-/* Listens on a TCP address, which is PORT, HOST:PORT or [IPV6]:PORT. PORT alone is on loopback. */
+/*
+ * Listens on a TCP address, which is PORT, HOST:PORT or [IPV6]:PORT. PORT alone is on loopback, and
+ * :PORT on every interface, for both IPv4 and IPv6.
+ */
 #pragma once
 
 #include "common/error.h"
