@@ -3,11 +3,13 @@
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 
+#define INITIAL_PID_NAMESPACE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
 #define MAX_FILE_SIZE (2 << 20)
 #define PF_FORKNOEXEC 0x40
 #define PF_EXITING 0x4
@@ -18,6 +20,16 @@ bool procfs_is_ours(void)
 
 	return readlink("/proc/self", target, sizeof(target) - 1) > 0 &&
 	       strtol(target, NULL, 10) == getpid();
+}
+
+bool procfs_read_pid_namespace(uint64_t *inode)
+{
+	struct stat status;
+
+	if (stat("/proc/self/ns/pid", &status) != 0)
+		return false;
+	*inode = status.st_ino == INITIAL_PID_NAMESPACE ? 0 : status.st_ino;
+	return true;
 }
 
 static struct error *list_ids(const char *path, int_vector *ids)

@@ -9,6 +9,8 @@
 
 /* False where /proc shows another pid namespace's processes, as after a bare `unshare -p`. */
 bool procfs_is_ours(void);
+/* The inode of this process's pid namespace, or 0 for the host's. False, with errno, if unknown. */
+bool procfs_read_pid_namespace(uint64_t *inode);
 struct error *procfs_list_processes(int_vector *pids);
 /* Appends nothing if the process is gone. */
 struct error *procfs_list_threads(int pid, int_vector *tids);

@@ -469,7 +469,13 @@ struct error *proc_scan_start(struct sink *sink, uint64_t time)
 	struct proc_scan *scan = container_of(sink, struct proc_scan, sink);
 	const struct selection *selection = scan->selection;
 	CLEANUP(vector_deinit) int_vector everyone = {};
+	uint64_t namespace;
 
+	if (!selection_has_tasks(selection) && procfs_read_pid_namespace(&namespace) && namespace)
+		TRY(sink_notice(
+			sink->next, time, 0,
+			"this is not the host's pid namespace, so processes outside it are "
+			"not sampled; start the container with --pid=host or hostPID: true"));
 	if (!scan->has_procfs)
 		TRY(sink_notice(sink->next, time, 0,
 				"/proc belongs to another pid namespace, so processes that were "
