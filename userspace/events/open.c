@@ -189,6 +189,16 @@ int counter_probe(const struct counter_request *request)
 	return counter_relax(&copy, true, copy.info.attr.precise_ip);
 }
 
+/* Root lacks capabilities only where a container or a service manager has taken them away. */
+static const char *paranoid_remedy(const struct privileges *held)
+{
+	if (held->is_in_user_namespace)
+		return "run as root outside this user namespace";
+	if (geteuid() != 0)
+		return "run as root";
+	return held->paranoid > 2 ? "grant CAP_SYS_ADMIN" : "grant CAP_PERFMON";
+}
+
 static struct error *explain_refusal(const struct counter_request *request, bool is_cpu_wide)
 {
 	struct privileges held = privileges_read();
@@ -197,19 +207,19 @@ static struct error *explain_refusal(const struct counter_request *request, bool
 
 	/* Debian's and Ubuntu's extra levels yield only to CAP_SYS_ADMIN on some kernels. */
 	if (held.paranoid > needed && (held.paranoid > 2 ? !held.has_sys_admin : !held.has_perfmon))
-		return error_create(
-			"kernel.perf_event_paranoid is %d%s; run as root%s or set it to %d",
-			held.paranoid,
-			is_cpu_wide    ? ", which forbids sampling whole CPUs"
-			: needs_kernel ? ", which forbids sampling the kernel"
-				       : "",
-			held.is_in_user_namespace ? " outside this user namespace" : "", needed);
+		return error_create("kernel.perf_event_paranoid is %d%s; %s or set it to %d",
+				    held.paranoid,
+				    is_cpu_wide    ? ", which forbids sampling whole CPUs"
+				    : needs_kernel ? ", which forbids sampling the kernel"
+						   : "",
+				    paranoid_remedy(&held), needed);
 	if (!is_cpu_wide && !held.has_perfmon && !held.has_sys_ptrace && !held.is_filtered)
 		return error_create("permission denied; only root or CAP_PERFMON may sample "
 				    "another user's process or a set-user-ID program");
 	if (held.is_filtered)
-		return error_create("permission denied, perhaps by this process's seccomp filter; "
-				    "start a container with --cap-add PERFMON");
+		return error_create(
+			"permission denied, perhaps by this process's seccomp filter; %s",
+			privileges_seccomp_remedy(&held));
 	return error_create("permission denied by a security module or by kernel lockdown");
 }
 

@@ -51,3 +51,14 @@ struct privileges privileges_read(void)
 		.is_in_user_namespace = is_contained,
 	};
 }
+
+/* Default profiles open calls by the capabilities held. Podman's asks for more than the kernel. */
+const char *privileges_seccomp_remedy(const struct privileges *held)
+{
+	if (!held->has_perfmon)
+		return "start a container with --cap-add PERFMON";
+	if (!held->has_sys_admin)
+		return "allow perf_event_open and bpf in it, or grant CAP_SYS_ADMIN, for which "
+		       "Podman's default profile allows them";
+	return "allow perf_event_open and bpf in it";
+}

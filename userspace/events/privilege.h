@@ -17,3 +17,5 @@ struct privileges {
 };
 
 struct privileges privileges_read(void);
+/* What to do about a seccomp filter that refuses perf_event_open() or bpf(). */
+const char *privileges_seccomp_remedy(const struct privileges *held);

@@ -124,6 +124,8 @@ static bool check_sampling(struct doctor *doctor, const struct privileges *held)
 		suggest("boot a kernel with CONFIG_PERF_EVENTS=y");
 	else if (held->paranoid > 2)
 		suggest_sysctl("perf_event_paranoid", 2);
+	else if (held->is_filtered && held->has_perfmon)
+		suggest("change the seccomp profile: %s", privileges_seccomp_remedy(held));
 	else
 		suggest_capabilities(held);
 	return false;

@@ -99,8 +99,10 @@ static bool send_quit(struct runtime_process *process)
 {
 	cleanup_close int pidfd = syscall(SYS_pidfd_open, process->target->pid, 0);
 
-	if (!runtime_is_alive(process))
+	if (!runtime_is_alive(process)) {
+		errno = ESRCH;
 		return false;
+	}
 	if (pidfd < 0)
 		return kill(process->target->pid, SIGQUIT) == 0;
 	return syscall(SYS_pidfd_send_signal, pidfd, SIGQUIT, NULL, 0) == 0;
@@ -150,11 +152,16 @@ static const char *ask_for_socket(struct jvm_attach *attach, struct runtime_proc
 	if (fd < 0)
 		return errno == EEXIST ? NULL : "its /tmp is not writable";
 	attach->has_trigger = true;
+	/* Before JDK 11, or in a user namespace, a JVM ignores root's file and prints its threads.
+	 */
 	if (process->target->owner.uid != geteuid() &&
 	    fchown(fd, process->target->owner.uid, process->target->owner.gid) < 0)
-		return "it belongs to another user";
+		return geteuid() == 0 ? "it belongs to another user and mixprof lacks CAP_CHOWN"
+				      : "it belongs to another user";
 	attach->has_signalled = true;
-	return send_quit(process) ? NULL : "it cannot be signalled";
+	if (send_quit(process))
+		return NULL;
+	return errno == EPERM ? "it cannot be signalled without CAP_KILL" : "it has exited";
 }
 
 /* The protocol's version, the operation and three arguments, each ending in a NUL. */
