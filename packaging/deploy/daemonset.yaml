@@ -68,7 +68,21 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE, SYSLOG, CHECKPOINT_RESTORE, IPC_LOCK]
+              add:
+                - BPF
+                - PERFMON
+                - SYS_PTRACE
+                - DAC_OVERRIDE
+                - SYSLOG
+                - CHECKPOINT_RESTORE
+                - IPC_LOCK
+                - SYS_NICE
+                # To ask another user's JVM for its methods, with --attach.
+                - CHOWN
+                - KILL
+                # Debian's and Ubuntu's kernels refuse perf events without it, and so does the
+                # seccomp profile of Podman. docs/deploying.md says when it can go.
+                - SYS_ADMIN
             seccompProfile:
               type: RuntimeDefault
             # The default profiles of both forbid reading other containers' processes.

@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import yaml
 
 import installed
 import pyroscope
 from agents import Cgroup, agent
+from containers import libraries_loaded_on_demand, pod
 from harness import (MIXPROF, ROOT, TRUNCATED, assert_share, build_mono, build_native,
                      mixprof_stacks, run, summary)
 from known_stacks import in_program
@@ -26,12 +26,6 @@ READ_ONLY = "mount --bind out out && cd . && mount -o remount,bind,ro / && exec 
 
 def unit_setting(name):
     return " ".join(re.findall(rf"^{name}=(.*)", UNIT.read_text(), re.M)).split()
-
-
-def container():
-    _, daemon_set = yaml.safe_load_all((ROOT / "packaging/deploy/daemonset.yaml").read_text())
-    assert daemon_set["spec"]["template"]["spec"]["hostPID"]
-    return daemon_set["spec"]["template"]["spec"]["containers"][0]
 
 
 def system_calls(names):
@@ -57,9 +51,10 @@ def as_the_unit():
 
 
 def as_the_pod():
+    container, = pod()["containers"]
     launcher = ("unshare", "-mCi", "sh", "-c", READ_ONLY, "sh",
-                *with_only(container()["securityContext"]["capabilities"]["add"]))
-    return launcher, container()["args"][1:]
+                *with_only(container["securityContext"]["capabilities"]["add"]))
+    return launcher, container["args"][1:]
 
 
 def test_systemd_accepts_the_unit_and_finds_it_hardened():
@@ -69,12 +64,12 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened():
     run("systemd-analyze", "security", "--offline=yes", "--threshold=40", unit.resolve())
 
 
-def test_the_image_installs_the_libraries_that_the_program_needs():
-    wanted = (ROOT / "packaging" / "deploy" / "Containerfile").read_text().replace('"', " ").split()
-    needed = re.findall(r"NEEDED.*\[(lib.*)\]", run("readelf", "-d", MIXPROF).stdout)
-    owners = run("dpkg", "-S", *(f"*/{os.uname().machine}-linux-gnu/{name}" for name in needed))
-    assert {line.split(":")[0] for line in owners.stdout.splitlines()} <= {
-        "libc6", "libgcc-s1", *wanted}
+def test_the_package_and_so_the_image_bring_the_libraries_that_are_loaded_on_demand():
+    wanted = re.search("^Recommends: (.*)", (ROOT / "packaging" / "deb").read_text(), re.M)[1]
+    assert "libcurl.so.4" in libraries_loaded_on_demand()
+    owners = run("dpkg", "-S", *(f"*/{os.uname().machine}-linux-gnu/{name}"
+                                 for name in libraries_loaded_on_demand()))
+    assert {line.split(":")[0] for line in owners.stdout.splitlines()} <= set(wanted.split(", "))
 
 
 @pytest.fixture
