@@ -10,6 +10,7 @@
 #include "profile/build/container.h"
 #include "profile/fold/state_machine.h"
 #include "stream/known_labels.h"
+#include "stream/wait.h"
 #include "target/resource.h"
 
 void name_vector_deinit(name_vector *names)
@@ -357,6 +358,49 @@ static bool allows_time(const struct filter *filter, const struct stream_info *i
 	       (!filter->until || wall_time < filter->until);
 }
 
+/* The first range that has time after `start`. They may overlap, and come in any order. */
+static struct interval next_range(const interval_vector *ranges, uint64_t start)
+{
+	struct interval next = { ranges->count ? UINT64_MAX : 0, UINT64_MAX };
+
+	vector_for_each(range, ranges) {
+		if (range->last > start && range->first < next.first)
+			next = *range;
+	}
+	return next;
+}
+
+/* Leaves a wait the part that the filter allows, and moves it to that part's end. */
+static bool cut_to_time(const struct filter *filter, const struct stream_info *info,
+			struct event *event)
+{
+	uint64_t duration = sample_duration(info, event);
+
+	if (!duration)
+		return allows_time(filter, info, event->time);
+	uint64_t wall_end = event->time - info->anchor_time + info->anchor_wall_time;
+	uint64_t after_until = filter->until ? wall_end - min_u64(wall_end, filter->until) : 0;
+	uint64_t after_since =
+		filter->since ? wall_end - min_u64(wall_end, filter->since) : duration;
+	uint64_t start = event->time - min_u64(duration, after_since);
+	uint64_t end = event->time - min_u64(duration, after_until);
+	uint64_t kept = 0;
+	uint64_t kept_end = 0;
+
+	for (struct interval range; start < end; start = range.last) {
+		range = next_range(&filter->times, start);
+		if (range.first >= end)
+			break;
+		kept_end = min_u64(range.last, end);
+		kept += kept_end - min_u64(max_u64(range.first, start), kept_end);
+	}
+	if (kept && kept < duration) {
+		event->sample.period = kept;
+		event->time = kept_end;
+	}
+	return kept;
+}
+
 static enum verdict judge_leaf(const struct filter *filter, const struct sample *sample)
 {
 	const struct site *leaf = sample_leaf(sample);
@@ -396,8 +440,8 @@ enum verdict filter_apply(const struct filter *filter, const struct stream_info 
 	case EVENT_SAMPLE:
 		if (filter->seen_keys)
 			note_keys(filter->seen_keys, event->sample.labels);
-		return allows_time(filter, info, event->time) ? judge_sample(filter, event)
-							      : VERDICT_DROP;
+		return cut_to_time(filter, info, event) ? judge_sample(filter, event)
+							: VERDICT_DROP;
 	case EVENT_RUNTIME:
 		return allows_time(filter, info, event->time) &&
 				       allows_number(&filter->pids, event->pid)

@@ -64,7 +64,7 @@ enum verdict {
 
 /* Fails if the stream lacks the clock of a window: with the code ENOTSUP if it has no times. */
 struct error *filter_check_stream(const struct filter *filter, const struct stream_info *info);
-/* Judges an event from after the namer, and cuts a sample's stack to `max_stack`. */
+/* Judges an event from after the namer, and cuts a stack to `max_stack` and a wait to the times. */
 enum verdict filter_apply(const struct filter *filter, const struct stream_info *info,
 			  struct event *event);
 /* Whether it goes by process, thread, cgroup or label, and whether a sample passes on those. */
