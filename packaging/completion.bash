@@ -28,7 +28,7 @@ _mixprof() {
 	env:--format) _mixprof_offer "plain shell systemd" ;;
 	diff:--format) _mixprof_offer "text json markdown folded html svg" ;;
 	heap:--format) _mixprof_offer "text json folded pprof speedscope html svg" ;;
-	*:--format) _mixprof_offer "text json folded script pprof speedscope html svg mlpd aotprofile mibc" ;;
+	*:--format) _mixprof_offer "text json folded script pprof otlp speedscope html svg mlpd aotprofile mibc" ;;
 	*:--unwind) _mixprof_offer "auto bpf copy fp" ;;
 	*:--weight) _mixprof_offer "period samples" ;;
 	*:--inject) _mixprof_offer_item "mono dotnet java node python" ;;

@@ -5,7 +5,7 @@
 
 #include "agent/metrics/server.h"
 #include "cli/commands.h"
-#include "cli/sampling.h"
+#include "cli/push_flags.h"
 #include "common/clock.h"
 #include "common/listener.h"
 #include "runtimes/stage/attach_limit.h"
@@ -13,14 +13,7 @@
 #define KIBIBYTE UINT64_C(1024)
 #define MEBIBYTE (1024 * KIBIBYTE)
 #define AGENT_FREQUENCY 99
-#define LONGEST_PUSH_INTERVAL (15 * SECOND)
 #define LONGEST_CPU_WINDOW (5 * SECOND)
-
-struct request {
-	struct sampling sampling;
-	struct agent_options options;
-	VECTOR(const char *) attach_limit;
-};
 
 static volatile sig_atomic_t wants_rotation;
 static volatile sig_atomic_t wants_reload;
@@ -34,10 +27,7 @@ static struct agent_options default_options(void)
 		.rotation.max_size = 2048 * MEBIBYTE,
 		.rotation.max_age = 7 * (86400 * SECOND),
 		.rotation.compression_level = 1,
-		.push.http.timeout = 30 * SECOND,
-		.push.max_spool_size = 64 * MEBIBYTE,
-		/* Pyroscope's rate limiter refuses anything over 2 MiB, however often it comes. */
-		.push.max_profile_size = MEBIBYTE,
+		.push = default_push_options(),
 		.budget.max_memory = (384 + cpu_count) * MEBIBYTE,
 		.budget.max_cpu = (double)max_u64(cpu_count, 5) / 100,
 	};
@@ -57,7 +47,7 @@ static struct error *parse_cpu_share(const struct flag_use *use)
 
 static struct error *parse_attach_pattern(const struct flag_use *use)
 {
-	struct request *request = use->field;
+	struct agent_request *request = use->field;
 	struct error *error = attach_limit_check(use->text);
 
 	if (error)
@@ -71,38 +61,19 @@ static struct error *parse_address(const struct flag_use *use)
 	return listener_check_address(use->name, use->text) ?: flag_text(use);
 }
 
-static struct error *parse_service(const struct flag_use *use)
-{
-	return series_check_service(use->text) ?: flag_text(use);
-}
-
-static struct error *parse_label(const struct flag_use *use)
-{
-	struct request *request = use->field;
-
-	TRY(series_options_add_label(&request->options.push.series, use->text));
-	/* A pushed label may replace a built-in one, such as `container`, but a stored one cannot.
-	 */
-	struct error *error = label_set_put_text(&request->sampling.options.labels, use->text);
-
-	if (error)
-		log_error(&cli_logger,
-			  error_wrap(error, "%s is not stored in recordings", use->text));
-	return NULL;
-}
-
-#define AT(member) FLAG_FIELD(struct request, options.member)
+#define AT(member) FLAG_FIELD(struct agent_request, options.member)
 
 static const struct flag agent_flags[] = {
 	{ NULL, "Recordings:" },
 	{ "--dir DIR", "is made if it is missing", flag_text, AT(folder) },
 	{ "--config FILE", "which services to sample, and how; read again on SIGHUP", flag_text,
 	  AT(config_path) },
-	{ "--label KEY=VALUE", "store and push this label; may be repeated", parse_label },
+	{ "--label KEY=VALUE", "store and push this label; may be repeated", parse_pushed_label },
 	{ "--service NAME", "for every sample (default: its own name, pod, unit or process)",
-	  parse_service, FLAG_FIELD(struct request, sampling.options.services.service) },
+	  parse_pushed_service,
+	  FLAG_FIELD(struct agent_request, sampling.options.services.service) },
 	{ "--container-logs DIR", "names pods (default: " DEFAULT_CONTAINER_LOGS ")", flag_text,
-	  FLAG_FIELD(struct request, sampling.options.services.container_logs) },
+	  FLAG_FIELD(struct agent_request, sampling.options.services.container_logs) },
 	{ "--interval TIME", "(default: 60s)", flag_duration, AT(rotation.interval) },
 	{ "--max-size SIZE", "delete the oldest past this total (default: 2G)", flag_size,
 	  AT(rotation.max_size), 64 * KIBIBYTE },
@@ -119,33 +90,10 @@ static const struct flag agent_flags[] = {
 	  parse_attach_pattern },
 	{ "--listen ADDRESS", "serve Prometheus metrics at PORT on loopback, or HOST:PORT",
 	  parse_address, AT(listen_address) },
-	{ NULL, "Pyroscope:" },
-	{ "--push URL", "the server; makes cpu-clock the default event", flag_text,
-	  AT(push.http.url) },
 	{},
 };
 
-/* These need --push. */
-static const struct flag push_flags[] = {
-	{ "--tenant NAME", "sent as X-Scope-OrgID", flag_text, AT(push.http.tenant) },
-	{ "--token-file FILE", "holds a bearer token", flag_text, AT(push.http.token_file) },
-	{ "--basic-auth-file FILE", "holds USER:PASSWORD", flag_text,
-	  AT(push.http.basic_auth_file) },
-	{ "--ca-file FILE", "trust only these authorities", flag_text, AT(push.http.ca_file) },
-	{ "--cert-file FILE", "a client certificate", flag_text, AT(push.http.certificate_file) },
-	{ "--key-file FILE", "its key", flag_text, AT(push.http.key_file) },
-	{ "--push-timeout TIME", "for one request (default: 30s)", flag_duration,
-	  AT(push.http.timeout) },
-	{ "--max-push SIZE", "split larger profiles (default: 1M, uncompressed)", flag_size,
-	  AT(push.max_profile_size), KIBIBYTE },
-	{ "--max-spool SIZE", "of profiles that wait for the server (default: 64M)", flag_size,
-	  AT(push.max_spool_size), 16 * KIBIBYTE },
-	{ "--raw-frames", "push interpreters' own frames, and .NET's async plumbing", flag_true,
-	  AT(push.has_raw_frames) },
-	{},
-};
-
-static struct error *complete_options(struct request *request)
+static struct error *complete_options(struct agent_request *request)
 {
 	struct agent_options *options = &request->options;
 	struct session_options *session = &request->sampling.options;
@@ -154,20 +102,10 @@ static struct error *complete_options(struct request *request)
 		return error_create("--dir must name a folder for the recordings");
 	if (options->rotation.interval < 250 * MILLISECOND)
 		return error_create("--interval takes at least 250ms");
-	if (options->push.http.url)
-		TRY(http_check_options(&options->push.http));
-	else if (flags_given(push_flags, NULL))
-		return error_create("%s needs --push", flags_given(push_flags, NULL));
-	options->push.series.service = session->services.service;
-	options->push.series.container_logs =
-		session->services.container_logs ?: DEFAULT_CONTAINER_LOGS;
-	options->push.interval = min_u64(options->rotation.interval, LONGEST_PUSH_INTERVAL);
+	TRY(complete_push_options(request));
 	options->budget.cpu_window = min_u64(options->rotation.interval, LONGEST_CPU_WINDOW);
 	if (!session->sampler.frequency && !session->sampler.period)
 		session->sampler.frequency = AGENT_FREQUENCY;
-	/* Pyroscope's CPU profiles are in nanoseconds, which cycles cannot be turned into. */
-	if (options->push.http.url && !session->sampler.events)
-		session->sampler.events = "cpu-clock";
 	/* A service's events are told from the default by their spelling, so it needs one. */
 	if (options->config_path && !session->sampler.events)
 		session->sampler.events = "cpu-clock";
@@ -184,7 +122,7 @@ static void note_signal(int number)
 	*(number == SIGHUP ? &wants_reload : &wants_rotation) = true;
 }
 
-static struct error *run_agent(struct request *request, int *status)
+static struct error *run_agent(struct agent_request *request, int *status)
 {
 	struct sigaction noting = { .sa_handler = note_signal, .sa_flags = SA_RESTART };
 	OWNED(agent) agent = NULL;
@@ -216,7 +154,7 @@ static struct error *run_agent(struct request *request, int *status)
 
 static int run(int argc, char **argv)
 {
-	struct request request = { .options = default_options() };
+	struct agent_request request = { .options = default_options() };
 	struct error *error =
 		sampling_parse_flags(&request.sampling, argc, argv) ?: complete_options(&request);
 	int status = EXIT_FAILURE;
@@ -232,12 +170,13 @@ static int run(int argc, char **argv)
 
 const struct command agent_command = {
 	.name = "agent",
-	.summary = "keep sampling into a folder, and push to Pyroscope",
+	.summary = "keep sampling into a folder, and push to a server",
 	.usage = "usage: mixprof agent --dir DIR [FLAGS] [[--] CMD...]\n\n"
 		 "Samples until it is stopped, into one recording for each interval. SIGUSR2 "
 		 "starts a\n"
 		 "new one. Read them with 'mixprof report -i DIR --since 10m'.\n",
 	.run = run,
-	.flags = { agent_flags, push_flags, selection_flags, sampling_flags, recording_flags },
+	.flags = { agent_flags, push_flag, push_flags, selection_flags, sampling_flags,
+		   recording_flags },
 	.runs_program = true,
 };

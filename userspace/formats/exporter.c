@@ -6,6 +6,7 @@ const struct exporter *const exporters[] = {
 	&text_exporter,  &json_exporter,        &folded_exporter, &script_exporter,
 	&pprof_exporter, &speedscope_exporter,  &html_exporter,   &svg_exporter,
 	&mlpd_exporter,  &aot_profile_exporter, &mibc_exporter,   &markdown_exporter,
+	&otlp_exporter,
 };
 const size_t exporter_count = ARRAY_SIZE(exporters);
 

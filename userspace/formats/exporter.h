@@ -86,6 +86,7 @@ extern const struct exporter json_exporter;
 extern const struct exporter folded_exporter;
 extern const struct exporter script_exporter;
 extern const struct exporter pprof_exporter;
+extern const struct exporter otlp_exporter;
 extern const struct exporter speedscope_exporter;
 extern const struct exporter mlpd_exporter;
 extern const struct exporter aot_profile_exporter;

@@ -1,8 +1,9 @@
-/* The parts of the protobuf wire format that pprof needs, and profile.proto's field numbers. */
+/* Writes the protobuf wire format. The field numbers are those of pprof's profile.proto. */
 #pragma once
 
 #include "common/buffer.h"
 #include "common/cursor.h"
+#include "common/text.h"
 
 enum {
 	PROFILE_SAMPLE_TYPE = 1,
@@ -54,12 +55,31 @@ enum {
 	FUNCTION_FILENAME = 4,
 };
 
-/* Zero is every field's default, so it is left out. */
+/* For a member of a oneof, where 0 differs from no value. */
+static inline void wire_present_number(struct buffer *out, unsigned field, uint64_t value)
+{
+	buffer_uleb128(out, field << 3);
+	buffer_uleb128(out, value);
+}
+
+/* Zero is every other field's default, so it is left out. */
 static inline void wire_number(struct buffer *out, unsigned field, uint64_t value)
 {
-	if (!value)
-		return;
-	buffer_uleb128(out, field << 3);
+	if (value)
+		wire_present_number(out, field, value);
+}
+
+static inline void wire_fixed64(struct buffer *out, unsigned field, uint64_t value)
+{
+	buffer_uleb128(out, field << 3 | 1);
+	buffer_u64(out, value);
+}
+
+/* A packed list. */
+static inline void wire_list_of_one(struct buffer *out, unsigned field, uint64_t value)
+{
+	buffer_uleb128(out, field << 3 | 2);
+	buffer_u8(out, (64 - __builtin_clzll(value | 1) + 6) / 7);
 	buffer_uleb128(out, value);
 }
 
@@ -76,6 +96,16 @@ static inline void wire_nest(struct buffer *out, unsigned field, struct buffer *
 	wire_bytes(out, field, nested->data, nested->size);
 	out->failed |= nested->failed;
 	nested->size = 0;
+}
+
+/* A decoder refuses the whole message for one string that is not UTF-8, so this mends it. */
+static inline void wire_text(struct buffer *out, unsigned field, const char *text)
+{
+	struct buffer valid = {};
+
+	text_append_valid(&valid, text, strlen(text), SIZE_MAX);
+	wire_nest(out, field, &valid);
+	buffer_deinit(&valid);
 }
 
 /* Steps past the next string or nested message with this number. False if there is none. */

@@ -5,6 +5,7 @@
 
 #include "agent/push/pusher.h"
 #include "formats/pprof/pprof.h"
+#include "formats/profile_types.h"
 #include "store/window.h"
 
 /* Pyroscope's defaults. It would cut the leaves off a deeper stack. */
@@ -74,21 +75,6 @@ static struct error *spool_part(void *context, const struct buffer *gzipped, siz
 	return spool_add(upload->push->spool, (const char *)query.data, gzipped);
 }
 
-/* Pyroscope files "cpu" and "alloc_space" where Grafana looks for them, and allows few characters
- * in a type. */
-static void rename_column(struct column *column, bool *has_cpu)
-{
-	bool is_cpu = column->kind == COUNTER_PERF_EVENT && column->unit == UNIT_NANOSECONDS;
-
-	if (column->kind == COUNTER_OFF_CPU || (is_cpu && !*has_cpu))
-		snprintf(column->name, sizeof(column->name), "%s", is_cpu ? "cpu" : "off_cpu");
-	if (column->kind == COUNTER_ALLOCATION && column->unit == UNIT_BYTES)
-		snprintf(column->name, sizeof(column->name), "alloc_space");
-	*has_cpu |= is_cpu;
-	for (char *letter = column->name; *letter; letter++)
-		*letter = isalnum((unsigned char)*letter) ? *letter : '_';
-}
-
 /* `view` has one column. */
 static struct error *spool_event(struct push *push, struct view *view)
 {
@@ -121,16 +107,16 @@ static struct error *spool_event(struct push *push, struct view *view)
 static struct error *spool_window(struct push *push)
 {
 	cleanup_free struct view *view = malloc(sizeof(*view));
-	bool has_cpu = false;
 
 	TRY_ALLOC(view);
 	TRY(view_init(view, push->profile, &(struct view_options){}));
+	view_use_profile_types(view);
+
 	size_t count = view->column_count;
 
 	view->column_count = 1;
 	for (size_t i = 0; i < count; i++) {
 		view->columns[0] = view->columns[i];
-		rename_column(view->columns, &has_cpu);
 		TRY(spool_event(push, view));
 	}
 	pusher_wake(push->pusher);

@@ -177,7 +177,8 @@ const struct flag report_weight_flags[] = {
 
 const struct flag report_export_flags[] = {
 	{ "--format FORMAT",
-	  "text, json, folded, script, pprof, speedscope, html, svg,\nmlpd, aotprofile or mibc",
+	  "text, json, folded, script, pprof, otlp, speedscope, html,\nsvg, mlpd, aotprofile or "
+	  "mibc",
 	  report_parse_format, AT(exporter) },
 	{ NULL, "AOT profiles, of one input or several (default: all the methods that ran):" },
 	{ "--first SECONDS", "only those that each process loaded this early", flag_duration,

@@ -1,9 +1,6 @@
 #include "formats/pprof/pprof.h"
 
-#define ZLIB_CONST
-#include <limits.h>
-#include <zlib.h>
-
+#include "common/gzip.h"
 #include "common/text.h"
 #include "formats/exporter.h"
 #include "formats/protobuf.h"
@@ -319,25 +316,6 @@ static void add_header(struct encoder *encoder)
 			    add_string(encoder, "Samples are wall-clock time, running or not."));
 }
 
-/* Gzips into an empty buffer. */
-static struct error *compress_part(const struct buffer *plain, struct buffer *out)
-{
-	z_stream stream = { .next_in = plain->data, .avail_in = plain->size };
-
-	if (plain->size > INT_MAX)
-		return error_create(
-			"the profile exceeds protobuf's limit of 2 GiB; choose fewer samples");
-	TRY_ALLOC(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + 16 /* gzip */, 8,
-			       Z_DEFAULT_STRATEGY) == Z_OK);
-	stream.avail_out = deflateBound(&stream, plain->size);
-	stream.next_out = buffer_extend(out, stream.avail_out);
-	bool is_whole = stream.next_out && deflate(&stream, Z_FINISH) == Z_STREAM_END;
-
-	out->size = stream.total_out;
-	deflateEnd(&stream);
-	return is_whole ? NULL : error_no_memory();
-}
-
 /* Emits a part with as many of the groups as fit, and says how many that was. */
 static struct error *encode_part(const struct view *view, const struct pprof_options *options,
 				 const struct entry_group *groups, size_t *count)
@@ -356,7 +334,7 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 			write_mapping(&encoder, i + 1, &encoder.extents.items[i]);
 		TRY_ALLOC(!encoder.out.failed);
 		if (!options->max_size || encoder.out.size <= options->max_size || *count <= 1) {
-			TRY(compress_part(&encoder.out, &gzipped));
+			TRY(gzip_compress(encoder.out.data, encoder.out.size, &gzipped));
 			return options->emit(options->context, &gzipped, *count);
 		}
 		*count /= 2;
