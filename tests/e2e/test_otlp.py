@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+import installed
 import otlp
 from harness import FIXTURES, build_native, mixprof, mixprof_stacks, run, summary
 
@@ -72,11 +73,20 @@ def test_each_event_is_a_profile_of_its_own():
                       for event in summary()["events"] if event["period"]}
 
 
-def test_a_recording_of_the_first_release_is_exported_with_its_runtimes_frames():
+def test_a_recording_of_the_first_release_is_exported_whole():
     path = FIXTURES / "recording-v1-mono.data"
     mixprof("report", "-i", path, "--weight", "samples", "-o", "out.otlp")
     samples = otlp.decode("out.otlp")
     assert {sample["type"] for sample in samples} == {"samples:count"}
     assert otlp.stacks(samples) == mixprof_stacks(path)
-    assert {"dotnet", "native"} <= {
-        frame.get("profile.frame.type") for sample in samples for frame in sample["frames"]}
+
+
+def test_a_frame_says_which_runtime_it_is_of():
+    mixprof("record", "-e", "cpu-clock", "-F", 999, installed.python_313(), "-c",
+            "import time\ndef handle_request():\n while time.process_time() < 0.5: pass\n"
+            "handle_request()")
+    mixprof("report", "-o", "out.otlp")
+    frames = [frame for sample in otlp.decode("out.otlp") for frame in sample["frames"]]
+    assert {frame["profile.frame.type"] for frame in frames
+            if "handle_request" in frame["name"]} == {"cpython"}
+    assert "kernel" in {frame.get("profile.frame.type") for frame in frames}
