@@ -52,6 +52,13 @@ static struct error *consume(struct sink *sink, struct event *event)
 	return sink_consume(run->sink, event);
 }
 
+static bool ends_window(struct sink *sink, uint64_t time)
+{
+	struct run *run = container_of(sink, struct run, gate);
+
+	return time >= run->first_time && sink_ends_window(run->sink, time);
+}
+
 static struct error *apply(struct run *run, struct policy *policy)
 {
 	uint32_t count;
@@ -71,8 +78,9 @@ struct error *run_create(const struct session_options *options, struct policy *p
 		policy_destroy(policy);
 		return error_no_memory();
 	}
-	*run = (struct run){ SINK(NULL, .begin = begin, .consume = consume), .end_time = UINT64_MAX,
-			     .first_policy = policy };
+	*run = (struct run){ SINK(NULL, .begin = begin, .consume = consume,
+				  .ends_window = ends_window),
+			     .end_time = UINT64_MAX, .first_policy = policy };
 	if (policy)
 		policy_configure(policy, &own.sampler);
 	TRY(session_create(&own, &run->session));
