@@ -36,6 +36,17 @@ def _has_writable_cgroups():
     return bool(mounts) and os.access(mounts[0], os.W_OK)
 
 
+def cpu_controller():
+    """The root of the cgroup hierarchy in which a new group can get a quota, or None."""
+    mounts = Path("/proc/mounts").read_text()
+    for mount in map(Path, re.findall(r"^\S+ (\S+) cgroup2? ", mounts, re.M)):
+        control = mount / "cgroup.subtree_control"
+        if os.access(mount, os.W_OK) and ((mount / "cpu.cfs_quota_us").exists() or (
+                control.exists() and "cpu" in control.read_text().split())):
+            return mount
+    return None
+
+
 CONDITIONS = {
     "a PMU": lambda: _perf_counts("cycles"),
     "a machine without a PMU": lambda: not _perf_counts("cycles"),
@@ -43,6 +54,7 @@ CONDITIONS = {
     "Linux 6.12": lambda: _kernel_version() >= (6, 12),
     "time namespaces": lambda: os.path.exists("/proc/self/ns/time"),
     "writable cgroups": _has_writable_cgroups,
+    "the CPU controller": lambda: bool(cpu_controller()),
     "perf_event_paranoid above 0": lambda: _setting("perf_event_paranoid") > 0,
     "perf_event_paranoid below 3": lambda: _setting("perf_event_paranoid") < 3,
     "kptr_restrict below 2": lambda: _setting("kptr_restrict") < 2,

@@ -79,6 +79,15 @@ def _build_for(arch):
     return BUILD / "arm64"
 
 
+def build_workload(name, folder, arch):
+    compiler = ["gcc"]
+    if arch != HOST:
+        compiler = ["aarch64-linux-gnu-gcc", "--sysroot", vm_run("sysroot").stdout.strip()]
+    signed = ["-mbranch-protection=pac-ret"] if arch == "arm64" else []
+    run(*compiler, "-O2", "-fomit-frame-pointer", "-fno-builtin", "-pthread", "-D_GNU_SOURCE",
+        *signed, WORKLOADS / f"{name}.c", "-o", folder / name)
+
+
 def install(folder, arch=HOST):
     """Puts mixprof, its hook and the workloads in folder/bin."""
     build = _build_for(arch)
@@ -87,13 +96,8 @@ def install(folder, arch=HOST):
     for file in (build / "mixprof", *build.glob("*.so"), build_mono("KnownStacks.cs"),
                  WORKLOADS / "python_stacks.py"):
         shutil.copy(file, target)
-    compiler = ["gcc"]
-    if arch != HOST:
-        compiler = ["aarch64-linux-gnu-gcc", "--sysroot", vm_run("sysroot").stdout.strip()]
-    signed = ["-mbranch-protection=pac-ret"] if arch == "arm64" else []
     for name in ("counted", "native_stacks"):
-        run(*compiler, "-O2", "-fomit-frame-pointer", "-fno-builtin", "-pthread", "-D_GNU_SOURCE",
-            *signed, WORKLOADS / f"{name}.c", "-o", target / name)
+        build_workload(name, target, arch)
 
 
 def run_steps(folder, steps, guest=None, **settings):

@@ -1,5 +1,4 @@
 /* Waits in known ways, and prints what it measured of them as lines of "NAME SECONDS". */
-#define _GNU_SOURCE
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <poll.h>
