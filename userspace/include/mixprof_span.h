@@ -196,8 +196,7 @@ static inline struct mixprof_span_message_ *mixprof_span_payload_(void)
 
 static inline int mixprof_span_publish_(void)
 {
-	/* MFD_CLOEXEC | MFD_ALLOW_SEALING, MFD_NOEXEC_SEAL and PR_SET_VMA, which headers may lack.
-	 */
+	/* Headers may lack MFD_CLOEXEC | MFD_ALLOW_SEALING, MFD_NOEXEC_SEAL and PR_SET_VMA. */
 	const unsigned int flags = 3, no_execution = 8;
 	const int set_mapping = 0x53564d41;
 	const size_t size = sizeof(struct mixprof_span_context_);

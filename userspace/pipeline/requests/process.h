@@ -21,8 +21,7 @@ struct labelled_process {
 	uint32_t source_count;
 	struct c_library library;
 	bool has_library;
-	/* Of its walkers, the latest first. Samples of the earlier ones may still be on their way.
-	 */
+	/* Of its walkers, the latest first. The earlier ones' samples may still be on their way. */
 	uint32_t serials[MAX_LABEL_SOURCES + 1];
 	bool is_installed;
 	bool is_outdated; /* its sources have changed since */

@@ -3,11 +3,11 @@
 #include "pipeline/requests/process.h"
 
 #define MAX_UNREAD_FILES 1024
-/* It doubles each time, up to about 13 s. */
-#define FIRST_RETRY_INTERVAL (50 * MILLISECOND)
-#define MAX_RETRY_DOUBLINGS 8
+/* It doubles each time, up to about 16 s. */
+#define FIRST_RETRY_INTERVAL (MILLISECOND / 4)
+#define MAX_RETRY_DOUBLINGS 16
 /* By then a loader has long mapped the C library. */
-#define RETRIES_BEFORE_NOTICE 3
+#define RETRIES_BEFORE_NOTICE 10
 
 struct requests_stage {
 	struct sink sink;
@@ -76,6 +76,7 @@ static struct error *examine_mapping(struct requests_stage *stage, const struct 
 		return NULL;
 	TRY_ALLOC(process = get_process(stage, event));
 	labelled_process_add_source(process, &source);
+	process->retry_time = process->retry_count = 0;
 	return NULL;
 }
 
@@ -149,11 +150,11 @@ static void report_shortfalls(const struct label_list *list, struct labelled_pro
 						  THREAD_LABEL_COUNT, LABEL_KEY_LIMIT,
 						  THREAD_LABEL_SIZE, WALKER_KEPT_BLOCK));
 	if (list->lacks_names && is_first(process, SHORTFALL_NAMES))
-		target_report(
-			process->target,
-			target_error_create(
-				0, "some attributes of its spans are left out, as no names for "
-				   "their keys could be read from a mapping called OTEL_CTX"));
+		target_report(process->target,
+			      target_error_create(
+				      0,
+				      "some attributes of its spans are left out, as no names for "
+				      "their keys could be read from a mapping called OTEL_CTX"));
 }
 
 static struct error *label_sample(struct requests_stage *stage, struct event *event)

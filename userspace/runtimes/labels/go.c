@@ -151,8 +151,7 @@ static void walk_list(struct walker *walker, uint32_t too_many, uint32_t done)
 	WALKER_APPEND(walker, ADD(KEY, KEY, VALUE(2 * STRING_SIZE)), GO_TO(next));
 }
 
-/* A map never changes once a goroutine has it, but it may have been left halfway through growing.
- */
+/* A map never changes once a goroutine has it, but may have been left halfway through growing. */
 static void walk_map(struct walker *walker, uint32_t too_many, uint32_t done)
 {
 	uint32_t next_table = walker_new_label(walker);

@@ -7,10 +7,14 @@
 #define HEADER_SECTION ".mixprof_span"
 /* Those of the executable come first, and then those of the libraries that it was linked with. */
 #define GUESSED_WORDS 128
+#define GUESSED_MODULES 16
 
 enum {
 	SIZE = WALKER_FIRST_FREE,
 	END,
+	ENTRY,
+	MODULE,
+	LENGTH,
 };
 
 struct target_error *thread_context_find(const struct elf_file *file, struct thread_local *out,
@@ -74,18 +78,45 @@ void walker_emit_thread_context_address(struct walker *walker, const struct c_li
 	WALKER_APPEND(walker, EMIT(VALUE(0)));
 }
 
-void walker_guess_thread_context(struct walker *walker)
+/* From the word after WALKER_METHOD on. */
+static void guess_words(struct walker *walker, int64_t step, uint32_t done)
 {
-	const int64_t step = THREAD_LOCAL_OFFSET(1) - THREAD_LOCAL_OFFSET(0);
 	uint32_t next = walker_new_label(walker);
 
-	WALKER_APPEND(walker, IF_EQUAL(WALKER_THREAD_POINTER, VALUE(0), DONE),
-		      SET(WALKER_METHOD, AT(WALKER_THREAD_POINTER, THREAD_LOCAL_OFFSET(-1))),
-		      SET(END, AT(WALKER_THREAD_POINTER, THREAD_LOCAL_OFFSET(GUESSED_WORDS))),
-		      LABEL(next), ADD(WALKER_METHOD, WALKER_METHOD, VALUE(step)),
-		      IF_EQUAL(WALKER_METHOD, REGISTER(END), DONE),
-		      TRY_LOAD(8, WALKER_CHECK, REGISTER(WALKER_METHOD), DONE),
+	WALKER_APPEND(walker, SET(END, AT(WALKER_METHOD, step * (GUESSED_WORDS + 1))), LABEL(next),
+		      ADD(WALKER_METHOD, WALKER_METHOD, VALUE(step)),
+		      IF_EQUAL(WALKER_METHOD, REGISTER(END), done),
+		      TRY_LOAD(8, WALKER_CHECK, REGISTER(WALKER_METHOD), done),
 		      IF_BELOW(WALKER_CHECK, VALUE(UNWIND_LOWEST_ADDRESS), next));
 	emit_record(walker, next);
 	WALKER_APPEND(walker, GO_TO(next));
+}
+
+/*
+ * glibc's vector has its length, its generation and then an entry for each module, all two words
+ * long. The second word of an entry is what to free, if the block was allocated by itself.
+ */
+static void guess_allocated_blocks(struct walker *walker)
+{
+	uint32_t next = walker_new_label(walker);
+
+	WALKER_APPEND(walker, LOAD64(ENTRY, AT(WALKER_THREAD_POINTER, GLIBC_THREAD_VECTOR)),
+		      LOAD64(LENGTH, AT(ENTRY, -16)), LABEL(next),
+		      IF_EQUAL(MODULE, REGISTER(LENGTH), DONE),
+		      IF_EQUAL(MODULE, VALUE(GUESSED_MODULES), DONE), ADD(MODULE, MODULE, VALUE(1)),
+		      ADD(ENTRY, ENTRY, VALUE(16)), LOAD64(WALKER_METHOD, AT(ENTRY, 8)),
+		      IF_EQUAL(WALKER_METHOD, VALUE(0), next), LOAD64(WALKER_METHOD, AT(ENTRY, 0)),
+		      SUBTRACT(WALKER_METHOD, WALKER_METHOD, VALUE(8)));
+	guess_words(walker, 8, next);
+}
+
+void walker_guess_thread_context(struct walker *walker)
+{
+	uint32_t done = walker_new_label(walker);
+
+	WALKER_APPEND(walker, IF_EQUAL(WALKER_THREAD_POINTER, VALUE(0), DONE),
+		      SET(WALKER_METHOD, AT(WALKER_THREAD_POINTER, THREAD_LOCAL_OFFSET(-1))));
+	guess_words(walker, THREAD_LOCAL_OFFSET(1) - THREAD_LOCAL_OFFSET(0), done);
+	WALKER_APPEND(walker, LABEL(done));
+	guess_allocated_blocks(walker);
 }

@@ -25,7 +25,7 @@ struct target_error *thread_context_find(const struct elf_file *file, struct thr
 /* Goes on with what follows only if there is no record. Uses `parameter` and the one after it. */
 void walker_emit_thread_context(struct walker *walker, const struct c_library *library,
 				const struct thread_local *variable, int parameter);
-/* Emits what looks like a record, for each thread-local word near the thread pointer. */
+/* Emits what looks like a record, for the first words of the thread's local storage. */
 void walker_guess_thread_context(struct walker *walker);
 /* Emits only where one thread has the variable, which tells the right guess from the others. */
 void walker_emit_thread_context_address(struct walker *walker, const struct c_library *library,

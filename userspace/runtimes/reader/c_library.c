@@ -42,7 +42,7 @@ static bool describe_glibc(struct memory *memory, uint64_t base, struct c_librar
 		ARCH_HOST == ARCH_ARM64 ? first_thread_offset(memory, base, "pthread_self") : 0;
 
 	out->key_table = start + (field ? memory_u32(memory, field + 8) : OLD_GLIBC_KEY_TABLE);
-	out->thread_vector = ARCH_HOST == ARCH_ARM64 ? 0 : 8;
+	out->thread_vector = GLIBC_THREAD_VECTOR;
 	return start || ARCH_HOST != ARCH_ARM64;
 }
 

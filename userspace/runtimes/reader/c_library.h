@@ -1,7 +1,10 @@
 /* Finds where a process's C library, glibc or musl, keeps what belongs to each thread. */
 #pragma once
 
+#include "common/arch.h"
 #include "target/memory.h"
+
+#define GLIBC_THREAD_VECTOR (ARCH_HOST == ARCH_ARM64 ? 0 : 8)
 
 /* Offsets are from the thread pointer. */
 struct c_library {
