@@ -2,9 +2,6 @@
 
 #include "stream/known_labels.h"
 
-#define RENAMED_PREFIX "exported_"
-#define FOLDER_LABEL "folder"
-
 struct labeller {
 	struct sink sink;
 	struct label_set labels;
@@ -19,18 +16,6 @@ static struct labeller *labeller_of(struct sink *sink)
 	return container_of(sink, struct labeller, sink);
 }
 
-static bool is_reserved(const char *key)
-{
-	static const char *const keys[] = { SERVICE_LABEL,        NAMESPACE_LABEL, POD_LABEL,
-					    CONTAINER_NAME_LABEL, UNIT_LABEL,      HOST_LABEL };
-
-	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
-		if (strcmp(key, keys[i]) == 0)
-			return true;
-	}
-	return builtin_label_find(key) != BUILTIN_LABEL_COUNT;
-}
-
 /* False if one of them did not fit. */
 static bool add_own_labels(struct buffer *merged, struct label_set own)
 {
@@ -38,7 +23,7 @@ static bool add_own_labels(struct buffer *merged, struct label_set own)
 	bool has_room = true;
 
 	for (struct label label; label_set_next(&own, &label);) {
-		if (is_reserved(label.key)) {
+		if (label_key_is_reserved(label.key)) {
 			snprintf(key, sizeof(key), RENAMED_PREFIX "%s", label.key);
 			label.key = key;
 		}

@@ -9,7 +9,11 @@
 #define CONTAINER_NAME_LABEL "container_name" /* in its pod; `container` is the built-in id */
 #define UNIT_LABEL "unit"                     /* systemd's, in full: "getty@tty1.service" */
 #define HOST_LABEL "host"
+#define FOLDER_LABEL "folder" /* only in a report of several */
 
 /* Of a request, in lower-case hexadecimal. */
 #define TRACE_ID_LABEL "trace_id" /* 32 digits */
 #define SPAN_ID_LABEL "span_id"   /* 16 digits */
+
+/* Comes before a key that a target chose, and that has a meaning already. */
+#define RENAMED_PREFIX "exported_"

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/cursor.h"
+#include "stream/known_labels.h"
 
 /* Recordings store these numbers. A type that is not here reads as text. */
 enum label_type {
@@ -23,6 +24,20 @@ enum builtin_label builtin_label_find(const char *key)
 	while (builtin < BUILTIN_LABEL_COUNT && strcmp(builtin_label_keys[builtin], key) != 0)
 		builtin++;
 	return builtin;
+}
+
+bool label_key_is_reserved(const char *key)
+{
+	static const char *const keys[] = {
+		SERVICE_LABEL, NAMESPACE_LABEL, POD_LABEL,    CONTAINER_NAME_LABEL,
+		UNIT_LABEL,    HOST_LABEL,      FOLDER_LABEL,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+		if (strcmp(key, keys[i]) == 0)
+			return true;
+	}
+	return builtin_label_find(key) != BUILTIN_LABEL_COUNT;
 }
 
 struct error *label_parse(const char *text, char key[LABEL_KEY_LIMIT + 1], struct label *label)

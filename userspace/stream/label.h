@@ -41,6 +41,8 @@ extern const char *const builtin_label_keys[BUILTIN_LABEL_COUNT];
 
 /* BUILTIN_LABEL_COUNT for any other key. */
 enum builtin_label builtin_label_find(const char *key);
+/* Whether the key is built in or says where a process runs, so that no target may choose it. */
+bool label_key_is_reserved(const char *key);
 
 /* What it takes of a set. */
 static inline size_t label_size(struct label label)

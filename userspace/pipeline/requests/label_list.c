@@ -6,13 +6,15 @@
 #include "stream/known_labels.h"
 #include "stream/wait.h"
 
-/* Comes before a key that a target may not have. */
-#define OWN_PREFIX "exported_"
-
+/* Besides those of label_key_is_reserved(): what mixprof may put on the same sample. */
 static const char *const reserved_keys[] = {
-	SERVICE_LABEL, VERSION_LABEL, NAMESPACE_LABEL, POD_LABEL,  CONTAINER_NAME_LABEL,
-	UNIT_LABEL,    HOST_LABEL,    TYPE_LABEL,      LOCK_LABEL, AGE_LABEL,
-	WAIT_LABEL,    WAKER_LABEL,   WAKER_TID_LABEL,
+	VERSION_LABEL, TYPE_LABEL, LOCK_LABEL, AGE_LABEL, WAIT_LABEL, WAKER_LABEL, WAKER_TID_LABEL,
+};
+
+/* How OpenTelemetry and Pyroscope spell those. Each stands for every key that starts with it. */
+static const char *const reserved_prefixes[] = {
+	"service.name", "service_name", "service.version", "k8s.",      "host.name",
+	"container.",   "process.",     "thread.name",     "thread.id", "__",
 };
 
 void label_list_deinit(struct label_list *list)
@@ -37,8 +39,11 @@ static bool is_reserved(const struct label_list *list, const char *key)
 		if (strcmp(reserved_keys[i], key) == 0)
 			return true;
 	}
-	return builtin_label_find(key) != BUILTIN_LABEL_COUNT ||
-	       *label_set_find(list->given, key).text;
+	for (size_t i = 0; i < ARRAY_SIZE(reserved_prefixes); i++) {
+		if (text_starts_with(key, reserved_prefixes[i]))
+			return true;
+	}
+	return label_key_is_reserved(key) || *label_set_find(list->given, key).text;
 }
 
 static uint32_t append_text(struct label_list *list, const char *prefix, struct cursor text,
@@ -91,7 +96,7 @@ void label_list_add(struct label_list *list, struct cursor key, struct cursor va
 	if (!key.size || list->text.failed)
 		return;
 	if (is_reserved(list, text_at(list, label.key)))
-		label.key = append_key(list, OWN_PREFIX, key);
+		label.key = append_key(list, RENAMED_PREFIX, key);
 	label.value = append_text(list, "", value, THREAD_LABEL_SIZE);
 	insert(list, label, THREAD_LABEL_COUNT);
 }

@@ -29,8 +29,7 @@ void label_list_deinit(struct label_list *list);
 void label_list_clear(struct label_list *list);
 /* A later value replaces an earlier one. */
 void label_list_add(struct label_list *list, struct cursor key, struct cursor value);
-/* Adds the ids and attributes of a struct thread_record, of which `record` may be only the start.
- */
+/* Adds the ids and attributes of a struct thread_record. `record` may be only its start. */
 void label_list_add_record(struct label_list *list, struct cursor record,
 			   const struct key_names *names);
 /* Puts them in a set. Equal lists give equal bytes, in whatever order they were filled. */
