@@ -1,4 +1,4 @@
-/* A difference for programs. docs/comparing.md lists its members. */
+/* A difference for programs. docs/diff.md lists its members. */
 #include "formats/json.h"
 
 #include "formats/comparison/json.h"

@@ -318,12 +318,12 @@ static struct error *describe_choices(const struct census *census, enum criterio
 		filter_describe(&(struct filter){ .since = census->wall_times.first,
 						  .until = census->wall_times.last + 1 },
 				out);
-	} else if (criterion == BY_SERVICE) {
-		buffer_printf(out, "--sort service lists all, and of what was read, ");
-		return list_values(&census->criteria[criterion], out);
 	} else {
-		return list_values(&census->criteria[criterion], out);
+		TRY(list_values(&census->criteria[criterion], out));
 	}
+	/* An agent's files that lack the service were not read. */
+	if (criterion == BY_SERVICE)
+		buffer_printf(out, " (--sort service lists all)");
 	return NULL;
 }
 

@@ -1,6 +1,6 @@
 /*
  * The rows of two sides, matched by name, with how much of each change chance can explain. A side
- * is one run or several. docs/comparing.md gives the method.
+ * is one run or several. docs/diff.md gives the method.
  */
 #pragma once
 

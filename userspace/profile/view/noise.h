@@ -1,6 +1,6 @@
 /*
  * How far a share can move between two sides by chance. Shares here are fractions.
- * docs/comparing.md gives the method.
+ * docs/diff.md gives the method.
  */
 #pragma once
 
