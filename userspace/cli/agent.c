@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <signal.h>
 
+#include "agent/memory_limit.h"
 #include "agent/metrics/server.h"
 #include "cli/commands.h"
 #include "cli/push_flags.h"
@@ -28,7 +29,7 @@ static struct agent_options default_options(void)
 		.rotation.max_age = 7 * (86400 * SECOND),
 		.rotation.compression_level = 1,
 		.push = default_push_options(),
-		.budget.max_memory = (384 + cpu_count) * MEBIBYTE,
+		.budget.max_memory = memory_limit_fit((384 + cpu_count) * MEBIBYTE),
 		.budget.max_cpu = (double)max_u64(cpu_count, 5) / 100,
 	};
 }
@@ -82,8 +83,8 @@ static const struct flag agent_flags[] = {
 	{ "-z, --compression-level N", "zstd's, or 0 for none (default: 1)", flag_number,
 	  AT(rotation.compression_level), 0, 22 },
 	{ NULL, "Caps and health:" },
-	{ "--max-memory SIZE", "resident (default: 384M, and 1M for each CPU)", flag_size,
-	  AT(budget.max_memory), 16 * MEBIBYTE },
+	{ "--max-memory SIZE", "resident (default: 384M and 1M a CPU, or 3/4 of the cgroup's)",
+	  flag_size, AT(budget.max_memory), 16 * MEBIBYTE },
 	{ "--max-cpu PERCENT", "of one CPU (default: 1 for each CPU, and at least 5)",
 	  parse_cpu_share, AT(budget.max_cpu) },
 	{ "--attach-only WHO", "--attach, to comm=GLOB or cgroup=GLOB only; may be repeated",
