@@ -6,6 +6,19 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mixprof-agent
+  namespace: mixprof
+data:
+  # The agents take a change without a restart, once their kubelets have fetched it.
+  agent.conf: |
+    # A container's service is NAMESPACE/CONTAINER, unless it sets OTEL_SERVICE_NAME.
+    # exclude = kube-system/*
+    # [service shop/*]
+    # rate = 499
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -37,6 +50,7 @@ spec:
           args:
             - agent
             - --dir=/var/lib/mixprof
+            - --config=/etc/mixprof/agent.conf
             - --listen=:9464
             - --attach
             # To ask only some runtimes for their methods:
@@ -93,6 +107,10 @@ spec:
           volumeMounts:
             - name: recordings
               mountPath: /var/lib/mixprof
+            # Not with subPath, which would never show a change.
+            - name: config
+              mountPath: /etc/mixprof
+              readOnly: true
             # Only the names of these links are read, to learn each container's pod.
             - name: container-logs
               mountPath: /var/log/containers
@@ -102,6 +120,9 @@ spec:
           hostPath:
             path: /var/lib/mixprof
             type: DirectoryOrCreate
+        - name: config
+          configMap:
+            name: mixprof-agent
         - name: container-logs
           hostPath:
             path: /var/log/containers

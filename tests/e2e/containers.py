@@ -198,6 +198,11 @@ class Node:
     def last_recording(self, agent):
         return recordings(self.folder / f"{agent}.data")[-1]
 
+    def sampled_services(self, agent):
+        """Those of SERVICES that are in its last recording, under the name of their container."""
+        return {name for name in SERVICES
+                if summary(self.last_recording(agent), "--service", f"shop/{name}")["samples"]}
+
     def metric(self, agent, name):
         return float(re.search(rf"^mixprof_{name} (.*)", self.read(f"{agent}.ipv4"), re.M)[1])
 
@@ -207,7 +212,7 @@ class Node:
         assert self.read(f"{agent}.status") == "0\n"
         assert "without BPF" not in self.read(f"{agent}.log")
         for name in names:
-            selection = self.last_recording(agent), "--pid", self.read(f"{name}.pid")
+            selection = self.last_recording(agent), "--service", f"shop/{name}"
             quality = summary(*selection)
             print(agent, name, {key: quality[key] for key in (
                 "samples", "unnamed", "truncated", "unwound_in_kernel")})

@@ -75,10 +75,11 @@ keep_recordings() { # NAME FOLDER
 }
 
 # Leaves NAME.log, NAME.status, the metrics in NAME.ipv4 and NAME.ipv6, and the folder NAME.data.
-run_pod() { # NAME TICKS
+run_pod() { # NAME TICKS [COMMAND_ONCE_STARTED...]
 	local runtime status=0
 	start_container "$1" 'recording to'
 	runtime=$!
+	"${@:3}"
 	measure "$(<"$1.pid")" "$state/var/lib/mixprof" "$2"
 	probe "$(<"$1.pid")" 127.0.0.1:9464 >"$1.ipv4"
 	probe "$(<"$1.pid")" '[::1]:9464' >"$1.ipv6" || true
@@ -88,18 +89,38 @@ run_pod() { # NAME TICKS
 	keep_recordings "$1" "$state/var/lib/mixprof"
 }
 
+# Does what the kubelet does when the ConfigMap has changed.
+change_config_map() { # POD TEXT
+	local volume=$1-config
+	mkdir "$volume/..2"
+	echo "$2" >"$volume/..2/agent.conf"
+	ln -s ..2 "$volume/..data_tmp"
+	mv -T "$volume/..data_tmp" "$volume/..data"
+	rm -r "$volume/..1"
+	wait_for_line "$(<"$1.pid")" "$1.log" settings
+}
+
 unit() { systemctl show --value --property "$1" mixprof-agent; }
 
 unit_log() { journalctl --sync && journalctl --output cat "_SYSTEMD_INVOCATION_ID=$1"; }
 
-# Leaves the log so far in NAME.log. It returns once the agent records, or has failed.
+# Gives up when the agent has gone.
+wait_for_unit() { # TEXT
+	until [[ $(unit_log "$invocation") == *"$1"* || $(unit MainPID) == 0 ]]; do sleep 0.5; done
+}
+
+# Leaves the log so far in NAME.log.
 start_unit() { # NAME
 	systemctl restart mixprof-agent
 	invocation=$(unit InvocationID)
-	until [[ $(unit_log "$invocation") == *'recording to'* || $(unit MainPID) == 0 ]]; do
-		sleep 0.5
-	done
+	wait_for_unit 'recording to'
 	unit_log "$invocation" >"$1.log"
+}
+
+reload_unit() { # CONFIGURATION ANSWER
+	echo "$1" >/etc/mixprof-agent.conf
+	systemctl reload mixprof-agent
+	wait_for_unit "$2"
 }
 
 stop_unit() { # NAME

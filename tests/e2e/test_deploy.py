@@ -72,6 +72,21 @@ def test_the_package_and_so_the_image_bring_the_libraries_that_are_loaded_on_dem
     assert {line.split(":")[0] for line in owners.stdout.splitlines()} <= set(wanted.split(", "))
 
 
+@pytest.mark.parametrize("limits, flags, mebibytes", [
+    ({"memory.max": "max", "memory.high": "max"}, (), 384 + os.cpu_count()),
+    ({"memory.max": 400 << 20, "memory.high": "max"}, (), 300),
+    ({"memory.max": 400 << 20, "memory.high": 200 << 20}, (), 150),
+    ({"memory.max": 400 << 20}, ("--max-memory", "390M"), 390),
+])
+def test_the_default_cap_on_memory_stays_below_a_limit_of_its_cgroups(limits, flags, mebibytes):
+    Path("cgroups").mkdir()
+    for name, limit in limits.items():
+        Path("cgroups", name).write_text(f"{limit}\n")
+    launcher = "unshare", "-m", "sh", "-c", 'mount --bind cgroups /sys/fs/cgroup && exec "$@"', "sh"
+    with agent(*flags, "--", "sleep", 600, launcher=launcher) as running:
+        assert running.metrics()["memory_limit_bytes"] == mebibytes << 20
+
+
 @pytest.fixture
 def public():
     """A folder that a service's user can read."""
@@ -90,6 +105,7 @@ def test_it_names_the_services_that_it_may_attach_to_old_and_new(configuration, 
     service = (public / "runtime" / "dotnet", public / program.name, 600)
     launcher, flags = configuration()
     Path("out").mkdir()
+    Path("agent.conf").touch()
     with Cgroup() as cgroup, pyroscope.Server().serving() as server:
         def start(unit, *command, is_announced=True):
             return cgroup.start("unshare", "-m", "sh", "-c", AS_A_SERVICE, dotnet.parent,
@@ -105,7 +121,7 @@ def test_it_names_the_services_that_it_may_attach_to_old_and_new(configuration, 
         (public / "sampled").unlink()
         with agent(*flags, "--dir", "out", "--listen", "127.0.0.1:0", "-G", cgroup.path, "-F", 499,
                    "--attach-only", f"cgroup=*{cgroup.name}/shop-*.service", "--interval", "1h",
-                   "--push", server.url, launcher=launcher) as running:
+                   "--config", "agent.conf", "--push", server.url, launcher=launcher) as running:
             new = start("shop-new", *service)
             running.wait_for("samples_written_total", 1000)
             running.stop()

@@ -18,6 +18,7 @@ def node(tmp_path_factory):
     node.add_pod("no-signals", containerd_profile, *BRISK, without=["KILL"])
     for name, profile in PROFILES.items():
         node.add_pod(name, profile, *BRISK)
+    node.add_pod("reconfigured", containerd_profile, *BRISK)
     node.add_pod("refused", podman_profile, without=["SYS_ADMIN"])
     ticks = 300 if THOROUGH else 20
     # The JVM keeps its socket open once it has been asked, so those that cannot ask go first.
@@ -26,6 +27,7 @@ def node(tmp_path_factory):
         run_pod unprivileged {ticks}
         run_pod podman {ticks}
         run_pod containerd {ticks}
+        run_pod reconfigured 4 change_config_map reconfigured 'exclude = shop/*java'
         run_container refused || true""")
     return node
 
@@ -38,6 +40,11 @@ def test_it_names_java_dotnet_and_python_under_a_default_seccomp_profile(node, n
 @pytest.mark.parametrize("family", ["ipv4", "ipv6"])
 def test_the_kubelet_can_probe_it_in_either_family(node, family):
     assert node.read(f"containerd.{family}").startswith("HTTP/1.1 200 OK")
+
+
+def test_it_follows_its_config_map_without_a_restart(node):
+    assert node.sampled_services("reconfigured") == {"dotnet", "python"}
+    assert node.read("reconfigured.log").count("took new settings") == 1
 
 
 def test_containerd_needs_no_cap_sys_admin(node):

@@ -1,6 +1,7 @@
 #include "agent/agent.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <malloc.h>
 
 #include "agent/metrics/server.h"
@@ -10,6 +11,7 @@
 #include "profile/fold/fold.h"
 
 #define TRIM_INTERVAL (10 * SECOND)
+#define LINK_CHECK_INTERVAL SECOND
 
 struct agent {
 	struct sink sink; /* then come the rotation, the fold, the counter and the push */
@@ -25,6 +27,8 @@ struct agent {
 	struct session_options session_options; /* as the flags have them */
 	struct run *run;
 	bool wants_reload;
+	char config_target[PATH_MAX]; /* where the configuration's path last led */
+	uint64_t next_link_check;
 	struct budget budget;
 	uint64_t time;
 	uint64_t next_trim;
@@ -67,11 +71,28 @@ static void choose_session_options(struct agent *agent, const struct session_opt
 	agent->session_options.services.labels_every_process = true;
 }
 
+/*
+ * The kubelet sends no signal when a ConfigMap changes: it points a link at a new, finished file.
+ * A file that changes in place may be half written, so that takes SIGHUP.
+ */
+static bool update_config_target(struct agent *agent)
+{
+	const char *path = agent->options.config_path;
+	char target[PATH_MAX];
+
+	agent->next_link_check = agent->time + LINK_CHECK_INTERVAL;
+	if (!path || !realpath(path, target) || strcmp(target, agent->config_target) == 0)
+		return false;
+	memcpy(agent->config_target, target, sizeof(target));
+	return true;
+}
+
 /* NULL without a configuration. */
-static struct error *read_policy(const struct agent *agent, struct policy **out)
+static struct error *read_policy(struct agent *agent, struct policy **out)
 {
 	const char *path = agent->options.config_path;
 
+	update_config_target(agent);
 	return path ? policy_read(path, &agent->session_options.sampler, out) : NULL;
 }
 
@@ -259,6 +280,8 @@ struct error *agent_poll(struct agent *agent)
 {
 	bool is_newly_tight = false;
 
+	if (agent->time >= agent->next_link_check && update_config_target(agent))
+		agent_request_reload(agent);
 	/* Samples from before the last reload still need the settings from before it. */
 	if (agent->wants_reload && agent->time >= agent->reload_time)
 		TRY(reload(agent));
