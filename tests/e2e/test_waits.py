@@ -195,8 +195,8 @@ def test_each_wait_has_its_kind_its_waker_and_its_length():
     locked = mixprof_stacks("perf.data", "--off-cpu", "--label", "wait=lock", weight="period")
     assert sum(locked.values()) / 1e9 == pytest.approx(
         total(waits, lambda wait: wait.kind == "lock"), abs=1e-6)
-    table = mixprof("report", "--off-cpu", "--sort", "wait,waker").stdout
-    assert re.search(r"%.* lock +ender$", table, re.M), table
+    table = mixprof("report", "--off-cpu", "--sort", "waker").stdout
+    assert re.search(r"%.* lock +ender +on_mutex", table), table
 
 
 # Waiting for a CPU.
