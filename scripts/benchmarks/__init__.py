@@ -26,5 +26,6 @@ ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "page": reading.flame_graph,
     "agent": always_on.agent,
     "runtimes": always_on.agent_on_runtimes,
+    "compilers": always_on.agent_on_compilers,
     "hook": always_on.mono_hook,
 }

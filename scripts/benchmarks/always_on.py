@@ -12,7 +12,8 @@ import installed
 import known_stacks
 import mono_files
 import services
-from harness import MIXPROF, background, build_mono, mixprof, mixprof_stacks, run, summary
+from harness import (MIXPROF, WORKLOADS, background, build_mono, mixprof, mixprof_stacks, run,
+                     summary)
 
 from .recording import QUERY
 from .table import Check, Line, in_turn, share_check
@@ -65,8 +66,8 @@ def agent(rounds: int) -> Iterator[Line]:
     if named < 0.9 * sum(stacks.values()):
         check = Check(False, "methods are unnamed")
     yield Line("The agent's CPU, with BPF: 99 Hz, CPUs busy with native, Mono and .NET work",
-               "% of the machine", shares, check, at_most=0.3)
-    yield Line("Its peak memory, with BPF maps", "MB", [megabytes], check, at_most=48)
+               "% of the machine", shares, check, at_most=0.12)
+    yield Line("Its peak memory, with BPF maps", "MB", [megabytes], check, at_most=24)
 
 
 def agent_on_runtimes(rounds: int) -> Iterator[Line]:
@@ -86,8 +87,22 @@ def agent_on_runtimes(rounds: int) -> Iterator[Line]:
     right, total, worst = min(counts, key=lambda count: count[0] / count[1])
     check = share_check(right, total, 0.95, f"right in {worst}, the worst")
     yield Line("The agent's CPU, with BPF: 99 Hz, beside a busy service of each of nine runtimes",
-               "% of the machine", shares, check, at_most=0.4)
-    yield Line("Its peak memory, with BPF maps", "MB", [megabytes], check, at_most=64)
+               "% of the machine", shares, check, at_most=0.25)
+    yield Line("Its peak memory, with BPF maps", "MB", [megabytes], check, at_most=48)
+
+
+def agent_on_compilers(rounds: int) -> Iterator[Line]:
+    loop = ("sh", "-c", 'while gcc -O2 -D_GNU_SOURCE -c "$0" -o /dev/null; do :; done',
+            WORKLOADS / "crowds.c")
+    with contextlib.ExitStack() as running:
+        for _ in os.sched_getaffinity(0):
+            running.enter_context(background(*loop))
+        shares, _megabytes = watch_agent(rounds)
+    report = summary("profiles")
+    yield Line("The agent's CPU, with BPF: 99 Hz, every CPU running one short `gcc` after another",
+               "% of the machine", shares,
+               share_check(report["samples"] - report["truncated"], report["samples"], 0.99),
+               at_most=0.4)
 
 
 def mono_hook(rounds: int) -> Iterator[Line]:
@@ -102,4 +117,4 @@ def mono_hook(rounds: int) -> Iterator[Line]:
     report = summary()
     check = Check(report["runtime"]["counts"]["class_load"] > 1000, "events arrive")
     yield Line("`mcs` with the Mono hook's default events, wall time", "s", times["hook"], check,
-               "no hook", times["none"], 1.02)
+               "no hook", times["none"], 1.015)

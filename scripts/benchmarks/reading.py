@@ -34,7 +34,7 @@ def folded_report(rounds: int) -> Iterator[Line]:
     check = Check(len(stacks) == STACKS and set(stacks.values()) == {SAMPLES // STACKS},
                   f"{len(stacks):,} distinct")
     yield Line("`report --format folded`: 1,000,000 samples of 30 frames", "s", times["mixprof"],
-               check, "`perf script`", times["perf"], 1 / 10)
+               check, "`perf script`", times["perf"], 1 / 40)
     yield Line("The same", "s", times["mixprof"], check, "`samply import`, which names nothing",
                times["samply"])
     yield Line("Its peak memory", "MB", memory["all"], check,

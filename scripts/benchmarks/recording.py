@@ -40,12 +40,18 @@ def cost_per_sample(rounds: int) -> Iterator[Line]:
     def gap(*command: object) -> Callable[[], float]:
         return lambda: int(run(*command, 1).stdout) / 1000
 
+    def under_bpftrace() -> float:
+        script = "profile:hz:10000 /pid == cpid/ { @[ustack] = count(); }"
+        output = run("bpftrace", "-q", "-e", script, "-c", f"{with_frame_pointers} 1").stdout
+        return int(output.split()[0]) / 1000
+
     gaps = in_turn(3 * rounds, {
         "floor": gap(BUILD / "bench/empty_sampler", 10000, plain),
         "mixprof": gap(*MIXPROF_RECORD, "-F", 10000, plain),
         "`perf record -g`": gap(*PERF_RECORD, "-F", 10000, "-g", with_frame_pointers),
         "`perf record --call-graph dwarf`":
             gap(*PERF_RECORD, "-F", 10000, "--call-graph", "dwarf", plain),
+        "`bpftrace`, which sums stacks in the kernel": under_bpftrace,
     })
     floors = gaps.pop("floor")
     costs = {name: [value - floor for value, floor in zip(values, floors)]
@@ -56,7 +62,7 @@ def cost_per_sample(rounds: int) -> Iterator[Line]:
                Check(True, ""))
     for peer, theirs in costs.items():
         yield Line("Cost to the target of a 32-frame sample, above the floor", "µs", ours, check,
-                   peer, theirs, at_most=1 if peer.endswith("-g`") else None)
+                   peer, theirs, at_most=0.5 if peer.endswith("-g`") else None)
 
 
 def record_and_fold(*command: object) -> Usage:
@@ -84,7 +90,7 @@ def sqlite(rounds: int) -> Iterator[Line]:
     ours = [usage.cpu for usage in usages.pop("mixprof")]
     for peer, theirs in usages.items():
         yield Line("Own CPU to folded stacks: `sqlite3`, 5 s at 4 kHz", "s", ours, check, peer,
-                   [usage.cpu for usage in theirs], at_most=1 / 10 if "dwarf" in peer else None)
+                   [usage.cpu for usage in theirs], at_most=1 / 25 if "dwarf" in peer else None)
 
     def size(path: str, *record: object) -> Callable[[], float]:
         def side() -> float:
@@ -121,7 +127,7 @@ def dotnet(rounds: int) -> Iterator[Line]:
     yield Line("Own CPU to folded stacks: .NET 10, 5 s at 4 kHz", "s",
                [usage.cpu for usage in usages["mixprof"]], check,
                "`dwarf,65528`, `perf inject --jit`, `perf script`",
-               [usage.cpu for usage in usages["perf"]], 1 / 10)
+               [usage.cpu for usage in usages["perf"]], 1 / 20)
 
 
 def start_up(rounds: int) -> Iterator[Line]:
@@ -145,7 +151,7 @@ def start_up(rounds: int) -> Iterator[Line]:
     for peer, theirs in times.items():
         yield Line("`record -F 9999 -- true`, wall time", "ms", ours,
                    Check(is_named, "kernel named" if is_named else "no kernel names"), peer, theirs,
-                   1 / 2)
+                   0.15)
 
 
 def every_cpu_busy(rounds: int) -> Iterator[Line]:
@@ -188,7 +194,7 @@ def simulated_cpus(rounds: int) -> Iterator[Line]:
 
     rates = [rate() for _ in range(rounds)]
     yield Line("Samples finished a CPU second, from the rings of 256 simulated CPUs", "", rates,
-               check(), at_least=1_000_000)
+               check(), at_least=1_500_000)
     rates = [rate("mixed") for _ in range(rounds)]
     yield Line("The same with 8 kernel frames each, and a tenth as stack copies", "", rates,
                check())
@@ -209,9 +215,8 @@ def crowds(rounds: int) -> Iterator[Line]:
         tenths = [record(kind, count // 10)() for _ in range(min(rounds, 3))]
         wholes = [record(kind, count)() for _ in range(min(rounds, 3))]
         report = summary()
-        peak = max(usage.memory for usage in wholes)
-        yield Line(f"Own CPU on {count:,} {kind}, in {peak:.0f} MB", "s",
-                   [usage.cpu for usage in wholes],
-                   share_check(report["samples"] - report["unnamed"], report["samples"], 0.99,
-                               "named"),
+        check = share_check(report["samples"] - report["unnamed"], report["samples"], 0.99, "named")
+        yield Line(f"Own CPU on {count:,} {kind}", "s", [usage.cpu for usage in wholes], check,
                    "a tenth of them", [usage.cpu for usage in tenths], 10)
+        yield Line("Its peak memory, with BPF maps", "MB", [usage.memory for usage in wholes],
+                   check, at_most=80)
