@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "symbolizer/runtime.h"
 
+struct build_id;
 struct elf_file;
 
 struct symbolizer_options {
@@ -20,4 +21,7 @@ struct symbolizer_options {
 	/* Gives announced or defined code a better name, or returns NULL. May be NULL. */
 	const char *(*rename)(const void *context, const char *name);
 	const void *rename_context;
+	/* Copies the running kernel's symbol list to the build-id cache. May be NULL. */
+	void (*save_kallsyms)(const void *context, const struct build_id *kernel);
+	const void *save_context;
 };

@@ -17,10 +17,9 @@ static const struct limits {
 } live_limits = { 16 * MEGABYTE, 4 * MEGABYTE, 1 << 18 },
   report_limits = { 1024 * MEGABYTE, 128 * MEGABYTE, 1 << 20 };
 
-static bool copy_option(const char **copy, const char *text)
+static int own_text(const char **text)
 {
-	*copy = text ? strdup(text) : NULL;
-	return *copy || !text;
+	return !*text || (*text = strdup(*text));
 }
 
 struct error *symbolizer_create(const struct symbolizer_options *options, struct symbolizer **out)
@@ -29,16 +28,11 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	OWNED(symbolizer) symbolizer = calloc(1, sizeof(*symbolizer));
 
 	TRY_ALLOC(symbolizer);
-	symbolizer->options.logger = options->logger;
-	symbolizer->options.is_live = options->is_live;
-	symbolizer->options.targets = options->targets;
-	symbolizer->options.runtime_of_file = options->runtime_of_file;
-	symbolizer->options.rename = options->rename;
-	symbolizer->options.rename_context = options->rename_context;
+	symbolizer->options = *options;
 	symbolizer->options.memory_budget = options->memory_budget ?: limits->memory_budget;
-	TRY_ALLOC(copy_option(&symbolizer->options.symfs, options->symfs));
-	TRY_ALLOC(copy_option(&symbolizer->options.kallsyms, options->kallsyms));
-	TRY_ALLOC(copy_option(&symbolizer->options.build_id_cache, options->build_id_cache));
+	/* All three are tried, so that none is left pointing at the caller's text. */
+	TRY_ALLOC(own_text(&symbolizer->options.symfs) & own_text(&symbolizer->options.kallsyms) &
+		  own_text(&symbolizer->options.build_id_cache));
 	space_table_init(&symbolizer->spaces, &symbolizer->modules);
 	code_store_init(&symbolizer->spaces.code, options->logger, limits->code_bytes,
 			options->code_budget ?: DEFAULT_CODE_BUDGET);

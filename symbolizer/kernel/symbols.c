@@ -125,25 +125,31 @@ struct error *kernel_map(struct kernel *kernel, uint64_t time, const struct mapp
 	return space_map(kernel->spaces, space, time, &mapping, false);
 }
 
-/* Where to read the symbols of the kernel that was sampled. */
-static struct kallsyms *open_kallsyms(struct kernel *kernel, const struct module_entry *core)
+/* The list that the user gave, or the kernel's own if the sampled kernel is running. */
+static struct kallsyms *open_original(struct kernel *kernel, const struct module_entry *core)
 {
-	const struct file_search *search = &kernel->spaces->modules->search;
-	const struct build_id *id = &core->module.build_id;
-	struct kallsyms *saved = NULL;
-	char path[PATH_MAX];
+	const struct symbolizer_options *options = kernel->spaces->modules->search.options;
 
-	if (search->options->is_live)
+	if (options->is_live)
 		return kernel->is_hidden ? NULL : kallsyms_create(KALLSYMS_PATH);
-	if (search->options->kallsyms)
-		return kallsyms_create(search->options->kallsyms);
+	if (options->kallsyms)
+		return kallsyms_create(options->kallsyms);
 	struct build_id running = build_id_from_notes_file(KERNEL_NOTES_PATH);
 
-	if (build_id_matches(&running, id) && kallsyms_text_start(NULL))
-		return kallsyms_create(KALLSYMS_PATH);
-	if (search_cache_path(search, id, "/kallsyms", path, sizeof(path)))
-		saved = kallsyms_create(path);
-	return saved;
+	return build_id_matches(&running, &core->module.build_id) && kallsyms_text_start(NULL)
+		       ? kallsyms_create(KALLSYMS_PATH)
+		       : NULL;
+}
+
+static struct kallsyms *open_saved(struct kernel *kernel, const struct module_entry *core)
+{
+	const struct file_search *search = &kernel->spaces->modules->search;
+	char path[PATH_MAX];
+
+	if (search->options->kallsyms || kernel->is_hidden ||
+	    !search_cache_path(search, &core->module.build_id, "/kallsyms", path, sizeof(path)))
+		return NULL;
+	return kallsyms_create(path);
 }
 
 /* Reads one more of the core's symbols. */
@@ -160,21 +166,50 @@ static bool read_core_symbol(struct kernel_module *core, struct kallsyms_line *l
 	return false;
 }
 
-static void start_core(struct kernel *kernel, struct module_entry *entry)
+static bool is_anchor(const struct kernel_module *core, const struct kallsyms_line *line)
 {
-	struct kernel_module *core = entry->kernel.data;
+	return line->address && strcmp(line->name, core->anchor) == 0;
+}
+
+/* Takes over `reader`, which may be NULL. False if it does not show where the anchor is. */
+static bool find_anchor(struct kernel_module *core, struct kallsyms *reader)
+{
 	struct kallsyms_line line;
 
-	core->is_started = true;
-	core->reader = core->anchor_address ? open_kallsyms(kernel, entry) : NULL;
+	core->reader = reader;
 	while (read_core_symbol(core, &line)) {
-		if (line.address && strcmp(line.name, core->anchor) == 0) {
+		if (is_anchor(core, &line)) {
 			core->shift = line.address - core->anchor_address;
-			entry->module.unnamed_cause = UNNAMED_STRIPPED;
-			return;
+			return true;
 		}
 	}
 	kernel_table_deinit(&core->table);
+	core->read_up_to = 0;
+	return false;
+}
+
+static bool save_list(struct kernel *kernel, const struct module_entry *core)
+{
+	const struct symbolizer_options *options = kernel->spaces->modules->search.options;
+
+	if (!options->save_kallsyms || kernel->is_hidden || !core->module.build_id.size)
+		return false;
+	options->save_kallsyms(options->save_context, &core->module.build_id);
+	return true;
+}
+
+/* A saved list comes first: it is read ten times as fast as the kernel prints its own. */
+static void start_core(struct kernel *kernel, struct module_entry *entry)
+{
+	struct kernel_module *core = entry->kernel.data;
+
+	core->is_started = true;
+	if (!core->anchor_address)
+		return;
+	if (find_anchor(core, open_saved(kernel, entry)) ||
+	    (save_list(kernel, entry) && find_anchor(core, open_saved(kernel, entry))) ||
+	    find_anchor(core, open_original(kernel, entry)))
+		entry->module.unnamed_cause = UNNAMED_STRIPPED;
 }
 
 /* The module, not yet read, that a line of kallsyms belongs to. */
@@ -228,19 +263,34 @@ static void load_programs(struct kernel *kernel, struct kernel_table *programs)
 	}
 }
 
+/*
+ * Modules move at each boot and have no anchor, so only the list of the boot that was sampled
+ * serves. Returns `list` if it is that one, and else destroys it.
+ */
+static struct kallsyms *of_sampled_boot(const struct kernel_module *core, struct kallsyms *list)
+{
+	OWNED(kallsyms) reader = list;
+	struct kallsyms_line line;
+
+	while (reader && kallsyms_next(reader, &line)) {
+		if (is_anchor(core, &line))
+			return line.address == core->anchor_address ? take(reader) : NULL;
+	}
+	return NULL;
+}
+
 void kernel_read_extras(struct kernel *kernel)
 {
 	CLEANUP(kernel_table_deinit) struct kernel_table programs = {};
 	struct module_table *modules = kernel->spaces->modules;
 	struct module_entry *core_entry = find_core(modules);
 	struct kernel_module *core = core_entry ? core_entry->kernel.data : NULL;
+	OWNED(kallsyms) reader = NULL;
 	struct kallsyms_line line;
 
-	if (core && !core->is_started)
-		start_core(kernel, core_entry);
-	/* Modules move at each boot and have no anchor, so only the same boot's list serves. */
-	bool is_same_boot = core && !core->shift && core->table.symbols.count;
-	OWNED(kallsyms) reader = is_same_boot ? open_kallsyms(kernel, core_entry) : NULL;
+	if (core)
+		reader = of_sampled_boot(core, open_original(kernel, core_entry))
+				 ?: of_sampled_boot(core, open_saved(kernel, core_entry));
 
 	while (reader && kallsyms_next(reader, &line)) {
 		if (!line.module)

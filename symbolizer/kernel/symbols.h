@@ -1,6 +1,6 @@
 /*
- * Names for the kernel, its modules and its BPF programs. They come from kallsyms: the running
- * kernel's if it is the one that was sampled, or else the copy in perf's build-id cache.
+ * Names for the kernel, its modules and its BPF programs. They come from kallsyms: the copy in
+ * perf's build-id cache, or the running kernel's if it is the one that was sampled.
  */
 #pragma once
 

@@ -67,6 +67,9 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("SUDO_UID", "SUDO_GID", "PERF_BUILDID_DIR", "DEBUGINFOD_URLS"):
         monkeypatch.delenv(name, raising=False)
+    yield
+    # 5 MB for each test would add up to gigabytes.
+    shutil.rmtree(tmp_path / ".debug/[kernel.kallsyms]", ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

@@ -353,6 +353,26 @@ def test_the_kernel_has_the_names_that_perf_finds():
     assert_share(mixprof_stacks(), lambda stack: "vfs_read" in stack, 0.5)
 
 
+def test_the_kernels_symbols_are_saved_once_and_serve_later_boots():
+    def names():
+        record("dd", "if=/dev/urandom", "of=/dev/null", "bs=4k", "count=3000")
+        return {name for stack in mixprof_stacks() for name in stack}
+
+    def rewrite(move):
+        saved.write_text("".join(f"{move(int(line[:16], 16)):016x}{line[16:]}" for line in lines))
+
+    assert "vfs_read" in names()
+    saved, = Path(".debug/[kernel.kallsyms]").glob("*/kallsyms")
+    assert saved.stat().st_mode & 0o077 == 0
+    lines = saved.read_text().replace(" vfs_read\n", " saved_read\n").splitlines(keepends=True)
+    rewrite(lambda address: max(address - 0x200000, 0))
+    assert {"saved_read", "ksys_read"} <= names()
+    # perf saves such a list for a user who may not see addresses.
+    rewrite(lambda address: 0)
+    assert "vfs_read" in names()
+    assert " vfs_read\n" in saved.read_text()
+
+
 def test_kernel_modules_have_names(tmp_path):
     # The guest reaches this folder through the 9p modules.
     run(ROOT / "scripts/vm-run", "amd64", tmp_path, "sh", "-ec", f"""

@@ -33,7 +33,7 @@ const struct flag perf_sampling_flags[] = {
 
 const struct flag perf_record_flags[] = {
 	{ "-B, --no-buildid", "build-ids cost nothing here" },
-	{ "-N, --no-buildid-cache", "the cache gets only what perf needs for JIT names" },
+	{ "-N, --no-buildid-cache", "the cache gets only what perf needs for names" },
 	{ "--buildid-all", NO_NEED },
 	{ "--buildid-mmap", ALWAYS },
 	{ "-P, --period", ALWAYS },

@@ -165,6 +165,8 @@ static struct error *record(struct recording *recording, int *status)
 	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
+	recording->sampling.options.saves_kallsyms = true;
+	recording->sampling.options.cache_owner = cli_invoking_user();
 	if (!recording->listening.address)
 		TRY(session_create(&recording->sampling.options, &session));
 	TRY(open_output(&recording->file, session ? 0 : OUTPUT_STAGED, &output));

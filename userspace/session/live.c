@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/cursor.h"
+#include "formats/perf/cache/build_id_cache.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/proc_scan.h"
 #include "runtimes/adapter.h"
@@ -168,6 +169,16 @@ static struct error *prepare_command(struct session *session)
 				 environment);
 }
 
+/* After a failure the symbolizer reads the kernel's own list, so nothing is lost. */
+static void save_kallsyms(const void *context, const struct build_id *kernel)
+{
+	const struct session_options *options = context;
+	struct build_id_cache cache = { options->build_id_cache, options->cache_owner };
+
+	if (cache.folder && options->saves_kallsyms)
+		error_destroy(build_id_cache_store_kallsyms(&cache, kernel));
+}
+
 struct error *session_create(const struct session_options *options, struct session **out)
 {
 	OWNED(session) session = calloc(1, sizeof(*session));
@@ -179,6 +190,8 @@ struct error *session_create(const struct session_options *options, struct sessi
 		.build_id_cache = options->build_id_cache,
 		.memory_budget = options->memory_budget,
 		.runtime_of_file = adapters_runtime_of_file,
+		.save_kallsyms = save_kallsyms,
+		.save_context = &session->options,
 	};
 
 	session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);

@@ -40,7 +40,9 @@ struct session_options {
 	uint64_t duration;    /* after the delay; 0 for no limit */
 	size_t memory_budget; /* the symbolizer's */
 	const char *build_id_cache;
-	const char *const *command_line; /* to store in the recording */
+	bool saves_kallsyms;                  /* in that cache, for later runs and for perf */
+	const struct file_owner *cache_owner; /* act as this user there, or NULL */
+	const char *const *command_line;      /* to store in the recording */
 };
 
 /*

@@ -5,12 +5,13 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/fsuid.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "common/output_file.h"
 #include "symbolizer/elf/build_id.h"
 #include "symbolizer/elf/file.h"
+#include "symbolizer/kernel/kallsyms.h"
+#include "symbolizer/kernel/symbols.h"
 
 #define BINARY_NAME "elf"
 #define DEBUG_NAME "debug"
@@ -100,16 +101,19 @@ static struct error *make_entry(const struct build_id_cache *cache, struct entry
 	return NULL;
 }
 
-/* 0, or an errno value. */
+/* 0, or an errno value. sendfile() refuses files in /proc. */
 static int copy_contents(int from, int to)
 {
-	off_t offset = 0;
-	ssize_t count;
+	char bytes[64 * 1024];
 
-	do
-		count = TEMP_FAILURE_RETRY(sendfile(to, from, &offset, INT_MAX));
-	while (count > 0);
-	return count < 0 ? errno : 0;
+	for (off_t offset = 0;;) {
+		ssize_t count = TEMP_FAILURE_RETRY(pread(from, bytes, sizeof(bytes), offset));
+		int code = count < 0 ? errno : file_write_all(to, bytes, count);
+
+		if (code || !count)
+			return code;
+		offset += count;
+	}
 }
 
 /* Replaces a file of the entry with `contents`, or if that is NULL with a copy of `source`. */
@@ -171,6 +175,20 @@ struct error *build_id_cache_store(const struct build_id_cache *cache, const cha
 	if (cached && cached->elf && !symbol_file_is_generated(cached->elf))
 		return NULL;
 	return store(cache, path, id, BINARY_NAME, symbols);
+}
+
+struct error *build_id_cache_store_kallsyms(const struct build_id_cache *cache,
+					    const struct build_id *id)
+{
+	cleanup_close int list = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
+
+	if (list < 0)
+		return error_from_errno(errno, "cannot read %s", KALLSYMS_PATH);
+	CLEANUP(restore_identity) struct identity identity = become_owner(cache);
+	struct entry entry = entry_for(cache, id);
+
+	TRY(make_entry(cache, &entry, "/" KERNEL_PATH));
+	return install(cache, &entry, "kallsyms", NULL, list);
 }
 
 struct error *build_id_cache_update_substitute(const struct build_id_cache *cache, const char *path,

@@ -24,6 +24,9 @@ bool build_id_cache_finds(const struct build_id_cache *cache, const char *path,
 /* Stores symbols under an id that no real file has. */
 struct error *build_id_cache_store(const struct build_id_cache *cache, const char *path,
 				   const struct build_id *id, const struct symbol_list *symbols);
+/* Stores the running kernel's symbol list where perf record does. */
+struct error *build_id_cache_store_kallsyms(const struct build_id_cache *cache,
+					    const struct build_id *id);
 /*
  * If a real file is gone, stores a substitute: `symbols`, joined by those that other recordings
  * stored, as its debug file, so that the binary still comes first wherever it turns up. If the file
