@@ -1,6 +1,6 @@
 """
-Drives a headless browser with the mouse and keys that a reader has: Chromium over its DevTools pipe,
-and Firefox over WebDriver BiDi on loopback. Neither can reach another host.
+Drives a headless browser with the mouse and keys that a reader has: Chromium over its DevTools
+pipe, and Firefox over WebDriver BiDi on loopback. Neither can reach another host.
 """
 
 import base64
@@ -262,7 +262,7 @@ class Firefox(Browser):
     def evaluate(self, expression):
         reply = self.call(
             "script.evaluate", target={"context": self.tab["context"]}, awaitPromise=True,
-            expression=f"Promise.resolve({expression}).then(value => JSON.stringify(value ?? null))")
+            expression=f"Promise.resolve({expression}).then(got => JSON.stringify(got ?? null))")
         assert reply["type"] == "success", reply
         return json.loads(reply["result"]["value"])
 

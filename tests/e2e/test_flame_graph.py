@@ -216,8 +216,10 @@ def test_a_hundred_thousand_stacks(browser, tmp_path):
     browser.drag("#strip", 0.22, 0.28)
     search(browser, "phase_")
     assert list(table(browser)) == ["phase_2"]
-    start, end, samples = re.findall(r"[\d.]+(?:,\d+(?= samples))?", browser.text("#selection"))
-    assert int(samples.replace(",", "")) == pytest.approx(10_000 * (float(end) - float(start)), rel=0.05)
+    start, end, samples = re.fullmatch(r"--time (.*),(.*) · (.*) samples",
+                                       browser.text("#selection")).groups()
+    assert int(samples.replace(",", "")) == pytest.approx(
+        10_000 * (float(end) - float(start)), abs=1.01)
 
 
 def test_mono_shows_three_kinds_of_frame_and_its_pauses(browser):

@@ -1,7 +1,7 @@
 // The flame graph. Its canvas is the size of the window onto it, however deep the stacks are.
 
-import { byId, element, freshContext, hideTooltip, showTooltip, typedById } from "./dom.js";
-import { isFirstClick } from "./dom.js";
+import { byId, element, freshContext, isFirstClick, typedById } from "./dom.js";
+import { hideTooltip, showTooltip } from "./dom.js";
 import { fitLabel } from "./label.js";
 import { color } from "./theme.js";
 import { childrenOf, lineage, pathOf } from "./tree.js";

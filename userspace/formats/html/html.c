@@ -136,9 +136,10 @@ static void write_windows(struct json_writer *json, const struct profile *profil
 		write_window(json, origin, filter->since, last);
 	} else {
 		vector_for_each(times, &filter->times)
-			write_window(json, origin,
-				     max_u64(times->first ? times->first + offset : 0, filter->since),
-				     min_u64(min_u64(times->last, INT64_MAX) + offset, last));
+			write_window(
+				json, origin,
+				max_u64(times->first ? times->first + offset : 0, filter->since),
+				min_u64(min_u64(times->last, INT64_MAX) + offset, last));
 	}
 	json_close(json, ']');
 }
@@ -158,7 +159,8 @@ static void write_timeline(struct html_writer *writer, const struct profile *pro
 	write_windows(&writer->json, profile);
 	json_number(&writer->json, "bucket_width", timeline->bucket_width);
 	json_number(&writer->json, "bucket_count",
-		    writer->compares ? 1 : (timeline->last_time - origin) / timeline->bucket_width + 1);
+		    writer->compares ? 1
+				     : (timeline->last_time - origin) / timeline->bucket_width + 1);
 	json_number(&writer->json, "duration", profile->last_time - profile->first_time);
 	json_number(&writer->json, "date",
 		    profile->has_wall_time ? profile->first_time / MILLISECOND : 0);
@@ -201,9 +203,11 @@ static void pack_slice(struct html_writer *writer, const struct view *view,
 		return;
 	pack(writer, is_hidden ? 0 : entry_stacks[slice->entry]);
 	pack(writer, is_hidden ? 0 : profile->entries.items[slice->entry].context);
-	pack(writer, writer->compares ? 0 : slice->bucket - timeline->first_time / timeline->bucket_width);
+	pack(writer,
+	     writer->compares ? 0 : slice->bucket - timeline->first_time / timeline->bucket_width);
 	pack(writer, amount.samples);
-	pack(writer, has_waits ? slice_edge_time(slice, timeline->bucket_width) : view_weigh(view, amount));
+	pack(writer,
+	     has_waits ? slice_edge_time(slice, timeline->bucket_width) : view_weigh(view, amount));
 	pack(writer, has_waits ? slice->waits_begun + 1 : 0);
 }
 
@@ -220,12 +224,14 @@ static void pack_slices(struct html_writer *writer, const struct view *view,
 	} else if (are_hidden) {
 		for (uint32_t id = 0; id < profile->events.count; id++)
 			pack_slice(writer, view, column, entry_stacks,
-				   &(struct profile_slice){ HIDDEN_ENTRY, id,
-							    .amount = profile->events.items[id].hidden });
+				   &(struct profile_slice){
+					   HIDDEN_ENTRY, id,
+					   .amount = profile->events.items[id].hidden });
 	} else {
 		vector_for_each(entry, &profile->entries)
 			pack_slice(writer, view, column, entry_stacks,
-				   &(struct profile_slice){ entry - profile->entries.items, entry->event,
+				   &(struct profile_slice){ entry - profile->entries.items,
+							    entry->event,
 							    .amount = entry->amount });
 	}
 }
@@ -301,7 +307,8 @@ static struct error *write_side(struct html_writer *writer, const struct view *v
 static struct error *write_page(const struct view *const *views, const char *const *titles,
 				size_t count, FILE *out)
 {
-	CLEANUP(writer_deinit) struct html_writer writer = { .json.out = out, .compares = count > 1 };
+	CLEANUP(writer_deinit)
+	struct html_writer writer = { .json.out = out, .compares = count > 1 };
 
 	TRY(html_stacks_init(&writer.stacks, views, count));
 	fwrite(page, 1, sizeof(page), out);

@@ -233,7 +233,7 @@ static void write_legend(const struct picture *picture)
 	}
 }
 
-static struct error *write_header(struct picture *picture, const char *const *titles)
+static struct error *write_header(struct picture *picture, const struct export_options *options)
 {
 	const struct view *view = picture->views[picture->last];
 	uint32_t height = HEADER_HEIGHT + picture->row_count * ROW_HEIGHT + MARGIN;
@@ -250,10 +250,12 @@ static struct error *write_header(struct picture *picture, const char *const *ti
 		"<rect width=\"100%%\" height=\"100%%\" fill=\"#ffffff\"/>\n"
 		"<text x=\"%d\" y=\"24\" font-size=\"15\" font-weight=\"bold\">",
 		WIDTH, height, WIDTH, height, MARGIN);
-	for (size_t side = 0; side <= picture->last; side++) {
-		fputs(side ? " → " : "", out);
-		svg_put_text(titles[side] ?: "", room * 2 / 3 / (picture->last + 1), out);
+	/* The titles are in a larger font. */
+	if (picture->last) {
+		svg_put_text(options->baseline_title ?: "", room / 3, out);
+		fputs(" → ", out);
 	}
+	svg_put_text(options->title ?: "", picture->last ? room / 3 : room * 2 / 3, out);
 	fprintf(out, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#626c79\">", MARGIN);
 
 	buffer_printf(text, "%s", view->columns[0].name);
@@ -282,8 +284,8 @@ static struct error *write_header(struct picture *picture, const char *const *ti
 	return NULL;
 }
 
-static struct error *write_picture(const struct view *const *views, const char *const *titles,
-				   size_t count, FILE *out)
+static struct error *write_picture(const struct view *const *views, size_t count,
+				   const struct export_options *options, FILE *out)
 {
 	CLEANUP(picture_deinit)
 	struct picture picture = { .out = out,
@@ -292,7 +294,7 @@ static struct error *write_picture(const struct view *const *views, const char *
 
 	TRY(html_stacks_init(&picture.stacks, views, count));
 	TRY(lay_out(&picture));
-	TRY(write_header(&picture, titles));
+	TRY(write_header(&picture, options));
 	for (size_t i = picture.frames.count; i--;) {
 		if (picture.frames.items[i].row < picture.row_count)
 			write_frame(&picture, &picture.frames.items[i]);
@@ -307,14 +309,13 @@ static struct error *write_svg(const struct view *view, const struct export_opti
 	if (view_has_other_events(view))
 		log_warning(options->logger, "a picture holds one event, here %s; -e picks another",
 			    view->columns[0].name);
-	return write_picture(&view, &options->title, 1, out);
+	return write_picture(&view, 1, options, out);
 }
 
 static struct error *write_svg_difference(const struct view *baseline, const struct view *view,
 					  const struct export_options *options, FILE *out)
 {
-	return write_picture((const struct view *[]){ baseline, view },
-			     (const char *[]){ options->baseline_title, options->title }, 2, out);
+	return write_picture((const struct view *[]){ baseline, view }, 2, options, out);
 }
 
 const struct exporter svg_exporter = {

@@ -12,7 +12,8 @@ export class Timeline {
 	 * @param {(range: Buckets | null) => void} choose
 	 */
 	constructor(clock, choose) {
-		const listener = { choose, preview: (/** @type {Buckets | null} */ r) => this.draw(r) };
+		/** @type {import("./ranges.js").RangeListener} */
+		const listener = { choose, preview: range => this.draw(range) };
 
 		this.clock = clock;
 		this.strip = new Strip(clock, listener);
