@@ -19,7 +19,8 @@ struct switch_note {
 	struct record_switch details;
 };
 
-static __always_inline void note_switch_in(void *context, struct task_struct *task)
+/* Inlined, its note would lie under the unwinder's frames, and with them exceed the BPF stack. */
+static __noinline void note_switch_in(void *context, struct task_struct *task)
 {
 	struct task_ids ids = task_ids(task);
 	struct switch_note note;
