@@ -214,7 +214,8 @@ def test_doctor_shows_why_the_verifier_refuses_the_program():
     assert "invalid func unknown#99999" in quoted[-2] and quoted[-1].startswith("processed")
 
     warnings = mixprof("record", "--", "true", env=broken).stderr
-    assert "without BPF: the kernel's verifier refused" in warnings and "libbpf" not in warnings
+    assert re.search("without BPF: the kernel's verifier refused.*: invalid func", warnings)
+    assert "libbpf" not in warnings
 
 
 def test_64_events_can_be_recorded_and_off_cpu_counts_as_one():

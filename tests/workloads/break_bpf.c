@@ -5,7 +5,8 @@
 int bpf_object__load_skeleton(struct bpf_object_skeleton *skeleton)
 {
 	__typeof__(bpf_object__load_skeleton) *load = dlsym(RTLD_NEXT, __func__);
-	struct bpf_program *program = *skeleton->progs[0].prog;
+	struct bpf_program *program =
+		bpf_object__find_program_by_name(*skeleton->obj, "on_overflow");
 	struct bpf_insn *code = (struct bpf_insn *)bpf_program__insns(program);
 
 	for (size_t i = 0; i < bpf_program__insn_cnt(program); i++) {

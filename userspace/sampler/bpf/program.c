@@ -66,11 +66,13 @@ static struct error *explain_load_failure(int code, const char *log, struct buff
 		return error_create("this kernel lacks bpf_loop, which came with Linux 5.17");
 	if (!log[0])
 		return error_from_errno(code, "the kernel refused the BPF program");
-	if (!log_end)
-		return error_create("the kernel's verifier refused the BPF program, and 'mixprof "
-				    "doctor' shows why");
-	buffer_string(log_end, last_lines(log, VERIFIER_LINES_KEPT));
-	return error_create("the kernel's verifier refused the BPF program");
+	if (log_end)
+		buffer_string(log_end, last_lines(log, VERIFIER_LINES_KEPT));
+
+	const char *reason = last_lines(log, 2); /* the last has statistics */
+
+	return error_create("the kernel's verifier refused the BPF program: %.*s",
+			    (int)strcspn(reason, "\n"), reason);
 }
 
 static struct error *configure_counters(struct program *program, const struct plan *plan,
