@@ -87,7 +87,8 @@ def test_the_server_gets_what_the_files_hold_labelled_by_origin(cgroup, server):
 
 def test_each_event_is_a_type_of_its_own_and_flags_override_labels(server):
     push_command(server, "--service", "shop", "--label", "host=web1", "--off-cpu",
-                 "-e", "cpu-clock,page-faults", "-F", 999, build_native("sampled.c"), "block")
+                 "-e", "cpu-clock,page-faults/period=1,name=page-faults/",
+                 build_native("sampled.c"), "block")
     assert {profile.type for profile in server.profiles} >= {
         "process_cpu:off_cpu:nanoseconds:off_cpu:nanoseconds",
         "page_faults:page_faults:count:page_faults:count"}
