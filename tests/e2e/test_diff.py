@@ -232,6 +232,25 @@ def test_names_that_folded_stacks_change_still_match():
                 ("main", 0), ("f(La;)V", 0), ("tab\there", 0)}
 
 
+@pytest.mark.sanitized
+def test_threads_that_folded_stacks_cannot_show_are_known_from_another_run():
+    made = Recording("a.data", ["serve", "query"])
+    made.thread(100, 100, "web")
+    made.thread(100, 101, "query")
+    for _ in range(100):
+        made.sample(["serve"], 0)
+        made.sample(["serve", "query"], 0, tid=101)
+    mixprof("report", "-i", made.save(), "-o", "a.folded")
+    assert mixprof_stacks("a.folded").keys() == {("web", "serve"), ("query", "serve", "query")}
+    for files in ("a.data", "a.folded"), ("a.folded", "a.folded", "a.data"):
+        assert {(row["name"], row["total"]["share_change"])
+                for row in changes(*files)["rows"]} == {("serve", 0), ("query", 0)}
+        lines = mixprof("diff", *files, "--format", "folded").stdout.splitlines()
+        assert [line.split()[0] for line in lines] == ["query;serve;query", "web;serve"]
+    assert not gate(folded("b.folded", {"main;x": 1000, "x": 1001}, "app;"),
+                    folded("c.folded", {"x": 2001}, "app;"))
+
+
 def test_weights_of_no_known_unit_give_only_shares_and_a_lower_bound(runs):
     difference = changes(folded("a.folded", {"sort": 123_456_789, "parse": 987_654_322}), runs[0])
     assert difference["noise_is_lower_bound"] and row(difference, "sort")["self"]["change"] is None

@@ -179,6 +179,7 @@ static struct error *compare(struct comparison *comparison)
 	TRY(side_load(&sides[BEFORE], request));
 	TRY(side_load(&sides[AFTER], request));
 	TRY(table_keys_check(&request->options.text.keys, &request->filter));
+	TRY(sides_match_threads(sides));
 	TRY(sides_match_events(sides));
 	if (request->exporter->write_changed_rows || request->fail_above >= 0)
 		TRY(find_difference(comparison));

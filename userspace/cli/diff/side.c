@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "formats/reader.h"
 #include "formats/text/page.h"
+#include "profile/build/thread_roots.h"
 
 void side_deinit(struct side *side)
 {
@@ -17,6 +18,7 @@ void side_deinit(struct side *side)
 		profile_destroy(*profile);
 	vector_deinit(&side->profiles);
 	vector_deinit(&side->views);
+	intern_table_deinit(&side->thread_names);
 	profile_destroy(side->merged);
 }
 
@@ -171,6 +173,22 @@ struct error *side_load(struct side *side, struct report_request *request)
 	return set_title(side);
 }
 
+static struct error *match_threads(struct side *side, const struct side sides[SIDE_COUNT])
+{
+	for (size_t i = 0; i < SIDE_COUNT; i++) {
+		vector_for_each(profile, &sides[i].profiles)
+			TRY(thread_roots_learn(*profile, &side->thread_names));
+	}
+	vector_for_each(profile, &side->profiles)
+		TRY(thread_roots_apply(*profile, &side->thread_names));
+	return NULL;
+}
+
+struct error *sides_match_threads(struct side sides[SIDE_COUNT])
+{
+	return match_threads(&sides[BEFORE], sides) ?: match_threads(&sides[AFTER], sides);
+}
+
 /* Modifiers aside: "cycles" and "cycles:u" compare. */
 static bool are_one_event(const struct column *a, const struct column *b)
 {
@@ -280,6 +298,7 @@ struct error *side_merge(struct side *side, struct report_request *request, cons
 	TRY(load_run(side, request, side->paths.items[0], &side->merged));
 	for (size_t i = 1; i < side->paths.count; i++)
 		TRY(report_extend_profile(request, side->paths.items[i], side->merged));
+	TRY(thread_roots_apply(side->merged, &side->thread_names));
 	TRY(init_view(&side->merged_view, side->merged, request->options.view));
 	keep_only_column(&side->merged_view,
 			 find_column(&side->merged_view, wanted) ?: side->merged_view.columns);

@@ -16,7 +16,8 @@ struct side {
 	name_vector paths; /* one for each run, like the next two */
 	VECTOR(struct profile *) profiles;
 	VECTOR(struct view) views;
-	struct profile *merged; /* or NULL */
+	struct intern_table thread_names; /* of both sides */
+	struct profile *merged;           /* or NULL */
 	struct view merged_view;
 };
 
@@ -27,6 +28,8 @@ void side_deinit(struct side *side);
  */
 struct error *side_find_runs(struct side *side);
 struct error *side_load(struct side *side, struct report_request *request);
+/* Takes the first frames of folded stacks for threads, if another run has such a thread. */
+struct error *sides_match_threads(struct side sides[SIDE_COUNT]);
 /* Leaves each run's view with one column, for the first event that all runs have. */
 struct error *sides_match_events(struct side sides[SIDE_COUNT]);
 /* After that, a view of all the side's runs together. It reads several runs a second time. */
