@@ -289,11 +289,12 @@ struct error *side_merge(struct side *side, struct report_request *request, cons
 	*out = side->paths.count == 1 ? side->views.items : &side->merged_view;
 	if (side->paths.count == 1)
 		return NULL;
-	vector_for_each(view, &side->views) {
-		if (strcmp(view->columns->name, wanted->name) != 0)
+	for (size_t i = 1; i < side->views.count; i++) {
+		const char *name = side->views.items[i].columns->name;
+
+		if (strcmp(name, wanted->name) != 0)
 			return error_create("the %s format cannot add up runs of %s and of %s",
-					    request->exporter->name, wanted->name,
-					    view->columns->name);
+					    request->exporter->name, wanted->name, name);
 	}
 	TRY(load_run(side, request, side->paths.items[0], &side->merged));
 	for (size_t i = 1; i < side->paths.count; i++)
