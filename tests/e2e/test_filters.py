@@ -8,7 +8,7 @@ import pytest
 
 import installed
 from agents import agent, recordings
-from hand_made import EVENT, NANOSECONDS, PERF_EVENT, PID, TEXT, HandMade
+from hand_made import EVENT, NANOSECONDS, OFF_CPU, PERF_EVENT, PID, TEXT, HandMade
 from harness import build_native, mixprof, summary, wait_until
 from made_up import Recording
 
@@ -142,3 +142,13 @@ def test_sorting_by_time_shows_when_a_spike_was(seconds, flags, step):
     assert summary("perf.data", "--time", f"{start},{start + step - 1e-6:.6f}")["samples"] == peak
     assert (summary("perf.data", "--since", f"{clock}+0500")["samples"]
             == summary("perf.data", "--time", f"{start},")["samples"])
+
+
+@pytest.mark.sanitized
+def test_a_long_wait_is_spread_over_its_steps_of_time():
+    made = HandMade("offcpu-time", OFF_CPU, NANOSECONDS)
+    made.sample("parse", 2_250_000_000, time=13 * 10**9)
+    flags = "--sort", "time", "--time-quantum"
+    rows = summary(made.save(), *flags, "1s")["rows"]
+    assert [row["self"] for row in rows] == [250_000_000, 10**9, 10**9]
+    assert "longer --time-quantum" in mixprof("report", *flags, "1us", check=False).stderr

@@ -3,6 +3,8 @@
 #include "profile/build/locator.h"
 #include "stream/wait.h"
 
+#define MAX_STEPS_OF_A_WAIT 100000
+
 struct builder {
 	struct profile profile;
 	struct sink sink;
@@ -137,7 +139,8 @@ static struct error *add_context(struct builder *builder, const struct event *ev
 		.pid = detail & (DETAIL_PROCESS | DETAIL_THREAD) ? event->pid : -1,
 		.tid = detail & DETAIL_THREAD ? event->tid : -1,
 		.cpu = detail & DETAIL_CPU ? event->cpu : UNKNOWN_CPU,
-		.time_step = time_step(builder, event->time),
+		.time_step =
+			time_step(builder, event->time - sample_duration(builder->info, event)),
 	};
 
 	TRY(add_string(profile, event->sample.thread_name, &context.thread_name));
@@ -269,6 +272,29 @@ static struct error *add_sample(struct builder *builder, const struct event *eve
 	return NULL;
 }
 
+/* Whole, a long wait would look like a spike in one step of time. */
+static struct error *add_in_steps(struct builder *builder, const struct event *event)
+{
+	uint64_t step = builder->profile.options.time_step;
+	uint64_t duration = step ? sample_duration(builder->info, event) : 0;
+	struct event piece = *event;
+
+	if (!duration)
+		return add_sample(builder, event);
+	if (duration / step > MAX_STEPS_OF_A_WAIT)
+		return error_create("a wait spans more than %d rows; give a longer --time-quantum",
+				    MAX_STEPS_OF_A_WAIT);
+	for (piece.time -= duration; duration; duration -= piece.sample.period) {
+		uint64_t start = profile_time(builder, piece.time) - builder->profile.clock_offset;
+
+		piece.sample.period = min_u64(duration, step - start % step);
+		piece.time += piece.sample.period;
+		TRY(add_sample(builder, &piece));
+		piece.sample.flags |= SAMPLE_CONTINUES_WAIT;
+	}
+	return NULL;
+}
+
 static struct error *add(struct builder *builder, struct event *event)
 {
 	struct profile *profile = &builder->profile;
@@ -285,7 +311,7 @@ static struct error *add(struct builder *builder, struct event *event)
 	TRY(quality_count(&profile->quality, event));
 	switch (event->kind) {
 	case EVENT_SAMPLE:
-		return add_sample(builder, event);
+		return add_in_steps(builder, event);
 	case EVENT_LATE_NAME:
 		return locator_apply_late_name(builder->locator, event->late_name);
 	case EVENT_RUNTIME:
