@@ -4,8 +4,6 @@
 #include "formats/json_writer.h"
 #include "profile/build/profile.h"
 
-#define JSON_REPORT_VERSION 1
-
 /* samples, lost, throttled, truncated, unnamed and so on, with shortfalls and notices. */
 void json_quality(struct json_writer *json, const struct quality *quality);
 /* runtime, if there were any runtime events. */

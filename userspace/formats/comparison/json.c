@@ -1,7 +1,7 @@
 /* A difference for programs. docs/diff.md lists its members. */
-#include "formats/json.h"
-
 #include "formats/comparison/json.h"
+
+#include "formats/json_writer.h"
 
 static void write_change(struct json_writer *json, const char *key,
 			 const struct difference *difference, const struct share_change *change)
