@@ -215,23 +215,31 @@ __noinline int run_walker(struct workspace *work, __u64 slot, bool is_for_labels
 	return true;
 }
 
+static __always_inline bool run_label_walker(struct workspace *work, __u32 slot)
+{
+	__u32 start = work->size;
+
+	if (slot == WALKER_SLOTS)
+		return false;
+	work->managed = (struct record_managed){};
+	if (!run_walker(work, slot, true) || !work->managed.frame_count) {
+		work->size = start;
+		return false;
+	}
+	work->header.flags |= RECORD_HAS_LABELS;
+	return true;
+}
+
 static __always_inline void append_labels(struct workspace *work, __u32 parent)
 {
 	__u32 slot = find_walker(WALKER_LABELS_KEY | work->header.pid);
-	__u32 start = work->size;
 
 	if (slot == WALKER_SLOTS && parent)
 		slot = find_walker(WALKER_LABELS_KEY | parent);
-	/* With no rule even for its leaf, the process may be new to user space. */
-	if (slot == WALKER_SLOTS && work->header.end == END_COPY && !work->header.user_depth)
-		slot = find_walker(WALKER_LABELS_KEY);
-	if (slot == WALKER_SLOTS)
-		return;
-	work->managed = (struct record_managed){};
-	if (run_walker(work, slot, true) && work->managed.frame_count)
-		work->header.flags |= RECORD_HAS_LABELS;
-	else
-		work->size = start;
+	/* With no rule even for its leaf, this code may be new to user space, as after an exec. */
+	if (!run_label_walker(work, slot) && work->header.end == END_COPY &&
+	    !work->header.user_depth)
+		run_label_walker(work, find_walker(WALKER_LABELS_KEY));
 }
 
 static __always_inline void append_managed_frames(struct workspace *work, struct task_struct *task,

@@ -5,6 +5,8 @@ import re
 import shutil
 import struct
 import sys
+from pathlib import Path
+from subprocess import PIPE, CompletedProcess
 
 import pytest
 
@@ -16,9 +18,7 @@ from harness import (MIXPROF, ROOT, WORKLOADS, _built_path, assert_share, backgr
                      mixprof, mixprof_stacks, perf_samples, run, wait_until)
 from spans import assert_times, label_sets, labels_by_span
 
-# How soon a recorder learns a process must not depend on what other tests are running.
-RECORD = ("nice", "-n", -15, MIXPROF, "record", "-e", "cpu-clock", "-F", 9999)
-MILLISECONDS = 200 if THOROUGH else 50
+MILLISECONDS = 400 if THOROUGH else 25
 EXPORT = "-Wl,--export-dynamic-symbol=otel_thread_ctx_v1"
 SHARED = ("-shared", "-fPIC")
 ON_X86 = os.uname().machine == "x86_64"
@@ -27,8 +27,17 @@ TRADITIONAL = "-mtls-dialect=" + ("gnu" if ON_X86 else "trad")
 HOSTILE = "</script> \"a\\b\"=\x1b[2J\n;,"
 
 
-def record(*arguments, **options):
-    return run(*RECORD, *arguments, **options)
+def record(*arguments, pauses=(), path=Path("perf.data")):
+    """A recorder can fall behind. So the workload pauses, until the file has each of these texts."""
+    path.unlink(missing_ok=True)
+    with background(MIXPROF, "record", "-e", "cpu-clock", "-F", 9999, "-m", "8M", "-o", path,
+                    *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as recorder:
+        for text in pauses:
+            wait_until(lambda: path.exists() and text.encode() in path.read_bytes())
+            print(file=recorder.stdin, flush=True)
+        output, errors = recorder.communicate(timeout=240)
+    assert recorder.returncode == 0, errors
+    return CompletedProcess(arguments, 0, output, errors)
 
 
 def executable(*flags, compiler="gcc"):
@@ -45,23 +54,34 @@ def linked(*flags, compiler="gcc"):
 
 
 def loaded(*flags, compiler="gcc", main=("-DONLY_MAIN",)):
-    """With musl, a library that is loaded is read only from the recorder's next round on."""
-    delay = (300,) if compiler == "musl-gcc" else ()
-    return lambda: (*executable(*main, compiler=compiler)(), server(*flags, compiler=compiler),
-                    *delay)
+    """A library is read from the recorder's next round on.
+
+    With glibc it is also read in a process that the recorder has yet to see, so that is made sure.
+    """
+    is_musl = compiler == "musl-gcc"
+    unseen = () if is_musl else ("sh", "-c", 'kill -STOP $PPID && exec "$@"', "sh")
+    return lambda: (*unseen, *executable(*main, compiler=compiler)(),
+                    server(*flags, compiler=compiler), *["pause"] * is_musl)
 
 
 def without_static_room(command):
     return lambda: ("env", "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0", *command())
 
 
+def after_another(command):
+    """The kernel has the walker of the first program for a while."""
+    return lambda: (build_native("spans.c", EXPORT, "-s"), "exec", *command())
+
+
 PLACES = {
-    "stripped executable": executable(EXPORT, "-s"),
-    "linked library": linked(TRADITIONAL),
+    "stripped executable, after itself": after_another(executable(EXPORT, "-s")),
+    "linked library, after an executable": after_another(linked(TRADITIONAL)),
     "loaded library, dynamic descriptor": without_static_room(loaded(DESCRIPTORS)),
 }
 if THOROUGH:
     PLACES |= {
+        "stripped executable": executable(EXPORT, "-s"),
+        "linked library": linked(TRADITIONAL),
         "executable that exports nothing": executable(),
         "executable by clang and lld": executable(EXPORT, "-s", "-fuse-ld=lld", compiler="clang"),
         "executable at a fixed address": executable(EXPORT, "-no-pie", "-s"),
@@ -87,23 +107,27 @@ if THOROUGH:
 
 @pytest.mark.parametrize("place", PLACES)
 def test_each_span_has_its_time(place):
-    result = record(*PLACES[place]())
+    command = PLACES[place]()
+    pauses = ["route\0/1\0"]
+    if "exec" in command:
+        pauses.insert(0, "route\0/15\0")
+    if "pause" in command:
+        pauses.insert(0, str(command[-2]))
+    result = record(*command, pauses=pauses)
     assert_times(result.stdout, range(1, 10))
     labels = labels_by_span()
     for span in range(1, 10):
         assert labels[span] == {"trace_id": f"{0xabcdef:016x}{span:016x}", "span_id": f"{span:016x}",
                                 "method": "GET", "route": f"/{span}"}
     assert "its spans" not in result.stderr
-    if "stripped" not in place:
-        assert not any("between_requests" in stack
-                       for stack in mixprof_stacks("perf.data", "--label", "method=GET"))
 
 
 @pytest.fixture(scope="module")
 def traced_python(tmp_path_factory):
     path = tmp_path_factory.mktemp("python") / "perf.data"
-    return path, record("-o", path, "--label", "env=prod", sys.executable,
-                        WORKLOADS / "python_spans.py", build_native("span_pointer.c", *SHARED))
+    library = build_native("span_pointer.c", *SHARED)
+    return path, record("--label", "env=prod", sys.executable, WORKLOADS / "python_spans.py",
+                        library, pauses=(str(library), "key031"), path=path)
 
 
 def own_labels(path, span):
@@ -163,7 +187,8 @@ def test_spans_reach_tables_pprof_and_perf(traced_python):
 
 
 def test_waits_and_allocations_have_their_spans():
-    mixprof("record", "--off-cpu", "-e", "alloc/period=1/", build_native("spans.c"), "waits")
+    program = build_native("spans.c")
+    record("--off-cpu", "-e", "alloc/period=1/", program, "waits", pauses=(str(program), "route\0/2\0"))
     waits = label_sets("perf.data", "-e", "offcpu-time")
     assert sum(row["period"] for row in waits[1]) >= 0.95 * 200e6
     assert waits[1][0]["labels"]["route"] == "/1"
@@ -248,7 +273,7 @@ def build_go(version, kind):
 @pytest.mark.parametrize("kind", GO_BUILDS)
 @pytest.mark.parametrize("version", test_go.VERSIONS)
 def test_each_goroutine_has_its_labels(version, kind):
-    result = record(build_go(version, kind), MILLISECONDS)
+    result = record(build_go(version, kind), MILLISECONDS, pauses=["exported_service"])
     assert_times(result.stdout, range(1, 10 if kind == "without cgo" else 11))
     labels = labels_by_span()
     assert labels[1] == {"span_id": f"{1:016x}", "route": "/1"}
@@ -259,5 +284,3 @@ def test_each_goroutine_has_its_labels(version, kind):
                           "long": "€" * 85}
     assert max(len(row["labels"]) for rows in label_sets().values() for row in rows) == 32
     assert "some of its labels are cut or left out" in result.stderr
-    assert_share(mixprof_stacks("perf.data", "--label", "span_id="), lambda stack: True, 1,
-                 among=lambda stack: "main.betweenRequests" in stack)

@@ -1,5 +1,6 @@
-// Serves requests under pprof labels, and prints each span's id with the CPU time that it took.
+// Serves requests under pprof labels, and prints each piece of work as spans.py reads it.
 // Its argument is each request's cost in milliseconds. go_labels_cgo.go adds one that runs C.
+// It waits for a byte of input before it exits.
 package main
 
 import (
@@ -20,11 +21,12 @@ var unit int64
 var sink int
 var inC func()
 
-func cpuTime() int64 {
-	const threadClock = 3
-	var now syscall.Timespec
-	syscall.RawSyscall(syscall.SYS_CLOCK_GETTIME, threadClock, uintptr(unsafe.Pointer(&now)), 0)
-	return now.Nano()
+const monotonic, threadCPU = 1, 3
+
+func now(clock uintptr) int64 {
+	var value syscall.Timespec
+	syscall.RawSyscall(syscall.SYS_CLOCK_GETTIME, clock, uintptr(unsafe.Pointer(&value)), 0)
+	return value.Nano()
 }
 
 func plain() {
@@ -46,47 +48,41 @@ func inVDSO() {
 	}
 }
 
-func repeat(work func(), nanoseconds int64) int64 {
+func repeat(id int, work func(), nanoseconds int64) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	start := cpuTime()
-	for cpuTime() < start+nanoseconds {
+	start, cpuStart := now(monotonic), now(threadCPU)
+	for now(threadCPU) < cpuStart+nanoseconds {
 		work()
 	}
-	return cpuTime() - start
+	fmt.Println(id, syscall.Gettid(), start, now(monotonic), now(threadCPU)-cpuStart)
 }
 
-//go:noinline
-func betweenRequests() {
-	repeat(plain, unit/100)
-}
-
-func serve(id int, work func() int64, more ...string) (took int64) {
+func serve(id int, work func(), more ...string) {
 	labels := append(more, "span_id", fmt.Sprintf("%016x", id), "route", fmt.Sprint("/", id))
-	pprof.Do(context.Background(), pprof.Labels(labels...), func(context.Context) { took = work() })
-	return
+	pprof.Do(context.Background(), pprof.Labels(labels...), func(context.Context) { work() })
 }
 
 func request(id int, work func(), more ...string) {
-	fmt.Printf("%016x %d\n", id, serve(id, func() int64 { return repeat(work, unit) }, more...))
+	serve(id, func() { repeat(id, work, unit) }, more...)
 }
 
 func alternate(first int, group *sync.WaitGroup) {
-	var times [2]int64
 	for turn := 0; turn < 20; turn++ {
-		for i := range times {
-			times[i] += serve(first+i, func() int64 { return repeat(plain, unit/20) })
+		for id := first; id < first+2; id++ {
+			serve(id, func() { repeat(id, plain, unit/20) })
 		}
-		betweenRequests()
+		repeat(0, plain, unit/100)
 	}
-	fmt.Printf("%016x %d\n%016x %d\n", first, times[0], first+1, times[1])
 	group.Done()
 }
 
-func inChild() int64 {
-	took := make(chan int64)
-	go func() { took <- repeat(plain, unit) }()
-	return <-took
+func inChild(id int) func() {
+	return func() {
+		done := make(chan bool)
+		go func() { repeat(id, plain, unit); close(done) }()
+		<-done
+	}
 }
 
 func numbered(count int) (labels []string) {
@@ -109,13 +105,14 @@ func main() {
 
 	request(6, onSystemStack)
 	request(7, inVDSO)
-	fmt.Printf("%016x %d\n", 8, serve(8, inChild))
+	serve(8, inChild(8))
 	// With the two that every request has, a map is left halfway through growing.
 	request(9, plain, numbered(25)...)
 	if inC != nil {
 		request(10, inC)
 	}
 	unit /= 4
-	serve(11, inChild, "service", "forged", "long", strings.Repeat("€", 4000), "empty", "")
-	serve(12, inChild, numbered(1000)...)
+	serve(11, inChild(11), "service", "forged", "long", strings.Repeat("€", 4000), "empty", "")
+	serve(12, inChild(12), numbered(1000)...)
+	os.Stdin.Read(make([]byte, 1))
 }

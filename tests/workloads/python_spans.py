@@ -1,6 +1,7 @@
 """A tracer that follows OpenTelemetry's specifications by itself, and also misuses them.
 
-Usage: python_spans.py LIBRARY, where that is built from span_pointer.c.
+Usage: python_spans.py LIBRARY, where that is built from span_pointer.c. It waits for a
+byte of input before its first request, and after its last.
 """
 
 import ctypes
@@ -54,14 +55,15 @@ def spin(seconds):
 def handle_request(number, attributes=b"", valid=1, after=b"", seconds=0.03):
     ids = number.to_bytes(16, "big") + number.to_bytes(8, "big")
     record = ids + struct.pack("BBH", valid, 1, len(attributes)) + attributes + after
-    start = time.thread_time_ns()
     attach(record)
+    start, cpu_start = time.monotonic_ns(), time.thread_time_ns()
     spin(seconds)
+    print(number, os.getpid(), start, time.monotonic_ns(), time.thread_time_ns() - cpu_start)
     attach(None)
-    print(f"{number:016x} {time.thread_time_ns() - start}")
 
 
-spin(0.3)
+spin(0.02)
+os.read(0, 1)
 handle_request(1, attribute("route", b"/cart"), seconds=0.1)
 handle_request(2, attribute("route", b"old") + attribute("user", b"ann")
                + attribute("route", b"/new"), after=attribute("route", b"SECRET"), seconds=0.2)
@@ -73,4 +75,4 @@ handle_request(5, attribute(HOSTILE, HOSTILE.encode()) + attribute("route", b"a\
                + attribute("k" * 10000, b"long key"))
 handle_request(6, bytes([200, 6]) + b"SECRET" + attribute("user", b"bob") + b"\0\xffSECRET")
 handle_request(7, b"".join(attribute(f"key{i:03}", b"v" * 30) for i in range(100)), seconds=0.2)
-spin(0.2)
+os.read(0, 1)

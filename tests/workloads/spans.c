@@ -1,18 +1,21 @@
 /*
- * Serves requests with known span ids, and prints each id with the CPU time that it took.
+ * Serves requests with known span ids, and prints each piece of work as spans.py reads it.
  *
- *	spans requests MS [LIBRARY [DELAY]]   in three threads and a fork, from the very start
+ *	spans requests MS [LIBRARY [pause]]   in three threads and a fork, from the very start
  *	spans waits                           sleeps and allocates, in one span each
  *	spans many COUNT MICROSECONDS         each in a span of its own
+ *	spans exec COMMAND...                 has a span, and then becomes another program
  *	spans context                         prints its process context and a record
  *
  * With -DONLY_SERVER it is a library that sets the spans. With -DONLY_MAIN it needs one: linked, or
- * else loaded from LIBRARY, DELAY milliseconds before the first request.
+ * else loaded from LIBRARY. It waits for a byte of input after the first request, and with `pause`
+ * also before it.
  */
 #include <dlfcn.h>
 #include <endian.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +23,7 @@
 #include <time.h>
 #include <unistd.h>
 
-typedef void work_function(long microseconds);
+typedef void work_function(uint64_t id, long microseconds);
 
 #ifndef ONLY_MAIN
 #include "userspace/include/mixprof_span.h"
@@ -47,7 +50,7 @@ void serve(uint64_t id, work_function *work, long microseconds)
 	snprintf(route, sizeof(route), "%256s", "");
 	if (mixprof_span_set(&span, 1, route) != E2BIG)
 		abort();
-	work(microseconds);
+	work(id, microseconds);
 	mixprof_span_end(&span);
 }
 #else
@@ -58,67 +61,55 @@ __attribute__((weak)) void serve(uint64_t id, work_function *work, long microsec
 static void (*server)(uint64_t id, work_function *work, long microseconds) = serve;
 static long unit;
 
-static int64_t cpu_time(void)
+static int64_t now(clockid_t clock)
 {
-	struct timespec now;
+	struct timespec time;
 
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+	clock_gettime(clock, &time);
+	return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-__attribute__((noinline)) static void spin(long microseconds)
+static void spin(uint64_t id, long microseconds)
 {
-	for (int64_t end = cpu_time() + 1000 * microseconds; cpu_time() < end;) {
+	int64_t end = now(CLOCK_THREAD_CPUTIME_ID) + 1000 * microseconds;
+
+	(void)id;
+	while (now(CLOCK_THREAD_CPUTIME_ID) < end) {
 		for (volatile int i = 0; i < 2000; i++)
 			continue;
 	}
 }
 
-__attribute__((noinline)) static void between_requests(long microseconds)
+static void timed(uint64_t id, long microseconds)
 {
-	spin(microseconds);
-	__asm__ volatile("");
-}
+	int64_t start = now(CLOCK_MONOTONIC);
+	int64_t cpu_start = now(CLOCK_THREAD_CPUTIME_ID);
 
-static int64_t timed(uint64_t id, work_function *work, long microseconds)
-{
-	int64_t start = cpu_time();
-
-	server(id, work, microseconds);
-	return cpu_time() - start;
-}
-
-static void report(uint64_t id, int64_t nanoseconds)
-{
-	dprintf(STDOUT_FILENO, "%016" PRIx64 " %" PRId64 "\n", id, nanoseconds);
+	spin(id, microseconds);
+	dprintf(STDOUT_FILENO, "%" PRIu64 " %d %" PRId64 " %" PRId64 " %" PRId64 "\n", id, gettid(),
+		start, now(CLOCK_MONOTONIC), now(CLOCK_THREAD_CPUTIME_ID) - cpu_start);
 }
 
 /* Changes spans far more often than a profiler could look. */
 static void *alternate(void *first)
 {
-	int64_t times[2] = {};
-
 	for (int turn = 0; turn < 20; turn++) {
 		for (int i = 0; i < 2; i++)
-			times[i] += timed((uintptr_t)first + i, spin, (1 + i) * unit / 20);
-		between_requests(unit / 100);
+			server((uintptr_t)first + i, timed, (1 + i) * unit / 20);
+		timed(0, unit / 100);
 	}
-	for (int i = 0; i < 2; i++)
-		report((uintptr_t)first + i, times[i]);
 	return NULL;
 }
 
-static int64_t inner_time;
-
-static void around_another(long microseconds)
+static void around_another(uint64_t id, long microseconds)
 {
-	inner_time = timed(7, spin, microseconds);
-	spin(microseconds);
+	server(id + 1, timed, microseconds);
+	timed(id, microseconds);
 }
 
 static void *after_main(void *unused)
 {
-	report(9, timed(9, spin, unit));
+	server(9, timed, unit);
 	return unused;
 }
 
@@ -126,17 +117,16 @@ static void requests(void)
 {
 	pthread_t thread;
 
-	report(1, timed(1, spin, unit));
+	server(1, timed, unit);
+	/* A test may have stopped the recorder. */
+	kill(getppid(), SIGCONT);
+	getchar();
 	pthread_create(&thread, NULL, alternate, (void *)2);
 	alternate((void *)4);
 	pthread_join(thread, NULL);
-
-	int64_t both = timed(6, around_another, unit);
-
-	report(6, both - inner_time);
-	report(7, inner_time);
+	server(6, around_another, unit);
 	if (fork() == 0) {
-		report(8, timed(8, spin, unit));
+		server(8, timed, unit);
 		_exit(0);
 	}
 	wait(NULL);
@@ -144,13 +134,15 @@ static void requests(void)
 	pthread_exit(NULL);
 }
 
-static void doze(long microseconds)
+static void doze(uint64_t id, long microseconds)
 {
+	(void)id;
 	usleep(microseconds);
 }
 
-__attribute__((noinline)) static void allocate(long count)
+static void allocate(uint64_t id, long count)
 {
+	(void)id;
 	while (count--) {
 		void *volatile block = malloc(1 << 16);
 
@@ -165,11 +157,12 @@ static void print_bytes(const void *bytes, size_t size)
 	printf("\n");
 }
 
-static void print_context(long unused)
+static void print_context(uint64_t id, long unused)
 {
 	const uint8_t *const *record = dlsym(RTLD_DEFAULT, "otel_thread_ctx_v1");
 	FILE *maps = fopen("/proc/self/maps", "r");
 
+	(void)id;
 	for (char line[512]; fgets(line, sizeof(line), maps);) {
 		const uint64_t *header = (void *)strtoul(line, NULL, 16);
 
@@ -183,20 +176,27 @@ static void print_context(long unused)
 
 int main(int argc, char **argv)
 {
+	/* So that the next program gets the rest of the input. */
+	setbuf(stdin, NULL);
 	if (strcmp(argv[1], "requests") == 0) {
 		unit = 1000 * atol(argv[2]);
 		if (argc > 3)
 			server = dlsym(dlopen(argv[3], RTLD_LAZY), "serve");
 		if (argc > 4)
-			between_requests(1000 * atol(argv[4]));
+			getchar();
 		requests();
 	} else if (strcmp(argv[1], "waits") == 0) {
-		between_requests(100000);
+		getchar();
 		server(1, doze, 200000);
 		server(2, allocate, 1000);
+		getchar();
 	} else if (strcmp(argv[1], "many") == 0) {
 		for (long id = atol(argv[2]); id; id--)
 			server(id, spin, atol(argv[3]));
+	} else if (strcmp(argv[1], "exec") == 0) {
+		server(15, spin, 10000);
+		getchar();
+		execv(argv[2], argv + 2);
 	} else if (fork() == 0) {
 		server(0x1234, print_context, 0);
 	}

@@ -275,16 +275,15 @@ static void read_go_label(const struct label_source *source, struct memory *memo
 }
 
 void labelled_process_read(struct labelled_process *process, const struct event *event,
-			   bool is_guess, struct label_list *out)
+			   struct label_list *out)
 {
 	const struct managed_stack *emitted = event->sample.thread_labels;
 	const struct label_source *go = go_source(process);
 	struct memory memory = { process->target,
 				 .kept = cursor_over(emitted->kept, emitted->kept_size) };
+	/* The shared walker, or one from before an exec or for the pid's last owner. */
+	bool is_guess = !is_own_serial(process, emitted->serial);
 
-	/* That of the program before an exec, or of the pid's last owner. */
-	if (!is_guess && !is_own_serial(process, emitted->serial))
-		return;
 	for (const struct managed_frame *frame = emitted->frames;
 	     frame < emitted->frames + emitted->count; frame++) {
 		if (go && frame->flags & go->go.layout && frame->method == go->go.offset) {

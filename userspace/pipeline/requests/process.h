@@ -53,6 +53,6 @@ void labelled_process_inherit(struct labelled_process *child,
 /* Gives the kernel a walker for its sources. If that cannot be done yet, it stays outdated. */
 void labelled_process_install(struct labelled_process *process, struct walker_store *store);
 
-/* Adds the labels that a walker emitted. With `is_guess`, only those that it guessed right. */
+/* Adds the labels that a walker emitted. If it was not its own, only those from the right place. */
 void labelled_process_read(struct labelled_process *process, const struct event *event,
-			   bool is_guess, struct label_list *out);
+			   struct label_list *out);

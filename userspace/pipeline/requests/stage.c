@@ -14,7 +14,7 @@ struct requests_stage {
 	struct requests_options options;
 	struct label_sources sources;
 	struct hash_map processes; /* by pid: only those with sources, or with unread files */
-	uint32_t guess_serial;
+	bool has_guesses;          /* installed */
 	struct label_list list;
 	struct buffer labels;
 };
@@ -173,8 +173,7 @@ static struct error *label_sample(struct requests_stage *stage, struct event *ev
 	if (!sample->thread_labels)
 		return NULL;
 	label_list_clear(&stage->list);
-	labelled_process_read(process, event, sample->thread_labels->serial == stage->guess_serial,
-			      &stage->list);
+	labelled_process_read(process, event, &stage->list);
 	report_shortfalls(&stage->list, process);
 	stage->labels.size = 0;
 	buffer_append(&stage->labels, sample->labels.bytes, sample->labels.size);
@@ -240,7 +239,7 @@ static void destroy(struct sink *sink)
 
 	while (stage->processes.count)
 		forget_process(stage, (int)stage->processes.entries->key);
-	if (stage->guess_serial)
+	if (stage->has_guesses)
 		walker_store_remove(stage->options.walkers, WALKER_LABELS_KEY);
 	hash_map_deinit(&stage->processes);
 	label_sources_deinit(&stage->sources);
@@ -249,7 +248,7 @@ static void destroy(struct sink *sink)
 	free(stage);
 }
 
-static uint32_t install_guesses(struct walker_store *store)
+static bool install_guesses(struct walker_store *store)
 {
 	struct walker walker = {};
 
@@ -265,7 +264,7 @@ struct error *requests_stage_create(const struct requests_options *options, stru
 	struct requests_stage stage = {
 		.sink = SINK(next, .consume = consume, .destroy = destroy),
 		.options = *options,
-		.guess_serial = options->walkers->table ? install_guesses(options->walkers) : 0,
+		.has_guesses = options->walkers->table && install_guesses(options->walkers),
 		.list.given = options->labels,
 	};
 
