@@ -16,16 +16,17 @@ def contents_of(recording):
 
 
 def folder_of_minutes(folder, originals):
-    """Has one recording for each of the originals. Returns their names."""
+    """Has one recording for each of the originals, in the minutes up to now."""
     Path(folder).mkdir()
     Path(folder, "layout").write_text("mixprof agent 1\n")
     contents = {path: contents_of(Path(path).read_bytes()) for path in set(originals)}
-    names = []
+    now = datetime.datetime.now(datetime.timezone.utc)
     with open(Path(folder, INDEX), "wb") as index:
         for minute, original in enumerate(originals):
-            start = datetime.datetime(2026, 1, 31) + datetime.timedelta(minutes=minute)
-            names.append(f"mixprof-{start:%Y%m%dT%H%M%S}.000Z.data")
-            os.link(original, Path(folder, names[-1]))
-            index.write(struct.pack("<40sI", names[-1].encode(), len(contents[original]))
+            # Half a minute off, so that a query for whole minutes ends well inside a file.
+            start = now - datetime.timedelta(minutes=len(originals) - minute - 0.5)
+            name = f"mixprof-{start:%Y%m%dT%H%M%S}.000Z.data"
+            os.link(original, Path(folder, name))
+            index.write(struct.pack("<40sI", name.encode(), len(contents[original]))
                         + contents[original])
-    return names
+    return folder

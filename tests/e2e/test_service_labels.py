@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_folders import INDEX
+from agent_folders import INDEX, folder_of_minutes
 from agents import Cgroup, agent, recordings
 from conditions import THOROUGH, needs
 from hand_made import TEXT, HandMade
@@ -185,6 +185,14 @@ def test_a_service_opens_only_the_files_that_have_it(hosts):
     assert opened_by_report(folder, "--service", "cart,shop")[0] == [0, 1, 2]
     result = mixprof("report", "-i", folder, "--service", "none")
     assert "0 samples" in result.stdout and "--sort service" in result.stderr
+
+
+def test_a_day_of_files_is_opened_only_where_time_and_service_match(hosts):
+    shop, cart, *_ = recordings(hosts / "a")
+    each = summary(shop, "--service", "shop")["samples"]
+    day = folder_of_minutes("day", [shop if minute % 24 == 0 else cart for minute in range(1440)])
+    assert opened_by_report(day, "--service", "shop", "--since", "1h") == ([1392, 1416], 2 * each)
+    assert opened_by_report(day, "--service", "shop") == (list(range(0, 1440, 24)), 60 * each)
 
 
 @pytest.mark.sanitized
