@@ -94,7 +94,13 @@ static __always_inline enum file_kind file_kind_of(struct task_struct *task, __u
 	}
 }
 
-/* Only the current task's memory can be read, so another's poll keeps its file to itself. */
+static __always_inline __u64 only_polled_entry(const struct system_call *call)
+{
+	return SYSTEM_CALL_IS_POLL(call->number) && call->arguments[1] == 1 ? call->arguments[0]
+									    : 0;
+}
+
+/* Only the current task's memory can be read, so the file of another's poll is for user space. */
 static __always_inline struct record_call
 describe_call(struct task_struct *task, const struct system_call *call, bool is_current)
 {
@@ -108,7 +114,7 @@ describe_call(struct task_struct *task, const struct system_call *call, bool is_
 				   (__u32)call->arguments[2] == CONTENDED_MUTEX;
 		return out;
 	}
-	if (SYSTEM_CALL_IS_POLL(call->number) && call->arguments[1] == 1 && is_current) {
+	if (only_polled_entry(call) && is_current) {
 		fd = (__u32)read_user_word(call->arguments[0]);
 	} else if (SYSTEM_CALL_IS_POLL(call->number) || SYSTEM_CALL_IS_SELECT(call->number)) {
 		if (!(__u32)(SYSTEM_CALL_IS_POLL(call->number) ? call->arguments[1] : fd))

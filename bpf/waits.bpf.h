@@ -272,6 +272,7 @@ int list_waiting(struct bpf_iter__task *context)
 	out->header.data_address = is_runnable ? 0 : awaited_futex(&call);
 	out->details.flags |= is_runnable ? SWITCH_RUNNABLE : blocking_flags(task);
 	out->details.call = describe_call(task, &call, false);
+	out->only_polled = only_polled_entry(&call);
 	if (task_has_user_stack(task))
 		copy_registers(task, out);
 	bpf_seq_write(context->meta->seq, out, sizeof(*out));

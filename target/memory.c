@@ -36,7 +36,7 @@ static bool is_in_slow_mapping(struct target *target, uint64_t address)
 
 	if (target->slow_ranges_round != target->memory_round) {
 		CLEANUP(procfs_maps_close)
-		struct procfs_maps maps = procfs_maps_open(target->pid, false);
+		struct procfs_maps maps = procfs_maps_open(target->memory_tid, false);
 		dev_t local_device = 0;
 
 		if (!maps.file || !root)
@@ -60,8 +60,9 @@ static bool is_in_slow_mapping(struct target *target, uint64_t address)
 }
 
 /* Reading a page that is not in memory waits for the file system behind it. */
-static bool could_block(struct target *target, uint64_t address, size_t size)
+static bool could_block(const struct memory *memory, uint64_t address, size_t size)
 {
+	struct target *target = memory->target;
 	const uint64_t present_or_swapped = UINT64_C(3) << 62;
 	uint64_t page_size = sysconf(_SC_PAGESIZE);
 	uint64_t entry;
@@ -71,7 +72,8 @@ static bool could_block(struct target *target, uint64_t address, size_t size)
 					page * sizeof(entry)) == sizeof(entry) &&
 				  entry & present_or_swapped;
 
-		if (!is_at_hand && is_in_slow_mapping(target, page * page_size))
+		if (!is_at_hand &&
+		    (memory->wants_only_used_pages || is_in_slow_mapping(target, page * page_size)))
 			return true;
 	}
 	return false;
@@ -84,7 +86,7 @@ static bool read_directly(struct memory *memory, uint64_t address, void *out, si
 	memory->cost += 1 + size / MEMORY_PAGE_SIZE;
 	return !memory_is_over_limit(memory) && address >= MEMORY_PAGE_SIZE &&
 	       address <= INT64_MAX && !target_open_memory(target) &&
-	       !could_block(target, address, size) &&
+	       !could_block(memory, address, size) &&
 	       pread(target->memory_fd, out, size, address) == (ssize_t)size;
 }
 

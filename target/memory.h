@@ -15,6 +15,9 @@
 struct memory {
 	struct target *target; /* borrowed */
 	bool failed;
+	/* Fails on any page that is neither in memory nor swapped, which spares reading the maps.
+	 */
+	bool wants_only_used_pages;
 	struct cached_page *pages; /* while caching */
 	/* A run of struct kept_block. What lies within one is read from it, even after the exit. */
 	struct cursor kept;

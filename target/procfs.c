@@ -146,6 +146,29 @@ bool procfs_thread_is_alive(int tid)
 	return procfs_read_stat(tid, &stat) && !stat.is_exiting;
 }
 
+int procfs_live_thread(int pid)
+{
+	CLEANUP(vector_deinit) int_vector tids = {};
+
+	if (procfs_thread_is_alive(pid))
+		return pid;
+	error_destroy(procfs_list_threads(pid, &tids));
+	vector_for_each(tid, &tids) {
+		if (procfs_thread_is_alive(*tid))
+			return *tid;
+	}
+	return 0;
+}
+
+bool procfs_fd_link_starts_with(int tid, uint32_t fd, const char *prefix)
+{
+	char path[64];
+	char link[32] = "";
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%u", tid, fd);
+	return readlink(path, link, sizeof(link) - 1) > 0 && text_starts_with(link, prefix);
+}
+
 int64_t procfs_clock_offset(int pid)
 {
 	char line[80];

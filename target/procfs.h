@@ -43,6 +43,11 @@ bool procfs_read_status(int tid, struct procfs_status *out);
 int procfs_process_of(int tid);
 /* False once it has begun to exit. */
 bool procfs_thread_is_alive(int tid);
+/* The leader, or if that has exited and so shows no memory, another thread. 0 if none is alive. */
+int procfs_live_thread(int pid);
+/* Whether the descriptor's link starts with `prefix`, such as "socket:". The file is not touched.
+ */
+bool procfs_fd_link_starts_with(int tid, uint32_t fd, const char *prefix);
 /* What the process's time namespace adds to CLOCK_MONOTONIC. */
 int64_t procfs_clock_offset(int pid);
 

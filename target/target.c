@@ -386,11 +386,11 @@ const struct resource *target_resource(struct target *target, int tid, const cha
 	return NULL;
 }
 
-static int open_proc_file(const struct target *target, const char *name)
+static int open_thread_file(const struct target *target, int tid, const char *name)
 {
-	char path[48];
+	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/%d/%s", target->pid, name);
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/%s", target->pid, tid, name);
 	return open(path, O_RDONLY | O_CLOEXEC);
 }
 
@@ -407,9 +407,10 @@ int target_open_memory(struct target *target)
 	if (open->count == MAX_OPEN_MEMORIES)
 		close_memory(open->items[0]);
 
+	int tid = procfs_live_thread(target->pid) ?: target->pid;
 	/* These stay bound to the address space that the pid has now, and go dead at an exec. */
-	cleanup_close int memory = open_proc_file(target, "mem");
-	cleanup_close int page_map = memory < 0 ? -1 : open_proc_file(target, "pagemap");
+	cleanup_close int memory = open_thread_file(target, tid, "mem");
+	cleanup_close int page_map = memory < 0 ? -1 : open_thread_file(target, tid, "pagemap");
 	int code = errno;
 
 	if (page_map < 0 && (code == EMFILE || code == ENFILE))
@@ -417,12 +418,13 @@ int target_open_memory(struct target *target)
 	/* Kernels without CONFIG_PROC_PAGE_MONITOR have no page map. */
 	if (memory < 0 || (page_map < 0 && code != ENOENT))
 		return code == ENOENT ? ESRCH : code;
-	if (!read_stat(target, &stat) ||
+	if (!read_stat(target, &stat) || (tid != target->pid && !procfs_read_stat(tid, &stat)) ||
 	    (target->stack_start && stat.stack_start != target->stack_start))
 		return ESRCH;
 	if (!vector_push(open, target))
 		return ENOMEM;
 	target->stack_start = stat.stack_start;
+	target->memory_tid = tid;
 	target->memory_fd = take_fd(&memory);
 	target->page_map_fd = take_fd(&page_map);
 	return 0;

@@ -57,6 +57,7 @@ struct target {
 	uint64_t start_ticks;
 	uint64_t stack_start;      /* when its memory was opened */
 	uint64_t seen_stack_start; /* when it was first seen, or last found to have execed */
+	int memory_tid;            /* the thread through which these were opened */
 	int memory_fd;
 	int page_map_fd;
 	uint64_t memory_round;  /* when they were last used */

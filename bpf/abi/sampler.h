@@ -186,5 +186,6 @@ struct record_waiting {
 	__u64 kernel_frames[SAMPLER_KERNEL_FRAMES];
 	__u64 registers[PT_REGS_WORDS];
 	__u64 thread_pointer;
-	__u64 stack_top; /* ~0 if unknown */
+	__u64 stack_top;   /* ~0 if unknown */
+	__u64 only_polled; /* the address of the struct pollfd, in a poll of one file */
 };

@@ -16,37 +16,14 @@ from agents import agent, recordings
 from conditions import THOROUGH, cpu_controller, needs
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, background, build_mono,
                      build_native, mixprof, mixprof_stacks, perf_samples, run, wait_until)
+from known_waits import (assert_deadlock, assert_kinds, assert_throttling, measurements,
+                         read_waits, total)
 
-Wait = collections.namedtuple("Wait", "thread tid start end kind waker stack")
 RUNNABLE = ("cpu", "throttled")
 
 
 def workload(*arguments):
     return build_native("waits.c"), *arguments
-
-
-def measurements(output):
-    return {name: float(value) for name, value in map(str.split, output.splitlines())}
-
-
-def read_waits(path="perf.data", *flags):
-    """Each sample, with its times in seconds and its stack as text, root first."""
-    text = mixprof("script", "-i", path, "-e", "offcpu-time", "--ns",
-                   "-F", "comm,tid,time,period,labels,ip,sym", *flags).stdout
-    waits = []
-    for block in filter(str.strip, text.split("\n\n")):
-        header, *frames = block.strip("\n").split("\n")
-        thread, tid, end, period, labels = re.match(
-            r"\s*(.*?)\s+(\d+)\s+([\d.]+):\s+(\d+)(.*)", header).groups()
-        labels = dict(re.findall(r"(\w+)=(\S+)", labels))
-        waits.append(Wait(thread, int(tid), float(end) - int(period) / 1e9, float(end),
-                          labels["wait"], labels.get("waker"),
-                          ";".join(frame.split(None, 1)[1] for frame in reversed(frames))))
-    return waits
-
-
-def total(waits, matches=lambda wait: True):
-    return sum(wait.end - wait.start for wait in waits if matches(wait))
 
 
 def seconds_under(function, *flags, path="perf.data"):
@@ -59,26 +36,11 @@ def await_blocked(pid):
     def read_statuses():
         return [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status")]
 
-    wait_until(lambda: all("\nState:\tS" in status for status in read_statuses()))
+    wait_until(lambda: all(re.search("\nState:\t[SZ]", status) for status in read_statuses()))
     return [re.findall(r"ctxt_switches:\t(\d+)", status) for status in read_statuses()]
 
 
 # Threads that were blocked before the start.
-
-def assert_deadlock(waits, pid, at_least):
-    stacks = {"waits": "_start;.*;main;deadlock;.*join", "first": "clone3?;.*;deposit;take_both;",
-              "second": "clone3?;.*;withdraw;(descend;){50}take_both;"}
-    tids = [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
-    waits = [wait for wait in waits if wait.tid in tids]
-    for wait in waits:
-        assert re.match("_*" + stacks[wait.thread], wait.stack), wait
-        assert (wait.kind, wait.waker) == ("condition" if wait.tid == pid else "lock", None)
-    lengths = {thread: total(waits, lambda wait: wait.thread == thread)
-               for thread in {wait.thread for wait in waits}}
-    assert min(lengths.values()) == pytest.approx(max(lengths.values()), abs=1e-6)
-    assert min(lengths.values()) >= at_least
-    return set(lengths)
-
 
 @pytest.mark.parametrize("selection", ["-p", "-t", "-G", "-a", "--delay"])
 @pytest.mark.sanitized
@@ -90,12 +52,33 @@ def test_a_deadlock_has_whole_stacks_for_the_whole_time_and_is_not_disturbed(sel
     mixprof("record", "--off-cpu", "--duration", "0.1s", *flags)
     narrowed = ("--pid", process.pid) if selection == "-a" else ()
     waits = read_waits("perf.data", *narrowed)
-    assert assert_deadlock(waits, process.pid, 0.1) == (
-        {"waits"} if selection == "-t" else {"waits", "first", "second"})
-    assert len(waits) == (1 if selection == "-t" else 3)
+    threads = ["waits"] if selection == "-t" else ["first", "second", "waits"]
+    assert sorted(wait.thread for wait in waits) == threads
+    assert_deadlock(waits, 0.1)
     assert await_blocked(process.pid) == switches
     if selection == "-p":
         assert sum(sample.stack.count("descend") for sample in perf_samples()) == 50
+
+
+def test_a_deadlock_is_read_after_the_main_thread_has_exited(cgroup):
+    process = cgroup.start(*workload("deadlock", "exit"), is_announced=True)
+    await_blocked(process.pid)
+    wait_until(lambda: "State:\tZ" in Path(f"/proc/{process.pid}/status").read_text())
+    mixprof("record", "--off-cpu", "--duration", "0.1s", "-p", process.pid)
+    waits = read_waits()
+    assert sorted(wait.thread for wait in waits) == ["first", "second"]
+    assert_deadlock(waits, 0.1)
+
+
+def test_a_deadlock_that_may_not_be_read_keeps_its_time_and_says_why(cgroup):
+    process = cgroup.start("setpriv", "--reuid", 65534, "sh", "-c", "echo ready; read x",
+                           is_announced=True)
+    await_blocked(process.pid)
+    result = run("setpriv", "--bounding-set", "-sys_ptrace", MIXPROF, "record", "--off-cpu",
+                 "--duration", "0.1s", "-G", cgroup.path)
+    assert re.search("already waiting have truncated stacks.*CAP_SYS_PTRACE", result.stderr)
+    wait, = read_waits()
+    assert wait.kind == "pipe" and wait.end - wait.start >= 0.1
 
 
 def hung_command(runtime):
@@ -115,7 +98,8 @@ def hung_command(runtime):
 
 
 HUNG_KINDS = {"on_lock": "lock", "on_library_lock": "lock", "on_event": "condition",
-              "on_queue": "condition", "on_sleep": "sleep", "on_socket": "network"}
+              "on_queue": "condition", "on_sleep": "sleep", "on_socket": "network",
+              "on_socket_with_timeout": "network"}
 
 
 @pytest.mark.parametrize("runtime", ["dotnet10", "python", "java", "ruby4.0"] + THOROUGH * [
@@ -162,33 +146,12 @@ def test_a_blocked_goroutine_has_its_stack():
 
 # Kinds and wakers.
 
-WAYS = {
-    "on_mutex": ("lock", "ender"), "on_file_lock": ("lock", "ender"),
-    "on_condition": ("condition", "ender"), "on_semaphore": ("condition", "ender"),
-    "on_timeout": ("sleep", "[timer]"), "on_sleep": ("sleep", "[timer]"),
-    "on_empty_poll": ("sleep", "[timer]"), "on_pipe": ("pipe", "ender"),
-    "on_socket": ("network", "ender"), "on_silent_socket": ("network", "[timer]"),
-    "on_polled_socket": ("network", "ender"), "on_polled_unix": ("network", "ender"),
-    "on_polled_pipe": ("pipe", "ender"), "on_child": ("child", "waits"),
-}
-
-
 @pytest.mark.sanitized
 def test_each_wait_has_its_kind_its_waker_and_its_length():
-    measured = measurements(mixprof("record", "--off-cpu", "--", *workload("kinds")).stdout)
+    output = mixprof("record", "--off-cpu", "--", *workload("kinds")).stdout
     waits = read_waits()
-    tid = next(wait.tid for wait in waits if ";on_mutex;" in wait.stack)
-    main = [wait for wait in waits if wait.tid == tid]
-    unknown_wakers = 0
-    for function, expected in WAYS.items():
-        found = [wait for wait in main if f";{function};" in wait.stack]
-        longest = max((wait for wait in found if wait.kind != "cpu"), key=lambda w: w.end - w.start)
-        # A kernel may hide some tasks from tracing, and so a timer that interrupts one.
-        unknown_wakers += longest.waker is None
-        assert longest.waker is None or (longest.kind, longest.waker) == expected, function
-        assert total(found) == pytest.approx(measured[function], rel=0.03, abs=0.01), function
-    assert unknown_wakers <= 2
-    synced = {wait.kind for wait in main if ";on_disk;" in wait.stack and "fsync" in wait.stack}
+    assert_kinds(waits, measurements(output))
+    synced = {wait.kind for wait in waits if ";on_disk;" in wait.stack and "fsync" in wait.stack}
     assert synced <= {"disk", "lock", "cpu"}
     assert "disk" in synced or run("stat", "-fc", "%T", ".").stdout == "tmpfs\n"
 
@@ -239,11 +202,7 @@ def test_throttling_is_told_apart_from_waiting_for_a_cpu():
         record_work(1, 1, 0, launcher=("sh", "-c", 'echo $$ >"$0" && exec "$@"',
                                        group / "cgroup.procs"))
         stat = measurements((group / "cpu.stat").read_text())
-    by_kernel = stat.get("throttled_usec", 0) / 1e6 or stat["throttled_time"] / 1e9
-    waits = read_waits()
-    recorded = total(waits, lambda wait: wait.kind == "throttled" and wait.thread != "rival")
-    # One period of 0.1 s may fall in the exit, where waits are not recorded.
-    assert recorded > 0.2 and recorded == pytest.approx(by_kernel, abs=0.11)
+    assert_throttling([wait for wait in read_waits() if wait.thread != "rival"], stat)
 
 
 def test_no_wait_of_a_short_run_goes_missing_on_a_busy_machine():
@@ -291,7 +250,7 @@ def test_a_wait_is_cut_at_each_of_the_agents_files(cgroup):
     pieces = list(filter(None, pieces))
     for before, after in zip(pieces, pieces[1:]):
         assert before[-1].end == pytest.approx(after[0].start, abs=1e-6)
-    assert_deadlock(read_waits("out"), process.pid, 0.5)
+    assert_deadlock(read_waits("out"), 0.5)
     until = since + datetime.timedelta(seconds=0.5)
     assert seconds_under("deposit", "--off-cpu", "--since", since.isoformat(), "--until",
                          until.isoformat(), path="out") == pytest.approx(0.5, abs=0.002)

@@ -39,6 +39,11 @@ def on_socket():
     sockets[0].recv(1)
 
 
+def on_socket_with_timeout():
+    sockets[1].settimeout(3600)
+    sockets[1].recv(1)
+
+
 def outer(function, *arguments):
     function(*arguments)
 
@@ -46,7 +51,7 @@ def outer(function, *arguments):
 pool = concurrent.futures.ThreadPoolExecutor()
 pool.submit(int).result()
 for call in (on_lock, 0), (on_lock, 1), (on_event,), (on_queue,), (on_sleep,), (on_timeout,), (
-        on_socket,):
+        on_socket,), (on_socket_with_timeout,):
     thread = threading.Thread(target=outer, args=call)
     thread.start()
 barrier.wait()

@@ -77,11 +77,15 @@ FRAME static void *deposit(void *unused)
 
 FRAME static void *withdraw(void *unused)
 {
+	volatile char untouched[16384];
+
+	untouched[0] = 0;
 	descend(49);
+	untouched[1] = untouched[0];
 	return unused;
 }
 
-FRAME static void deadlock(void)
+FRAME static void deadlock(bool main_exits)
 {
 	pthread_barrier_init(&barrier, NULL, 3);
 	pthread_t first = start_thread(deposit, NULL, "first");
@@ -90,6 +94,8 @@ FRAME static void deadlock(void)
 	pthread_barrier_wait(&barrier);
 	puts("ready");
 	fflush(stdout);
+	if (main_exits)
+		pthread_exit(NULL);
 	pthread_join(first, NULL);
 	KEEP_FRAME();
 }
@@ -325,7 +331,7 @@ int main(int argc, char **argv)
 
 	seconds = argc > 2 ? strtod(argv[2], NULL) : 0;
 	if (strcmp(mode, "deadlock") == 0) {
-		deadlock();
+		deadlock(argc > 2);
 	} else if (strcmp(mode, "share") == 0 && argc == 5) {
 		share_cpu(atoi(argv[3]), atoi(argv[4]));
 	} else if (strcmp(mode, "kinds") == 0) {
