@@ -15,6 +15,7 @@ import yaml
 import installed
 import services
 from agents import Cgroup, recordings
+from conditions import THOROUGH
 from harness import MIXPROF, ROOT, WORKLOADS, assert_share, mixprof_stacks, run, summary
 from machines import HOST, vm_run
 
@@ -22,6 +23,7 @@ DEPLOY = ROOT / "packaging" / "deploy"
 JDK = installed.versions("jdk")[-1]
 # Each one's runtime. The last JVM cannot be read from memory, so it has to be asked.
 SERVICES = {"java": "java", "dotnet": "dotnet", "python": "python", "unknown-java": "java"}
+WITHOUT_SYMBOLS = "libcoreclr.so+", "libclrjit.so+", "libSystem.Native.so+"
 # Where the node keeps its own files, and those of hostPath volumes.
 STATE = "/run/node"
 
@@ -216,6 +218,9 @@ class Node:
             quality = summary(*selection)
             print(agent, name, {key: quality[key] for key in (
                 "samples", "unnamed", "truncated", "unwound_in_kernel")})
-            assert quality["unnamed"] <= 0.01 * quality["samples"], quality["shortfalls"]
-            assert_share(mixprof_stacks(*selection),
-                         lambda stack: services.is_right(SERVICES[name], stack), 0.9)
+            stacks = mixprof_stacks(*selection)
+            # One .NET sample in 500 is in those, which by chance can be 1% of a short run.
+            excused = 0 if THOROUGH else sum(
+                count for stack, count in stacks.items() if stack[-1].startswith(WITHOUT_SYMBOLS))
+            assert quality["unnamed"] - excused <= 0.01 * quality["samples"], quality["shortfalls"]
+            assert_share(stacks, lambda stack: services.is_right(SERVICES[name], stack), 0.9)
