@@ -79,7 +79,7 @@ def _build_for(arch):
     return BUILD / "arm64"
 
 
-def build_workload(name, folder, arch):
+def _build_workload(name, folder, arch):
     compiler = ["gcc"]
     if arch != HOST:
         compiler = ["aarch64-linux-gnu-gcc", "--sysroot", vm_run("sysroot").stdout.strip()]
@@ -88,7 +88,7 @@ def build_workload(name, folder, arch):
         *signed, WORKLOADS / f"{name}.c", "-o", folder / name)
 
 
-def install(folder, arch=HOST):
+def install(folder, arch, workloads):
     """Puts mixprof, its hook and the workloads in folder/bin."""
     build = _build_for(arch)
     target = folder / "bin"
@@ -96,13 +96,13 @@ def install(folder, arch=HOST):
     for file in (build / "mixprof", *build.glob("*.so"), build_mono("KnownStacks.cs"),
                  WORKLOADS / "python_stacks.py"):
         shutil.copy(file, target)
-    for name in ("counted", "native_stacks"):
-        build_workload(name, target, arch)
+    for name in ("counted", "native_stacks", *workloads):
+        _build_workload(name, target, arch)
 
 
-def run_steps(folder, steps, guest=None, **settings):
+def run_steps(folder, steps, guest=None, workloads=(), **settings):
     """Gives a Step for each name in `steps`. `settings` are vm-run's, such as VM_SMP."""
-    install(folder, guest or HOST)
+    install(folder, guest or HOST, workloads)
     script = PRELUDE
     for name, commands in steps.items():
         script += f"step={name}\n(\n{commands}\n) >$step.out 2>$step.err\necho $? >$step.status\n"

@@ -7,6 +7,7 @@ import pytest
 
 from conditions import needs
 from harness import assert_share, mixprof, mixprof_stacks, run, summary
+from known_waits import GUEST_STEP, assert_guest_waits
 from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
                       kernel_share, mono_command, run_steps, sqlite_command, with_pmus)
 from test_native_stacks import SCENARIOS, assert_known
@@ -58,6 +59,7 @@ def pmu_steps(is_emulated):
         steps["absent"] = "record -e cache-misses true"
         steps["user"] = f"""setting perf_event_paranoid 2
             record_with -all -e armv8_pmuv3/cpu_cycles,period=400000/ {split}"""
+        steps["waits"] = GUEST_STEP
         steps["doctor"] = "mixprof doctor"
         steps["probes"] = """record -e uprobe:counted:one_part,raw_syscalls:sys_enter \\
             counted split 7 10"""
@@ -70,7 +72,7 @@ def pmu_steps(is_emulated):
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory):
     """Its CPU signs return addresses, and takes two cycles for each instruction."""
-    return run_steps(tmp_path_factory.mktemp("arm64"), pmu_steps(True), "arm64",
+    return run_steps(tmp_path_factory.mktemp("arm64"), pmu_steps(True), "arm64", ["waits"],
                      VM_ICOUNT="shift=1,sleep=off", VM_CPU="max,pauth-impdef=on,sve=off")
 
 
@@ -193,6 +195,10 @@ def test_stat_counts_what_perf_stat_counts(steps, pmu):
         assert ours[2] == theirs[2]
         assert int(ours[0]) == pytest.approx(int(theirs[0]), rel=0.01 if is_exact else 0.2)
     assert rows[1][-1] == rows[3][-1] == "insn per cycle"
+
+
+def test_waits_are_recorded_on_arm64(emulated):
+    assert_guest_waits(emulated["waits"])
 
 
 def test_a_probe_and_a_tracepoint_work_on_arm64(emulated):

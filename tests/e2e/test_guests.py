@@ -8,6 +8,7 @@ import pytest
 
 from conditions import needs
 from harness import mixprof, mixprof_stacks, run, summary
+from known_waits import GUEST_STEP, assert_guest_waits
 from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
                       kernel_share, mono_command, run_steps, sqlite_command)
 
@@ -38,6 +39,7 @@ EVERY_KERNEL = {
     "probes": """record -e kprobe:__vm_munmap,kretprobe:__vm_munmap \\
         -e uprobe:counted:one_part_of_faults counted faults 4000""",
     "capable": whole_machine("-e cpu-clock:u"),
+    "waits": GUEST_STEP,
 }
 
 MACHINE = {
@@ -95,7 +97,7 @@ def guests(tmp_path_factory):
     def boot(kernel):
         if kernel not in booted:
             steps = EVERY_KERNEL | (MACHINE if kernel == "6.1" else {})
-            booted[kernel] = run_steps(tmp_path_factory.mktemp("guest"), steps, HOST,
+            booted[kernel] = run_steps(tmp_path_factory.mktemp("guest"), steps, HOST, ["waits"],
                                        VM_SUITE=SUITES[kernel], VM_ICOUNT=CLOCK)
             assert booted[kernel]["kernel"].stdout.startswith(kernel + ".")
         return booted[kernel]
@@ -137,6 +139,15 @@ def test_an_old_kernel_falls_back_and_says_why_in_one_line(guests):
     assert kernel_share(steps["split"]) == 0
     assert len([line for line in steps["split"].stderr.splitlines() if "BPF" in line]) == 1
     assert steps["precise"].status == 1 and "bpf_loop" in steps["precise"].stderr
+
+
+@every_kernel
+def test_waits_are_recorded_or_refused_with_the_cause(guests, kernel):
+    step = guests(kernel)["waits"]
+    if kernel == "5.10":
+        assert step.status == 1 and re.search("off-cpu.*BPF.*bpf_loop", step.stderr)
+    else:
+        assert_guest_waits(step)
 
 
 @every_kernel

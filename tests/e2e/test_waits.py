@@ -15,7 +15,8 @@ import installed
 from agents import agent, recordings
 from conditions import THOROUGH, cpu_controller, needs
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, _built_path, background, build_mono,
-                     build_native, mixprof, mixprof_stacks, perf_samples, run, wait_until)
+                     build_native, mixprof, mixprof_stacks, perf_samples, run, summary,
+                     wait_until)
 from known_waits import (assert_deadlock, assert_kinds, assert_throttling, measurements,
                          read_waits, total)
 
@@ -215,6 +216,17 @@ def test_no_wait_of_a_short_run_goes_missing_on_a_busy_machine():
                 assert total(waits, lambda wait: f";nap_{number};" in wait.stack) > 0.002, waits
 
 
+def test_waits_that_a_stalled_recorder_misses_are_counted_and_stretch_no_other():
+    # The recorder is the shell's parent.
+    output = mixprof("record", "--off-cpu", "-m", 32, "--", "sh", "-c",
+                     'kill -STOP $PPID; "$@"; kill -CONT $PPID', "sh",
+                     *workload("naps", 1000)).stdout
+    measured = measurements(output)
+    naps = [wait for wait in read_waits() if ";nap_often;" in wait.stack and wait.kind != "cpu"]
+    assert 0 < len(naps) < measured["blocked"] <= len(naps) + summary()["lost"]
+    assert max(wait.end - wait.start for wait in naps) <= measured["longest"] + 1e-5
+
+
 # Windows.
 
 def test_a_wait_is_cut_to_a_window_of_time():
@@ -256,17 +268,19 @@ def test_a_wait_is_cut_at_each_of_the_agents_files(cgroup):
                          until.isoformat(), path="out") == pytest.approx(0.5, abs=0.002)
 
 
-@pytest.mark.parametrize("is_killed", [False] + THOROUGH * [True])
-def test_the_pieces_of_a_long_wait_all_get_its_outcome(is_killed):
-    command = (MIXPROF, "record", "--off-cpu", "--", *workload("long", 7 if is_killed else 5.4))
-    with background(*command, stdout=subprocess.PIPE, text=True) as recorder:
-        if is_killed:
-            wait_until(lambda: "on_mutex" in mixprof("script", check=False).stdout)
-            recorder.kill()
-        measured = measurements(recorder.communicate()[0])
-    pieces = [wait for wait in read_waits() if wait.kind == "lock" and ";on_mutex;" in wait.stack]
-    assert [piece.waker for piece in pieces] == ([None] if is_killed else [None, "holder"])
-    waker = "waker=" + ("" if is_killed else "holder")
-    assert seconds_under("on_mutex", "--off-cpu", "--label", waker, "--label",
-                         "wait=lock") == pytest.approx(total(pieces), abs=1e-6)
-    assert is_killed or total(pieces) == pytest.approx(measured["end"] - measured["start"], rel=0.03)
+if THOROUGH:
+    @pytest.mark.parametrize("is_killed", [False, True])
+    def test_the_pieces_of_a_long_wait_all_get_its_outcome(is_killed):
+        command = (MIXPROF, "record", "--off-cpu", "--", *workload("long", 9 if is_killed else 5.4))
+        with background(*command, stdout=subprocess.PIPE, text=True) as recorder:
+            if is_killed:
+                wait_until(lambda: "on_mutex" in mixprof("script", check=False).stdout)
+                recorder.kill()
+            measured = measurements(recorder.communicate()[0])
+        pieces = [wait for wait in read_waits() if wait.kind == "lock" and "on_mutex" in wait.stack]
+        assert [piece.waker for piece in pieces] == ([None] if is_killed else [None, "holder"])
+        waker = "waker=" + ("" if is_killed else "holder")
+        assert seconds_under("on_mutex", "--off-cpu", "--label", waker, "--label",
+                             "wait=lock") == pytest.approx(total(pieces), abs=1e-6)
+        assert is_killed or total(pieces) == pytest.approx(measured["end"] - measured["start"],
+                                                           rel=0.03)

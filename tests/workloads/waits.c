@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -158,6 +159,25 @@ NAP(1)
 NAP(2)
 NAP(3)
 NAP(4)
+
+FRAME static void nap_often(int count)
+{
+	struct rusage before, after;
+	double longest = 0;
+
+	getrusage(RUSAGE_THREAD, &before);
+	while (count--) {
+		double start = now();
+
+		usleep(100);
+
+		double length = now() - start;
+
+		longest = length > longest ? length : longest;
+	}
+	getrusage(RUSAGE_THREAD, &after);
+	printf("blocked %ld\nlongest %f\n", after.ru_nvcsw - before.ru_nvcsw, longest);
+}
 
 /* Each pair is a way to wait, and what another thread does to end the wait. */
 
@@ -338,6 +358,8 @@ int main(int argc, char **argv)
 		wait_in_every_way();
 	} else if (strcmp(mode, "long") == 0) {
 		wait_long();
+	} else if (strcmp(mode, "naps") == 0 && argc == 3) {
+		nap_often(atoi(argv[2]));
 	} else if (strcmp(mode, "sequence") == 0) {
 		nap_1();
 		nap_2();
