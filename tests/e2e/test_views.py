@@ -47,8 +47,11 @@ class Machine:
     def assert_named(self, path="perf.data"):
         for runtime, pid in self.pids.items():
             print(runtime)
-            assert_share(mixprof_stacks(path, "--pid", pid, *LATER_HALF),
-                         lambda stack: services.is_right(runtime, stack), 0.9, minimum=30)
+            # A runtime's own threads go by the clock, so their share grows with the machine's load.
+            name = Path(f"/proc/{pid}/comm").read_text().strip()
+            assert_share(mixprof_stacks(path, "--pid", pid, "--comms", name, *LATER_HALF),
+                         lambda stack: services.is_right(runtime, stack), 0.9,
+                         among=lambda stack: "runtime.sysmon" not in stack, minimum=30)
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +78,10 @@ def test_each_selection_names_every_runtime_in_its_container(machine, selection)
     machine.signal(signal.SIGSTOP)
     machine.assert_named()
     for runtime, pid in machine.pids.items():
-        rows = summary("perf.data", "--pid", pid, "--sort", "runtime,sym", *LATER_HALF)["rows"]
-        assert rows[0]["runtime"] == runtime and services.leaf_name(runtime) in rows[0]["name"]
+        report = summary("perf.data", "--pid", pid, "--sort", "runtime,sym", *LATER_HALF)
+        row, own = report["rows"][0], report["own_code"][0]
+        assert row["runtime"] == runtime and services.leaf_name(runtime) in row["name"]
+        assert own["name"] == row["name"] and "outer" in " ".join(own["callers"]).lower()
 
 
 def test_top_gives_self_time_to_each_runtimes_own_function(machine):

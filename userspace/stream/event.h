@@ -95,6 +95,8 @@ enum sample_flag {
 	SAMPLE_CONTINUES_WAIT = 1 << 6, /* see stream/wait.h */
 	/* Recordings store the low 8 bits. This only passes from the BPF back end to its stages. */
 	SAMPLE_IN_EXEC_OR_EXIT = 1 << 16,
+	/* From the fold stage alone: an unnamed frame that it took out may be a collector. */
+	SAMPLE_MAY_HIDE_GC = 1 << 17,
 };
 
 /* Why a sample has SAMPLE_LACKS_MANAGED. Recordings store these numbers, in 3 bits. */
@@ -247,6 +249,7 @@ enum runtime_event_kind {
 		18,        /* a method or an image that a runtime had loaded at some earlier time */
 	RUNTIME_CODE = 19, /* the detail is the machine code at the address `value` */
 	RUNTIME_COMPILED_SAMPLE = 20, /* `value` is the next sample's pc; a code_extent */
+	RUNTIME_SESSION = 21,         /* mixprof has asked the runtime for its events */
 	RUNTIME_EVENT_KIND_COUNT,
 };
 

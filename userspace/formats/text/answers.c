@@ -272,9 +272,8 @@ static void write_process_notes(struct page *page, const breakdown_vector *rows,
 		page_line(page, STYLE_FAINT,
 			  "# * Only installed packages ran, and count as own code");
 	if (has_unseen_gc)
-		page_line(
-			page, STYLE_FAINT,
-			"# ? Some GC time may count as libraries; launch it under mixprof record");
+		page_line(page, STYLE_FAINT,
+			  "# ? Its collector has no symbols, so GC time may be in other columns");
 }
 
 static struct error *write_processes(struct page *page, const struct origins *origins)

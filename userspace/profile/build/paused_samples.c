@@ -5,6 +5,7 @@ void paused_samples_deinit(struct paused_samples *paused)
 	vector_deinit(&paused->recent);
 	vector_deinit(&paused->amounts);
 	hash_map_deinit(&paused->sessions);
+	hash_map_deinit(&paused->stripped);
 }
 
 struct error *paused_samples_add(struct paused_samples *paused, const struct event *event,
@@ -12,6 +13,8 @@ struct error *paused_samples_add(struct paused_samples *paused, const struct eve
 {
 	struct recent_sample sample = { event->time, event->pid, entry, amount };
 
+	if (event->sample.flags & SAMPLE_MAY_HIDE_GC)
+		TRY_ALLOC(hash_map_insert(&paused->stripped, event->pid));
 	if (event->sample.runtime != RUNTIME_ID_DOTNET && event->sample.runtime != RUNTIME_ID_MONO)
 		return NULL;
 	if (paused->recent.count < MAX_RECENT_SAMPLES)

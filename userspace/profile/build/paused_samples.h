@@ -22,7 +22,8 @@ struct paused_samples {
 	VECTOR(struct recent_sample) recent; /* a ring */
 	size_t added;
 	VECTOR(struct amount) amounts; /* by entry, as far as any has one */
-	struct hash_map sessions;      /* the pids whose runtimes sent events */
+	struct hash_map sessions;      /* the pids whose runtimes mixprof listened to */
+	struct hash_map stripped;      /* those of samples with SAMPLE_MAY_HIDE_GC */
 };
 
 void paused_samples_deinit(struct paused_samples *paused);
@@ -41,4 +42,9 @@ static inline struct amount paused_samples_of(const struct paused_samples *pause
 static inline bool paused_samples_has_session(const struct paused_samples *paused, int pid)
 {
 	return hash_map_find(&paused->sessions, pid);
+}
+
+static inline bool paused_samples_is_stripped(const struct paused_samples *paused, int pid)
+{
+	return hash_map_find(&paused->stripped, pid);
 }

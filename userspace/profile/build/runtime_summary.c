@@ -39,7 +39,7 @@ struct error *runtime_summary_add(struct runtime_summary *summary, int pid, uint
 				  const struct runtime_event *event)
 {
 	if (event->kind >= RUNTIME_EVENT_KIND_COUNT || event->kind == RUNTIME_CODE ||
-	    event->kind == RUNTIME_COMPILED_SAMPLE)
+	    event->kind == RUNTIME_COMPILED_SAMPLE || event->kind == RUNTIME_SESSION)
 		return NULL;
 	summary->events++;
 	summary->counts[event->kind]++;
@@ -112,6 +112,7 @@ const char *runtime_event_kind_name(enum runtime_event_kind kind)
 		[RUNTIME_LISTED] = "listed",
 		[RUNTIME_CODE] = "code",
 		[RUNTIME_COMPILED_SAMPLE] = "compiled_sample",
+		[RUNTIME_SESSION] = "session",
 	};
 
 	return kind < RUNTIME_EVENT_KIND_COUNT && names[kind] ? names[kind] : "other";

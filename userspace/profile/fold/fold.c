@@ -139,6 +139,7 @@ static void mark_frames(uint8_t *roles, uint8_t all, const struct sample *sample
 
 static struct error *drop_marked_frames(struct fold_stage *stage, struct sample *sample)
 {
+	bool has_private_collector = fold_rules_of(sample->runtime)->has_private_collector;
 	uint32_t depth = 0;
 	uint32_t foreign_depth = 0;
 
@@ -147,6 +148,9 @@ static struct error *drop_marked_frames(struct fold_stage *stage, struct sample 
 		  vector_reserve(&stage->mappings, sample->depth));
 	sample->stack.is_named = true;
 	for (uint32_t i = 0; i < sample->depth; i++) {
+		if (stage->roles.items[i] & IS_INTERPRETER && has_private_collector &&
+		    !stack_site(&sample->stack, i)->symbol)
+			sample->flags |= SAMPLE_MAY_HIDE_GC;
 		if (stage->roles.items[i] & IS_FOLDED)
 			continue;
 		stage->site_ids.items[depth] = sample->stack.site_ids[i];

@@ -55,7 +55,7 @@ static const struct fold_rules rules[RUNTIME_ID_COUNT] = {
 	[RUNTIME_ID_DOTNET] = { .async_plumbing = clr_async_plumbing },
 	[RUNTIME_ID_NODE] = { .helpers = v8_helpers },
 	[RUNTIME_ID_PYTHON] = { FOLD_WHOLE_FILE, .kept = interpreter_services,
-				.interpreted = python_trampolines },
+				.has_private_collector = true, .interpreted = python_trampolines },
 	[RUNTIME_ID_RUBY] = { FOLD_WHOLE_FILE, .kept = interpreter_services,
 			      .helpers = ruby_helpers },
 	[RUNTIME_ID_PHP] = { FOLD_WHOLE_FILE, .kept = interpreter_services,

@@ -20,6 +20,8 @@ struct fold_rules {
 	/* Where its collector and its compiler are entered. These stay, to show whose time it is.
 	 */
 	const char *const *kept;
+	/* Only a name that stripping removes tells its collector. */
+	bool has_private_collector;
 	/* Names from a perf map or a jitdump that stand for interpreted frames. */
 	const char *const *interpreted;
 	/* Functions that are folded into the managed frame that has called them. */

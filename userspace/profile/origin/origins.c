@@ -183,7 +183,8 @@ static void judge_origin(struct origins *origins, size_t index)
 		is_innermost = false;
 	}
 	judged->may_be_gc &= judged->origin == ORIGIN_LIBRARY || judged->origin == ORIGIN_KERNEL;
-	process->has_unseen_gc |= judged->may_be_gc && !has_session;
+	process->has_unseen_gc |= (judged->may_be_gc && !has_session) ||
+				  paused_samples_is_stripped(&profile->paused, process->pid);
 }
 
 /* What a blocked thread's stack says about its work. */

@@ -245,6 +245,8 @@ struct frame_class classify_module(const char *path, enum module_kind kind, enum
 		return (struct frame_class){ kind == MODULE_KERNEL ? ORIGIN_KERNEL : ORIGIN_OWN };
 	const struct frame_class *found = FIRST_MATCH(by_module_path, NATIVE, path);
 
+	if (runtime == RUNTIME_ID_PYTHON)
+		return (struct frame_class){ ORIGIN_LIBRARY, TRAIT_HIDES_GC };
 	if (found && !(runtime && found->traits & TRAIT_SHARED))
 		return *found;
 	if (1U << runtime & CLR)

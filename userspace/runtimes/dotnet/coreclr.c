@@ -54,6 +54,7 @@ struct coreclr {
 	struct clr_calls calls;
 	struct precompiled precompiled;
 	struct code_heap heap;
+	bool is_session_announced;
 	bool is_listed;
 	bool seeks_platform_calls;
 	bool may_lack_methods; /* some events were lost or unreadable */
@@ -573,6 +574,16 @@ static struct error *read_sessions(struct coreclr *self)
 	return precompiled_rest(&self->precompiled);
 }
 
+/* A session costs the target time even if it brings no event, and reports say whose that is. */
+static void announce_session(struct coreclr *self)
+{
+	if (!self->link || self->is_session_announced)
+		return;
+	self->is_session_announced = true;
+	runtime_emit(self->process, &(struct event){ EVENT_RUNTIME, .time = self->process->time,
+						     .runtime = { RUNTIME_SESSION, .name = "" } });
+}
+
 static struct error *poll_process(struct runtime_process *process)
 {
 	struct coreclr *self = process->state;
@@ -580,6 +591,7 @@ static struct error *poll_process(struct runtime_process *process)
 	if (!self->link)
 		self->link = hub_claim(hub_of(process->session), process->target->pid,
 				       process->start_time);
+	announce_session(self);
 	process->is_busy = false;
 	if (self->link && (process->target->reading == READING_WORKS || process->is_ahead_of_time ||
 			   is_unreadable(process)))
