@@ -11,7 +11,7 @@ from conditions import THOROUGH, is_expected_skip, needs
 
 SANITIZER_REPORTS = pytest.StashKey()
 
-collect_ignore = [] if THOROUGH else ["test_arm64_runtimes.py"]
+collect_ignore = [] if THOROUGH else ["test_arm64_runtimes.py", "test_deploy_thorough.py"]
 
 
 def pytest_configure(config):
