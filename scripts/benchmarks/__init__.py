@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from . import always_on, memory, peers, reading, recording, tracing
+from . import always_on, memory, peers, queries, reading, recording, tracing
 from .table import Line
 
 ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
@@ -23,6 +23,7 @@ ROWS: dict[str, Callable[[int], Iterator[Line]]] = {
     "heap": memory.heap,
     "trace": tracing.system_call,
     "report": reading.folded_report,
+    "service": queries.one_service,
     "page": reading.flame_graph,
     "agent": always_on.agent,
     "runtimes": always_on.agent_on_runtimes,
