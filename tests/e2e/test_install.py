@@ -56,6 +56,7 @@ def test_the_debian_package_profiles_mono(tmp_path):
     assert "libbpf1" in run("dpkg-deb", "--field", package, "Depends").stdout
     run("dpkg-deb", "--extract", package, "root")
     assert_profiles_mono(tmp_path / "root/usr")
+    assert sorted(os.listdir("root/usr/include")) == ["mixprof.h", "mixprof_span.h"]
 
 
 def test_uninstalling_leaves_no_file(tmp_path):
@@ -71,6 +72,16 @@ def test_the_example_profiles_mono_through_the_library(prefix):
     assert result.returncode == 3
     assert f"{len(result.stdout.splitlines())} samples, 0 lost" in result.stderr
     assert_names_mono(parse_folded(re.sub(r"(?m) \d+$", " 1", result.stdout)))
+
+
+def test_the_example_of_spans_needs_only_the_installed_header(prefix):
+    run("gcc", "-O2", f"-I{prefix}/include", prefix / "share/doc/mixprof/examples/spans.c",
+        "-o", "spans")
+    run(prefix / "bin/mixprof", "record", "./spans")
+    assert {(row["labels"]["span_id"], row["labels"]["route"])
+            for row in summary("perf.data", "-s", "span_id,route")["rows"]} >= {
+        ("00f067aa01000000", "/cart"), ("00f067aa02000000", "/search"),
+        ("00f067aa03000000", "/cart")}
 
 
 def test_the_library_reads_what_report_reads(prefix):
