@@ -6,6 +6,7 @@
 
 #define WINDOW_BITS (MAX_WBITS + 16) /* the 16 asks for gzip's header and trailer */
 #define SMALLEST_FILE 18
+#define LARGEST_RATIO 1032 /* that deflate can reach */
 
 struct error *gzip_compress(const void *plain, size_t size, struct buffer *out)
 {
@@ -31,6 +32,8 @@ struct error *gzip_decompress(const void *file, size_t size, struct buffer *out)
 			    .avail_in = size,
 			    .avail_out = gzip_plain_size(file, size) };
 
+	if (!stream.avail_out || stream.avail_out / LARGEST_RATIO > size)
+		return error_create("the gzip data is damaged");
 	TRY_ALLOC(stream.next_out = buffer_extend(out, stream.avail_out));
 	TRY_ALLOC(inflateInit2(&stream, WINDOW_BITS) == Z_OK);
 	bool is_whole = inflate(&stream, Z_FINISH) == Z_STREAM_END;

@@ -37,3 +37,14 @@ bool protobuf_next(struct cursor *message, struct protobuf_field *field)
 	field->bytes = cursor_over(message->data + start, message->position - start);
 	return !message->failed;
 }
+
+struct protobuf_field protobuf_find(struct cursor message, uint32_t number)
+{
+	struct protobuf_field found = {};
+
+	for (struct protobuf_field field; protobuf_next(&message, &field);) {
+		if (field.number == number)
+			found = field;
+	}
+	return message.failed ? (struct protobuf_field){} : found;
+}

@@ -18,3 +18,5 @@ struct protobuf_field {
 
 /* False at the end of the message, and on damage. Groups, which proto3 dropped, are damage. */
 bool protobuf_next(struct cursor *message, struct protobuf_field *field);
+/* The last field with this number. It is zero and empty if there is none, and on damage. */
+struct protobuf_field protobuf_find(struct cursor message, uint32_t number);

@@ -1,5 +1,8 @@
 #include "common/text.h"
 
+#include <ctype.h>
+#include <stdlib.h>
+
 size_t text_decode_utf8(const char *text, uint32_t *code_point)
 {
 	static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
@@ -110,4 +113,27 @@ const char *text_read_utf16(struct cursor *cursor, struct buffer *text)
 	}
 	buffer_u8(text, 0);
 	return text->failed ? "" : (const char *)text->data;
+}
+
+char *text_percent_decode(char *text)
+{
+	char *start = text + strspn(text, " \t");
+	char *end = start + strlen(start);
+	char *out = start;
+
+	while (end > start && strchr(" \t", end[-1]))
+		end--;
+	for (const char *in = start; in < end; in++, out++) {
+		*out = *in;
+		if (*in != '%')
+			continue;
+		if (!isxdigit((unsigned char)in[1]) || !isxdigit((unsigned char)in[2]))
+			return NULL;
+		*out = (char)strtol((char[]){ in[1], in[2], '\0' }, NULL, 16);
+		if (!*out)
+			return NULL;
+		in += 2;
+	}
+	*out = '\0';
+	return start;
 }

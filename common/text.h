@@ -45,3 +45,6 @@ const char *text_read_utf16(struct cursor *cursor, struct buffer *text);
  * become \xNN. Like buffer_printf(), it leaves an uncounted NUL at the end.
  */
 void text_append_printable(struct buffer *out, const char *text);
+
+/* Trims blanks and decodes %XX, in place. NULL if an escape is malformed or stands for NUL. */
+char *text_percent_decode(char *text);

@@ -30,6 +30,7 @@ _mixprof() {
 	heap:--format) _mixprof_offer "text json folded pprof speedscope html svg" ;;
 	*:--format) _mixprof_offer "text json folded script pprof otlp speedscope html svg mlpd aotprofile mibc" ;;
 	*:--unwind) _mixprof_offer "auto bpf copy fp" ;;
+	*:--push-format) _mixprof_offer "pyroscope otlp" ;;
 	*:--weight) _mixprof_offer "period samples" ;;
 	*:--inject) _mixprof_offer_item "mono dotnet java node python" ;;
 	*:--color) _mixprof_offer "auto always never" ;;

@@ -1,7 +1,6 @@
 #include "target/resource.h"
 
-#include <ctype.h>
-
+#include "common/text.h"
 #include "target/procfs.h"
 
 #define BLANKS " \t"
@@ -22,37 +21,13 @@ size_t resource_kept_length(const char *value)
 	return length;
 }
 
-/* Trims and percent-decodes in place. NULL if an escape is malformed or stands for NUL. */
-static char *decode(char *text)
-{
-	char *start = text + strspn(text, BLANKS);
-	char *end = start + strlen(start);
-	char *out = start;
-
-	while (end > start && strchr(BLANKS, end[-1]))
-		end--;
-	for (const char *in = start; in < end; in++, out++) {
-		*out = *in;
-		if (*in != '%')
-			continue;
-		if (!isxdigit((unsigned char)in[1]) || !isxdigit((unsigned char)in[2]))
-			return NULL;
-		*out = (char)strtol((char[]){ in[1], in[2], '\0' }, NULL, 16);
-		if (!*out)
-			return NULL;
-		in += 2;
-	}
-	*out = '\0';
-	return start;
-}
-
 static bool parse_attributes(char *list, char *values[RESOURCE_ATTRIBUTE_COUNT])
 {
 	for (char *pair; (pair = strsep(&list, ","));) {
 		if (!pair[strspn(pair, BLANKS)])
 			continue;
-		const char *key = decode(strsep(&pair, "="));
-		char *value = pair ? decode(pair) : NULL;
+		const char *key = text_percent_decode(strsep(&pair, "="));
+		char *value = pair ? text_percent_decode(pair) : NULL;
 
 		if (!key || !*key || !value)
 			return false;

@@ -8,18 +8,24 @@ import urllib.request
 import uuid
 from pathlib import Path
 
-from harness import MIXPROF, background, run, wait_until
+from harness import MIXPROF, background, build_native, run, summary, wait_until
 
+ACCEPTED, REFUSED, DROPPED = (f'pushes_total{{result="{result}"}}'
+                              for result in ("accepted", "refused", "dropped"))
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def without_proxies():
     return {name: value for name, value in os.environ.items()
-            if not name.lower().endswith("_proxy")}
+            if not name.lower().endswith("_proxy") and not name.startswith("OTEL_EXPORTER_")}
 
 
 def recordings(folder="out"):
     return sorted(Path(folder).glob("mixprof-*Z.data"))
+
+
+def spooled(folder="out"):
+    return sorted(Path(folder).glob("spool/*.push"))
 
 
 class Agent:
@@ -51,12 +57,13 @@ class Agent:
 
 
 @contextlib.contextmanager
-def agent(*flags, folder="out", launcher=()):
+def agent(*flags, folder="out", launcher=(), **settings):
     log_path = Path(f"agent-{uuid.uuid4().hex[:8]}.log")
     command = (*launcher, MIXPROF, "agent", "--dir", folder, "--listen", "127.0.0.1:0",
                "--interval", "500ms", "--max-cpu", 100, *flags)
     with open(log_path, "w") as log, background(
-            *command, stderr=log, stdout=subprocess.DEVNULL, env=without_proxies()) as process:
+            *command, stderr=log, stdout=subprocess.DEVNULL,
+            env={**without_proxies(), **settings}) as process:
         running = Agent(process, log_path)
         try:
             wait_until(lambda: "recording to" in running.log() or process.poll() is not None)
@@ -107,3 +114,17 @@ def fill(path):
     with open(path, "wb", buffering=0) as file, contextlib.suppress(OSError):
         while True:
             file.write(bytes(4096))
+
+
+def serve_tagged_requests(cgroup, count, text, **settings):
+    """Runs tagged_faults.c to its end, once an agent is reading its labels."""
+    process = cgroup.start(build_native("tagged_faults.c"), 600, count, text, **settings)
+    wait_until(lambda: any("note" in row["labels"] for row in summary("out").get("label_sets", ())))
+    Path("go").touch()
+    assert process.wait() == 0
+
+
+def make_certificate(name):
+    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+        "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1",
+        "-keyout", f"{name}.key", "-out", f"{name}.pem")

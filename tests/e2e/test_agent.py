@@ -311,6 +311,8 @@ def test_nothing_listens_and_libcurl_stays_unloaded_by_default(busy):
     (["--listen", "127.0.0.1:65536"], "HOST:PORT"),
     (["--attach-only", "dotnet"], "comm=NAME"),
     (["--tenant", "shop"], "--tenant needs --push"),
+    (["--push-format", "pyroscope"], "--push-format needs --push"),
+    (["--push-format", "zipkin"], "pyroscope or otlp"),
     (["--push", "127.0.0.1:1"], "starts with http://"),
     (["--push", "http://user:hunter2@127.0.0.1:1"], "--basic-auth-file"),
     (["--push", "http://127.0.0.1:1", "--tenant", "a\r\nb: c"], "--tenant takes"),

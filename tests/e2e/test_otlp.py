@@ -4,15 +4,37 @@ import collections
 import os
 import re
 import socket
+import ssl
 import time
+from pathlib import Path
 
 import pytest
 
 import installed
 import otlp
-from harness import FIXTURES, build_native, mixprof, mixprof_stacks, run, summary
+from agents import (ACCEPTED, REFUSED, agent, make_certificate, recordings, serve_tagged_requests,
+                    spooled, without_proxies)
+from conditions import THOROUGH
+from harness import FIXTURES, build_native, mixprof, mixprof_stacks, run, summary, wait_until
 
 HOSTILE = "</script> \"a\\b\"='\x1b[2J\n;{},é"
+PUSH = ("--push-format", "otlp")
+
+
+@pytest.fixture
+def collector():
+    with otlp.Collector().serving() as serving:
+        yield serving
+
+
+@pytest.fixture
+def busy(cgroup):
+    cgroup.start(build_native("sampled.c"), "burn", 600)
+    return "-G", cgroup.name, "--interval", "250ms", *PUSH
+
+
+def variables(**settings):
+    return {f"OTEL_EXPORTER_OTLP_{name}": str(value) for name, value in settings.items()}
 
 
 def assert_same_as_recording(samples, path):
@@ -30,8 +52,8 @@ def assert_same_as_recording(samples, path):
 
 def linked(samples):
     """The samples of tagged_faults.c's requests, after checking that each has its own ids."""
-    found = [sample for sample in samples
-             if sample["link"] and sample["frames"][-1]["name"] in ("odd", "even")]
+    found = [sample for sample in samples if "request" in sample["attributes"]
+             and sample["frames"][-1]["name"] in ("odd", "even")]
     for sample in found:
         request = int(sample["attributes"]["request"])
         assert sample["link"] == [f"{0xabcdef:016x}{request:016x}", f"{request:016x}"]
@@ -44,8 +66,8 @@ def linked(samples):
 def test_a_report_has_the_stacks_values_labels_and_spans_of_its_recording():
     program = build_native("tagged_faults.c")
     started = time.time_ns()
-    mixprof("record", "-e", "page-faults", "-c", 1, "--label", "zone=eu", program, 300, HOSTILE,
-            env={**os.environ, "OTEL_SERVICE_NAME": HOSTILE})
+    mixprof("record", "-e", "page-faults", "-c", 1, "--label", "zone=eu", program, 1, 300,
+            HOSTILE, env={**os.environ, "OTEL_SERVICE_NAME": HOSTILE})
     mixprof("report", "-o", "out.otlp")
     samples = otlp.decode("out.otlp")
     assert_same_as_recording(samples, "perf.data")
@@ -90,3 +112,101 @@ def test_a_frame_says_which_runtime_it_is_of():
     assert {frame["profile.frame.type"] for frame in frames
             if "handle_request" in frame["name"]} == {"cpython"}
     assert "kernel" in {frame.get("profile.frame.type") for frame in frames}
+
+
+@pytest.mark.sanitized
+def test_a_collector_gets_what_the_recordings_hold(cgroup, collector):
+    count = 100000 if THOROUGH else 500
+    container = "a1" * 32
+    Path("logs").mkdir()
+    Path(f"logs/cart-7d9_shop_web-{container}.log").touch()
+    long = "é\"" * 3500
+    with agent("-G", cgroup.name, "-e", "page-faults", "-c", 1, "--container-logs", "logs", *PUSH,
+               "--push", collector.url, "--max-push", "32K", "--label", f"a.long-one={long}",
+               "--interval", "2s") as running:
+        cgroup.start("sleep", 600, under="system.slice/bill@2.service")
+        serve_tagged_requests(cgroup, count, HOSTILE, under=f"cri-containerd-{container}.scope",
+                              OTEL_RESOURCE_ATTRIBUTES="service.version=7",
+                              OTEL_SERVICE_NAME=HOSTILE)
+        running.stop()
+    samples = collector.samples()
+    assert_same_as_recording(samples, "out")
+    requests = linked(samples)
+    spans = {sample["link"][1] for sample in requests}
+    print(f"{len(spans)} of {count} requests in {len(collector.messages)} messages")
+    assert len(spans) > count / 2 and requests[-1]["attributes"]["note"] == HOSTILE
+    assert requests[-1]["resource"] == {
+        "service.name": HOSTILE, "service.version": "7", "host.name": socket.gethostname(),
+        "k8s.namespace.name": "shop", "k8s.pod.name": "cart-7d9", "k8s.container.name": "web",
+        "container.id": container, "a.long-one": long}
+    assert "bill@2.service" in {sample["resource"].get("systemd.unit.name") for sample in samples}
+    assert max(map(len, collector.messages)) <= 32 << 10 and not spooled()
+
+
+@pytest.mark.sanitized
+@pytest.mark.threads
+def test_only_the_statuses_that_the_specification_names_are_retried(busy, collector):
+    refusals = [(400, b"\x08\x03\x12\x09bad thing", {}), (500, "", {}), (408, "", {}),
+                (200, b"\x0a\x06\x08\x01\x12\x02no", {})]
+    answers = [*refusals, (429, "", {"Retry-After": 1}), (502, "", {}), (503, "", {}), (504, "", {})]
+    collector.obstacle = lambda request: answers and answers.pop(0)
+    with agent(*busy, "--push", collector.url + otlp.PATH, "--service", "shop") as running:
+        wait_until(lambda: not answers and "answers again" in running.log() and not spooled())
+        assert running.metrics()[REFUSED] == 4 and running.metrics()["push_retries_total"] == 4
+        running.stop()
+    sent = collections.Counter(request.body for request in collector.requests)
+    assert [sent[request.body] > 1 for request in collector.requests[:8]] == [False] * 4 + [True] * 4
+    assert len(collector.messages) == len(sent) - 4
+    assert collector.requests[5].time - collector.requests[4].time >= 1
+    assert "refused: status 400, bad thing" in running.log()
+
+
+def test_the_variables_of_an_exporter_are_obeyed_and_its_headers_stay_secret(busy):
+    make_certificate("server")
+    make_certificate("client")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="client.pem")
+    context.load_cert_chain("server.pem", "server.key")
+    context.verify_mode = ssl.CERT_REQUIRED
+    with otlp.Collector(context).serving() as collector:
+        collector.path = "/mine/"
+        answers = [lambda: (503, "hunter2,= is no key", {}), lambda: time.sleep(1)]
+        collector.obstacle = lambda request: answers and answers.pop(0)()
+        with agent(*busy, "-z", 0, "--tenant", "flag", **variables(
+                ENDPOINT=collector.url + "/other", PROFILES_ENDPOINT=collector.url + "/mine/",
+                HEADERS="unused=1", COMPRESSION="gzip", PROFILES_COMPRESSION="none",
+                PROFILES_HEADERS=" api-key = Key%20hunter2%2C=,x-scope-orgid=variable,",
+                PROTOCOL="http/protobuf", PROFILES_PROTOCOL="", TIMEOUT=500,
+                CERTIFICATE="server.pem", CLIENT_CERTIFICATE="client.pem",
+                CLIENT_KEY="client.key")) as running:
+            running.wait_for(ACCEPTED, 1)
+            assert running.metrics()["push_retries_total"] >= 2
+            running.stop()
+    headers = collector.requests[-1].headers
+    assert (headers["api-key"], headers.get_all("X-Scope-OrgID")) == ("Key hunter2,=", ["flag"])
+    assert "unused" not in headers and "Content-Encoding" not in headers and collector.samples()
+    assert "status 503" in running.log()
+    assert not any(b"hunter2" in path.read_bytes() for path in (running.log_path, *recordings()))
+
+
+def test_the_endpoint_for_all_signals_gets_the_path_and_gzip(busy, collector):
+    collector.path = "/base" + otlp.PATH
+    with agent(*busy, **variables(ENDPOINT=collector.url + "/base/")) as running:
+        running.wait_for(ACCEPTED, 1)
+    assert collector.requests[0].headers["Content-Encoding"] == "gzip"
+
+
+@pytest.mark.parametrize("flags, settings, message", [
+    ([], dict(ENDPOINT=""), "needs --push or OTEL_EXPORTER_OTLP_ENDPOINT"),
+    ([], dict(PROFILES_ENDPOINT="hunter2"), "PROFILES_ENDPOINT takes a URL"),
+    ([], dict(PROTOCOL="grpc"), "only http/protobuf"),
+    ([], dict(COMPRESSION="zstd"), "gzip or none"),
+    ([], dict(TIMEOUT="5s"), "milliseconds"),
+    ([], dict(HEADERS="key=hunter2%0D%0Ab: c"), "no control characters"),
+    ([], dict(HEADERS="hunter2"), "NAME=VALUE"),
+    (["--label", "host="], {}, "cannot remove"),
+    (["--label", "container=a"], {}, "container"),
+])
+def test_a_bad_setting_is_named_at_the_start(collector, flags, settings, message):
+    result = mixprof("agent", "--dir", "out", *PUSH, *flags, "true", check=False, env={
+        **without_proxies(), **variables(**{"ENDPOINT": collector.url, **settings})})
+    assert result.returncode == 2 and message in result.stderr and "hunter2" not in result.stderr

@@ -3,7 +3,10 @@
  * `request` N. It runs in odd() or even(), and has that name as its `http.route`, and TEXT as
  * `note`.
  *
- * Usage: tagged_faults COUNT TEXT
+ * A profiler reads the labels of a process only once it has met it. So first it repeats request 1,
+ * for SECONDS or until there is a file named "go".
+ *
+ * Usage: tagged_faults SECONDS COUNT TEXT
  */
 #include <endian.h>
 
@@ -50,15 +53,14 @@ int main(int argc, char **argv)
 
 	page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
 		    0);
-	if (argc != 3 || page == MAP_FAILED || mixprof_span_init(keys) != 0)
+	if (argc != 4 || page == MAP_FAILED || mixprof_span_init(keys) != 0)
 		return 2;
-	/* A profiler reads the labels of a process only once it has met it. */
-	for (int i = 0; i < 20; i++) {
-		touch(0);
+	for (long left = 40 * strtol(argv[1], NULL, 10); left && access("go", F_OK) != 0; left--) {
+		serve(1, argv[3]);
 		usleep(25000);
 	}
-	for (long id = 1, count = strtol(argv[1], NULL, 10); id <= count; id++) {
-		serve(id, argv[2]);
+	for (long id = 1, count = strtol(argv[2], NULL, 10); id <= count; id++) {
+		serve(id, argv[3]);
 		if (id % 100 == 0)
 			usleep(5000);
 	}

@@ -166,6 +166,8 @@ static int run(int argc, char **argv)
 		status = cli_exit_status(error);
 	sampling_deinit(&request.sampling);
 	vector_deinit(&request.attach_limit);
+	vector_deinit(&request.labels);
+	buffer_deinit(&request.push_headers);
 	return status;
 }
 

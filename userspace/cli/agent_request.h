@@ -8,4 +8,6 @@ struct agent_request {
 	struct sampling sampling;
 	struct agent_options options;
 	VECTOR(const char *) attach_limit;
+	VECTOR(const char *) labels; /* their rules depend on --push-format */
+	struct buffer push_headers;
 };

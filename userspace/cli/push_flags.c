@@ -1,5 +1,7 @@
 #include "cli/push_flags.h"
 
+#include "agent/push/otlp_environment.h"
+#include "agent/push/pyroscope/series.h"
 #include "common/clock.h"
 
 #define KIBIBYTE UINT64_C(1024)
@@ -9,10 +11,9 @@
 struct push_options default_push_options(void)
 {
 	return (struct push_options){
-		.http.timeout = 30 * SECOND,
 		.max_spool_size = 64 * MEBIBYTE,
 		/* Pyroscope's rate limiter refuses anything over 2 MiB, however often it comes. */
-		.max_profile_size = MEBIBYTE,
+		.max_request_size = MEBIBYTE,
 	};
 }
 
@@ -25,23 +26,40 @@ struct error *parse_pushed_label(const struct flag_use *use)
 {
 	struct agent_request *request = use->field;
 
-	TRY(series_options_add_label(&request->options.push.series, use->text));
-	/* A pushed label may replace a built-in one, such as `container`, but a stored one cannot.
-	 */
-	struct error *error = label_set_put_text(&request->sampling.options.labels, use->text);
+	TRY_ALLOC(vector_push(&request->labels, use->text));
+	return NULL;
+}
+
+/* OTLP gets the labels that are stored. Pyroscope has rules of its own. */
+static struct error *add_label(struct agent_request *request, const char *text)
+{
+	struct push_options *options = &request->options.push;
+	struct buffer *stored = &request->sampling.options.labels;
+
+	if (options->format == PUSH_OTLP && strcmp(strchrnul(text, '='), "=") == 0)
+		return error_create("with --push-format otlp, --label takes KEY=VALUE, and cannot "
+				    "remove a label");
+	if (options->format == PUSH_OTLP)
+		return label_set_put_text(stored, text);
+	TRY(series_add_label(options, text));
+
+	/* A pushed label may replace a built-in one, such as `container`. A stored one cannot. */
+	struct error *error = label_set_put_text(stored, text);
 
 	if (error)
-		log_error(&cli_logger,
-			  error_wrap(error, "%s is not stored in recordings", use->text));
+		log_error(&cli_logger, error_wrap(error, "%s is not stored in recordings", text));
 	return NULL;
 }
 
 #define AT(member) FLAG_FIELD(struct agent_request, options.member)
 
 const struct flag push_flag[] = {
-	{ NULL, "Pyroscope:" },
+	{ NULL, "Pushing:" },
 	{ "--push URL", "the server; makes cpu-clock the default event", flag_text,
 	  AT(push.http.url) },
+	{ "--push-format pyroscope|otlp",
+	  "(default: pyroscope); otlp also reads OTEL_EXPORTER_OTLP_*", flag_choice,
+	  AT(push.format) },
 	{},
 };
 
@@ -55,8 +73,8 @@ const struct flag push_flags[] = {
 	{ "--key-file FILE", "its key", flag_text, AT(push.http.key_file) },
 	{ "--push-timeout TIME", "for one request (default: 30s)", flag_duration,
 	  AT(push.http.timeout) },
-	{ "--max-push SIZE", "split larger profiles (default: 1M, uncompressed)", flag_size,
-	  AT(push.max_profile_size), KIBIBYTE },
+	{ "--max-push SIZE", "split larger requests (default: 1M, uncompressed)", flag_size,
+	  AT(push.max_request_size), KIBIBYTE },
 	{ "--max-spool SIZE", "of profiles that wait for the server (default: 64M)", flag_size,
 	  AT(push.max_spool_size), 16 * KIBIBYTE },
 	{ "--raw-frames", "push interpreters' own frames, and .NET's async plumbing", flag_true,
@@ -68,13 +86,15 @@ struct error *complete_push_options(struct agent_request *request)
 {
 	struct push_options *options = &request->options.push;
 	struct session_options *session = &request->sampling.options;
+	const char *needless = flags_given(push_flags, NULL) ?: flags_given(push_flag, NULL);
 
-	if (!options->http.url && flags_given(push_flags, NULL))
-		return error_create("%s needs --push", flags_given(push_flags, NULL));
+	vector_for_each(label, &request->labels)
+		TRY(add_label(request, *label));
+	if (options->format == PUSH_OTLP)
+		TRY(otlp_read_environment(options, &request->push_headers));
 	if (!options->http.url)
-		return NULL;
-	options->series.service = session->services.service;
-	options->series.container_logs = session->services.container_logs ?: DEFAULT_CONTAINER_LOGS;
+		return needless ? error_create("%s needs --push", needless) : NULL;
+	options->resource_labels = (struct label_set){ session->labels.data, session->labels.size };
 	options->interval = min_u64(request->options.rotation.interval, LONGEST_PUSH_INTERVAL);
 	/* Servers show CPU profiles in nanoseconds, which cycles cannot be turned into. */
 	if (!session->sampler.events)

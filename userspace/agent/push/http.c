@@ -8,9 +8,11 @@
 #include "common/dynamic_library.h"
 #include "common/file.h"
 #include "common/text.h"
+#include "common/vector.h"
 #include "common/version.h"
 
-#define INGEST_PATH "/ingest"
+#define DEFAULT_TIMEOUT (30 * SECOND)
+#define LONGEST_REPLY (1 << 20)
 #define LONGEST_SECRET (16 << 10)
 #define LONGEST_TENANT 150
 /* What Grafana's servers allow in a tenant's name. */
@@ -31,24 +33,28 @@ struct http {
 	struct curl_functions curl;
 	CURL *handle;
 	char tenant_header[sizeof("X-Scope-OrgID: ") + LONGEST_TENANT];
-	struct curl_slist headers[3];
+	char type_header[64];
+	VECTOR(struct curl_slist) headers;
 	char failure[CURL_ERROR_SIZE];
 	struct buffer reply;
 };
 
 #define SET(http, option, value) (http)->curl.easy_setopt((http)->handle, CURLOPT_##option, value)
 
-static struct error *check_url(const char *url)
+struct error *http_check_url(const char *setting, const char *url)
 {
 	if (!text_starts_with(url, "http://") && !text_starts_with(url, "https://"))
-		return error_create("--push takes a URL that starts with http:// or https://");
+		return error_create("%s takes a URL that starts with http:// or https://", setting);
 	const char *host = strstr(url, "//") + 2;
 
 	if (strchr(host, '@'))
-		return error_create("every user can read a command line; take the password out of "
-				    "--push, and put USER:PASSWORD in --basic-auth-file");
+		return error_create(
+			"a URL shows in logs and lists of processes; take the password out "
+			"of %s, and put USER:PASSWORD in --basic-auth-file",
+			setting);
 	if (!*host || *host == '/' || strpbrk(host, "?# \t\r\n"))
-		return error_create("--push takes a host and a path, with no query and no spaces");
+		return error_create("%s takes a host and a path, with no query and no spaces",
+				    setting);
 	return NULL;
 }
 
@@ -64,7 +70,7 @@ struct error *http_check_options(const struct http_options *options)
 		       tenant[strspn(tenant, TENANT_CHARACTERS)]))
 		return error_create("--tenant takes up to %d letters, digits and any of !-_.*'()",
 				    LONGEST_TENANT);
-	return check_url(options->url);
+	return http_check_url("--push", options->url);
 }
 
 static struct error *load_library(struct curl_functions *curl)
@@ -89,9 +95,8 @@ static size_t keep_reply(char *data, size_t one, size_t size, void *context)
 	struct http *http = context;
 
 	(void)one;
-	/* Keep more than is shown, so that may_hold_secret() finds one that starts in that part. */
-	if (http->reply.size < 2 * LONGEST_SECRET)
-		buffer_printf(&http->reply, "%.*s", (int)size, data);
+	if (http->reply.size < LONGEST_REPLY)
+		buffer_append(&http->reply, data, size);
 	return size;
 }
 
@@ -104,17 +109,34 @@ static int is_past_deadline(void *context, curl_off_t to_get, curl_off_t got, cu
 	return clock_now() > *http->deadline;
 }
 
-static void set_headers(struct http *http)
+static bool add_header(struct http *http, const char *line)
 {
-	struct curl_slist *headers = http->headers;
+	return vector_push(&http->headers, (struct curl_slist){ (char *)line });
+}
+
+static const char *next_header(const char *line)
+{
+	return line + strlen(line) + 1;
+}
+
+static struct error *set_headers(struct http *http, const struct http_request *request)
+{
 	const char *tenant = http->options->tenant;
 
 	snprintf(http->tenant_header, sizeof(http->tenant_header), "X-Scope-OrgID: %s",
 		 tenant ?: "");
-	headers[0] = (struct curl_slist){ "Content-Type: application/octet-stream", &headers[1] };
-	headers[1] = (struct curl_slist){ "Expect:", tenant ? &headers[2] : NULL };
-	headers[2] = (struct curl_slist){ http->tenant_header, NULL };
-	SET(http, HTTPHEADER, headers);
+	snprintf(http->type_header, sizeof(http->type_header), "Content-Type: %s",
+		 request->content_type);
+	http->headers.count = 0;
+	TRY_ALLOC(add_header(http, http->type_header) && add_header(http, "Expect:"));
+	TRY_ALLOC(!tenant || add_header(http, http->tenant_header));
+	TRY_ALLOC(!request->is_gzipped || add_header(http, "Content-Encoding: gzip"));
+	for (const char *line = http->options->headers ?: ""; *line; line = next_header(line))
+		TRY_ALLOC(add_header(http, line));
+	for (size_t i = 1; i < http->headers.count; i++)
+		http->headers.items[i - 1].next = &http->headers.items[i];
+	SET(http, HTTPHEADER, http->headers.items);
+	return NULL;
 }
 
 static struct error *configure(struct http *http)
@@ -126,10 +148,10 @@ static struct error *configure(struct http *http)
 		if (files[i] && access(files[i], R_OK) != 0)
 			return error_from_errno(errno, "cannot read %s", files[i]);
 	}
-	set_headers(http);
 	SET(http, USERAGENT, "mixprof/" MIXPROF_VERSION_TEXT);
 	SET(http, NOSIGNAL, 1L);
-	SET(http, TIMEOUT_MS, (long)max_u64(options->timeout / MILLISECOND, 1));
+	SET(http, TIMEOUT_MS,
+	    (long)max_u64((options->timeout ?: DEFAULT_TIMEOUT) / MILLISECOND, 1));
 	SET(http, ERRORBUFFER, http->failure);
 	SET(http, WRITEFUNCTION, keep_reply);
 	SET(http, WRITEDATA, http);
@@ -194,54 +216,76 @@ void http_destroy(struct http *http)
 	if (http->handle)
 		http->curl.easy_cleanup(http->handle);
 	buffer_deinit(&http->reply);
+	vector_deinit(&http->headers);
 	free(http);
 }
 
-static struct error *set_url(struct http *http, const char *query)
+static struct error *set_url(struct http *http, const struct http_request *request)
 {
 	CLEANUP(buffer_deinit) struct buffer url = {};
 	const char *base = http->options->url;
-	int length = (int)strlen(base) - text_ends_with(base, "/");
 
-	buffer_printf(&url, "%.*s", length, base);
+	buffer_printf(&url, "%.*s",
+		      (int)strlen(base) - (request->path && text_ends_with(base, "/")), base);
 	TRY_ALLOC(!url.failed);
-	buffer_printf(&url, "%s?%s",
-		      text_ends_with((char *)url.data, INGEST_PATH) ? "" : INGEST_PATH, query);
+	if (request->path && text_ends_with((char *)url.data, request->replaced_path))
+		url.size -= strlen(request->replaced_path);
+	buffer_printf(&url, "%s", request->path ?: "");
 	TRY_ALLOC(!url.failed && SET(http, URL, url.data) == CURLE_OK);
 	return NULL;
 }
 
+static bool reply_holds(const struct http *http, const char *text)
+{
+	return http->reply.size && memmem(http->reply.data, http->reply.size, text, strlen(text));
+}
+
 /* A proxy's error page may quote the request, with the secret as it is or in base 64. */
-static bool may_hold_secret(const char *reply, const char *secret)
+static bool may_hold_secret(const struct http *http, const char *secret)
 {
 	const char *colon = secret ? strchr(secret, ':') : NULL;
 
-	return secret && (strstr(reply, colon ? colon + 1 : secret) || strcasestr(reply, "basic "));
+	for (const char *line = http->options->headers ?: ""; *line; line = next_header(line)) {
+		if (reply_holds(http, strrchr(line, ' ') + 1))
+			return true;
+	}
+	return secret && (reply_holds(http, colon ? colon + 1 : secret) ||
+			  reply_holds(http, "Basic ") || reply_holds(http, "basic "));
+}
+
+void http_answer_quote(struct http_answer *answer, struct cursor part)
+{
+	*answer->text = '\0';
+	if (part.size && !answer->may_hold_secret)
+		snprintf(answer->text, sizeof(answer->text), "%.*s", (int)part.size, part.data);
+	answer->text[strcspn(answer->text, "\r\n")] = '\0';
 }
 
 static void read_answer(struct http *http, const char *secret, struct http_answer *answer)
 {
-	const char *reply = http->reply.size ? (const char *)http->reply.data : "";
 	curl_off_t seconds = 0;
 
-	*answer = (struct http_answer){};
+	*answer = (struct http_answer){
+		.body = cursor_over(http->reply.data ?: (void *)"", http->reply.size),
+		.is_cut = http->reply.size >= LONGEST_REPLY || http->reply.failed,
+		.may_hold_secret = may_hold_secret(http, secret),
+	};
 	http->curl.easy_getinfo(http->handle, CURLINFO_RESPONSE_CODE, &answer->status);
 	http->curl.easy_getinfo(http->handle, CURLINFO_RETRY_AFTER, &seconds);
 	answer->retry_after = seconds > 0 ? min_u64(seconds, UINT32_MAX) * SECOND : 0;
-	if (!may_hold_secret(reply, secret))
-		snprintf(answer->text, sizeof(answer->text), "%.*s", (int)strcspn(reply, "\r\n"),
-			 reply);
+	http_answer_quote(answer, answer->body);
 }
 
-struct error *http_post(struct http *http, const char *query, const void *body, size_t size,
+struct error *http_post(struct http *http, const struct http_request *request,
 			struct http_answer *answer)
 {
 	CLEANUP(buffer_deinit) struct buffer secret = {};
 
 	TRY(read_secret(http, &secret));
-	TRY(set_url(http, query));
-	SET(http, POSTFIELDSIZE_LARGE, (curl_off_t)size);
-	SET(http, POSTFIELDS, body);
+	TRY(set_url(http, request));
+	TRY(set_headers(http, request));
+	SET(http, POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
+	SET(http, POSTFIELDS, request->body.data);
 	buffer_deinit(&http->reply);
 	http->failure[0] = '\0';
 

@@ -1,188 +1,189 @@
 #include "agent/push/pusher.h"
 
-#include <errno.h>
-#include <poll.h>
-#include <string.h>
-#include <sys/eventfd.h>
+#include <inttypes.h>
 
 #include "common/clock.h"
 #include "common/hash.h"
 #include "common/thread.h"
 
-#define SMALLEST_SIZE_LIMIT 1024
 #define FIRST_PAUSE (500 * MILLISECOND)
 #define LONGEST_PAUSE (60 * SECOND)
 #define LONGEST_ASKED_PAUSE (600 * SECOND)
+#define MOST_DOUBLINGS 5 /* of the wait of profiles that the server has deferred */
+#define BACKLOG_ITEMS_PER_WINDOW 8
 #define STOP_TIMEOUT (3 * SECOND)
-#define REFUSAL_LOG_INTERVAL (60 * SECOND)
+#define DEFERRAL_LOG_INTERVAL (60 * SECOND)
 /* By default Pyroscope takes nothing older. */
 #define SERVER_MAX_AGE (3600 * SECOND)
 
 struct pusher {
-	const char *url;
-	struct http *http;
-	struct spool *spool;
-	struct metrics *metrics;
-	const struct logger *logger;
-	int wake_fd;
+	const struct destination *destination;
+	const struct push_context *context;
+	struct courier courier;
 	pthread_t thread;
 	bool has_thread;
-	_Atomic uint64_t deadline; /* UINT64_MAX until the stop */
 
-	uint64_t pause; /* 0 while the server works */
-	uint64_t retry_time;
-	uint64_t next_refusal_log;
-	_Atomic uint64_t size_limit;
+	uint64_t pause;        /* 0 while the server works */
+	uint64_t backlog_time; /* of its next attempt */
+	uint64_t quiet_until;  /* as the server has asked, or 0 */
+	bool has_logged_outage;
+	uint64_t next_deferral_log;
 };
 
-static bool is_stopping(const struct pusher *pusher)
+static void log_setback(struct pusher *pusher, const struct spooled *item)
 {
-	return pusher->deadline != UINT64_MAX;
-}
+	const struct attempt *attempt = &pusher->courier.attempt;
+	const struct logger *logger = pusher->context->logger;
+	const char *url = pusher->context->options->http.url;
 
-static void wait_for_wake(struct pusher *pusher, int timeout_ms)
-{
-	eventfd_t count;
-
-	if (poll(&(struct pollfd){ .fd = pusher->wake_fd, .events = POLLIN }, 1, timeout_ms) > 0)
-		eventfd_read(pusher->wake_fd, &count);
+	if (pusher->has_logged_outage)
+		return;
+	if (attempt->worst == PUSH_UNAVAILABLE ||
+	    (attempt->worst == PUSH_FAILED && !attempt->has_progress && !item->failure_count)) {
+		pusher->has_logged_outage = true;
+		log_warning(logger, "cannot push to %s: %s; profiles wait in the spool", url,
+			    attempt->cause);
+	} else if (clock_now() >= pusher->next_deferral_log) {
+		pusher->next_deferral_log = clock_now() + DEFERRAL_LOG_INTERVAL;
+		log_warning(logger, "%s does not take all profiles: %s; the rest wait in the spool",
+			    url, attempt->cause);
+	}
 }
 
 /* Each pause is cut by up to half at random, so that a fleet does not come back in step. */
-static void back_off(struct pusher *pusher, const char *cause, uint64_t asked_pause)
+static void back_off(struct pusher *pusher)
 {
+	const struct attempt *attempt = &pusher->courier.attempt;
 	uint64_t now = clock_now();
 
-	if (!pusher->pause)
-		log_warning(pusher->logger, "cannot push to %s: %s; profiles wait in the spool",
-			    pusher->url, cause);
-	pusher->pause = pusher->pause ? min_u64(2 * pusher->pause, LONGEST_PAUSE) : FIRST_PAUSE;
-
-	uint64_t pause = pusher->pause - hash_combine(now, getpid()) % (pusher->pause / 2);
-
-	pusher->retry_time = now + max_u64(pause, min_u64(asked_pause, LONGEST_ASKED_PAUSE));
-	metrics_add(pusher->metrics, METRIC_PUSH_RETRIES, 1);
+	if (attempt->is_of_backlog)
+		pusher->pause = min_u64(2 * pusher->pause, LONGEST_PAUSE);
+	pusher->pause = pusher->pause ?: FIRST_PAUSE;
+	pusher->backlog_time =
+		max_u64(pusher->backlog_time,
+			now + pusher->pause - hash_combine(now, getpid()) % (pusher->pause / 2));
+	if (attempt->retry_after)
+		pusher->quiet_until = now + min_u64(attempt->retry_after, LONGEST_ASKED_PAUSE);
+	spool_postpone(pusher->context->spool);
 }
 
-static bool may_pass_later(long status, const struct spooled *profile)
+static void note_progress(struct pusher *pusher)
 {
-	/* A profile that makes the server fail must not hold up the others for ever. */
-	if (status == 500)
-		return profile->id + SERVER_MAX_AGE > clock_read(CLOCK_REALTIME);
-	return status == 408 || status == 429 || (status > 501 && status != 505);
+	const struct push_context *context = pusher->context;
+
+	if (pusher->has_logged_outage)
+		log_warning(context->logger, "%s answers again", context->options->http.url);
+	if (pusher->pause && !pusher->courier.attempt.is_of_backlog)
+		pusher->backlog_time = 0;
+	pusher->has_logged_outage = false;
+	pusher->pause = 0;
 }
 
-static const char *remedy_for(long status)
+static void handle_setback(struct pusher *pusher, struct spooled *item)
 {
-	if (status == 401 || status == 403)
-		return "; check the credentials and --tenant";
-	if (status == 413)
-		return "; later profiles will be smaller, and --max-push sets their size from the "
-		       "start";
-	return status < 400 || status == 404 ? "; check the URL" : "";
-}
+	const struct attempt *attempt = &pusher->courier.attempt;
+	bool may_be_at_fault = attempt->worst != PUSH_UNAVAILABLE;
 
-static void count_refusal(struct pusher *pusher, long status, const char *description)
-{
-	metrics_add(pusher->metrics, METRIC_PUSHES_REFUSED, 1);
-	if (clock_now() < pusher->next_refusal_log)
+	if (may_be_at_fault && item->id + SERVER_MAX_AGE < clock_read(CLOCK_REALTIME)) {
+		courier_refuse(&pusher->courier, item->profile_count, attempt->cause,
+			       "; what is an hour old is not tried again");
+		item->profile_count = 0;
 		return;
-	pusher->next_refusal_log = clock_now() + REFUSAL_LOG_INTERVAL;
-	log_warning(pusher->logger, "dropping a profile that %s refused: %s%s", pusher->url,
-		    description, remedy_for(status));
+	}
+	log_setback(pusher, item);
+	metrics_add(pusher->context->metrics, METRIC_PUSH_RETRIES, 1);
+	/* The server works, so the rest of the backlog need not wait. */
+	if (attempt->worst == PUSH_DEFERRED)
+		item->due_time = clock_now() + (pusher->context->options->interval
+						<< min_u64(item->failure_count, MOST_DOUBLINGS));
+	else
+		back_off(pusher);
+	item->failure_count += may_be_at_fault;
 }
 
-/* Halves from the refused profile's own size, so that a backlog of large ones halves it once. */
-static void lower_size_limit(struct pusher *pusher, const struct spooled *profile)
+static void push_next(struct pusher *pusher, enum spool_queue queue)
 {
-	uint32_t size = 0;
+	CLEANUP(spooled_deinit) struct spooled item = {};
+	const struct push_context *context = pusher->context;
+	struct attempt *attempt = &pusher->courier.attempt;
 
-	/* A gzip file ends in its uncompressed size. */
-	if (profile->body_size >= sizeof(size))
-		memcpy(&size, profile->body + profile->body_size - sizeof(size), sizeof(size));
-	pusher->size_limit = min_u64(pusher->size_limit, max_u64(size / 2, SMALLEST_SIZE_LIMIT));
-}
+	if (!spool_take(context->spool, queue, &item))
+		return;
+	*attempt = (struct attempt){ .is_of_backlog = queue == SPOOL_BACKLOG };
+	if (attempt->is_of_backlog)
+		pusher->backlog_time =
+			clock_now() + context->options->interval / BACKLOG_ITEMS_PER_WINDOW;
 
-/* False if the profile has to be tried again after a pause. */
-static bool push(struct pusher *pusher, const struct spooled *profile)
-{
-	struct http_answer answer;
-	char description[sizeof(answer.text) + 32];
-	OWNED(error)
-	error = http_post(pusher->http, profile->query, profile->body, profile->body_size, &answer);
+	struct error *error = pusher->destination->send(context, &pusher->courier, &item);
 
 	if (error) {
-		back_off(pusher, error->message, 0);
-		return false;
+		log_error(context->logger,
+			  error_wrap(error, "dropping spool/%020" PRIu64 ".push", item.id));
+		metrics_add(context->metrics, METRIC_PUSHES_DROPPED, item.profile_count);
+		item.profile_count = 0;
 	}
-	snprintf(description, sizeof(description), "status %ld%s%s", answer.status,
-		 *answer.text ? ", " : "", answer.text);
-	if (may_pass_later(answer.status, profile)) {
-		back_off(pusher, description, answer.retry_after);
-		return false;
-	}
-	if (pusher->pause)
-		log_warning(pusher->logger, "%s answers again", pusher->url);
-	pusher->pause = 0;
-	if (answer.status == 413)
-		lower_size_limit(pusher, profile);
-	if (answer.status / 100 == 2)
-		metrics_add(pusher->metrics, METRIC_PUSHES_ACCEPTED, 1);
-	else
-		count_refusal(pusher, answer.status, description);
-	spool_remove(pusher->spool, profile->id);
-	return true;
+	if (attempt->has_progress || attempt->worst == PUSH_DEFERRED)
+		note_progress(pusher);
+	if (attempt->worst == PUSH_UNSENT)
+		pusher->backlog_time = UINT64_MAX;
+	else if (item.profile_count)
+		handle_setback(pusher, &item);
+	spool_give_back(context->spool, &item);
 }
 
-static void empty_spool(struct pusher *pusher)
+/* Makes an attempt if one is due. Returns when the next can be, or UINT64_MAX if nothing waits. */
+static uint64_t step(struct pusher *pusher)
 {
-	CLEANUP(spooled_deinit) struct spooled profile = {};
-	bool goes_on = true;
+	struct spool *spool = pusher->context->spool;
 
-	while (goes_on && clock_now() < pusher->deadline)
-		goes_on = spool_peek(pusher->spool, &profile) && push(pusher, &profile);
+	if (clock_now() < pusher->quiet_until)
+		return pusher->quiet_until;
+	if (pusher->quiet_until)
+		spool_postpone(spool);
+	pusher->quiet_until = 0;
+	if (spool_due_time(spool, SPOOL_FRESH) != UINT64_MAX) {
+		push_next(pusher, SPOOL_FRESH);
+		return 0;
+	}
+	uint64_t due_time = spool_due_time(spool, SPOOL_BACKLOG);
+
+	if (clock_now() < due_time)
+		return courier_is_stopping(&pusher->courier) ? UINT64_MAX : due_time;
+	if (clock_now() < pusher->backlog_time)
+		return pusher->backlog_time;
+	push_next(pusher, SPOOL_BACKLOG);
+	return 0;
 }
 
 static void *run(void *argument)
 {
 	struct pusher *pusher = argument;
+	struct courier *courier = &pusher->courier;
 
-	for (;;) {
-		bool is_last_turn = is_stopping(pusher);
+	while (clock_now() < courier->deadline) {
+		/* The last window is in the spool before the stop is announced. */
+		bool is_stopping = courier_is_stopping(courier);
+		uint64_t time = step(pusher);
 
-		if (clock_now() >= pusher->retry_time) {
-			pusher->retry_time = 0;
-			empty_spool(pusher);
-		}
-		if (is_last_turn)
-			return NULL;
-		uint64_t left = pusher->retry_time - min_u64(pusher->retry_time, clock_now());
-
-		wait_for_wake(pusher, pusher->retry_time ? (int)(left / MILLISECOND) + 1 : -1);
+		if (time && is_stopping && (pusher->pause || time >= courier->deadline))
+			break;
+		if (time)
+			courier_sleep(courier, time);
 	}
+	return NULL;
 }
 
-struct error *pusher_create(const struct http_options *options, struct spool *spool,
-			    struct metrics *metrics, const struct logger *logger,
-			    struct pusher **out)
+struct error *pusher_create(const struct destination *destination,
+			    const struct push_context *context, struct pusher **out)
 {
 	OWNED(pusher) pusher = malloc(sizeof(*pusher));
 
 	TRY_ALLOC(pusher);
-	*pusher = (struct pusher){
-		.url = options->url,
-		.spool = spool,
-		.metrics = metrics,
-		.logger = logger,
-		.wake_fd = -1,
-		.deadline = UINT64_MAX,
-		.size_limit = UINT64_MAX,
-	};
-	TRY(http_create(options, &pusher->deadline, &pusher->http));
-	pusher->wake_fd = eventfd(0, EFD_CLOEXEC);
+	*pusher = (struct pusher){ destination, context };
+	TRY(courier_init(&pusher->courier, &context->options->http, context->metrics,
+			 context->logger));
 
-	int code = pusher->wake_fd < 0 ? errno
-				       : thread_start(&pusher->thread, "mixprof-push", run, pusher);
+	int code = thread_start(&pusher->thread, "mixprof-push", run, pusher);
 
 	if (code)
 		return error_from_errno(code, "cannot start pushing");
@@ -196,21 +197,20 @@ void pusher_destroy(struct pusher *pusher)
 	if (!pusher)
 		return;
 	if (pusher->has_thread) {
-		pusher->deadline = clock_now() + STOP_TIMEOUT;
+		pusher->courier.deadline = clock_now() + STOP_TIMEOUT;
 		pusher_wake(pusher);
 		pthread_join(pusher->thread, NULL);
 	}
-	http_destroy(pusher->http);
-	close_pointer(&pusher->wake_fd);
+	courier_deinit(&pusher->courier);
 	free(pusher);
 }
 
 void pusher_wake(struct pusher *pusher)
 {
-	eventfd_write(pusher->wake_fd, 1);
+	courier_wake(&pusher->courier);
 }
 
 uint64_t pusher_size_limit(const struct pusher *pusher)
 {
-	return pusher->size_limit;
+	return pusher->courier.size_limit;
 }

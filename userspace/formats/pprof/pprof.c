@@ -1,5 +1,6 @@
 #include "formats/pprof/pprof.h"
 
+#include "common/clock.h"
 #include "common/gzip.h"
 #include "common/text.h"
 #include "formats/exporter.h"
@@ -165,7 +166,7 @@ static void add_stack(struct encoder *encoder, struct profile_stack stack)
 
 static void add_label(struct encoder *encoder, struct label label)
 {
-	if (!*label.text)
+	if (!*label.text || *label_set_find(encoder->options->omitted_labels, label.key).text)
 		return;
 	uint32_t key = add_string(encoder, label.key);
 
@@ -210,8 +211,7 @@ static void add_sample(struct encoder *encoder, const struct entry_group *group)
 		buffer_uleb128(&encoder->list, min_u64(sum.period, INT64_MAX));
 	}
 	wire_nest(&encoder->sample, SAMPLE_VALUE, &encoder->list);
-	if (!encoder->options->omits_labels)
-		add_labels(encoder, profile_context(view->profile, group->entries[0]->context));
+	add_labels(encoder, profile_context(view->profile, group->entries[0]->context));
 	wire_nest(&encoder->out, PROFILE_SAMPLE, &encoder->sample);
 }
 
@@ -286,6 +286,7 @@ static void add_header(struct encoder *encoder)
 {
 	const struct view *view = encoder->view;
 	const struct profile *profile = view->profile;
+	const struct pprof_options *options = encoder->options;
 	const struct column *first = view->columns;
 
 	add_string(encoder, "");
@@ -308,9 +309,12 @@ static void add_header(struct encoder *encoder)
 	wire_number(&encoder->out, PROFILE_PERIOD,
 		    first->amount.period / max_u64(first->amount.samples, 1));
 	wire_number(&encoder->out, PROFILE_TIME_NANOS,
-		    profile->has_wall_time ? profile->first_time : 0);
+		    options->start_time
+			    ?: profile->has_wall_time ? profile->first_time
+						      : 0);
 	wire_number(&encoder->out, PROFILE_DURATION_NANOS,
-		    profile->last_time - profile->first_time);
+		    options->start_time ? options->duration
+					: profile->last_time - profile->first_time);
 	if (first->kind == COUNTER_WALL_CLOCK)
 		wire_number(&encoder->out, PROFILE_COMMENT,
 			    add_string(encoder, "Samples are wall-clock time, running or not."));
@@ -341,25 +345,27 @@ static struct error *encode_part(const struct view *view, const struct pprof_opt
 	}
 }
 
+struct error *pprof_encode_groups(const struct view *view, const struct entry_group *groups,
+				  size_t count, const struct pprof_options *options)
+{
+	struct pprof_options part = *options;
+
+	if (!count)
+		return encode_part(view, options, NULL, &count);
+	for (size_t done = 0, size = options->max_stacks ?: count; done < count; done += size) {
+		size = min_u64(size, count - done);
+		TRY(encode_part(view, &part, groups + done, &size));
+		part.start_time += part.start_time ? MILLISECOND : 0;
+	}
+	return NULL;
+}
+
 struct error *pprof_encode(const struct view *view, const struct pprof_options *options)
 {
 	CLEANUP(entry_groups_deinit) struct entry_groups all = {};
-	size_t total = 0;
 
 	TRY(entry_groups_init(&all, view, view->columns, view->column_count, true));
-	vector_for_each(group, &all.groups) {
-		if (!options->selects ||
-		    options->selects(options->context,
-				     profile_context(view->profile, group->entries[0]->context)))
-			all.groups.items[total++] = *group;
-	}
-	if (!total)
-		return encode_part(view, options, NULL, &total);
-	for (size_t done = 0, count = options->max_stacks ?: total; done < total; done += count) {
-		count = min_u64(count, total - done);
-		TRY(encode_part(view, options, all.groups.items + done, &count));
-	}
-	return NULL;
+	return pprof_encode_groups(view, all.groups.items, all.groups.count, options);
 }
 
 static struct error *write_part(void *out, const struct buffer *gzipped, size_t stack_count)
