@@ -141,10 +141,16 @@ struct walker_run {
 	const struct walker_operation *program;
 };
 
-static long run_walker_step(__u32 index, struct walker_run *run)
+static long run_walker_steps(__u32 index, struct walker_run *run)
 {
+	struct workspace *work = run->work;
+
 	(void)index;
-	return !walker_step(&run->work->machine, run->program);
+	do {
+		if (work->steps_left-- == 0 || !walker_step(&work->machine, run->program))
+			return 1;
+	} while (may_repeat());
+	return 0;
 }
 
 #define WALKER_SLOTS (WALKER_BUCKETS * WALKER_WAYS)
@@ -207,7 +213,8 @@ __noinline int run_walker(struct workspace *work, __u64 slot, bool is_for_labels
 
 	struct walker_run run = { work, table->programs[process->program % WALKER_PROGRAMS] };
 
-	bpf_loop(WALKER_STEPS, run_walker_step, &run, 0);
+	work->steps_left = WALKER_STEPS;
+	bpf_loop(WALKER_STEPS, run_walker_steps, &run, 0);
 	append_kept_blocks(work);
 	work->managed.bias = machine->registers[WALKER_BIAS];
 	work->managed.is_done = machine->is_done;

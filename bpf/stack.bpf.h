@@ -4,6 +4,7 @@
 
 #include "bpf/go.bpf.h"
 #include "bpf/interpreters/step.h"
+#include "bpf/loop.bpf.h"
 #include "bpf/task.bpf.h"
 #include "bpf/unwind/step.h"
 
@@ -30,6 +31,7 @@ struct workspace {
 	__u32 user_start; /* where its user frames are */
 	bool needs_all_registers;
 	bool has_returned;
+	__u32 steps_left; /* of the walker */
 	struct walker_machine machine;
 	__u64 line_starts[LINE_COUNT];
 	__u8 lines[LINE_COUNT * LINE_SIZE + sizeof(__u64)];
@@ -141,13 +143,12 @@ static __always_inline void append_frame(struct workspace *work, __u64 address)
 								   work->state.fp - first_sp };
 }
 
-static __always_inline long walk_by_rule(__u32 depth, struct walk *walk)
+static __always_inline long walk_by_rule(struct workspace *work, const struct rule_cache *cache)
 {
-	struct workspace *work = walk->work;
 	__u64 index = find_rule(work, unwind_lookup_address(&work->state));
 
 	OPAQUE(index);
-	const struct unwind_rule *rule = &walk->cache->rules[index % CACHE_RULES];
+	const struct unwind_rule *rule = &cache->rules[index % CACHE_RULES];
 
 	if (rule->kind == UNWIND_RULE_NONE || rule->kind == UNWIND_RULE_COMPLEX) {
 		work->needs_all_registers = rule->kind == UNWIND_RULE_COMPLEX;
@@ -164,8 +165,8 @@ static __always_inline long walk_by_rule(__u32 depth, struct walk *walk)
 	if (result == UNWIND_AT_ROOT)
 		return stop_walk(work, END_ROOT);
 	/* A new thread has no caller yet. User space needs every register to recognise one. */
-	work->needs_all_registers = depth == 0;
-	return stop_walk(work, depth == 0 ? END_COPY : END_BAD_FRAME);
+	work->needs_all_registers = work->header.user_depth == 1;
+	return stop_walk(work, work->needs_all_registers ? END_COPY : END_BAD_FRAME);
 }
 
 static __always_inline long walk_frame_pointer(struct workspace *work)
@@ -180,10 +181,18 @@ static __always_inline long walk_frame_pointer(struct workspace *work)
  * One callback for both ways. Given two, clang loads the address of the unused one too, and Linux
  * 6.18 refuses a program that points to a function which its verifier has dropped as dead.
  */
-static long walk_frame(__u32 depth, struct walk *walk)
+static long walk_frames(__u32 index, struct walk *walk)
 {
-	return config.follows_frame_pointers ? walk_frame_pointer(walk->work)
-					     : walk_by_rule(depth, walk);
+	struct workspace *work = walk->work;
+
+	(void)index;
+	do {
+		if (work->header.user_depth >= config.max_stack ||
+		    (config.follows_frame_pointers ? walk_frame_pointer(work)
+						   : walk_by_rule(work, walk->cache)))
+			return 1;
+	} while (may_repeat());
+	return 0;
 }
 
 struct copying {
@@ -360,7 +369,7 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 		cache_key(work->header.address_space, READ_WORD(walk.cache->evictions[group]));
 	work->header.end = END_DEPTH;
 	work->user_start = work->size;
-	bpf_loop(config.max_stack, walk_frame, &walk, 0);
+	bpf_loop(config.max_stack, walk_frames, &walk, 0);
 	/* User space starts again from the sample when it will need every register. */
 	if (work->header.end == END_COPY && work->needs_all_registers) {
 		work->size = work->user_start;

@@ -24,6 +24,7 @@
 #define SAMPLER_RECORD_LIMIT (65536 - 64)
 
 #define NO_SAMPLER_COUNTER 0xff
+#define SAMPLER_MAY_GOTO 0xe5 /* the opcode BPF_JMP | BPF_JCOND */
 
 /* Each CPU's workspaces. One that is not needed is left out only at the end. */
 enum {

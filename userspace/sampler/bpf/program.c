@@ -246,21 +246,57 @@ static struct error *store_fd(const struct bpf_map *map, uint32_t index, int fd)
 	return NULL;
 }
 
+static bool has_may_goto(void)
+{
+	const struct bpf_insn code[] = {
+		{ .code = BPF_ALU64 | BPF_MOV },
+		{ .code = SAMPLER_MAY_GOTO, .off = 1 },
+		{ .code = BPF_ALU64 | BPF_MOV },
+		{ .code = BPF_JMP | BPF_EXIT },
+	};
+	cleanup_close int fd =
+		bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, NULL, "MIT", code, ARRAY_SIZE(code), NULL);
+
+	return fd >= 0;
+}
+
+/*
+ * Makes may_repeat() false. An older verifier refuses the opcode even in dead code, and libbpf does
+ * not expose the instructions of a subprogram, so this edits a copy of the object file.
+ */
+static struct error *remove_may_goto(struct bpf_object_skeleton *object, void **copy)
+{
+	const struct bpf_insn jump = { .code = SAMPLER_MAY_GOTO, .off = 1 };
+	struct bpf_insn *code = *copy = malloc(object->data_sz);
+
+	TRY_ALLOC(code);
+	object->data = memcpy(code, object->data, object->data_sz);
+	for (size_t i = 0; i + 1 < object->data_sz / sizeof(*code); i++) {
+		if (memcmp(&code[i], &jump, sizeof(jump)) == 0) {
+			code[i] = (struct bpf_insn){ .code = BPF_JMP | BPF_JA };
+			code[i + 1].imm = 0;
+		}
+	}
+	return NULL;
+}
+
 static struct error *load(struct program *program, const struct plan *plan, char *log)
 {
 	LIBBPF_OPTS(bpf_object_open_opts, options, .kernel_log_buf = log,
 		    .kernel_log_size = VERIFIER_LOG_SIZE);
+	cleanup_free void *edited_object = NULL;
 
 	TRY(check_kernel());
 	log[0] = '\0';
 	program->cpu_count = libbpf_num_possible_cpus();
-	program->skeleton = sampler_bpf__open_opts(&options);
-	if (program->cpu_count < 0 || !program->skeleton)
+	struct sampler_bpf *skeleton = program->skeleton = calloc(1, sizeof(*skeleton));
+
+	TRY_ALLOC(skeleton && sampler_bpf__create_skeleton(skeleton) == 0);
+	if (!has_may_goto())
+		TRY(remove_may_goto(skeleton->skeleton, &edited_object));
+	if (program->cpu_count < 0 || bpf_object__open_skeleton(skeleton->skeleton, &options) != 0)
 		return error_from_errno(errno, "cannot open the BPF program");
 	TRY(configure(program, plan));
-
-	struct sampler_bpf *skeleton = program->skeleton;
-
 	if (sampler_bpf__load(skeleton) != 0)
 		return explain_load_failure(errno, log, plan->options->verifier_log);
 	program->cpus = map_memory(skeleton->maps.cpus);
