@@ -34,28 +34,28 @@ def check_whole() -> Check:
 
 
 def cost_per_sample(rounds: int) -> Iterator[Line]:
-    plain = build_native(SOURCES / "interrupt_gaps.c")
-    with_frame_pointers = build_native(SOURCES / "interrupt_gaps.c", "-fno-omit-frame-pointer")
+    plain = build_native(SOURCES / "interrupt_gaps.c", "-lbpf")
+    with_frame_pointers = build_native(SOURCES / "interrupt_gaps.c", "-lbpf",
+                                       "-fno-omit-frame-pointer")
+    floors = []
 
-    def gap(*command: object) -> Callable[[], float]:
-        return lambda: int(run(*command, 1).stdout) / 1000
+    def above_floor(*command: object) -> Callable[[], float]:
+        def side() -> float:
+            floor, cost = map(int, run(*command).stdout.split()[:2])
+            floors.append(floor / 1000)
+            return cost / 1000
+        return side
 
-    def under_bpftrace() -> float:
-        script = "profile:hz:10000 /pid == cpid/ { @[ustack] = count(); }"
-        output = run("bpftrace", "-q", "-e", script, "-c", f"{with_frame_pointers} 1").stdout
-        return int(output.split()[0]) / 1000
-
-    gaps = in_turn(3 * rounds, {
-        "floor": gap(BUILD / "bench/empty_sampler", 10000, plain),
-        "mixprof": gap(*MIXPROF_RECORD, "-F", 10000, plain),
-        "`perf record -g`": gap(*PERF_RECORD, "-F", 10000, "-g", with_frame_pointers),
+    costs = in_turn(3 * rounds, {
+        "mixprof": above_floor(*MIXPROF_RECORD, "-F", 4000, plain, 1),
+        "`perf record -g`": above_floor(*PERF_RECORD, "-F", 4000, "-g", with_frame_pointers, 1),
         "`perf record --call-graph dwarf`":
-            gap(*PERF_RECORD, "-F", 10000, "--call-graph", "dwarf", plain),
-        "`bpftrace`, which sums stacks in the kernel": under_bpftrace,
+            above_floor(*PERF_RECORD, "-F", 4000, "--call-graph", "dwarf", plain, 1),
+        "`bpftrace`, which sums stacks in the kernel":
+            above_floor("bpftrace", "-q", "-e",
+                        "profile:hz:4000 /pid == cpid/ { @[ustack] = count(); }",
+                        "-c", f"{with_frame_pointers} 1"),
     })
-    floors = gaps.pop("floor")
-    costs = {name: [value - floor for value, floor in zip(values, floors)]
-             for name, values in gaps.items()}
     ours = costs.pop("mixprof")
     check = check_stacks(lambda stack: stack[0] == "_start" and len(stack) >= 30, 0.98)
     yield Line("The floor: a timer interrupt with an empty BPF program", "µs", floors,

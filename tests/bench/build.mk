@@ -1,6 +1,6 @@
 # The programs that scripts/bench runs.
 .PHONY: bench-programs
-bench-programs: $(addprefix $(BUILD)/bench/,empty_sampler ring_replay)
+bench-programs: $(BUILD)/bench/ring_replay
 
 $(BUILD)/bench/ring_replay: LDFLAGS += -Wl,--wrap=event_set_connect
 
