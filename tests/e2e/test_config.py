@@ -123,7 +123,8 @@ def test_events_change_with_no_sample_lost_or_counted_twice(cgroup):
     times = [float(line.split()[0].rstrip(":")) for line in mixprof(
         "script", "-i", "out", "--pid", shop.pid, "-F", "time", "-G", "--ns").stdout.splitlines()]
     assert times == sorted(times)
-    assert sum(after - before < 0.0005 for before, after in zip(times, times[1:])) < 0.02 * len(times)
+    repeats = sum(after - before < 0.0005 for before, after in zip(times, times[1:]))
+    assert repeats < 0.02 * len(times)
 
 
 def test_a_bad_file_leaves_the_old_settings():

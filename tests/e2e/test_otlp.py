@@ -148,14 +148,16 @@ def test_a_collector_gets_what_the_recordings_hold(cgroup, collector):
 def test_only_the_statuses_that_the_specification_names_are_retried(busy, collector):
     refusals = [(400, b"\x08\x03\x12\x09bad thing", {}), (500, "", {}), (408, "", {}),
                 (200, b"\x0a\x06\x08\x01\x12\x02no", {})]
-    answers = [*refusals, (429, "", {"Retry-After": 1}), (502, "", {}), (503, "", {}), (504, "", {})]
+    answers = [*refusals, (429, "", {"Retry-After": 1}),
+               *((status, "", {}) for status in (502, 503, 504))]
     collector.obstacle = lambda request: answers and answers.pop(0)
     with agent(*busy, "--push", collector.url + otlp.PATH, "--service", "shop") as running:
         wait_until(lambda: not answers and "answers again" in running.log() and not spooled())
         assert running.metrics()[REFUSED] == 4 and running.metrics()["push_retries_total"] == 4
         running.stop()
     sent = collections.Counter(request.body for request in collector.requests)
-    assert [sent[request.body] > 1 for request in collector.requests[:8]] == [False] * 4 + [True] * 4
+    were_retried = [sent[request.body] > 1 for request in collector.requests[:8]]
+    assert were_retried == [False] * 4 + [True] * 4
     assert len(collector.messages) == len(sent) - 4
     assert collector.requests[5].time - collector.requests[4].time >= 1
     assert "refused: status 400, bad thing" in running.log()

@@ -66,7 +66,8 @@ def crowd(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("crowd")), Cgroup() as cgroup:
         Path("logs").mkdir()
         Path(f"logs/web-1_prod_web-{CONTAINER}.log").touch()
-        pids = {name: cgroup.start(build_native("sampled.c"), "burn", 600, under=under, **values).pid
+        program = build_native("sampled.c")
+        pids = {name: cgroup.start(program, "burn", 600, under=under, **values).pid
                 for name, (under, values, _) in CASES.items()}
         with agent("-G", cgroup.name, "-F", 999, "-z", 0, "--container-logs", "logs",
                    "--interval", "1h") as running:

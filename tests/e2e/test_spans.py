@@ -28,7 +28,7 @@ HOSTILE = "</script> \"a\\b\"=\x1b[2J\n;,"
 
 
 def record(*arguments, pauses=(), path=Path("perf.data")):
-    """A recorder can fall behind. So the workload pauses, until the file has each of these texts."""
+    """A recorder can fall behind. So the workload pauses until the file has each text."""
     path.unlink(missing_ok=True)
     with background(MIXPROF, "record", "-e", "cpu-clock", "-F", 9999, "-m", "8M", "-o", path,
                     *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as recorder:
@@ -49,8 +49,8 @@ def server(*flags, compiler="gcc"):
 
 
 def linked(*flags, compiler="gcc"):
-    return lambda: executable("-DONLY_MAIN", "-Wl,--no-as-needed", server(*flags, compiler=compiler),
-                              compiler=compiler)()
+    return lambda: executable("-DONLY_MAIN", "-Wl,--no-as-needed",
+                              server(*flags, compiler=compiler), compiler=compiler)()
 
 
 def loaded(*flags, compiler="gcc", main=("-DONLY_MAIN",)):
@@ -117,8 +117,8 @@ def test_each_span_has_its_time(place):
     assert_times(result.stdout, range(1, 10))
     labels = labels_by_span()
     for span in range(1, 10):
-        assert labels[span] == {"trace_id": f"{0xabcdef:016x}{span:016x}", "span_id": f"{span:016x}",
-                                "method": "GET", "route": f"/{span}"}
+        assert labels[span] == {"trace_id": f"{0xabcdef:016x}{span:016x}",
+                                "span_id": f"{span:016x}", "method": "GET", "route": f"/{span}"}
     assert "its spans" not in result.stderr
 
 
@@ -179,7 +179,8 @@ def test_spans_reach_tables_pprof_and_perf(traced_python):
     rows = label_sets(path)
     share = rows[1][0]["period"] / sum(row["period"] for span in rows.values() for row in span)
     table = mixprof("report", "-i", path, "--sort", "span_id").stdout
-    assert float(re.search(rf"([\d.]+)% +{1:016x}", table)[1]) == pytest.approx(100 * share, abs=0.1)
+    shown = float(re.search(rf"([\d.]+)% +{1:016x}", table)[1])
+    assert shown == pytest.approx(100 * share, abs=0.1)
     mixprof("report", "-i", path, "-o", "out.pprof")
     tags = run(installed.pprof(), "-symbolize=none", "-sample_index=samples", "-tags", "out.pprof")
     assert re.search(rf"\b{rows[1][0]['samples']}(\.0)? .*: {1:016x}\n", tags.stdout), tags.stdout
@@ -188,7 +189,8 @@ def test_spans_reach_tables_pprof_and_perf(traced_python):
 
 def test_waits_and_allocations_have_their_spans():
     program = build_native("spans.c")
-    record("--off-cpu", "-e", "alloc/period=1/", program, "waits", pauses=(str(program), "route\0/2\0"))
+    record("--off-cpu", "-e", "alloc/period=1/", program, "waits",
+           pauses=(str(program), "route\0/2\0"))
     waits = label_sets("perf.data", "-e", "offcpu-time")
     assert sum(row["period"] for row in waits[1]) >= 0.95 * 200e6
     assert waits[1][0]["labels"]["route"] == "/1"

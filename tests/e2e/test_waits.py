@@ -244,7 +244,8 @@ def test_a_wait_is_cut_to_a_window_of_time():
     assert kept(*ranges((0.1, 99))) == pytest.approx(wait.end - wait.start - 0.1, abs=1e-6)
     assert kept(*ranges((0.1, 0.12), (0.01, 0.03), (0.02, 0.04))) == pytest.approx(0.05, abs=1e-6)
     assert kept("--time", "0%-50%") + kept("--time", "50%-100%") == pytest.approx(kept(), abs=1e-6)
-    cut, = (found for found in read_waits("perf.data", *ranges((0.05, 0.1))) if found.kind == "lock")
+    cut, = (found for found in read_waits("perf.data", *ranges((0.05, 0.1)))
+            if found.kind == "lock")
     assert (cut.start, cut.end) == pytest.approx((wait.start + 0.05, wait.start + 0.1), abs=1e-6)
 
 
