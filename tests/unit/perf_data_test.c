@@ -442,6 +442,12 @@ TEST(a_late_name_reaches_earlier_samples)
 	}
 }
 
+/* The end of a process frees its lock, which tells readers that the file is being written. */
+static void pretend_exit(const struct recorder *recorder)
+{
+	CU_ASSERT(fcntl(recorder->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK }) == 0);
+}
+
 TEST(a_killed_recorder_leaves_all_before_its_last_round)
 {
 	CLEANUP(recorder_deinit) struct recorder recorder;
@@ -453,6 +459,7 @@ TEST(a_killed_recorder_leaves_all_before_its_last_round)
 	REQUIRE(!recorder.error);
 	while (perf_data_writer_samples(recorder.writer) < recorder.transcript.samples)
 		usleep(1000);
+	pretend_exit(&recorder);
 	REQUIRE_OK(read_back(recorder.path, &read));
 	CU_ASSERT_STRING_EQUAL(text_of(&read.text), text_of(&recorder.transcript.text));
 	CU_ASSERT_PTR_NOT_NULL(strstr(text_of(&read.warnings), "unfinished"));
@@ -502,6 +509,7 @@ TEST(a_full_disk_leaves_a_whole_file)
 	setrlimit(RLIMIT_FSIZE, &limit);
 	signal(SIGXFSZ, handler);
 	ASSERT_FAILS(error, "File too large");
+	pretend_exit(&recorder);
 	REQUIRE_OK(read_back(recorder.path, &read));
 	CU_ASSERT_EQUAL(read.samples, perf_data_writer_samples(recorder.writer));
 	CU_ASSERT(read.samples >= 99);
@@ -517,6 +525,7 @@ TEST(a_file_cut_anywhere_gives_what_is_whole_and_names_the_offset)
 	REQUIRE_OK(recorder_start(&recorder, false, 0));
 	record_one_of_everything(&recorder);
 	REQUIRE_OK(recorder_finish(&recorder));
+	pretend_exit(&recorder);
 	REQUIRE(pread(recorder.fd, &header, sizeof(header), 0) == sizeof(header));
 	for (off_t size = perf_data_writer_size(recorder.writer) - 9; size > 8; size -= 29) {
 		CLEANUP(transcript_deinit) struct transcript read = {};
