@@ -22,7 +22,7 @@ def minute_of(*services: str) -> Path:
     mixprof("agent", "--dir", folder, "-e", "cpu-clock", "-F", 60 * 99, "--max-cpu", 100, "--",
             "sh", "-c", 'for name; do OTEL_SERVICE_NAME=$name timeout 1 sqlite3 :memory: "$0" & '
             "done; wait", QUERY, *services)
-    return max(recordings(folder), key=os.path.getsize)
+    return Path(max(recordings(folder), key=os.path.getsize))
 
 
 def one_service(rounds: int) -> Iterator[Line]:
