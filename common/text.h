@@ -18,6 +18,14 @@ static inline bool text_ends_with(const char *text, const char *suffix)
 	return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
 }
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* The length of the mark that some editors put at the start of a file, or 0. */
+static inline size_t text_byte_order_mark_length(const char *text)
+{
+	return text_starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+}
+
 /* What follows the last slash. */
 static inline const char *text_base_name(const char *path)
 {

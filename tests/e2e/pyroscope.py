@@ -181,6 +181,8 @@ class Server(stand_in.Server):
         for code, message, _ in failures:
             if code:
                 return error(STATUSES[code], code, message)
+        if failures and self.is_atomic:
+            return error(500, None, failures[0][1])
         if failures:
             return error(500, None, "; ".join(f"push series with {which} failed: {message}"
                                               for _, message, which in failures))

@@ -49,17 +49,13 @@ def recorded_by_service(*left_out):
             if row["labels"]["service"] not in left_out}
 
 
-def end_window(running, service_count):
-    wait_until(lambda: len(summary("out").get("label_sets", ())) >= service_count)
-    running.process.send_signal(signal.SIGUSR2)
-
-
 def test_500_services_cost_a_window_one_flush(cgroup, server):
     server.flush = 0.5
     flags = start_services(cgroup, 500, 500, 20 if THOROUGH else 1)
     with agent(*flags, "--push", server.url, "--interval", "15s") as running:
         if not THOROUGH:
-            end_window(running, 500)
+            wait_until(lambda: len(summary("out").get("label_sets", ())) >= 500)
+            running.process.send_signal(signal.SIGUSR2)
         for _ in range(4 if THOROUGH else 1):
             running.wait_for(ACCEPTED, 500)
         running.stop()
@@ -150,6 +146,44 @@ def test_after_an_internal_error_only_the_series_that_it_lists_are_sent_again(cg
     assert not server.repeats and pushed_by_service(server) == recorded_by_service()
 
 
+def test_a_series_that_always_meets_an_internal_error_holds_up_no_other(cgroup, server):
+    server.is_atomic = True
+    server.check = lambda profile: pyroscope.require(
+        profile.labels["service_name"] != "service-2", "an error that names no series", None)
+    with agent(*start_services(cgroup, 5), "--push", server.url, "--interval", "250ms") as running:
+        running.wait_for(ACCEPTED, 8)
+        cgroup.stack.close()
+        wait_until(lambda: pushed_by_service(server) == recorded_by_service("service-2"))
+        assert spooled() and not running.metrics()[REFUSED]
+
+
+def test_an_expired_token_does_not_cost_the_backlog(cgroup, server):
+    flags = "--push", server.url, "--interval", "250ms", "--token-file", "token"
+    Path("token").write_text("old")
+    server.obstacle = lambda request: (503, "", {})
+    with agent(*start_services(cgroup, 1), *flags) as running:
+        wait_until(spooled)
+        cgroup.stack.close()
+        running.stop()
+    server.obstacle = lambda request: (request.headers["Authorization"] != "Bearer new"
+                                       and (401, "expired", {}))
+    with agent("-G", cgroup.name, *flags) as running:
+        wait_until(lambda: "status 401" in running.log())
+        Path("renewed").write_text("\ufeff new \r\n")
+        Path("renewed").rename("token")
+        wait_until(lambda: not spooled())
+    assert pushed_by_service(server) == recorded_by_service()
+
+
+def test_the_kind_of_a_wait_counts_against_no_cap(cgroup, server):
+    flags = *start_services(cgroup, 520, 200), "--off-cpu", "--push", server.url
+    with agent(*flags) as running:
+        running.wait_for("samples_written_total", 3 * 520)
+        running.stop()
+    waits = [profile for profile in server.profiles if "off_cpu" in profile.type]
+    assert len(waits) > 500 and all("wait" in tag for profile in waits for tag in profile.tags)
+
+
 def copy_folder(name):
     shutil.copytree(FIXTURES / name, "out")
     Path("out/spool").chmod(0o700)
@@ -165,7 +199,8 @@ def test_the_backlog_is_paced_and_a_new_window_goes_past_it(cgroup, server):
     server.obstacle = lambda request: b"service-0" not in request.body and (200, "", {})
     started = time.monotonic()
     with agent(*start_services(cgroup, 1), "--push", server.url, "--interval", "8s") as running:
-        end_window(running, 1)
+        running.wait_for("samples_written_total", 1)
+        running.process.send_signal(signal.SIGUSR2)
         wait_until(lambda: server.profiles)
         backlog = [request for request in server.requests if b"service-0" not in request.body]
         assert 0 < len(backlog) <= 1 + (time.monotonic() - started) and kept.exists()

@@ -12,7 +12,6 @@
 #define LINE_LIMIT 4096
 #define HIGHEST_RATE 100000
 #define BLANKS " \t"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define SECTION_START "[service"
 
 void config_events_deinit(config_event_vector *events)
@@ -203,8 +202,7 @@ struct error *config_parse(struct config *config, const char *path, const char *
 {
 	const char *end = text + size;
 
-	if (text_starts_with(text, BYTE_ORDER_MARK))
-		text += strlen(BYTE_ORDER_MARK);
+	text += text_byte_order_mark_length(text);
 	for (unsigned int line = 1; text < end; line++) {
 		size_t length = 0;
 

@@ -96,9 +96,7 @@ static size_t unescape(char *name, size_t length)
 
 static struct error *read_lines(struct wasm_names *names, char *text)
 {
-	static const char byte_order_mark[] = "\xef\xbb\xbf";
-
-	text += text_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
+	text += text_byte_order_mark_length(text);
 	for (size_t number = 1; text; number++) {
 		char *line = strsep(&text, "\n");
 		char *colon;

@@ -104,7 +104,9 @@ void courier_refuse(struct courier *courier, uint32_t profile_count, const char 
 	if (clock_now() < courier->next_refusal_log)
 		return;
 	courier->next_refusal_log = clock_now() + REFUSAL_LOG_INTERVAL;
-	log_warning(courier->logger, "dropping %" PRIu32 " profile%s that %s refused: %s%s",
+	log_warning(courier->logger,
+		    "dropping %" PRIu32
+		    " profile%s that %s refused: %s%s; more within a minute are only counted",
 		    profile_count, profile_count == 1 ? "" : "s", courier->url, cause, remedy);
 }
 

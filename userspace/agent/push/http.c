@@ -178,9 +178,16 @@ static struct error *read_secret(struct http *http, struct buffer *secret)
 		return NULL;
 	TRY(file_read(path, LONGEST_SECRET, secret));
 	char *text = (char *)secret->data;
-	size_t length = strcspn(text, "\r\n");
+	/* A password may start or end with blanks, but a token may not. */
+	const char *blanks = options->token_file ? " \t\r\n" : "\r\n";
 
-	if (!length || text[length + strspn(text + length, "\r\n")] ||
+	text += text_byte_order_mark_length(text);
+	text += strspn(text, blanks);
+	size_t length = strlen(text);
+
+	while (length && strchr(blanks, text[length - 1]))
+		length--;
+	if (!length || strcspn(text, "\r\n") < length ||
 	    (options->basic_auth_file && !strchr(text, ':')))
 		return error_create("%s should hold %s on one line", path,
 				    options->token_file ? "a token" : "USER:PASSWORD");

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#include "common/text.h"
 
 struct span {
 	const char *at;

@@ -5,7 +5,6 @@
 #include "common/text.h"
 #include "formats/summed/stream.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t"
 #define FRACTION_SCALE 1000 /* for all weights, if any has a fraction */
 #define LEAST_PERIOD 10000  /* the kernel's clocks sample no faster, in nanoseconds */
@@ -85,7 +84,7 @@ static struct error *split_lines(struct file *file)
 	const char *end = rest + file->text.size;
 	size_t two_weight_count = 0;
 
-	rest += text_starts_with(rest, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+	rest += text_byte_order_mark_length(rest);
 	for (size_t number = 1; rest < end; number++) {
 		char *text = rest + strspn(rest, BLANKS);
 		char *stop = text + strcspn(text, "\r\n");

@@ -55,8 +55,8 @@ static bool read_source(const char *path, struct source *source)
 	OWNED(error) error = file_read(path, LARGEST_SOURCE, &source->text);
 	char *rest = error ? NULL : (char *)source->text.data;
 
-	if (rest && text_starts_with(rest, "\xef\xbb\xbf"))
-		rest += 3;
+	if (rest)
+		rest += text_byte_order_mark_length(rest);
 	for (char *line; (line = strsep(&rest, "\n")) && vector_push(&source->lines, line);) {
 		line[strcspn(line, "\r")] = '\0';
 		for (char *tab = line; (tab = strchr(tab, '\t'));)

@@ -51,7 +51,8 @@ static enum push_result judge(const struct http_answer *answer)
 	if (is_invalid(answer))
 		return PUSH_REFUSED;
 	if (status == 429 || status == 422)
-		return says(answer, "series limit") ? PUSH_DEFERRED : PUSH_FAILED;
+		return says(answer, "series limit") && !answer->retry_after ? PUSH_DEFERRED
+									    : PUSH_FAILED;
 	if (status == 500)
 		return PUSH_FAILED;
 	return status == 408 || (status > 501 && status != 505) ? PUSH_UNAVAILABLE : PUSH_REFUSED;
@@ -117,6 +118,9 @@ static void settle(struct run *run, struct slice slice, enum push_result result,
 {
 	struct sender *sender = run->sender;
 
+	/* Otherwise a token that expires in an outage would take the whole backlog with it. */
+	if (run->courier->attempt.is_of_backlog && (answer->status == 401 || answer->status == 403))
+		result = PUSH_FAILED;
 	courier_settle(run->courier, result, slice.count, answer);
 	if (result >= PUSH_DEFERRED)
 		keep(&run->failed, slice);
@@ -124,7 +128,7 @@ static void settle(struct run *run, struct slice slice, enum push_result result,
 		hash_map_remove_entry(&sender->suspects, find_suspect(sender, &slice.items[i]));
 	if (slice.count > 1 || result == PUSH_ACCEPTED)
 		return;
-	if (is_of_some_series(answer) || answer->status == 429)
+	if (is_of_some_series(answer) || answer->status == 429 || answer->status == 500)
 		suspect(sender, slice.items);
 	if (says(answer, "exceeds the size limit"))
 		courier_note_too_large(run->courier, plain_size(slice));
@@ -260,14 +264,18 @@ static struct error *send_slice(struct run *run, struct slice slice)
 		settle_listed(run, slice, &answer);
 		return NULL;
 	}
-	if (slice.count == 1 || !is_of_some_series(&answer)) {
+	/* An internal error that comes again may be one series' doing. */
+	bool may_be_of_one = answer.status == 500 && run->sender->has_met_internal_error;
+
+	run->sender->has_met_internal_error |= answer.status == 500;
+	if (slice.count == 1 || !(is_of_some_series(&answer) || may_be_of_one)) {
 		adjust_burst_limit(run, slice, &answer);
 		settle(run, slice, judge(&answer), &answer);
 		return NULL;
 	}
 	size_t count = move_to_end(slice, is_quoted, &answer);
 
-	run->courier->attempt.has_progress = true;
+	run->courier->attempt.has_progress |= !may_be_of_one;
 	if (!count || count == slice.count)
 		count = slice.count / 2;
 	/* The culprit goes first, so that it is known even if a rate limit stops the rest. */
@@ -329,6 +337,7 @@ struct error *sender_send(struct sender *sender, const struct push_context *cont
 		TRY(ingest_upgrade(context->spool, item, context->options->max_request_size));
 	TRY(batch_split(&item->body, &profiles));
 	TRY(send_all(&run, (struct slice){ profiles.items, profiles.count }));
+	sender->has_met_internal_error &= run.failed.profile_count > 0;
 	TRY_ALLOC(!run.unsent.request.failed && !run.failed.request.failed);
 	item->profile_count = run.unsent.profile_count + run.failed.profile_count;
 	item->body.size = 0;

@@ -12,9 +12,10 @@
 
 /* A zeroed struct is ready. */
 struct sender {
-	struct hash_map suspects; /* by their encoded labels */
-	uint64_t ingest_until;    /* when to try the push API again; 0 while it is in use */
-	size_t burst_limit;       /* on a request's size, since a rate limit was met; or 0 */
+	struct hash_map suspects;    /* by their encoded labels */
+	uint64_t ingest_until;       /* when to try the push API again; 0 while it is in use */
+	size_t burst_limit;          /* on a request's size, since a rate limit was met; or 0 */
+	bool has_met_internal_error; /* since an item last went through whole */
 };
 
 void sender_deinit(struct sender *sender);

@@ -6,13 +6,15 @@
 #include "common/text.h"
 #include "profile/build/container.h"
 #include "stream/known_labels.h"
+#include "stream/wait.h"
 
 #define MAX_ORIGINS 2000 /* in a window */
 #define MAX_VALUES 50    /* of one key in one service, in an hour */
 #define MAX_SETS 500     /* in an hour */
 #define HOUR (3600 * SECOND)
-/* Pyroscope takes 30 labels. Three are added to each profile, and the server may add one. */
-#define MAX_LABELS 26
+/* Pyroscope takes 30 labels. Each profile gets three, a wait its kind, and the server may add one.
+ */
+#define MAX_LABELS 25
 /* It takes values of 2,048 bytes, and in a pprof profile a byte may become four. */
 #define LONGEST_OWN_VALUE 512
 #define LONGEST_ORIGIN_VALUE 2048
@@ -238,6 +240,10 @@ static void append_origin(struct work *work, const struct sample *sample, const 
 	}
 }
 
+/* Pyroscope makes no series of a span, and a wait has few kinds, so these two count against no cap.
+ */
+static const char *const uncapped_keys[] = { SPAN_ID_LABEL, WAIT_LABEL };
+
 /* Pyroscope drops numbers, and before version 2 it would make a series of each trace. */
 static bool is_pushed_as_own(const struct push_options *options, struct label label)
 {
@@ -245,8 +251,12 @@ static bool is_pushed_as_own(const struct push_options *options, struct label la
 		if (strcmp(label.key, origin_keys[i].stored) == 0)
 			return false;
 	}
+	for (size_t i = 0; i < ARRAY_SIZE(uncapped_keys); i++) {
+		if (strcmp(label.key, uncapped_keys[i]) == 0)
+			return false;
+	}
 	return !label.is_number && !is_given(options, label.key) &&
-	       strcmp(label.key, TRACE_ID_LABEL) != 0 && strcmp(label.key, SPAN_ID_LABEL) != 0;
+	       strcmp(label.key, TRACE_ID_LABEL) != 0;
 }
 
 /* A target chose the key, so it must not be able to break the request, or to pose as another. */
@@ -345,9 +355,13 @@ struct error *series_relabel(struct series_table *table, struct sample *sample)
 		append_origin(&work, NULL, host);
 	}
 	append_own_labels(&work, sample->labels);
-	if (!is_given(table->options, SPAN_ID_LABEL))
-		append(&work, SPAN_ID_LABEL, label_set_find(sample->labels, SPAN_ID_LABEL).text,
-		       LONGEST_OWN_VALUE);
+	for (size_t i = 0; i < ARRAY_SIZE(uncapped_keys); i++) {
+		const char *key = uncapped_keys[i];
+
+		if (!is_given(table->options, key))
+			append(&work, key, label_set_find(sample->labels, key).text,
+			       LONGEST_OWN_VALUE);
+	}
 	TRY_ALLOC(!table->labels.failed);
 	report_caps(table, work.caps);
 	sample->labels = labels_so_far(table);
