@@ -38,6 +38,12 @@ def row(difference, name):
     return next(row for row in difference["rows"] if row["name"] == name)
 
 
+def verdicts(difference):
+    return {row["name"]: (row["regression"], *(row[part][side] for part in ("self", "total")
+                                               for side in ("before", "after", "share_change")))
+            for row in difference["rows"]}
+
+
 def folded(path, weights, root="main;"):
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text("".join(f"{root}{name} {weight}\n" for name, weight in weights.items()))
@@ -204,8 +210,14 @@ def test_an_export_stands_for_its_recording(runs, name):
         gzip.decompress(contents) if name.endswith("pprof") else gzip.compress(contents))
     wanted = changes(before, worse, "--fail-above", 7, "--since", "1d")
     for path in name, "other":
-        assert mixprof_stacks(path) == mixprof_stacks(before)
-        assert changes(path, worse, "--fail-above", 7, "--since", "1d") == wanted
+        assert mixprof_stacks(path, weight="period") == mixprof_stacks(before, weight="period")
+        # A late timer gives a sample two periods, which a file of sums cannot tell.
+        found = changes(path, worse, "--fail-above", 7, "--since", "1d")
+        assert verdicts(found) == verdicts(wanted) and not found["noise_is_lower_bound"]
+        assert row(found, "sort")["self"] == pytest.approx(row(wanted, "sort")["self"], rel=0.05)
+    by_module = mixprof("diff", name, before, "--sort", "dso", "--fail-above", 1, check=False)
+    assert (by_module.returncode, "cannot be sorted by dso" in by_module.stderr) == (
+        (1, True) if name.endswith("folded") else (0, False))
     assert "only sums" in mixprof("script", "-i", name, check=False).stderr
     assert "only sums" in mixprof("report", "-i", name, "--time", "1,2", check=False).stderr
 

@@ -124,11 +124,16 @@ static struct error *set_title(struct side *side)
 	return side->title.failed ? error_no_memory() : NULL;
 }
 
+static bool is_folded(const struct profile *profile)
+{
+	return profile->events.count == 1 && profile->events.items[0].info.lacks_unit;
+}
+
 /* Folded stacks are of whichever event they were exported for, so -e and --off-cpu skip them. */
 static struct error *init_view(struct view *view, const struct profile *profile,
 			       struct view_options options)
 {
-	if (profile->events.count == 1 && profile->events.items[0].info.lacks_unit) {
+	if (is_folded(profile)) {
 		options.events = NULL;
 		options.time = VIEW_ALL_EVENTS;
 	}
@@ -152,6 +157,25 @@ static struct error *load_run(struct side *side, struct report_request *request,
 	return load_run(side, request, path, out);
 }
 
+/* Beside a recording, what folded stacks lack would look like a change. */
+static struct error *check_folded(const struct report_request *request, const char *path)
+{
+	const struct table_keys *keys = &request->options.text.keys;
+
+	for (size_t i = 0; i < keys->count; i++) {
+		if (keys->items[i] != KEY_FUNCTION && keys->items[i] != KEY_COMM)
+			return error_create("%s holds folded stacks, which cannot be sorted by %s; "
+					    "export a .pprof file instead",
+					    path, table_key_name(keys, i));
+	}
+	if (request->filter.comms.count)
+		log_warning(&cli_logger,
+			    "%s holds folded stacks, so there --comms matches only the "
+			    "names of threads, not of processes",
+			    path);
+	return NULL;
+}
+
 struct error *side_load(struct side *side, struct report_request *request)
 {
 	TRY_ALLOC(vector_reserve(&side->profiles, side->paths.count) &&
@@ -166,6 +190,8 @@ struct error *side_load(struct side *side, struct report_request *request)
 
 		if (error)
 			return error_wrap(error, "%s", *path);
+		if (is_folded(*profile))
+			TRY(check_folded(request, *path));
 		/* A window is bound to miss some of the runs. */
 		if (side->paths.count == 1 || !(side->window.since || side->window.until))
 			TRY(report_explain_view(request, *path, view, NULL));
