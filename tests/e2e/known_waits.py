@@ -45,9 +45,11 @@ def total(waits, matches=lambda wait: True):
 
 
 def assert_deadlock(waits, at_least):
-    stacks = {"waits": "_start;.*;main;deadlock;.*join",
-              "first": "(clone3?|thread_start);.*;deposit;take_both;",
-              "second": "(clone3?|thread_start);.*;withdraw;(descend;){50}take_both;"}
+    # A stripped C library names neither a thread's start nor what pthread_join jumps to.
+    root = r"(clone3?|thread_start|\[unknown\]);.*"
+    stacks = {"waits": r"_start;.*;main;deadlock;(.*join|\[unknown\];)",
+              "first": root + ";deposit;take_both;",
+              "second": root + ";withdraw;(descend;){50}take_both;"}
     for wait in waits:
         assert re.match("_*" + stacks[wait.thread], wait.stack), wait
         assert (wait.kind, wait.waker) == ("condition" if wait.thread == "waits" else "lock", None)

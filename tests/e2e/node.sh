@@ -61,10 +61,14 @@ count() { echo $#; }
 # Leaves the services' start, and the agent's attaching to them, in a recording of their own.
 measure() { # PID FOLDER TICKS
 	local before
-	run_services $(($3 / 2))
-	before=$(count "$2"/*.data)
-	kill -USR2 "$1"
-	while (($(count "$2"/*.data) == before)); do sleep 0.05; done
+	# An agent that starts on a busy machine shortens its first stack copies, and so learns the
+	# outer frames only the second time.
+	for _ in 1 2; do
+		run_services $(($3 / 2))
+		before=$(count "$2"/*.data)
+		kill -USR2 "$1"
+		while (($(count "$2"/*.data) == before)); do sleep 0.05; done
+	done
 	run_services "$3"
 }
 

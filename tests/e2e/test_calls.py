@@ -264,7 +264,7 @@ def test_waits_for_monitors_count_once(runtime):
 def test_locks_are_a_part_of_the_time_off_the_cpu():
     mixprof("record", "-e", "cpu-clock,lock", "--off-cpu", "--label", "zone=a",
             *native(), "contend")
-    blocked = mixprof_stacks("perf.data", "--off-cpu", weight="period")
+    blocked = mixprof_stacks("perf.data", "--off-cpu", "--label", "wait=lock", weight="period")
     assert table("lock", "sym,zone")["wait_for_mutex", "a"] == pytest.approx(sum(
         period for stack, period in blocked.items() if "wait_for_mutex" in stack), rel=0.02)
     assert any("wait_for_work" in stack for stack in blocked)

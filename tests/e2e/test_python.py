@@ -133,7 +133,8 @@ def test_a_stripped_shared_library_is_read(name):
 @pytest.mark.parametrize("name, kind", [(OLDEST, "recurse"), (NEWEST, "recurse"),
                                         (NEWEST, "__init__")])
 def test_500_frames_are_whole(name, kind):
-    passive.sample(python(name), SCRIPT, "deep", kind, seconds=0.5, flags=("-F", 249))
+    # A page that the kernel is moving cuts a stack, so there must be enough for 1% to be several.
+    passive.sample(python(name), SCRIPT, "deep", kind, seconds=1.5, flags=("-F", 249))
     stacks = [functions(sample.stack) for sample in perf_samples()]
     expected = ("<module>", "deep", *[kind] * 500, "leaf")
     assert_share(collections.Counter(stacks), lambda stack: stack[-503:] == expected, 0.99)

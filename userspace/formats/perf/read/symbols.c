@@ -76,7 +76,7 @@ struct error *perf_data_restore_symbols(const struct reader_input *file,
 					 &restorer));
 	}
 	if (!restorer.is_own)
-		return error_create("%s holds no symbols, since 'mixprof record' did not write it",
+		return error_create("%s is not a recording of mixprof's, so it holds no symbols",
 				    file->path);
 	TRY(perf_header_settle(&restorer.header));
 	cache.arch = restorer.header.info.arch;
