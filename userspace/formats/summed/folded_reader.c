@@ -143,9 +143,10 @@ static bool has_thread_names(const struct file *file)
 	vector_for_each(line, &file->lines) {
 		const char *second = strchr(line->frames, ';');
 
-		if (!second++ || second - line->frames > MAX_THREAD_NAME + 1 ||
+		if (!second || second - line->frames > MAX_THREAD_NAME ||
 		    starts_with_any(line->frames, roots))
 			return false;
+		second++;
 		has_evidence |= starts_with_any(second, roots) ||
 				(!starts_with_any(line->frames, near_roots) &&
 				 (starts_with_any(second, near_roots) ||
