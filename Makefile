@@ -64,12 +64,12 @@ $(BUILD)/unit-tests: $(UNIT_OBJECTS) $(BUILD)/internal.a
 	$(Q)$(LINK) $^ $(LIBRARIES) -lcunit -o $@
 
 sanitize:
-	$(Q)$(MAKE) --no-print-directory BUILD=build/sanitize CC=$(CLANG) CFLAGS='-O1 -g' \
+	$(Q)$(MAKE) --no-print-directory BUILD=build/sanitize CC=$(CLANG) CFLAGS='-O1 -g1' \
 		SANITIZE='-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all' \
 		all unit-tests fuzzers
 
 sanitize-threads:
-	$(Q)$(MAKE) --no-print-directory BUILD=build/threads CC=$(CLANG) CFLAGS='-O1 -g' \
+	$(Q)$(MAKE) --no-print-directory BUILD=build/threads CC=$(CLANG) CFLAGS='-O1 -g1' \
 		SANITIZE=-fsanitize=thread all
 
 FILES ?= $(shell find $(wildcard bpf common target symbolizer userspace tests examples) \

@@ -40,7 +40,7 @@ static void start_floor(void)
 	int map = bpf_map_create(BPF_MAP_TYPE_ARRAY, "count", 4, 8, 1, &options);
 	/* r1 = the map's value; *r1 += 1; return 0 */
 	const struct bpf_insn count[] = {
-		{ BPF_LD | BPF_DW | BPF_IMM, BPF_REG_1, BPF_PSEUDO_MAP_VALUE, 0, map },
+		{ BPF_LD | BPF_DW, BPF_REG_1, BPF_PSEUDO_MAP_VALUE, 0, map },
 		{},
 		{ BPF_LDX | BPF_DW | BPF_MEM, BPF_REG_0, BPF_REG_1, 0, 0 },
 		{ BPF_ALU64 | BPF_ADD, BPF_REG_0, 0, 0, 1 },

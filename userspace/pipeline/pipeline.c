@@ -106,7 +106,7 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		   calls_stage_create(options->targets, symbolizer, NULL, &stage)));
 	if (options->chooser)
 		connect_sink(pipeline, chooser_back(options->chooser));
-	if (services)
+	if (options->services)
 		TRY(append(pipeline, &stage,
 			   labeller_create(options->services->fixed, services, NULL, &stage)));
 	if (options->targets)

@@ -180,6 +180,7 @@ struct error *recordings_select(const char *folder, const struct recording_query
 		char **path = &all.items[i];
 		bool has_others;
 
+		assert(*path);
 		if (!may_cover_time(&selector, *path, i + 1 < all.count ? path[1] : NULL))
 			continue;
 		if (may_have_service(&selector, *path, &has_others)) {

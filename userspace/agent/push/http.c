@@ -234,7 +234,7 @@ static struct error *set_url(struct http *http, const struct http_request *reque
 
 	buffer_printf(&url, "%.*s",
 		      (int)strlen(base) - (request->path && text_ends_with(base, "/")), base);
-	TRY_ALLOC(!url.failed);
+	TRY_ALLOC(!url.failed && url.data);
 	if (request->path && text_ends_with((char *)url.data, request->replaced_path))
 		url.size -= strlen(request->replaced_path);
 	buffer_printf(&url, "%s", request->path ?: "");

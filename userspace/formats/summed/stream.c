@@ -20,21 +20,26 @@ void summed_stream_deinit(struct summed_stream *stream)
 	vector_deinit(&stream->stack);
 }
 
+static struct error *check_size(uint64_t size)
+{
+	if (size > MAX_SUMMED_FILE_SIZE)
+		return error_create("it is past the limit of %d MiB for folded stacks and pprof",
+				    MAX_SUMMED_FILE_SIZE >> 20);
+	return NULL;
+}
+
 static struct error *append(void *context, const void *bytes, size_t size)
 {
 	struct buffer *contents = context;
 
-	if (contents->size + size > MAX_SUMMED_FILE_SIZE)
-		return error_create("it is past the limit of %d MiB for folded stacks and pprof",
-				    MAX_SUMMED_FILE_SIZE >> 20);
+	TRY(check_size(contents->size + size));
 	buffer_append(contents, bytes, size);
 	return contents->failed ? error_no_memory() : NULL;
 }
 
 struct error *summed_stream_load(struct summed_stream *stream, struct buffer *contents)
 {
-	if (stream->input->size > MAX_SUMMED_FILE_SIZE)
-		return append(contents, NULL, stream->input->size);
+	TRY(check_size(stream->input->size));
 	TRY(reader_feed(stream->input, append, contents));
 	buffer_printf(contents, "%s", "");
 	return contents->failed ? error_no_memory() : NULL;

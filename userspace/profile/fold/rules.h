@@ -15,13 +15,13 @@ enum interpreter_fold {
 /* The lists are of fnmatch() patterns. Each is NULL or ends in NULL. */
 struct fold_rules {
 	enum interpreter_fold interpreter;
+	/* Only a name that stripping removes tells its collector. */
+	bool has_private_collector;
 	/* The base name of a library that counts as part of the interpreter, or NULL. */
 	const char *companion;
 	/* Where its collector and its compiler are entered. These stay, to show whose time it is.
 	 */
 	const char *const *kept;
-	/* Only a name that stripping removes tells its collector. */
-	bool has_private_collector;
 	/* Names from a perf map or a jitdump that stand for interpreted frames. */
 	const char *const *interpreted;
 	/* Functions that are folded into the managed frame that has called them. */

@@ -287,6 +287,7 @@ struct error *difference_init(struct difference *difference, const struct runs s
 	TRY(add_side(&builder, AFTER, &sides[AFTER]));
 	difference->has_one_unit = before->has_one_unit && after->has_one_unit &&
 				   have_one_unit(before->view, after->view);
+	assert(builder.estimates.items || !difference->rows.count);
 	if (has_both_sides(difference))
 		TRY(sum_claims(&builder, &all_claims));
 	for (size_t id = 0; id < difference->rows.count; id++)
