@@ -267,7 +267,7 @@ def test_locks_are_a_part_of_the_time_off_the_cpu():
     blocked = mixprof_stacks("perf.data", "--off-cpu", "--label", "wait=lock", weight="period")
     assert table("lock", "sym,zone")["wait_for_mutex", "a"] == pytest.approx(sum(
         period for stack, period in blocked.items() if "wait_for_mutex" in stack), rel=0.02)
-    assert any("wait_for_work" in stack for stack in blocked)
+    assert any("wait_for_work" in stack for stack in mixprof_stacks("perf.data", "--off-cpu"))
 
 
 def test_a_killed_recorder_leaves_no_probe():

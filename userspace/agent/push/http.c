@@ -234,7 +234,7 @@ static struct error *set_url(struct http *http, const struct http_request *reque
 
 	buffer_printf(&url, "%.*s",
 		      (int)strlen(base) - (request->path && text_ends_with(base, "/")), base);
-	TRY_ALLOC(!url.failed && url.data);
+	TRY_ALLOC(!url.failed);
 	if (request->path && text_ends_with((char *)url.data, request->replaced_path))
 		url.size -= strlen(request->replaced_path);
 	buffer_printf(&url, "%s", request->path ?: "");
@@ -244,7 +244,7 @@ static struct error *set_url(struct http *http, const struct http_request *reque
 
 static bool reply_holds(const struct http *http, const char *text)
 {
-	return http->reply.size && memmem(http->reply.data, http->reply.size, text, strlen(text));
+	return http->reply.data && memmem(http->reply.data, http->reply.size, text, strlen(text));
 }
 
 /* A proxy's error page may quote the request, with the secret as it is or in base 64. */
