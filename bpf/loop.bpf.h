@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * bpf_loop() calls a function for each turn. With the kernel's defences against speculation, the
- * return alone can cost more than the turn. So a callback repeats for as long as it may.
+ * return alone can cost more than the turn. So a hot loop repeats in place while it may.
  */
 #pragma once
 

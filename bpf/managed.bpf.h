@@ -40,7 +40,7 @@ static __always_inline bool walker_read(struct walker_machine *machine, __u64 ad
 		work->line_starts[index] = start + 1;
 	}
 	OPAQUE(address);
-	*value = *(__u64 *)&work->lines[address % (LINE_COUNT * LINE_SIZE)] &
+	*value = *word_at(&work->lines[address % (LINE_COUNT * LINE_SIZE)]) &
 		 ~0ULL >> (64 - 8 * size);
 	return true;
 }
@@ -56,7 +56,7 @@ static __always_inline bool walker_native_frame(struct walker_machine *machine, 
 	OPAQUE(offset);
 	const struct record_position *position = &work->positions[index % WALKER_NATIVE_FRAMES];
 
-	machine->registers[WALKER_PC] = *(__u64 *)&work->record[offset % RECORD_SPACE];
+	machine->registers[WALKER_PC] = *word_at(&work->record[offset % RECORD_SPACE]);
 	machine->registers[WALKER_SP] = work->managed.first_sp + position->sp;
 	machine->registers[WALKER_FP] = work->managed.first_sp + position->fp;
 	return true;
@@ -155,17 +155,27 @@ static long run_walker_steps(__u32 index, struct walker_run *run)
 
 #define WALKER_SLOTS (WALKER_BUCKETS * WALKER_WAYS)
 
-/* The key's place in the table, or WALKER_SLOTS. */
-__noinline __u32 find_walker(__u32 key)
+__noinline __u32 search_walkers(__u32 key)
 {
 	const struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
 	__u64 bucket = key % WALKER_BUCKETS;
 
-	for (__u64 way = 0; table && key && way < WALKER_WAYS; way++) {
+	for (__u64 way = 0; table && way < WALKER_WAYS; way++) {
 		if (table->keys[bucket][way] == key)
 			return bucket * WALKER_WAYS + way;
 	}
 	return WALKER_SLOTS;
+}
+
+/* The key's place in the table, or WALKER_SLOTS. Most buckets are empty, and not worth a call. */
+static __always_inline __u32 find_walker(const struct walker_table *table, __u32 key)
+{
+	const __u32 *keys = table->keys[key % WALKER_BUCKETS];
+	__u32 any = 0;
+
+	for (int way = 0; way < WALKER_WAYS; way++)
+		any |= keys[way];
+	return key && any ? search_walkers(key) : WALKER_SLOTS;
 }
 
 /*
@@ -237,30 +247,32 @@ static __always_inline bool run_label_walker(struct workspace *work, __u32 slot)
 	return true;
 }
 
-static __always_inline void append_labels(struct workspace *work, __u32 parent)
+static __always_inline void append_labels(struct workspace *work, const struct walker_table *table,
+					  __u32 parent)
 {
-	__u32 slot = find_walker(WALKER_LABELS_KEY | work->header.pid);
+	__u32 slot = find_walker(table, WALKER_LABELS_KEY | work->header.pid);
 
 	if (slot == WALKER_SLOTS && parent)
-		slot = find_walker(WALKER_LABELS_KEY | parent);
+		slot = find_walker(table, WALKER_LABELS_KEY | parent);
 	/* With no rule even for its leaf, this code may be new to user space, as after an exec. */
 	if (!run_label_walker(work, slot) && work->header.end == END_COPY &&
 	    !work->header.user_depth)
-		run_label_walker(work, find_walker(WALKER_LABELS_KEY));
+		run_label_walker(work, find_walker(table, WALKER_LABELS_KEY));
 }
 
-static __always_inline void append_managed_frames(struct workspace *work, struct task_struct *task,
-						  __u32 parent)
+static __always_inline void append_managed_frames(struct workspace *work,
+						  const struct walker_table *table,
+						  struct task_struct *task, __u32 parent)
 {
-	__u32 slot = find_walker(work->header.pid);
+	__u32 slot = find_walker(table, work->header.pid);
 	__u32 executable = task_executable_key(task);
 	__u64 code_start = task->mm->start_code;
 	__u64 count = work->header.user_depth;
 	__u64 bias = 0;
 
-	if (slot == WALKER_SLOTS && (slot = find_walker(executable)) != WALKER_SLOTS)
+	if (slot == WALKER_SLOTS && (slot = find_walker(table, executable)) != WALKER_SLOTS)
 		bias = code_start;
-	if (slot == WALKER_SLOTS && (slot = find_walker(parent)) == WALKER_SLOTS)
+	if (slot == WALKER_SLOTS && (slot = find_walker(table, parent)) == WALKER_SLOTS)
 		return;
 	work->managed = (struct record_managed){
 		.first_sp = work->registers[REGISTER_SP],
@@ -276,8 +288,11 @@ static __always_inline void append_managed_frames(struct workspace *work, struct
 /* User space has yet to hear of a new process, but may know its executable or its parent. */
 static __always_inline void run_walkers(struct workspace *work, struct task_struct *task)
 {
+	const struct walker_table *table = bpf_map_lookup_elem(&walkers, &(__u32){ 0 });
 	__u32 parent = task_forked_from(task);
 
-	append_labels(work, parent);
-	append_managed_frames(work, task, parent);
+	if (!table)
+		return;
+	append_labels(work, table, parent);
+	append_managed_frames(work, table, task, parent);
 }

@@ -104,9 +104,8 @@ static __always_inline bool is_skipped(struct task_struct *task, struct task_ids
 	__u64 slot = ids.pid;
 
 	OPAQUE(slot);
-	return table &&
-	       table->keys[slot % SAMPLER_SKIPPED_SLOTS] ==
-		       sampler_skipped_key(task_address_space(task), bpf_get_current_cgroup_id());
+	return table && table->keys[slot % SAMPLER_SKIPPED_SLOTS] ==
+				sampler_skipped_key(task_address_space(task), task_cgroup_id(task));
 }
 
 /* For programs that run whatever the state of the perf events, which filter by themselves. */
@@ -127,7 +126,7 @@ static __always_inline struct workspace *begin_record(__u32 cpu_number, __u32 sl
 		return NULL;
 	work->header = (struct record_header){
 		.time = bpf_ktime_get_ns(),
-		.cgroup_id = bpf_get_current_cgroup_id(),
+		.cgroup_id = task_cgroup_id(bpf_get_current_task_btf()),
 		.pid = ids.pid,
 		.tid = ids.tid,
 		.cpu = cpu_number,

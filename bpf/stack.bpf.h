@@ -8,22 +8,41 @@
 #include "bpf/task.bpf.h"
 #include "bpf/unwind/step.h"
 
-#define WINDOW_SIZE 1024 /* stack bytes fetched at once; divides a page */
 #define MEMO_SIZE 2048
+#define TRAIL_SIZE 1024
+#define STACK_ALIGNMENT 16 /* at a call */
 #define RECORD_SPACE 65536
 #define LINE_SIZE 256 /* bytes that a walker's load fetches at once; divides a page */
 #define LINE_COUNT 16
 
-struct unwind_memory {
+/* The part of one page of the stack that has been fetched. */
+struct stack_window {
 	__u64 start;
-	__u8 bytes[WINDOW_SIZE];
+	__u64 size;
+	__u64 stack_top;
+	__u8 bytes[UNWIND_PAGE_SIZE];
+};
+
+struct unwind_memory {
+	struct stack_window *window;
+	bool may_fetch;
+};
+
+/* An ordinary frame that an earlier sample had at some stack address, with its rule. */
+struct trail_frame {
+	__u64 key; /* the return address XOR the memo's salt */
+	__u16 cfa_offset;
+	__s16 return_offset;
+	__s16 fp_offset;
+	__u8 kind;
+	__u8 flags;
 };
 
 /* Too large for the BPF stack or a per-CPU map, so it is a plain array indexed by CPU. */
 struct workspace {
 	__u64 claims; /* by probes, which can be preempted */
 	struct unwind_state state;
-	struct unwind_memory window;
+	struct stack_window window;
 	__u64 registers[PT_REGS_WORDS];
 	struct go_thread go_thread;
 	__u64 memo_salt;
@@ -39,6 +58,7 @@ struct workspace {
 	struct record_position positions[WALKER_NATIVE_FRAMES];
 	__u8 kept[WALKER_KEPT_SPACE + sizeof(struct kept_block) + WALKER_KEPT_BLOCK];
 	__u64 memo[MEMO_SIZE]; /* recent lookups: part of the key, then the rule's index */
+	struct trail_frame trail[TRAIL_SIZE];
 	union {
 		struct record_header header;
 		/* The verifier cannot add up offset and length, so allow for the most of both. */
@@ -54,6 +74,12 @@ struct {
 	__type(value, struct rule_cache);
 } rules SEC(".maps");
 
+/* A cast in place would keep the array's alignment, and clang would then move single bytes. */
+static __always_inline __u64 *word_at(void *bytes)
+{
+	return bytes;
+}
+
 static __always_inline void *record_end(struct workspace *work)
 {
 	__u64 size = work->size;
@@ -68,27 +94,46 @@ static __always_inline void record_append(struct workspace *work, __u64 word)
 	work->size += sizeof(word);
 }
 
+/* A walk goes upwards, and a call to the kernel costs more than copying the rest of the page. */
+__noinline int fetch_stack(struct stack_window *window, __u64 address)
+{
+	__u64 size = UNWIND_PAGE_SIZE - address % UNWIND_PAGE_SIZE;
+
+	if (!window)
+		return false;
+	if (window->stack_top - address < size - sizeof(__u64))
+		size = ((window->stack_top - address) & ~7ULL) + sizeof(__u64);
+	OPAQUE(size);
+	window->start = address;
+	window->size = 0;
+	if (size > UNWIND_PAGE_SIZE || bpf_probe_read_user(window->bytes, size, (void *)address))
+		return false;
+	window->size = size;
+	return true;
+}
+
 static __always_inline bool unwind_read(struct unwind_memory *memory, __u64 address, __u64 *value)
 {
-	__u64 start = address & ~(__u64)(WINDOW_SIZE - 1);
+	struct stack_window *window = memory->window;
+	__u64 offset = address - window->start;
 
 	if (address % sizeof(*value))
 		return false;
-	if (start != memory->start) {
-		memory->start = start;
-		/* A failed read leaves zeros, which no step accepts as a return address. */
-		if (bpf_probe_read_user(memory->bytes, WINDOW_SIZE, (void *)start))
+	if (offset >= window->size) {
+		if (!memory->may_fetch || !fetch_stack(window, address))
 			return false;
+		offset = 0;
 	}
-	OPAQUE(address);
-	*value = *(__u64 *)&memory->bytes[address & (WINDOW_SIZE - sizeof(*value))];
+	OPAQUE(offset);
+	*value = *word_at(&window->bytes[offset & (UNWIND_PAGE_SIZE - sizeof(*value))]);
 	return true;
 }
 
 static __always_inline const struct go_thread *unwind_go_thread(struct unwind_memory *memory,
 								__u64 goroutine)
 {
-	struct workspace *work = (void *)memory - __builtin_offsetof(struct workspace, window);
+	struct workspace *work =
+		(void *)memory->window - __builtin_offsetof(struct workspace, window);
 
 	return find_go_thread(goroutine ?: work->registers[REGISTER_GOROUTINE], work->state.sp,
 			      &work->go_thread)
@@ -131,16 +176,88 @@ static __always_inline long stop_walk(struct workspace *work, enum record_end en
 	return 1;
 }
 
-static __always_inline void append_frame(struct workspace *work, __u64 address)
+static __always_inline void append_frame(struct workspace *work, __u64 address,
+					 const struct unwind_state *state)
 {
-	__u64 depth = work->header.user_depth++;
+	/* If it stayed in a register, the verifier would try each of its values. */
+	__u64 depth = *(volatile __u16 *)&work->header.user_depth;
 	__u64 first_sp = work->registers[REGISTER_SP];
+	__u64 offset = work->user_start + depth * sizeof(address);
 
-	record_append(work, address);
+	work->header.user_depth = depth + 1;
+	OPAQUE(offset);
+	*word_at(&work->record[offset % RECORD_SPACE]) = address;
 	OPAQUE(depth);
 	if (depth < WALKER_NATIVE_FRAMES)
-		work->positions[depth] = (struct record_position){ work->state.sp - first_sp,
-								   work->state.fp - first_sp };
+		work->positions[depth] =
+			(struct record_position){ state->sp - first_sp, state->fp - first_sp };
+}
+
+static __always_inline bool has_room_for_frame(const struct workspace *work)
+{
+	return *(const volatile __u16 *)&work->header.user_depth < config.max_stack;
+}
+
+static __always_inline struct trail_frame *trail_frame_at(struct workspace *work, __u64 sp)
+{
+	OPAQUE(sp);
+	return &work->trail[sp / STACK_ALIGNMENT % TRAIL_SIZE];
+}
+
+static __always_inline void leave_trail(struct workspace *work, const struct unwind_rule *rule)
+{
+	/* Nonzero if it does not fit a trail_frame. Each branch would cost the verifier a path. */
+	__u32 excess = (rule->kind - UNWIND_RULE_SP) >> 1 | (rule->flags & ~UNWIND_FP_SAVED) |
+		       (__u32)(rule->cfa_offset | -rule->return_offset | -rule->fp_offset) >> 15;
+
+	OPAQUE(excess);
+	if (!excess)
+		*trail_frame_at(work, work->state.sp) =
+			(struct trail_frame){ unwind_lookup_address(&work->state) ^ work->memo_salt,
+					      rule->cfa_offset,
+					      rule->return_offset,
+					      rule->fp_offset,
+					      rule->kind,
+					      rule->flags };
+}
+
+/*
+ * The outer part of a stack seldom changes, so each caller is mostly where it was last time. This
+ * takes those frames without a call or a hash, and stops at the first that differs.
+ */
+__noinline int follow_trail(struct workspace *work)
+{
+	if (!work)
+		return 0;
+	struct unwind_memory fetched = { .window = &work->window };
+	struct unwind_state state = { work->state.pc, work->state.sp, work->state.fp,
+				      .address_mask = USER_ADDRESS_MASK };
+
+	do {
+		const struct trail_frame *frame = trail_frame_at(work, state.sp);
+		struct unwind_state caller = { state.pc, state.sp, state.fp,
+					       .address_mask = USER_ADDRESS_MASK };
+
+		if (!has_room_for_frame(work) ||
+		    frame->key != (unwind_lookup_address(&state) ^ work->memo_salt))
+			break;
+		struct unwind_rule rule = { frame->cfa_offset, frame->return_offset,
+					    frame->fp_offset,
+					    frame->kind == UNWIND_RULE_FP ? UNWIND_RULE_FP
+									  : UNWIND_RULE_SP,
+					    frame->flags & UNWIND_FP_SAVED };
+
+		if (unwind_step(&caller, &rule, &fetched) != UNWIND_STEPPED)
+			break;
+		append_frame(work, unwind_lookup_address(&state), &state);
+		state.pc = caller.pc;
+		state.sp = caller.sp;
+		state.fp = caller.fp;
+	} while (may_repeat());
+	work->state.pc = state.pc;
+	work->state.sp = state.sp;
+	work->state.fp = state.fp;
+	return 0;
 }
 
 static __always_inline long walk_by_rule(struct workspace *work, const struct rule_cache *cache)
@@ -154,14 +271,22 @@ static __always_inline long walk_by_rule(struct workspace *work, const struct ru
 		work->needs_all_registers = rule->kind == UNWIND_RULE_COMPLEX;
 		return stop_walk(work, END_COPY);
 	}
-	append_frame(work, unwind_frame_address(&work->state, rule));
+	append_frame(work, unwind_frame_address(&work->state, rule), &work->state);
 	work->header.flags |= rule->flags & UNWIND_GUESSED ? RECORD_GUESSED : 0;
 	if (rule->kind == UNWIND_RULE_ROOT)
 		return stop_walk(work, END_ROOT);
-	enum unwind_result result = unwind_step(&work->state, rule, &work->window);
+	leave_trail(work, rule);
 
-	if (result == UNWIND_STEPPED)
+	enum unwind_result result =
+		unwind_step(&work->state, rule, &(struct unwind_memory){ &work->window, true });
+
+	if (result == UNWIND_STEPPED) {
+		if (!work->state.is_interrupted &&
+		    trail_frame_at(work, work->state.sp)->key ==
+			    (unwind_lookup_address(&work->state) ^ work->memo_salt))
+			follow_trail(work);
 		return 0;
+	}
 	if (result == UNWIND_AT_ROOT)
 		return stop_walk(work, END_ROOT);
 	/* A new thread has no caller yet. User space needs every register to recognise one. */
@@ -171,8 +296,9 @@ static __always_inline long walk_by_rule(struct workspace *work, const struct ru
 
 static __always_inline long walk_frame_pointer(struct workspace *work)
 {
-	append_frame(work, unwind_lookup_address(&work->state));
-	if (unwind_step(&work->state, &UNWIND_FRAME_POINTER_RULE, &work->window) != UNWIND_STEPPED)
+	append_frame(work, unwind_lookup_address(&work->state), &work->state);
+	if (unwind_step(&work->state, &UNWIND_FRAME_POINTER_RULE,
+			&(struct unwind_memory){ &work->window, true }) != UNWIND_STEPPED)
 		return stop_walk(work, END_FRAME_POINTER);
 	return 0;
 }
@@ -186,13 +312,10 @@ static long walk_frames(__u32 index, struct walk *walk)
 	struct workspace *work = walk->work;
 
 	(void)index;
-	do {
-		if (work->header.user_depth >= config.max_stack ||
-		    (config.follows_frame_pointers ? walk_frame_pointer(work)
-						   : walk_by_rule(work, walk->cache)))
-			return 1;
-	} while (may_repeat());
-	return 0;
+	if (!has_room_for_frame(work))
+		return 1;
+	return config.follows_frame_pointers ? walk_frame_pointer(work)
+					     : walk_by_rule(work, walk->cache);
 }
 
 struct copying {
@@ -361,7 +484,8 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 		.is_interrupted = !has_returned,
 	};
 	work->has_returned = has_returned;
-	work->window.start = 1; /* matches no window */
+	work->window.size = 0;
+	work->window.stack_top = task_stack_top(task, work->state.sp);
 	work->header.address_space = task_address_space(task);
 	__u64 group = cache_eviction_group(work->header.address_space);
 
@@ -372,8 +496,8 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 	bpf_loop(config.max_stack, walk_frames, &walk, 0);
 	/* User space starts again from the sample when it will need every register. */
 	if (work->header.end == END_COPY && work->needs_all_registers) {
-		work->size = work->user_start;
 		work->header.user_depth = 0;
 		work->header.flags &= ~RECORD_GUESSED;
 	}
+	work->size += work->header.user_depth * sizeof(__u64);
 }

@@ -57,6 +57,30 @@ struct mm_struct {
 	unsigned long start_stack;
 } RELOCATED;
 
+struct kernfs_node {
+	__u64 id;
+} RELOCATED;
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+} RELOCATED;
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+} RELOCATED;
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+} RELOCATED;
+
+struct cred {
+	struct {
+		__u32 val;
+	} uid;
+} RELOCATED;
+
 struct thread_struct {
 	THREAD_STRUCT_FIELDS
 } RELOCATED;
@@ -84,6 +108,7 @@ struct task_struct {
 	unsigned long nivcsw;
 	struct files_struct *files;
 	struct css_set *cgroups;
+	const struct cred *cred;
 	int pid;
 	int tgid;
 	struct mm_struct *mm;
@@ -140,11 +165,17 @@ static __always_inline __u64 task_address_space(struct task_struct *task)
 	return cache_key(cache_key(config.seed, task->group_leader->start_time), identity) | 1;
 }
 
+/* As bpf_get_current_cgroup_id(), without the cost of a call. */
+static __always_inline __u64 task_cgroup_id(struct task_struct *task)
+{
+	return task->cgroups->dfl_cgrp->kn->id;
+}
+
 /* Each user has keys of their own, so that none can choose how another's processes are read. */
 static __always_inline __u32 task_executable_key(struct task_struct *task)
 {
 	const struct inode *inode = task->mm->exe_file->f_inode;
-	__u64 place = bpf_get_current_uid_gid() << 32 | inode->i_sb->s_dev;
+	__u64 place = (__u64)task->cred->uid.val << 32 | inode->i_sb->s_dev;
 
 	return cache_key(cache_key(config.seed, place), inode->i_ino) >> 32 | WALKER_EXECUTABLE_KEY;
 }

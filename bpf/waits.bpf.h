@@ -172,24 +172,6 @@ ON_CONTEXT_CHANGE(softirq_raise, has_own_packets,
 			  ? !cpu->interrupt_cause
 			  : cpu->has_own_packets)
 
-struct kernfs_node {
-	__u64 id;
-} RELOCATED;
-
-struct cgroup_subsys_state {
-	struct cgroup *cgroup;
-	struct cgroup_subsys_state *parent;
-} RELOCATED;
-
-struct cgroup {
-	struct cgroup_subsys_state self;
-	struct kernfs_node *kn;
-} RELOCATED;
-
-struct css_set {
-	struct cgroup *dfl_cgrp;
-} RELOCATED;
-
 struct bpf_iter_meta {
 	struct seq_file *seq;
 } RELOCATED;

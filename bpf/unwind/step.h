@@ -75,9 +75,9 @@ static inline enum unwind_result unwind_to_goroutine(struct unwind_state *state,
 }
 
 /* Applies a rule of any kind but NONE, ROOT and COMPLEX. `state` is undefined after a failure. */
-static inline enum unwind_result unwind_step(struct unwind_state *state,
-					     const struct unwind_rule *rule,
-					     struct unwind_memory *memory)
+static inline __attribute__((always_inline)) enum unwind_result
+unwind_step(struct unwind_state *state, const struct unwind_rule *rule,
+	    struct unwind_memory *memory)
 {
 	if (rule->kind == UNWIND_RULE_SIGNAL)
 		return unwind_signal_frame(state, rule, memory);
