@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "symbolizer/space/code_table.h"
+#include "symbolizer/code.h"
+#include "symbolizer/space/code_store.h"
 
 /* The start of both a method and a pack of methods. */
 struct code_entry {
