@@ -81,6 +81,8 @@ tidy/tests/workloads/node_addon.c: TIDY_FLAGS += -DSHARED_WORD=4
 
 # The analyzer's budget for each function. Its own default, 225000, takes four times as long.
 ANALYZER_NODES ?= 30000
+# A test is one long path, and each assertion doubles the rest of it.
+tidy/tests/unit/%: ANALYZER_NODES = 5000
 ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
 lint: $(if $(filter file,$(origin FILES)),lint-layers) $(addprefix tidy/,$(filter %.c,$(FILES)))

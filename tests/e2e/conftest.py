@@ -11,8 +11,6 @@ from conditions import THOROUGH, is_expected_skip, needs
 
 SANITIZER_REPORTS = pytest.StashKey()
 
-collect_ignore = [] if THOROUGH else ["test_arm64_runtimes.py", "test_deploy_thorough.py"]
-
 
 def pytest_configure(config):
     """Sends sanitizer reports to files, since a test may ignore both the status and the output."""
@@ -24,6 +22,10 @@ def pytest_configure(config):
         # handle_abort turns a failed assert() into a report.
         os.environ[name] = (f"log_path={folder}/report:handle_abort=1:print_stacktrace=1:"
                             "allocator_may_return_null=1")
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if THOROUGH or not item.get_closest_marker("thorough")]
 
 
 def pytest_runtest_setup(item):

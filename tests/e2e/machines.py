@@ -75,7 +75,7 @@ def _build_for(arch):
     if arch == HOST:
         return MIXPROF.parent
     run("flock", BUILD / "arm64.lock", "make", "-C", ROOT, f"-j{os.cpu_count()}", "arm64",
-        "CFLAGS=-O2", timeout=900, env={**os.environ, "VM_CACHE": str(VM_CACHE)})
+        "CFLAGS=-O1", timeout=900, env={**os.environ, "VM_CACHE": str(VM_CACHE)})
     return BUILD / "arm64"
 
 

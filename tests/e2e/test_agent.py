@@ -208,16 +208,23 @@ def test_a_kill_leaves_readable_files_and_nothing_else(cgroup, command):
     assert max(lags) <= 2
 
 
-def test_over_its_cpu_cap_it_samples_less_and_weighs_each_sample_more():
-    # At the lowest rates there are few samples, which add up only if the target keeps its CPU.
-    result = mixprof("agent", "--dir", "out", "--interval", "250ms", "--max-cpu", "0.001",
-                     "-e", "cpu-clock", "-F", 1999, "--",
-                     "nice", "-n", -20, build_native("sampled.c"), "timed", 4)
-    cpu_time = float(result.stdout.split()[-1])
+def test_over_its_cpu_cap_it_samples_less_and_weighs_each_sample_more(cgroup):
+    def cpu_time():
+        return int((cgroup.path / "cpu.stat").read_text().split()[1]) / 1e6
+
+    program = build_native("sampled.c")
+    with agent("-G", cgroup.name, "--interval", "250ms", "--max-cpu", "0.001", "-e", "cpu-clock",
+               "-F", 1999) as running:
+        # At the lowest rates there are few samples, which add up only if the target keeps its CPU.
+        cgroup.start("nice", "-n", -20, program, "burn", 600)
+        wait_until(lambda: "1/4 of the rate to stay within --max-cpu" in running.log())
+        enough = 2 * cpu_time() + 1
+        wait_until(lambda: cpu_time() > enough)
+        cgroup.stack.close()
+        running.stop()
     event, = summary("out")["events"]
-    assert event["period"] / 1e9 == pytest.approx(cpu_time, rel=0.1)
-    assert event["samples"] < 0.7 * 1999 * cpu_time
-    assert "1/4 of the rate to stay within --max-cpu" in result.stderr
+    assert event["period"] / 1e9 == pytest.approx(cpu_time(), rel=0.1)
+    assert event["samples"] < 0.7 * 1999 * cpu_time()
     assert "of the rate" in mixprof("report", "-i", recordings()[-1]).stderr
 
 

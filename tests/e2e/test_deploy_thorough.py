@@ -15,6 +15,7 @@ from containers import (DEPLOY, Node, containerd_profile, libraries_loaded_on_de
                         podman_profile)
 from harness import ROOT, background, mixprof_stacks, run, wait_until
 
+pytestmark = pytest.mark.thorough
 BASE = "docker.io/library/debian:12-slim"
 
 

@@ -82,14 +82,14 @@ def test_a_regression_fails_and_is_named(runs):
     mixprof("diff", before, worse)
 
 
-if THOROUGH:
-    def test_real_runs_give_few_false_alarms_and_few_misses():
-        false_alarms = caught = 0
-        for _ in range(100):
-            false_alarms += gate(record("a.data"), record("b.data"))
-            caught += gate("a.data", record("c.data", 6))
-        print(f"{false_alarms} false alarms, {caught} caught")
-        assert false_alarms <= 2 and caught >= 95
+@pytest.mark.thorough
+def test_real_runs_give_few_false_alarms_and_few_misses():
+    false_alarms = caught = 0
+    for _ in range(100):
+        false_alarms += gate(record("a.data"), record("b.data"))
+        caught += gate("a.data", record("c.data", 6))
+    print(f"{false_alarms} false alarms, {caught} caught")
+    assert false_alarms <= 2 and caught >= 95
 
 
 def test_independent_samples_give_few_false_alarms_and_few_misses():

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from conditions import needs
+from conditions import THOROUGH, needs
 from harness import (BUILD, ROOT, assert_share, build_mono, build_native, mixprof,
                      mixprof_stacks, parse_folded, run, summary)
 
@@ -15,9 +15,12 @@ EXAMPLE = ROOT / "examples" / "print_stacks.c"
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """An installation from a clone that no longer exists."""
+    """An installation. In a thorough run, it is from a clone that no longer exists."""
     folder = tmp_path_factory.mktemp("install")
     clone, prefix = folder / "clone", folder / "a prefix"
+    if not THOROUGH:
+        run("make", "-s", "install", f"PREFIX={prefix}", cwd=ROOT)
+        return prefix
     needs("a git checkout")
     run("git", "-c", "safe.directory=*", "clone", "-q", ROOT.as_uri(), clone)
     run("make", "-s", f"-j{os.cpu_count()}", "install", "CFLAGS=-O0", f"PREFIX={prefix}",

@@ -209,6 +209,7 @@ CASES = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 def test_an_odd_process_spoils_only_its_own_samples(case):
     with case() as odd_ones:

@@ -68,9 +68,9 @@ def test_500_services_cost_a_window_one_flush(cgroup, server):
         print(f"{windows[start]} series stored {arrival + 0.5 - end / 1000:.2f} s after their end")
 
 
-@pytest.mark.sanitized
-@pytest.mark.threads
-@pytest.mark.parametrize("version", ["push", "atomic push", "ingest"])
+@pytest.mark.parametrize("version", [
+    pytest.param("push", marks=[pytest.mark.sanitized, pytest.mark.threads]),
+    pytest.param("atomic push", marks=pytest.mark.thorough), "ingest"])
 def test_an_outage_and_bad_series_cost_only_those_series(cgroup, server, version):
     # Ten minutes are 40 windows.
     window_count, invalid, over_limit = 40 if THOROUGH else 6, "service-3", "service-5"

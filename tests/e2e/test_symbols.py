@@ -373,6 +373,7 @@ def test_the_kernels_symbols_are_saved_once_and_serve_later_boots():
     assert " vfs_read\n" in saved.read_text()
 
 
+@pytest.mark.thorough
 def test_kernel_modules_have_names(tmp_path):
     # The guest reaches this folder through the 9p modules.
     run(ROOT / "scripts/vm-run", "amd64", tmp_path, "sh", "-ec", f"""

@@ -269,19 +269,19 @@ def test_a_wait_is_cut_at_each_of_the_agents_files(cgroup):
                          until.isoformat(), path="out") == pytest.approx(0.5, abs=0.002)
 
 
-if THOROUGH:
-    @pytest.mark.parametrize("is_killed", [False, True])
-    def test_the_pieces_of_a_long_wait_all_get_its_outcome(is_killed):
-        command = (MIXPROF, "record", "--off-cpu", "--", *workload("long", 9 if is_killed else 5.4))
-        with background(*command, stdout=subprocess.PIPE, text=True) as recorder:
-            if is_killed:
-                wait_until(lambda: "on_mutex" in mixprof("script", check=False).stdout)
-                recorder.kill()
-            measured = measurements(recorder.communicate()[0])
-        pieces = [wait for wait in read_waits() if wait.kind == "lock" and "on_mutex" in wait.stack]
-        assert [piece.waker for piece in pieces] == ([None] if is_killed else [None, "holder"])
-        waker = "waker=" + ("" if is_killed else "holder")
-        assert seconds_under("on_mutex", "--off-cpu", "--label", waker, "--label",
-                             "wait=lock") == pytest.approx(total(pieces), abs=1e-6)
-        assert is_killed or total(pieces) == pytest.approx(measured["end"] - measured["start"],
-                                                           rel=0.03)
+@pytest.mark.thorough
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_the_pieces_of_a_long_wait_all_get_its_outcome(is_killed):
+    command = (MIXPROF, "record", "--off-cpu", "--", *workload("long", 9 if is_killed else 5.4))
+    with background(*command, stdout=subprocess.PIPE, text=True) as recorder:
+        if is_killed:
+            wait_until(lambda: "on_mutex" in mixprof("script", check=False).stdout)
+            recorder.kill()
+        measured = measurements(recorder.communicate()[0])
+    pieces = [wait for wait in read_waits() if wait.kind == "lock" and "on_mutex" in wait.stack]
+    assert [piece.waker for piece in pieces] == ([None] if is_killed else [None, "holder"])
+    waker = "waker=" + ("" if is_killed else "holder")
+    assert seconds_under("on_mutex", "--off-cpu", "--label", waker, "--label",
+                         "wait=lock") == pytest.approx(total(pieces), abs=1e-6)
+    assert is_killed or total(pieces) == pytest.approx(measured["end"] - measured["start"],
+                                                       rel=0.03)

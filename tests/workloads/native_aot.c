@@ -13,7 +13,7 @@ void start(void) MANAGED("shop__Module___StartupCodeMain");
 
 void spin(void)
 {
-	for (int i = 0; i < 100000; i++)
+	for (int i = 0; i < 2000000; i++)
 		sink += i;
 }
 
