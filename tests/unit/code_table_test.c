@@ -1,3 +1,4 @@
+#include "symbolizer/space/code_table.h"
 #include "symbolizer/space/method_pack.h"
 #include "tests/unit/symbolizer_fixture.h"
 
