@@ -283,7 +283,7 @@ def overflowing(browser, selector):
         .map(part => part.textContent)""")
 
 
-@pytest.mark.parametrize("width", [400, 641, 700, 901, 1024] if THOROUGH else [400, 1024])
+@pytest.mark.parametrize("width", [400, 641, 700, 901, 1023, 1024] if THOROUGH else [400, 1024])
 def test_a_narrow_window_keeps_names_and_numbers(browser, crowded, width):
     show(browser, crowded[0], width=width)
     browser.drag("#strip", 0.2, 0.8)
