@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 import sys
+import time
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
 
@@ -28,12 +29,17 @@ HOSTILE = "</script> \"a\\b\"=\x1b[2J\n;,"
 
 
 def record(*arguments, pauses=(), path=Path("perf.data")):
-    """A recorder can fall behind. So the workload pauses until the file has each text."""
+    """A recorder can fall behind. So the workload pauses until the file has each text.
+
+    None stands for a library that was only loaded, which leaves no trace in the file.
+    """
     path.unlink(missing_ok=True)
     with background(MIXPROF, "record", "-e", "cpu-clock", "-F", 9999, "-m", "8M", "-o", path,
                     *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as recorder:
         for text in pauses:
-            wait_until(lambda: path.exists() and text.encode() in path.read_bytes())
+            if text is None:
+                time.sleep(1)
+            wait_until(lambda: path.exists() and (text or "").encode() in path.read_bytes())
             print(file=recorder.stdin, flush=True)
         output, errors = recorder.communicate(timeout=240)
     assert recorder.returncode == 0, errors
@@ -112,7 +118,7 @@ def test_each_span_has_its_time(place):
     if "exec" in command:
         pauses.insert(0, "route\0/15\0")
     if "pause" in command:
-        pauses.insert(0, str(command[-2]))
+        pauses.insert(0, None)
     result = record(*command, pauses=pauses)
     assert_times(result.stdout, range(1, 10))
     labels = labels_by_span()
