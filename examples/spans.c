@@ -7,7 +7,9 @@
  */
 #include <mixprof_span.h>
 
-enum { ROUTE };
+enum {
+	ROUTE
+};
 
 static const char *const keys[] = { "route", NULL };
 

@@ -22,7 +22,10 @@
 	int syscallno;                                                                             \
 	unsigned long long regs[31];
 #define SAVED_SYSTEM_CALL(saved)                                                                   \
-	(saved)->syscallno, { (saved)->regs[0], (saved)->regs[1], (saved)->regs[2] }
+	(saved)->syscallno,                                                                        \
+	{                                                                                          \
+		(saved)->regs[0], (saved)->regs[1], (saved)->regs[2]                               \
+	}
 /* TIF_32BIT: the call has the numbers of 32-bit code. */
 #define THREAD_INFO_FIELDS unsigned long flags;
 #define IS_IN_32_BIT_CALL(info) ((info).flags >> 22 & 1)

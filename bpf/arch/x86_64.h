@@ -19,7 +19,11 @@
 
 /* A call's number, which is -1 in an interrupt or a fault, and its first three arguments. */
 #define SYSTEM_CALL_FIELDS unsigned long orig_ax, di, si, dx;
-#define SAVED_SYSTEM_CALL(saved) (saved)->orig_ax, { (saved)->di, (saved)->si, (saved)->dx }
+#define SAVED_SYSTEM_CALL(saved)                                                                   \
+	(saved)->orig_ax,                                                                          \
+	{                                                                                          \
+		(saved)->di, (saved)->si, (saved)->dx                                              \
+	}
 /* TS_COMPAT: the call has the numbers of 32-bit code. */
 #define THREAD_INFO_FIELDS unsigned int status;
 #define IS_IN_32_BIT_CALL(info) ((info).status & 0x2)

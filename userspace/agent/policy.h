@@ -1,4 +1,4 @@
-/* A configuration joined to the flags: which events a session needs, and who gets them how often. */
+/* A configuration joined to the flags: the events of a session, and who gets them how often. */
 #pragma once
 
 #include "agent/config.h"

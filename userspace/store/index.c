@@ -25,7 +25,8 @@ void index_writer_deinit(struct index_writer *writer)
 
 static bool append_entry(int fd, const struct entry_head *head, const void *contents)
 {
-	return !file_write_all(fd, head, sizeof(*head)) && !file_write_all(fd, contents, head->size);
+	return !file_write_all(fd, head, sizeof(*head)) &&
+	       !file_write_all(fd, contents, head->size);
 }
 
 static bool copy_living_entries(const struct folder *folder, int to)
