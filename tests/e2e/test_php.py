@@ -149,7 +149,7 @@ def test_an_application_is_whole_and_named():
     passive.sample("sh", "-c", 'echo ready; exec "$@" >/dev/null', "sh", "php",
                    "-dopcache.enable_cli=1", "-dopcache.jit=tracing",
                    "-dopcache.jit_buffer_size=64M", shutil.which("phpcs"), "-q",
-                   "--standard=PSR12", "/usr/share/php/PHP/CodeSniffer/src", seconds=1.5)
+                   "--standard=PSR12", "/usr/share/php/PHP/CodeSniffer/src", seconds=3)
     passive.assert_whole_and_named("PHP_CodeSniffer\\Runner::runPHPCS")
     assert any("opcache.so+" in "".join(stack)
                for stack in mixprof_stacks("perf.data", "--raw-frames"))

@@ -1,11 +1,13 @@
 """Names of native code: right, or else a module and an offset."""
 
 import collections
+import contextlib
 import ctypes
 import fcntl
 import os
 import re
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -242,7 +244,7 @@ def test_other_code_in_a_programs_place_does_not_get_its_names():
 def test_a_changed_binary_keeps_the_names_that_ran(change, flags):
     program = install(versioned("first", *flags))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    record_command = (MIXPROF, *RECORD, "--", program, 3 * ROUNDS)
+    record_command = (MIXPROF, *RECORD, "--", program, 1000 * ROUNDS)
     is_attached = change == "replaced before recording"
 
     with background(*(record_command[-2:] if is_attached else record_command), **pipes) as process:
@@ -250,13 +252,14 @@ def test_a_changed_binary_keeps_the_names_that_ran(change, flags):
         program.unlink()
         if change != "deleted":
             install(versioned("second", *flags))
-        if is_attached:
-            with background(MIXPROF, *RECORD, "-p", process.pid) as recorder:
-                wait_until(lambda: os.path.exists("perf.data") and os.path.getsize("perf.data"))
-                process.stdin.close()
-                assert recorder.wait() == 0
-        process.stdin.close()
-        assert process.wait() == 0
+        with (background(MIXPROF, *RECORD, "-p", process.pid) if is_attached
+              else contextlib.nullcontext(process)) as recorder:
+            wait_until(lambda: os.path.exists("perf.data") and os.path.getsize("perf.data"))
+            process.stdin.close()
+            # A changed file can be had only from a process that still runs.
+            wait_until(lambda: summary()["samples"] > 300)
+            recorder.terminate()
+            assert recorder.wait() == (0 if is_attached else 128 + signal.SIGTERM)
 
     for stacks in both_views():
         assert_named([stacks])

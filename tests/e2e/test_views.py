@@ -26,6 +26,11 @@ EVALUATOR = "_PyEval_EvalFrameDefault"
 LATER_HALF = ("--time", "50%-100%")
 
 
+def is_of_the_service(stack):
+    """Go's monitor goes by the clock, and .NET's work for a new session takes a fixed time."""
+    return not re.search(r"runtime\.sysmon|System\.Diagnostics\.Tracing", ";".join(stack))
+
+
 class Machine:
     """A service of each runtime, each in a container. They share one CPU, and only when in use."""
 
@@ -51,7 +56,7 @@ class Machine:
             name = Path(f"/proc/{pid}/comm").read_text().strip()
             assert_share(mixprof_stacks(path, "--pid", pid, "--comms", name, *LATER_HALF),
                          lambda stack: services.is_right(runtime, stack), 0.9,
-                         among=lambda stack: "runtime.sysmon" not in stack, minimum=30)
+                         among=is_of_the_service, minimum=30)
 
 
 @pytest.fixture(scope="module")
