@@ -191,7 +191,9 @@ def test_the_hottest_functions_agree_with_rbspy():
 
     with Cgroup() as cgroup:
         process = cgroup.start(ruby(OLDEST), WORKLOADS / "rdoc.rb", is_announced=True)
-        with background(installed.program("rbspy", "rbspy"), "record", "--pid", process.pid,
+        # An rbspy that has fallen behind catches up with many samples of one moment.
+        with background("nice", "-n", -20, installed.program("rbspy", "rbspy"), "record",
+                        "--pid", process.pid,
                         "--rate", 400, "--silent", "--format", "collapsed", "--file", "rbspy.txt",
                         "--raw-file", "rbspy.gz") as rbspy:
             attach(process.pid, 3, "-G", cgroup.name)
