@@ -247,6 +247,18 @@ static bool reply_holds(const struct http *http, const char *text)
 	return http->reply.data && memmem(http->reply.data, http->reply.size, text, strlen(text));
 }
 
+/* The reply may be binary, which rules out strcasestr(). */
+static bool reply_names_basic(const struct http *http)
+{
+	const size_t length = strlen("basic ");
+
+	for (size_t i = 0; i + length <= http->reply.size; i++) {
+		if (strncasecmp((const char *)http->reply.data + i, "basic ", length) == 0)
+			return true;
+	}
+	return false;
+}
+
 /* A proxy's error page may quote the request, with the secret as it is or in base 64. */
 static bool may_hold_secret(const struct http *http, const char *secret)
 {
@@ -256,8 +268,7 @@ static bool may_hold_secret(const struct http *http, const char *secret)
 		if (reply_holds(http, strrchr(line, ' ') + 1))
 			return true;
 	}
-	return secret && (reply_holds(http, colon ? colon + 1 : secret) ||
-			  reply_holds(http, "Basic ") || reply_holds(http, "basic "));
+	return secret && (reply_holds(http, colon ? colon + 1 : secret) || reply_names_basic(http));
 }
 
 void http_answer_quote(struct http_answer *answer, struct cursor part)
