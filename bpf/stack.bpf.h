@@ -30,7 +30,7 @@ struct unwind_memory {
 
 /* An ordinary frame that an earlier sample had at some stack address, with its rule. */
 struct trail_frame {
-	__u64 key; /* the return address XOR the memo's salt */
+	__u64 key; /* from trail_key() */
 	__u16 cfa_offset;
 	__s16 return_offset;
 	__s16 fp_offset;
@@ -204,6 +204,12 @@ static __always_inline struct trail_frame *trail_frame_at(struct workspace *work
 	return &work->trail[sp / STACK_ALIGNMENT % TRAIL_SIZE];
 }
 
+static __always_inline __u64 trail_key(const struct workspace *work,
+				       const struct unwind_state *state)
+{
+	return unwind_lookup_address(state) ^ work->memo_salt;
+}
+
 static __always_inline void leave_trail(struct workspace *work, const struct unwind_rule *rule)
 {
 	/* Nonzero if it does not fit a trail_frame. Each branch would cost the verifier a path. */
@@ -213,7 +219,7 @@ static __always_inline void leave_trail(struct workspace *work, const struct unw
 	OPAQUE(excess);
 	if (!excess)
 		*trail_frame_at(work, work->state.sp) =
-			(struct trail_frame){ unwind_lookup_address(&work->state) ^ work->memo_salt,
+			(struct trail_frame){ trail_key(work, &work->state),
 					      rule->cfa_offset,
 					      rule->return_offset,
 					      rule->fp_offset,
@@ -238,8 +244,7 @@ __noinline int follow_trail(struct workspace *work)
 		struct unwind_state caller = { state.pc, state.sp, state.fp,
 					       .address_mask = USER_ADDRESS_MASK };
 
-		if (!has_room_for_frame(work) ||
-		    frame->key != (unwind_lookup_address(&state) ^ work->memo_salt))
+		if (!has_room_for_frame(work) || frame->key != trail_key(work, &state))
 			break;
 		struct unwind_rule rule = { frame->cfa_offset, frame->return_offset,
 					    frame->fp_offset,
@@ -282,8 +287,7 @@ static __always_inline long walk_by_rule(struct workspace *work, const struct ru
 
 	if (result == UNWIND_STEPPED) {
 		if (!work->state.is_interrupted &&
-		    trail_frame_at(work, work->state.sp)->key ==
-			    (unwind_lookup_address(&work->state) ^ work->memo_salt))
+		    trail_frame_at(work, work->state.sp)->key == trail_key(work, &work->state))
 			follow_trail(work);
 		return 0;
 	}
@@ -307,7 +311,7 @@ static __always_inline long walk_frame_pointer(struct workspace *work)
  * One callback for both ways. Given two, clang loads the address of the unused one too, and Linux
  * 6.18 refuses a program that points to a function which its verifier has dropped as dead.
  */
-static long walk_frames(__u32 index, struct walk *walk)
+static long walk_frame(__u32 index, struct walk *walk)
 {
 	struct workspace *work = walk->work;
 
@@ -493,7 +497,7 @@ static __always_inline void walk_user_stack(struct workspace *work, struct task_
 		cache_key(work->header.address_space, READ_WORD(walk.cache->evictions[group]));
 	work->header.end = END_DEPTH;
 	work->user_start = work->size;
-	bpf_loop(config.max_stack, walk_frames, &walk, 0);
+	bpf_loop(config.max_stack, walk_frame, &walk, 0);
 	/* User space starts again from the sample when it will need every register. */
 	if (work->header.end == END_COPY && work->needs_all_registers) {
 		work->header.user_depth = 0;

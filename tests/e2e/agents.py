@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import ssl
 import subprocess
 import urllib.request
 import uuid
@@ -128,3 +129,13 @@ def make_certificate(name):
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
         "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1",
         "-keyout", f"{name}.key", "-out", f"{name}.pem")
+
+
+def mutual_tls():
+    """Writes server.pem and client.pem with their keys, and returns the server's context."""
+    make_certificate("server")
+    make_certificate("client")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="client.pem")
+    context.load_cert_chain("server.pem", "server.key")
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context

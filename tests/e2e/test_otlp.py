@@ -4,7 +4,6 @@ import collections
 import os
 import re
 import socket
-import ssl
 import time
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 
 import installed
 import otlp
-from agents import (ACCEPTED, REFUSED, agent, make_certificate, recordings, serve_tagged_requests,
+from agents import (ACCEPTED, REFUSED, agent, mutual_tls, recordings, serve_tagged_requests,
                     spooled, without_proxies)
 from conditions import THOROUGH
 from harness import FIXTURES, build_native, mixprof, mixprof_stacks, run, summary, wait_until
@@ -164,11 +163,7 @@ def test_only_the_statuses_that_the_specification_names_are_retried(busy, collec
 
 
 def test_the_variables_of_an_exporter_are_obeyed_and_its_headers_stay_secret(busy):
-    make_certificate("server")
-    make_certificate("client")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="client.pem")
-    context.load_cert_chain("server.pem", "server.key")
-    context.verify_mode = ssl.CERT_REQUIRED
+    context = mutual_tls()
     with otlp.Collector(context).serving() as collector:
         collector.path = "/mine/"
         answers = [lambda: (503, "hunter2,= is no key", {}), lambda: time.sleep(1)]

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import socket
-import ssl
 import threading
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import pyroscope
-from agents import (ACCEPTED, DROPPED, REFUSED, agent, fill, make_certificate, recordings,
+from agents import (ACCEPTED, DROPPED, REFUSED, agent, fill, mutual_tls, recordings,
                     small_disk, spooled, without_proxies)
 from harness import TRUNCATED, build_native, mixprof, mixprof_stacks, run, summary, wait_until
 
@@ -207,11 +206,7 @@ def test_pushes_go_on_while_the_disk_is_full(busy, server):
 
 
 def test_tls_is_verified_both_ways_and_a_token_can_be_renewed(busy):
-    make_certificate("server")
-    make_certificate("client")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="client.pem")
-    context.load_cert_chain("server.pem", "server.key")
-    context.verify_mode = ssl.CERT_REQUIRED
+    context = mutual_tls()
     Path("token").write_text("first-secret\n")
     Path("renewed").write_text("second-secret")
     with pyroscope.Server(context).serving() as server:

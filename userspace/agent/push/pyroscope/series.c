@@ -20,7 +20,6 @@
 #define LONGEST_ORIGIN_VALUE 2048
 #define LONGEST_FLAG 1024
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define RENAMED_PREFIX "exported_"
 #define KEY_SIZE (sizeof(RENAMED_PREFIX) + LABEL_KEY_LIMIT)
 #define STRING(number) #number
 #define TEXT_OF(macro) STRING(macro)
