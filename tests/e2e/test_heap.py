@@ -6,7 +6,9 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
+import time
 from pathlib import Path
 from struct import pack
 from xml.etree import ElementTree
@@ -20,7 +22,7 @@ from harness import (MIXPROF, background, build_mono, build_native, mixprof, par
                      public_sample, run, wait_until)
 from mono_files import hook_environment
 from nettrace_files import utf16, version_4
-from test_calls import MANAGED, attached, managed, step
+from test_calls import MANAGED, attached, has_session, managed, step
 
 
 def heap(*flags, status=0):
@@ -239,9 +241,39 @@ def test_the_target_runs_on_if_mixprof_dies_or_stalls_in_mid_snapshot(runtime, s
             wait_until(lambda: int(Path(f"/proc/{asker.pid}/statm").read_text().split()[1]) > 3000)
             asker.send_signal(stop)
             step(process)
+        # .NET ends a dead client's session a little later, and until then names no type again.
+        wait_until(lambda: runtime != "dotnet10" or not has_session(process.pid))
         assert amounts(heap("-p", process.pid))["Shop.Kept"][0] == 2000000
         process.communicate("\n", timeout=60)
     assert process.returncode == 0
+
+
+def start_gc_trace(pid):
+    """Another tool's EventPipe session, which ends soon after its socket is closed."""
+    provider = "Microsoft-Windows-DotNETRuntime"
+    request = (pack("<II?IQII", 1, 1, False, 1, 1, 4, len(provider) + 1) + utf16(provider)
+               + pack("<I", 0))
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(str(next(Path().glob(f"dotnet-diagnostic-{pid}-*"))))
+    link.sendall(b"DOTNET_IPC_V1\0" + pack("<HBBH", 20 + len(request), 2, 3, 0) + request)
+    assert link.recv(28)[16:18] == b"\xff\x00"
+    return link
+
+
+@pytest.mark.thorough
+def test_a_snapshot_is_taken_though_another_trace_ends_as_it_starts():
+    """The two collide in about one try in ten."""
+    with holding("dotnet10", 2000000) as process:
+        for delay in range(40, 80):
+            trace = start_gc_trace(process.pid)
+            time.sleep(0.02)
+            with background(MIXPROF, "heap", "--format", "json", "-p", process.pid,
+                            stdout=subprocess.PIPE) as asker:
+                time.sleep(delay / 1000)
+                trace.close()
+                output = asker.communicate(timeout=60)[0]
+                assert asker.returncode == 0
+            assert amounts(json.loads(output))["Shop.Kept"][0] == 2000000
 
 
 def test_what_has_no_snapshot_says_why():

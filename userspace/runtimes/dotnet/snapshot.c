@@ -9,6 +9,7 @@
 /* The answer that starts a snapshot comes only after the whole heap has been listed. */
 #define LISTING_SECONDS 600
 #define QUIET_SECONDS 2
+#define ATTEMPTS 2
 
 struct local_client {
 	struct client client;
@@ -43,9 +44,10 @@ static struct error *run_session(struct client *client, const struct ipc_session
 	}
 }
 
-static struct error *take_snapshot(struct client *client, uint64_t buffer_size,
-				   const struct heap_type_namer *aot_types,
-				   struct heap_graph *graph)
+/* Leaves `graph` without nodes if the runtime listed none. */
+static struct error *ask_for_snapshot(struct client *client, uint64_t buffer_size,
+				      const struct heap_type_namer *aot_types,
+				      struct heap_graph *graph)
 {
 	/* The runtime names a type only once, until a session of its provider starts without types.
 	 */
@@ -62,10 +64,24 @@ static struct error *take_snapshot(struct client *client, uint64_t buffer_size,
 	TRY(clr_heap_create(&first, &heap));
 	TRY(run_session(client, &reset, NULL));
 	TRY(run_session(client, &snapshot, heap));
-	TRY(clr_heap_finish(heap, aot_types, graph));
-	return graph->nodes.count
-		       ? NULL
-		       : error_create("it sent no snapshot, as happens while it starts or exits");
+	return clr_heap_finish(heap, aot_types, graph);
+}
+
+/*
+ * The runtime turns a session's keywords off outside its lock (disable_helper() in its ep.c). So
+ * another client's session that ends as ours starts can turn ours off too, and nothing is listed.
+ */
+static struct error *take_snapshot(struct client *client, uint64_t buffer_size,
+				   const struct heap_type_namer *aot_types,
+				   struct heap_graph *graph)
+{
+	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+		TRY(ask_for_snapshot(client, buffer_size, aot_types, graph));
+		if (graph->nodes.count)
+			return NULL;
+		heap_graph_deinit(graph);
+	}
+	return error_create("it sent no snapshot, as happens while it starts or exits");
 }
 
 struct error *dotnet_take_snapshot_over(struct client *client, uint64_t buffer_size,
