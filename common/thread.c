@@ -2,11 +2,9 @@
 
 #include <signal.h>
 
-#define STACK_SIZE (512 << 10)
-
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
-	return thread_start_with_stack(thread, name, STACK_SIZE, run, argument);
+	return thread_start_with_stack(thread, name, THREAD_STACK_SIZE, run, argument);
 }
 
 int thread_start_with_stack(pthread_t *thread, const char *name, size_t stack_size,

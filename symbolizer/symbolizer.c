@@ -39,6 +39,7 @@ struct error *symbolizer_create(const struct symbolizer_options *options, struct
 	symbolizer->kernel.spaces = &symbolizer->spaces;
 	TRY_ALLOC(module_table_init(&symbolizer->modules, &symbolizer->options));
 	TRY_ALLOC(site_table_init(&symbolizer->sites, limits->site_count));
+	symbolizer->sites.shard = options->shard;
 	*out = take(symbolizer);
 	return NULL;
 }

@@ -44,7 +44,11 @@ struct rule_cache {
 	__u64 evictions[CACHE_EVICTION_GROUPS];
 };
 
+#ifdef __bpf__
 #define READ_WORD(word) (*(const volatile __u64 *)&(word))
+#else
+#define READ_WORD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
+#endif
 /* Hides a value from the optimiser, so that the code keeps the shape that the verifier needs. */
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
 

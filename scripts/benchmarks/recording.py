@@ -182,22 +182,32 @@ def memory_on_templates(rounds: int) -> Iterator[Line]:
 
 
 def simulated_cpus(rounds: int) -> Iterator[Line]:
-    def rate(*mode: str) -> float:
-        program = BUILD / "bench/ring_replay"
-        samples, seconds = run(program, 2_000_000, "perf.data", *mode).stdout.split()
-        return int(samples) / float(seconds)
+    def rates(*arguments: int) -> Callable[[], dict[str, float]]:
+        def side() -> dict[str, float]:
+            samples, *seconds = run(BUILD / "bench/ring_replay", 2_000_000, "perf.data",
+                                    *arguments).stdout.split()
+            return {clock: int(samples) / float(time)
+                    for clock, time in zip(("CPU", "wall", "busiest"), seconds)}
+        return side
 
     def check() -> Check:
         report = summary()
         return share_check(report["samples"] - report["truncated"],
                            report["samples"] + report["lost"], 1, "written whole")
 
-    rates = [rate() for _ in range(rounds)]
-    yield Line("Samples finished a CPU second, from the rings of 256 simulated CPUs", "", rates,
-               check(), at_least=1_500_000)
-    rates = [rate("mixed") for _ in range(rounds)]
-    yield Line("The same with 8 kernel frames each, and a tenth as stack copies", "", rates,
-               check())
+    for kind, copies in (("from the rings of 256 simulated CPUs", ()),
+                         ("with 8 kernel frames each, and a tenth as stack copies", (10,)),
+                         ("with all as stack copies", (100,))):
+        runs = in_turn(rounds, {"one": rates(1, *copies), "two": rates(2, *copies)})
+        one, two = ({clock: [each[clock] for each in runs[side]] for clock in runs[side][0]}
+                    for side in ("one", "two"))
+        written = check()
+        yield Line(f"Samples finished a CPU second, {kind}", "", one["CPU"], written,
+                   at_least=None if copies else 1_500_000)
+        yield Line("The same a second of wall time, in two shards", "", two["wall"], written,
+                   "in one", one["wall"], at_least=None if copies else 1.7)
+        yield Line("The same a second of the busiest thread, in two shards", "", two["busiest"],
+                   written, "in one", one["busiest"])
 
 
 def crowds(rounds: int) -> Iterator[Line]:

@@ -12,6 +12,7 @@
 #include "common/hash.h"
 #include "common/hash_map.h"
 #include "symbolizer/code.h"
+#include "symbolizer/options.h"
 
 /* It has no module, symbol or offset. Stands for "not found", and for "out of memory". */
 #define NO_SITE 0
@@ -21,6 +22,7 @@ struct site_table {
 	uint32_t count;
 	uint32_t capacity;
 	uint32_t generation;
+	uint32_t shard; /* as in symbolizer_options */
 	uint32_t slot_mask;
 	uint32_t *slots;        /* ids, by the hash of scope and offset */
 	struct hash_map copies; /* modules by their scope, and symbols by their id */

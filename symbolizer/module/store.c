@@ -60,6 +60,7 @@ bool module_table_init(struct module_table *table, const struct symbolizer_optio
 			      .unnamed_cause = UNNAMED_JIT };
 
 	table->search.options = options;
+	table->last_id = (uint64_t)options->shard << 56;
 	table->jit = module_create(table, &jit);
 	table->bpf = module_create(table, &bpf);
 	if (!table->jit || !table->bpf)

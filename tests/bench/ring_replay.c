@@ -1,11 +1,12 @@
 /*
  * Feeds a real session from the rings of 256 simulated CPUs, into a real perf.data. Prints the
- * samples that it finished, and the CPU seconds that draining and the whole pipeline took for them.
+ * samples that it finished, and the seconds that draining and the whole pipeline took for them: of
+ * CPU time, of wall time, and of the busiest thread's CPU time.
  *
- * Usage: ring_replay SAMPLES FILE [mixed]
+ * Usage: ring_replay SAMPLES FILE SHARDS [PERCENT]
  *
- * With "mixed", every sample also has kernel frames and passes the rule installer, and every tenth
- * is a stack copy of the same depth that user space must unwind.
+ * With a PERCENT, every sample also has kernel frames and passes the rule installer, and that share
+ * of them are stack copies of the same depth that user space must unwind.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -21,6 +22,7 @@
 #include "sampler/event_set.h"
 #include "session/session.h"
 #include "symbolizer/kernel/kallsyms.h"
+#include "target/procfs.h"
 
 #define CPUS 256
 #define PROCESSES 64
@@ -47,6 +49,7 @@ static struct ring rings[CPUS];
 static uint64_t stacks[STACKS][DEPTH];
 static int pids[PROCESSES];
 static bool is_mixed;
+static uint64_t copied_percent;
 static uint64_t kernel_stacks[KERNEL_STACKS][KERNEL_DEPTH];
 static struct stack_copy_record copies[COPIES];
 
@@ -152,7 +155,7 @@ static void write_sample(int cpu, uint64_t time)
 {
 	uint64_t choice = hash_unseeded(0, time);
 	const struct stack_copy_record *copy =
-		is_mixed && (choice >> 32) % 10 == 0 ? &copies[choice % COPIES] : NULL;
+		(choice >> 32) % 100 < copied_percent ? &copies[choice % COPIES] : NULL;
 	struct record_header sample = {
 		.time = time,
 		.period = MILLISECOND,
@@ -180,20 +183,47 @@ static void write_sample(int cpu, uint64_t time)
 	__atomic_store_n(&controls[cpu].data_head, head + sizeof(uint32_t), __ATOMIC_RELEASE);
 }
 
-/* Returns the CPU time that it took, which is the kernel's in real life. */
+/* Returns how many samples it wrote. More copies than a tenth would overfill the queue. */
 static uint64_t fill_rings(void)
 {
-	uint64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t count = (uint64_t)CPUS * SAMPLES_PER_PASS / (copied_percent > 10 ? 4 : 1);
 
-	for (int i = 0; i < SAMPLES_PER_PASS * CPUS; i++)
-		write_sample(i % CPUS, clock_now());
+	for (uint64_t i = 0; i < count; i++)
+		write_sample((int)(i % CPUS), clock_now());
 	eventfd_write(rings[0].fd, 1);
-	return clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
+	return count;
 }
 
-static struct error *replay(uint64_t wanted, const char *path)
+static bool are_rings_empty(void)
 {
-	struct session_options options = { .sampler.unwind = UNWIND_BPF, .delay = 3600 * SECOND };
+	for (int cpu = 0; cpu < CPUS; cpu++) {
+		if (ring_head(&rings[cpu]) != ring_tail(&rings[cpu]))
+			return false;
+	}
+	return true;
+}
+
+/* The CPU time of the busiest of the threads that the session started. */
+static uint64_t longest_helper_time(void)
+{
+	CLEANUP(vector_deinit) int_vector tids = {};
+	uint64_t longest = 0;
+	char line[64];
+
+	error_destroy(procfs_list_threads(getpid(), &tids));
+	vector_for_each(tid, &tids) {
+		if (*tid != getpid() &&
+		    file_read_line(line, sizeof(line), "/proc/self/task/%d/schedstat", *tid))
+			longest = max_u64(longest, strtoull(line, NULL, 10));
+	}
+	return longest;
+}
+
+static struct error *replay(uint64_t wanted, const char *path, uint32_t shard_count)
+{
+	struct session_options options = { .sampler.unwind = UNWIND_BPF,
+					   .delay = 3600 * SECOND,
+					   .shard_count = shard_count };
 	struct perf_data_writer_options file = { .fd = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600),
 						 .path = path };
 	CLEANUP(quality_deinit) struct quality quality = {};
@@ -207,30 +237,44 @@ static struct error *replay(uint64_t wanted, const char *path)
 	TRY(quality_stage_create(&quality, writer, &counter));
 	TRY(session_start(session, counter));
 
-	uint64_t start = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+	uint64_t cpu_start = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+	uint64_t own_start = clock_read(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t wall_start = clock_now();
+	uint64_t filling_time = 0; /* which is the kernel's in real life */
 
 	for (uint64_t sent = 0; sent < wanted;) {
-		start += fill_rings();
-		sent += (uint64_t)SAMPLES_PER_PASS * CPUS;
-		while (quality.samples + quality_lost(&quality) < sent)
+		uint64_t before = clock_read(CLOCK_THREAD_CPUTIME_ID);
+
+		sent += fill_rings();
+		filling_time += clock_read(CLOCK_THREAD_CPUTIME_ID) - before;
+		do
 			TRY(session_poll(session));
+		while (!are_rings_empty());
 	}
 	TRY(session_finish(session));
-	printf("%llu %f\n", (unsigned long long)quality.samples,
-	       (double)(clock_read(CLOCK_PROCESS_CPUTIME_ID) - start) / SECOND);
+
+	uint64_t own_time = clock_read(CLOCK_THREAD_CPUTIME_ID) - own_start - filling_time;
+
+	printf("%llu %f %f %f\n", (unsigned long long)quality.samples,
+	       (double)(clock_read(CLOCK_PROCESS_CPUTIME_ID) - cpu_start - filling_time) / SECOND,
+	       (double)(clock_now() - wall_start - filling_time) / SECOND,
+	       (double)max_u64(own_time, longest_helper_time()) / SECOND);
 	return NULL;
 }
 
 int main(int argc, char **argv)
 {
-	is_mixed = argc == 4 && strcmp(argv[3], "mixed") == 0;
-	if (argc != 3 + is_mixed)
+	is_mixed = argc == 5;
+	if (argc != 4 + is_mixed)
 		return 2;
-	if (is_mixed)
+	if (is_mixed) {
+		copied_percent = strtoull(argv[4], NULL, 10);
 		make_mixed_stacks();
+	}
 	make_targets();
 
-	struct error *error = replay(strtoull(argv[1], NULL, 10), argv[2]);
+	struct error *error =
+		replay(strtoull(argv[1], NULL, 10), argv[2], strtoul(argv[3], NULL, 10));
 
 	if (error)
 		errx(1, "%s", error->message);

@@ -14,7 +14,7 @@ struct fixture {
 	struct symbolizer *symbolizer;
 	struct targets *targets;
 	struct unwinder *unwinder;
-	struct rule_cache *cache;
+	struct rule_store store;
 	struct sink *installer;
 	uint64_t time; /* of the stream */
 	int notices;
@@ -30,14 +30,14 @@ static struct error *fixture_init(struct fixture *fixture, uint32_t page_misses)
 {
 	fixture->sink = SINK(NULL, .consume = count_notice);
 	fixture->time = clock_now();
-	TRY_ALLOC(fixture->cache = calloc(1, sizeof(*fixture->cache)));
+	TRY_ALLOC(fixture->store.cache = calloc(1, sizeof(*fixture->store.cache)));
 	TRY(targets_create(0, &fixture->targets));
 	TRY(symbolizer_create(&(struct symbolizer_options){}, &fixture->symbolizer));
 	TRY(unwinder_create(fixture->symbolizer, &fixture->unwinder));
 	unwinder_set_arch(fixture->unwinder, ARCH_X86_64);
 	fixture->unwinder->targets = fixture->targets;
-	return rule_installer_create(fixture->cache, fixture->unwinder, page_misses, &fixture->sink,
-				     &fixture->installer);
+	return rule_installer_create(&fixture->store, fixture->unwinder, page_misses,
+				     &fixture->sink, &fixture->installer);
 }
 
 static void fixture_deinit(struct fixture *fixture)
@@ -46,7 +46,8 @@ static void fixture_deinit(struct fixture *fixture)
 	unwinder_destroy(fixture->unwinder);
 	symbolizer_destroy(fixture->symbolizer);
 	targets_destroy(fixture->targets);
-	free(fixture->cache);
+	rule_store_deinit(&fixture->store);
+	free(fixture->store.cache);
 }
 
 #define FIXTURE(name, page_misses)                                                                 \
@@ -105,8 +106,8 @@ static void load(struct fixture *fixture, int pid, uint64_t start, uint32_t fram
 /* The size of the frame by the cache's rule, or 0 for a miss. */
 static int32_t cached_frame(const struct fixture *fixture, int pid, uint64_t address)
 {
-	return fixture->cache
-		->rules[cache_find_rule(fixture->cache, hash_unseeded(0, pid), address)]
+	return fixture->store.cache
+		->rules[cache_find_rule(fixture->store.cache, hash_unseeded(0, pid), address)]
 		.cfa_offset;
 }
 

@@ -47,7 +47,7 @@ const struct flag perf_record_flags[] = {
 	{ "--no-buffering", "the file is flushed twice a second" },
 	{ "--affinity MODE", NO_NEED },
 	{ "--aio[=N]", "a thread of its own always writes" },
-	{ "--threads[=SPEC]", NO_NEED },
+	{ "--threads[=SPEC]", "threads start when they are needed; see --shards" },
 	{ "--mmap-flush SIZE", NO_NEED },
 	{ "--synth WHAT", NO_NEED },
 	{ "--tail-synthesize", NO_NEED },

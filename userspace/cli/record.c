@@ -49,6 +49,8 @@ static const struct flag output_flags[] = {
 	  AT(sampling.options.keeps_code) },
 	{ "--nettrace FILE", "also keep .NET's own trace, for dotnet-pgo", flag_text,
 	  AT(sampling.options.nettrace_path) },
+	{ "--shards N", "finish samples on N threads, split by process (default: as needed)",
+	  flag_number, AT(sampling.options.shard_count), 1, MAX_SHARDS },
 	{ "-q, --quiet", "no progress and no summary", flag_true, AT(is_quiet) },
 	{},
 };
@@ -64,6 +66,7 @@ static struct error *check_remote(const struct session_options *options)
 	const char *flag =
 		flags_given(selection_flags, NULL) ?: flags_given(sampling_flags, "--duration") ?: flags_given(recording_flags, NULL);
 
+	flag = flag ?: options->shard_count ? "--shards" : NULL;
 	if (flag || options->command)
 		return error_create(
 			"--listen-runtime takes the runtime's own events, so it cannot be "
@@ -165,6 +168,7 @@ static struct error *record(struct recording *recording, int *status)
 	OWNED(sink) fold = NULL;
 	OWNED(session) session = NULL;
 
+	recording->sampling.options.may_shard = true;
 	recording->sampling.options.saves_kallsyms = true;
 	recording->sampling.options.cache_owner = cli_invoking_user();
 	if (!recording->listening.address)

@@ -43,12 +43,12 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 			    struct sink *sink)
 {
 	struct symbolizer *symbolizer = options->symbolizer;
-	struct managed_options managed = { symbolizer, options->targets, &pipeline->walkers,
+	struct managed_options managed = { symbolizer, options->targets, options->walkers,
 					   options->max_stack };
 	struct sink *managed_stage = NULL;
 	struct sink *stage;
 
-	*pipeline = (struct pipeline){ .walkers.table = options->walkers };
+	*pipeline = (struct pipeline){};
 	TRY(unwinder_create(symbolizer, &pipeline->unwinder));
 	if (options->services)
 		TRY(service_table_create(options->services, &pipeline->services));
@@ -74,15 +74,15 @@ struct error *pipeline_init(struct pipeline *pipeline, const struct pipeline_opt
 		connect_sink(pipeline, managed_stage_front(managed_stage));
 	}
 	TRY(append(pipeline, &stage, unwinder_stage_create(unwinder, max_stack, NULL, &stage)));
-	if (options->rule_cache)
+	if (options->rules)
 		TRY(append(pipeline, &stage,
-			   rule_installer_create(options->rule_cache, unwinder,
-						 options->page_misses, NULL, &stage)));
+			   rule_installer_create(options->rules, unwinder, options->page_misses,
+						 NULL, &stage)));
 	if (managed_stage)
 		connect_sink(pipeline, managed_stage);
 	if (options->targets) {
 		struct requests_options requests = { symbolizer, options->targets,
-						     &pipeline->walkers };
+						     options->walkers };
 
 		if (options->services)
 			requests.labels = options->services->fixed;

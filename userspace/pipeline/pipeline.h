@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "bpf/abi/rule_cache.h"
 #include "pipeline/calls/prober.h"
 #include "pipeline/details.h"
 #include "pipeline/services/chooser.h"
+#include "sampler/bpf/rule_store.h"
 #include "sampler/bpf/walker_store.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
@@ -22,8 +22,8 @@ struct pipeline_options {
 	/* The rest is for live streams. */
 	bool is_live;
 	struct targets *targets;
-	struct rule_cache *rule_cache;    /* NULL without BPF */
-	struct walker_table *walkers;     /* likewise */
+	struct rule_store *rules;         /* NULL without BPF */
+	struct walker_store *walkers;     /* likewise */
 	uint32_t page_misses;             /* as in struct tuning */
 	const struct sampled_span *waits; /* NULL if the stream has none */
 	bool keeps_code;
@@ -36,7 +36,6 @@ struct pipeline_options {
 struct pipeline {
 	struct unwinder *unwinder;
 	struct service_table *services;
-	struct walker_store walkers;
 	VECTOR(struct sink *) stages;
 	struct sink *first; /* takes the stream */
 	struct sink *last;

@@ -464,11 +464,25 @@ static struct error *proc_scan_consume(struct sink *sink, struct event *event)
 	return event->kind == EVENT_MAPPING ? note_mapping(scan, event) : pass_on(scan, event);
 }
 
-struct error *proc_scan_start(struct sink *sink, uint64_t time)
+/* Those that join a cgroup later make themselves known by being sampled. */
+static struct error *list_selected(const struct selection *selection, int_vector *pids)
+{
+	if (!selection_has_tasks(selection))
+		return selection->cgroup ? cgroup_list_processes(selection->cgroup, pids)
+					 : procfs_list_processes(pids);
+	vector_for_each(pid, &selection->pids)
+		TRY_ALLOC(vector_push(pids, *pid));
+	vector_for_each(tid, &selection->tids)
+		TRY_ALLOC(vector_push(pids, procfs_process_of(*tid)));
+	return NULL;
+}
+
+struct error *proc_scan_start(struct sink *sink, uint64_t time, const struct router *router,
+			      uint32_t shard)
 {
 	struct proc_scan *scan = container_of(sink, struct proc_scan, sink);
 	const struct selection *selection = scan->selection;
-	CLEANUP(vector_deinit) int_vector everyone = {};
+	CLEANUP(vector_deinit) int_vector pids = {};
 	uint64_t namespace;
 
 	if (!selection_has_tasks(selection) && procfs_read_pid_namespace(&namespace) && namespace)
@@ -482,16 +496,11 @@ struct error *proc_scan_start(struct sink *sink, uint64_t time)
 				"already running have no names; mount a fresh /proc"));
 	if (selection->launched_pid)
 		pid_set_put(&scan->selected, selection->launched_pid, true);
-	vector_for_each(pid, &selection->pids)
-		TRY(describe(scan, *pid, time));
-	vector_for_each(tid, &selection->tids)
-		TRY(describe(scan, procfs_process_of(*tid), time));
-	/* Those that join a cgroup later make themselves known by being sampled. */
-	if (!selection_has_tasks(selection))
-		TRY(selection->cgroup ? cgroup_list_processes(selection->cgroup, &everyone)
-				      : procfs_list_processes(&everyone));
-	vector_for_each(pid, &everyone)
-		TRY(describe(scan, *pid, time));
+	TRY(list_selected(selection, &pids));
+	vector_for_each(pid, &pids) {
+		if (!router || router_shard_of(router, *pid) == shard)
+			TRY(describe(scan, *pid, time));
+	}
 	return NULL;
 }
 

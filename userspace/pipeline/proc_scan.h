@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "pipeline/router.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
 #include "symbolizer/symbolizer.h"
@@ -18,5 +19,6 @@
 /* The first three are borrowed. */
 struct error *proc_scan_create(const struct selection *selection, struct targets *targets,
 			       struct symbolizer *symbolizer, struct sink *next, struct sink **out);
-/* Describes the selected processes that are already running. */
-struct error *proc_scan_start(struct sink *sink, uint64_t time);
+/* Describes the selected processes that are already running: with a `router`, those of `shard`. */
+struct error *proc_scan_start(struct sink *sink, uint64_t time, const struct router *router,
+			      uint32_t shard);

@@ -1,7 +1,6 @@
 #include "pipeline/rule_installer.h"
 
 #include "common/clock.h"
-#include "sampler/bpf/rule_store.h"
 
 /* Exits are not followed, since a process's other threads may outlive its leader. */
 #define IDLE_TIME (120 * SECOND)
@@ -37,7 +36,7 @@ struct rule_installer {
 	struct sink sink;
 	struct unwinder *unwinder;
 	uint32_t page_misses;
-	struct rule_store store;
+	struct rule_store *store;
 	struct hash_map processes;   /* pid -> process_rules */
 	struct hash_map shared_runs; /* file_page -> run */
 	size_t page_count;
@@ -59,7 +58,7 @@ static void destroy_process(struct rule_installer *installer, struct process_rul
 	/* Once a page is not tracked, nothing would evict it when its code changes. */
 	hash_map_for_each(entry, &process->pages) {
 		if (((struct page_rules *)entry->pointer)->run)
-			rule_store_evict(&installer->store, process->address_space, entry->key);
+			rule_store_evict(installer->store, process->address_space, entry->key);
 	}
 	installer->page_count -= process->pages.count;
 	hash_map_free_all(&process->pages);
@@ -130,11 +129,11 @@ static void change_page(struct rule_installer *installer, struct process_rules *
 	if (change->replaces_code)
 		page->change_time = change->time;
 	if (!page->run ||
-	    !rule_store_covers(&installer->store, page->run,
+	    !rule_store_covers(installer->store, page->run,
 			       max_u64(change->first, entry->key) - entry->key,
 			       min_u64(change->last - entry->key, UNWIND_PAGE_SIZE - 1)))
 		return;
-	rule_store_evict(&installer->store, process->address_space, entry->key);
+	rule_store_evict(installer->store, process->address_space, entry->key);
 	page->stale_run = page->run;
 	page->stale_until = process->stale_until = clock_now();
 	page->run = 0;
@@ -175,7 +174,7 @@ static void note_change(struct rule_installer *installer, int pid, uint64_t time
 static bool used_stale_rule(struct rule_installer *installer, const struct process_rules *process,
 			    const struct event *event, uint64_t address)
 {
-	const struct rule_cache *cache = installer->store.cache;
+	const struct rule_cache *cache = installer->store->cache;
 	const struct page_rules *page = hash_map_get(&process->pages, page_of(address));
 	uint32_t used = page && event->time <= page->stale_until
 				? cache_search_run(cache, page->stale_run, address)
@@ -217,7 +216,7 @@ static uint64_t make_run(struct rule_installer *installer, struct process_rules 
 					 address, &installer->rows));
 
 	uint32_t room = RULES_PER_PROCESS - process->rules_added;
-	uint64_t run = rule_store_add(&installer->store, &installer->rows, &room);
+	uint64_t run = rule_store_add(installer->store, &installer->rows, &room);
 
 	process->rules_added = RULES_PER_PROCESS - room;
 	if (!room)
@@ -230,7 +229,7 @@ static uint64_t make_run(struct rule_installer *installer, struct process_rules 
 static struct error *install_page(struct rule_installer *installer, struct process_rules *process,
 				  const struct event *event, uint64_t address)
 {
-	struct rule_store *store = &installer->store;
+	struct rule_store *store = installer->store;
 
 	if (cache_find_rule(store->cache, process->address_space, address))
 		return NULL;
@@ -302,11 +301,15 @@ static struct error *note_sample(struct rule_installer *installer, struct event 
 
 /*
  * A BPF program that is running may hold a rule's index. So first evict every page, and reuse the
- * indices only once the stream has passed all the samples that could have used them.
+ * indices only once the stream has passed all the samples that could have used them. Each
+ * shard evicts its own pages in the same round, and the first whose time has come empties the
+ * table.
  */
 static struct error *empty_table_if_full(struct rule_installer *installer, uint64_t time)
 {
-	if (!rule_store_is_full(&installer->store) || time < installer->reuse_time)
+	bool is_full = rule_store_is_full(installer->store);
+
+	if (is_full ? time < installer->reuse_time : !installer->reuse_time)
 		return NULL;
 	if (!installer->reuse_time) {
 		hash_map_for_each(entry, &installer->processes)
@@ -314,7 +317,7 @@ static struct error *empty_table_if_full(struct rule_installer *installer, uint6
 		installer->reuse_time = clock_now() + RULE_REUSE_DELAY;
 		return NULL;
 	}
-	rule_store_forget_rules(&installer->store);
+	rule_store_forget_rules(installer->store);
 	hash_map_deinit(&installer->shared_runs);
 	installer->reuse_time = 0;
 	hash_map_for_each(entry, &installer->processes) {
@@ -392,19 +395,18 @@ static void installer_destroy(struct sink *sink)
 	assert(!installer->page_count);
 	hash_map_deinit(&installer->processes);
 	hash_map_deinit(&installer->shared_runs);
-	rule_store_deinit(&installer->store);
 	vector_deinit(&installer->rows);
 	free(installer);
 }
 
-struct error *rule_installer_create(struct rule_cache *cache, struct unwinder *unwinder,
+struct error *rule_installer_create(struct rule_store *store, struct unwinder *unwinder,
 				    uint32_t page_misses, struct sink *next, struct sink **out)
 {
 	struct rule_installer installer = {
 		.sink = SINK(next, .consume = installer_consume, .destroy = installer_destroy),
 		.unwinder = unwinder,
 		.page_misses = page_misses,
-		.store.cache = cache,
+		.store = store,
 	};
 
 	return sink_create(&installer, sizeof(installer), out);

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "bpf/abi/rule_cache.h"
+#include "sampler/bpf/rule_store.h"
 #include "stream/sink.h"
 #include "unwind/unwinder.h"
 
@@ -16,5 +16,5 @@
 #define RULES_PER_PROCESS 2048
 
 /* A page is installed at its `page_misses`th miss, unless another process already has its rules. */
-struct error *rule_installer_create(struct rule_cache *cache, struct unwinder *unwinder,
+struct error *rule_installer_create(struct rule_store *store, struct unwinder *unwinder,
 				    uint32_t page_misses, struct sink *next, struct sink **out);

@@ -1,52 +1,8 @@
 #include "runtimes/event_queue.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* Lays out one allocation: first with no base, to measure it, and then to fill it. */
-struct packer {
-	char *base;
-	size_t size;
-};
-
-static void *pack(struct packer *packer, const void *data, size_t size)
-{
-	size_t offset = packer->size;
-
-	if (!data)
-		return NULL;
-	packer->size += align_up(size, sizeof(void *));
-	return packer->base ? memcpy(packer->base + offset, data, size) : NULL;
-}
-
-static const char *pack_string(struct packer *packer, const char *text)
-{
-	return pack(packer, text, text ? strlen(text) + 1 : 0);
-}
-
-static struct event pack_event(struct packer *packer, struct event event)
-{
-	packer->size = sizeof(struct queued_event);
-	if (event.kind == EVENT_CODE_LOAD) {
-		assert(!event.code.lines && !event.code.unwind_data);
-		event.code.name = pack_string(packer, event.code.name);
-		event.code.variant = pack_string(packer, event.code.variant);
-		event.code.bytes = pack(packer, event.code.bytes, event.code.size);
-	} else if (event.kind == EVENT_RUNTIME) {
-		event.runtime.name = pack_string(packer, event.runtime.name);
-		event.runtime.detail =
-			pack(packer, event.runtime.detail, event.runtime.detail_size);
-	} else if (event.kind == EVENT_SAMPLE) {
-		struct sample *sample = &event.sample;
-
-		sample->addresses =
-			pack(packer, sample->addresses, sample->depth * sizeof(uint64_t));
-		sample->group_periods =
-			pack(packer, sample->group_periods, sample->group_size * sizeof(uint64_t));
-		sample->labels.bytes = pack(packer, sample->labels.bytes, sample->labels.size);
-	}
-	return event;
-}
+#include "stream/copy.h"
 
 static bool precedes(const struct queued_event *a, const struct queued_event *b)
 {
@@ -64,21 +20,19 @@ void event_queue_deinit(struct event_queue *queue)
 
 bool event_queue_push(struct event_queue *queue, const struct event *event)
 {
-	struct packer packer = {};
+	size_t size = sizeof(struct queued_event) + event_payload_size(event);
 
-	pack_event(&packer, *event);
 	if (!vector_reserve(&queue->heap, queue->heap.count + 1))
 		return false;
 
-	struct queued_event *queued = malloc(packer.size);
+	struct queued_event *queued = malloc(size);
 
 	if (!queued)
 		return false;
-	packer.base = (char *)queued;
-	queued->event = pack_event(&packer, *event);
+	event_copy(&queued->event, queued + 1, event);
 	queued->sequence = queue->pushed++;
-	queued->size = packer.size;
-	queue->bytes += packer.size;
+	queued->size = size;
+	queue->bytes += size;
 
 	struct queued_event **heap = queue->heap.items;
 	size_t hole = queue->heap.count++;

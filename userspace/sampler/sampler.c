@@ -239,21 +239,38 @@ const struct counter_info *sampler_counters(const struct sampler *sampler, uint3
 	return sampler->counters;
 }
 
-struct rule_cache *sampler_rule_cache(struct sampler *sampler)
+struct rule_store *sampler_rules(struct sampler *sampler)
 {
 	if (!sampler->program || sampler->plan.options->unwind == UNWIND_FRAME_POINTERS)
 		return NULL;
-	return program_rule_cache(sampler->program);
+	return program_rules(sampler->program);
 }
 
-struct walker_table *sampler_walker_table(struct sampler *sampler)
+struct walker_store *sampler_walkers(struct sampler *sampler)
 {
-	return sampler_rule_cache(sampler) ? program_walker_table(sampler->program) : NULL;
+	return sampler_rules(sampler) ? program_walkers(sampler->program) : NULL;
 }
 
 struct program *sampler_program(struct sampler *sampler)
 {
 	return sampler->program;
+}
+
+uint64_t sampler_highest_rate(const struct sampler *sampler)
+{
+	const struct plan *plan = &sampler->plan;
+	uint64_t rate = 0;
+
+	for (uint32_t i = 0; i < plan->counters.requests.count; i++) {
+		const struct perf_event_attr *attr = &plan_counter(plan, i)->attr;
+
+		/* Only a clock's period tells how often it ends. */
+		if (counter_samples(plan, i))
+			rate += attr->freq               ? attr->sample_freq
+				: counter_is_clock(attr) ? SECOND / max_u64(attr->sample_period, 1)
+							 : DEFAULT_FREQUENCY;
+	}
+	return rate * sampler->events.cpus.count;
 }
 
 uint64_t sampler_time(const struct sampler *sampler)

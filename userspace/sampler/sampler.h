@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "bpf/abi/rule_cache.h"
 #include "sampler/options.h"
 #include "stream/sink.h"
 
@@ -19,10 +18,13 @@ DEFINE_OWNED(sampler)
 /* The last is the off-CPU counter, if there is one. */
 const struct counter_info *sampler_counters(const struct sampler *sampler, uint32_t *count);
 /* NULL unless the kernel side unwinds with rules. */
-struct rule_cache *sampler_rule_cache(struct sampler *sampler);
-struct walker_table *sampler_walker_table(struct sampler *sampler);
+struct rule_store *sampler_rules(struct sampler *sampler);
+struct walker_store *sampler_walkers(struct sampler *sampler);
 /* For setting probes. NULL without BPF. */
 struct program *sampler_program(struct sampler *sampler);
+
+/* About how many samples a second can come when every CPU is busy. */
+uint64_t sampler_highest_rate(const struct sampler *sampler);
 
 /* No event that is still to come is earlier than this. */
 uint64_t sampler_time(const struct sampler *sampler);

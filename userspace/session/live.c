@@ -8,14 +8,10 @@
 
 #include "common/clock.h"
 #include "common/cursor.h"
-#include "formats/perf/cache/build_id_cache.h"
-#include "pipeline/pipeline.h"
 #include "pipeline/proc_scan.h"
-#include "runtimes/adapter.h"
-#include "runtimes/stage/runtimes.h"
 #include "sampler/bpf/program.h"
-#include "sampler/sampler.h"
 #include "session/child.h"
+#include "session/shard.h"
 #include "target/procfs.h"
 
 /* How long a command gets to exit. A JVM, for one, writes its method names as it exits. */
@@ -32,13 +28,12 @@ struct session {
 	struct buffer held_warnings;
 	bool has_started;
 
-	struct targets *targets;
-	struct symbolizer *symbolizer;
-	struct sink *proc_scan; /* the first stage */
-	struct runtimes *runtimes;
 	struct sampler *sampler;
-	struct chooser *chooser;  /* NULL without a policy */
-	struct pipeline pipeline; /* comes after the runtimes */
+	struct sink *first;    /* takes its stream */
+	struct router *router; /* NULL with one shard */
+	struct shard shards[MAX_SHARDS];
+	uint32_t shard_count;
+	struct chooser *chooser; /* NULL without a policy */
 
 	struct account account;
 	struct child child;
@@ -52,6 +47,10 @@ struct session {
 	uint64_t end_time;
 	bool has_timed_out;
 };
+
+#define for_each_shard(shard, session)                                                             \
+	for (struct shard *shard = (session)->shards;                                              \
+	     shard < (session)->shards + (session)->shard_count; shard++)
 
 static void pass_warning(void *context, const char *message)
 {
@@ -93,38 +92,6 @@ static struct error *watch_process(struct session *session, int pid)
 	return watch_fd(session, take_fd(&fd), EPOLLONESHOT);
 }
 
-static bool selects_command(const struct session_options *options)
-{
-	const struct selection *selection = &options->sampler.selection;
-
-	return options->command && !options->is_machine_wide && !selection_has_tasks(selection) &&
-	       !selection->cgroup && !selection->cpus.count;
-}
-
-static struct error *create_runtimes(struct session *session)
-{
-	const struct session_options *options = &session->options;
-	const struct selection *selection = &options->sampler.selection;
-	struct runtimes_options runtimes = {
-		.logger = options->sampler.logger,
-		.targets = session->targets,
-		.may_attach = options->attaches || selection_has_tasks(selection) ||
-			      (selects_command(options) && !options->keeps_environment),
-		.may_probe = options->attaches || selection_has_tasks(selection) ||
-			     selection->cgroup || selects_command(options),
-		.delay = options->delay,
-		.threads = &selection->tids,
-		.attach_limit = options->attach_limit,
-		.wants_lines = options->wants_lines || options->keeps_code,
-		.nettrace_path = options->nettrace_path,
-		.sudo_user = options->sudo_user,
-		.command = options->command,
-		.injected_runtimes = options->injected_runtimes,
-	};
-
-	return runtimes_create(&runtimes, NULL, &session->runtimes);
-}
-
 static struct error *fork_command(struct session *session)
 {
 	struct session_options *options = &session->options;
@@ -139,9 +106,9 @@ static struct error *fork_command(struct session *session)
 		child.account = &session->account;
 	}
 	TRY(child_init(&session->child, &child));
-	TRY(targets_note_fork(session->targets, getpid(), session->child.pid, clock_now()));
-	runtimes_note_command(session->runtimes, session->child.pid);
-	if (selects_command(options))
+	TRY(targets_note_fork(session->shards->targets, getpid(), session->child.pid, clock_now()));
+	runtimes_note_command(session->shards->runtimes, session->child.pid);
+	if (session_selects_command(options))
 		options->sampler.selection.launched_pid = session->child.pid;
 	return watch_process(session, session->child.pid);
 }
@@ -152,7 +119,7 @@ static enum reading_ability reading_ability(struct session *session)
 		return READS_NO_MEMORY;
 	if (session->options.sampler.unwind == UNWIND_FRAME_POINTERS)
 		return READS_NO_FRAMES;
-	return sampler_walker_table(session->sampler) ? READS_ALL : READS_WITHOUT_BPF;
+	return sampler_walkers(session->sampler) ? READS_ALL : READS_WITHOUT_BPF;
 }
 
 /* Comes after the sampler, since only that knows whether there is BPF. */
@@ -162,37 +129,30 @@ static struct error *prepare_command(struct session *session)
 	char *const *environment = options->user ? session->account.environment.items : environ;
 
 	if (!options->keeps_environment)
-		TRY(runtimes_launch_environment(session->runtimes, environment,
+		TRY(runtimes_launch_environment(session->shards->runtimes, environment,
 						options->user ? &session->account.ids : NULL,
 						reading_ability(session), &environment));
-	return child_set_program(&session->child, runtimes_launch_command(session->runtimes),
-				 environment);
+	return child_set_program(&session->child,
+				 runtimes_launch_command(session->shards->runtimes), environment);
 }
 
-/* After a failure the symbolizer reads the kernel's own list, so nothing is lost. */
-static void save_kallsyms(const void *context, const struct build_id *kernel)
+/* The first was needed before the sampler, for the command. */
+static struct error *add_shards(struct session *session)
 {
-	const struct session_options *options = context;
-	struct build_id_cache cache = { options->build_id_cache, options->cache_owner };
-
-	if (cache.folder && options->saves_kallsyms)
-		error_destroy(build_id_cache_store_kallsyms(&cache, kernel));
+	TRY(shards_choose_count(&session->options, session->sampler, &session->shard_count));
+	for (uint32_t i = 1; i < session->shard_count; i++)
+		TRY(shard_init(&session->shards[i], i, &session->options));
+	for_each_shard(shard, session)
+		runtimes_use_counters(shard->runtimes, session->info.counters,
+				      session->info.counter_count,
+				      sampler_program(session->sampler));
+	return NULL;
 }
 
 struct error *session_create(const struct session_options *options, struct session **out)
 {
 	OWNED(session) session = calloc(1, sizeof(*session));
 	TRY_ALLOC(session);
-
-	struct symbolizer_options symbolizer = {
-		.logger = &session->logger,
-		.is_live = true,
-		.build_id_cache = options->build_id_cache,
-		.memory_budget = options->memory_budget,
-		.runtime_of_file = adapters_runtime_of_file,
-		.save_kallsyms = save_kallsyms,
-		.save_context = &session->options,
-	};
 
 	session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (session->epoll_fd < 0)
@@ -203,20 +163,17 @@ struct error *session_create(const struct session_options *options, struct sessi
 	session->options.sampler.logger = &session->logger;
 	session->options.sampler.starts_paused = options->delay;
 	session->options.sampler.max_stack = options->sampler.max_stack ?: DEFAULT_MAX_STACK;
-	TRY(targets_create(0, &session->targets));
-	symbolizer.targets = session->targets;
-	TRY(create_runtimes(session));
+	session->shard_count = 1;
+	TRY(shard_init(session->shards, 0, &session->options));
 	if (options->command)
 		TRY(fork_command(session));
 	TRY(sampler_create(&session->options.sampler, &session->sampler));
 	session->info.counters = sampler_counters(session->sampler, &session->info.counter_count);
-	runtimes_use_counters(session->runtimes, session->info.counters,
-			      session->info.counter_count, sampler_program(session->sampler));
+	TRY(add_shards(session));
 	if (options->command)
 		TRY(prepare_command(session));
 	for (size_t i = 0; i < options->sampler.selection.pids.count && !options->command; i++)
 		TRY(watch_process(session, options->sampler.selection.pids.items[i]));
-	TRY(symbolizer_create(&symbolizer, &session->symbolizer));
 	*out = take(session);
 	return NULL;
 }
@@ -226,13 +183,11 @@ void session_destroy(struct session *session)
 	if (!session)
 		return;
 	child_deinit(&session->child);
-	runtimes_destroy(session->runtimes);
-	pipeline_deinit(&session->pipeline);
+	router_destroy(session->router);
+	for_each_shard(shard, session)
+		shard_deinit(shard);
 	chooser_destroy(session->chooser);
 	sampler_destroy(session->sampler);
-	sink_destroy(session->proc_scan);
-	symbolizer_destroy(session->symbolizer);
-	targets_destroy(session->targets);
 	account_deinit(&session->account);
 	vector_for_each(fd, &session->pidfds)
 		close(*fd);
@@ -242,39 +197,26 @@ void session_destroy(struct session *session)
 	free(session);
 }
 
-static struct error *build_pipeline(struct session *session, struct sink *sink)
+static struct error *connect_shards(struct session *session, struct sink *sink)
 {
-	const struct sampler_options *sampler = &session->options.sampler;
-	const struct runtime_context *context = runtimes_context(session->runtimes);
-	struct prober_options prober = { sampler_program(session->sampler), &context->options,
-					 &context->launch, session->options.command,
-					 sampler->selection.launched_pid };
-	struct service_options services = session->options.services;
-	struct pipeline_options options = {
-		.symbolizer = session->symbolizer,
-		.max_stack = sampler->max_stack,
-		.is_live = true,
-		.keeps_code = session->options.keeps_code,
-		.targets = session->targets,
-		.page_misses = sampler_tuning(sampler)->page_misses,
-		.rule_cache = sampler_rule_cache(session->sampler),
-		.walkers = sampler_walker_table(session->sampler),
-		.waits = sampler->wants_off_cpu || runtimes_counter(&context->options, COUNTER_LOCK)
-				 ? sampler_span(session->sampler)
-				 : NULL,
-		.prober = prober.program && runtimes_want_calls(&context->options) ? &prober : NULL,
-		.services = &services,
-		.chooser = session->chooser,
-	};
+	const struct session_options *options = &session->options;
 
-	services.host = services.labels_every_process ? session->info.hostname : NULL;
-	services.targets = session->targets;
-	services.fixed =
-		(struct label_set){ session->options.labels.data, session->options.labels.size };
-	TRY(pipeline_init(&session->pipeline, &options, sink));
-	runtimes_stage(session->runtimes)->next = session->pipeline.first;
-	return proc_scan_create(&sampler->selection, session->targets, session->symbolizer,
-				runtimes_stage(session->runtimes), &session->proc_scan);
+	if (session->shard_count > 1)
+		TRY(router_create(session->shard_count, options->shard_count, sink,
+				  &session->router));
+
+	struct router *router = session->router;
+
+	for (uint32_t i = 0; i < session->shard_count; i++) {
+		TRY(shard_connect(&session->shards[i], options, session->sampler, session->chooser,
+				  session->info.hostname, router ? router_exit(router, i) : sink));
+		if (router)
+			router_connect(router, i, session->shards[i].first);
+	}
+	if (router && options->command)
+		router_assign(router, session->child.pid, 0);
+	session->first = router ? router_sink(router) : session->shards->first;
+	return NULL;
 }
 
 static void describe_machine(struct session *session)
@@ -299,11 +241,12 @@ struct error *session_start(struct session *session, struct sink *sink)
 
 	release_warnings(session);
 	describe_machine(session);
-	TRY(build_pipeline(session, sink));
-	TRY(symbolizer_map_running_kernel(session->symbolizer));
-	TRY(sink_begin(session->proc_scan, &session->info));
-	TRY(proc_scan_start(session->proc_scan, sampler_time(session->sampler)));
-	TRY(sampler_start(session->sampler, session->proc_scan));
+	TRY(connect_shards(session, sink));
+	TRY(sink_begin(session->first, &session->info));
+	for (uint32_t i = 0; i < session->shard_count; i++)
+		TRY(proc_scan_start(session->shards[i].first, sampler_time(session->sampler),
+				    session->router, i));
+	TRY(sampler_start(session->sampler, session->first));
 	TRY(watch_fd(session, sampler_fd(session->sampler), 0));
 
 	uint64_t start = clock_now() + options->delay;
@@ -313,13 +256,22 @@ struct error *session_start(struct session *session, struct sink *sink)
 	return options->command ? child_release(&session->child) : NULL;
 }
 
+static uint64_t horizon_of_runtimes(struct session *session)
+{
+	uint64_t horizon = UINT64_MAX;
+
+	for_each_shard(shard, session)
+		horizon = min_u64(horizon, runtimes_horizon(shard->runtimes));
+	return horizon;
+}
+
 /*
  * Samples wait for a runtime to list its methods, since precompiled ones cannot be named later. An
  * agent gives up those few names sooner, as one slow process would hold up a whole machine's.
  */
 static uint64_t horizon_of(struct session *session)
 {
-	uint64_t horizon = runtimes_horizon(session->runtimes);
+	uint64_t horizon = horizon_of_runtimes(session);
 	uint64_t longest = sampler_tuning(&session->options.sampler)->longest_hold;
 
 	return longest ? max_u64(horizon, clock_now() - longest) : horizon;
@@ -347,6 +299,7 @@ static struct error *run_round(struct session *session, int timeout)
 {
 	struct epoll_event events[16];
 	int count = epoll_wait(session->epoll_fd, events, ARRAY_SIZE(events), timeout);
+	uint64_t early_exit_time = 0;
 
 	for (int i = 0; i < count; i++)
 		session->exit_count += events[i].data.fd != sampler_fd(session->sampler);
@@ -357,8 +310,10 @@ static struct error *run_round(struct session *session, int timeout)
 			session->end_time = clock_now() + session->options.duration;
 	}
 	/* Generated code can be read only while its process lives, and more such may follow. */
-	if (session->targets->early_exit_time)
-		sampler_hurry(session->sampler, session->targets->early_exit_time + HURRY_TIME);
+	for_each_shard(shard, session)
+		early_exit_time = max_u64(early_exit_time, shard->targets->early_exit_time);
+	if (early_exit_time)
+		sampler_hurry(session->sampler, early_exit_time + HURRY_TIME);
 	return sampler_deliver(session->sampler, horizon_of(session));
 }
 
@@ -427,10 +382,10 @@ struct error *session_finish(struct session *session)
 	if (session->options.command)
 		TRY(end_command(session));
 	/* A runtime may still owe the methods of the last samples. It bounds this wait. */
-	while (runtimes_horizon(session->runtimes) < last_sample_time)
+	while (horizon_of_runtimes(session) < last_sample_time)
 		TRY(run_round(session, 10));
 	TRY(sampler_stop(session->sampler));
-	return sink_finish(runtimes_stage(session->runtimes));
+	return sink_finish(session->first);
 }
 
 int session_command_pid(const struct session *session)
@@ -445,12 +400,12 @@ int session_exit_status(const struct session *session)
 
 void session_limit_target_memory(struct session *session, size_t size)
 {
-	session->targets->allowance.memory_limit = size;
+	session->shards->targets->allowance.memory_limit = size;
 }
 
 struct symbolizer *session_symbolizer(struct session *session)
 {
-	return session->symbolizer;
+	return session->shards->symbolizer;
 }
 
 void session_slow_down(struct session *session, uint32_t divisor)

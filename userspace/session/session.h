@@ -43,7 +43,23 @@ struct session_options {
 	bool saves_kallsyms;                  /* in that cache, for later runs and for perf */
 	const struct file_owner *cache_owner; /* act as this user there, or NULL */
 	const char *const *command_line;      /* to store in the recording */
+	/*
+	 * Splits the processes among this many threads, or with 0 and `may_shard` among as many as
+	 * the rate needs. See pipeline/router.h for what the sink must then allow. A split session
+	 * takes no policy, and its symbolizer and its limit on memory are the first shard's alone.
+	 */
+	uint32_t shard_count;
+	bool may_shard;
 };
+
+/* Whether the command is all that is sampled. */
+static inline bool session_selects_command(const struct session_options *options)
+{
+	const struct selection *selection = &options->sampler.selection;
+
+	return options->command && !options->is_machine_wide && !selection->pids.count &&
+	       !selection->tids.count && !selection->cgroup && !selection->cpus.count;
+}
 
 /*
  * Whatever can fail does so here, before the command starts. What `options` points at is

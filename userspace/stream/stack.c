@@ -12,10 +12,11 @@ void stack_table_deinit(struct stack_table *table)
 
 void id_memo_deinit(struct id_memo *memo)
 {
-	vector_deinit(&memo->values);
+	for (size_t i = 0; i < MAX_SHARDS; i++)
+		vector_deinit(&memo->shards[i].values);
 }
 
-uint32_t *id_memo_extend(struct id_memo *memo, uint32_t generation, uint32_t id)
+uint32_t *shard_memo_extend(struct shard_memo *memo, uint32_t generation, uint32_t id)
 {
 	size_t count = generation == memo->generation ? memo->values.count : 0;
 
@@ -41,5 +42,7 @@ uint32_t *memo_for_stack(struct id_memo *memo, const struct stack *stack, uint32
 
 	if (id == count)
 		table->size += depth * sizeof(uint32_t) + STACK_OVERHEAD;
-	return id == INTERN_FAILED ? NULL : id_memo_at(memo, table->generation, id);
+	return id == INTERN_FAILED
+		       ? NULL
+		       : shard_memo_at(&memo->shards[stack->sites->shard], table->generation, id);
 }

@@ -1,6 +1,7 @@
 /*
  * Stacks of sites. A sink does the work for a site or a stack once, and keeps the result in a memo
  * under its id. Ids count from 0, and start again in a new generation when their table is full.
+ * Each shard of a stream has tables of its own.
  */
 #pragma once
 
@@ -30,29 +31,34 @@ static inline const struct site *stack_site(const struct stack *stack, uint32_t 
 	return &stack->sites->sites[stack->site_ids[index]];
 }
 
-/* A number for each id of one generation, 0 at first. A zeroed memo is empty. */
-struct id_memo {
+struct shard_memo {
 	VECTOR(uint32_t) values;
 	uint32_t generation;
 };
 
+/* A number for each id of one generation, 0 at first. A zeroed memo is empty. */
+struct id_memo {
+	struct shard_memo shards[MAX_SHARDS];
+};
+
 /* Call it between streams too, since each counts its generations from the start. */
 void id_memo_deinit(struct id_memo *memo);
-uint32_t *id_memo_extend(struct id_memo *memo, uint32_t generation, uint32_t id);
+uint32_t *shard_memo_extend(struct shard_memo *memo, uint32_t generation, uint32_t id);
 
 /* These give the memo's number, which holds until the next call, or NULL if memory ran out. */
 
-static inline uint32_t *id_memo_at(struct id_memo *memo, uint32_t generation, uint32_t id)
+static inline uint32_t *shard_memo_at(struct shard_memo *memo, uint32_t generation, uint32_t id)
 {
 	return generation == memo->generation && id < memo->values.count
 		       ? &memo->values.items[id]
-		       : id_memo_extend(memo, generation, id);
+		       : shard_memo_extend(memo, generation, id);
 }
 
 static inline uint32_t *memo_for_site(struct id_memo *memo, const struct stack *stack,
 				      uint32_t index)
 {
-	return id_memo_at(memo, stack->sites->generation, stack->site_ids[index]);
+	return shard_memo_at(&memo->shards[stack->sites->shard], stack->sites->generation,
+			     stack->site_ids[index]);
 }
 
 /*

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
 
 #include "agent/push/spool_file.h"
 #include "common/clock.h"
+#include "common/thread.h"
 
 #define NAME_SHAPE "####################.push"
 #define BLOCK_SIZE 4096 /* what even the smallest file takes of a disk */
@@ -40,14 +40,6 @@ struct spool {
 	uint64_t size_in_memory;
 	bool has_overflowed; /* since it was last empty */
 };
-
-static void unlock(struct spool **spool)
-{
-	pthread_mutex_unlock(&(*spool)->lock);
-}
-
-#define LOCK_UNTIL_RETURN(spool)                                                                   \
-	CLEANUP(unlock) struct spool *locked = (pthread_mutex_lock(&(spool)->lock), (spool))
 
 static const char *name_of(uint64_t id, char name[FILE_NAME_SIZE])
 {
@@ -225,7 +217,7 @@ static bool store(struct spool *spool, struct entry *entry, uint32_t profile_cou
 
 struct error *spool_add(struct spool *spool, uint32_t profile_count, const struct buffer *body)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 	struct entry entry = { max_u64(spool->last_id + 1, clock_read(CLOCK_REALTIME)) };
 
 	TRY_ALLOC(!body->failed && vector_reserve(&spool->entries, spool->entries.count + 1));
@@ -253,7 +245,7 @@ static struct entry *choose(const struct spool *spool, enum spool_queue queue)
 
 uint64_t spool_due_time(struct spool *spool, enum spool_queue queue)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 	uint64_t time = UINT64_MAX;
 
 	vector_for_each(entry, &spool->entries) {
@@ -265,7 +257,7 @@ uint64_t spool_due_time(struct spool *spool, enum spool_queue queue)
 
 void spool_postpone(struct spool *spool)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 
 	vector_for_each(entry, &spool->entries)
 		entry->queue = SPOOL_BACKLOG;
@@ -287,7 +279,7 @@ static bool copy_out(const struct spool *spool, const struct entry *entry, struc
 
 bool spool_take(struct spool *spool, enum spool_queue queue, struct spooled *out)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 	char name[FILE_NAME_SIZE];
 
 	for (struct entry *entry; (entry = choose(spool, queue));) {
@@ -305,7 +297,7 @@ bool spool_take(struct spool *spool, enum spool_queue queue, struct spooled *out
 
 void spool_give_back(struct spool *spool, const struct spooled *item)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 	size_t index = find(spool, item->id);
 	struct entry *entry = &spool->entries.items[index];
 
@@ -325,7 +317,7 @@ void spool_give_back(struct spool *spool, const struct spooled *item)
 
 bool spool_peek_version_1(struct spool *spool, uint64_t id, struct spooled *out)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 	size_t index = find(spool, id + 1);
 
 	return index < spool->entries.count && spool->entries.items[index].is_version_1 &&
@@ -334,7 +326,7 @@ bool spool_peek_version_1(struct spool *spool, uint64_t id, struct spooled *out)
 
 bool spool_merge(struct spool *spool, const struct spooled *item, uint64_t last_id)
 {
-	LOCK_UNTIL_RETURN(spool);
+	LOCK(&spool->lock);
 	size_t index = find(spool, item->id);
 
 	if (!store(spool, &spool->entries.items[index], item->profile_count, &item->body))

@@ -59,12 +59,12 @@ static void install_walker(struct managed_stage *stage, struct managed_process *
 
 	if (!has_operations(process))
 		return;
-	if (stage->options.walkers->table)
+	if (stage->options.walkers)
 		process->serial =
 			walker_store_add(stage->options.walkers, target->pid, walker->operations,
 					 walker->parameters, walker->bias);
 	if (!process->serial)
-		process->lack = stage->options.walkers->table ? LACK_OVERLOAD : LACK_NO_BPF;
+		process->lack = stage->options.walkers ? LACK_OVERLOAD : LACK_NO_BPF;
 }
 
 static size_t adapter_of_runtime(enum runtime_id runtime)
@@ -132,7 +132,7 @@ static struct error *open_early(struct managed_stage *stage, struct managed_proc
 				uint64_t time)
 {
 	TRY_ALLOC(process);
-	if (!stage->options.walkers->table)
+	if (!stage->options.walkers)
 		return NULL;
 	TRY(managed_process_open(process, time));
 	process->retry_time = 0;

@@ -15,7 +15,7 @@
 struct managed_options {
 	struct symbolizer *symbolizer;
 	struct targets *targets;
-	struct walker_store *walkers; /* with no table without BPF */
+	struct walker_store *walkers; /* NULL without BPF */
 	uint32_t max_stack;
 	struct unwinder *unwinder;
 };

@@ -128,7 +128,7 @@ void labelled_process_install(struct labelled_process *process, struct walker_st
 {
 	struct walker walker = {};
 
-	if (!store->table) {
+	if (!store) {
 		process->is_outdated = false;
 		return;
 	}

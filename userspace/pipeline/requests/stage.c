@@ -165,8 +165,7 @@ static struct error *label_sample(struct requests_stage *stage, struct event *ev
 	if (!process)
 		return NULL;
 	TRY(retry(stage, process, event));
-	if (process->source_count && !stage->options.walkers->table &&
-	    is_first(process, SHORTFALL_NO_BPF))
+	if (process->source_count && !stage->options.walkers && is_first(process, SHORTFALL_NO_BPF))
 		target_report(process->target,
 			      target_error_create(
 				      0, "its spans and labels are not read, as that needs BPF"));
@@ -264,7 +263,7 @@ struct error *requests_stage_create(const struct requests_options *options, stru
 	struct requests_stage stage = {
 		.sink = SINK(next, .consume = consume, .destroy = destroy),
 		.options = *options,
-		.has_guesses = options->walkers->table && install_guesses(options->walkers),
+		.has_guesses = options->walkers && install_guesses(options->walkers),
 		.list.given = options->labels,
 	};
 

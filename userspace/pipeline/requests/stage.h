@@ -17,7 +17,7 @@
 struct requests_options {
 	struct symbolizer *symbolizer;
 	struct targets *targets;
-	struct walker_store *walkers; /* with no table without BPF */
+	struct walker_store *walkers; /* NULL without BPF */
 	struct label_set labels;      /* the user's, whose keys no target can set */
 };
 

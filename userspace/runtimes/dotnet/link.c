@@ -79,38 +79,28 @@ struct link {
 	bool should_quit;
 };
 
-static void unlock(struct link **link)
-{
-	pthread_mutex_unlock(&(*link)->lock);
-}
-
-/* Holds the lock to the end of the scope. */
-#define LOCK(owner)                                                                                \
-	CLEANUP(unlock) __attribute__((unused)) struct link *locked_ = (owner);                    \
-	pthread_mutex_lock(&(owner)->lock)
-
 static bool is_set(struct link *link, const bool *flag)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	return *flag;
 }
 
 static void set(struct link *link, bool *flag)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	*flag = true;
 	eventfd_write(link->wake_fd, 1);
 }
 
 static void set_time(struct link *link, uint64_t *field, uint64_t time)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	*field = *field ?: time;
 }
 
 static void end_rundown(struct link *link, enum rundown_state state)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	if (link->status.rundown != RUNDOWN_PENDING)
 		return;
 	link->status.rundown = state;
@@ -120,7 +110,7 @@ static void end_rundown(struct link *link, enum rundown_state state)
 /* Keeps the first failure, and returns false. */
 static bool fail(struct link *link, enum link_failure failure, uint32_t detail)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	if (!link->status.failure) {
 		link->status.failure = failure;
 		link->status.failure_detail = detail;
@@ -130,7 +120,7 @@ static bool fail(struct link *link, enum link_failure failure, uint32_t detail)
 
 static bool store(struct link *link, struct channel *channel, const void *data, size_t size)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	if (!share_take_memory(&link->share, size))
 		return false;
 	buffer_append(&channel->bytes, data, size);
@@ -189,7 +179,7 @@ static bool is_watching(const struct link *link)
 
 static int take_offer(struct link *link)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	return take_fd(&link->offered);
 }
 
@@ -217,7 +207,7 @@ static int reach_runtime(struct link *link)
 		if (!link->status.watched_since && is_set(link, &link->should_stop))
 			break;
 		if (is_first) {
-			LOCK(link);
+			LOCK(&link->lock);
 			link->is_searching = true;
 		}
 		if (clock_now() >= deadline || !wait_and_read(link, -1, clock_now() + pause))
@@ -397,7 +387,7 @@ static void hold_code(struct link *link)
 	cleanup_close int path_fd = open(path, O_PATH | O_CLOEXEC);
 	cleanup_close int fd = path_fd < 0 ? -1 : target_file_reopen(path_fd);
 
-	LOCK(link);
+	LOCK(&link->lock);
 	/* Only a file in memory has seals. Reading any other of that name could block. */
 	link->status.code_fd = fcntl(fd, F_GET_SEALS) >= 0 ? take_fd(&fd) : -1;
 }
@@ -525,7 +515,7 @@ void link_destroy(struct link *link)
 
 void link_offer(struct link *link, int fd)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	close_pointer(&link->offered);
 	link->offered = fd;
 	eventfd_write(link->wake_fd, 1);
@@ -533,7 +523,7 @@ void link_offer(struct link *link, int fd)
 
 void link_decide_rundown(struct link *link, bool is_wanted)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	if (link->wants_rundown || link->declines_rundown)
 		return;
 	link->wants_rundown = is_wanted;
@@ -549,13 +539,13 @@ void link_stop(struct link *link)
 
 struct link_status link_status(struct link *link)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	return link->status;
 }
 
 void link_take(struct link *link, enum channel_kind kind, struct buffer *bytes)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	struct buffer received = link->channels[kind].bytes;
 
 	assert(!bytes->size);
@@ -566,7 +556,7 @@ void link_take(struct link *link, enum channel_kind kind, struct buffer *bytes)
 
 uint64_t link_horizon(struct link *link)
 {
-	LOCK(link);
+	LOCK(&link->lock);
 	const struct link_status *status = &link->status;
 	uint64_t now = clock_now();
 	uint64_t waited = now - (link->reached_at ?: link->created_at);

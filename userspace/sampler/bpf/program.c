@@ -11,6 +11,8 @@
 #include "events/kernel_quirks.h"
 #include "events/privilege.h"
 #include "sampler.skel.h"
+#include "sampler/bpf/rule_store.h"
+#include "sampler/bpf/walker_store.h"
 
 #define INITIAL_PID_NAMESPACE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
 /* Before Linux 6.4 a log that overflows loses its end. Pages that stay untouched cost nothing. */
@@ -22,8 +24,8 @@ struct program {
 	struct sampler_bpf *skeleton;
 	int cpu_count;
 	struct sampler_cpu *cpus;
-	struct rule_cache *cache;
-	struct walker_table *walkers;
+	struct rule_store rules;
+	struct walker_store walkers;
 	struct sampler_marks *marks; /* NULL if all tasks are selected */
 	struct sampler_skipped *skipped;
 	uint8_t read_slots[MAX_COUNTERS];
@@ -300,9 +302,9 @@ static struct error *load(struct program *program, const struct plan *plan, char
 	if (sampler_bpf__load(skeleton) != 0)
 		return explain_load_failure(errno, log, plan->options->verifier_log);
 	program->cpus = map_memory(skeleton->maps.cpus);
-	program->cache = map_memory(skeleton->maps.rules);
-	program->walkers = map_memory(skeleton->maps.walkers);
-	if (!program->cpus || !program->cache || !program->walkers)
+	program->rules.cache = map_memory(skeleton->maps.rules);
+	program->walkers.table = map_memory(skeleton->maps.walkers);
+	if (!program->cpus || !program->rules.cache || !program->walkers.table)
 		return error_from_errno(errno, "cannot map the BPF rule cache");
 	if (plan->options->may_skip_processes &&
 	    !(program->skipped = map_memory(skeleton->maps.skipped)))
@@ -349,14 +351,15 @@ void program_destroy(struct program *program)
 		return;
 	if (program->cpus)
 		munmap(program->cpus, program->cpu_count * sizeof(*program->cpus));
-	if (program->cache)
-		munmap(program->cache, sizeof(*program->cache));
-	if (program->walkers)
-		munmap(program->walkers, sizeof(*program->walkers));
+	if (program->rules.cache)
+		munmap(program->rules.cache, sizeof(*program->rules.cache));
+	if (program->walkers.table)
+		munmap(program->walkers.table, sizeof(*program->walkers.table));
 	if (program->marks)
 		munmap(program->marks, sizeof(*program->marks));
 	if (program->skipped)
 		munmap(program->skipped, sizeof(*program->skipped));
+	rule_store_deinit(&program->rules);
 	sampler_bpf__destroy(program->skeleton);
 	free(program);
 }
@@ -459,14 +462,14 @@ uint64_t program_counted(const struct program *program, uint32_t counter)
 	return total;
 }
 
-struct rule_cache *program_rule_cache(struct program *program)
+struct rule_store *program_rules(struct program *program)
 {
-	return program->cache;
+	return &program->rules;
 }
 
-struct walker_table *program_walker_table(struct program *program)
+struct walker_store *program_walkers(struct program *program)
 {
-	return program->walkers;
+	return &program->walkers;
 }
 
 struct sampler_skipped *program_skipped(struct program *program)

@@ -41,7 +41,7 @@ void program_limit_copies(struct program *program, uint32_t limit);
 void program_read_counts(const struct program *program, uint64_t *selected, uint64_t *lost);
 /* What a counter of a group has counted while selected tasks ran. */
 uint64_t program_counted(const struct program *program, uint32_t counter);
-struct rule_cache *program_rule_cache(struct program *program);
-struct walker_table *program_walker_table(struct program *program);
+struct rule_store *program_rules(struct program *program);
+struct walker_store *program_walkers(struct program *program);
 /* NULL unless the options allow it. */
 struct sampler_skipped *program_skipped(struct program *program);

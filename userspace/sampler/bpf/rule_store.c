@@ -15,8 +15,20 @@ static uint64_t page_key(uint64_t address_space, uint64_t address)
 	return cache_key(address_space, address / UNWIND_PAGE_SIZE);
 }
 
+static bool is_full(const struct rule_store *store)
+{
+	return store->rules.values.count >= CACHE_RULES - 1;
+}
+
+bool rule_store_is_full(struct rule_store *store)
+{
+	LOCK(&store->lock);
+	return is_full(store);
+}
+
 void rule_store_forget_rules(struct rule_store *store)
 {
+	LOCK(&store->lock);
 	intern_table_deinit(&store->rules);
 	hash_map_deinit(&store->runs);
 }
@@ -33,7 +45,7 @@ static bool encode_rows(struct rule_store *store, const unwind_row_vector *rows,
 	store->words.count = 0;
 	vector_for_each(row, rows) {
 		size_t known = store->rules.values.count;
-		uint32_t id = (*room && !rule_store_is_full(store)
+		uint32_t id = (*room && !is_full(store)
 				       ? intern(&store->rules, &row->rule, sizeof(row->rule))
 				       : intern_find(&store->rules, &row->rule, sizeof(row->rule)));
 
@@ -73,6 +85,7 @@ static uint64_t write_run(struct rule_store *store)
 
 uint64_t rule_store_add(struct rule_store *store, const unwind_row_vector *rows, uint32_t *room)
 {
+	LOCK(&store->lock);
 	if (!rows->count || !encode_rows(store, rows, room))
 		return 0;
 	if (store->runs.count >= RUNS_REMEMBERED)
@@ -89,7 +102,8 @@ uint64_t rule_store_add(struct rule_store *store, const unwind_row_vector *rows,
 /* Rows are overwritten in order, so a run is whole while its first row is. */
 bool rule_store_is_whole(const struct rule_store *store, uint64_t run)
 {
-	return run && STAMP_OF(store->cache->rows[RUN_FIRST(run) % CACHE_ROWS]) == STAMP_OF(run);
+	return run && STAMP_OF(READ_WORD(store->cache->rows[RUN_FIRST(run) % CACHE_ROWS])) ==
+			      STAMP_OF(run);
 }
 
 static struct cache_entry *choose_way(struct rule_store *store, uint64_t key)
@@ -109,6 +123,7 @@ static struct cache_entry *choose_way(struct rule_store *store, uint64_t key)
 void rule_store_link(struct rule_store *store, uint64_t address_space, uint64_t address,
 		     uint64_t run)
 {
+	LOCK(&store->lock);
 	uint64_t key = page_key(address_space, address);
 	struct cache_entry *way = choose_way(store, key);
 
@@ -118,6 +133,7 @@ void rule_store_link(struct rule_store *store, uint64_t address_space, uint64_t 
 
 void rule_store_evict(struct rule_store *store, uint64_t address_space, uint64_t address)
 {
+	LOCK(&store->lock);
 	uint64_t key = page_key(address_space, address);
 	struct cache_entry *way = choose_way(store, key);
 
@@ -130,8 +146,9 @@ void rule_store_evict(struct rule_store *store, uint64_t address_space, uint64_t
 			   __ATOMIC_SEQ_CST);
 }
 
-bool rule_store_covers(const struct rule_store *store, uint64_t run, uint32_t first, uint32_t last)
+bool rule_store_covers(struct rule_store *store, uint64_t run, uint32_t first, uint32_t last)
 {
+	LOCK(&store->lock);
 	if (!rule_store_is_whole(store, run))
 		return true; /* its rows are gone, but the CPUs' memos may still hold its rules */
 	for (uint64_t i = 0; i < RUN_COUNT(run); i++) {

@@ -181,13 +181,17 @@ static bool needs_generated_file(struct catalog *catalog, const struct module *m
 static struct catalog_module *file_module(struct catalog *catalog, const struct module *fields,
 					  uint64_t start)
 {
-	/* Kernel symbols have plain addresses, which differ when a module is loaded again. */
-	if (!fields->build_id.size || fields->kind == MODULE_KERNEL)
+	bool is_kernel = fields->kind == MODULE_KERNEL;
+
+	if (!fields->build_id.size && !is_kernel)
 		return add_module(catalog, ROLE_FILE, fields,
 				  needs_generated_file(catalog, fields, start));
 
-	/* The symbolizer may have dropped the same file and met it again. */
-	uint64_t identity[5] = { fields->unnamed_cause, fields->file_key };
+	/*
+	 * Another shard may have met the same file, or this one may have dropped it. Kernel symbols
+	 * have plain addresses, which differ when a module is loaded again.
+	 */
+	uint64_t identity[5] = { fields->unnamed_cause, is_kernel ? start : fields->file_key };
 
 	memcpy(identity + 2, fields->build_id.bytes, fields->build_id.size);
 

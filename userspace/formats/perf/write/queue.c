@@ -1,7 +1,5 @@
 #include "formats/perf/write/queue.h"
 
-#include "common/thread.h"
-
 static void update_cache(struct write_queue *queue, struct cache_update *update)
 {
 	bool is_stored;
@@ -15,8 +13,10 @@ static void update_cache(struct write_queue *queue, struct cache_update *update)
 }
 
 /* The cache comes first, since perf may be reading the other end of a pipe. */
-static struct error *write_batch(struct write_queue *queue, struct write_batch *batch)
+static struct error *write_batch(struct worker *worker, size_t slot)
 {
+	struct write_queue *queue = container_of(worker, struct write_queue, worker);
+	struct write_batch *batch = &queue->batches[slot];
 	struct perf_output *output = &queue->output;
 
 	vector_for_each(update, &batch->cache_updates)
@@ -33,99 +33,45 @@ static struct error *write_batch(struct write_queue *queue, struct write_batch *
 	return NULL;
 }
 
-static void clear_batch(struct write_batch *batch)
-{
-	cache_updates_deinit(&batch->cache_updates);
-	record_buffer_clear(&batch->definitions);
-	record_buffer_clear(&batch->records);
-	*batch = (struct write_batch){ .definitions = batch->definitions,
-				       .records = batch->records };
-}
-
-static void *run(void *argument)
-{
-	struct write_queue *queue = argument;
-
-	pthread_mutex_lock(&queue->lock);
-	while (!queue->is_stopping || queue->completed < queue->submitted) {
-		struct write_batch *batch = &queue->batches[queue->completed % WRITE_QUEUE_LENGTH];
-		struct error *error = queue->error;
-
-		if (queue->completed == queue->submitted) {
-			pthread_cond_wait(&queue->changed, &queue->lock);
-			continue;
-		}
-		pthread_mutex_unlock(&queue->lock);
-		error = error ?: write_batch(queue, batch);
-		clear_batch(batch);
-		pthread_mutex_lock(&queue->lock);
-		queue->error = error;
-		queue->completed++;
-		pthread_cond_broadcast(&queue->changed);
-	}
-	pthread_mutex_unlock(&queue->lock);
-	return NULL;
-}
-
 struct error *write_queue_start(struct write_queue *queue, const struct stream_info *info)
 {
-	assert(!queue->has_thread);
 	TRY(perf_output_begin(&queue->output, info));
 	queue->bytes_written = queue->output.size;
 	queue->cache.arch = info->arch;
-	pthread_mutex_init(&queue->lock, NULL);
-	pthread_cond_init(&queue->changed, NULL);
+	queue->worker = (struct worker){ write_batch, WRITE_QUEUE_LENGTH };
 
-	int code = thread_start(&queue->thread, "mixprof-write", run, queue);
+	int code = worker_start(&queue->worker, "mixprof-write", THREAD_STACK_SIZE);
 
-	queue->has_thread = !code;
 	return code ? error_from_errno(code, "cannot start a thread to write %s",
 				       queue->output.path)
 		    : NULL;
 }
 
+void write_batch_deinit(struct write_batch *batch)
+{
+	cache_updates_deinit(&batch->cache_updates);
+	buffer_deinit(&batch->definitions.bytes);
+	buffer_deinit(&batch->records.bytes);
+}
+
 void write_queue_deinit(struct write_queue *queue)
 {
-	if (queue->has_thread) {
-		pthread_mutex_lock(&queue->lock);
-		queue->is_stopping = true;
-		pthread_cond_broadcast(&queue->changed);
-		pthread_mutex_unlock(&queue->lock);
-		pthread_join(queue->thread, NULL);
-	}
-	for (size_t i = 0; i < WRITE_QUEUE_LENGTH; i++) {
-		buffer_deinit(&queue->batches[i].definitions.bytes);
-		buffer_deinit(&queue->batches[i].records.bytes);
-	}
+	worker_deinit(&queue->worker);
+	for (size_t i = 0; i < WRITE_QUEUE_LENGTH; i++)
+		write_batch_deinit(&queue->batches[i]);
 	perf_output_deinit(&queue->output);
-	error_destroy(queue->error);
 	error_destroy(queue->cache_error);
 }
 
 void write_queue_submit(struct write_queue *queue, struct write_batch *batch)
 {
-	assert(queue->has_thread);
-	pthread_mutex_lock(&queue->lock);
-	while (queue->submitted - queue->completed == WRITE_QUEUE_LENGTH)
-		pthread_cond_wait(&queue->changed, &queue->lock);
-
-	struct write_batch *slot = &queue->batches[queue->submitted++ % WRITE_QUEUE_LENGTH];
-	struct write_batch empty = *slot;
+	struct write_batch *slot = &queue->batches[worker_await_slot(&queue->worker)];
+	struct write_batch used = *slot;
 
 	*slot = *batch;
-	*batch = empty;
-	pthread_cond_broadcast(&queue->changed);
-	pthread_mutex_unlock(&queue->lock);
-}
-
-struct error *write_queue_check(struct write_queue *queue, bool waits)
-{
-	pthread_mutex_lock(&queue->lock);
-	while (waits && queue->completed < queue->submitted)
-		pthread_cond_wait(&queue->changed, &queue->lock);
-
-	const struct error *failure = queue->error;
-
-	pthread_mutex_unlock(&queue->lock);
-	return failure ? error_create("%s", failure->message) : NULL;
+	worker_submit(&queue->worker);
+	cache_updates_deinit(&used.cache_updates);
+	record_buffer_clear(&used.definitions);
+	record_buffer_clear(&used.records);
+	*batch = (struct write_batch){ .definitions = used.definitions, .records = used.records };
 }

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <pthread.h>
-
+#include "common/worker.h"
 #include "formats/perf/cache/catalog.h"
 #include "formats/perf/write/output.h"
 
@@ -22,6 +21,8 @@ struct write_batch {
 	uint64_t samples;
 };
 
+void write_batch_deinit(struct write_batch *batch);
+
 /* Zero it, then set the first two fields. From the start on, they are the thread's. */
 struct write_queue {
 	struct perf_output output;
@@ -32,15 +33,8 @@ struct write_queue {
 	struct error *_Atomic cache_error; /* the first, for the caller to take */
 	bool has_cache_failed;
 
-	pthread_t thread;
-	bool has_thread;
-	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t changed;
-	struct write_batch batches[WRITE_QUEUE_LENGTH]; /* a ring, whose buffers are reused */
-	uint64_t submitted;
-	uint64_t completed;
-	struct error *error;
-	bool is_stopping;
+	struct worker worker;
+	struct write_batch batches[WRITE_QUEUE_LENGTH]; /* their buffers are reused */
 };
 
 /* Writes the file's header, and starts the thread. */
@@ -48,7 +42,5 @@ struct error *write_queue_start(struct write_queue *queue, const struct stream_i
 /* Writes what was submitted first. */
 void write_queue_deinit(struct write_queue *queue);
 
-/* Exchanges `*batch` for an empty one. Once a write has failed, later batches are dropped. */
+/* Exchanges `*batch` for an empty one. worker_check() tells of a write that has failed. */
 void write_queue_submit(struct write_queue *queue, struct write_batch *batch);
-/* Gives the error of a write that has failed. With `waits`, all batches are finished first. */
-struct error *write_queue_check(struct write_queue *queue, bool waits);

@@ -57,7 +57,7 @@ void side_band_deinit(struct side_band *side_band)
 	}
 	hash_map_deinit(&side_band->processes);
 	hash_map_deinit(&side_band->kernel_mappings);
-	hash_map_deinit(&side_band->kernel_programs);
+	hash_map_free_all(&side_band->kernel_programs);
 	hash_map_deinit(&side_band->cgroups);
 	id_memo_deinit(&side_band->sites);
 }
@@ -75,6 +75,12 @@ void side_band_end_record(struct record_buffer *records, const struct event *eve
 	buffer_u32(out, module);
 	buffer_u64(out, counter_sample_id(counter));
 	record_end(records);
+}
+
+static struct event dated_back(const struct side_band *side_band, struct event event)
+{
+	event.time = min_u64(event.time, side_band->round_time);
+	return event;
 }
 
 /* Tasks. */
@@ -189,10 +195,11 @@ static struct error *announce_cgroup(struct side_band *side_band, const struct e
 		hash_map_deinit(&side_band->cgroups);
 	TRY_ALLOC(hash_map_insert(&side_band->cgroups, sample->cgroup_id));
 	struct buffer *out = record_begin(side_band->records, PERF_RECORD_CGROUP, 0);
+	struct event shared = dated_back(side_band, *event);
 
 	buffer_u64(out, sample->cgroup_id);
 	buffer_printf(out, "%.4095s%c", sample->cgroup, '\0');
-	side_band_end_record(side_band->records, event, 0, 0);
+	side_band_end_record(side_band->records, &shared, 0, 0);
 	return NULL;
 }
 
@@ -239,14 +246,16 @@ static struct error *announce_program(struct side_band *side_band, const struct 
 	uint64_t start = frame->address - (frame->site->offset - symbol->offset);
 
 	if (side_band->kernel_programs.count >= MAX_REMEMBERED)
-		hash_map_deinit(&side_band->kernel_programs);
+		hash_map_free_all(&side_band->kernel_programs);
 	struct hash_entry *entry = hash_map_insert(&side_band->kernel_programs, start);
 
 	TRY_ALLOC(entry);
-	if (entry->number == symbol->id)
+	if (entry->pointer && strcmp(entry->pointer, symbol->name) == 0)
 		return NULL;
+	struct event shared = entry->pointer ? *event : dated_back(side_band, *event);
+
 	/* Unregister the program that was here, if any, then register this one. */
-	for (int flags = entry->number ? PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER : 0; flags >= 0;
+	for (int flags = entry->pointer ? PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER : 0; flags >= 0;
 	     flags--) {
 		struct buffer *out = record_begin(side_band->records, PERF_RECORD_KSYMBOL, 0);
 
@@ -255,9 +264,10 @@ static struct error *announce_program(struct side_band *side_band, const struct 
 		buffer_u16(out, PERF_RECORD_KSYMBOL_TYPE_BPF);
 		buffer_u16(out, flags);
 		buffer_printf(out, "%.255s%c", symbol->name, '\0');
-		side_band_end_record(side_band->records, event, 0, 0);
+		side_band_end_record(side_band->records, &shared, 0, 0);
 	}
-	entry->number = symbol->id;
+	free(entry->pointer);
+	TRY_ALLOC(entry->pointer = strdup(symbol->name));
 	return NULL;
 }
 
@@ -277,8 +287,9 @@ static struct error *announce_kernel_frame(struct side_band *side_band, const st
 					    .end = frame->mapping->end,
 					    .bias = frame->address - frame->site->offset,
 					    .module = module };
+		struct event shared = dated_back(side_band, *event);
 
-		write_mapping(side_band->records, event, &range, true);
+		write_mapping(side_band->records, &shared, &range, true);
 	}
 	return frame->site->symbol
 		       ? catalog_add_symbol(side_band->catalog, module, frame->site->symbol)

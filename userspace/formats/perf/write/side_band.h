@@ -12,9 +12,14 @@ struct side_band {
 	struct record_buffer *records;
 	struct catalog *catalog;
 
+	/*
+	 * Of the last round. What all processes share is dated back to then, since another shard
+	 * may yet bring an earlier sample that needs it.
+	 */
+	uint64_t round_time;
 	struct hash_map processes;
 	struct hash_map kernel_mappings; /* by mapping id */
-	struct hash_map kernel_programs; /* a symbol id by address */
+	struct hash_map kernel_programs; /* a name by address */
 	struct hash_map cgroups;
 	struct id_memo sites; /* nonzero once the site's symbol has been written */
 };

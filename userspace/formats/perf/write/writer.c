@@ -28,7 +28,7 @@ struct writer {
 
 static struct error *check_queue(struct writer *writer, bool waits)
 {
-	struct error *error = write_queue_check(&writer->queue, waits);
+	struct error *error = worker_check(&writer->queue.worker, waits);
 	OWNED(error) cache_error = atomic_exchange(&writer->queue.cache_error, NULL);
 
 	if (cache_error)
@@ -204,6 +204,7 @@ static void add_tally(struct writer *writer, const struct event *event)
 static struct error *reach_time(struct writer *writer, uint64_t time)
 {
 	TRY(check_queue(writer, false));
+	writer->side_band.round_time = time;
 	if (time < writer->round_time + ROUND_INTERVAL)
 		return NULL;
 	writer->round_time = time;
@@ -275,9 +276,7 @@ static void writer_destroy(struct sink *sink)
 	side_band_deinit(&writer->side_band);
 	catalog_deinit(&writer->catalog);
 	recorded_labels_deinit(&writer->labels);
-	cache_updates_deinit(&writer->batch.cache_updates);
-	buffer_deinit(&writer->batch.definitions.bytes);
-	buffer_deinit(&writer->batch.records.bytes);
+	write_batch_deinit(&writer->batch);
 	free(writer);
 }
 
