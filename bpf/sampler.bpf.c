@@ -100,11 +100,12 @@ int on_overflow(struct overflow_context *context)
 	return 0;
 }
 
-SEC("tp_btf/sched_process_fork")
+/* For typed arguments, libbpf would read all of the kernel's types a second time. */
+SEC("raw_tp/sched_process_fork")
 int on_fork(const __u64 *arguments)
 {
-	struct task_ids parent = task_ids((struct task_struct *)arguments[0]);
-	struct task_ids child = task_ids((struct task_struct *)arguments[1]);
+	struct task_ids parent = task_ids(bpf_get_current_task_btf());
+	struct task_ids child = read_task_ids((struct task_struct *)arguments[1]);
 
 	/* Clearing matters as much as setting, since ids are reused. */
 	if (config.filter == FILTER_THREADS)

@@ -154,6 +154,15 @@ static __always_inline struct task_ids task_ids(struct task_struct *task)
 	return (struct task_ids){ translate_id(task->group_leader), translate_id(task) };
 }
 
+/* The same for a pointer whose type the verifier does not know. */
+static __always_inline struct task_ids read_task_ids(struct task_struct *task)
+{
+	if (!config.pid_namespace)
+		return (struct task_ids){ BPF_CORE_READ(task, tgid), BPF_CORE_READ(task, pid) };
+	return (struct task_ids){ translate_id(BPF_CORE_READ(task, group_leader)),
+				  translate_id(task) };
+}
+
 /*
  * The process's key in the rule cache, never 0. It changes on exec and when a pid is reused, so old
  * rules stop applying before user space has heard of either.

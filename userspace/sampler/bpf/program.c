@@ -11,6 +11,7 @@
 #include "events/kernel_quirks.h"
 #include "events/privilege.h"
 #include "sampler.skel.h"
+#include "sampler/bpf/kernel_types.h"
 #include "sampler/bpf/rule_store.h"
 #include "sampler/bpf/walker_store.h"
 
@@ -40,7 +41,7 @@ static struct error *check_kernel(void)
 
 	if (hazard)
 		return error_create("%s", hazard);
-	if (access("/sys/kernel/btf/vmlinux", R_OK) != 0)
+	if (access(KERNEL_TYPES_PATH, R_OK) != 0)
 		return error_create("this kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
 	return NULL;
 }
@@ -284,11 +285,17 @@ static struct error *remove_may_goto(struct bpf_object_skeleton *object, void **
 
 static struct error *load(struct program *program, const struct plan *plan, char *log)
 {
-	LIBBPF_OPTS(bpf_object_open_opts, options, .kernel_log_buf = log,
-		    .kernel_log_size = VERIFIER_LOG_SIZE);
+	char types_path[32];
+	LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = types_path,
+		    .kernel_log_buf = log, .kernel_log_size = VERIFIER_LOG_SIZE);
 	cleanup_free void *edited_object = NULL;
 
 	TRY(check_kernel());
+	cleanup_close int types = memfd_create("kernel types", MFD_CLOEXEC);
+
+	if (types < 0)
+		return error_from_errno(errno, "cannot open the BPF program");
+	snprintf(types_path, sizeof(types_path), "/proc/self/fd/%d", types);
 	log[0] = '\0';
 	program->cpu_count = libbpf_num_possible_cpus();
 	struct sampler_bpf *skeleton = program->skeleton = calloc(1, sizeof(*skeleton));
@@ -299,6 +306,7 @@ static struct error *load(struct program *program, const struct plan *plan, char
 	if (program->cpu_count < 0 || bpf_object__open_skeleton(skeleton->skeleton, &options) != 0)
 		return error_from_errno(errno, "cannot open the BPF program");
 	TRY(configure(program, plan));
+	TRY(kernel_types_write(bpf_object__btf(skeleton->obj), types));
 	if (sampler_bpf__load(skeleton) != 0)
 		return explain_load_failure(errno, log, plan->options->verifier_log);
 	program->cpus = map_memory(skeleton->maps.cpus);
