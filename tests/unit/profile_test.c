@@ -439,3 +439,22 @@ TEST(the_longest_extension_names_the_format)
 	CU_ASSERT_PTR_EQUAL(exporter_for_path("a.pb.gz"), &pprof_exporter);
 	CU_ASSERT_PTR_NULL(exporter_for_path("json"));
 }
+
+TEST(a_pause_finds_its_samples_among_those_of_a_process_that_is_ahead)
+{
+	CLEANUP(paused_samples_deinit) struct paused_samples paused = {};
+	struct event sample = { EVENT_SAMPLE, .sample.runtime = RUNTIME_ID_DOTNET };
+	struct event pause = { EVENT_RUNTIME, 1, .time = 30, .runtime = { RUNTIME_GC, 20 } };
+
+	for (uint64_t time = 1; time <= 100; time++) {
+		for (sample.pid = 1; sample.pid <= 2; sample.pid++) {
+			sample.time = time + (sample.pid == 2 ? 50 : 0);
+			REQUIRE_OK(paused_samples_add(&paused, &sample, sample.pid,
+						      amount_of(1, time)));
+		}
+	}
+	REQUIRE_OK(paused_samples_note(&paused, &pause));
+	CU_ASSERT_EQUAL(paused_samples_of(&paused, 1).samples, 20);
+	CU_ASSERT_EQUAL(paused_samples_of(&paused, 1).period, (11 + 30) * 20 / 2);
+	CU_ASSERT_EQUAL(paused_samples_of(&paused, 2).samples, 0);
+}

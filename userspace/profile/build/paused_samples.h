@@ -13,6 +13,7 @@
 
 struct recent_sample {
 	uint64_t time;
+	uint64_t latest_time; /* of it and those before it, as shards are not in step */
 	int pid;
 	uint32_t entry;
 	struct amount amount;
@@ -21,6 +22,8 @@ struct recent_sample {
 struct paused_samples {
 	VECTOR(struct recent_sample) recent; /* a ring */
 	size_t added;
+	uint64_t latest_time;
+	uint64_t disorder;             /* the most by which a sample has been behind that */
 	VECTOR(struct amount) amounts; /* by entry, as far as any has one */
 	struct hash_map sessions;      /* the pids whose runtimes mixprof listened to */
 	struct hash_map stripped;      /* those of samples with SAMPLE_MAY_HIDE_GC */
