@@ -170,6 +170,23 @@ TEST(a_stack_that_used_a_replaced_rule_is_cut_there)
 	CU_ASSERT(event.sample.depth == 2 && event.sample.truncation == TRUNCATION_STALE);
 }
 
+TEST(announced_code_keeps_its_rules_when_its_memory_grows_but_not_when_it_is_replaced)
+{
+	FIXTURE(fixture, 1);
+	struct event event = { EVENT_MAPPING, .mapping = { CODE, 2 * PAGE, .path = "//anon" } };
+
+	load(&fixture, PID, CODE, 16, 1);
+	miss(&fixture, PID, CODE, 2);
+	REQUIRE_OK(symbolizer_map(fixture.symbolizer, PID, ++fixture.time, &event.mapping));
+	send(&fixture, PID, &event);
+	CU_ASSERT_EQUAL(cached_frame(&fixture, PID, CODE), 16);
+
+	event.mapping.path = "/no/such/file";
+	REQUIRE_OK(symbolizer_map(fixture.symbolizer, PID, ++fixture.time, &event.mapping));
+	send(&fixture, PID, &event);
+	CU_ASSERT_EQUAL(cached_frame(&fixture, PID, CODE), 0);
+}
+
 TEST(a_page_that_keeps_changing_waits_twice_as_long_each_time)
 {
 	FIXTURE(fixture, 1);

@@ -113,25 +113,60 @@ static bool forget_process_if_idle(struct hash_entry *entry, void *context)
 	return true;
 }
 
+enum change_kind {
+	CHANGE_OF_CODE,  /* other code has taken its place */
+	CHANGE_OF_RULES, /* the code is the same */
+	/*
+	 * The kernel reports all of a JIT's memory again whenever it grows or is protected.
+	 * Announced code keeps its rules through that, but other code may have been rewritten.
+	 */
+	CHANGE_OF_MEMORY,
+};
+
 /* Bytes `first` to `last` of a process, whose rules may have changed. */
 struct change {
 	uint64_t first;
 	uint64_t last;
 	uint64_t time;
-	bool replaces_code; /* rather than describing the same code again */
+	int pid;
+	enum change_kind kind;
 };
+
+static bool has_rules(struct rule_installer *installer, const struct hash_entry *page,
+		      uint64_t first, uint64_t last)
+{
+	return rule_store_covers(installer->store, ((struct page_rules *)page->pointer)->run,
+				 first - page->key, last - page->key);
+}
+
+static bool changes_rules(struct rule_installer *installer, const struct hash_entry *page,
+			  const struct change *change)
+{
+	uint64_t first = max_u64(change->first, page->key);
+	uint64_t last = min_u64(change->last, page->key + UNWIND_PAGE_SIZE - 1);
+	struct loaded_code code;
+
+	while (change->kind == CHANGE_OF_MEMORY &&
+	       symbolizer_find_code(installer->unwinder->symbolizer, change->pid, change->time,
+				    first, last + 1, &code)) {
+		if (code.info.start > first &&
+		    has_rules(installer, page, first, code.info.start - 1))
+			return true;
+		if (code.info.size > last - code.info.start)
+			return false;
+		first = code.info.start + code.info.size;
+	}
+	return has_rules(installer, page, first, last);
+}
 
 static void change_page(struct rule_installer *installer, struct process_rules *process,
 			const struct hash_entry *entry, const struct change *change)
 {
 	struct page_rules *page = entry->pointer;
 
-	if (change->replaces_code)
+	if (change->kind == CHANGE_OF_CODE)
 		page->change_time = change->time;
-	if (!page->run ||
-	    !rule_store_covers(installer->store, page->run,
-			       max_u64(change->first, entry->key) - entry->key,
-			       min_u64(change->last - entry->key, UNWIND_PAGE_SIZE - 1)))
+	if (!page->run || !changes_rules(installer, entry, change))
 		return;
 	rule_store_evict(installer->store, process->address_space, entry->key);
 	page->stale_run = page->run;
@@ -140,19 +175,19 @@ static void change_page(struct rule_installer *installer, struct process_rules *
 	/* Each replacement cuts some stacks, while copies cut none. So back off if it repeats. */
 	if (change->time > page->miss_time + LONGEST_BACK_OFF)
 		page->back_off = 0;
-	else if (change->replaces_code)
+	else if (change->kind == CHANGE_OF_CODE)
 		page->back_off = min_u64(page->back_off * 2 ?: SHORTEST_BACK_OFF, LONGEST_BACK_OFF);
 }
 
 static void note_change(struct rule_installer *installer, int pid, uint64_t time, uint64_t start,
-			uint64_t size, bool replaces_code)
+			uint64_t size, enum change_kind kind)
 {
 	struct process_rules *process = hash_map_get(&installer->processes, pid);
 
 	if (!process || !size)
 		return;
-	struct change change = { start, start + min_u64(size - 1, UINT64_MAX - start), time,
-				 replaces_code };
+	struct change change = { start, start + min_u64(size - 1, UINT64_MAX - start), time, pid,
+				 kind };
 	uint64_t count = change.last / UNWIND_PAGE_SIZE - start / UNWIND_PAGE_SIZE + 1;
 
 	if (count > process->pages.count) {
@@ -313,7 +348,8 @@ static struct error *empty_table_if_full(struct rule_installer *installer, uint6
 		return NULL;
 	if (!installer->reuse_time) {
 		hash_map_for_each(entry, &installer->processes)
-			note_change(installer, (int)entry->key, time, 0, UINT64_MAX, false);
+			note_change(installer, (int)entry->key, time, 0, UINT64_MAX,
+				    CHANGE_OF_RULES);
 		installer->reuse_time = clock_now() + RULE_REUSE_DELAY;
 		return NULL;
 	}
@@ -349,13 +385,14 @@ static struct error *installer_consume(struct sink *sink, struct event *event)
 			TRY(note_sample(installer, event));
 		break;
 	case EVENT_MAPPING:
-		/* The kernel reports a JIT's memory again at each mprotect(), with the same code.
-		 */
 		note_change(installer, pid, time, mapping->start, mapping->size,
-			    mapping->inode && mapping_kind_of(mapping->path) == MAPPING_FILE);
+			    mapping->inode && mapping_kind_of(mapping->path) == MAPPING_FILE
+				    ? CHANGE_OF_CODE
+				    : CHANGE_OF_MEMORY);
 		break;
 	case EVENT_CODE_LOAD:
-		note_change(installer, pid, time, event->code.start, event->code.size, true);
+		note_change(installer, pid, time, event->code.start, event->code.size,
+			    CHANGE_OF_CODE);
 		break;
 	case EVENT_CODE_UNLOAD:
 		/*
@@ -363,10 +400,10 @@ static struct error *installer_consume(struct sink *sink, struct event *event)
 		 * evicted when new code is loaded there.
 		 */
 		note_change(installer, pid, time, event->unload.start, event->unload.size ?: 1,
-			    true);
+			    CHANGE_OF_CODE);
 		break;
 	case EVENT_TRAITS:
-		note_change(installer, pid, time, 0, UINT64_MAX, false);
+		note_change(installer, pid, time, 0, UINT64_MAX, CHANGE_OF_RULES);
 		break;
 	case EVENT_NAME:
 		if (event->name.is_exec || event->name.is_rescan)
