@@ -3,6 +3,7 @@
 #include <lzma.h>
 #include <string.h>
 
+#include "common/sort.h"
 #include "symbolizer/elf/aliases.h"
 #include "symbolizer/elf/eh_frame.h"
 
@@ -189,14 +190,30 @@ static bool add_table(struct elf_symbols *symbols, enum source source, const str
 	return true;
 }
 
-static int compare_entries(const void *left, const void *right)
+static int compare_at_one_address(const void *left, const void *right)
 {
 	const struct entry *a = left;
 	const struct entry *b = right;
 
-	return compare_u64(a->address, b->address)
-		       ?: compare_u64(b->is_sized, a->is_sized)
-		       ?: compare_u64(b->size, a->size);
+	return compare_u64(b->is_sized, a->is_sized) ?: compare_u64(b->size, a->size);
+}
+
+/* False if memory ran out. */
+static bool sort_entries(struct entry *entries, size_t count)
+{
+	cleanup_free struct entry *spare = calloc(count + 1, sizeof(*spare));
+
+	if (!spare)
+		return false;
+	sort_by_key(entries, spare, count, sizeof(*entries));
+	for (size_t first = 0, end = 0; first < count; first = end) {
+		while (end < count && entries[end].address == entries[first].address)
+			end++;
+		if (end - first > 1)
+			qsort(entries + first, end - first, sizeof(*entries),
+			      compare_at_one_address);
+	}
+	return true;
 }
 
 /* Links nested functions, drops labels inside functions, and ends the rest at the next symbol. */
@@ -207,7 +224,6 @@ static void arrange(struct elf_symbols *symbols)
 	uint32_t open = NO_PARENT;
 	size_t kept = 0;
 
-	qsort(entries, count, sizeof(*entries), compare_entries);
 	for (size_t i = 0, next = 0; i < count; i++) {
 		struct entry entry = entries[i];
 
@@ -247,7 +263,8 @@ struct elf_symbols *elf_symbols_create(const struct elf_file *file, const struct
 		is_read = add_table(symbols, SOURCE_SYMTAB, file) &&
 			  add_table(symbols, SOURCE_MINI_DEBUG, symbols->mini_debug);
 	}
-	if (!is_read || !add_table(symbols, SOURCE_DYNSYM, file)) {
+	if (!is_read || !add_table(symbols, SOURCE_DYNSYM, file) ||
+	    !sort_entries(symbols->entries.items, symbols->entries.count)) {
 		elf_symbols_destroy(symbols);
 		return NULL;
 	}
