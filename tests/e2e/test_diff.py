@@ -218,6 +218,8 @@ def test_an_export_stands_for_its_recording(runs, name):
     by_module = mixprof("diff", name, before, "--sort", "dso", "--fail-above", 1, check=False)
     assert (by_module.returncode, "cannot be sorted by dso" in by_module.stderr) == (
         (1, True) if name.endswith("folded") else (0, False))
+    by_comm = mixprof("diff", name, before, "--comms", "none", check=False)
+    assert ("only the names of threads" in by_comm.stderr) == name.endswith("folded")
     assert "only sums" in mixprof("script", "-i", name, check=False).stderr
     assert "only sums" in mixprof("report", "-i", name, "--time", "1,2", check=False).stderr
 

@@ -227,12 +227,13 @@ def test_tls_is_verified_both_ways_and_a_token_can_be_renewed(busy):
     assert last["Authorization"] == "Bearer second-secret"
 
 
-def test_a_password_reaches_the_server_and_no_file_or_log(busy, server):
+@pytest.mark.parametrize("scheme", ["Basic", "bASIC"])
+def test_a_password_reaches_the_server_and_no_file_or_log(busy, server, scheme):
     Path("login").write_text("shop:hunter2\n")
     encoded = base64.b64encode(b"shop:hunter2")
     seen = []
     server.obstacle = lambda request: seen.append(request.headers["Authorization"]) or (
-        502, f"bad gateway for {seen[-1]}", {})
+        502, f"bad gateway for {seen[-1]}".replace("Basic", scheme), {})
     with agent(*busy, "--push", server.url, "--basic-auth-file", "login", "-z", 0) as running:
         wait_until(lambda: "status 502" in running.log())
         running.stop()

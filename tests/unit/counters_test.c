@@ -83,6 +83,7 @@ TEST(bad_events_say_what_is_wrong_and_add_nothing)
 		{ "LLC-load-mises:u", "did you mean 'LLC-load-misses'?" },
 		{ "open-endde", "did you mean 'open-ended'?" },
 		{ "iTLB-stores", "unknown event" },
+		{ "mem-stores:P", "no PMU here has the event" },
 		{ "xyzzy", "'mixprof list'" },
 		{ "r12345678123456789", "unknown event" },
 		{ "cycles:x", "unknown modifier" },

@@ -118,6 +118,9 @@ struct error *catalog_unknown_event(struct pmu_table *pmus, const char *name)
 {
 	struct suggestion suggestion = { .word = name };
 
+	if (strcmp(name, "mem-loads") == 0 || strcmp(name, "mem-stores") == 0)
+		return error_create(
+			"no PMU here has the event '%s'; a virtual machine's seldom does", name);
 	TRY(catalog_visit(pmus, NULL, consider_entry, &suggestion));
 	if ((!suggestion.best[0] || suggestion.distance > 0) && is_of_another_cpu(name))
 		return error_create("event '%s' belongs to another model of CPU; 'mixprof list' "
