@@ -18,6 +18,10 @@ def assert_all_are_written():
     report = summary()
     samples = perf_samples()
     assert report["lost"] == 0 and len(samples) == report["samples"]
+    times, relative = ([float(time.rstrip(":")) for time in
+                        mixprof("script", "-F", "time", *flags).stdout.split()]
+                       for flags in ([], ["--reltime"]))
+    assert relative == pytest.approx([time - times[0] for time in times], abs=3e-6)
     return samples
 
 
@@ -80,6 +84,7 @@ def test_a_command_beside_the_whole_machine_keeps_its_runtime_events():
     (["--shards", 2], "stay in one shard"),
     (["--shards", 2, "-a", "--off-cpu"], "--off-cpu"),
     (["--shards", 2, "-a", "-e", "lock"], "share the probes"),
+    (["--shards", 2, "-a", "-e", "{cpu-clock,task-clock}:S"], "group with :S"),
     (["--shards", 9, "-a"], "from 1 to 8")])
 def test_what_cannot_be_split_is_refused(flags, cause):
     result = mixprof("record", *flags, "--", "touch", "ran", check=False)

@@ -159,9 +159,15 @@ static void append_header(struct script *script, const struct event *event, uint
 
 		if (script->options->has_relative_times && !script->time_origin)
 			script->time_origin = event->time;
-		uint64_t time = event->time - min_u64(event->time, script->time_origin);
+		/* In a recording made in shards, the first sample need not be the earliest. */
+		bool is_negative = event->time < script->time_origin;
+		uint64_t time = is_negative ? script->time_origin - event->time
+					    : event->time - script->time_origin;
+		char seconds[24];
 
-		buffer_printf(text, "%5" PRIu64 ".%0*" PRIu64 ": ", time / SECOND, is_fine ? 9 : 6,
+		snprintf(seconds, sizeof(seconds), "%s%" PRIu64, is_negative ? "-" : "",
+			 time / SECOND);
+		buffer_printf(text, "%5s.%0*" PRIu64 ": ", seconds, is_fine ? 9 : 6,
 			      time % SECOND / (is_fine ? 1 : 1000));
 	}
 	/* As in perf, a trace event shows its period only on request. */

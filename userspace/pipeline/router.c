@@ -198,7 +198,8 @@ static struct error *consume(struct sink *sink, struct event *event)
 		return event->pid == KERNEL_PID ? send_to_all(router, event)
 						: send_to_owner(router, event);
 	case EVENT_TALLY:
-		/* The others concern no stage, and come most often when there is least time. */
+		/* Only lost side band matters to the stages. The rest is frequent under overload.
+		 */
 		return event->tally.kind == TALLY_LOST_SIDE_BAND ? send_to_all(router, event)
 								 : pass_on(router, event);
 	case EVENT_ROUND:

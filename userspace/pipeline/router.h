@@ -4,7 +4,8 @@
  *
  * A process stays in the shard of its parent, which alone knows what it inherits. An event about
  * the kernel, a cgroup, a gap or a round waits for every thread, and then goes to every shard. So
- * after a round, the caller may use the shards and the next sink.
+ * after a round, the caller may use the shards and the next sink. A stage must pass on that very
+ * event, and no copy, for the next sink to get it only once.
  *
  * The next sink is called by one thread at a time. Between two rounds it gets each process's events
  * in order, but not those of different processes.
@@ -15,7 +16,7 @@
 
 struct router;
 
-/* `next` is borrowed. With `always_uses_threads`, one thread is never taken to keep up. */
+/* `next` is borrowed. With `always_uses_threads`, the shards get threads whatever the load. */
 struct error *router_create(uint32_t shard_count, bool always_uses_threads, struct sink *next,
 			    struct router **out);
 /* Comes before the shards are destroyed. */

@@ -344,16 +344,17 @@ static struct error *empty_table_if_full(struct rule_installer *installer, uint6
 {
 	bool is_full = rule_store_is_full(installer->store);
 
-	if (is_full ? time < installer->reuse_time : !installer->reuse_time)
-		return NULL;
-	if (!installer->reuse_time) {
+	if (is_full && !installer->reuse_time) {
 		hash_map_for_each(entry, &installer->processes)
 			note_change(installer, (int)entry->key, time, 0, UINT64_MAX,
 				    CHANGE_OF_RULES);
 		installer->reuse_time = clock_now() + RULE_REUSE_DELAY;
 		return NULL;
 	}
-	rule_store_forget_rules(installer->store);
+	if (is_full && time >= installer->reuse_time)
+		rule_store_forget_rules(installer->store);
+	else if (is_full || !installer->reuse_time)
+		return NULL;
 	hash_map_deinit(&installer->shared_runs);
 	installer->reuse_time = 0;
 	hash_map_for_each(entry, &installer->processes) {

@@ -202,7 +202,7 @@ static struct error *connect_shards(struct session *session, struct sink *sink)
 	const struct session_options *options = &session->options;
 
 	if (session->shard_count > 1)
-		TRY(router_create(session->shard_count, options->shard_count, sink,
+		TRY(router_create(session->shard_count, options->shard_count != 0, sink,
 				  &session->router));
 
 	struct router *router = session->router;

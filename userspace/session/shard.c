@@ -21,6 +21,9 @@ static const char *find_obstacle(const struct session_options *options, struct s
 	if (options->keeps_code || options->nettrace_path)
 		return "--code and --nettrace need one shard";
 	for (uint32_t i = 0; i < count; i++) {
+		/* perf sorts the samples by time, and then takes the growth of a running total. */
+		if (counters[i].is_read)
+			return "a group with :S must be written in the order of time";
 		if (counter_kind_is_call(counters[i].kind))
 			return "all processes share the probes for allocations, locks and "
 			       "exceptions";

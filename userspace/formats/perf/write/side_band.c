@@ -252,6 +252,7 @@ static struct error *announce_program(struct side_band *side_band, const struct 
 	TRY_ALLOC(entry);
 	if (entry->pointer && strcmp(entry->pointer, symbol->name) == 0)
 		return NULL;
+	/* Dated back, a replacement would take the old program's samples. */
 	struct event shared = entry->pointer ? *event : dated_back(side_band, *event);
 
 	/* Unregister the program that was here, if any, then register this one. */
