@@ -48,10 +48,6 @@ struct session {
 	bool has_timed_out;
 };
 
-#define for_each_shard(shard, session)                                                             \
-	for (struct shard *shard = (session)->shards;                                              \
-	     shard < (session)->shards + (session)->shard_count; shard++)
-
 static void pass_warning(void *context, const char *message)
 {
 	struct session *session = context;
@@ -142,8 +138,8 @@ static struct error *add_shards(struct session *session)
 	TRY(shards_choose_count(&session->options, session->sampler, &session->shard_count));
 	for (uint32_t i = 1; i < session->shard_count; i++)
 		TRY(shard_init(&session->shards[i], i, &session->options));
-	for_each_shard(shard, session)
-		runtimes_use_counters(shard->runtimes, session->info.counters,
+	for (uint32_t i = 0; i < session->shard_count; i++)
+		runtimes_use_counters(session->shards[i].runtimes, session->info.counters,
 				      session->info.counter_count,
 				      sampler_program(session->sampler));
 	return NULL;
@@ -184,8 +180,8 @@ void session_destroy(struct session *session)
 		return;
 	child_deinit(&session->child);
 	router_destroy(session->router);
-	for_each_shard(shard, session)
-		shard_deinit(shard);
+	for (uint32_t i = 0; i < session->shard_count; i++)
+		shard_deinit(&session->shards[i]);
 	chooser_destroy(session->chooser);
 	sampler_destroy(session->sampler);
 	account_deinit(&session->account);
@@ -260,8 +256,8 @@ static uint64_t horizon_of_runtimes(struct session *session)
 {
 	uint64_t horizon = UINT64_MAX;
 
-	for_each_shard(shard, session)
-		horizon = min_u64(horizon, runtimes_horizon(shard->runtimes));
+	for (uint32_t i = 0; i < session->shard_count; i++)
+		horizon = min_u64(horizon, runtimes_horizon(session->shards[i].runtimes));
 	return horizon;
 }
 
@@ -310,8 +306,9 @@ static struct error *run_round(struct session *session, int timeout)
 			session->end_time = clock_now() + session->options.duration;
 	}
 	/* Generated code can be read only while its process lives, and more such may follow. */
-	for_each_shard(shard, session)
-		early_exit_time = max_u64(early_exit_time, shard->targets->early_exit_time);
+	for (uint32_t i = 0; i < session->shard_count; i++)
+		early_exit_time =
+			max_u64(early_exit_time, session->shards[i].targets->early_exit_time);
 	if (early_exit_time)
 		sampler_hurry(session->sampler, early_exit_time + HURRY_TIME);
 	return sampler_deliver(session->sampler, horizon_of(session));
