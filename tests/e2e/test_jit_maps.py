@@ -43,7 +43,7 @@ def leaves_under(stacks, caller):
     """What `caller` called, apart from its clock, the parsing of its argument and their binding."""
     leaves = collections.Counter()
     for stack, count in stacks.items():
-        if caller in stack[:-1] and not re.search("clock_gettime|strtol|_dl_runtime_resolve",
+        if caller in stack[:-1] and not re.search("clock_gettime|strto|_dl_runtime_resolve",
                                                   ";".join(stack)):
             leaves[stack[stack.index(caller) + 1:][:1]] += count
     return leaves
