@@ -215,6 +215,21 @@ TEST(frame_pointer_code_has_rules_for_its_edges)
 	check(&x86_64_architecture, SHAPE_FRAME_POINTER, lines, ARRAY_SIZE(lines));
 }
 
+TEST(a_tail_call_may_restore_the_frame_pointer_before_the_stack)
+{
+	static const struct line lines[] = {
+		{ "55", "push rbp", "sp+8" },
+		{ "4889e5", "mov rbp, rsp", "sp+16 fp-16" },
+		{ "6a1e", "push 0x1e", "fp+16 fp-16" },
+		{ "488b6d00", "mov rbp, [rbp]", "fp+16 fp-16" },
+		{ "4889c7", "mov rdi, rax", "sp+24" },
+		{ "4883c410", "add rsp, 0x10", "sp+24" },
+		{ "e900100000", "jmp elsewhere", "sp+8" },
+	};
+
+	check(&x86_64_architecture, SHAPE_FRAME_POINTER, lines, ARRAY_SIZE(lines));
+}
+
 TEST(zeroing_an_unsaved_frame_pointer_starts_a_thread)
 {
 	static const struct line lines[] = {

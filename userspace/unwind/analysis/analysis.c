@@ -224,16 +224,19 @@ static void analyze_frame_edges(struct flow *flow, const struct code_piece *piec
 		const struct flow_node *following = flow_node_at(flow, next);
 		bool moves_sp = has_effect(&instruction, EFFECT_MOVE, sp, sp) ||
 				has_effect(&instruction, EFFECT_MOVE, sp, fp);
+		bool follows_link = has_effect(&instruction, EFFECT_LOAD, fp, fp);
 
 		if (instruction.control == CONTROL_RETURN ||
 		    (moves_sp && has_effect(&instruction, EFFECT_STORE, fp, sp) && following &&
 		     has_effect(&following->instruction, EFFECT_MOVE, fp, sp))) {
 			flow_settle(flow, at, &entry);
-		} else if (has_effect(&instruction, EFFECT_LOAD, fp, sp) ||
-			   (moves_sp && has_effect(&instruction, EFFECT_LOAD, fp, fp))) {
+		} else if (follows_link || has_effect(&instruction, EFFECT_LOAD, fp, sp)) {
 			struct flow_trial trial = flow_try(flow, next);
+			/* Before a tail call, V8 restores the frame pointer first and the stack
+			 * last. */
+			bool is_tail_call = follows_link && trial.evidence && !trial.has_call;
 
-			if (moves_sp || trial.evidence == EVIDENCE_PROOF)
+			if (moves_sp || is_tail_call || trial.evidence == EVIDENCE_PROOF)
 				flow_settle(flow, next, moves_sp ? &entry : &trial.state);
 		}
 	}
