@@ -18,10 +18,12 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/macros.h"
 
 #define WARM_UP (300 * MILLISECOND)
 #define FLOOR_PERIOD 271003 /* drifts against a profiler's round rate */
 #define SHORTEST_GAP 1000
+#define LONGEST_FLOOR 40000 /* a longer gap has another cause too */
 #define SLICE_GAPS 64
 #define MAX_SLICES 4096
 
@@ -69,14 +71,20 @@ static __attribute__((noinline)) void spin(uint64_t duration)
 	uint64_t start = last + WARM_UP;
 	/* The count is read between two readings of the clock, so either gap may hold its rise. */
 	uint64_t counts[2] = {};
+	/* Of the floor, while warming up. A noisy host adds many gaps that are far shorter. */
+	uint64_t floor_time = 0;
+	uint64_t floor_gaps = 0;
 
 	while (last < start + duration && slice_count < MAX_SLICES) {
 		uint64_t now = clock_now();
 		uint64_t count = *floor_count;
+		int is_floor = count != counts[0];
 
-		if (now - last >= SHORTEST_GAP && now > start) {
+		if (now - last >= SHORTEST_GAP && now <= start && is_floor) {
+			floor_time += min_u64(now - last, LONGEST_FLOOR);
+			floor_gaps++;
+		} else if (now > start && 3 * (now - last) * floor_gaps >= floor_time) {
 			struct slice *slice = &slices[slice_count];
-			int is_floor = count != counts[0];
 
 			slice->gaps[is_floor][slice->counts[is_floor]++] = (int64_t)(now - last);
 			slice_count += slice->counts[is_floor] == SLICE_GAPS;
