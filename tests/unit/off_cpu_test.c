@@ -42,6 +42,14 @@ struct step {
 	{                                                                                          \
 		time, EVENT_ROUND                                                                  \
 	}
+#define EXIT(time)                                                                                 \
+	{                                                                                          \
+		time, EVENT_EXIT                                                                   \
+	}
+#define LOSS(time)                                                                                 \
+	{                                                                                          \
+		time, EVENT_TALLY                                                                  \
+	}
 #define ASSERT_WAITS(expected, ...)                                                                \
 	REQUIRE_OK(check_waits(expected, (const struct step[]){ __VA_ARGS__, {} }))
 
@@ -73,7 +81,7 @@ static struct error *send_step(struct sink *sink, const struct step *step)
 		event.sample = (struct sample){ .switch_out = &step->details,
 						.thread_name = "app",
 						.process_name = "app" };
-	else
+	else if (step->kind == EVENT_SWITCH)
 		event.switch_step = &step->details;
 	return sink_consume(sink, &event);
 }
@@ -135,6 +143,7 @@ TEST(a_wait_does_not_grow_over_lost_records)
 		     ROUND(600));
 	ASSERT_WAITS("500-501 cpu/;", OUT(20, .count = 1),
 		     OUT(500, .count = 9, .flags = SWITCH_RUNNABLE), IN(501, .count = 9));
+	ASSERT_WAITS("", LOSS(15), OUT(20, .count = 1), EXIT(500));
 }
 
 TEST(a_thread_that_is_woken_on_its_way_off_the_cpu_waits_only_for_one)

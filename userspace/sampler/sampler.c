@@ -436,7 +436,10 @@ static struct error *collect(struct sampler *sampler)
 		TRY(send_tally(sampler, TALLY_LOST_MALFORMED, batch->malformed_samples));
 		TRY(send_tally(sampler, TALLY_LOST_SIDE_BAND, batch->dropped_side_band));
 	}
-	return NULL;
+	/* The stage that follows waits must hear of a loss before it gets what came after. */
+	return plan_has_waits(&sampler->plan)
+		       ? counter_totals_send_program(&sampler->totals, sampler->time, sampler->sink)
+		       : NULL;
 }
 
 static bool is_filtered_out(struct sampler *sampler, struct event *event)

@@ -53,6 +53,7 @@ struct off_cpu {
 	VECTOR(struct thread *) woken;
 	uint64_t first_deadline; /* no later than that of any in `woken` */
 	uint64_t now;            /* the time of the last event that was passed on */
+	uint64_t loss_time;      /* records may have been lost up to then */
 	uint64_t last_report;
 	bool has_ended;
 };
@@ -331,8 +332,11 @@ static struct error *note_running(struct off_cpu *stage, const struct event *eve
 {
 	struct thread *thread = hash_map_get(&stage->threads, event->tid);
 
+	/* Its return went unreported. If records were lost, many other waits may lie between. */
 	if (thread && thread->state != THREAD_RUNNING)
-		TRY(end_wait(stage, thread, event->time, NULL));
+		TRY(thread->event.time < stage->loss_time
+			    ? abandon_wait(stage, thread)
+			    : end_wait(stage, thread, event->time, NULL));
 	if (event->kind == EVENT_EXIT)
 		thread_destroy(hash_map_remove(&stage->threads, event->tid));
 	return NULL;
@@ -383,6 +387,8 @@ static struct error *off_cpu_consume(struct sink *sink, struct event *event)
 	bool is_switch = event->kind == EVENT_SWITCH ||
 			 (event->kind == EVENT_SAMPLE && event->sample.switch_out);
 
+	if (event->kind == EVENT_TALLY && tally_is_of_lost_samples(event->tally.kind))
+		stage->loss_time = clock_now();
 	if (!stage->has_ended)
 		TRY(follow(stage, event, is_switch));
 	if (is_switch)
