@@ -85,7 +85,9 @@ HOT_PLUG = f"""{ONLINE}
     online 1 1; online 2 0; sleep 1.5; turn 1
     online 2 1; sleep 1.5; turn 2"""
 # Events for whole CPUs, with and without BPF, and a command's own events.
-SELECTIONS = {"bpf": "--unwind bpf", "copy_all": "--unwind copy -a", "copy": "--unwind copy"}
+# A ring holds a whole turn of copies, since an emulated recorder may not keep up with them.
+SELECTIONS = {"bpf": "--unwind bpf", "copy_all": "--unwind copy -m 4096 -a",
+              "copy": "--unwind copy -m 4096"}
 CPUS = {name: f"{ONLINE}; online 1 0; record {flags} -e cpu-clock:u sh -c {shlex.quote(HOT_PLUG)}"
         for name, flags in SELECTIONS.items()}
 

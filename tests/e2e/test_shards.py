@@ -70,9 +70,11 @@ def thread_names(pid):
 
 
 @pytest.mark.sanitized
-def test_a_command_beside_the_whole_machine_keeps_its_runtime_events():
-    result = mixprof("record", "-a", "--shards", 4, "--", "sh", "-c", 'echo $$; exec "$@"', "sh",
-                     *services.command("mono")[:2], 1, "plain")
+def test_a_command_beside_a_selection_keeps_its_runtime_events():
+    with Cgroup() as cgroup:
+        result = mixprof("record", "-G", cgroup.name, "--shards", 4, "--", "sh", "-c",
+                         'echo $$ | tee "$0"; exec "$@"', cgroup.path / "cgroup.procs",
+                         *services.command("mono")[:2], 1, "plain")
     pid = result.stdout.split()[0]
     assert_share(mixprof_stacks("perf.data", "--pid", pid),
                  lambda stack: services.is_right("mono", stack), 0.9,

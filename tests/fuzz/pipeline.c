@@ -234,6 +234,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct script script = { cursor_over(data, size), .time = SECOND };
 	cleanup_free struct rule_cache *cache = calloc(1, sizeof(*cache));
+	CLEANUP(rule_store_deinit) struct rule_store rules = { cache };
 	struct perf_data_writer_options output = { .fd = fuzz_file(NULL, 0), .path = "output" };
 	struct selection everything = {};
 	struct sampled_span span = { SECOND, UINT64_MAX };
@@ -257,7 +258,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.max_stack = MAX_DEPTH + 4,
 		.is_live = true,
 		.targets = targets,
-		.rule_cache = cache,
+		.rules = &rules,
 		.waits = &span,
 	};
 
