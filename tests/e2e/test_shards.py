@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import services
 from agents import Cgroup
 from attaching import attach, running
 from harness import (MIXPROF, TRUNCATED, assert_share, background, mixprof, mixprof_stacks,
-                     perf_samples, summary, wait_until)
+                     perf_samples, run, summary, wait_until)
 
 
 def assert_all_are_written():
@@ -59,6 +60,12 @@ def test_short_processes_and_the_kernel_are_named_in_every_shard(unwind):
         sample.stack for sample in samples if sample.modules[-1] == "[kernel.kallsyms]"),
         lambda stack: stack[-1] != "[unknown]", 0.99)
     assert_share(mixprof_stacks(), lambda stack: "kernel.kallsyms" not in "".join(stack), 0.99)
+    # perf sorts by time, and the shard that maps the kernel need not have its earliest sample.
+    script = run("perf", "script", "--show-mmap-events", "--ns", "-G", "-F", "time,ip,dso").stdout
+    mapped, sampled = (min(map(float, re.findall(pattern, script))) for pattern in (
+        r"([\d.]+): PERF_RECORD_MMAP2 .*\[kernel\.kallsyms\]",
+        r"([\d.]+): +[0-9a-f]+ \(\[kernel\.kallsyms\]\)"))
+    assert mapped < sampled
 
 
 def thread_names(pid):
