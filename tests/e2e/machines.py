@@ -21,9 +21,23 @@ HOST = "arm64" if platform.machine() == "aarch64" else "amd64"
 VM_CACHE = os.environ.get(
     "VM_CACHE", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "vm-run")
 
+# A guest's clock counts its instructions, so while the recorder waits a millisecond for one of the
+# host's files, the workload runs on for tens. So the results, and the libraries of the C workloads,
+# are in the guest's memory.
+GUEST_PRELUDE = """
+shared=$PWD
+cp -r . /tmp/steps && cd /tmp/steps
+[ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug
+export LD_LIBRARY_PATH=/tmp/lib
+libraries=/usr/lib/$(uname -m)-linux-gnu
+mkdir /tmp/lib && cp $libraries/libc.so.6 $libraries/ld-linux-*.so.? /tmp/lib
+mount --bind /tmp/lib/ld-linux-* $libraries/ld-linux-*.so.?
+"""
+GUEST_EPILOGUE = 'cp "$step".* "$shared"\n'
+
 PRELUDE = f"""
 results=$PWD
-# Another user cannot reach this folder, and a guest reads it slowly.
+# Another user cannot reach this folder.
 cp -r bin "$SCRATCH" && chmod -R a+rX "$SCRATCH"
 bin=$SCRATCH/bin
 PATH=$bin:$PATH
@@ -103,9 +117,10 @@ def install(folder, arch, workloads):
 def run_steps(folder, steps, guest=None, workloads=(), **settings):
     """Gives a Step for each name in `steps`. `settings` are vm-run's, such as VM_SMP."""
     install(folder, guest or HOST, workloads)
-    script = PRELUDE
+    script = GUEST_PRELUDE + PRELUDE if guest else PRELUDE
     for name, commands in steps.items():
         script += f"step={name}\n(\n{commands}\n) >$step.out 2>$step.err\necho $? >$step.status\n"
+        script += GUEST_EPILOGUE if guest else ""
     (folder / "steps").write_text(script)
     if guest:
         vm_run(guest, folder, "env", "SCRATCH=/tmp", "/bin/sh", "steps", **settings)
