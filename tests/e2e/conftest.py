@@ -28,6 +28,24 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if THOROUGH or not item.get_closest_marker("thorough")]
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """Keeps a test marked `alone` from running beside the other workers' tests.
+
+    A fixture could not do this, since those that a module shares are set up before it.
+    """
+    if not hasattr(item.config, "workerinput") or item.get_closest_marker("guest"):
+        yield
+        return
+    folder = Path(item.config.option.basetemp).parent
+    with open(folder / "queue.lock", "w") as queue, open(folder / "machine.lock", "w") as machine:
+        # Whoever waits holds the queue, so that it is not overtaken for ever.
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
         needs(*mark.args)
@@ -72,20 +90,6 @@ def private_home(tmp_path, monkeypatch):
     yield
     # 5 MB for each test would add up to gigabytes.
     shutil.rmtree(tmp_path / ".debug/[kernel.kallsyms]", ignore_errors=True)
-
-
-@pytest.fixture(autouse=True)
-def machine_lock(request, tmp_path_factory):
-    """Keeps a test marked `alone` from running beside the other workers' tests."""
-    own = tmp_path_factory.getbasetemp()
-    folder = own.parent if hasattr(request.config, "workerinput") else own
-    with open(folder / "queue.lock", "w") as queue, open(folder / "machine.lock", "w") as machine:
-        # Whoever waits holds the queue, so that it is not overtaken for ever.
-        fcntl.flock(queue, fcntl.LOCK_EX)
-        is_alone = request.node.get_closest_marker("alone")
-        fcntl.flock(machine, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
-        fcntl.flock(queue, fcntl.LOCK_UN)
-        yield
 
 
 @pytest.fixture

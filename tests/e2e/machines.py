@@ -17,6 +17,7 @@ from harness import (BUILD, MIXPROF, PERF_SCRIPT, ROOT, TRUNCATED, WORKLOADS, as
 from known_stacks import MONO, SCENARIOS, assert_known_stacks
 
 HOST = "arm64" if platform.machine() == "aarch64" else "amd64"
+CAPABILITIES = ("perfmon", "bpf", "sys_ptrace", "dac_read_search", "syslog")
 # Read now, since each test has a home of its own.
 VM_CACHE = os.environ.get(
     "VM_CACHE", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "vm-run")

@@ -9,7 +9,7 @@ import test_node
 from harness import TRUNCATED, assert_share, mixprof_stacks
 from machines import run_steps
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.guest]
 JAVA_MODES = ("interpreted", "c2", "inlined")
 NODE_TIERS = ("interpreted", "baseline", "turbofan", "inlined")
 

@@ -9,10 +9,10 @@ import pytest
 from harness import ROOT, run
 
 
-def run_pytest(source, **settings):
+def run_pytest(source, *flags, **settings):
     Path("test_made_up.py").write_text(f"import os, pytest\n{source}\n")
     return run(sys.executable, "-B", "-m", "pytest", "-c", ROOT / "setup.cfg", "-p", "conftest",
-               "test_made_up.py", check=False,
+               *flags, "test_made_up.py", check=False,
                env={**os.environ, "PYTHONPATH": str(ROOT / "tests/e2e"), **settings})
 
 
@@ -33,6 +33,18 @@ def test_a_listed_condition_decides_whether_a_test_runs(folder, outcome):
 def test_any_other_skip_fails(source, complaint):
     result = run_pytest(source, MIXPROF_SAMPLES="samples")
     assert result.returncode != 0 and complaint in result.stdout
+
+
+def test_a_shared_fixture_is_not_set_up_beside_a_test_marked_alone():
+    result = run_pytest(f"""import time
+def use_machine():
+    os.mkdir('{Path.cwd()}/in-use'); time.sleep(1); os.rmdir('{Path.cwd()}/in-use')
+@pytest.fixture(scope='module')
+def shared(): use_machine()
+def test_one(shared): pass
+@pytest.mark.alone
+def test_other(): use_machine()""", "-n2", "--basetemp", Path.cwd() / "made-up")
+    assert "2 passed" in result.stdout
 
 
 @pytest.mark.parametrize("sanitizer, body, complaint", [

@@ -82,7 +82,7 @@ def real(tmp_path_factory):
     return run_steps(tmp_path_factory.mktemp(HOST), pmu_steps(False))
 
 
-@pytest.fixture(params=COUNTS)
+@pytest.fixture(params=[pytest.param("emulated", marks=pytest.mark.guest), "real"])
 def pmu(request):
     return request.param
 

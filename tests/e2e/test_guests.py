@@ -6,16 +6,15 @@ import shlex
 
 import pytest
 
-from conditions import needs
 from harness import mixprof, mixprof_stacks, run, summary
 from known_waits import GUEST_STEP, assert_guest_waits
-from machines import (HOST, assert_mono_stacks, assert_whole_split, assert_whole_sqlite,
-                      kernel_share, mono_command, run_steps, sqlite_command)
+from machines import (CAPABILITIES, HOST, assert_whole_split, assert_whole_sqlite, kernel_share,
+                      run_steps, sqlite_command)
 
+pytestmark = pytest.mark.guest
 SUITES = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie"}
 # Four nanoseconds an instruction, however busy the host is.
 CLOCK = "shift=2,sleep=off"
-CAPABILITIES = ("perfmon", "bpf", "sys_ptrace", "dac_read_search", "syslog")
 
 
 def whole_machine(flags, lacking=None, paranoid=2):
@@ -259,34 +258,6 @@ def test_a_full_disk_is_an_error_and_leaves_a_readable_file(machine):
     path = step.base.with_suffix(".data")
     assert_whole_split(path)
     assert run("perf", "script", "-f", "-i", path).stdout.count("counted") > 50
-
-
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    needs("perf_event_paranoid below 3")
-    return run_steps(tmp_path_factory.mktemp("host"), {
-        "user": f"record_with -all {mono_command(2)}",
-        "file_capabilities": f"""mkdir -m 700 $SCRATCH/own && cp $bin/mixprof $SCRATCH/own
-            chown -R 65534 $SCRATCH/own
-            setcap {",".join("cap_" + name for name in CAPABILITIES)}=ep $SCRATCH/own/mixprof
-            beside mono $bin/KnownStacks.exe 1000
-            PATH=$SCRATCH/own:$PATH record_with -all -p $! sh -c \\
-                "until [ \\$(cut -d' ' -f14 /proc/$!/stat) -gt 200 ]; do sleep 0.1; done" """,
-    })
-
-
-def test_an_ordinary_user_gets_mono_stacks(host):
-    assert_mono_stacks(host["user"].data)
-
-
-def test_file_capabilities_reach_another_users_mono(host):
-    assert_mono_stacks(host["file_capabilities"].data)
-    assert kernel_share(host["file_capabilities"]) > 0
-
-
-@pytest.mark.needs("kptr_restrict below 2")
-def test_file_capabilities_give_the_kernels_names(host):
-    assert any("ksys_read" in stack for stack in mixprof_stacks(host["file_capabilities"].data))
 
 
 @every_kernel
