@@ -106,14 +106,13 @@ static bool serve_caller(struct hub *hub, int fd)
 		close(fd);
 		return true;
 	}
-	pthread_mutex_lock(&hub->lock);
+	LOCK(&hub->lock);
 	struct entry *entry = pid > 0 ? find_or_add_caller(hub, pid, identity) : NULL;
 
 	if (entry) {
 		entry->identity = identity;
 		link_offer(entry->link, fd);
 	}
-	pthread_mutex_unlock(&hub->lock);
 	return entry;
 }
 
@@ -184,11 +183,8 @@ static struct link *claim(struct entry *entry)
 
 struct link *hub_claim(struct hub *hub, int pid, uint64_t time)
 {
-	pthread_mutex_lock(&hub->lock);
-	struct link *link = claim(find_unclaimed(hub, pid, time));
-
-	pthread_mutex_unlock(&hub->lock);
-	return link;
+	LOCK(&hub->lock);
+	return claim(find_unclaimed(hub, pid, time));
 }
 
 struct error *hub_attach(struct hub *hub, struct link_options options, uint64_t time,
@@ -196,7 +192,7 @@ struct error *hub_attach(struct hub *hub, struct link_options options, uint64_t 
 {
 	struct error *error = NULL;
 
-	pthread_mutex_lock(&hub->lock);
+	LOCK(&hub->lock);
 	struct entry *entry = find_unclaimed(hub, options.pid, time);
 
 	if (entry)
@@ -204,17 +200,15 @@ struct error *hub_attach(struct hub *hub, struct link_options options, uint64_t 
 	else
 		error = add_link(hub, options, &entry);
 	*out = claim(entry);
-	pthread_mutex_unlock(&hub->lock);
 	return error;
 }
 
 void hub_release(struct hub *hub, struct link *link)
 {
-	pthread_mutex_lock(&hub->lock);
+	LOCK(&hub->lock);
 	vector_for_each(entry, &hub->entries)
 		if (entry->link == link)
 			entry->expiry = clock_now() + RELEASED_LIFETIME;
-	pthread_mutex_unlock(&hub->lock);
 }
 
 void hub_sweep(struct hub *hub)
@@ -222,7 +216,7 @@ void hub_sweep(struct hub *hub)
 	uint64_t now = clock_now();
 	size_t kept = 0;
 
-	pthread_mutex_lock(&hub->lock);
+	LOCK(&hub->lock);
 	vector_for_each(entry, &hub->entries) {
 		/* An unclaimed process is not being recorded, but its link stays until it exits. */
 		if (now > entry->expiry && !entry->is_claimed)
@@ -234,17 +228,15 @@ void hub_sweep(struct hub *hub)
 			hub->entries.items[kept++] = *entry;
 	}
 	hub->entries.count = kept;
-	pthread_mutex_unlock(&hub->lock);
 }
 
 uint64_t hub_horizon(struct hub *hub)
 {
 	uint64_t horizon = UINT64_MAX;
 
-	pthread_mutex_lock(&hub->lock);
+	LOCK(&hub->lock);
 	vector_for_each(entry, &hub->entries)
 		horizon = min_u64(horizon, link_horizon(entry->link));
-	pthread_mutex_unlock(&hub->lock);
 	return horizon;
 }
 

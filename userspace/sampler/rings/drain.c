@@ -181,11 +181,9 @@ void drain_destroy(struct drain *drain)
 struct error *drain_add_ring(struct drain *drain, struct ring *ring)
 {
 	TRY(watch(drain, ring->fd));
-	pthread_mutex_lock(&drain->lock);
-	bool is_added = vector_push(&drain->rings, ring);
-
-	pthread_mutex_unlock(&drain->lock);
-	return is_added ? NULL : error_no_memory();
+	LOCK(&drain->lock);
+	TRY_ALLOC(vector_push(&drain->rings, ring));
+	return NULL;
 }
 
 void drain_remove_ring(struct drain *drain, struct ring *ring)
@@ -193,14 +191,13 @@ void drain_remove_ring(struct drain *drain, struct ring *ring)
 	if (ring->control && ring_head(ring) != ring_tail(ring))
 		make_pass(drain);
 	epoll_ctl(drain->epoll_fd, EPOLL_CTL_DEL, ring->fd, NULL);
-	pthread_mutex_lock(&drain->lock);
+	LOCK(&drain->lock);
 	vector_for_each(item, &drain->rings) {
 		if (*item == ring) {
 			*item = drain->rings.items[--drain->rings.count];
 			break;
 		}
 	}
-	pthread_mutex_unlock(&drain->lock);
 }
 
 int drain_fd(const struct drain *drain)
@@ -223,12 +220,9 @@ struct batch *drain_take(struct drain *drain)
 	eventfd_t passes;
 
 	eventfd_read(drain->ready_fd, &passes);
-	pthread_mutex_lock(&drain->lock);
-	struct batch *first = take(drain->first);
-
+	LOCK(&drain->lock);
 	drain->last = NULL;
-	pthread_mutex_unlock(&drain->lock);
-	return first;
+	return take(drain->first);
 }
 
 void drain_give_back(struct drain *drain, struct batch *batch)
