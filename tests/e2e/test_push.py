@@ -171,6 +171,16 @@ def test_a_slow_or_failing_server_is_retried_with_pauses(busy, server):
     assert "status 429, slow down" in running.log() and "timed out" in running.log()
 
 
+def test_a_series_limit_that_asks_for_a_pause_gets_it(busy, server):
+    answers = [(429, "Maximum active series limit exceeded", {"Retry-After": 2})]
+    server.obstacle = lambda request: answers.pop() if answers else None
+    with agent(*busy, "--push", server.url) as running:
+        wait_until(lambda: len(server.requests) > 1 and not running.metrics()["spool_profiles"])
+        written, _ = running.stop()
+    assert server.samples() == written
+    assert server.requests[1].time - server.requests[0].time >= 2
+
+
 def test_a_silent_server_does_not_hold_up_sampling_or_the_exit(busy, server):
     released = threading.Event()
     server.obstacle = lambda request: released.wait(120) and (503, "", {})
