@@ -125,6 +125,7 @@ static struct target *add(struct targets *targets, int pid, uint64_t time, struc
 		.references = 1,
 		.ancestor = target_hold(ancestor),
 		.is_running = true,
+		.latest_birth = time,
 		.memory_fd = -1,
 		.page_map_fd = -1,
 	};
@@ -150,6 +151,15 @@ static struct target *find_or_add(struct targets *targets, int pid, uint64_t tim
 struct target *targets_acquire(struct targets *targets, int pid, uint64_t time)
 {
 	return target_hold(find_or_add(targets, pid, time));
+}
+
+struct error *targets_note_listed(struct targets *targets, int pid, uint64_t time)
+{
+	struct target *target = find_or_add(targets, pid, time);
+
+	TRY_ALLOC(target);
+	target->latest_birth = clock_now();
+	return NULL;
 }
 
 struct error *targets_note_fork(struct targets *targets, int parent, int pid, uint64_t time)
@@ -205,7 +215,7 @@ static bool read_stat(struct target *target, struct procfs_stat *stat)
 		return false;
 	if (target->start_ticks)
 		return stat->start_ticks == target->start_ticks;
-	if (target->first_time && ticks_to_time(stat->start_ticks) > target->first_time)
+	if (target->latest_birth && ticks_to_time(stat->start_ticks) > target->latest_birth)
 		return false;
 	target->start_ticks = stat->start_ticks;
 	target->seen_stack_start = stat->stack_start;

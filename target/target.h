@@ -54,6 +54,7 @@ struct target {
 	bool has_read_environment;
 	struct stated_resource *resource; /* NULL if it states nothing */
 	struct root *root;
+	uint64_t latest_birth; /* a process that was born after this is the pid's next owner */
 	uint64_t start_ticks;
 	uint64_t stack_start;      /* when its memory was opened */
 	uint64_t seen_stack_start; /* when it was first seen, or last found to have execed */
@@ -96,6 +97,8 @@ void target_release(struct target *target);
 
 /* The stream's first stage calls these, so later stages see a table that is up to date. */
 
+/* /proc lists `pid` now, so the target is that process even if it was born after `time`. */
+struct error *targets_note_listed(struct targets *targets, int pid, uint64_t time);
 struct error *targets_note_fork(struct targets *targets, int parent, int pid, uint64_t time);
 struct error *targets_note_name(struct targets *targets, int pid, uint64_t time, const char *name,
 				bool is_exec);

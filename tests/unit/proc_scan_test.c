@@ -42,17 +42,22 @@ static struct error *sample(struct bench *bench)
 	return send(bench, (struct event){ EVENT_SAMPLE });
 }
 
-static void bench_init(struct bench *bench)
+static void connect_stages(struct bench *bench)
 {
 	bench->sink = SINK(NULL, .consume = note_image);
-	bench->jit = (uintptr_t)mmap(NULL, 2 * PAGE, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	bench->time = clock_now();
 	REQUIRE_OK(targets_create(0, &bench->targets));
 	bench->symbolizer = symbolizer_with(
 		(struct symbolizer_options){ .is_live = true, .targets = bench->targets });
 	REQUIRE_OK(tracker_create(bench->symbolizer, true, &bench->sink, &bench->tracker));
 	REQUIRE_OK(proc_scan_create(&bench->selection, bench->targets, bench->symbolizer,
 				    bench->tracker, &bench->scan));
+}
+
+static void bench_init(struct bench *bench)
+{
+	bench->jit = (uintptr_t)mmap(NULL, 2 * PAGE, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	bench->time = clock_now();
+	connect_stages(bench);
 	REQUIRE_OK(sample(bench));
 	for (uint64_t start = bench->jit; start < bench->jit + 2 * PAGE; start += PAGE)
 		REQUIRE_OK(send(bench, (struct event){ EVENT_CODE_LOAD,
@@ -67,7 +72,9 @@ static void bench_deinit(struct bench *bench)
 	sink_destroy(bench->tracker);
 	symbolizer_destroy(bench->symbolizer);
 	targets_destroy(bench->targets);
-	munmap((void *)bench->jit, 2 * PAGE);
+	vector_deinit(&bench->selection.pids);
+	if (bench->jit)
+		munmap((void *)bench->jit, 2 * PAGE);
 }
 
 static bool has_name(struct bench *bench, uint64_t address)
@@ -86,6 +93,20 @@ static void map_file_at(uint64_t address)
 
 	REQUIRE(mmap((void *)address, PAGE, PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fd, 0) !=
 		MAP_FAILED);
+}
+
+TEST(a_process_that_is_younger_than_the_stream_is_read_if_the_first_scan_lists_it)
+{
+	CLEANUP(bench_deinit) struct bench bench = { .time = 1 };
+
+	REQUIRE(vector_push(&bench.selection.pids, getpid()));
+	connect_stages(&bench);
+	REQUIRE_OK(proc_scan_start(bench.scan, bench.time, NULL, 0));
+	struct target *target = targets_acquire(bench.targets, getpid(), bench.time);
+
+	CU_ASSERT(target_is_alive(target) && target_root(target));
+	CU_ASSERT(has_name(&bench, (uintptr_t)bench_init));
+	target_release(target);
 }
 
 TEST(announced_code_outlives_a_gap_unless_a_file_took_its_place)

@@ -498,8 +498,11 @@ struct error *proc_scan_start(struct sink *sink, uint64_t time, const struct rou
 		pid_set_put(&scan->selected, selection->launched_pid, true);
 	TRY(list_selected(selection, &pids));
 	vector_for_each(pid, &pids) {
-		if (!router || router_shard_of(router, *pid) == shard)
-			TRY(describe(scan, *pid, time));
+		if (router && router_shard_of(router, *pid) != shard)
+			continue;
+		/* One that was born while the sampler was being set up has no fork record. */
+		TRY(targets_note_listed(scan->targets, *pid, time));
+		TRY(describe(scan, *pid, time));
 	}
 	return NULL;
 }
