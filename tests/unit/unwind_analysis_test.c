@@ -230,6 +230,20 @@ TEST(a_tail_call_may_restore_the_frame_pointer_before_the_stack)
 	check(&x86_64_architecture, SHAPE_FRAME_POINTER, lines, ARRAY_SIZE(lines));
 }
 
+TEST(a_tail_call_may_move_the_return_address_below_its_arguments)
+{
+	static const struct line lines[] = {
+		{ "4153", "push r11", "sp+8" },
+		{ "52", "push rdx", "sp+16" },
+		{ "ff742410", "push [rsp+0x10]", "sp+24" },
+		{ "48895c2418", "mov [rsp+0x18], rbx", "sp+32" },
+		{ "4c89c6", "mov rsi, r8", "sp+32 return-32" },
+		{ "e900100000", "jmp elsewhere", "sp+32 return-32" },
+	};
+
+	check(&x86_64_architecture, SHAPE_FRAME_POINTER, lines, ARRAY_SIZE(lines));
+}
+
 TEST(zeroing_an_unsaved_frame_pointer_starts_a_thread)
 {
 	static const struct line lines[] = {

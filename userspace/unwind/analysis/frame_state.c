@@ -106,6 +106,23 @@ static void note_store(struct preserved *preserved, enum value_base base, struct
 		preserved->home = address;
 }
 
+/* A tail call with more arguments copies the return address down, and puts one in its place. */
+static void follow_return_address(struct frame_state *state, struct value value,
+				  struct value address)
+{
+	bool is_link = value_equals(value, value_at(BASE_LINK, 0));
+	bool is_home = value_equals(address, state->link.home);
+
+	if (!value_is(address, BASE_FRAME))
+		return;
+	if (is_link && !is_home)
+		state->link_copy = address;
+	else if (!is_link && is_home && state->link_copy.base)
+		state->link.home = state->link_copy;
+	else if (value_equals(address, state->link_copy))
+		state->link_copy = unknown;
+}
+
 static void apply_effect(const struct architecture *architecture, struct frame_state *state,
 			 const struct effect *effect)
 {
@@ -118,6 +135,7 @@ static void apply_effect(const struct architecture *architecture, struct frame_s
 		other = get_register(architecture, state, effect->subject);
 		note_store(&state->fp, BASE_FP, other, value_plus(base, effect->offset));
 		note_store(&state->link, BASE_LINK, other, value_plus(base, effect->offset));
+		follow_return_address(state, other, value_plus(base, effect->offset));
 		return;
 	case EFFECT_NUMBER:
 		result = value_at(BASE_ZERO, effect->offset);
@@ -144,10 +162,10 @@ static void apply_effect(const struct architecture *architecture, struct frame_s
 	set_register(architecture, state, effect->subject, result);
 }
 
-static void forget_if_popped(struct preserved *preserved, struct value sp)
+static void forget_if_popped(struct value *slot, struct value sp)
 {
-	if (value_is(sp, BASE_FRAME) && preserved->home.offset < sp.offset)
-		preserved->home = unknown;
+	if (value_is(sp, BASE_FRAME) && slot->offset < sp.offset)
+		*slot = unknown;
 }
 
 void frame_state_apply(const struct architecture *architecture, struct frame_state *state,
@@ -157,8 +175,9 @@ void frame_state_apply(const struct architecture *architecture, struct frame_sta
 		return;
 	for (size_t i = 0; i < instruction->effect_count; i++)
 		apply_effect(architecture, state, &instruction->effects[i]);
-	forget_if_popped(&state->fp, state->sp);
-	forget_if_popped(&state->link, state->sp);
+	forget_if_popped(&state->fp.home, state->sp);
+	forget_if_popped(&state->link.home, state->sp);
+	forget_if_popped(&state->link_copy, state->sp);
 	if (instruction->control != CONTROL_CALL)
 		return;
 	state->link.value = unknown;
@@ -216,7 +235,7 @@ static bool solve_preserved(const struct origins *origins, enum value_base base,
 		out->home = settle(origins, trial->value);
 		if (!out->home.base)
 			return false;
-		forget_if_popped(out, origins->sp);
+		forget_if_popped(&out->home, origins->sp);
 	} else if (!value_equals(trial->value, value_at(base, 0))) {
 		return false;
 	}

@@ -34,6 +34,7 @@ struct frame_state {
 	struct value sp;
 	struct preserved fp;
 	struct preserved link;
+	struct value link_copy; /* where the return address was last stored besides its home */
 	/* The last two other registers that got a known value: big frames are made with them. */
 	struct value scratch[2];
 	uint8_t scratch_registers[2];

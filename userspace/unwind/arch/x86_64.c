@@ -55,6 +55,18 @@ static bool decode_move(const ZydisDecodedOperand *operands, struct instruction 
 	return out->effect_count;
 }
 
+static void decode_push(const ZydisDecodedOperand *operand, struct instruction *out)
+{
+	/* No effect goes from memory to memory. RIP is in no other effect, so it carries the word. */
+	uint8_t pushed = base_register(operand) == NO_REGISTER ? whole_register(operand) : RIP;
+
+	if (pushed == RIP)
+		instruction_add(out, EFFECT_LOAD, RIP, base_register(operand),
+				operand->mem.disp.value);
+	instruction_add(out, EFFECT_MOVE, RSP, RSP, -8);
+	instruction_add(out, EFFECT_STORE, pushed, RSP, 0);
+}
+
 /* False for an instruction that merely clobbers what it writes. */
 static bool decode_effects(ZydisMnemonic mnemonic, const ZydisDecodedOperand *operands,
 			   struct instruction *out)
@@ -63,10 +75,10 @@ static bool decode_effects(ZydisMnemonic mnemonic, const ZydisDecodedOperand *op
 
 	switch (mnemonic) {
 	case ZYDIS_MNEMONIC_PUSH:
+		decode_push(&operands[0], out);
+		return true;
 	case ZYDIS_MNEMONIC_PUSHFQ:
 		instruction_add(out, EFFECT_MOVE, RSP, RSP, -8);
-		if (mnemonic == ZYDIS_MNEMONIC_PUSH)
-			instruction_add(out, EFFECT_STORE, first, RSP, 0);
 		return true;
 	case ZYDIS_MNEMONIC_POP:
 	case ZYDIS_MNEMONIC_POPFQ:
