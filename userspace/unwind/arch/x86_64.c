@@ -57,14 +57,15 @@ static bool decode_move(const ZydisDecodedOperand *operands, struct instruction 
 
 static void decode_push(const ZydisDecodedOperand *operand, struct instruction *out)
 {
-	/* No effect goes from memory to memory. RIP is in no other effect, so it carries the word. */
-	uint8_t pushed = base_register(operand) == NO_REGISTER ? whole_register(operand) : RIP;
+	uint8_t base = base_register(operand);
+	/* No effect goes from memory to memory. RIP is in no other, so it carries the word. */
+	uint8_t carrier = base == NO_REGISTER ? NO_REGISTER : RIP;
 
-	if (pushed == RIP)
-		instruction_add(out, EFFECT_LOAD, RIP, base_register(operand),
-				operand->mem.disp.value);
+	instruction_add(out, EFFECT_LOAD, carrier, base, operand->mem.disp.value);
 	instruction_add(out, EFFECT_MOVE, RSP, RSP, -8);
-	instruction_add(out, EFFECT_STORE, pushed, RSP, 0);
+	instruction_add(out, EFFECT_STORE, base == NO_REGISTER ? whole_register(operand) : carrier,
+			RSP, 0);
+	instruction_add(out, EFFECT_CLOBBER, carrier, 0, 0);
 }
 
 /* False for an instruction that merely clobbers what it writes. */
