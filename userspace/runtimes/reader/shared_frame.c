@@ -59,15 +59,23 @@ static void trim_filler(struct window *window, uint32_t offset)
 static bool decode_steps(const struct architecture *architecture, const struct window *window,
 			 step_vector *steps)
 {
+	bool falls_through = false;
+
 	for (uint32_t at = window->start; at < window->end;) {
 		struct step step = { at };
+		/* The last zero before an aligned block would decode together with its start. */
+		bool is_padding = !falls_through && !window->bytes[at];
 
-		if (!architecture->decode(window->bytes + at, window->end - at, &step.instruction))
+		if (is_padding ||
+		    !architecture->decode(window->bytes + at, window->end - at, &step.instruction))
 			step.instruction =
 				(struct instruction){ .size = 1, .control = CONTROL_TRAP };
 		if (!vector_push(steps, step))
 			return false;
 		at += step.instruction.size;
+		falls_through = step.instruction.control == CONTROL_NEXT ||
+				step.instruction.control == CONTROL_BRANCH ||
+				step.instruction.control == CONTROL_CALL;
 	}
 	return true;
 }
@@ -134,6 +142,31 @@ static void derive_rule(const struct architecture *architecture, const step_vect
 	}
 }
 
+/* On x86-64, the one instruction of two bytes that takes a word of stack and stores no register. */
+static bool pushes_small_number(const struct architecture *architecture,
+				const struct instruction *instruction)
+{
+	return instruction->size == 2 && instruction->effect_count == 1 &&
+	       instruction->effects->kind == EFFECT_MOVE &&
+	       instruction->effects->subject == architecture->sp;
+}
+
+/* PHP leaves a trace by pushing the exit's number, and then jumping to code that pops it. */
+static void correct_numbered_exits(const struct architecture *architecture, step_vector *steps,
+				   struct unwind_rule at_jumps)
+{
+	int32_t word = sizeof(uint64_t);
+	bool is_in_exit = false;
+
+	vector_for_each(step, steps) {
+		is_in_exit |= !step->returns &&
+			      step->rule.cfa_offset + word == at_jumps.cfa_offset &&
+			      pushes_small_number(architecture, &step->instruction);
+		step->rule.cfa_offset += is_in_exit ? word : 0;
+		is_in_exit &= step->instruction.control == CONTROL_NEXT;
+	}
+}
+
 bool shared_frame_find_within(struct memory *memory, uint64_t address, struct extent bounds,
 			      struct unwind_rule at_jumps, const char *name,
 			      struct runtime_code *code)
@@ -163,6 +196,7 @@ bool shared_frame_find_within(struct memory *memory, uint64_t address, struct ex
 		for (size_t i = steps.count; i--;)
 			derive_rule(architecture, &steps, &steps.items[i], at_jumps);
 	}
+	correct_numbered_exits(architecture, &steps, at_jumps);
 	vector_for_each(step, &steps) {
 		uint32_t step_end = min_u64(step->offset + step->instruction.size, end);
 

@@ -1,7 +1,8 @@
 /*
  * Unwind rules for generated code whose blocks only jump to each other, and so all run in one
  * native frame. The stack pointer is the same at every jump, so what is left to pop before the next
- * one says how far it has moved at any other instruction.
+ * one says how far it has moved at any other instruction. The one exception is a jump that follows
+ * the push of a small number.
  */
 #pragma once
 
