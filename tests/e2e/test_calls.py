@@ -183,11 +183,11 @@ def test_a_c_leak_is_all_that_stays_live(how):
 
 
 def test_a_mono_leak_is_the_first_live_row():
-    record("alloc", [*managed("mono6.8"), "leak"])
+    record("alloc/period=100000/", [*managed("mono6.8"), "leak"])
     assert table("alloc").most_common(1)[0][0] == ("MakeRequest", "Shop.Request")
     live = table("alloc", "sym,type", "--live")
     assert live.most_common(1)[0][0] == ("LeakRequest", "Shop.Request")
-    assert live["LeakRequest", "Shop.Request"] == pytest.approx(200000 * 80, rel=0.6)
+    assert live["LeakRequest", "Shop.Request"] == pytest.approx(200000 * 80, rel=0.4)
 
 
 @pytest.mark.parametrize("runtime, how", [

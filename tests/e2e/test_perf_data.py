@@ -126,7 +126,7 @@ def addr2line_chains(binary, offsets):
 @pytest.mark.parametrize("mode", ["fp,1", "dwarf"])
 def test_lines_and_inlines_in_perf_recordings_agree_with_addr2line(mode):
     """The program is mixprof itself, which inlines a great deal."""
-    run(build_native("many_stacks.c"), "input.data", 30000, 10000)
+    run(build_native("many_stacks.c"), "input.data", 90000, 30000)
     perf_record("--call-graph", mode, "--", MIXPROF, "report", "-i", "input.data", "-o", "a.pprof")
     script = mixprof("script", "--inline", "-F", "ip,sym,dso,srcline").stdout
     ours = source_chains(script, MIXPROF.resolve())

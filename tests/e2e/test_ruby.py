@@ -1,6 +1,9 @@
 """Ruby's stacks, read from the memory of processes that were started before mixprof."""
 
 import collections
+import gzip
+import itertools
+import json
 import re
 import shutil
 import signal
@@ -13,7 +16,7 @@ import passive
 from agents import Cgroup
 from attaching import attach
 from harness import (WORKLOADS, assert_share, background, build_native, mixprof, mixprof_stacks,
-                     parse_folded, perf_samples, run, wait_until)
+                     perf_samples, run, wait_until)
 
 VERSIONS = installed.versions("ruby")
 OLDEST, NEWEST = "ruby3.1", "ruby4.0"
@@ -180,18 +183,27 @@ def test_rdoc_is_whole_and_named(build, options):
     passive.assert_whole_and_named("RDoc::RDoc#document")
 
 
+def rbspy_leaves(path):
+    """rbspy repeats one moment while it catches up, or while the target waits for a CPU."""
+    with gzip.open(path) as lines:
+        traces = [json.loads(line)["trace"] for line in itertools.islice(lines, 2, None)]
+    samples_of_a_collection = 12
+    return collections.Counter(
+        (trace[0]["name"],) for _, repeats in itertools.groupby(filter(None, traces))
+        for trace in itertools.islice(repeats, samples_of_a_collection))
+
+
 def test_the_hottest_functions_agree_with_rbspy():
     """Both give the share of samples that each method is the innermost of."""
     def shares(stacks):
         counts = collections.Counter()
         for stack, count in stacks.items():
-            name = stack[-1].partition(" - ")[0].removesuffix(" [c function]")
+            name = stack[-1].removesuffix(" [c function]")
             counts[re.sub(r"[A-Z][\w:]*[#.]", "", name)] += count
         return collections.Counter({name: n / counts.total() for name, n in counts.items()})
 
     with Cgroup() as cgroup:
         process = cgroup.start(ruby(OLDEST), WORKLOADS / "rdoc.rb", is_announced=True)
-        # An rbspy that has fallen behind catches up with many samples of one moment.
         with background("nice", "-n", -20, installed.program("rbspy", "rbspy"), "record",
                         "--pid", process.pid,
                         "--rate", 400, "--silent", "--format", "collapsed", "--file", "rbspy.txt",
@@ -199,7 +211,7 @@ def test_the_hottest_functions_agree_with_rbspy():
             attach(process.pid, 3, "-G", cgroup.name)
             rbspy.send_signal(signal.SIGINT)
             assert rbspy.wait(timeout=60) == 0
-    theirs = shares(parse_folded("".join(f";{line}" for line in open("rbspy.txt"))))
+    theirs = shares(rbspy_leaves("rbspy.gz"))
     stacks = collections.Counter(
         tuple(name for name in stack if name != "(garbage collection)")
         for stack in passive.managed_stacks().elements())

@@ -1,6 +1,7 @@
 """Tracepoints, probes and breakpoints, against known counts and against perf."""
 
 import collections
+import os
 import re
 import signal
 import subprocess
@@ -62,7 +63,9 @@ def test_what_does_not_fit_in_the_ring_is_counted():
 
 
 def test_without_bpf_the_kernel_samples_a_tracepoint():
-    mixprof("record", "--unwind", "copy", "-e", f"{WRITE}/period=100/", native(), "write")
+    # Each CPU counts its own period, so a move to another would shift the samples.
+    mixprof("record", "--unwind", "copy", "-e", f"{WRITE}/period=100/",
+            "taskset", "-c", min(os.sched_getaffinity(0)), native(), "write")
     assert rows("fd") == pytest.approx({("207",): 75, ("208",): 25}, abs=2)
     assert_share(mixprof_stacks(), lambda stack: stack[0] == "_start", 0.99)
 

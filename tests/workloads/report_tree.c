@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-#define PART 20000000L
+#define PART 60000000L
 
 static volatile long sink;
 
