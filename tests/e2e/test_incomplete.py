@@ -32,7 +32,7 @@ def test_a_library_replaced_while_mapping_records_are_lost_gets_no_wrong_name(li
 @pytest.mark.parametrize("limit", [16, 20, 24, 28, 32, 48])
 def test_a_low_limit_on_open_files_works_or_is_named(limit):
     result = run("prlimit", f"--nofile={limit}", MIXPROF, *RECORD, "--",
-                 build_native("versioned.c"), 300_000_000, input="", check=False)
+                 build_native("versioned.c"), 600_000_000, input="", check=False)
     if "ulimit -n" not in result.stderr:
         assert result.returncode == 0, result.stderr
         assert_share(mixprof_stacks(), lambda stack: stack[0] == "_start", 0.95)

@@ -179,11 +179,11 @@ def test_a_steady_workload_is_unwound_in_the_kernel_after_a_second():
     query = """with recursive n(i) as (select 1 union all select i + 1 from n)
         select sum(length(hex(i) || printf('%f', i))) from n"""
     mixprof("record", "-e", "cpu-clock", "-F", 999, "--unwind", "bpf", "--",
-            "prlimit", "--cpu=2", "sqlite3", ":memory:", query, check=False)
+            "prlimit", "--cpu=3", "sqlite3", ":memory:", query, check=False)
     start = run("perf", "script", "-F", "time", "-G").stdout.split()[999].rstrip(":")
     report = summary("perf.data", "--time", f"{start},")
     print(f"{report['unwound_in_kernel']} of {report['samples']}")
-    assert 500 < report["samples"] < 1500
+    assert 1000 < report["samples"] < 2500
     assert report["unwound_in_kernel"] >= 0.9 * report["samples"]
 
 

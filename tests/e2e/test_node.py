@@ -100,7 +100,7 @@ def test_a_chain_has_its_names_and_lines_in_each_tier(version, tier):
 
 @tiers("baseline", "turbofan")
 def test_prologues_and_frameless_builtins_keep_their_callers(version, tier):
-    passive.sample(*node(version, *TIERS[tier]), SCRIPT, "calls", seconds=0.4)
+    passive.sample(*node(version, *TIERS[tier]), SCRIPT, "calls", seconds=0.4, flags=("-F", 3999))
     assert_chain(perf_stacks(), [*ROOT, "shortOuter", "shortMiddle", "shortLeaf"],
                  reaching_leaf=0.1)
 

@@ -14,7 +14,7 @@ import pytest
 import installed
 import passive
 from agents import Cgroup
-from attaching import attach
+from attaching import attach, cpu_seconds
 from harness import (WORKLOADS, assert_share, background, build_native, mixprof, mixprof_stacks,
                      perf_samples, run, wait_until)
 
@@ -204,6 +204,8 @@ def test_the_hottest_functions_agree_with_rbspy():
 
     with Cgroup() as cgroup:
         process = cgroup.start(ruby(OLDEST), WORKLOADS / "rdoc.rb", is_announced=True)
+        # RDoc loads more of itself at first, which only the quicker profiler would see.
+        wait_until(lambda: cpu_seconds(process.pid) > 1.5)
         with background("nice", "-n", -20, installed.program("rbspy", "rbspy"), "record",
                         "--pid", process.pid,
                         "--rate", 400, "--silent", "--format", "collapsed", "--file", "rbspy.txt",

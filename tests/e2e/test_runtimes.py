@@ -86,10 +86,14 @@ def python_frames(stack):
 
 
 def assert_python_is_named():
+    def is_at_work(stack):
+        """On a busy machine, samples gather where main() reads the clock and is preempted."""
+        return python_frames(stack) and "clock_gettime" not in stack
+
     for stacks in both_views():
         assert_share(stacks, lambda stack: "_start" in stack and python_frames(stack) ==
                      ["<module>", "main", "outer", "Worker.middle", "leaf"], 0.95,
-                     among=lambda stack: python_frames(stack) or TRUNCATED in stack)
+                     among=lambda stack: is_at_work(stack) or TRUNCATED in stack)
 
 
 def test_java_with_injected_settings_keeps_the_users_options_and_leaves_nothing(monkeypatch):

@@ -27,8 +27,9 @@ LATER_HALF = ("--time", "50%-100%")
 
 
 def is_of_the_service(stack):
-    """Go's monitor goes by the clock, and .NET's work for a new session takes a fixed time."""
-    return not re.search(r"runtime\.sysmon|System\.Diagnostics\.Tracing", ";".join(stack))
+    """Go's monitor goes by the clock, and .NET's work for a session, JIT included, is fixed."""
+    return not re.search(r"runtime\.sysmon|System\.Diagnostics\.Tracing|^_*clone3?;.*libcoreclr",
+                         ";".join(stack))
 
 
 class Machine:
