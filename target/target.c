@@ -162,6 +162,22 @@ struct error *targets_note_listed(struct targets *targets, int pid, uint64_t tim
 	return NULL;
 }
 
+struct error *targets_note_rescan(struct targets *targets, int pid, uint64_t time,
+				  bool may_have_execed)
+{
+	struct target *known = hash_map_get(&targets->by_pid, pid);
+
+	if (!known || (known->is_running && !may_have_execed))
+		return NULL;
+	if (!target_is_alive(known)) {
+		TRY_ALLOC(add(targets, pid, time, known->is_running ? known : NULL));
+		return NULL;
+	}
+	close_memory(known);
+	known->stack_start = 0;
+	return NULL;
+}
+
 struct error *targets_note_fork(struct targets *targets, int parent, int pid, uint64_t time)
 {
 	/* A parent of 0 is outside our pid namespace. */

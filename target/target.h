@@ -97,8 +97,14 @@ void target_release(struct target *target);
 
 /* The stream's first stage calls these, so later stages see a table that is up to date. */
 
-/* /proc lists `pid` now, so the target is that process even if it was born after `time`. */
+/* `pid` is selected now, so the target is its present owner even if that was born after `time`. */
 struct error *targets_note_listed(struct targets *targets, int pid, uint64_t time);
+/*
+ * /proc describes `pid` afresh, as after a fork or exec that went unseen. A new owner gets a new
+ * target. If the old owner `may_have_execed`, its target reads the present program's memory.
+ */
+struct error *targets_note_rescan(struct targets *targets, int pid, uint64_t time,
+				  bool may_have_execed);
 struct error *targets_note_fork(struct targets *targets, int parent, int pid, uint64_t time);
 struct error *targets_note_name(struct targets *targets, int pid, uint64_t time, const char *name,
 				bool is_exec);

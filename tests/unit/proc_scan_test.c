@@ -95,6 +95,27 @@ static void map_file_at(uint64_t address)
 		MAP_FAILED);
 }
 
+static bool next_sample_replaces_target(struct bench *bench)
+{
+	struct target *target = targets_acquire(bench->targets, getpid(), bench->time);
+	bool is_replaced =
+		unit_check_error(sample(bench), NULL, __FILE__, __LINE__) && target->is_replaced;
+
+	target_release(target);
+	return is_replaced;
+}
+
+TEST(a_pids_next_owner_gets_its_own_target_though_its_fork_was_not_seen)
+{
+	CLEANUP(bench_deinit) struct bench bench = { .time = clock_now() };
+
+	connect_stages(&bench);
+	/* A child keeps the target of the earlier owner in the table. */
+	REQUIRE_OK(targets_note_fork(bench.targets, getpid(), getppid(), 1));
+	targets_note_exit(bench.targets, getpid());
+	CU_ASSERT(next_sample_replaces_target(&bench));
+}
+
 TEST(a_process_that_is_younger_than_the_stream_is_read_if_the_first_scan_lists_it)
 {
 	CLEANUP(bench_deinit) struct bench bench = { .time = 1 };
@@ -117,7 +138,7 @@ TEST(announced_code_outlives_a_gap_unless_a_file_took_its_place)
 	uint64_t image = bench.image;
 
 	map_file_at(bench.jit + PAGE);
-	REQUIRE_OK(sample(&bench));
+	CU_ASSERT_FALSE(next_sample_replaces_target(&bench));
 	CU_ASSERT_EQUAL(bench.image, image);
 	CU_ASSERT(has_name(&bench, bench.jit) && has_name(&bench, (uintptr_t)bench_init));
 	CU_ASSERT_FALSE(has_name(&bench, bench.jit + PAGE));

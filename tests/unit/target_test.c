@@ -61,6 +61,19 @@ TEST(memory_reads_end_at_an_exec)
 	target_release(memory.target);
 }
 
+TEST(memory_is_read_again_once_a_rescan_finds_an_exec)
+{
+	OWNED(targets) targets = new_targets();
+	struct target *target = targets_acquire(targets, getpid(), clock_now());
+
+	/* As if its memory had been opened while another program's stack was there. */
+	target->stack_start = 1;
+	CU_ASSERT_EQUAL(target_open_memory(target), ESRCH);
+	REQUIRE_OK(targets_note_rescan(targets, getpid(), clock_now(), true));
+	CU_ASSERT_EQUAL(target_open_memory(target), 0);
+	target_release(target);
+}
+
 static struct error *count_notice(void *count, int pid, const char *text)
 {
 	*(int *)count += pid == NO_SUCH_PID && text[0];

@@ -325,6 +325,7 @@ static struct error *describe(struct proc_scan *scan, int pid, uint64_t time)
 		return forget_outdated(scan, event);
 	if (is_outdated)
 		TRY(check_program(scan, &snapshot, time, &is_same_program));
+	TRY(targets_note_rescan(scan->targets, pid, time, is_outdated && !is_same_program));
 	mark_described(scan, pid, true);
 	/* The leader comes first in the list. */
 	vector_for_each(tid, &tids) {
