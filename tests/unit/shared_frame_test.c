@@ -44,6 +44,17 @@ TEST(an_exit_from_a_trace_jumps_with_its_number_on_the_stack)
 		CU_ASSERT_EQUAL(depth_at(exits, sizeof(exits), depths[i][0]), depths[i][1]);
 }
 
+TEST(leftover_bytes_that_look_like_a_push_do_not_move_the_next_call)
+{
+	static const char block[] = "\x6a\x05"             /* leftovers */
+				    "\x48\x89\xdf"         /* mov rdi, rbx */
+				    "\xe8\x01\x10\x01\x01" /* call elsewhere */
+				    "\x41\xff\x27";        /* jmp [r15] */
+
+	SKIP_UNLESS(ON_X86_64);
+	CU_ASSERT_EQUAL(depth_at(block, sizeof(block), 5), 0);
+}
+
 TEST(an_odd_number_of_zeros_does_not_hide_the_next_block)
 {
 	/* Decoded from its last zero, the address would hold two pushes. */

@@ -244,6 +244,19 @@ TEST(a_tail_call_may_move_the_return_address_below_its_arguments)
 	check(&x86_64_architecture, SHAPE_FRAME_POINTER, lines, ARRAY_SIZE(lines));
 }
 
+TEST(a_return_address_that_is_written_back_stays_where_it_was)
+{
+	static const struct line lines[] = {
+		{ "ff3424", "push [rsp]", "sp+8" },
+		{ "4c8b1c24", "mov r11, [rsp]", "sp+16" },
+		{ "4c895c2408", "mov [rsp+8], r11", "sp+16" },
+		{ "4883c408", "add rsp, 8", "sp+16" },
+		{ "e900100000", "jmp elsewhere", "sp+8" },
+	};
+
+	check(&x86_64_architecture, SHAPE_FRAME_POINTER, lines, ARRAY_SIZE(lines));
+}
+
 TEST(zeroing_an_unsaved_frame_pointer_starts_a_thread)
 {
 	static const struct line lines[] = {

@@ -142,7 +142,7 @@ static void derive_rule(const struct architecture *architecture, const step_vect
 	}
 }
 
-/* On x86-64, the one instruction of two bytes that takes a word of stack and stores no register. */
+/* On x86-64 that takes two bytes and a word of stack, and stores no general register. */
 static bool pushes_small_number(const struct architecture *architecture,
 				const struct instruction *instruction)
 {
@@ -151,19 +151,24 @@ static bool pushes_small_number(const struct architecture *architecture,
 	       instruction->effects->subject == architecture->sp;
 }
 
-/* PHP leaves a trace by pushing the exit's number, and then jumping to code that pops it. */
-static void correct_numbered_exits(const struct architecture *architecture, step_vector *steps,
-				   struct unwind_rule at_jumps)
+/*
+ * PHP leaves a trace by pushing the exit's number, perhaps adding to it, and jumping to code that
+ * pops it.
+ */
+static void correct_numbered_exits(const struct architecture *architecture, step_vector *steps)
 {
-	int32_t word = sizeof(uint64_t);
-	bool is_in_exit = false;
-
 	vector_for_each(step, steps) {
-		is_in_exit |= !step->returns &&
-			      step->rule.cfa_offset + word == at_jumps.cfa_offset &&
-			      pushes_small_number(architecture, &step->instruction);
-		step->rule.cfa_offset += is_in_exit ? word : 0;
-		is_in_exit &= step->instruction.control == CONTROL_NEXT;
+		const struct step *end = steps->items + steps->count;
+		struct step *jump = step + 1;
+
+		if (jump < end && jump->instruction.control == CONTROL_NEXT &&
+		    !jump->instruction.effect_count)
+			jump++;
+		if (jump == end || jump->instruction.control != CONTROL_JUMP || jump->returns ||
+		    !pushes_small_number(architecture, &step->instruction))
+			continue;
+		for (struct step *inside = step; inside <= jump; inside++)
+			inside->rule.cfa_offset += sizeof(uint64_t);
 	}
 }
 
@@ -196,7 +201,7 @@ bool shared_frame_find_within(struct memory *memory, uint64_t address, struct ex
 		for (size_t i = steps.count; i--;)
 			derive_rule(architecture, &steps, &steps.items[i], at_jumps);
 	}
-	correct_numbered_exits(architecture, &steps, at_jumps);
+	correct_numbered_exits(architecture, &steps);
 	vector_for_each(step, &steps) {
 		uint32_t step_end = min_u64(step->offset + step->instruction.size, end);
 

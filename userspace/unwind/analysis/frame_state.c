@@ -91,7 +91,7 @@ static struct value load(const struct frame_state *state, struct value address)
 		return unknown;
 	if (value_equals(address, state->fp.home))
 		return value_at(BASE_FP, 0);
-	if (value_equals(address, state->link.home))
+	if (value_equals(address, state->link.home) || value_equals(address, state->link_copy))
 		return value_at(BASE_LINK, 0);
 	address.is_loaded = true;
 	return address;

@@ -58,7 +58,7 @@ static bool decode_move(const ZydisDecodedOperand *operands, struct instruction 
 static void decode_push(const ZydisDecodedOperand *operand, struct instruction *out)
 {
 	uint8_t base = base_register(operand);
-	/* No effect goes from memory to memory. RIP is in no other, so it carries the word. */
+	/* No effect goes from memory to memory. No other names RIP, so it carries the word. */
 	uint8_t carrier = base == NO_REGISTER ? NO_REGISTER : RIP;
 
 	instruction_add(out, EFFECT_LOAD, carrier, base, operand->mem.disp.value);
