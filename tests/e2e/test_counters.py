@@ -141,6 +141,7 @@ def test_a_group_counts_only_its_target(steps, pmu, unwind):
 
 
 @pytest.mark.parametrize("unwind", ["bpf", "copy"])
+@pytest.mark.guest
 def test_a_group_gives_each_functions_ipc(emulated, unwind):
     path = emulated[f"group_{unwind}"].data
     cycles, instructions = (by_function(path, "-e", name) for name in ("cycles", "instructions"))
@@ -159,6 +160,7 @@ def test_multiplexed_counts_are_scaled_and_said_to_be(steps):
     assert len(periods) == 14 and max(periods) < 1.25 * min(periods)
 
 
+@pytest.mark.guest
 def test_scaled_counts_estimate_the_truth(emulated):
     for event in summary(emulated["multiplexed"].data)["events"]:
         assert event["period"] == pytest.approx(2 * 4 * 8 * COUNTS["emulated"], rel=0.1)
@@ -197,10 +199,12 @@ def test_stat_counts_what_perf_stat_counts(steps, pmu):
     assert rows[1][-1] == rows[3][-1] == "insn per cycle"
 
 
+@pytest.mark.guest
 def test_waits_are_recorded_on_arm64(emulated):
     assert_guest_waits(emulated["waits"])
 
 
+@pytest.mark.guest
 def test_a_probe_and_a_tracepoint_work_on_arm64(emulated):
     stacks = mixprof_stacks(emulated["probes"].data)
     assert [(stack[0], stack[-2:], count) for stack, count in stacks.items()] == [
@@ -218,17 +222,20 @@ def test_a_program_without_frame_pointers_has_whole_stacks(steps):
     assert_whole_sqlite(steps["sqlite"].data)
 
 
+@pytest.mark.guest
 def test_an_ordinary_user_samples_an_event_from_sysfs(emulated):
     assert share_of_three_parts(emulated["user"].data) == pytest.approx(0.75, abs=0.01)
     assert_whole_split(emulated["user"].data)
 
 
+@pytest.mark.guest
 def test_doctor_names_the_pmu_and_its_events(emulated):
     step = emulated["doctor"]
     assert step.status == 0 and "limited" not in step.stdout.replace("limited  libpfm4", "")
     assert re.search(r"ok +PMU +armv8_pmuv3: cycles, instructions", step.stdout)
 
 
+@pytest.mark.guest
 def test_a_counter_that_the_cpu_lacks_fails_clearly(emulated):
     step = emulated["absent"]
     assert step.status == 1

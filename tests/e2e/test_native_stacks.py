@@ -184,7 +184,7 @@ def test_a_steady_workload_is_unwound_in_the_kernel_after_a_second():
     report = summary("perf.data", "--time", f"{start},")
     print(f"{report['unwound_in_kernel']} of {report['samples']}")
     assert 1000 < report["samples"] < 2500
-    assert report["unwound_in_kernel"] >= 0.9 * report["samples"]
+    assert report["unwound_in_kernel"] >= 0.95 * report["samples"]
 
 
 QUERY = """create table t as with recursive n(i) as (select 1 union all select i + 1 from n
