@@ -125,8 +125,8 @@ def parse_perf_script(text):
     return samples
 
 
-def perf_samples(path="perf.data"):
-    result = run("perf", *PERF_SCRIPT, "-i", path)
+def perf_samples(path="perf.data", *flags):
+    result = run("perf", *PERF_SCRIPT, "-i", path, *flags)
     # perf exits with 0 after some fatal errors.
     assert not re.search("failed|error|out of order", result.stderr, re.I), result.stderr
     return parse_perf_script(result.stdout)

@@ -44,9 +44,10 @@ def test_processes_shorter_than_a_period_get_their_share(sampled):
 def test_kernel_frames_sit_on_the_whole_user_stack():
     with background("dd", "if=/dev/zero", "of=/dev/null", "bs=1M") as dd:
         mixprof("record", "-a", "--unwind", "bpf", "--duration", "1")
+    # Another test's thread may have a line break in its name, which perf prints as it is.
     views = [
         mixprof_stacks("perf.data", "--pid", dd.pid),
-        collections.Counter(s.stack for s in perf_samples() if s.pid == dd.pid),
+        collections.Counter(s.stack for s in perf_samples("perf.data", "--pid", dd.pid)),
     ]
     for stacks in views:
         assert_share(stacks, lambda stack: "read_zero" in stack or "vfs_read" in stack, 0.8)
@@ -140,7 +141,7 @@ def test_one_cpu_can_be_selected(sampled, back_end):
             background("taskset", "-c", last, sampled, "burn", 60) as target:
         time.sleep(0.1)
         mixprof("record", "--unwind", back_end, "-C", last, "--duration", "0.6")
-    pids = {sample.pid for sample in perf_samples()}
+    pids = set(map(int, run("perf", "script", "-G", "-F", "pid").stdout.split()))
     assert target.pid in pids and other.pid not in pids and 0 not in pids
 
 
