@@ -128,6 +128,13 @@ def test_each_span_has_its_time(place):
     assert "its spans" not in result.stderr
 
 
+def test_a_thread_that_outlives_main_keeps_its_span_when_the_recorder_is_behind():
+    # The workload waits for a line after its first span. The recorder is the shell's parent.
+    script = '{ read -r _; kill -STOP $PPID; echo; } | "$@"; kill -CONT $PPID'
+    result = record("sh", "-c", script, "sh", *executable(EXPORT, "-s")(), pauses=["route\0/1\0"])
+    assert_times(result.stdout, [9])
+
+
 @pytest.fixture(scope="module")
 def traced_python(tmp_path_factory):
     path = tmp_path_factory.mktemp("python") / "perf.data"

@@ -9,12 +9,19 @@
 /* By then a loader has long mapped the C library. */
 #define RETRIES_BEFORE_NOTICE 10
 
+/* /proc showed at `time` that the process had ended. The stream may still hold its samples. */
+struct ended_process {
+	int pid;
+	uint64_t time;
+};
+
 struct requests_stage {
 	struct sink sink;
 	struct requests_options options;
 	struct label_sources sources;
 	struct hash_map processes; /* by pid: only those with sources, or with unread files */
 	bool has_guesses;          /* installed */
+	VECTOR(struct ended_process) ended;
 	struct label_list list;
 	struct buffer labels;
 };
@@ -200,16 +207,34 @@ static struct error *note_fork(struct requests_stage *stage, const struct event 
 }
 
 /* The other threads go on after a main() that ends in pthread_exit(). */
-static void note_exit(struct requests_stage *stage, const struct event *event)
+static struct error *note_exit(struct requests_stage *stage, const struct event *event)
 {
 	struct labelled_process *process = hash_map_get(&stage->processes, event->pid);
 	struct procfs_stat stat;
 
 	if (!process || (event->tid != event->pid && !process->is_leaderless))
-		return;
+		return NULL;
 	process->is_leaderless = true;
 	if (!procfs_read_stat(event->pid, &stat) || stat.thread_count <= 1)
-		forget_process(stage, event->pid);
+		TRY_ALLOC(vector_push(&stage->ended,
+				      (struct ended_process){ event->pid, clock_now() }));
+	return NULL;
+}
+
+static void forget_ended(struct requests_stage *stage, uint64_t time)
+{
+	size_t kept = 0;
+
+	vector_for_each(ended, &stage->ended) {
+		const struct labelled_process *process =
+			hash_map_get(&stage->processes, ended->pid);
+
+		if (ended->time > time)
+			stage->ended.items[kept++] = *ended;
+		else if (process && process->is_leaderless)
+			forget_process(stage, ended->pid);
+	}
+	stage->ended.count = kept;
 }
 
 static struct error *consume(struct sink *sink, struct event *event)
@@ -227,7 +252,9 @@ static struct error *consume(struct sink *sink, struct event *event)
 		   (event->name.is_exec || (event->name.is_rescan && !event->name.keeps_code))) {
 		forget_process(stage, event->pid);
 	} else if (event->kind == EVENT_EXIT) {
-		note_exit(stage, event);
+		TRY(note_exit(stage, event));
+	} else if (event->kind == EVENT_ROUND) {
+		forget_ended(stage, event->time);
 	}
 	return sink_consume(sink->next, event);
 }
@@ -241,6 +268,7 @@ static void destroy(struct sink *sink)
 	if (stage->has_guesses)
 		walker_store_remove(stage->options.walkers, WALKER_LABELS_KEY);
 	hash_map_deinit(&stage->processes);
+	vector_deinit(&stage->ended);
 	label_sources_deinit(&stage->sources);
 	label_list_deinit(&stage->list);
 	buffer_deinit(&stage->labels);
