@@ -106,6 +106,13 @@ def test_the_deepest_stacks_that_a_record_holds_are_shown(flags):
     assert result.returncode == 0 and "20 samples" in result.stderr
 
 
+def test_more_samples_than_an_mlpd_file_can_list_are_refused():
+    Path("many.folded").write_text("main;work 5005005005\n")
+    result = mixprof("report", "-i", "many.folded", "-o", "out.mlpd", check=False)
+    assert result.returncode == 1 and "at most 100000000" in result.stderr
+    assert not Path("out.mlpd").exists()
+
+
 def test_memory_follows_stacks_and_running_out_is_said():
     generator = build_native("many_stacks.c")
     run(generator, "perf.data", 250000, 1000)

@@ -10,6 +10,8 @@
 #include "formats/mlpd/format.h"
 
 #define BUFFER_SIZE (64 << 10)
+/* Each is written out, and a line of folded stacks can claim any number. */
+#define MAX_SAMPLES 100000000
 #define TIME_BUCKETS 2500
 #define FUNCTION_SPACING 4096
 #define METHOD_SIZE 16
@@ -287,6 +289,10 @@ static struct error *write_mlpd(const struct view *view, const struct export_opt
 		.time = FIRST_TIME,
 	};
 
+	if (view->columns[0].amount.samples > MAX_SAMPLES)
+		return error_create("an mlpd file lists each sample, and can have at most %d; "
+				    "use --format pprof or folded",
+				    MAX_SAMPLES);
 	if (view_has_other_events(view))
 		log_warning(options->logger,
 			    "an mlpd file holds one event, here %s; -e picks another",
