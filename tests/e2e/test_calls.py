@@ -45,9 +45,17 @@ def managed(runtime):
 MANAGED = ["mono6.8", "mono6.12", *(f"dotnet{version}" for version in installed.DOTNET_VERSIONS)]
 
 
+def event_pipe_threads(pid):
+    """.NET has one that listens, and one for each session."""
+    count = 0
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            count += (task / "comm").read_text() == ".NET EventPipe\n"
+    return count
+
+
 def has_session(pid):
-    names = [(task / "comm").read_text() for task in Path(f"/proc/{pid}/task").iterdir()]
-    return ".NET EventPipe\n" not in names or names.count(".NET EventPipe\n") >= 3
+    return event_pipe_threads(pid) not in (1, 2)
 
 
 @contextlib.contextmanager

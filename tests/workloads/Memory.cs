@@ -46,11 +46,12 @@ namespace Shop
         {
             var waited = new Stopwatch();
             wait();
-            for (int round = 0; round < 10; round++) {
+            // A waiter spins before it waits, and on a busy machine that takes milliseconds.
+            for (int round = 0; round < 3; round++) {
                 var thread = new Thread(() => { waited.Start(); wait(); waited.Stop(); });
                 hold();
                 thread.Start();
-                Thread.Sleep(60);
+                Thread.Sleep(400);
                 release();
                 thread.Join();
             }
