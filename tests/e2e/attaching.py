@@ -34,6 +34,19 @@ def only_child(process):
     return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
 
 
+def thread_names(pid):
+    names = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            names.append((task / "comm").read_text().strip())
+    return names
+
+
+def session_threads(pid):
+    """The .NET diagnostics server's thread, and one for each session."""
+    return thread_names(pid).count(".NET EventPipe")
+
+
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

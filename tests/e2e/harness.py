@@ -108,6 +108,7 @@ def mixprof_stacks(path="perf.data", *flags, weight="samples"):
     )
 
 
+LATER_HALF = ("--time", "50%-100%")
 PERF_SCRIPT = ("script", "--max-stack", "5000", "--no-inline",
                "-F", "comm,pid,tid,period,event,ip,sym,dso")
 

@@ -15,7 +15,7 @@ import pytest
 import installed
 import pyroscope
 from agents import without_proxies
-from attaching import running
+from attaching import running, session_threads, thread_names
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, build_mono,
                      build_native, mixprof, mixprof_stacks, perf_samples, run, summary, wait_until)
 from mono_files import hook_environment, mono_command
@@ -45,17 +45,8 @@ def managed(runtime):
 MANAGED = ["mono6.8", "mono6.12", *(f"dotnet{version}" for version in installed.DOTNET_VERSIONS)]
 
 
-def event_pipe_threads(pid):
-    """.NET has one that listens, and one for each session."""
-    count = 0
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            count += (task / "comm").read_text() == ".NET EventPipe\n"
-    return count
-
-
 def has_session(pid):
-    return event_pipe_threads(pid) not in (1, 2)
+    return session_threads(pid) not in (1, 2)
 
 
 @contextlib.contextmanager
@@ -65,9 +56,8 @@ def attached(event, process, *flags):
     with background(MIXPROF, "record", "-e", event, "-p", process.pid, *flags,
                     stderr=subprocess.PIPE, text=True) as recorder:
         # It writes its first round only after it has described and probed the process.
-        wait_until(lambda: "/threads/" in str(MIXPROF) or any(
-            (task / "comm").read_text() == "mixprof-write\n"
-            for task in Path(f"/proc/{recorder.pid}/task").iterdir()))
+        wait_until(lambda: "/threads/" in str(MIXPROF) or
+                   "mixprof-write" in thread_names(recorder.pid))
         wait_until(lambda: Path(f"/proc/{recorder.pid}/wchan").read_text().endswith("poll")
                    or "epoll" in Path(f"/proc/{recorder.pid}/wchan").read_text())
         wait_until(lambda: has_session(process.pid))

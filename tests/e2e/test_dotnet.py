@@ -15,7 +15,7 @@ import pytest
 import attaching
 import dotnet_builds
 import installed
-from attaching import attach, only_child
+from attaching import attach, only_child, session_threads
 from conditions import THOROUGH
 from harness import (MIXPROF, TRUNCATED, WORKLOADS, assert_share, background, both_views, mixprof,
                      mixprof_stacks, run, summary, wait_until)
@@ -40,15 +40,6 @@ def running(*command, **environment):
 
 def assert_exits_normally(process):
     assert process.communicate(timeout=60)[0].endswith("done\n") and process.returncode == 0
-
-
-def session_threads(pid):
-    """The diagnostics server's thread, and one for each session."""
-    names = []
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(OSError):
-            names.append((task / "comm").read_text())
-    return names.count(".NET EventPipe\n")
 
 
 def assert_whole_and_named(stacks, whole=0.97):

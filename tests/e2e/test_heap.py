@@ -17,12 +17,12 @@ import pytest
 
 import dotnet_tools
 import installed
-from attaching import running
+from attaching import running, session_threads
 from harness import (MIXPROF, background, build_mono, build_native, mixprof, parse_folded,
                      public_sample, run, wait_until)
 from mono_files import hook_environment
 from nettrace_files import utf16, version_4
-from test_calls import MANAGED, attached, event_pipe_threads, managed, step
+from test_calls import MANAGED, attached, managed, step
 
 
 def heap(*flags, status=0):
@@ -242,7 +242,7 @@ def test_the_target_runs_on_if_mixprof_dies_or_stalls_in_mid_snapshot(runtime, s
             asker.send_signal(stop)
             step(process)
         # .NET ends a dead client's session a little later, and until then names no type again.
-        wait_until(lambda: runtime != "dotnet10" or event_pipe_threads(process.pid) == 1)
+        wait_until(lambda: runtime != "dotnet10" or session_threads(process.pid) == 1)
         assert amounts(heap("-p", process.pid))["Shop.Kept"][0] == 2000000
         process.communicate("\n", timeout=60)
     assert process.returncode == 0

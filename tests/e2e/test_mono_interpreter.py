@@ -7,7 +7,8 @@ import pytest
 
 import installed
 import passive
-from harness import TRUNCATED, assert_share, build_mono, mixprof_stacks, perf_samples, run
+from harness import (LATER_HALF, TRUNCATED, assert_share, build_mono, mixprof_stacks, perf_samples,
+                     run)
 from known_stacks import assert_known_stacks, program_method
 from mono_files import large_source
 
@@ -42,7 +43,7 @@ def test_known_stacks_have_c_frames_in_their_places(version):
     stacks = mixprof_stacks()
     if version == "6.12":
         # Its frames are in no stack copy, so each scenario's first samples may be cut.
-        assert_known_stacks(mixprof_stacks("perf.data", "--time", "50%-100%"), BETWEEN, 0.99)
+        assert_known_stacks(mixprof_stacks("perf.data", *LATER_HALF), BETWEEN, 0.99)
         stacks = collections.Counter(stack for stack in stacks.elements() if TRUNCATED not in stack)
     assert_known_stacks(stacks, BETWEEN, 0.99)
 

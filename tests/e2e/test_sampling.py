@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import (MIXPROF, TRUNCATED, assert_share, background, both_views, build_mono,
-                     build_native, mixprof, mixprof_stacks, perf_samples, run, summary, wait_until)
+from harness import (LATER_HALF, MIXPROF, TRUNCATED, assert_share, background, both_views,
+                     build_mono, build_native, mixprof, mixprof_stacks, perf_samples, run, summary,
+                     wait_until)
 
 BACK_ENDS = ["bpf", "copy"]
 
@@ -63,7 +64,7 @@ def test_a_steady_workload_unwinds_in_the_kernel():
              " select sum(x * x % 7), max(printf('%d', x)) from c")
     mixprof("record", "--unwind", "bpf", "--", "sh", "-c", 'ulimit -t 2; sqlite3 :memory: "$0"',
             query, check=False)
-    report = summary("perf.data", "--time", "50%-100%")
+    report = summary("perf.data", *LATER_HALF)
     assert report["samples"] > 300
     assert report["unwound_in_kernel"] >= 0.9 * report["samples"]
 

@@ -10,7 +10,7 @@ import pytest
 
 import services
 from agents import Cgroup
-from attaching import attach, running
+from attaching import attach, running, thread_names
 from harness import (MIXPROF, TRUNCATED, assert_share, background, mixprof, mixprof_stacks,
                      perf_samples, run, summary, wait_until)
 
@@ -66,14 +66,6 @@ def test_short_processes_and_the_kernel_are_named_in_every_shard(unwind):
         r"([\d.]+): PERF_RECORD_MMAP2 .*\[kernel\.kallsyms\]",
         r"([\d.]+): +[0-9a-f]+ \(\[kernel\.kallsyms\]\)"))
     assert mapped < sampled
-
-
-def thread_names(pid):
-    names = []
-    with contextlib.suppress(OSError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            names.append((task / "comm").read_text().strip())
-    return names
 
 
 @pytest.mark.sanitized

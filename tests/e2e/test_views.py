@@ -18,12 +18,11 @@ import pyroscope
 import services
 from agents import Cgroup, agent
 from conditions import THOROUGH
-from harness import (MIXPROF, WORKLOADS, assert_share, background, build_mono, mixprof,
+from harness import (LATER_HALF, MIXPROF, WORKLOADS, assert_share, background, build_mono, mixprof,
                      mixprof_stacks, perf_stacks, summary, wait_until)
 from services import RUNTIMES
 
 EVALUATOR = "_PyEval_EvalFrameDefault"
-LATER_HALF = ("--time", "50%-100%")
 
 
 def is_of_the_service(stack):
